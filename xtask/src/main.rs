@@ -1,0 +1,82 @@
+// SPDX-License-Identifier: Apache-2.0
+//! `cargo xtask`: the kernel toolchain, the checked-in PTX and bundles for GPU machines.
+//! `docs/toolchain.md` is the manual.
+
+mod bundle;
+mod fingerprint;
+mod process;
+mod ptx;
+mod toolchain;
+
+use std::env;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use crate::toolchain::Toolchain;
+
+/// quoit's development tasks.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Build the kernel toolchain, unless it is in the cache, and print its folder
+    Toolchain {
+        /// Fetch only ptxas and the stub libcuda, which takes seconds
+        #[arg(long)]
+        cuda_only: bool,
+    },
+    /// Rebuild the checked-in PTX from the kernel sources, and lint it
+    Ptx {
+        /// Rebuild and compare with the checked-in PTX, without replacing it
+        #[arg(long, conflicts_with = "assemble")]
+        check: bool,
+        /// Assemble and lint the checked-in PTX; needs no kernel compiler
+        #[arg(long)]
+        assemble: bool,
+    },
+    /// Put the GPU tests, the examples and `quoit` in a folder, with a script that runs them
+    Bundle {
+        /// Where to put them; other files there are left alone
+        dir: PathBuf,
+    },
+}
+
+fn main() -> ExitCode {
+    match run(Task::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(task: Task) -> Result<()> {
+    let root = workspace_root();
+    match task {
+        Task::Toolchain { cuda_only } => {
+            let toolchain = Toolchain::locate(&root)?;
+            if cuda_only {
+                toolchain.install_cuda()?;
+            } else {
+                toolchain.install()?;
+            }
+            println!("{}", toolchain.dir().display());
+            Ok(())
+        }
+        Task::Ptx { check: true, .. } => ptx::check(&root),
+        Task::Ptx { assemble: true, .. } => ptx::assemble(&root),
+        Task::Ptx { .. } => ptx::update(&root),
+        Task::Bundle { dir } => bundle::create(&root, &dir),
+    }
+}
+
+/// Asks cargo at run time first, since checkouts that share a target folder share this binary.
+fn workspace_root() -> PathBuf {
+    let mut dir = env::var_os("CARGO_MANIFEST_DIR")
+        .map_or_else(|| env!("CARGO_MANIFEST_DIR").into(), PathBuf::from);
+    dir.pop();
+    dir
+}

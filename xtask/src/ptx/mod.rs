@@ -1,0 +1,151 @@
+// SPDX-License-Identifier: Apache-2.0
+//! `cargo xtask ptx`: builds the kernels, holds them to the rules, and keeps the checked-in copy.
+
+mod checked_in;
+mod lint;
+mod parse;
+mod ptxas;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::toolchain::Toolchain;
+
+const ENTRY_CRATE: &str = "crates/gpu-kernels/entry";
+
+/// One build of the entry crate.
+struct Variant {
+    arch: u32,
+    features: &'static str,
+    /// The architectures that ptxas checks it for.
+    assembled_for: &'static [u32],
+}
+
+const VARIANTS: [Variant; 2] = [
+    Variant {
+        arch: 70,
+        features: "",
+        assembled_for: &[70, 80],
+    },
+    Variant {
+        arch: 90,
+        features: "sm90",
+        assembled_for: &[90],
+    },
+];
+
+impl Variant {
+    fn file_name(&self) -> String {
+        format!("sm_{}.ptx", self.arch)
+    }
+}
+
+/// A variant's PTX.
+struct Module {
+    variant: &'static Variant,
+    text: String,
+}
+
+/// Rebuilds the PTX and, if it keeps the rules, replaces the checked-in copy.
+pub(crate) fn update(root: &Path) -> Result<()> {
+    // Taken first, so that an edit during the build leaves the result marked as stale.
+    let sources_hash = checked_in::hash_sources(root)?;
+    let modules = build(root)?;
+    checked_in::write(root, &modules, &sources_hash)?;
+    println!("wrote {}", checked_in::DIR);
+    Ok(())
+}
+
+/// Rebuilds the PTX and fails unless the checked-in copy is the same.
+pub(crate) fn check(root: &Path) -> Result<()> {
+    checked_in::ensure_fresh(root)?;
+    let stored = checked_in::read(root)?;
+    for (built, stored) in build(root)?.iter().zip(&stored) {
+        ensure!(
+            built.text == stored.text,
+            "the checked-in {} is not what its sources build: run `cargo xtask ptx`",
+            built.variant.file_name()
+        );
+    }
+    println!("{} matches its sources", checked_in::DIR);
+    Ok(())
+}
+
+/// Holds the checked-in PTX to the rules, without the kernel compiler.
+pub(crate) fn assemble(root: &Path) -> Result<()> {
+    let modules = checked_in::read(root)?;
+    let toolchain = Toolchain::locate(root)?;
+    toolchain.install_cuda()?;
+    inspect(&toolchain, &modules, &output_dir(root).join("checked-in"))
+}
+
+fn output_dir(root: &Path) -> PathBuf {
+    root.join("target/ptx")
+}
+
+fn build(root: &Path) -> Result<Vec<Module>> {
+    let toolchain = Toolchain::locate(root)?;
+    let dir = output_dir(root);
+    // Cargo cannot tell one kernel toolchain from another, so each gets its own target folder.
+    let target_dir = dir.join(format!("build-{}", crate::toolchain::key(root)?));
+    let entry = root.join(ENTRY_CRATE);
+    let mut modules = Vec::new();
+    for variant in &VARIANTS {
+        let path = dir.join(variant.file_name());
+        toolchain
+            .compile(&entry, variant.arch, variant.features, &target_dir, &path)
+            .with_context(|| format!("cannot build {}", variant.file_name()))?;
+        let text = fs_err::read_to_string(path)?;
+        modules.push(Module { variant, text });
+    }
+    inspect(&toolchain, &modules, &dir)?;
+    Ok(modules)
+}
+
+/// Leaves plain copies in `dir`, prints what each kernel uses, and fails on any broken rule.
+fn inspect(toolchain: &Toolchain, modules: &[Module], dir: &Path) -> Result<()> {
+    fs_err::create_dir_all(dir)?;
+    let mut problems = Vec::new();
+    let mut compressed_bytes = 0;
+    for Module { variant, text } in modules {
+        let path = dir.join(variant.file_name());
+        fs_err::write(&path, text)?;
+        compressed_bytes += checked_in::compress(text)?.len();
+        for finding in lint::instructions(text) {
+            problems.push(format!("{}:{finding}", path.display()));
+        }
+        for &arch in variant.assembled_for {
+            let functions = ptxas::assemble(&toolchain.ptxas(), &path, arch)?;
+            print_kernels(arch, &functions, text);
+            let found = functions.iter().filter_map(lint::resources);
+            problems.extend(found.map(|problem| format!("sm_{arch}: {problem}")));
+        }
+    }
+    println!("{compressed_bytes} bytes compressed");
+    problems.extend(lint::size(compressed_bytes));
+    ensure!(
+        problems.is_empty(),
+        "the PTX breaks the rules in docs/toolchain.md:\n  {}",
+        problems.join("\n  ")
+    );
+    Ok(())
+}
+
+fn print_kernels(arch: u32, functions: &[ptxas::Function], ptx: &str) {
+    let sizes = parse::function_sizes(ptx);
+    let kernels: Vec<_> = functions
+        .iter()
+        .filter_map(|function| Some((function, function.registers?)))
+        .collect();
+    let names = kernels.iter().map(|(kernel, _)| kernel.name.len());
+    let width = names.fold(24, usize::max);
+    let title = format!("sm_{arch}");
+    println!("{title:width$}  registers  stack  PTX bytes");
+    for (kernel, registers) in kernels {
+        let (name, stack) = (kernel.name.as_str(), kernel.stack_bytes);
+        let size = sizes.get(name).unwrap_or(&0);
+        println!("{name:width$}  {registers:9}  {stack:5}  {size:9}");
+    }
+    println!();
+}

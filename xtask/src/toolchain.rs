@@ -1,0 +1,115 @@
+// SPDX-License-Identifier: Apache-2.0
+//! The kernel toolchain's place in the cache, and the scripts that build and drive it.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::fingerprint::{Comments, Fingerprint};
+use crate::process;
+
+/// The recipe's folder in the workspace.
+pub(crate) const RECIPE: &str = "xtask/toolchain";
+
+/// The cache folder for this checkout's recipe, built or not.
+pub(crate) struct Toolchain {
+    recipe: PathBuf,
+    dir: PathBuf,
+}
+
+impl Toolchain {
+    pub(crate) fn locate(root: &Path) -> Result<Self> {
+        let name = format!("toolchain-{}", key(root)?);
+        Ok(Self {
+            recipe: root.join(RECIPE),
+            dir: user_cache()?.join("quoit").join(name),
+        })
+    }
+
+    pub(crate) fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    /// The value for `CUDA_LIBRARY_PATH`.
+    pub(crate) fn cuda_dir(&self) -> PathBuf {
+        self.dir.join("cuda")
+    }
+
+    pub(crate) fn ptxas(&self) -> PathBuf {
+        self.cuda_dir().join("bin/ptxas")
+    }
+
+    /// Builds whatever is missing of the whole toolchain.
+    pub(crate) fn install(&self) -> Result<()> {
+        self.build_through("check", &[])
+    }
+
+    /// Fetches ptxas and the stub libcuda, if they are missing.
+    pub(crate) fn install_cuda(&self) -> Result<()> {
+        self.build_through("cuda", &["--cuda-only"])
+    }
+
+    /// Compiles the kernel crate in `package` to the PTX file `output`.
+    pub(crate) fn compile(
+        &self,
+        package: &Path,
+        arch: u32,
+        features: &str,
+        target_dir: &Path,
+        output: &Path,
+    ) -> Result<()> {
+        ensure!(
+            self.has_finished("check"),
+            "no kernel toolchain in {}: run `cargo xtask toolchain` (about 20 minutes)",
+            self.dir.display()
+        );
+        process::run(
+            Command::new(self.recipe.join("build-ptx"))
+                .args([&self.dir, package])
+                .arg(arch.to_string())
+                .arg(output)
+                .args(["--locked", "--features", features])
+                .env("CARGO_TARGET_DIR", target_dir),
+        )
+    }
+
+    fn build_through(&self, last_step: &str, options: &[&str]) -> Result<()> {
+        if self.has_finished(last_step) {
+            return Ok(());
+        }
+        let script = self.recipe.join("build-toolchain.sh");
+        process::run(Command::new(script).args(options).arg(&self.dir))
+    }
+
+    fn has_finished(&self, step: &str) -> bool {
+        self.dir.join(".done").join(step).exists()
+    }
+}
+
+/// A short hash of everything that decides what the recipe builds.
+pub(crate) fn key(root: &Path) -> Result<String> {
+    let recipe = root.join(RECIPE);
+    let mut fingerprint = Fingerprint::default();
+    fingerprint.add_files(&recipe, "patches", Comments::Count)?;
+    for path in [
+        "build-toolchain.sh",
+        "builder/Cargo.lock",
+        "builder/Cargo.toml",
+        "builder/src",
+        "shims",
+    ] {
+        fingerprint.add_files(&recipe, path, Comments::Ignore)?;
+    }
+    Ok(fingerprint.hex()[..16].to_owned())
+}
+
+fn user_cache() -> Result<PathBuf> {
+    // The XDG specification says to ignore an empty or relative value.
+    env::var_os("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .filter(|dir| dir.is_absolute())
+        .or_else(|| Some(env::home_dir()?.join(".cache")))
+        .context("no cache folder: set XDG_CACHE_HOME or HOME")
+}
