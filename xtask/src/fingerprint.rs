@@ -56,11 +56,7 @@ impl Fingerprint {
 
 /// Drops comments and blank lines from Rust, shell or TOML.
 fn without_comments(name: &str, text: &str) -> String {
-    let (leading, trailing) = if name.ends_with(".rs") {
-        ("//", " // ")
-    } else {
-        ("#", " # ")
-    };
+    let (leading, trailing) = if name.ends_with(".rs") { ("//", " // ") } else { ("#", " # ") };
     text.lines()
         .map(|line| line.split_once(trailing).map_or(line, |(code, _)| code))
         .map(str::trim)

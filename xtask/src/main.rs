@@ -75,8 +75,7 @@ fn run(task: Task) -> Result<()> {
 
 /// Asks cargo at run time first, since checkouts that share a target folder share this binary.
 fn workspace_root() -> PathBuf {
-    let mut dir = env::var_os("CARGO_MANIFEST_DIR")
-        .map_or_else(|| env!("CARGO_MANIFEST_DIR").into(), PathBuf::from);
+    let mut dir = env::var_os("CARGO_MANIFEST_DIR").map_or_else(|| env!("CARGO_MANIFEST_DIR").into(), PathBuf::from);
     dir.pop();
     dir
 }

@@ -14,14 +14,8 @@ pub(crate) fn run(command: &mut Command) -> Result<()> {
 /// Runs `command` and returns what it wrote to the streams that the caller did not redirect.
 pub(crate) fn capture(command: &mut Command) -> Result<Output> {
     let program = command.get_program().display().to_string();
-    let output = command
-        .output()
-        .with_context(|| format!("cannot start {program}"))?;
-    let message = format!(
-        "{program} failed ({})\n{}",
-        output.status,
-        String::from_utf8_lossy(&output.stderr)
-    );
+    let output = command.output().with_context(|| format!("cannot start {program}"))?;
+    let message = format!("{program} failed ({})\n{}", output.status, String::from_utf8_lossy(&output.stderr));
     ensure!(output.status.success(), "{}", message.trim_end());
     Ok(output)
 }

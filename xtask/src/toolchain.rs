@@ -22,10 +22,7 @@ pub(crate) struct Toolchain {
 impl Toolchain {
     pub(crate) fn locate(root: &Path) -> Result<Self> {
         let name = format!("toolchain-{}", key(root)?);
-        Ok(Self {
-            recipe: root.join(RECIPE),
-            dir: user_cache()?.join("quoit").join(name),
-        })
+        Ok(Self { recipe: root.join(RECIPE), dir: user_cache()?.join("quoit").join(name) })
     }
 
     pub(crate) fn dir(&self) -> &Path {
@@ -93,13 +90,7 @@ pub(crate) fn key(root: &Path) -> Result<String> {
     let recipe = root.join(RECIPE);
     let mut fingerprint = Fingerprint::default();
     fingerprint.add_files(&recipe, "patches", Comments::Count)?;
-    for path in [
-        "build-toolchain.sh",
-        "builder/Cargo.lock",
-        "builder/Cargo.toml",
-        "builder/src",
-        "shims",
-    ] {
+    for path in ["build-toolchain.sh", "builder/Cargo.lock", "builder/Cargo.toml", "builder/src", "shims"] {
         fingerprint.add_files(&recipe, path, Comments::Ignore)?;
     }
     Ok(fingerprint.hex()[..16].to_owned())

@@ -24,19 +24,11 @@ pub(crate) fn create(root: &Path, dir: &Path) -> Result<()> {
     folder::claim(dir, &names.collect::<Vec<_>>())?;
     for (name, built) in &programs {
         // Stripping the copy lets the build share `target/release` with ordinary ones.
-        process::run(
-            Command::new("strip")
-                .arg("-o")
-                .args([&dir.join(name), built]),
-        )?;
+        process::run(Command::new("strip").arg("-o").args([&dir.join(name), built]))?;
     }
     let script = dir.join("run");
     fs_err::copy(root.join("xtask/src/bundle/run"), &script)?;
-    println!(
-        "bundled {} programs; on a GPU machine, start {}",
-        programs.len(),
-        script.display()
-    );
+    println!("bundled {} programs; on a GPU machine, start {}", programs.len(), script.display());
     Ok(())
 }
 

@@ -19,12 +19,7 @@ pub(super) struct Finding<'a> {
 
 impl fmt::Display for Finding<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Statement {
-            line,
-            function,
-            opcode,
-            ..
-        } = self.first;
+        let Statement { line, function, opcode, .. } = self.first;
         write!(f, "{line}: `{opcode}` in {function}")?;
         if self.count > 1 {
             write!(f, " ({} times)", self.count)?;
@@ -41,16 +36,12 @@ pub(super) fn instructions(ptx: &str) -> Vec<Finding<'_>> {
         let Some(reason) = rules.iter().find_map(|rule| rule(&statement)) else {
             continue;
         };
-        let earlier = findings.iter_mut().find(|Finding { first, .. }| {
-            (first.function, first.opcode) == (statement.function, statement.opcode)
-        });
+        let earlier = findings
+            .iter_mut()
+            .find(|Finding { first, .. }| (first.function, first.opcode) == (statement.function, statement.opcode));
         match earlier {
             Some(finding) => finding.count += 1,
-            None => findings.push(Finding {
-                first: statement,
-                count: 1,
-                reason,
-            }),
+            None => findings.push(Finding { first: statement, count: 1, reason }),
         }
     }
     findings
@@ -62,17 +53,14 @@ pub(super) fn resources(function: &Function) -> Option<String> {
     match (function.spill_bytes, function.stack_bytes) {
         (0, 0) => None,
         (0, stack) => Some(format!("{name} has a stack frame of {stack} bytes")),
-        (spills, _) => Some(format!(
-            "{name} spills registers ({spills} bytes of stores and loads)"
-        )),
+        (spills, _) => Some(format!("{name} spills registers ({spills} bytes of stores and loads)")),
     }
 }
 
 /// Limits what all variants together add to the crate.
 pub(super) fn size(compressed_bytes: usize) -> Option<String> {
-    (compressed_bytes > MAX_COMPRESSED_BYTES).then(|| {
-        format!("{compressed_bytes} bytes compressed is over the limit of {MAX_COMPRESSED_BYTES}")
-    })
+    (compressed_bytes > MAX_COMPRESSED_BYTES)
+        .then(|| format!("{compressed_bytes} bytes compressed is over the limit of {MAX_COMPRESSED_BYTES}"))
 }
 
 fn local_memory(statement: &Statement) -> Option<&'static str> {
@@ -113,9 +101,7 @@ fn scope(statement: &Statement) -> Option<&'static str> {
         }
         "ld" if has("nc") => Some("the read-only cache can miss a peer's writes"),
         "fence" | "membar" if !has("sys") => Some("a fence needs `.sys` scope"),
-        "atom" | "red" if !has("sys") && !has("gpu") => {
-            Some("a read-modify-write must name `.sys` or `.gpu` scope")
-        }
+        "atom" | "red" if !has("sys") && !has("gpu") => Some("a read-modify-write must name `.sys` or `.gpu` scope"),
         _ => None,
     }
 }
@@ -128,10 +114,7 @@ mod tests {
     fn assert_rule(reason: &str, refused: &[&str], allowed: &[&str]) {
         for ptx in refused {
             let reasons: Vec<_> = instructions(ptx).iter().map(|f| f.reason).collect();
-            assert!(
-                matches!(reasons[..], [found] if found.contains(reason)),
-                "`{ptx}` gave {reasons:?}"
-            );
+            assert!(matches!(reasons[..], [found] if found.contains(reason)), "`{ptx}` gave {reasons:?}");
         }
         for ptx in allowed {
             assert!(instructions(ptx).is_empty(), "`{ptx}` was refused");
@@ -140,11 +123,7 @@ mod tests {
 
     #[test]
     fn local_memory_is_refused() {
-        assert_rule(
-            "local memory",
-            &[".local .align 8 .b8 __local_depot0[32];"],
-            &[".shared .align 8 .b8 tile[32];"],
-        );
+        assert_rule("local memory", &[".local .align 8 .b8 __local_depot0[32];"], &[".shared .align 8 .b8 tile[32];"]);
     }
 
     #[test]
@@ -160,11 +139,7 @@ mod tests {
     fn fused_multiply_adds_are_refused() {
         assert_rule(
             "fused",
-            &[
-                "fma.rn.f32 a, b, c, d;",
-                "fma.rn.bf16x2 a;",
-                "mad.rn.f64 a;",
-            ],
+            &["fma.rn.f32 a, b, c, d;", "fma.rn.bf16x2 a;", "mad.rn.f64 a;"],
             &["mad.lo.s32 a, b, c, d;", "mad.wide.u32 a, b, c, d;"],
         );
     }
@@ -174,38 +149,21 @@ mod tests {
         assert_rule(
             "`.rn`",
             &["add.f32 a;", "sub.f16x2 a;", "mul.f64 a;", "add.rz.f32 a;"],
-            &[
-                "add.rn.f32 a;",
-                "mul.rn.bf16x2 a;",
-                "add.s64 a;",
-                "max.f32 a;",
-            ],
+            &["add.rn.f32 a;", "mul.rn.bf16x2 a;", "add.s64 a;", "max.f32 a;"],
         );
     }
 
     #[test]
     fn flushing_subnormals_is_refused() {
-        assert_rule(
-            "subnormals",
-            &["add.rn.ftz.f32 a;", "cvt.rn.ftz.f16.f32 a;"],
-            &["cvt.rn.f16.f32 a;"],
-        );
+        assert_rule("subnormals", &["add.rn.ftz.f32 a;", "cvt.rn.ftz.f16.f32 a;"], &["cvt.rn.f16.f32 a;"]);
     }
 
     #[test]
     fn flag_accesses_need_system_scope() {
         assert_rule(
             "flag access",
-            &[
-                "ld.acquire.gpu.u32 a;",
-                "st.release.cta.u32 a;",
-                "ld.relaxed.gpu.v2.u64 a;",
-            ],
-            &[
-                "ld.acquire.sys.u32 a;",
-                "st.relaxed.sys.v2.u64 a;",
-                "ld.global.u32 a;",
-            ],
+            &["ld.acquire.gpu.u32 a;", "st.release.cta.u32 a;", "ld.relaxed.gpu.v2.u64 a;"],
+            &["ld.acquire.sys.u32 a;", "st.relaxed.sys.v2.u64 a;", "ld.global.u32 a;"],
         );
     }
 
@@ -223,20 +181,13 @@ mod tests {
         assert_rule(
             "volatile",
             &["ld.volatile.global.u32 a;", "st.volatile.u32 a;"],
-            &[
-                "ld.volatile.shared.u32 a;",
-                "st.volatile.shared::cta.u32 a;",
-            ],
+            &["ld.volatile.shared.u32 a;", "st.volatile.shared::cta.u32 a;"],
         );
     }
 
     #[test]
     fn the_read_only_cache_is_refused() {
-        assert_rule(
-            "read-only",
-            &["ld.global.nc.v4.u32 a;"],
-            &["ld.global.v4.u32 a;"],
-        );
+        assert_rule("read-only", &["ld.global.nc.v4.u32 a;"], &["ld.global.v4.u32 a;"]);
     }
 
     #[test]
@@ -244,11 +195,7 @@ mod tests {
         assert_rule(
             "read-modify-write",
             &["atom.global.add.u32 a;", "red.relaxed.cta.add.u32 a;"],
-            &[
-                "atom.acq_rel.gpu.add.u32 a;",
-                "red.sys.add.u32 a;",
-                "bar.red.or.pred p, 0, p;",
-            ],
+            &["atom.acq_rel.gpu.add.u32 a;", "red.sys.add.u32 a;", "bar.red.or.pred p, 0, p;"],
         );
     }
 
@@ -263,13 +210,7 @@ mod tests {
 
     #[test]
     fn spills_and_stack_frames_are_refused() {
-        let lint = |stack_bytes, spill_bytes| {
-            resources(&Function {
-                stack_bytes,
-                spill_bytes,
-                ..Function::default()
-            })
-        };
+        let lint = |stack_bytes, spill_bytes| resources(&Function { stack_bytes, spill_bytes, ..Function::default() });
         assert_eq!(lint(0, 0), None);
         assert!(lint(16, 0).unwrap().contains("stack frame"));
         assert!(lint(16, 8).unwrap().contains("spills"));

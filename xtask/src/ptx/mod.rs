@@ -23,16 +23,8 @@ struct Variant {
 }
 
 const VARIANTS: [Variant; 2] = [
-    Variant {
-        arch: 70,
-        features: "",
-        assembled_for: &[70, 80],
-    },
-    Variant {
-        arch: 90,
-        features: "sm90",
-        assembled_for: &[90],
-    },
+    Variant { arch: 70, features: "", assembled_for: &[70, 80] },
+    Variant { arch: 90, features: "sm90", assembled_for: &[90] },
 ];
 
 impl Variant {
@@ -124,20 +116,13 @@ fn inspect(toolchain: &Toolchain, modules: &[Module], dir: &Path) -> Result<()> 
     }
     println!("{compressed_bytes} bytes compressed");
     problems.extend(lint::size(compressed_bytes));
-    ensure!(
-        problems.is_empty(),
-        "the PTX breaks the rules in docs/toolchain.md:\n  {}",
-        problems.join("\n  ")
-    );
+    ensure!(problems.is_empty(), "the PTX breaks the rules in docs/toolchain.md:\n  {}", problems.join("\n  "));
     Ok(())
 }
 
 fn print_kernels(arch: u32, functions: &[ptxas::Function], ptx: &str) {
     let sizes = parse::function_sizes(ptx);
-    let kernels: Vec<_> = functions
-        .iter()
-        .filter_map(|function| Some((function, function.registers?)))
-        .collect();
+    let kernels: Vec<_> = functions.iter().filter_map(|function| Some((function, function.registers?))).collect();
     let names = kernels.iter().map(|(kernel, _)| kernel.name.len());
     let width = names.fold(24, usize::max);
     let title = format!("sm_{arch}");

@@ -67,9 +67,7 @@ fn lines_by_function(ptx: &str) -> impl Iterator<Item = (&str, &str)> {
 
 /// The name in `.visible .entry name(` or `.func (.param .b32 result) name(`.
 fn function_name(line: &str) -> Option<&str> {
-    let (_, rest) = line
-        .split_once(".entry ")
-        .or_else(|| line.split_once(".func "))?;
+    let (_, rest) = line.split_once(".entry ").or_else(|| line.split_once(".func "))?;
     let rest = match rest.trim_start().strip_prefix('(') {
         Some(result) => result.split_once(')')?.1,
         None => rest,
@@ -102,10 +100,7 @@ $L__BB0_1:
 
     #[test]
     fn finds_opcodes_behind_braces_labels_and_guards() {
-        let found: Vec<_> = statements(PTX)
-            .iter()
-            .map(|s| (s.line, s.function, s.opcode, s.comment))
-            .collect();
+        let found: Vec<_> = statements(PTX).iter().map(|s| (s.line, s.function, s.opcode, s.comment)).collect();
         let expected = [
             (1, "helper", ".func", ""),
             (2, "helper", ".reg", ""),

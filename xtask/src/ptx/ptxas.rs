@@ -49,19 +49,14 @@ fn parse_report(report: &str) -> Result<Vec<Function>> {
                 name: name.trim().to_owned(),
                 registers: None,
                 stack_bytes: number_before(frame, " bytes stack frame")?,
-                spill_bytes: number_before(frame, " bytes spill stores")?
-                    + number_before(frame, " bytes spill loads")?,
+                spill_bytes: number_before(frame, " bytes spill stores")? + number_before(frame, " bytes spill loads")?,
             });
         } else if line.contains(": Used ") {
             let function = functions.iter_mut().find(|f| Some(&*f.name) == kernel);
-            function.context("registers of no kernel")?.registers =
-                Some(number_before(line, " registers")?);
+            function.context("registers of no kernel")?.registers = Some(number_before(line, " registers")?);
         }
     }
-    ensure!(
-        functions.iter().any(|f| f.registers.is_some()),
-        "no kernels"
-    );
+    ensure!(functions.iter().any(|f| f.registers.is_some()), "no kernels");
     // A function is listed once for each kernel that calls it.
     functions.sort_by(|a, b| a.name.cmp(&b.name));
     functions.dedup();
@@ -90,17 +85,8 @@ ptxas info    : Function properties for helper
 
     #[test]
     fn reads_kernels_and_functions() {
-        let helper = Function {
-            name: "helper".into(),
-            registers: None,
-            stack_bytes: 24,
-            spill_bytes: 12,
-        };
-        let kernel = Function {
-            name: "kernel".into(),
-            registers: Some(40),
-            ..Function::default()
-        };
+        let helper = Function { name: "helper".into(), registers: None, stack_bytes: 24, spill_bytes: 12 };
+        let kernel = Function { name: "kernel".into(), registers: Some(40), ..Function::default() };
         assert_eq!(parse_report(REPORT).unwrap(), [helper, kernel]);
     }
 

@@ -1,0 +1,146 @@
+// SPDX-License-Identifier: Apache-2.0
+//! A rank's host-mapped memory, through which host and kernels talk without a driver call.
+//! Each word is written from one side only.
+
+use super::{CallNumber, Fault, Inbox, MAX_RANKS};
+use crate::arch::{Address, Flag};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+/// The bits of [`Control::orders`]. The host only ever adds them.
+pub struct Orders;
+
+impl Orders {
+    /// Fail the running call.
+    pub const STOP: u64 = 1;
+    /// Let a held stream go on.
+    pub const RELEASE: u64 = 2;
+    /// Trap rather than hold any longer.
+    pub const END_HOLD: u64 = 4;
+    /// Trap rather than wait any longer for a peer to let go of this rank's buffers.
+    pub const END_DRAIN: u64 = 8;
+}
+
+/// What a rank knew when it failed.
+#[derive(Clone, Copy, Debug)]
+pub struct Report {
+    /// The fault.
+    pub fault: Fault,
+    /// The ranks whose header for that call had not come, one bit each.
+    pub missing: u64,
+}
+
+/// A handle to a control block. Ranks given to its methods are below `MAX_RANKS`.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Control(Address);
+
+impl Control {
+    const INBOXES: u32 = 32;
+    const HEADERS: u32 = Control::INBOXES + MAX_RANKS;
+    /// The size of a control block.
+    pub const BYTES: usize = (Control::HEADERS + 2 * MAX_RANKS) as usize * 8;
+
+    /// # Safety
+    /// `address` must hold `BYTES` aligned zeroes, which the host and the device see at that
+    /// address for as long as the handle is used.
+    pub unsafe fn at(address: Address) -> Control {
+        Control(address)
+    }
+
+    #[inline(always)]
+    fn flag(self, index: u32) -> Flag {
+        debug_assert!((index as usize) < Control::BYTES / 8);
+        // SAFETY: the index is within the block.
+        unsafe { Flag::at(self.0 + u64::from(index) * 8) }
+    }
+
+    /// From the host: [`Orders`].
+    #[inline(always)]
+    pub fn orders(self) -> Flag {
+        self.flag(0)
+    }
+
+    /// From the host: the ranks that will start no more calls, one bit each.
+    #[inline(always)]
+    pub fn departed(self) -> Flag {
+        self.flag(1)
+    }
+
+    /// From the host: the value of `waiting` whose deadline has passed.
+    #[inline(always)]
+    pub fn expired(self) -> Flag {
+        self.flag(2)
+    }
+
+    /// From kernels: the latest call that waited long, tagged with 1.
+    #[inline(always)]
+    pub fn waiting(self) -> Flag {
+        self.flag(16)
+    }
+
+    /// From kernels: the ranks that the call in `waiting` had not heard from.
+    #[inline(always)]
+    pub fn waiting_for(self) -> Flag {
+        self.flag(17)
+    }
+
+    /// From kernels: the latest call whose first block succeeded, tagged with 1.
+    #[inline(always)]
+    pub fn finished(self) -> Flag {
+        self.flag(18)
+    }
+
+    /// From kernels: the ticket of the first eager call that failed. All later ones fail too.
+    #[inline(always)]
+    pub fn failed_ticket(self) -> Flag {
+        self.flag(19)
+    }
+
+    /// From kernels: set when a failed call holds its stream.
+    #[inline(always)]
+    pub fn holding(self) -> Flag {
+        self.flag(20)
+    }
+
+    /// Records a rank's inbox, for failing kernels, which are out of reach of their parameters.
+    pub fn set_inbox(self, rank: u32, address: Address) {
+        // Relaxed: written before any launch.
+        self.flag(Control::INBOXES + rank).store(address, Relaxed);
+    }
+
+    #[inline(always)]
+    pub(crate) fn inbox(self, rank: u32) -> Inbox {
+        // SAFETY: the host recorded every rank's inbox. Relaxed: it did so before any launch.
+        unsafe { Inbox::at(self.flag(Control::INBOXES + rank).load(Relaxed)) }
+    }
+
+    /// From kernels, as part of the report: word 0 or 1 of the header that `rank` sent.
+    #[inline(always)]
+    pub fn header_word(self, rank: u32, word: u32) -> Flag {
+        self.flag(Control::HEADERS + 2 * rank + word)
+    }
+
+    #[inline(always)]
+    pub(crate) fn publish(self, report: Report) {
+        self.flag(22).store(report.missing, Relaxed);
+        // Release: whoever sees the fault sees the rest of the report.
+        self.flag(21).store(report.fault.word(), Release);
+    }
+
+    /// The report, once a kernel has failed.
+    pub fn report(self) -> Option<Report> {
+        // Acquire: pairs with `publish`.
+        let fault = Fault::in_word(self.flag(21).load(Acquire))?;
+        Some(Report { fault, missing: self.flag(22).load(Relaxed) })
+    }
+
+    /// The call that has waited long and not finished, and the ranks that it had not heard from.
+    pub fn stall(self) -> Option<(CallNumber, u64)> {
+        // Relaxed: the answer only words a message.
+        let [waiting, finished, missing] =
+            [self.waiting(), self.finished(), self.waiting_for()].map(|flag| flag.load(Relaxed));
+        let call = CallNumber::in_word(waiting);
+        let unfinished = finished == 0 || CallNumber::in_word(finished).is_before(call);
+        (waiting != 0 && unfinished).then_some((call, missing))
+    }
+}

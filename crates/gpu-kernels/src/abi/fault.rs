@@ -1,0 +1,141 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Call numbers and faults, each small enough for one flag.
+
+/// Counts a communicator's calls from 1. It has 48 bits, and wraps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct CallNumber(u64);
+
+impl CallNumber {
+    /// The number in the top 48 bits of `word`.
+    #[inline(always)]
+    pub const fn in_word(word: u64) -> CallNumber {
+        CallNumber(word >> 16)
+    }
+
+    /// A word with the number on top and `tag` below.
+    #[inline(always)]
+    pub const fn word(self, tag: u16) -> u64 {
+        self.0 << 16 | tag as u64
+    }
+
+    /// The number itself.
+    #[inline(always)]
+    pub const fn get(self) -> u64 {
+        self.0
+    }
+
+    /// The call after this one.
+    #[inline(always)]
+    pub const fn next(self) -> CallNumber {
+        CallNumber::in_word((self.0 + 1) << 16)
+    }
+
+    #[inline(always)]
+    pub(crate) const fn is_before(self, other: CallNumber) -> bool {
+        (self.word(0).wrapping_sub(other.word(0)) as i64) < 0
+    }
+
+    /// Which copy of the double-buffered lines this call uses.
+    #[inline(always)]
+    pub(crate) const fn side(self) -> u64 {
+        self.0 & 1
+    }
+
+    /// What marks this call's LL lines. The low bit is left to tell its rounds apart.
+    #[inline(always)]
+    pub(crate) const fn stamp(self) -> u32 {
+        (self.0 as u32) << 1
+    }
+}
+
+/// Why a call failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// The rank's host stopped it, and knows why.
+    Withdrew = 1,
+    /// The rank's deadline passed.
+    TimedOut,
+    /// The rank saw a header that differed from its own.
+    Mismatch,
+    /// Two of the rank's calls ran at once.
+    Overlap,
+    /// The rank's input came from a call that failed.
+    FailedInput,
+}
+
+/// A call, a cause, and the rank where it arose. Never zero as a word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct Fault(u64);
+
+impl Fault {
+    #[inline(always)]
+    pub(crate) const fn new(call: CallNumber, cause: Cause, origin: u32) -> Fault {
+        Fault(call.word((origin as u16) << 8 | cause as u16))
+    }
+
+    #[inline(always)]
+    pub(crate) const fn in_word(word: u64) -> Option<Fault> {
+        if word == 0 {
+            None
+        } else {
+            Some(Fault(word))
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) const fn word(self) -> u64 {
+        self.0
+    }
+
+    /// The same fault, as it ends another call.
+    #[inline(always)]
+    pub(crate) const fn during(self, call: CallNumber) -> Fault {
+        Fault(call.word(self.0 as u16))
+    }
+
+    /// The first call that the rank which holds this fault will not complete.
+    #[inline(always)]
+    pub const fn call(self) -> CallNumber {
+        CallNumber::in_word(self.0)
+    }
+
+    /// The rank where it arose.
+    pub const fn origin(self) -> usize {
+        (self.0 >> 8) as u8 as usize
+    }
+
+    /// Why.
+    pub const fn cause(self) -> Cause {
+        match self.0 as u8 {
+            1 => Cause::Withdrew,
+            2 => Cause::TimedOut,
+            3 => Cause::Mismatch,
+            4 => Cause::Overlap,
+            _ => Cause::FailedInput,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn call_numbers_keep_their_order_across_the_wrap() {
+        let last = CallNumber::in_word(u64::MAX);
+        assert_eq!(last.next().get(), 0);
+        assert!(last.is_before(last.next()) && !last.next().is_before(last) && !last.is_before(last));
+    }
+
+    #[test]
+    fn a_fault_keeps_its_parts() {
+        use Cause::*;
+        for cause in [Withdrew, TimedOut, Mismatch, Overlap, FailedInput] {
+            let (first, later) = (CallNumber::in_word(0), CallNumber::in_word(7 << 16));
+            let fault = Fault::in_word(Fault::new(first, cause, 63).word()).unwrap().during(later);
+            assert_eq!((fault.call(), fault.cause(), fault.origin()), (later, cause, 63));
+        }
+    }
+}

@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: Apache-2.0
+//! The header that every rank sends to every rank with each call.
+
+use crate::arch::Address;
+
+/// Declares a one-byte enum that can be read back from a header.
+macro_rules! coded_enum {
+    ($(#[$doc:meta])* $name:ident { $($variant:ident),* $(,)? }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[repr(u8)]
+        #[allow(missing_docs)]
+        pub enum $name {
+            $($variant),*
+        }
+
+        impl $name {
+            fn from_code(code: u8) -> Option<$name> {
+                [$($name::$variant),*].get(code as usize).copied()
+            }
+        }
+    };
+}
+
+coded_enum! {
+    /// What a call does.
+    Collective { AllReduce }
+}
+
+coded_enum! {
+    /// The type of a call's elements.
+    DataType { F32, F16, Bf16 }
+}
+
+coded_enum! {
+    /// How a call combines elements.
+    Operator { Sum }
+}
+
+coded_enum! {
+    /// How a call's data travels.
+    Schedule { OneShot, TwoShot, Direct, Staged, RingSimple, RingLl }
+}
+
+/// All that ranks must agree on, other than the count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+#[allow(missing_docs)]
+pub struct Signature {
+    pub collective: Collective,
+    pub data_type: DataType,
+    pub operator: Operator,
+    pub schedule: Schedule,
+}
+
+impl Signature {
+    /// Reads it from a header's word.
+    pub fn in_word(word: u64) -> Option<Signature> {
+        let [collective, data_type, operator, schedule, ..] = word.to_le_bytes();
+        Some(Signature {
+            collective: Collective::from_code(collective)?,
+            data_type: DataType::from_code(data_type)?,
+            operator: Operator::from_code(operator)?,
+            schedule: Schedule::from_code(schedule)?,
+        })
+    }
+
+    fn word(self) -> u64 {
+        let Signature { collective, data_type, operator, schedule } = self;
+        u32::from_le_bytes([collective as u8, data_type as u8, operator as u8, schedule as u8]).into()
+    }
+}
+
+/// One rank's view of a call. Its number travels as the stamp on the lines that carry it.
+#[derive(Clone, Copy, Debug)]
+#[repr(transparent)]
+pub struct Header(pub(crate) [u64; Header::WORDS as usize]);
+
+impl Header {
+    pub(crate) const WORDS: u32 = 4;
+    pub(crate) const COUNT: u32 = 0;
+    pub(crate) const SIGNATURE: u32 = 1;
+    pub(crate) const INPUT: u32 = 2;
+    pub(crate) const OUTPUT: u32 = 3;
+    /// Marks a buffer's address when peers cannot reach it. No real address has this bit.
+    pub(crate) const PRIVATE: u64 = 1 << 63;
+
+    /// `reachable` says whether every peer can address both buffers.
+    pub fn new(count: u64, signature: Signature, input: Address, output: Address, reachable: bool) -> Header {
+        let mark = if reachable { 0 } else { Header::PRIVATE };
+        Header([count, signature.word(), input | mark, output | mark])
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_reachable(&self) -> bool {
+        self.0[Header::INPUT as usize] & Header::PRIVATE == 0
+    }
+}

@@ -1,0 +1,197 @@
+// SPDX-License-Identifier: Apache-2.0
+//! A rank's device memory. Peers only write to it, and only its owner reads it.
+
+use super::{CallNumber, Header, FIFO_SLOTS, LINE_BYTES, MAX_BLOCKS, MAX_RANKS};
+use crate::arch::{Address, Flag};
+
+const WORD: u64 = 8;
+const RANK_WORDS: u64 = MAX_RANKS as u64 * WORD;
+
+const TURNS: u64 = 0;
+const FAULT: u64 = 8;
+const ALARM: u64 = 16;
+const REPORTER: u64 = 24;
+const FAILED: u64 = 32;
+const RELEASED: u64 = 40;
+const NOTICES: u64 = 128;
+const HEADERS: u64 = NOTICES + RANK_WORDS;
+const HEADER_SIDE: u64 = (MAX_RANKS * Header::WORDS) as u64 * LINE_BYTES;
+/// From here to the scratch every word is a counter, and all start at the same value.
+const COUNTERS: u64 = HEADERS + 2 * HEADER_SIDE;
+const BLOCK_COUNTERS: u64 = 128 + 2 * RANK_WORDS;
+
+/// A handle to an inbox. Ranks and blocks given to its methods are below their maximum.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Inbox(Address);
+
+impl Inbox {
+    /// The bytes of flags that come before the scratch.
+    pub const FLAG_BYTES: u64 = COUNTERS + MAX_BLOCKS as u64 * BLOCK_COUNTERS;
+
+    /// # Safety
+    /// `address` must be 128-byte aligned, and hold zeroes (or the [`Inbox::aged`] words) for a
+    /// [`Layout`]'s size when the first kernel uses it.
+    pub unsafe fn at(address: Address) -> Inbox {
+        Inbox(address)
+    }
+
+    /// The word at `offset`, below `FLAG_BYTES`, of an inbox whose counters all stand at `age`.
+    pub fn aged(age: u64, offset: u64) -> u64 {
+        match offset {
+            TURNS => age << 16,
+            _ if offset >= COUNTERS => age,
+            _ => 0,
+        }
+    }
+
+    #[inline(always)]
+    fn flag(self, offset: u64) -> Flag {
+        debug_assert!(offset < Inbox::FLAG_BYTES);
+        // SAFETY: the offset is among the inbox's flags.
+        unsafe { Flag::at(self.0 + offset) }
+    }
+
+    #[inline(always)]
+    fn counter(self, block: u32, offset: u64) -> Flag {
+        self.flag(COUNTERS + u64::from(block) * BLOCK_COUNTERS + offset)
+    }
+
+    /// Counts calls, and the blocks that have entered and left the latest.
+    #[inline(always)]
+    pub(crate) fn turns(self) -> Flag {
+        self.flag(TURNS)
+    }
+
+    /// This rank's first [`Fault`](super::Fault), or zero.
+    #[inline(always)]
+    pub fn fault(self) -> Flag {
+        self.flag(FAULT)
+    }
+
+    /// Set for good by any peer that has failed. It revokes that peer's buffers.
+    #[inline(always)]
+    pub(crate) fn alarm(self) -> Flag {
+        self.flag(ALARM)
+    }
+
+    /// Claimed by the block that tells the host and the peers of the fault.
+    #[inline(always)]
+    pub(crate) fn reporter(self) -> Flag {
+        self.flag(REPORTER)
+    }
+
+    /// Claimed by the first eager call to fail.
+    #[inline(always)]
+    pub(crate) fn failed(self) -> Flag {
+        self.flag(FAILED)
+    }
+
+    /// Set once the host has released the stream, to spare later kernels a read of host memory.
+    #[inline(always)]
+    pub(crate) fn released(self) -> Flag {
+        self.flag(RELEASED)
+    }
+
+    /// The fault that stopped `peer`, or zero.
+    #[inline(always)]
+    pub(crate) fn notice(self, peer: u32) -> Flag {
+        self.flag(NOTICES + u64::from(peer) * WORD)
+    }
+
+    /// The line that holds word `index % 4` of the header of rank `index / 4`.
+    #[inline(always)]
+    pub(crate) fn header_line(self, call: CallNumber, index: u32) -> Address {
+        self.0 + HEADERS + call.side() * HEADER_SIDE + u64::from(index) * LINE_BYTES
+    }
+
+    /// How many barriers this rank's `block` has reached.
+    #[inline(always)]
+    pub(crate) fn meetings(self, block: u32) -> Flag {
+        self.counter(block, 0)
+    }
+
+    /// The counters of `block`'s ring queue: `which` is 0 for Simple and 1 for LL.
+    #[inline(always)]
+    pub(crate) fn fifo(self, block: u32, which: u64) -> FifoFlags {
+        let flag = |index: u64| self.counter(block, 32 + which * 32 + index * WORD);
+        FifoFlags { sent: flag(0), received: flag(1), tail: flag(2), head: flag(3) }
+    }
+
+    /// How many barriers `peer`'s `block` has reached.
+    #[inline(always)]
+    pub(crate) fn arrived(self, block: u32, peer: u32) -> Flag {
+        self.counter(block, 128 + u64::from(peer) * WORD)
+    }
+
+    /// The barrier until which `peer`'s `block` may touch this rank's buffers.
+    #[inline(always)]
+    pub(crate) fn visiting(self, block: u32, peer: u32) -> Flag {
+        self.counter(block, 128 + RANK_WORDS + u64::from(peer) * WORD)
+    }
+
+    /// Where slot `index` of `area` begins.
+    #[inline(always)]
+    pub(crate) fn slot(self, area: Area, index: u32) -> Address {
+        self.0 + u64::from(area.offset) + u64::from(index) * u64::from(area.slot)
+    }
+}
+
+/// The counters of one queue, in slots.
+#[derive(Clone, Copy)]
+pub(crate) struct FifoFlags {
+    /// What the owner has sent to the next rank.
+    pub(crate) sent: Flag,
+    /// What the owner has taken from the previous rank.
+    pub(crate) received: Flag,
+    /// What the previous rank has sent.
+    pub(crate) tail: Flag,
+    /// What the next rank has taken.
+    pub(crate) head: Flag,
+}
+
+/// A run of equal slots in an inbox.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub struct Area {
+    offset: u32,
+    /// The bytes in each slot: a multiple of 128.
+    pub slot: u32,
+}
+
+/// The scratch in an inbox. Each protocol has its own area, and each sender its own slots there,
+/// so ranks that disagree about a call cannot damage one another's data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub struct Layout {
+    /// LL lines, by side and sender.
+    pub lines: Area,
+    /// Staged tiles, by block, side, leg and sender.
+    pub staging: Area,
+    /// The Simple ring's queue, by block and slot.
+    pub ring: Area,
+    /// The LL ring's queue, by block and slot.
+    pub ring_lines: Area,
+    /// The size of the whole inbox.
+    pub bytes: u32,
+}
+
+impl Layout {
+    /// Divides at most `scratch` bytes among the protocols, unless a slot would be empty.
+    pub fn new(ranks: u32, blocks: u32, scratch: u32) -> Option<Layout> {
+        let mut bytes = Inbox::FLAG_BYTES as u32;
+        let mut area = |sixteenths: u32, slots: u32| {
+            let slot = (scratch / 16 * sixteenths).checked_div(slots)? / 128 * 128;
+            let offset = bytes;
+            bytes = bytes.checked_add(slot * slots)?;
+            (slot > 0).then_some(Area { offset, slot })
+        };
+        Some(Layout {
+            lines: area(4, 2 * ranks)?,
+            staging: area(8, blocks * 4 * ranks)?,
+            ring: area(2, blocks * FIFO_SLOTS as u32)?,
+            ring_lines: area(1, blocks * FIFO_SLOTS as u32)?,
+            bytes,
+        })
+    }
+}

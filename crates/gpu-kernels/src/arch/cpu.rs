@@ -1,0 +1,173 @@
+// SPDX-License-Identifier: Apache-2.0
+//! The CPU device's threads: each is a thread of the operating system.
+
+use super::std::{sync::Barrier, thread, vec::Vec};
+use super::{Address, ROW_WORDS, SHARED_WORDS};
+use core::cell::UnsafeCell;
+use core::mem::MaybeUninit;
+use core::ptr::NonNull;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use half::f16;
+
+pub(crate) use super::soft_float::narrow_bf16_pair;
+
+// Nothing runs in step, and no memory is farther than any other.
+pub(crate) const WARP: u32 = 1;
+pub(crate) const FAULT_PERIOD: u32 = 1;
+pub(crate) const HOST_PERIOD: u32 = super::SPINS_BEFORE_YIELD;
+pub(crate) const CHORES_PERIOD: u64 = 2;
+
+/// What a block's threads share.
+struct BlockState {
+    barrier: Barrier,
+    /// Once a vote has been `true` the block only leaves, so this is never cleared. The barrier
+    /// orders accesses to it, so they are relaxed.
+    voted: AtomicBool,
+    words: UnsafeCell<MaybeUninit<[u64; SHARED_WORDS + ROW_WORDS]>>,
+}
+
+// SAFETY: the methods that reach `words` leave it to their callers to order accesses by the barrier.
+unsafe impl Sync for BlockState {}
+
+impl BlockState {
+    fn new(threads: u32) -> BlockState {
+        BlockState {
+            barrier: Barrier::new(threads as usize),
+            voted: AtomicBool::new(false),
+            words: UnsafeCell::new(MaybeUninit::uninit()),
+        }
+    }
+}
+
+/// The running thread's place in its grid.
+#[derive(Clone, Copy)]
+pub struct Thread {
+    index: u32,
+    block_size: u32,
+    block: u32,
+    blocks: u32,
+    state: NonNull<BlockState>,
+}
+
+/// Runs `body` on every thread of a grid, and returns when all have ended.
+///
+/// # Safety
+/// `body` must not keep its `Thread` after it returns.
+pub unsafe fn run_grid(blocks: u32, block_size: u32, body: impl Fn(Thread) + Sync) {
+    let run = |state: &BlockState, block, index| {
+        body(Thread { index, block_size, block, blocks, state: state.into() });
+    };
+    if blocks * block_size == 1 {
+        return run(&BlockState::new(1), 0, 0);
+    }
+    let states: Vec<_> = (0..blocks).map(|_| BlockState::new(block_size)).collect();
+    thread::scope(|scope| {
+        for (block, state) in (0..).zip(&states) {
+            for index in 0..block_size {
+                scope.spawn(move || run(state, block, index));
+            }
+        }
+    });
+}
+
+impl Thread {
+    pub(crate) fn index(self) -> u32 {
+        self.index
+    }
+
+    pub(crate) fn block_size(self) -> u32 {
+        self.block_size
+    }
+
+    pub(crate) fn block(self) -> u32 {
+        self.block
+    }
+
+    pub(crate) fn blocks(self) -> u32 {
+        self.blocks
+    }
+
+    #[inline]
+    fn state(&self) -> &BlockState {
+        // SAFETY: `run_grid` keeps the state for as long as a `Thread` may exist.
+        unsafe { self.state.as_ref() }
+    }
+
+    /// A barrier for the block, which tells whether any thread voted `true`.
+    #[inline]
+    pub(crate) fn vote(self, vote: bool) -> bool {
+        if self.block_size == 1 {
+            return vote;
+        }
+        let state = self.state();
+        state.voted.fetch_or(vote, Relaxed);
+        state.barrier.wait();
+        let any = state.voted.load(Relaxed);
+        // Keeps a quick thread's next vote out of this count.
+        state.barrier.wait();
+        any
+    }
+
+    // The GPU's versions of these five state what they need.
+
+    #[inline]
+    pub(crate) unsafe fn stash<T>(self, parameters: &T) -> &T {
+        parameters
+    }
+
+    #[inline]
+    pub(crate) unsafe fn share(self, index: u32, value: u64) {
+        debug_assert!((index as usize) < SHARED_WORDS + ROW_WORDS);
+        self.state().words.get().cast::<u64>().add(index as usize).write(value);
+    }
+
+    #[inline]
+    pub(crate) unsafe fn shared(self, index: u32) -> u64 {
+        self.state().words.get().cast::<u64>().add(index as usize).read()
+    }
+
+    #[inline]
+    pub(crate) unsafe fn set_row_word(self, index: u32, value: u64) {
+        self.share(SHARED_WORDS as u32 + index, value);
+    }
+
+    #[inline]
+    pub(crate) unsafe fn row_word(self, index: u32) -> u64 {
+        self.shared(SHARED_WORDS as u32 + index)
+    }
+}
+
+#[inline(always)]
+pub(crate) fn opaque(value: u32) -> u32 {
+    value
+}
+
+/// Does nothing, so that a call which is refused as it enters touches no buffer.
+#[inline(always)]
+pub(crate) unsafe fn fetch(_: Option<Address>) -> bool {
+    false
+}
+
+/// The CPU device has no stream to hold and no context to end, so it goes on waiting.
+pub(crate) fn trap() {}
+
+#[inline(always)]
+pub(crate) fn split(word: u64) -> [u32; 2] {
+    [word as u32, (word >> 32) as u32]
+}
+
+#[inline(always)]
+pub(crate) fn join(low: u32, high: u32) -> u64 {
+    u64::from(low) | u64::from(high) << 32
+}
+
+#[inline(always)]
+pub(crate) fn widen_f16_pair(pair: u32) -> [f32; 2] {
+    [pair as u16, (pair >> 16) as u16].map(|bits| f16::from_bits(bits).to_f32_const())
+}
+
+#[inline(always)]
+pub(crate) fn narrow_f16_pair(low: f32, high: f32) -> u32 {
+    let narrow = |value| u32::from(f16::from_f32_const(value).to_bits());
+    narrow(low) | narrow(high) << 16
+}

@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: Apache-2.0
+//! The CPU device's memory. Each unsafe function needs its address to be aligned and mapped.
+
+use super::std::{thread, time::Duration};
+use super::{Address, Pack};
+use core::sync::atomic::{AtomicU64, Ordering};
+
+pub(crate) use core::sync::atomic::fence;
+
+pub(super) const SPINS_BEFORE_YIELD: u32 = 16;
+const SPINS_BEFORE_SLEEP: u32 = 2048;
+
+/// Lets the rank that is waited for run, even when ranks outnumber cores.
+pub(crate) fn pause(spins: u32) {
+    if spins < SPINS_BEFORE_YIELD {
+        core::hint::spin_loop();
+    } else if spins < SPINS_BEFORE_SLEEP {
+        thread::yield_now();
+    } else {
+        thread::sleep(Duration::from_micros(50));
+    }
+}
+
+#[inline(always)]
+unsafe fn flag<'a>(at: Address) -> &'a AtomicU64 {
+    &*(at as *const AtomicU64)
+}
+
+#[inline(always)]
+pub(super) unsafe fn load_flag(at: Address, order: Ordering) -> u64 {
+    flag(at).load(order)
+}
+
+#[inline(always)]
+pub(super) unsafe fn store_flag(at: Address, value: u64, order: Ordering) {
+    flag(at).store(value, order);
+}
+
+#[inline(always)]
+pub(super) unsafe fn add_to_flag(at: Address, value: u64) -> u64 {
+    flag(at).fetch_add(value, Ordering::Relaxed)
+}
+
+#[inline(always)]
+pub(super) unsafe fn claim_flag(at: Address, value: u64) -> bool {
+    flag(at).compare_exchange(0, value, Ordering::Relaxed, Ordering::Relaxed).is_ok()
+}
+
+#[inline(always)]
+pub(crate) unsafe fn load_flag_pair(at: Address, order: Ordering) -> [u64; 2] {
+    [load_flag(at, order), load_flag(at + 8, order)]
+}
+
+#[inline(always)]
+pub(crate) unsafe fn store_flag_pair(at: Address, pair: [u64; 2]) {
+    store_flag(at, pair[0], Ordering::Relaxed);
+    store_flag(at + 8, pair[1], Ordering::Relaxed);
+}
+
+#[inline(always)]
+pub(crate) unsafe fn load(at: Address, bytes: u64) -> u64 {
+    match bytes {
+        1 => (at as *const u8).read().into(),
+        2 => (at as *const u16).read().into(),
+        4 => (at as *const u32).read().into(),
+        _ => (at as *const u64).read(),
+    }
+}
+
+#[inline(always)]
+pub(crate) unsafe fn store(at: Address, bytes: u64, value: u64) {
+    match bytes {
+        1 => (at as *mut u8).write(value as u8),
+        2 => (at as *mut u16).write(value as u16),
+        4 => (at as *mut u32).write(value as u32),
+        _ => (at as *mut u64).write(value),
+    }
+}
+
+#[inline(always)]
+pub(crate) unsafe fn load_pack(at: Address) -> Pack {
+    (at as *const Pack).read()
+}
+
+#[inline(always)]
+pub(crate) unsafe fn store_pack(at: Address, pack: Pack) {
+    (at as *mut Pack).write(pack);
+}

@@ -1,0 +1,314 @@
+// SPDX-License-Identifier: Apache-2.0
+//! The GPU. Accesses are `asm!`, because the kernel compiler turns `core`'s atomics into traps and
+//! splits wide accesses. Each unsafe function needs its address to be aligned, mapped global memory.
+
+use super::{Address, Pack, Strided, ROW_WORDS, SHARED_WORDS};
+use core::arch::asm;
+use core::mem::MaybeUninit;
+use core::sync::atomic::Ordering;
+use cuda_std::thread;
+
+/// Threads that run in step.
+pub(crate) const WARP: u32 = 32;
+/// A wait looks for a fault once in this many spins.
+pub(crate) const FAULT_PERIOD: u32 = 16;
+/// A wait reads host memory, which takes a microsecond, once in this many spins.
+pub(crate) const HOST_PERIOD: u32 = 512;
+/// Two calls in this many read the host's orders even if they never wait.
+pub(crate) const CHORES_PERIOD: u64 = 512;
+
+/// The running thread's place in its grid.
+#[derive(Clone, Copy)]
+pub struct Thread(());
+
+impl Thread {
+    /// The thread that calls this.
+    #[inline(always)]
+    pub fn current() -> Thread {
+        Thread(())
+    }
+
+    #[inline(always)]
+    pub(crate) fn index(self) -> u32 {
+        thread::thread_idx_x()
+    }
+
+    #[inline(always)]
+    pub(crate) fn block_size(self) -> u32 {
+        thread::block_dim_x()
+    }
+
+    #[inline(always)]
+    pub(crate) fn block(self) -> u32 {
+        thread::block_idx_x()
+    }
+
+    #[inline(always)]
+    pub(crate) fn blocks(self) -> u32 {
+        thread::grid_dim_x()
+    }
+
+    /// A barrier for the block, which tells whether any thread voted `true`.
+    #[inline(always)]
+    pub(crate) fn vote(self, vote: bool) -> bool {
+        let any: u32;
+        // SAFETY: touches no memory. Unlike `bar`, `barrier` lets threads arrive from different places.
+        unsafe {
+            asm!(
+                "{{ .reg .pred p; setp.ne.u32 p, {1}, 0; barrier.red.or.pred p, 0, p; selp.u32 {0}, 1, 0, p; }}",
+                out(reg32) any,
+                in(reg32) vote as u32,
+            );
+        }
+        any != 0
+    }
+
+    /// # Safety
+    /// `index` is below `SHARED_WORDS`, and a barrier separates this from other accesses to the word.
+    #[inline(always)]
+    pub(crate) unsafe fn share(self, index: u32, value: u64) {
+        *shared_words().add(index as usize) = value;
+    }
+
+    /// # Safety
+    /// The word was written by `share`, before a barrier.
+    #[inline(always)]
+    pub(crate) unsafe fn shared(self, index: u32) -> u64 {
+        *shared_words().add(index as usize)
+    }
+
+    /// # Safety
+    /// As for `share`, with `ROW_WORDS`.
+    #[inline(always)]
+    pub(crate) unsafe fn set_row_word(self, index: u32, value: u64) {
+        *row_words().add(index as usize) = value;
+    }
+
+    /// # Safety
+    /// The word was written by this thread, or before a barrier.
+    #[inline(always)]
+    pub(crate) unsafe fn row_word(self, index: u32) -> u64 {
+        *row_words().add(index as usize)
+    }
+
+    /// Copies a kernel's parameters to shared memory. In a large kernel the compiler would put them
+    /// in local memory, or hold them all in registers.
+    ///
+    /// # Safety
+    /// The whole block calls this, once. `T` is 8-byte aligned and at most 1 KiB.
+    #[inline(always)]
+    pub(crate) unsafe fn stash<T>(self, parameters: &T) -> &T {
+        #[nvvm_internal(addrspace(3))]
+        static mut WORDS: MaybeUninit<[u64; 128]> = MaybeUninit::uninit();
+        let (from, to) = ((parameters as *const T).cast::<MaybeUninit<u64>>(), core::ptr::addr_of_mut!(WORDS));
+        for index in Strided::new(self.index(), self.block_size(), core::mem::size_of::<T>() as u32 / 8) {
+            *to.cast::<MaybeUninit<u64>>().add(index as usize) = *from.add(index as usize);
+        }
+        self.vote(false);
+        &*to.cast()
+    }
+}
+
+#[inline(always)]
+unsafe fn shared_words() -> *mut u64 {
+    #[nvvm_internal(addrspace(3))]
+    static mut WORDS: MaybeUninit<[u64; SHARED_WORDS]> = MaybeUninit::uninit();
+    core::ptr::addr_of_mut!(WORDS).cast()
+}
+
+#[inline(always)]
+unsafe fn row_words() -> *mut u64 {
+    #[nvvm_internal(addrspace(3))]
+    static mut WORDS: MaybeUninit<[u64; ROW_WORDS]> = MaybeUninit::uninit();
+    core::ptr::addr_of_mut!(WORDS).cast()
+}
+
+/// Hides a value from the kernel compiler.
+#[inline(always)]
+pub(crate) fn opaque(value: u32) -> u32 {
+    let same;
+    // SAFETY: touches only registers.
+    unsafe { asm!("mov.b32 {}, {};", out(reg32) same, in(reg32) value, options(pure, nomem)) }
+    same
+}
+
+/// Brings a byte into the L1 cache, which `prefetch` does not. The result means nothing.
+#[inline(always)]
+pub(crate) unsafe fn fetch(at: Option<Address>) -> bool {
+    at.map_or(0, |at| load(at, 1)) == 1
+}
+
+#[inline(always)]
+pub(crate) fn pause(_spins: u32) {}
+
+/// Ends the context, so that every later CUDA call fails.
+#[inline(always)]
+pub(crate) fn trap() {
+    // SAFETY: touches no memory.
+    unsafe { asm!("trap; // deliberate") }
+}
+
+#[inline(always)]
+pub(crate) fn fence(order: Ordering) {
+    // SAFETY: touches no memory.
+    unsafe {
+        match order {
+            Ordering::SeqCst => asm!("fence.sc.sys;"),
+            _ => asm!("fence.acq_rel.sys;"),
+        }
+    }
+}
+
+#[inline(always)]
+pub(super) unsafe fn load_flag(at: Address, order: Ordering) -> u64 {
+    let value;
+    match order {
+        Ordering::Relaxed => asm!("ld.relaxed.sys.global.u64 {}, [{}];", out(reg64) value, in(reg64) at),
+        _ => asm!("ld.acquire.sys.global.u64 {}, [{}];", out(reg64) value, in(reg64) at),
+    }
+    value
+}
+
+#[inline(always)]
+pub(super) unsafe fn store_flag(at: Address, value: u64, order: Ordering) {
+    match order {
+        Ordering::Relaxed => asm!("st.relaxed.sys.global.u64 [{}], {};", in(reg64) at, in(reg64) value),
+        _ => asm!("st.release.sys.global.u64 [{}], {};", in(reg64) at, in(reg64) value),
+    }
+}
+
+#[inline(always)]
+pub(super) unsafe fn add_to_flag(at: Address, value: u64) -> u64 {
+    let old;
+    asm!("atom.relaxed.gpu.global.add.u64 {}, [{}], {};", out(reg64) old, in(reg64) at, in(reg64) value);
+    old
+}
+
+#[inline(always)]
+pub(super) unsafe fn claim_flag(at: Address, value: u64) -> bool {
+    let old: u64;
+    asm!("atom.relaxed.gpu.global.cas.b64 {}, [{}], 0, {};", out(reg64) old, in(reg64) at, in(reg64) value);
+    old == 0
+}
+
+/// Reads two adjacent flags. Each is atomic; the pair is not.
+#[inline(always)]
+pub(crate) unsafe fn load_flag_pair(at: Address, order: Ordering) -> [u64; 2] {
+    let (a, b);
+    match order {
+        Ordering::Relaxed => {
+            asm!("ld.relaxed.sys.global.v2.u64 {{{}, {}}}, [{}];", out(reg64) a, out(reg64) b, in(reg64) at)
+        }
+        _ => asm!("ld.acquire.sys.global.v2.u64 {{{}, {}}}, [{}];", out(reg64) a, out(reg64) b, in(reg64) at),
+    }
+    [a, b]
+}
+
+/// Writes two adjacent flags, relaxed.
+#[inline(always)]
+pub(crate) unsafe fn store_flag_pair(at: Address, pair: [u64; 2]) {
+    asm!("st.relaxed.sys.global.v2.u64 [{}], {{{}, {}}};", in(reg64) at, in(reg64) pair[0], in(reg64) pair[1]);
+}
+
+/// Reads 1, 2, 4 or 8 bytes of payload.
+#[inline(always)]
+pub(crate) unsafe fn load(at: Address, bytes: u64) -> u64 {
+    let value;
+    match bytes {
+        1 => asm!("ld.global.u8 {}, [{}];", out(reg64) value, in(reg64) at),
+        2 => asm!("ld.global.u16 {}, [{}];", out(reg64) value, in(reg64) at),
+        4 => asm!("ld.global.u32 {}, [{}];", out(reg64) value, in(reg64) at),
+        _ => asm!("ld.global.u64 {}, [{}];", out(reg64) value, in(reg64) at),
+    }
+    value
+}
+
+/// Writes the low 1, 2, 4 or 8 bytes of `value` as payload.
+#[inline(always)]
+pub(crate) unsafe fn store(at: Address, bytes: u64, value: u64) {
+    match bytes {
+        1 => asm!("st.global.u8 [{}], {};", in(reg64) at, in(reg64) value),
+        2 => asm!("st.global.u16 [{}], {};", in(reg64) at, in(reg64) value),
+        4 => asm!("st.global.u32 [{}], {};", in(reg64) at, in(reg64) value),
+        _ => asm!("st.global.u64 [{}], {};", in(reg64) at, in(reg64) value),
+    }
+}
+
+#[inline(always)]
+pub(crate) unsafe fn load_pack(at: Address) -> Pack {
+    let (a, b);
+    asm!("ld.global.v2.u64 {{{}, {}}}, [{}];", out(reg64) a, out(reg64) b, in(reg64) at);
+    [a, b]
+}
+
+#[inline(always)]
+pub(crate) unsafe fn store_pack(at: Address, pack: Pack) {
+    asm!("st.global.v2.u64 [{}], {{{}, {}}};", in(reg64) at, in(reg64) pack[0], in(reg64) pack[1]);
+}
+
+/// A word's low and high halves. As a move, it costs nothing once registers are assigned.
+#[inline(always)]
+pub(crate) fn split(word: u64) -> [u32; 2] {
+    let (low, high);
+    // SAFETY: touches only registers.
+    unsafe {
+        asm!("mov.b64 {{{}, {}}}, {};", out(reg32) low, out(reg32) high, in(reg64) word, options(pure, nomem));
+    }
+    [low, high]
+}
+
+#[inline(always)]
+pub(crate) fn join(low: u32, high: u32) -> u64 {
+    let word;
+    // SAFETY: touches only registers.
+    unsafe {
+        asm!("mov.b64 {}, {{{}, {}}};", out(reg64) word, in(reg32) low, in(reg32) high, options(pure, nomem));
+    }
+    word
+}
+
+#[inline(always)]
+pub(crate) fn widen_f16_pair(pair: u32) -> [f32; 2] {
+    let (low, high);
+    // SAFETY: touches only registers.
+    unsafe {
+        asm!(
+            "{{ .reg .f16 l, h; mov.b32 {{l, h}}, {2}; cvt.f32.f16 {0}, l; cvt.f32.f16 {1}, h; }}",
+            out(reg32) low,
+            out(reg32) high,
+            in(reg32) pair,
+            options(pure, nomem),
+        );
+    }
+    [low, high]
+}
+
+#[inline(always)]
+pub(crate) fn narrow_f16_pair(low: f32, high: f32) -> u32 {
+    let pair;
+    // SAFETY: touches only registers.
+    unsafe {
+        asm!(
+            "{{ .reg .f16 l, h; cvt.rn.f16.f32 l, {1}; cvt.rn.f16.f32 h, {2}; mov.b32 {0}, {{l, h}}; }}",
+            out(reg32) pair,
+            in(reg32) low,
+            in(reg32) high,
+            options(pure, nomem),
+        );
+    }
+    pair
+}
+
+#[cfg(feature = "sm90")]
+#[inline(always)]
+pub(crate) fn narrow_bf16_pair(low: f32, high: f32) -> u32 {
+    let pair;
+    // SAFETY: touches only registers.
+    unsafe {
+        asm!("cvt.rn.bf16x2.f32 {}, {}, {};", out(reg32) pair, in(reg32) high, in(reg32) low, options(pure, nomem));
+    }
+    pair
+}
+
+#[cfg(not(feature = "sm90"))]
+pub(crate) use super::soft_float::narrow_bf16_pair;

@@ -1,0 +1,52 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Loops whose shape the kernel compiler must not choose.
+
+/// Repeats its body for each index below a constant of at most 8. Arrays indexed that way stay in
+/// registers, whereas a loop that the compiler declines to unroll puts them in local memory.
+macro_rules! unroll {
+    (for $index:ident in $count:expr => $body:block) => {
+        $crate::arch::unroll!(@ $index, $count, $body, 0 1 2 3 4 5 6 7)
+    };
+    (@ $index:ident, $count:expr, $body:block, $($value:literal)*) => {{
+        $(
+            let $index: usize = $value;
+            if $index < $count $body
+        )*
+    }};
+}
+
+pub(crate) use unroll;
+
+/// A range with a step. Unlike `step_by` it cannot trap, and a loop over it is never unrolled,
+/// which keeps the kernels small.
+pub(crate) struct Strided {
+    next: u32,
+    step: u32,
+    end: u32,
+}
+
+impl Strided {
+    #[inline(always)]
+    pub(crate) fn new(first: u32, step: u32, end: u32) -> Strided {
+        Strided { next: first, step, end }
+    }
+
+    #[inline(always)]
+    pub(crate) fn below(end: u32) -> Strided {
+        Strided::new(0, 1, end)
+    }
+}
+
+impl Iterator for Strided {
+    type Item = u32;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<u32> {
+        let current = self.next;
+        if current >= self.end {
+            return None;
+        }
+        self.next = super::opaque(current + self.step);
+        Some(current)
+    }
+}

@@ -1,0 +1,99 @@
+// SPDX-License-Identifier: Apache-2.0
+//! The machine. This layer has the only `asm!` and the only `cfg` on the target.
+//!
+//! Memory is of two kinds. *Flags* are 64-bit words that several threads touch at once, always
+//! atomically and at system scope. *Payload* is accessed plainly, and ordered by flags.
+
+#[cfg(not(target_os = "cuda"))]
+extern crate std;
+
+#[cfg(target_os = "cuda")]
+mod gpu;
+#[cfg(target_os = "cuda")]
+pub use gpu::Thread;
+#[cfg(target_os = "cuda")]
+pub(crate) use gpu::*;
+
+#[cfg(not(target_os = "cuda"))]
+mod cpu;
+#[cfg(not(target_os = "cuda"))]
+pub(crate) use cpu::*;
+#[cfg(not(target_os = "cuda"))]
+pub use cpu::{run_grid, Thread};
+
+#[cfg(not(any(target_os = "cuda", loom)))]
+mod cpu_memory;
+#[cfg(not(any(target_os = "cuda", loom)))]
+pub(crate) use cpu_memory::*;
+
+#[cfg(loom)]
+pub(crate) mod model_memory;
+#[cfg(loom)]
+pub(crate) use model_memory::*;
+
+#[cfg(not(all(target_os = "cuda", feature = "sm90")))]
+mod soft_float;
+
+mod loops;
+pub(crate) use loops::{unroll, Strided};
+
+use core::sync::atomic::Ordering;
+
+/// A place in memory, as the device that runs the code sees it.
+pub type Address = u64;
+
+/// Sixteen bytes of payload: the widest access.
+pub(crate) type Pack = [u64; 2];
+
+/// The words of memory that a block's threads share.
+pub(crate) const SHARED_WORDS: usize = 264;
+/// More of them, for the kernels that reduce in shared memory.
+pub const ROW_WORDS: usize = 4096;
+
+/// A word that threads, ranks or the host access concurrently.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Flag(Address);
+
+impl Flag {
+    /// # Safety
+    /// `address` must be aligned, stay mapped while the flag is used, and be accessed only as a flag.
+    #[inline(always)]
+    pub unsafe fn at(address: Address) -> Flag {
+        Flag(address)
+    }
+
+    /// Where it is.
+    pub fn address(self) -> Address {
+        self.0
+    }
+
+    /// Reads it, with `Relaxed` or `Acquire` ordering.
+    #[inline(always)]
+    pub fn load(self, order: Ordering) -> u64 {
+        // SAFETY: `at` was promised a live flag.
+        unsafe { load_flag(self.0, order) }
+    }
+
+    /// Writes it, with `Relaxed` or `Release` ordering.
+    #[inline(always)]
+    pub fn store(self, value: u64, order: Ordering) {
+        // SAFETY: `at` was promised a live flag.
+        unsafe { store_flag(self.0, value, order) }
+    }
+
+    /// Adds to it and returns the old value. Only for a rank's own device memory, since PCIe may
+    /// not carry atomics.
+    #[inline(always)]
+    pub(crate) fn fetch_add(self, value: u64) -> u64 {
+        // SAFETY: `at` was promised a live flag.
+        unsafe { add_to_flag(self.0, value) }
+    }
+
+    /// Sets it if it is zero, and tells whether it was. Only for a rank's own device memory.
+    #[inline(always)]
+    pub(crate) fn claim(self, value: u64) -> bool {
+        // SAFETY: `at` was promised a live flag.
+        unsafe { claim_flag(self.0, value) }
+    }
+}

@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: Apache-2.0
+//! A run of LL lines from one rank to another.
+
+use crate::abi::LINE_BYTES;
+use crate::arch::{unroll, Address, Strided};
+use crate::reduce::{Crew, DEPTH};
+use crate::sync::{Aborted, Block, Line};
+
+/// Lines in the receiver's inbox, and the stamp that makes them fresh.
+#[derive(Clone, Copy)]
+pub(crate) struct Lines {
+    first: Address,
+    stamp: u32,
+}
+
+impl Lines {
+    /// # Safety
+    /// `first` is in a slot kept for lines, which also holds every index that is used.
+    #[inline(always)]
+    pub(super) unsafe fn at(first: Address, stamp: u32) -> Lines {
+        Lines { first, stamp }
+    }
+
+    /// The lines from `index` on.
+    #[inline(always)]
+    pub(crate) fn skip(self, index: u32) -> Lines {
+        Lines { first: self.first + u64::from(index) * LINE_BYTES, ..self }
+    }
+
+    #[inline(always)]
+    pub(super) fn line(self, index: u32) -> Line {
+        // SAFETY: `at` was promised that the slot holds this index.
+        unsafe { Line::at(self.skip(index).first) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn put(self, index: u32, word: u64) {
+        self.line(index).put(word, self.stamp);
+    }
+
+    /// Waits for this thread's share of `count` lines, and hands them to `take` with their indices.
+    #[inline(always)]
+    pub(crate) fn receive_each(
+        self,
+        block: &Block,
+        crew: Crew,
+        count: u32,
+        take: impl Fn(u32, u64),
+    ) -> Result<(), Aborted> {
+        for first in Strided::new(crew.index, crew.size * DEPTH as u32, count) {
+            let index = |deep: usize| first + deep as u32 * crew.size;
+            let wanted = |deep| deep == 0 || index(deep) < count;
+            let words: [u64; DEPTH] = block.receive_all(self.stamp, 0, wanted, |deep| self.line(index(deep)))?;
+            unroll!(for deep in DEPTH => {
+                if wanted(deep) {
+                    take(index(deep), words[deep]);
+                }
+            });
+        }
+        Ok(())
+    }
+}

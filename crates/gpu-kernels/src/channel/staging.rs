@@ -1,0 +1,45 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Scratch slots between every pair of ranks, for buffers that peers cannot address.
+
+use super::Leg;
+use crate::arch::Address;
+use crate::sync::{Aborted, Barrier, Block};
+
+/// A pipeline whose steps end at barriers. What a block writes in one step, its peer reads in the
+/// next, while the other side's slots are filled. Sides follow the count of barriers, which runs
+/// on from call to call, so a quick rank's next call cannot overwrite what a slow one is reading.
+pub(crate) struct Staging<'a> {
+    block: &'a Block<'a>,
+    barrier: Barrier<'a>,
+}
+
+impl<'a> Staging<'a> {
+    #[inline(always)]
+    pub(crate) fn new(block: &'a Block<'a>, barrier: Barrier<'a>) -> Staging<'a> {
+        Staging { block, barrier }
+    }
+
+    /// Where this step's tile for `peer` goes.
+    #[inline(always)]
+    pub(crate) fn to(&self, leg: Leg, peer: u32) -> Address {
+        self.slot(peer, self.barrier.meetings(), leg, self.block.launch.rank)
+    }
+
+    /// Where `peer` put its tile in the step before.
+    #[inline(always)]
+    pub(crate) fn from(&self, leg: Leg, peer: u32) -> Address {
+        self.slot(self.block.launch.rank, self.barrier.meetings() ^ 1, leg, peer)
+    }
+
+    #[inline(always)]
+    pub(crate) fn end_step(&mut self) -> Result<(), Aborted> {
+        self.barrier.meet()
+    }
+
+    #[inline(always)]
+    fn slot(&self, owner: u32, side: u64, leg: Leg, sender: u32) -> Address {
+        let launch = self.block.launch;
+        let row = self.block.index() * 4 + (side as u32 & 1) * 2 + leg as u32;
+        launch.inbox_of(owner).slot(launch.layout.staging, row * launch.ranks + sender)
+    }
+}

@@ -1,0 +1,36 @@
+// SPDX-License-Identifier: Apache-2.0
+//! quoit's device code. One source is compiled to PTX for the GPU, and natively for the CPU device.
+//!
+//! Programs use the `quoit` crate. All that this one exports serves that crate alone, and may
+//! change in any release.
+//!
+//! Each layer uses only those above it:
+//!
+//! | layer | holds |
+//! |---|---|
+//! | `arch` | the machine: scoped memory accesses, the block's barrier, thread indices |
+//! | `abi` | the memory and parameters that the host and the kernels share |
+//! | `sync` | waits that can be aborted, the call header, and how a call begins and fails |
+//! | `reduce` | element types, operators and the loops that move data |
+//! | `channel` | the ways in which data reaches a peer |
+//! | `collectives` | the schedules |
+#![no_std]
+#![cfg_attr(target_os = "cuda", feature(asm_experimental_arch, register_attr))]
+#![cfg_attr(target_os = "cuda", register_attr(nvvm_internal))]
+// `unroll!` leaves dead indexing past the end of short arrays.
+#![allow(unconditional_panic)]
+
+#[doc(hidden)]
+pub mod abi;
+#[doc(hidden)]
+pub mod arch;
+mod channel;
+mod collectives;
+mod kernel;
+#[cfg(all(test, loom))]
+mod models;
+mod reduce;
+mod sync;
+
+#[doc(hidden)]
+pub use kernel::Kernel;

@@ -1,0 +1,49 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Threads that share a piece of work.
+
+use crate::arch::{Strided, Thread, WARP};
+
+/// One thread's place among those that work together.
+#[derive(Clone, Copy)]
+pub(crate) struct Crew {
+    pub(crate) index: u32,
+    pub(crate) size: u32,
+}
+
+/// The exponent of the least power of two that is at least `count`.
+#[inline(always)]
+pub(super) fn ceiling_log2(count: u32) -> u32 {
+    32 - count.saturating_sub(1).leading_zeros()
+}
+
+impl Crew {
+    #[inline(always)]
+    pub(crate) fn block(thread: Thread) -> Crew {
+        Crew { index: thread.index(), size: thread.block_size() }
+    }
+
+    #[inline(always)]
+    pub(crate) fn grid(thread: Thread) -> Crew {
+        Crew {
+            index: thread.block() * thread.block_size() + thread.index(),
+            size: thread.blocks() * thread.block_size(),
+        }
+    }
+
+    /// This thread's share of `0..count`.
+    #[inline(always)]
+    pub(crate) fn share_of(self, count: u32) -> Strided {
+        Strided::new(self.index, self.size, count)
+    }
+
+    /// Divides into smaller crews of whole warps, so that `jobs` jobs run side by side. Returns
+    /// this thread's crew, and the jobs that fall to it. Sizes are powers of two, to spare a division.
+    #[inline(always)]
+    pub(crate) fn divide(self, jobs: u32) -> (Crew, Strided) {
+        let shift = (31 - self.size.leading_zeros()).saturating_sub(ceiling_log2(jobs)).max(WARP.trailing_zeros());
+        let (size, crew, crews) = (1 << shift, self.index >> shift, self.size >> shift);
+        // Threads that are left over take no job.
+        let jobs = if crew < crews { jobs } else { 0 };
+        (Crew { index: self.index & (size - 1), size }, Strided::new(crew, crews, jobs))
+    }
+}

@@ -1,0 +1,20 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Element types, operators, and the loops that move data.
+
+mod crew;
+mod element;
+mod reduce_copy;
+mod rows;
+mod span;
+mod sweep;
+mod words;
+
+pub(crate) use crew::Crew;
+use element::{for_reduction, Reduction};
+pub(crate) use reduce_copy::{copy, reduce_copy, Places};
+pub(crate) use rows::Rows;
+pub(crate) use span::Span;
+pub(crate) use words::reduce_words;
+
+/// The words, or lines, that a thread has in flight at once.
+pub(crate) const DEPTH: usize = 4;

@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Reduction in shared memory, where the LL schedules line up what they receive.
+//!
+//! Each source fills a row, so the threads that wait for lines know nothing of types, and each
+//! type and operator costs one short loop.
+
+use super::crew::ceiling_log2;
+use super::{for_reduction, Crew, Reduction};
+use crate::abi::Signature;
+use crate::arch::{Strided, Thread, ROW_WORDS};
+
+/// A table of words in the block's shared memory.
+#[derive(Clone, Copy)]
+pub(crate) struct Rows {
+    thread: Thread,
+    count: u32,
+    columns: u32,
+}
+
+impl Rows {
+    /// `count` rows, from 1 to `MAX_RANKS`, each as long as fits.
+    #[inline(always)]
+    pub(crate) fn new(thread: Thread, count: u32) -> Rows {
+        Rows { thread, count, columns: ROW_WORDS as u32 >> ceiling_log2(count) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn columns(self) -> u32 {
+        self.columns
+    }
+
+    /// # Safety
+    /// The cell is in the table, and barriers separate this from other threads' accesses to it.
+    #[inline(always)]
+    pub(crate) unsafe fn set(self, row: u32, column: u32, word: u64) {
+        self.thread.set_row_word(row * self.columns + column, word);
+    }
+
+    /// Reduces the first `columns` columns from the top down, and hands this thread's share of the
+    /// results to `take`. A single row is handed over bit for bit.
+    ///
+    /// # Safety
+    /// Those columns were filled before a barrier.
+    #[inline(always)]
+    pub(crate) unsafe fn reduce(self, signature: Signature, columns: u32, take: impl Fn(u32, u64)) {
+        let crew = Crew::block(self.thread);
+        if crew.index < columns && self.count > 1 {
+            for_reduction!(signature, reduce_into_first_row(self.thread, self.count, self.columns, columns));
+        }
+        for column in crew.share_of(columns) {
+            take(column, self.thread.row_word(column));
+        }
+    }
+}
+
+#[inline(never)]
+unsafe fn reduce_into_first_row<R: Reduction>(thread: Thread, rows: u32, pitch: u32, columns: u32) {
+    for column in Crew::block(thread).share_of(columns) {
+        let mut wide = R::widen(thread.row_word(column));
+        for cell in Strided::new(pitch + column, pitch, rows * pitch) {
+            wide = R::fold(wide, thread.row_word(cell));
+        }
+        thread.set_row_word(column, R::narrow(wide));
+    }
+}

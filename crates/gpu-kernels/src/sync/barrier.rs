@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: Apache-2.0
+//! A barrier among the blocks that have the same index on every rank.
+
+use super::{Aborted, Block, PostFlag, WaitFlag};
+use core::sync::atomic::Ordering::Relaxed;
+
+pub(crate) struct Barrier<'a> {
+    block: &'a Block<'a>,
+    meetings: u64,
+}
+
+impl<'a> Barrier<'a> {
+    #[inline(always)]
+    pub(crate) fn new(block: &'a Block<'a>) -> Barrier<'a> {
+        // Relaxed: only this block writes it, before a barrier or in an earlier kernel.
+        let meetings = block.launch.inbox.meetings(block.index()).load(Relaxed);
+        Barrier { block, meetings }
+    }
+
+    /// How often these blocks have met, in all calls.
+    #[inline(always)]
+    pub(crate) fn meetings(&self) -> u64 {
+        self.meetings
+    }
+
+    /// Returns once every rank's block has come here, with all that they did before in view.
+    #[inline(always)]
+    pub(crate) fn meet(&mut self) -> Result<(), Aborted> {
+        let (block, launch, index) = (self.block, self.block.launch, self.block.index());
+        self.meetings = self.meetings.wrapping_add(1);
+        block.sync()?;
+        for peer in block.share_of(launch.ranks) {
+            if peer == launch.rank {
+                launch.inbox.meetings(index).store(self.meetings, Relaxed);
+            } else {
+                PostFlag(launch.inbox_of(peer).arrived(index, launch.rank)).post(self.meetings);
+            }
+        }
+        for peer in block.share_of(launch.ranks) {
+            if peer != launch.rank {
+                WaitFlag(launch.inbox.arrived(index, peer)).wait(block, self.meetings)?;
+            }
+        }
+        block.sync()
+    }
+}

@@ -1,0 +1,148 @@
+// SPDX-License-Identifier: Apache-2.0
+//! One block's part in one call: how it enters, waits and leaves.
+
+use super::{failure, spin, turn::Turn, Aborted};
+use crate::abi::{CallNumber, Cause, Fault, Header, Launch, MAX_RANKS};
+use crate::arch::{self, Address, Strided, Thread, SHARED_WORDS};
+use core::cell::Cell;
+use core::sync::atomic::Ordering::Relaxed;
+
+/// A word for each rank, in the block's shared memory.
+#[derive(Clone, Copy)]
+pub(crate) enum SharedTable {
+    /// The input address in each header.
+    Inputs,
+    /// The output address in each header.
+    Outputs,
+    /// What the running reduce-copy reads.
+    Sources,
+    /// What it writes.
+    Destinations,
+}
+
+/// The shared word, after the tables, in which the first thread says how the block entered.
+const ENTRY_WORD: u32 = 4 * MAX_RANKS;
+const _: () = assert!((ENTRY_WORD as usize) < SHARED_WORDS);
+
+impl SharedTable {
+    /// # Safety
+    /// `index` is below `MAX_RANKS`, and barriers separate this from other accesses to the entry.
+    #[inline(always)]
+    pub(crate) unsafe fn set(self, thread: Thread, index: u32, value: u64) {
+        thread.share(self as u32 * MAX_RANKS + index, value);
+    }
+
+    /// # Safety
+    /// The entry was set before a barrier.
+    #[inline(always)]
+    pub(crate) unsafe fn get(self, thread: Thread, index: u32) -> u64 {
+        thread.shared(self as u32 * MAX_RANKS + index)
+    }
+}
+
+/// How much a thread knows about its call.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Progress {
+    Entered,
+    /// Its own share of the headers matched, so the next barrier settles that all did.
+    Checked,
+    /// All headers matched.
+    Verified,
+    /// The call failed, and every thread of the block knows.
+    Stopped,
+}
+
+/// A thread's handle on the call that its block is running.
+pub(crate) struct Block<'a> {
+    pub(crate) thread: Thread,
+    pub(crate) launch: &'a Launch,
+    pub(crate) call: CallNumber,
+    pub(super) progress: Cell<Progress>,
+}
+
+impl Block<'_> {
+    /// Runs `schedule` as this block's part of the rank's next call. The schedule must post the
+    /// header, and verify it before it succeeds. `first_read` is fetched while the block enters.
+    ///
+    /// # Safety
+    /// As for [`Kernel::run`](crate::Kernel::run); and `first_read` is in the input.
+    #[inline(always)]
+    pub(crate) unsafe fn run(
+        thread: Thread,
+        launch: &Launch,
+        first_read: impl FnOnce() -> Option<Address>,
+        schedule: impl FnOnce(&Block) -> Result<(), Aborted>,
+    ) {
+        let turn = (thread.index() == 0).then(|| Turn::take(thread, launch.inbox));
+        let fetched = arch::fetch(first_read());
+        if let Some(turn) = turn {
+            thread.share(ENTRY_WORD, turn.judge(thread, launch));
+        }
+        // Nobody counts this vote. It gives the fetch a use, so that the assembler keeps it.
+        thread.vote(fetched);
+        let entry = thread.shared(ENTRY_WORD);
+        let call = CallNumber::in_word(entry);
+        let mut failed = entry as u16 != Turn::ADMITTED;
+        if !failed {
+            let block = Block { thread, launch, call, progress: Cell::new(Progress::Entered) };
+            let outcome = schedule(&block);
+            // A thread that gave up alone casts its vote here. It counts at whichever barrier the
+            // others reach next, so the block always leaves together.
+            failed = block.progress.get() == Progress::Stopped || thread.vote(outcome.is_err());
+        }
+        if thread.index() != 0 {
+            return;
+        }
+        if failed {
+            let Launch { inbox, control, rank, ranks, .. } = *launch;
+            if entry as u16 != Turn::AFTER_FAULT {
+                let own = (launch.header_word(Header::COUNT), launch.header_word(Header::SIGNATURE));
+                failure::withdraw(inbox, control, rank, ranks, thread.blocks(), own);
+            }
+            failure::end_call(inbox, control, launch.ticket, launch.holds_on_fault);
+        } else if thread.block() == 0 {
+            // Relaxed: the host takes it as a sign of life, and reads nothing by it.
+            launch.control.finished().store(call.word(1), Relaxed);
+        }
+        Turn::give_back(thread, launch.inbox);
+    }
+
+    /// This block's place in the grid.
+    #[inline(always)]
+    pub(crate) fn index(&self) -> u32 {
+        self.thread.block()
+    }
+
+    /// This thread's share of `0..count`, dealt among the block.
+    #[inline(always)]
+    pub(crate) fn share_of(&self, count: u32) -> Strided {
+        Strided::new(self.thread.index(), self.thread.block_size(), count)
+    }
+
+    /// A barrier for the block's threads. It fails for all of them if any has given up.
+    #[inline(always)]
+    pub(crate) fn sync(&self) -> Result<(), Aborted> {
+        if self.thread.vote(false) {
+            self.progress.set(Progress::Stopped);
+            return Err(Aborted);
+        }
+        if self.progress.get() == Progress::Checked {
+            self.progress.set(Progress::Verified);
+        }
+        Ok(())
+    }
+
+    /// Polls `ready` until it holds or the call fails.
+    #[inline(always)]
+    pub(crate) fn spin(&self, ready: impl FnMut() -> bool) -> Result<(), Aborted> {
+        let Launch { inbox, control, rank, ranks, .. } = *self.launch;
+        spin::spin(ready, |spins| spin::has_failed(inbox, control, self.call, rank, ranks, spins))
+    }
+
+    /// Fails the call.
+    #[inline(always)]
+    pub(super) fn fail(&self, cause: Cause) -> Aborted {
+        spin::latch(self.launch.inbox, Fault::new(self.call, cause, self.launch.rank));
+        Aborted
+    }
+}

@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: Apache-2.0
+//! What one thread of a block does once its call has failed. All of it is out of line.
+
+use super::{header, spin::spin, visit};
+use crate::abi::{Control, Fault, Header, Inbox, Orders, Report};
+use crate::arch::{self, Strided};
+use core::sync::atomic::Ordering::{Relaxed, Release};
+
+/// Tells the host and the peers, and takes this rank's buffers back. `own` is the count and the
+/// signature in its header.
+#[inline(never)]
+pub(super) fn withdraw(inbox: Inbox, control: Control, rank: u32, ranks: u32, blocks: u32, own: (u64, u64)) {
+    // Relaxed: a thread of this block latched or saw the fault, before the block's last barrier.
+    if let Some(fault) = Fault::in_word(inbox.fault().load(Relaxed)) {
+        if inbox.reporter().claim(1) {
+            report(inbox, control, fault, rank, ranks, own);
+            // Release: a peer's host follows the notice to this rank's report.
+            arch::fence(Release);
+            for peer in Strided::below(ranks).filter(|&peer| peer != rank) {
+                control.inbox(peer).notice(rank).store(fault.word(), Relaxed);
+            }
+        }
+    }
+    visit::revoke(inbox, control, rank, ranks, blocks);
+}
+
+#[inline(always)]
+fn report(inbox: Inbox, control: Control, fault: Fault, rank: u32, ranks: u32, (count, signature): (u64, u64)) {
+    let missing = header::missing(inbox, fault.call(), ranks) & !(1 << rank);
+    for index in Strided::below(2 * ranks) {
+        let (sender, word) = (index / 2, index % 2);
+        // Relaxed, here and below: `publish` releases these.
+        let sighting = header::line(inbox, fault.call(), sender * Header::WORDS + word).look(Relaxed);
+        control.header_word(sender, word).store(sighting.data(), Relaxed);
+    }
+    // The block that posts this rank's header may not have run yet.
+    control.header_word(rank, Header::COUNT).store(count, Relaxed);
+    control.header_word(rank, Header::SIGNATURE).store(signature, Relaxed);
+    control.publish(Report { fault, missing });
+}
+
+/// Marks the call's result as failed and, if `holds`, keeps later work from consuming it.
+#[inline(never)]
+pub(super) fn end_call(inbox: Inbox, control: Control, ticket: u64, holds: bool) {
+    // Relaxed throughout: the ticket is read after the kernel ends, and the rest carry no data.
+    if ticket != 0 && inbox.failed().claim(1) {
+        control.failed_ticket().store(ticket, Relaxed);
+    }
+    if holds && inbox.released().load(Relaxed) == 0 {
+        control.holding().store(1, Relaxed);
+        let ordered = |order| control.orders().load(Relaxed) & order != 0;
+        let _ = spin(|| ordered(Orders::RELEASE), |_| trap_if(ordered(Orders::END_HOLD)));
+        inbox.released().store(1, Relaxed);
+    }
+}
+
+/// The way out of a wait that must not end in any other way. It never gives up.
+#[inline(always)]
+pub(super) fn trap_if(ordered: bool) -> bool {
+    if ordered {
+        arch::trap();
+    }
+    false
+}

@@ -1,0 +1,45 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Counters that one rank raises and another waits on.
+
+use super::{Aborted, Block};
+use crate::arch::Flag;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+/// Whether `count` has come as far as `target`, however often both have wrapped.
+#[inline(always)]
+pub(super) fn has_reached(count: u64, target: u64) -> bool {
+    count.wrapping_sub(target) as i64 >= 0
+}
+
+/// The owner's end of a counter in its own inbox.
+#[derive(Clone, Copy)]
+pub(crate) struct WaitFlag(pub(crate) Flag);
+
+impl WaitFlag {
+    /// Waits for the count to reach `target`.
+    #[inline(always)]
+    pub(crate) fn wait(self, block: &Block, target: u64) -> Result<(), Aborted> {
+        // Acquire: pairs with `post`, so all that the peer did first is over.
+        block.spin(|| has_reached(self.0.load(Acquire), target))
+    }
+}
+
+/// The other end: a counter in a peer's inbox.
+#[derive(Clone, Copy)]
+pub(crate) struct PostFlag(pub(crate) Flag);
+
+impl PostFlag {
+    /// Raises the count, after all that the block did before its last barrier.
+    #[inline(always)]
+    pub(crate) fn post(self, count: u64) {
+        // Release: the peer goes on to read what was written, or to overwrite what was read.
+        self.0.store(count, Release);
+    }
+
+    /// Raises the count without a fence, to say that LL lines have been read.
+    #[inline(always)]
+    pub(crate) fn acknowledge(self, count: u64) {
+        // Relaxed: lines are atomic, and this store depends on their having shown the right stamp.
+        self.0.store(count, Relaxed);
+    }
+}

@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: Apache-2.0
+//! LL lines: eight bytes of data that say for themselves when they have arrived.
+
+use super::{Aborted, Block};
+use crate::arch::{self, unroll, Address};
+use core::sync::atomic::Ordering::{self, Relaxed};
+
+/// Two flags, each holding four bytes of data below a stamp. PTX promises nothing about the order
+/// of the parts of a vector access, so neither half vouches for the other.
+#[derive(Clone, Copy)]
+pub(crate) struct Line(Address);
+
+impl Line {
+    /// # Safety
+    /// `address` must be 16-byte aligned, stay mapped, and be accessed only as a line.
+    #[inline(always)]
+    pub(crate) unsafe fn at(address: Address) -> Line {
+        Line(address)
+    }
+
+    /// Relaxed, as the data shares a word with its stamp.
+    #[inline(always)]
+    pub(crate) fn put(self, data: u64, stamp: u32) {
+        // SAFETY: `at` was promised a live line.
+        unsafe { arch::store_flag_pair(self.0, Sighting::of(data, stamp).0) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn look(self, order: Ordering) -> Sighting {
+        // SAFETY: `at` was promised a live line.
+        Sighting(unsafe { arch::load_flag_pair(self.0, order) })
+    }
+}
+
+/// What a line held at one moment.
+#[derive(Clone, Copy)]
+pub(crate) struct Sighting([u64; 2]);
+
+impl Sighting {
+    #[inline(always)]
+    fn of(data: u64, stamp: u32) -> Sighting {
+        let [low, high] = arch::split(data);
+        Sighting([arch::join(low, stamp), arch::join(high, stamp)])
+    }
+
+    #[inline(always)]
+    pub(crate) fn has(self, stamp: u32) -> bool {
+        (arch::split(self.0[0])[1] == stamp) & (arch::split(self.0[1])[1] == stamp)
+    }
+
+    #[inline(always)]
+    pub(crate) fn data(self) -> u64 {
+        arch::join(arch::split(self.0[0])[0], arch::split(self.0[1])[0])
+    }
+}
+
+impl Block<'_> {
+    /// Waits for `line` to bear `stamp`, and returns its data.
+    #[inline(always)]
+    pub(crate) fn receive(&self, line: Line, stamp: u32, order: Ordering) -> Result<u64, Aborted> {
+        let mut data = 0;
+        self.spin(|| {
+            let sighting = line.look(order);
+            data = sighting.data();
+            sighting.has(stamp)
+        })?;
+        Ok(data)
+    }
+
+    /// Waits for up to `N` lines at once. The result has `otherwise` for those that are not wanted.
+    #[inline(always)]
+    pub(crate) fn receive_all<const N: usize>(
+        &self,
+        stamp: u32,
+        otherwise: u64,
+        wanted: impl Fn(usize) -> bool,
+        line: impl Fn(usize) -> Line,
+    ) -> Result<[u64; N], Aborted> {
+        let mut words = [0; N];
+        self.spin(|| {
+            let mut seen = [Sighting::of(otherwise, stamp); N];
+            unroll!(for index in N => {
+                if wanted(index) {
+                    // Relaxed: a line carries its own data.
+                    seen[index] = line(index).look(Relaxed);
+                }
+            });
+            let mut all = true;
+            unroll!(for index in N => {
+                all &= seen[index].has(stamp);
+                words[index] = seen[index].data();
+            });
+            all
+        })?;
+        Ok(words)
+    }
+}

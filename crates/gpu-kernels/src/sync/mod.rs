@@ -1,0 +1,23 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Waiting. Every wait ends when the call fails, and then returns [`Aborted`].
+
+mod barrier;
+mod block;
+mod failure;
+mod flags;
+mod header;
+mod line;
+mod spin;
+mod turn;
+mod visit;
+
+pub(crate) use barrier::Barrier;
+pub(crate) use block::{Block, SharedTable};
+pub(crate) use flags::{PostFlag, WaitFlag};
+pub(crate) use line::Line;
+pub(crate) use visit::Visit;
+
+/// The call has failed, and the rank's fault word says why. A thread that has this must leave the
+/// schedule without reaching another barrier.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Aborted;

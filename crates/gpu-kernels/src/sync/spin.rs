@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: Apache-2.0
+//! The one spin loop, and the reasons for which a wait gives up.
+
+use super::{header, Aborted};
+use crate::abi::{CallNumber, Cause, Control, Fault, Inbox, Orders};
+use crate::arch::{self, Strided, FAULT_PERIOD, HOST_PERIOD};
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
+
+/// Polls `ready`. Now and then it asks `give_up`, which is told how long the wait has been.
+#[inline(always)]
+pub(super) fn spin(mut ready: impl FnMut() -> bool, mut give_up: impl FnMut(u32) -> bool) -> Result<(), Aborted> {
+    let mut spins = 0u32;
+    while !ready() {
+        spins = spins.wrapping_add(1);
+        if is_due(spins, FAULT_PERIOD) && give_up(spins) {
+            return Err(Aborted);
+        }
+        arch::pause(spins);
+    }
+    Ok(())
+}
+
+#[inline(always)]
+fn is_due(spins: u32, period: u32) -> bool {
+    spins % period == 0
+}
+
+/// Keeps `fault` unless the rank has one already.
+#[inline(always)]
+pub(super) fn latch(inbox: Inbox, fault: Fault) {
+    inbox.fault().claim(fault.word());
+}
+
+/// Whether `call` has failed. Out of line, to keep waits small.
+#[inline(never)]
+pub(super) fn has_failed(inbox: Inbox, control: Control, call: CallNumber, rank: u32, ranks: u32, spins: u32) -> bool {
+    // Relaxed: both only send this thread on its way, or to the notices.
+    let (latched, alarm) = (inbox.fault().load(Relaxed), inbox.alarm().load(Relaxed));
+    if latched != 0 {
+        return true;
+    }
+    let mut fault = if alarm == 0 { None } else { read_notices(inbox, call, ranks) };
+    if fault.is_none() && is_due(spins, HOST_PERIOD) {
+        fault = consult_host(inbox, control, call, rank, ranks);
+    }
+    if let Some(fault) = fault {
+        latch(inbox, fault);
+    }
+    fault.is_some()
+}
+
+/// Finds a peer that will never complete `call`. One that failed a later call spoils nothing.
+#[inline(always)]
+fn read_notices(inbox: Inbox, call: CallNumber, ranks: u32) -> Option<Fault> {
+    for peer in Strided::below(ranks) {
+        // Acquire: this rank's host will go on to read the peer's report.
+        match Fault::in_word(inbox.notice(peer).load(Acquire)) {
+            Some(fault) if !call.is_before(fault.call()) => return Some(fault.during(call)),
+            _ => {}
+        }
+    }
+    None
+}
+
+/// Tells the host what this wait is for, and learns whether to go on with it.
+#[inline(always)]
+fn consult_host(inbox: Inbox, control: Control, call: CallNumber, rank: u32, ranks: u32) -> Option<Fault> {
+    // Relaxed: the orders and the deadline carry no data.
+    let (orders, expired) = (control.orders().load(Relaxed), control.expired().load(Relaxed));
+    // Acquire: a rank that left after this call must not seem to have left before it.
+    let departed = control.departed().load(Acquire);
+    let missing = header::missing(inbox, call, ranks) & !(1 << rank);
+    control.waiting_for().store(missing, Relaxed);
+    control.waiting().store(call.word(1), Relaxed);
+    if orders & Orders::STOP != 0 {
+        Some(Fault::new(call, Cause::Withdrew, rank))
+    } else if departed & missing != 0 {
+        Some(Fault::new(call, Cause::Withdrew, (departed & missing).trailing_zeros()))
+    } else if expired == call.word(1) {
+        Some(Fault::new(call, Cause::TimedOut, rank))
+    } else {
+        None
+    }
+}

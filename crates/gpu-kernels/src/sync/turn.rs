@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: Apache-2.0
+//! How a block learns which call it is in, and whether it may go ahead.
+
+use super::{header, spin};
+use crate::abi::{Area, CallNumber, Cause, Control, Fault, Inbox, Launch, Orders, Upstream, MAX_BLOCKS};
+use crate::arch::{Flag, Thread, CHORES_PERIOD};
+use core::sync::atomic::Ordering::Relaxed;
+
+/// A reading of the inbox's `turns` word, which numbers calls and shows when two overlap.
+///
+/// Each block has a weight, and those of any grid add up to `MAX_BLOCKS`. From the top, the word
+/// holds the calls that are fully entered (48 bits), the weight that has entered the next one (7)
+/// and the weight that is running (9). So one atomic addition serves a grid of any size.
+///
+/// All accesses here are relaxed: the stream orders this kernel after those that wrote the words.
+#[derive(Clone, Copy)]
+pub(super) struct Turn {
+    turns: u64,
+    fault: u64,
+}
+
+impl Turn {
+    pub(super) const ADMITTED: u16 = 0;
+    /// This call has failed, and other blocks may already have dealt with peers.
+    const REFUSED: u16 = 1;
+    /// An earlier call failed, so no block of this one will do anything.
+    pub(super) const AFTER_FAULT: u16 = 2;
+
+    #[inline(always)]
+    fn weight(thread: Thread) -> u32 {
+        if thread.block() == 0 {
+            MAX_BLOCKS + 1 - thread.blocks()
+        } else {
+            1
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn take(thread: Thread, inbox: Inbox) -> Turn {
+        let weight = Turn::weight(thread);
+        Turn { turns: inbox.turns().fetch_add((weight << 9 | weight).into()), fault: inbox.fault().load(Relaxed) }
+    }
+
+    #[inline(always)]
+    pub(super) fn give_back(thread: Thread, inbox: Inbox) {
+        inbox.turns().fetch_add(u64::from(Turn::weight(thread)).wrapping_neg());
+    }
+
+    #[inline(always)]
+    fn entered(self) -> u32 {
+        self.turns as u32 >> 9 & 127
+    }
+
+    #[inline(always)]
+    fn follows_running_call(self) -> bool {
+        self.turns as u32 & 511 > self.entered()
+    }
+
+    #[inline(always)]
+    fn straddles_two_calls(self, thread: Thread) -> bool {
+        self.entered() + Turn::weight(thread) > MAX_BLOCKS
+    }
+
+    /// Returns the call's number, tagged with how the block entered it.
+    ///
+    /// # Safety
+    /// The launch is sound.
+    #[inline(always)]
+    pub(super) unsafe fn judge(self, thread: Thread, launch: &Launch) -> u64 {
+        let call = CallNumber::in_word(self.turns).next();
+        let unusual = (self.fault | launch.upstream.failed_ticket != 0)
+            | self.follows_running_call()
+            | self.straddles_two_calls(thread)
+            | ((call.get() + 2) % CHORES_PERIOD < 2);
+        if !unusual {
+            return call.word(Turn::ADMITTED);
+        }
+        let Launch { inbox, control, upstream, rank, ranks, .. } = *launch;
+        call.word(self.judge_closely(thread, inbox, control, upstream, launch.layout.lines, (rank, ranks)))
+    }
+
+    #[inline(never)]
+    unsafe fn judge_closely(
+        self,
+        thread: Thread,
+        inbox: Inbox,
+        control: Control,
+        upstream: Upstream,
+        lines: Area,
+        (rank, ranks): (u32, u32),
+    ) -> u16 {
+        let last = CallNumber::in_word(self.turns);
+        let call = last.next();
+        let input_failed = || (1..=upstream.ticket).contains(&Flag::at(upstream.failed_ticket).load(Relaxed));
+        let fault = match Fault::in_word(self.fault) {
+            Some(fault) if fault.call().is_before(call) => return Turn::AFTER_FAULT,
+            Some(fault) => fault,
+            None if self.follows_running_call() => Fault::new(last, Cause::Overlap, rank),
+            None if self.straddles_two_calls(thread) => Fault::new(call, Cause::Overlap, rank),
+            // This lets an abort end a long queue of calls that never have to wait.
+            None if control.orders().load(Relaxed) & Orders::STOP != 0 => Fault::new(call, Cause::Withdrew, rank),
+            None if upstream.failed_ticket != 0 && input_failed() => Fault::new(call, Cause::FailedInput, rank),
+            None => {
+                if thread.block() == 0 && header::restamps(call) {
+                    header::restamp_idle_lines(inbox, lines, call, ranks);
+                }
+                return Turn::ADMITTED;
+            }
+        };
+        spin::latch(inbox, fault);
+        Turn::REFUSED
+    }
+}

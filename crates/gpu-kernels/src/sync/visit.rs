@@ -1,0 +1,82 @@
+// SPDX-License-Identifier: Apache-2.0
+//! The handshake that keeps peers out of a rank's buffers once its call has ended.
+//!
+//! A visitor announces itself and then looks for the alarm. A failing rank raises the alarm and
+//! then looks for visitors. With a sequentially consistent fence between each pair of steps, at
+//! least one sees the other. So the failing rank waits only for blocks that are running, and a
+//! block that starts later touches nothing.
+
+use super::{failure::trap_if, flags::has_reached, spin::spin, Aborted, Barrier, Block};
+use crate::abi::{Control, Header, Inbox, Orders};
+use crate::arch::{self, Strided};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+
+/// A block's claim on its peers' buffers. It ends at the next barrier, or when it is cancelled.
+pub(crate) struct Visit<'a> {
+    block: &'a Block<'a>,
+    meetings: u64,
+    alarmed: bool,
+}
+
+impl<'a> Visit<'a> {
+    /// Announces the block to every peer. Call it before the header is posted.
+    #[inline(always)]
+    pub(crate) fn announce(block: &'a Block<'a>, barrier: &Barrier) -> Visit<'a> {
+        let mut visit = Visit { block, meetings: barrier.meetings(), alarmed: false };
+        if block.header_duties().next().is_some() {
+            visit.claim_until(visit.meetings.wrapping_add(1));
+            // SeqCst: pairs with `revoke`. As these threads go on to post the header, it also
+            // releases this rank's buffers to the peers that will read them.
+            arch::fence(SeqCst);
+            visit.alarmed = block.launch.inbox.alarm().load(Relaxed) != 0;
+        }
+        visit
+    }
+
+    /// Fails if a peer has revoked its buffers. Once the block has also passed a barrier, it may
+    /// use them.
+    #[inline(always)]
+    pub(crate) fn admit(&self) -> Result<(), Aborted> {
+        // That peer cannot have completed a call that needs this block, so its notice ends the wait.
+        self.block.spin(|| !self.alarmed)
+    }
+
+    /// Takes the announcement back. The block must not have touched a peer's buffers.
+    #[inline(always)]
+    pub(crate) fn cancel(self) {
+        self.claim_until(self.meetings);
+    }
+
+    #[inline(always)]
+    fn claim_until(&self, meeting: u64) {
+        let launch = self.block.launch;
+        for duty in self.block.header_duties() {
+            let peer = duty / Header::WORDS;
+            if duty % Header::WORDS == 0 && peer != launch.rank {
+                // Relaxed: an announcement is followed by a fence, and a cancellation publishes nothing.
+                launch.inbox_of(peer).visiting(self.block.index(), launch.rank).store(meeting, Relaxed);
+            }
+        }
+    }
+}
+
+/// Returns once no peer is using this rank's buffers, and none ever will.
+#[inline(always)]
+pub(super) fn revoke(inbox: Inbox, control: Control, rank: u32, ranks: u32, blocks: u32) {
+    let peers = || Strided::below(ranks).filter(move |&peer| peer != rank);
+    for peer in peers() {
+        control.inbox(peer).alarm().store(1, Relaxed);
+    }
+    // SeqCst: pairs with `announce`.
+    arch::fence(SeqCst);
+    for peer in peers() {
+        for block in Strided::below(blocks) {
+            let has_left = || {
+                let until = inbox.visiting(block, peer).load(Relaxed);
+                // Acquire: the visitor's accesses are over before the buffers are reused.
+                has_reached(inbox.arrived(block, peer).load(Acquire), until)
+            };
+            let _ = spin(has_left, |_| trap_if(control.orders().load(Relaxed) & Orders::END_DRAIN != 0));
+        }
+    }
+}

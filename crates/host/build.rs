@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Unpacks the checked-in PTX and, if `ptxas` is at hand, assembles it, which spares the program
+//! the driver's compile time.
+
+fn main() -> std::io::Result<()> {
+    println!("cargo::rerun-if-changed=ptx");
+    #[cfg(feature = "cuda")]
+    kernels::prepare()?;
+    Ok(())
+}
+
+#[cfg(feature = "cuda")]
+mod kernels {
+    use std::path::{Path, PathBuf};
+    use std::process::Command;
+    use std::{env, fs, io};
+
+    pub(crate) fn prepare() -> io::Result<()> {
+        let out = PathBuf::from(env::var_os("OUT_DIR").ok_or_else(|| io::Error::other("OUT_DIR is not set"))?);
+        let assemblers = assemblers();
+        for (source, targets) in [(70, &[70, 80][..]), (90, &[90])] {
+            let ptx = out.join(format!("sm_{source}.ptx"));
+            let packed = fs::File::open(format!("ptx/sm_{source}.ptx.gz"))?;
+            io::copy(&mut flate2::read::GzDecoder::new(packed), &mut fs::File::create(&ptx)?)?;
+            for target in targets {
+                let cubin = out.join(format!("sm_{target}.cubin"));
+                if !assemblers.iter().any(|ptxas| assemble(ptxas, &ptx, *target, &cubin)) {
+                    // An empty file leaves the work to the driver.
+                    fs::write(cubin, [])?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn assemblers() -> Vec<PathBuf> {
+        let in_toolkit = |variable| {
+            println!("cargo::rerun-if-env-changed={variable}");
+            env::var_os(variable).map(|root| Path::new(&root).join("bin/ptxas"))
+        };
+        ["CUDA_LIBRARY_PATH", "CUDA_PATH"].into_iter().filter_map(in_toolkit).chain(["ptxas".into()]).collect()
+    }
+
+    fn assemble(ptxas: &Path, ptx: &Path, target: u32, cubin: &Path) -> bool {
+        let run = Command::new(ptxas).arg(format!("-arch=sm_{target}")).arg(ptx).arg("-o").arg(cubin).output();
+        run.is_ok_and(|output| output.status.success())
+    }
+}

@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: Apache-2.0
+//! The CPU device: host memory, and a thread for each rank that runs the same kernels as a GPU.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Condvar, LazyLock, Mutex, PoisonError};
+use std::time::Duration;
+use std::{ptr, thread};
+
+use crossbeam::channel::{self, Receiver, Sender};
+use quoit_kernels::abi::Control;
+use quoit_kernels::arch::run_grid;
+use quoit_transport::Region;
+
+use super::{Backend, Memory, Queue, Reach, Ticket, Work};
+use crate::topology::Link;
+use crate::{Device, Error, RawStream, Result, lock};
+
+struct Cpu;
+
+pub(super) fn open() -> Arc<dyn Backend> {
+    static CPU: LazyLock<Arc<Cpu>> = LazyLock::new(|| Arc::new(Cpu));
+    CPU.clone()
+}
+
+fn region(bytes: usize) -> Result<Region> {
+    Region::new(bytes).map_err(|_| Error::OutOfMemory { bytes, device: Device::cpu().to_string() })
+}
+
+impl Memory for Region {
+    fn address(&self) -> u64 {
+        Region::address(self)
+    }
+}
+
+impl Backend for Cpu {
+    fn connect(&self, _: &dyn Backend) -> Result<Link> {
+        Ok(Link::HostMemory)
+    }
+
+    fn room_for(&self, _: usize) -> Result<usize> {
+        Ok(usize::MAX)
+    }
+
+    fn allocate(self: Arc<Self>, bytes: usize) -> Result<Arc<dyn Memory>> {
+        Ok(Arc::new(region(bytes)?))
+    }
+
+    fn control_block(&self) -> Result<Box<dyn Memory>> {
+        Ok(Box::new(region(Control::BYTES)?))
+    }
+
+    unsafe fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the caller promised sole access to that much host memory.
+        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), address as *mut u8, bytes.len()) };
+        Ok(())
+    }
+
+    unsafe fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
+        // SAFETY: the caller promised that much host memory, with no writer.
+        unsafe { ptr::copy_nonoverlapping(address as *const u8, bytes.as_mut_ptr(), bytes.len()) };
+        Ok(())
+    }
+
+    fn inspect(&self, _: u64, _: u64) -> Result<Reach> {
+        Ok(Reach::Peers)
+    }
+
+    fn queue(self: Arc<Self>) -> Result<Arc<dyn Queue>> {
+        let (sender, tasks) = channel::unbounded();
+        let queue = Arc::new(CpuQueue { sender: Mutex::new(Some(sender)), ..CpuQueue::default() });
+        let worker = Arc::clone(&queue);
+        let spawned = thread::Builder::new().name("quoit-rank".into()).spawn(move || worker.serve(&tasks));
+        spawned.map_err(|error| Error::unavailable(format_args!("cannot start a thread: {error}")))?;
+        Ok(queue)
+    }
+}
+
+// Kernels are the usual task, and a box for each would be an allocation at every launch.
+#[allow(clippy::large_enum_variant)]
+enum Task {
+    Run(Work),
+    Follow(Arc<dyn Queue>, Ticket),
+}
+
+/// The atomics are relaxed: `issued` changes under the sender's lock, and `following` is a hint.
+#[derive(Default)]
+struct CpuQueue {
+    sender: Mutex<Option<Sender<Task>>>,
+    issued: AtomicU64,
+    ended: Mutex<Ticket>,
+    progress: Condvar,
+    following: AtomicBool,
+}
+
+impl CpuQueue {
+    fn serve(&self, tasks: &Receiver<Task>) {
+        for task in tasks {
+            match task {
+                Task::Run(Work { plan, launch, keepsakes }) => {
+                    // SAFETY: `submit` was promised a sound launch, and the kernel keeps no thread.
+                    unsafe { run_grid(plan.blocks, plan.threads, |thread| plan.kernel.run(thread, &launch)) };
+                    drop(keepsakes);
+                    *lock(&self.ended) = launch.ticket;
+                    self.progress.notify_all();
+                }
+                Task::Follow(other, ticket) => {
+                    self.following.store(true, Relaxed);
+                    while other.wait(ticket, Duration::from_secs(1)) == Ok(false) {}
+                    self.following.store(false, Relaxed);
+                }
+            }
+        }
+    }
+}
+
+fn send(sender: Option<&Sender<Task>>, task: Task) -> Result<()> {
+    let sent = sender.is_some_and(|sender| sender.send(task).is_ok());
+    if sent { Ok(()) } else { Err(Error::unavailable("the rank's thread has ended")) }
+}
+
+impl Queue for CpuQueue {
+    unsafe fn submit(&self, mut work: Work, stream: Option<RawStream>) -> Result<Option<Ticket>> {
+        if stream.is_some_and(|stream| stream != RawStream::NULL) {
+            return Err(Error::invalid("the CPU device takes only the null stream"));
+        }
+        let sender = lock(&self.sender);
+        let ticket = self.issued.fetch_add(1, Relaxed) + 1;
+        work.launch.ticket = ticket;
+        // Nothing but the communicator can tell the caller that a call has ended.
+        work.launch.holds_on_fault = false;
+        send(sender.as_ref(), Task::Run(work))?;
+        Ok(Some(ticket))
+    }
+
+    fn follow(&self, other: &Arc<dyn Queue>, ticket: Ticket) -> Result<()> {
+        send(lock(&self.sender).as_ref(), Task::Follow(Arc::clone(other), ticket))
+    }
+
+    fn last_ticket(&self) -> Ticket {
+        self.issued.load(Relaxed)
+    }
+
+    fn wait(&self, ticket: Ticket, patience: Duration) -> Result<bool> {
+        let waited = self.progress.wait_timeout_while(lock(&self.ended), patience, |ended| *ended < ticket);
+        Ok(*waited.unwrap_or_else(PoisonError::into_inner).0 >= ticket)
+    }
+
+    fn is_sure_to_drain(&self) -> bool {
+        !self.following.load(Relaxed)
+    }
+
+    fn close(self: Arc<Self>) {
+        lock(&self.sender).take();
+    }
+}

@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: Apache-2.0
+//! NVIDIA GPUs.
+//!
+//! `cuMemFree`, `cuMemFreeHost` and `cuModuleUnload` wait for the whole GPU, and keep other threads
+//! from launching meanwhile, so one call of theirs could stall a job whose kernels are waiting for
+//! each other. None is used: memory comes from a stream-ordered pool, control blocks are recycled,
+//! and modules stay loaded.
+
+mod capture;
+mod context;
+mod driver;
+mod janitor;
+mod kernels;
+mod memory;
+mod peers;
+mod queue;
+
+use std::any::Any;
+use std::sync::Arc;
+
+pub(crate) use context::{Context, gpu_count};
+
+use super::{Backend, Memory, Queue, Reach};
+use crate::topology::Link;
+use crate::{Error, Result};
+
+impl Backend for Context {
+    fn connect(&self, peer: &dyn Backend) -> Result<Link> {
+        let peer = (peer as &dyn Any).downcast_ref().ok_or_else(|| Error::invalid("a peer is not on a GPU"))?;
+        peers::connect(self, peer)
+    }
+
+    fn room_for(&self, ranks: usize) -> Result<usize> {
+        peers::room_for(self, ranks)
+    }
+
+    fn allocate(self: Arc<Self>, bytes: usize) -> Result<Arc<dyn Memory>> {
+        Ok(Arc::new(memory::Allocation::zeroed(self, bytes)?))
+    }
+
+    fn control_block(&self) -> Result<Box<dyn Memory>> {
+        Ok(Box::new(memory::ControlBlock::zeroed(self)?))
+    }
+
+    unsafe fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the caller answers for the destination.
+        unsafe { memory::copy(self, address, bytes.as_ptr() as u64, bytes.len()) }
+    }
+
+    unsafe fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
+        // SAFETY: the caller answers for the source.
+        unsafe { memory::copy(self, bytes.as_mut_ptr() as u64, address, bytes.len()) }
+    }
+
+    fn inspect(&self, address: u64, bytes: u64) -> Result<Reach> {
+        peers::inspect(self, address, bytes)
+    }
+
+    fn queue(self: Arc<Self>) -> Result<Arc<dyn Queue>> {
+        Ok(Arc::new(queue::GpuQueue::new(self)?))
+    }
+}

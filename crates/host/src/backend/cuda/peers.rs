@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: Apache-2.0
+//! What ranks on GPUs can do together: whose memory they reach, and how many of them fit.
+
+use std::ptr;
+
+use cust::sys::{self, CUpointer_attribute::*};
+
+use super::driver::{PEER_ACCESS_ALREADY_ENABLED, call, check, status};
+use super::{Context, memory};
+use crate::backend::Reach;
+use crate::topology::Link;
+use crate::{Error, Result};
+
+pub(super) fn connect(own: &Context, peer: &Context) -> Result<Link> {
+    let (from, to) = (own.device, peer.device);
+    if ptr::eq(own, peer) {
+        return Ok(Link::SameGpu);
+    }
+    if from == to {
+        return Err(Error::invalid(format_args!("the ranks on cuda:{from} must share a context, to run together")));
+    }
+    let _current = own.enter()?;
+    let (mut accessible, mut atomics) = (0, 0);
+    let native_atomics = sys::CUdevice_P2PAttribute::CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED;
+    let flags = sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+    let access = sys::CUmemAccessDesc { location: memory::location(from), flags };
+    // SAFETY: the handles are live, and each query writes one integer.
+    unsafe {
+        call!(cuDeviceCanAccessPeer(&raw mut accessible, from, to))?;
+        if accessible == 0 {
+            return Err(Error::unavailable(format_args!("cuda:{from} has no peer access to cuda:{to}")));
+        }
+        match status!(cuCtxEnablePeerAccess(peer.handle.0, 0)) {
+            PEER_ACCESS_ALREADY_ENABLED => {}
+            status => check("cuCtxEnablePeerAccess", status)?,
+        }
+        call!(cuMemPoolSetAccess(peer.pool.0, &raw const access, 1))?;
+        call!(cuDeviceGetP2PAttribute(&raw mut atomics, native_atomics, from, to))?;
+    }
+    // Of the two, only NVLink carries atomics.
+    Ok(if atomics != 0 { Link::Nvlink } else { Link::Pcie })
+}
+
+/// Every block gets a multiprocessor, since blocks that are not all resident would wait for ever.
+pub(super) fn room_for(context: &Context, ranks: usize) -> Result<usize> {
+    let setting = std::env::var("CUDA_DEVICE_MAX_CONNECTIONS").ok().and_then(|text| text.trim().parse().ok());
+    let queues = setting.filter(|&queues| queues > 0).unwrap_or(8).min(32);
+    let device = context.device;
+    if ranks > context.multiprocessors.min(32) {
+        let most = context.multiprocessors.min(32);
+        return Err(Error::unavailable(format_args!("{ranks} ranks cannot share cuda:{device}; {most} fit")));
+    }
+    if ranks > queues {
+        return Err(Error::unavailable(format_args!(
+            "{ranks} ranks on cuda:{device} would wait for each other in its {queues} hardware queues; \
+             set CUDA_DEVICE_MAX_CONNECTIONS=32 before CUDA starts"
+        )));
+    }
+    Ok(context.multiprocessors / ranks)
+}
+
+/// Asks the driver at every call, as an address can be freed and come back as another kind of memory.
+pub(super) fn inspect(context: &Context, address: u64, bytes: u64) -> Result<Reach> {
+    let mut attributes = [
+        CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+        CU_POINTER_ATTRIBUTE_CONTEXT,
+        CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+        CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+        CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+    ];
+    let mut answers = [0u64; 5];
+    let mut places = answers.each_mut().map(|answer| ptr::from_mut(answer).cast());
+    let _current = context.enter()?;
+    // SAFETY: no answer is wider than its place.
+    unsafe { call!(cuPointerGetAttributes(5, attributes.as_mut_ptr(), places.as_mut_ptr(), address)) }?;
+    let [memory_type, owner, from_mem_alloc, start, size] = answers;
+    if memory_type == 0 {
+        return Err(Error::invalid(format_args!("{address:#x} is not memory that CUDA knows")));
+    }
+    // Peer access covers what `cuMemAlloc` gave, but neither pools nor virtual-memory mappings.
+    if from_mem_alloc == 0 {
+        return Ok(Reach::Local);
+    }
+    if address + bytes > start + size {
+        return Err(Error::invalid(format_args!("{bytes} bytes at {address:#x} run past the end of the allocation")));
+    }
+    Ok(if owner == context.handle.0 as u64 { Reach::Peers } else { Reach::Local })
+}

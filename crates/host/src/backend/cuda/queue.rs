@@ -1,0 +1,226 @@
+// SPDX-License-Identifier: Apache-2.0
+//! One rank's launches, kept in order across whatever streams they go to.
+
+use std::any::Any;
+use std::collections::VecDeque;
+use std::ptr::null_mut;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use cust::sys;
+
+use super::capture::Capture;
+use super::driver::{Handle, NOT_READY, call, check, new_event, new_stream, status};
+use super::{Context, janitor};
+use crate::backend::{Keepsakes, Queue, Ticket, Work};
+use crate::{Error, RawStream, Result, lock};
+
+type Event = Handle<sys::CUevent_st>;
+
+/// Events made in advance. More are made only when more calls than ever before are in flight.
+const FIRST_EVENTS: usize = 32;
+
+pub(super) struct GpuQueue {
+    context: Arc<Context>,
+    stream: Handle<sys::CUstream_st>,
+    /// Held through a launch, which blocks when the driver's own queue is full.
+    launching: Mutex<Captured>,
+    flights: Mutex<Flights>,
+    /// Raised under both locks, so relaxed.
+    issued: AtomicU64,
+    ended: AtomicU64,
+}
+
+/// The latest capture that the queue has joined, and an event after its latest call there.
+struct Captured {
+    id: Option<u64>,
+    event: Event,
+}
+
+#[derive(Default)]
+struct Flights {
+    /// The tickets after `ended`, each with an event that follows its kernel.
+    running: VecDeque<(Event, Keepsakes)>,
+    spare: Vec<Event>,
+}
+
+impl GpuQueue {
+    pub(super) fn new(context: Arc<Context>) -> Result<GpuQueue> {
+        let _current = context.enter()?;
+        let queue = GpuQueue {
+            stream: new_stream()?,
+            launching: Mutex::new(Captured { id: None, event: new_event()? }),
+            flights: Mutex::default(),
+            issued: AtomicU64::new(0),
+            ended: AtomicU64::new(0),
+            context,
+        };
+        for _ in 0..FIRST_EVENTS {
+            lock(&queue.flights).spare.push(new_event()?);
+        }
+        Ok(queue)
+    }
+
+    /// Forgets the calls that have ended. The context must be current.
+    fn land(&self, flights: &mut Flights) -> Result<()> {
+        while let Some((event, _)) = flights.running.front() {
+            // SAFETY: the event is this queue's.
+            match unsafe { status!(cuEventQuery(event.0)) } {
+                NOT_READY => break,
+                status => check("cuEventQuery", status)?,
+            }
+            flights.spare.extend(flights.running.pop_front().map(|(event, _)| event));
+            // Release: pairs with `wait`, whose caller goes on to read what the kernel reported.
+            self.ended.fetch_add(1, Release);
+        }
+        Ok(())
+    }
+
+    /// Makes `stream` wait for `ticket`.
+    ///
+    /// # Safety
+    /// `stream` is valid in the current context, which is this queue's.
+    unsafe fn hold_back(&self, stream: sys::CUstream, ticket: Ticket) -> Result<()> {
+        let flights = lock(&self.flights);
+        let index = ticket.checked_sub(self.ended.load(Relaxed) + 1);
+        match index.and_then(|index| flights.running.get(index as usize)) {
+            // SAFETY: both handles are live.
+            Some((event, _)) => unsafe { call!(cuStreamWaitEvent(stream, event.0, 0)) },
+            None => Ok(()),
+        }
+    }
+
+    /// # Safety
+    /// As for `submit`, with the context current.
+    unsafe fn launch(&self, work: &mut Work, stream: sys::CUstream) -> Result<()> {
+        let (function, blocks, threads) =
+            (self.context.kernels.get(work.plan.kernel), work.plan.blocks, work.plan.threads);
+        let mut parameters = [(&raw mut work.launch).cast()];
+        // SAFETY: every kernel takes one `Launch`, which the driver copies.
+        unsafe {
+            call!(cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream, parameters.as_mut_ptr(), null_mut()))
+        }
+    }
+
+    /// # Safety
+    /// As for `launch`.
+    unsafe fn launch_eagerly(&self, mut work: Work, stream: sys::CUstream) -> Result<Ticket> {
+        let event = {
+            let mut flights = lock(&self.flights);
+            // Buffers that were dropped are freed as their calls land, so those cannot be left for long.
+            if flights.spare.is_empty() || work.keepsakes[1].is_some() {
+                self.land(&mut flights)?;
+            }
+            flights.spare.pop().map_or_else(new_event, Ok)?
+        };
+        let ticket = self.issued.load(Relaxed) + 1;
+        work.launch.ticket = ticket;
+        // SAFETY: passed on to the caller; and the event is this queue's.
+        let launched = unsafe {
+            self.hold_back(stream, ticket - 1)
+                .and_then(|()| self.launch(&mut work, stream))
+                .and_then(|()| call!(cuEventRecord(event.0, stream)))
+        };
+        let mut flights = lock(&self.flights);
+        if let Err(error) = launched {
+            flights.spare.push(event);
+            return Err(error);
+        }
+        flights.running.push_back((event, work.keepsakes));
+        self.issued.store(ticket, Relaxed);
+        Ok(ticket)
+    }
+
+    /// # Safety
+    /// As for `launch`.
+    unsafe fn join(&self, capture: &Capture, last: &mut Captured, mut work: Work, stream: sys::CUstream) -> Result<()> {
+        // SAFETY: passed on to the caller; and the event is this queue's.
+        unsafe {
+            if last.id == Some(capture.id) {
+                // A capture can span streams, and this rank's calls must still run one at a time.
+                call!(cuStreamWaitEvent(stream, last.event.0, 0))?;
+            } else {
+                capture.keep(work.keepsakes.clone())?;
+            }
+            self.launch(&mut work, stream)?;
+            call!(cuEventRecord(last.event.0, stream))?;
+        }
+        last.id = Some(capture.id);
+        Ok(())
+    }
+}
+
+impl Queue for GpuQueue {
+    unsafe fn submit(&self, work: Work, stream: Option<RawStream>) -> Result<Option<Ticket>> {
+        let _current = self.context.enter()?;
+        let mut captured = lock(&self.launching);
+        let target = stream.map_or(self.stream.0, |stream| stream.handle().cast());
+        // SAFETY: passed on to the caller.
+        unsafe {
+            match if stream.is_some() { Capture::on(target)? } else { None } {
+                Some(capture) => self.join(&capture, &mut captured, work, target).map(|()| None),
+                None => self.launch_eagerly(work, target).map(Some),
+            }
+        }
+    }
+
+    fn follow(&self, other: &Arc<dyn Queue>, ticket: Ticket) -> Result<()> {
+        let other = (&**other as &dyn Any).downcast_ref::<GpuQueue>();
+        let other = other.ok_or_else(|| Error::invalid("a buffer is in use on another kind of device"))?;
+        let _current = self.context.enter()?;
+        // SAFETY: the stream is this queue's, and queues that share a buffer share a context.
+        unsafe { other.hold_back(self.stream.0, ticket) }
+    }
+
+    fn last_ticket(&self) -> Ticket {
+        self.issued.load(Relaxed)
+    }
+
+    /// Polls, since the driver's waits cannot be interrupted.
+    fn wait(&self, ticket: Ticket, patience: Duration) -> Result<bool> {
+        // Acquire: pairs with `land`.
+        let has_ended = || self.ended.load(Acquire) >= ticket;
+        if has_ended() {
+            return Ok(true);
+        }
+        let (_current, began) = (self.context.enter()?, Instant::now());
+        loop {
+            self.land(&mut lock(&self.flights))?;
+            let waited = began.elapsed();
+            if has_ended() || waited >= patience {
+                return Ok(has_ended());
+            } else if waited < Duration::from_micros(200) {
+                thread::yield_now();
+            } else {
+                thread::sleep(Duration::from_micros(20));
+            }
+        }
+    }
+
+    fn is_sure_to_drain(&self) -> bool {
+        false
+    }
+
+    fn close(self: Arc<Self>) {
+        // An error means that the context has died, and its kernels with it.
+        janitor::assign(move || self.wait(self.last_ticket(), Duration::ZERO) != Ok(false));
+    }
+}
+
+impl Drop for GpuQueue {
+    fn drop(&mut self) {
+        let Ok(_current) = self.context.enter() else { return };
+        let (flights, captured) = (lock(&self.flights), lock(&self.launching));
+        let running = flights.running.iter().map(|(event, _)| event);
+        // SAFETY: the handles are this queue's, and are not used again. Neither call waits.
+        unsafe {
+            for event in running.chain(&flights.spare).chain([&captured.event]) {
+                status!(cuEventDestroy_v2(event.0));
+            }
+            status!(cuStreamDestroy_v2(self.stream.0));
+        }
+    }
+}

@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: Apache-2.0
+//! What the rest of the crate needs from a device: memory, and queues that run kernels.
+
+mod cpu;
+#[cfg(feature = "cuda")]
+mod cuda;
+
+use std::any::Any;
+use std::sync::Arc;
+use std::time::Duration;
+
+use quoit_kernels::abi::Launch;
+
+use crate::device::Place;
+use crate::plan::Plan;
+use crate::topology::Link;
+use crate::{Device, RawStream, Result};
+
+#[cfg(feature = "cuda")]
+pub(crate) use cuda::gpu_count;
+
+#[cfg(not(feature = "cuda"))]
+pub(crate) fn gpu_count() -> Result<usize> {
+    Err(built_without_cuda())
+}
+
+#[cfg(not(feature = "cuda"))]
+fn built_without_cuda() -> crate::Error {
+    crate::Error::unavailable("this program was built without quoit's `cuda` feature")
+}
+
+/// Returns the same backend for devices that share memory.
+pub(crate) fn open(device: Device) -> Result<Arc<dyn Backend>> {
+    match device.0 {
+        Place::Cpu => Ok(cpu::open()),
+        #[cfg(feature = "cuda")]
+        Place::Cuda { ordinal } => Ok(cuda::Context::primary(ordinal)?),
+        #[cfg(feature = "cuda")]
+        // SAFETY: the handle's validity was promised to `Device::from_cuda_context`.
+        Place::CudaContext { handle } => Ok(unsafe { cuda::Context::adopt(handle) }?),
+        #[cfg(not(feature = "cuda"))]
+        _ => Err(built_without_cuda()),
+    }
+}
+
+pub(crate) trait Backend: Any + Send + Sync {
+    /// Lets this device's kernels address `peer`'s memory.
+    fn connect(&self, peer: &dyn Backend) -> Result<Link>;
+
+    /// The most blocks that each of `ranks` ranks can have running here at once.
+    fn room_for(&self, ranks: usize) -> Result<usize>;
+
+    /// Zeroed memory, aligned to 128 bytes or more, which connected peers can address.
+    fn allocate(self: Arc<Self>, bytes: usize) -> Result<Arc<dyn Memory>>;
+
+    /// Zeroed memory for a `Control`, at the same address for the host and all devices.
+    fn control_block(&self) -> Result<Box<dyn Memory>>;
+
+    /// # Safety
+    /// The bytes at `address` are this device's, and nothing else is accessing them.
+    unsafe fn write(&self, address: u64, bytes: &[u8]) -> Result<()>;
+
+    /// # Safety
+    /// The bytes at `address` are this device's, and nothing is writing to them.
+    unsafe fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()>;
+
+    /// Refuses a caller's buffer if the device plainly cannot use it, and says who else can.
+    fn inspect(&self, address: u64, bytes: u64) -> Result<Reach>;
+
+    fn queue(self: Arc<Self>) -> Result<Arc<dyn Queue>>;
+}
+
+/// Which ranks can address a buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Reach {
+    /// Those on the same backend.
+    #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
+    Local,
+    /// Those on connected ones too.
+    Peers,
+}
+
+/// An allocation. Dropping it never waits.
+pub(crate) trait Memory: Send + Sync {
+    fn address(&self) -> u64;
+}
+
+/// Counts a queue's eager calls from 1.
+pub(crate) type Ticket = u64;
+
+/// What a kernel may touch, kept alive until it has ended.
+pub(crate) type Keepsakes = [Option<Arc<dyn Send + Sync>>; 4];
+
+/// One kernel to run.
+pub(crate) struct Work {
+    pub(crate) plan: Plan,
+    /// The queue fills in the ticket.
+    pub(crate) launch: Launch,
+    pub(crate) keepsakes: Keepsakes,
+}
+
+/// One rank's kernels, which run in the order of their tickets.
+pub(crate) trait Queue: Any + Send + Sync {
+    /// Queues `work` on the caller's stream, or else on the queue's own. Work that is captured in a
+    /// graph gets no ticket. An `InvalidArgument` means that nothing was queued.
+    ///
+    /// # Safety
+    /// The launch is sound while the keepsakes live, and `stream` is valid.
+    unsafe fn submit(&self, work: Work, stream: Option<RawStream>) -> Result<Option<Ticket>>;
+
+    /// Makes later work on the queue's own stream wait for `ticket` of another of the backend's queues.
+    fn follow(&self, other: &Arc<dyn Queue>, ticket: Ticket) -> Result<()>;
+
+    fn last_ticket(&self) -> Ticket;
+
+    /// Whether `ticket` has ended, or does so within `patience`.
+    fn wait(&self, ticket: Ticket, patience: Duration) -> Result<bool>;
+
+    /// Whether what is running is sure to end soon after an abort. The caller has no other way to
+    /// know when a CPU call has let go of its memory, so such a queue is worth waiting for.
+    fn is_sure_to_drain(&self) -> bool;
+
+    /// Lets go of the queue's resources once its work has ended. It takes no more.
+    fn close(self: Arc<Self>);
+}

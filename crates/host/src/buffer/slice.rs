@@ -1,0 +1,102 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Ranges of a buffer.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::{Bound, RangeBounds};
+
+use super::{Buffer, Storage, host_zeroes};
+use crate::{Element, Error, Result};
+
+/// A range of a [`Buffer`] that a call can read. A `&Buffer` converts into one.
+#[derive(Clone, Copy)]
+pub struct Slice<'a, T> {
+    pub(crate) storage: &'a Storage,
+    start: usize,
+    len: usize,
+    element: PhantomData<T>,
+}
+
+/// A range of a [`Buffer`] that a call can write. A `&mut Buffer` converts into one.
+pub struct SliceMut<'a, T>(pub(crate) Slice<'a, T>);
+
+impl<'a, T: Element> Slice<'a, T> {
+    pub(super) fn narrowed(self, range: impl RangeBounds<usize>) -> Result<Slice<'a, T>> {
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start,
+            Bound::Excluded(&before) => before.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&last) => last.saturating_add(1),
+            Bound::Excluded(&end) => end,
+            Bound::Unbounded => self.len,
+        };
+        if start > end || end > self.len {
+            return Err(Error::invalid(format_args!("{start}..{end} is not a range of {} elements", self.len)));
+        }
+        Ok(Slice { start: self.start + start, len: end - start, ..self })
+    }
+
+    /// How many elements it covers.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether it covers none.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Does what [`Buffer::to_vec`] does, for this range.
+    pub fn to_vec(&self) -> Result<Vec<T>> {
+        let mut values = host_zeroes(self.len)?;
+        // SAFETY: the range is within the buffer, and while it is borrowed no new writer can be queued.
+        unsafe { self.storage.read(self.address(), bytemuck::cast_slice_mut(&mut values)) }?;
+        Ok(values)
+    }
+
+    pub(crate) fn address(&self) -> u64 {
+        self.storage.address() + (self.start * size_of::<T>()) as u64
+    }
+
+    pub(crate) fn is_whole(&self) -> bool {
+        self.len * size_of::<T>() == self.storage.bytes()
+    }
+}
+
+impl<T: Element> SliceMut<'_, T> {
+    /// Does what [`Buffer::copy_from`] does, for this range.
+    pub fn copy_from(&mut self, values: &[T]) -> Result<()> {
+        let (slice, given) = (self.0, values.len());
+        if given != slice.len {
+            return Err(Error::invalid(format_args!("{given} values cannot replace {} elements", slice.len)));
+        }
+        // SAFETY: the range is within the buffer, which is borrowed mutably.
+        unsafe { slice.storage.write(slice.address(), bytemuck::cast_slice(values), slice.is_whole()) }
+    }
+}
+
+impl<'a, T: Element> From<&'a Buffer<T>> for Slice<'a, T> {
+    fn from(buffer: &'a Buffer<T>) -> Slice<'a, T> {
+        Slice { storage: &buffer.storage, start: 0, len: buffer.len, element: PhantomData }
+    }
+}
+
+impl<'a, T: Element> From<&'a mut Buffer<T>> for SliceMut<'a, T> {
+    fn from(buffer: &'a mut Buffer<T>) -> SliceMut<'a, T> {
+        SliceMut(Slice::from(&*buffer))
+    }
+}
+
+impl<T: Element> fmt::Debug for Slice<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Slice({} x {} from {})", self.len, T::DATA_TYPE, self.start)
+    }
+}
+
+impl<T: Element> fmt::Debug for SliceMut<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("SliceMut").field(&self.0).finish()
+    }
+}

@@ -1,0 +1,144 @@
+// SPDX-License-Identifier: Apache-2.0
+//! A buffer's memory, and the record of queued calls by which every access to it is ordered.
+
+use std::sync::{Arc, Mutex};
+
+use crate::backend::{Backend, Memory, Ticket};
+use crate::lane::Lane;
+use crate::{Error, Result, lock};
+
+/// A call that uses the buffer, and may not have ended.
+#[derive(Clone)]
+pub(crate) struct Use {
+    pub(crate) lane: Arc<Lane>,
+    pub(crate) ticket: Ticket,
+}
+
+/// A lane's calls end in order, and fail from some point on, so only its latest use is kept.
+#[derive(Default)]
+struct Uses {
+    readers: Vec<Use>,
+    writers: Vec<Use>,
+}
+
+pub(crate) struct Storage {
+    backend: Arc<dyn Backend>,
+    memory: Arc<dyn Memory>,
+    bytes: usize,
+    uses: Mutex<Uses>,
+}
+
+impl Storage {
+    pub(super) fn new(backend: &Arc<dyn Backend>, bytes: usize) -> Result<Storage> {
+        let memory = Arc::clone(backend).allocate(bytes)?;
+        Ok(Storage { backend: Arc::clone(backend), memory, bytes, uses: Mutex::default() })
+    }
+
+    pub(super) fn address(&self) -> u64 {
+        self.memory.address()
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub(crate) fn is_on(&self, backend: &Arc<dyn Backend>) -> bool {
+        Arc::ptr_eq(&self.backend, backend)
+    }
+
+    pub(crate) fn keepsake(&self) -> Arc<dyn Send + Sync> {
+        Arc::clone(&self.memory) as _
+    }
+
+    /// # Safety
+    /// The bytes at `address` are in this storage, and no call that writes to it is queued meanwhile.
+    pub(super) unsafe fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
+        let writers = lock(&self.uses).writers.clone();
+        writers.iter().try_for_each(Use::succeed)?;
+        lock(&self.uses).writers.clear();
+        // SAFETY: every writer has ended.
+        unsafe { self.backend.read(address, bytes) }
+    }
+
+    /// # Safety
+    /// The bytes at `address` are in this storage, and the caller has sole access to it.
+    pub(super) unsafe fn write(&self, address: u64, bytes: &[u8], overwrites: bool) -> Result<()> {
+        let mut uses = lock(&self.uses);
+        uses.readers.iter().chain(&uses.writers).try_for_each(|used| used.lane.wait(used.ticket))?;
+        // SAFETY: every use has ended.
+        unsafe { self.backend.write(address, bytes) }?;
+        uses.readers.clear();
+        uses.writers.retain(|writer| !overwrites && writer.lane.outcome(writer.ticket).is_err());
+        Ok(())
+    }
+
+    /// Orders `lane`'s next call after other lanes' writes. Returns the write that the call must
+    /// check for failure as it begins.
+    pub(crate) fn order_read(&self, lane: &Arc<Lane>) -> Result<Option<Use>> {
+        let mut writers = {
+            let writers = &mut lock(&self.uses).writers;
+            writers.retain(|writer| writer.is_by(lane) || !writer.has_succeeded());
+            writers.iter().filter(|writer| !writer.is_by(lane)).cloned().collect::<Vec<_>>()
+        };
+        let Some(latest) = writers.pop() else { return Ok(None) };
+        latest.precede(lane)?;
+        // A kernel can check only one, and a buffer seldom has unfinished writes from more.
+        match writers.iter().find(|writer| writer.succeed().is_err()) {
+            Some(failed) => failed.precede(lane).map(|()| Some(failed.clone())),
+            None => Ok(Some(latest)),
+        }
+    }
+
+    /// Orders `lane`'s next call after all that other lanes do with the buffer.
+    pub(crate) fn order_write(&self, lane: &Arc<Lane>) -> Result<()> {
+        let uses = lock(&self.uses);
+        uses.readers
+            .iter()
+            .chain(&uses.writers)
+            .filter(|used| !used.is_by(lane))
+            .try_for_each(|used| used.precede(lane))
+    }
+
+    pub(crate) fn record_read(&self, lane: &Arc<Lane>, ticket: Ticket) {
+        let readers = &mut lock(&self.uses).readers;
+        // Threads that share an input may get here in any order.
+        let ticket = readers.iter().filter(|reader| reader.is_by(lane)).fold(ticket, |t, reader| t.max(reader.ticket));
+        readers.retain(|reader| !reader.is_by(lane) && !reader.lane.has_ended(reader.ticket));
+        readers.push(Use { lane: Arc::clone(lane), ticket });
+    }
+
+    /// The write follows every earlier use. Earlier writes still count if their results may remain.
+    pub(crate) fn record_write(&self, lane: &Arc<Lane>, ticket: Ticket, overwrites: bool) {
+        let mut uses = lock(&self.uses);
+        uses.readers.clear();
+        uses.writers.retain(|writer| !overwrites && !writer.is_by(lane) && !writer.has_succeeded());
+        uses.writers.push(Use { lane: Arc::clone(lane), ticket });
+    }
+}
+
+impl Use {
+    fn is_by(&self, lane: &Arc<Lane>) -> bool {
+        Arc::ptr_eq(&self.lane, lane)
+    }
+
+    fn has_succeeded(&self) -> bool {
+        self.lane.has_ended(self.ticket) && self.lane.outcome(self.ticket).is_ok()
+    }
+
+    fn succeed(&self) -> Result<()> {
+        self.lane.wait(self.ticket)?;
+        self.lane.outcome(self.ticket)
+    }
+
+    /// Makes `lane`'s next call wait for this one.
+    fn precede(&self, lane: &Lane) -> Result<()> {
+        if self.lane.has_ended(self.ticket) {
+            return Ok(());
+        }
+        if Arc::ptr_eq(&self.lane.health, &lane.health) && self.ticket > lane.queue.last_ticket() {
+            let other = self.lane.rank;
+            return Err(Error::invalid(format_args!("rank {other} gave the same buffer to this call or a later one")));
+        }
+        lane.queue.follow(&self.lane.queue, self.ticket)
+    }
+}

@@ -1,0 +1,44 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Values as people type them. An error is the reason, for the caller to put in context.
+
+use std::time::Duration;
+
+/// Finds the choice that has `text` among its names, whatever its case, spaces, dashes and underscores.
+pub(crate) fn parse_choice<T: Copy>(text: &str, choices: &[(T, &[&str])]) -> Result<T, String> {
+    let plain = |text: &str| text.to_lowercase().replace(|c: char| c.is_whitespace() || c == '-' || c == '_', "");
+    let wanted = plain(text);
+    let found = choices.iter().find(|(_, names)| names.iter().any(|name| plain(name) == wanted));
+    found.map(|&(choice, _)| choice).ok_or_else(|| {
+        let names: Vec<_> = choices.iter().map(|(_, names)| names[0]).collect();
+        format!("{text:?} is not one of {}", names.join(", "))
+    })
+}
+
+pub(super) fn switch(text: &str) -> Result<bool, String> {
+    // A dash would be ignored, and turn -1 into 1.
+    if text.contains('-') {
+        return Err(format!("{text:?} is not one of on, off"));
+    }
+    parse_choice(text, &[(true, &["on", "1", "true", "yes", "y"]), (false, &["off", "0", "false", "no", "n"])])
+}
+
+pub(super) fn number(text: &str) -> Result<usize, String> {
+    text.trim().parse().map_err(|_| format!("{text:?} is not a whole number"))
+}
+
+/// Every prefix is a power of 1024.
+pub(super) fn size(text: &str) -> Result<usize, String> {
+    let bytes = parse_size::Config::new().with_binary().parse_size(text.trim()).ok();
+    bytes.and_then(|bytes| bytes.try_into().ok()).ok_or_else(|| format!("{text:?} is not a size such as 4M or 4 MiB"))
+}
+
+/// A bare number is in seconds.
+pub(super) fn duration(text: &str) -> Result<Duration, String> {
+    let plain = text.trim().to_lowercase();
+    let duration = match (plain.as_str(), plain.parse()) {
+        ("off" | "none" | "never" | "inf", _) => Some(Duration::MAX),
+        (_, Ok(seconds)) => Duration::try_from_secs_f64(seconds).ok(),
+        _ => humantime::parse_duration(&plain).ok(),
+    };
+    duration.ok_or_else(|| format!("{text:?} is not a time such as 30, 500 ms or 10 min"))
+}

@@ -1,0 +1,123 @@
+// SPDX-License-Identifier: Apache-2.0
+//! What can go wrong, in words that name the rank, the call and the cause.
+
+use std::fmt;
+use std::time::Duration;
+
+/// A result whose error is quoit's.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// An error. Calls are numbered from 1 on each communicator, graph replays included.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Error {
+    /// The call was refused, and the communicator is unharmed.
+    #[error("invalid argument: {reason}")]
+    #[non_exhaustive]
+    InvalidArgument { reason: String },
+
+    /// A [`Config`](crate::Config) field or its variable has a bad value.
+    #[error("invalid {variable}: {reason}")]
+    #[non_exhaustive]
+    InvalidSetting { variable: &'static str, reason: String },
+
+    /// A device is missing, or cannot do what was asked.
+    #[error("device unavailable: {reason}")]
+    #[non_exhaustive]
+    Unavailable { reason: String },
+
+    /// An allocation failed.
+    #[error("out of memory: cannot allocate {bytes} bytes on {device}")]
+    #[non_exhaustive]
+    OutOfMemory { bytes: usize, device: String },
+
+    /// The CUDA driver returned the `CUresult` in `code`.
+    #[error("{function} failed: {description}")]
+    #[non_exhaustive]
+    Cuda { function: &'static str, code: u32, description: String },
+
+    /// `rank` was aborted. If it was in a call, that call had not heard from the `missing` ranks.
+    #[error("{}rank {rank} was aborted{}", During(*call), WaitingFor(missing))]
+    #[non_exhaustive]
+    Aborted { rank: usize, call: Option<u64>, missing: Vec<usize> },
+
+    /// A call needed a rank that has gone.
+    #[error("call {call}: rank {rank} is gone: {reason}")]
+    #[non_exhaustive]
+    PeerLost { rank: usize, call: u64, reason: String },
+
+    /// A call was still waiting at its deadline. The `missing` ranks had not begun it.
+    #[error("call {call}: timed out after {}{}", humantime::format_duration(*timeout), WaitingFor(missing))]
+    #[non_exhaustive]
+    Timeout { call: u64, timeout: Duration, missing: Vec<usize> },
+
+    /// Ranks made different calls.
+    #[error("call {call}: {sides}")]
+    #[non_exhaustive]
+    Mismatch { call: u64, sides: String },
+
+    /// Two of a rank's calls ran at the same time.
+    #[error("call {call}: rank {rank} ran another call at the same time; order the streams that replay its graphs")]
+    #[non_exhaustive]
+    Overlap { rank: usize, call: u64 },
+
+    /// A rank's input was the result of a call that failed on another communicator.
+    #[error("call {call}: the input of rank {rank} came from a call that failed")]
+    #[non_exhaustive]
+    FailedInput { rank: usize, call: u64 },
+}
+
+impl Error {
+    pub(crate) fn invalid(reason: impl fmt::Display) -> Error {
+        Error::InvalidArgument { reason: reason.to_string() }
+    }
+
+    pub(crate) fn unavailable(reason: impl fmt::Display) -> Error {
+        Error::Unavailable { reason: reason.to_string() }
+    }
+}
+
+struct During(Option<u64>);
+
+impl fmt::Display for During {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.map_or(Ok(()), |call| write!(f, "call {call}: "))
+    }
+}
+
+struct WaitingFor<'a>(&'a [usize]);
+
+impl fmt::Display for WaitingFor<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if self.0.is_empty() { Ok(()) } else { write!(f, " while waiting for {}", Ranks(self.0)) }
+    }
+}
+
+/// Rising ranks, shown as `rank 2` or `ranks 0-1, 3`.
+pub(crate) struct Ranks<'a>(pub(crate) &'a [usize]);
+
+impl fmt::Display for Ranks<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let mut lead = if self.0.len() == 1 { "rank " } else { "ranks " };
+        for run in self.0.chunk_by(|a, b| a + 1 == *b) {
+            match run {
+                [first, .., last] => write!(f, "{lead}{first}-{last}")?,
+                _ => write!(f, "{lead}{}", run[0])?,
+            }
+            lead = ", ";
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn runs_of_ranks_are_joined() {
+        assert_eq!(Ranks(&[2]).to_string(), "rank 2");
+        assert_eq!(Ranks(&[0, 1, 3, 5, 6, 7]).to_string(), "ranks 0-1, 3, 5-7");
+    }
+}

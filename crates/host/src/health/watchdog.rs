@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: Apache-2.0
+//! The thread that keeps time for a job's kernels, which have no clock of their own.
+
+use std::io::Write;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use quoit_kernels::abi::Orders;
+
+use super::Health;
+use crate::config::Settings;
+use crate::{Error, OnFault, Result};
+
+/// How long a failed rank waits for a frozen peer to let go of its buffers.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// What the watchdog remembers about one rank.
+#[derive(Clone, Copy)]
+struct Watch {
+    waiting: u64,
+    waiting_since: Instant,
+    failed_at: Option<Instant>,
+}
+
+/// Starts a thread that ends soon after `health` is dropped.
+pub(super) fn spawn(health: &Arc<Health>, settings: &Settings) -> Result<()> {
+    let period = (settings.timeout / 16).clamp(Duration::from_millis(1), Duration::from_millis(10));
+    let hold_timeout = if settings.on_fault == OnFault::Trap { Duration::ZERO } else { settings.hold_timeout };
+    let mut watches = vec![Watch { waiting: 0, waiting_since: Instant::now(), failed_at: None }; health.records.len()];
+    let health = Arc::downgrade(health);
+    let patrol = move || {
+        while let Some(health) = health.upgrade() {
+            for (rank, watch) in watches.iter_mut().enumerate() {
+                watch.keep_deadline(&health, rank);
+                watch.follow_fault(&health, rank, hold_timeout);
+            }
+            drop(health);
+            thread::sleep(period);
+        }
+    };
+    match thread::Builder::new().name("quoit-watchdog".into()).spawn(patrol) {
+        Ok(_) => Ok(()),
+        Err(error) => Err(Error::unavailable(format_args!("cannot start a thread: {error}"))),
+    }
+}
+
+impl Watch {
+    /// Names the call whose time is up. If that call has since ended, no kernel takes any notice.
+    fn keep_deadline(&mut self, health: &Health, rank: usize) {
+        let control = health.control(rank);
+        // Relaxed: both words stand alone.
+        let waiting = control.waiting().load(Relaxed);
+        if waiting != self.waiting {
+            (self.waiting, self.waiting_since) = (waiting, Instant::now());
+        } else if self.waiting_since.elapsed() >= health.timeout {
+            control.expired().store(waiting, Relaxed);
+        }
+    }
+
+    fn follow_fault(&mut self, health: &Health, rank: usize, hold_timeout: Duration) {
+        let Some(error) = health.explain(rank) else { return };
+        let failed_at = self.failed_at.get_or_insert_with(|| {
+            tracing::error!(rank, %error, "a call failed");
+            if health.records[rank].unwatched.load(Relaxed) {
+                // There is nobody to tell if this fails.
+                let _ = writeln!(std::io::stderr(), "quoit: rank {rank}: {error}");
+            }
+            Instant::now()
+        });
+        for (limit, order) in [(hold_timeout, Orders::END_HOLD), (DRAIN_TIMEOUT, Orders::END_DRAIN)] {
+            if failed_at.elapsed() >= limit {
+                health.order(rank, order);
+            }
+        }
+    }
+}

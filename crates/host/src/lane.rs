@@ -1,0 +1,67 @@
+// SPDX-License-Identifier: Apache-2.0
+//! One rank's queue together with its error state: waiting for its calls, and learning how they ended.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use quoit_kernels::abi::Upstream;
+
+use crate::backend::{Queue, Ticket};
+use crate::health::Health;
+use crate::{Error, Result};
+
+/// How often a wait looks up from the queue.
+const GLANCE: Duration = Duration::from_millis(2);
+/// How long a stopped rank's queue gets to drain. It takes longer only behind work that is not its own.
+const GRACE: Duration = Duration::from_secs(2);
+
+pub(crate) struct Lane {
+    pub(crate) rank: usize,
+    pub(crate) queue: Arc<dyn Queue>,
+    pub(crate) health: Arc<Health>,
+}
+
+impl Lane {
+    pub(crate) fn has_ended(&self, ticket: Ticket) -> bool {
+        self.queue.wait(ticket, Duration::ZERO) == Ok(true)
+    }
+
+    /// Waits for `ticket` to end, well or badly. An error means that it may still be running.
+    pub(crate) fn wait(&self, ticket: Ticket) -> Result<()> {
+        let (health, rank) = (&self.health, self.rank);
+        let (mut call, mut progressed_at, mut stopped_at) = (health.next_call(rank), Instant::now(), None);
+        while !self.queue.wait(ticket, GLANCE).map_err(|error| health.fail(rank, error))? {
+            if health.next_call(rank) != call {
+                (call, progressed_at) = (health.next_call(rank), Instant::now());
+            }
+            if health.is_stopping(rank) {
+                let overdue = stopped_at.get_or_insert_with(Instant::now).elapsed() > GRACE;
+                if health.is_holding(rank) || overdue && !self.queue.is_sure_to_drain() {
+                    return Err(self.error());
+                }
+            } else if progressed_at.elapsed() > health.timeout().saturating_add(GRACE) {
+                // A running kernel would have timed out by itself, so this one has not begun.
+                health.fail(rank, Error::Timeout { call, timeout: health.timeout(), missing: vec![rank] });
+            }
+        }
+        Ok(())
+    }
+
+    /// How `ticket` went, once it has ended. A later call's failure does not count against it.
+    pub(crate) fn outcome(&self, ticket: Ticket) -> Result<()> {
+        // Relaxed: the caller saw the call end.
+        let failed = self.health.control(self.rank).failed_ticket().load(Relaxed);
+        if (1..=ticket).contains(&failed) { Err(self.error()) } else { Ok(()) }
+    }
+
+    /// Lets a kernel of another communicator learn the same.
+    pub(crate) fn as_upstream(&self, ticket: Ticket) -> Upstream {
+        Upstream { failed_ticket: self.health.control(self.rank).failed_ticket().address(), ticket }
+    }
+
+    fn error(&self) -> Error {
+        let dropped = || Error::Aborted { rank: self.rank, call: None, missing: Vec::new() };
+        self.health.own_error(self.rank).cloned().unwrap_or_else(dropped)
+    }
+}

@@ -1,0 +1,49 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Collective communication for GPUs that never hangs, names the cause of a failure, and is never
+//! silently wrong.
+//!
+//! A [`Communicator`] is one rank's end of a job. Its calls only queue work, so one thread can
+//! drive several ranks. Without the `cuda` feature the same kernels run on the CPU.
+//!
+//! ```
+//! use quoit::{Communicator, Config, Device, Op};
+//!
+//! let comms = Communicator::local(&[Device::cpu(); 4], &Config::default())?;
+//! let mut buffers = Vec::new();
+//! for comm in &comms {
+//!     let mut values = comm.buffer_from(&[1.0f32, comm.rank() as f32])?;
+//!     comm.all_reduce_in_place(&mut values, Op::Sum)?;
+//!     buffers.push(values);
+//! }
+//! assert_eq!(buffers[0].to_vec()?, [4.0, 6.0]);
+//! # for comm in &comms { comm.synchronize()?; }
+//! # Ok::<(), quoit::Error>(())
+//! ```
+
+mod backend;
+mod buffer;
+mod call;
+mod collectives;
+mod communicator;
+mod config;
+mod device;
+mod element;
+mod error;
+mod health;
+mod job;
+mod lane;
+mod plan;
+mod topology;
+
+pub use buffer::{Buffer, Slice, SliceMut};
+pub use communicator::{AbortHandle, Communicator};
+pub use config::{Algorithm, Config, OnFault};
+pub use device::{Device, RawStream};
+pub use element::{DataType, Element, Op};
+pub use error::{Error, Result};
+pub use half::{bf16, f16};
+
+/// Locks a mutex whose contents stay valid even if a thread panicked while holding it.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

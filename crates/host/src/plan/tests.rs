@@ -1,0 +1,53 @@
+// SPDX-License-Identifier: Apache-2.0
+use super::*;
+
+fn planner(ranks: u32, link: Link) -> Planner {
+    let max_blocks = (132 / ranks).min(32);
+    let layout = Layout::new(ranks, max_blocks, 32 << 20).unwrap();
+    let algorithm = Algorithm::Auto;
+    Planner { ranks, link, layout, max_blocks, cpu_threads: None, algorithm, rank_order: false, direct: true }
+}
+
+#[test]
+fn the_schedule_follows_the_size_and_the_link() {
+    let schedules = |planner: Planner| [KIB, 256 * KIB, 16 << 20].map(|bytes| planner.plan(bytes).schedule);
+    use Schedule::*;
+    assert_eq!(schedules(planner(8, Link::Nvlink)), [OneShot, TwoShot, Direct]);
+    assert_eq!(schedules(Planner { direct: false, ..planner(8, Link::Nvlink) }), [OneShot, TwoShot, Staged]);
+    assert_eq!(schedules(planner(8, Link::Pcie)), [OneShot, RingLl, RingSimple]);
+    assert_eq!(schedules(Planner { rank_order: true, ..planner(8, Link::Pcie) }), [OneShot, Direct, Direct]);
+}
+
+#[test]
+fn sharing_a_gpu_earns_no_shortcut() {
+    for shift in 0..32 {
+        assert_eq!(planner(4, Link::SameGpu).plan(1 << shift), planner(4, Link::Nvlink).plan(1 << shift));
+    }
+}
+
+#[test]
+fn every_plan_fits_its_scratch_and_covers_its_call() {
+    use Algorithm::*;
+    let sizes = (0..56).flat_map(|shift| [(1 << shift) - 1, 1 << shift, 3 << shift]);
+    for (bytes, ranks) in sizes.flat_map(|bytes| [1, 2, 3, 8, 9, 64].map(|ranks| (bytes, ranks))) {
+        for algorithm in [Auto, OneShot, TwoShot, Direct, Staged, Ring, RingLl] {
+            let planner = Planner { algorithm, ..planner(ranks, Link::Nvlink) };
+            let (plan, layout) = (planner.plan(bytes), planner.layout);
+            let blocks = u64::from(plan.blocks);
+            assert!((1..=planner.max_blocks).contains(&plan.blocks) && plan.threads <= plan.kernel.max_threads());
+            if plan.tile == 0 {
+                assert!(bytes <= planner.mail_bytes() && bytes <= blocks * u64::from(plan.threads) * 8, "{plan:?}");
+                continue;
+            }
+            assert!(plan.slice * u64::from(ranks) >= bytes && plan.slice % 16 == 0 && plan.tile % 16 == 0, "{plan:?}");
+            let (needed, slot) = match plan.schedule {
+                Schedule::OneShot => (2 * blocks * plan.tile, layout.lines.slot),
+                Schedule::TwoShot => (4 * blocks * plan.tile, layout.lines.slot),
+                Schedule::Direct | Schedule::Staged => (plan.tile, layout.staging.slot),
+                Schedule::RingSimple => (plan.tile, layout.ring.slot),
+                Schedule::RingLl => (2 * plan.tile, layout.ring_lines.slot),
+            };
+            assert!(needed <= slot.into(), "{plan:?}");
+        }
+    }
+}

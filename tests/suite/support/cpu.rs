@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: Apache-2.0
+//! A caller's own memory and stream, on the CPU device.
+
+use std::ptr::null_mut;
+
+use quoit::{Communicator, Device, RawStream};
+use rustix::mm::{MapFlags, MprotectFlags, ProtFlags, mmap_anonymous, mprotect, munmap};
+
+pub(crate) fn devices(ranks: usize) -> Vec<Device> {
+    vec![Device::cpu(); ranks]
+}
+
+/// Memory that can be taken away, so that any later access ends the process.
+pub(crate) struct Mapping {
+    address: usize,
+    count: usize,
+}
+
+impl Mapping {
+    pub(crate) fn new(_: &Communicator, values: &[f32]) -> Mapping {
+        let (access, bytes) = (ProtFlags::READ | ProtFlags::WRITE, size_of_val(values));
+        // SAFETY: the mapping is new, and as long as the values.
+        unsafe {
+            let start = mmap_anonymous(null_mut(), bytes, access, MapFlags::PRIVATE).unwrap();
+            start.cast::<f32>().copy_from(values.as_ptr(), values.len());
+            Mapping { address: start as usize, count: values.len() }
+        }
+    }
+
+    pub(crate) fn address(&self) -> u64 {
+        self.address as u64
+    }
+
+    pub(crate) fn to_vec(&self) -> Vec<f32> {
+        // SAFETY: tests read only what is mapped, after their calls have ended.
+        unsafe { std::slice::from_raw_parts(self.address as _, self.count) }.to_vec()
+    }
+
+    pub(crate) fn unmap(&self) {
+        // SAFETY: the range is this mapping's. It stays reserved, so that nothing else can move in.
+        unsafe { mprotect(self.address as _, self.count * 4, MprotectFlags::empty()) }.unwrap();
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            // SAFETY: the range is this mapping's, and a test that passed has ended its calls.
+            unsafe { munmap(self.address as _, self.count * 4) }.unwrap();
+        }
+    }
+}
+
+pub(crate) struct Stream;
+
+impl Stream {
+    pub(crate) fn new(_: &Communicator) -> Stream {
+        Stream
+    }
+
+    pub(crate) fn raw(&self) -> RawStream {
+        RawStream::NULL
+    }
+
+    /// Returns as soon as the calls on it have ended, well or badly.
+    pub(crate) fn finish(&self, comm: &Communicator) {
+        let _ = comm.synchronize();
+    }
+}

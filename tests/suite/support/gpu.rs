@@ -1,0 +1,161 @@
+// SPDX-License-Identifier: Apache-2.0
+//! A caller's own memory, streams and graphs, on a GPU.
+
+use std::ptr::null_mut;
+
+use cust::sys::{self, CUresult};
+use quoit::{Communicator, Device, RawStream};
+
+/// Calls the driver, which must succeed.
+macro_rules! cuda {
+    ($($call:tt)*) => {{
+        // SAFETY: tests pass live handles, and places of the types that the driver writes.
+        let status = unsafe { cust::sys::$($call)* };
+        assert_eq!(status, cust::sys::CUresult::CUDA_SUCCESS, stringify!($($call)*));
+    }};
+}
+
+pub(crate) use cuda;
+
+pub(crate) fn devices(ranks: usize) -> Vec<Device> {
+    Device::all_cuda().unwrap().into_iter().cycle().take(ranks).collect()
+}
+
+/// Makes the primary context of the GPU that `devices` gave to `rank` current.
+pub(crate) fn enter(rank: usize) -> (sys::CUdevice, sys::CUcontext) {
+    let (device, mut context) = ((rank % Device::all_cuda().unwrap().len()) as i32, null_mut());
+    cuda!(cuDevicePrimaryCtxRetain(&raw mut context, device));
+    cuda!(cuCtxSetCurrent(context));
+    (device, context)
+}
+
+/// Memory that can be taken away without waiting for the GPU, so that any later access ends the context.
+pub(crate) struct Mapping {
+    rank: usize,
+    address: u64,
+    reserved: usize,
+    count: usize,
+}
+
+impl Mapping {
+    pub(crate) fn new(comm: &Communicator, values: &[f32]) -> Mapping {
+        let type_ = sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
+        let location = sys::CUmemLocation { type_, id: enter(comm.rank()).0 };
+        // SAFETY: zeroes are valid in every field.
+        let mut properties: sys::CUmemAllocationProp = unsafe { std::mem::zeroed() };
+        (properties.type_, properties.location) = (sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED, location);
+        let access =
+            sys::CUmemAccessDesc { location, flags: sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE };
+        let (reserved, mut pages, mut address) = (size_of_val(values).next_multiple_of(2 << 20), 0, 0);
+        cuda!(cuMemCreate(&raw mut pages, reserved, &raw const properties, 0));
+        cuda!(cuMemAddressReserve(&raw mut address, reserved, 0, 0, 0));
+        cuda!(cuMemMap(address, reserved, 0, pages, 0));
+        cuda!(cuMemRelease(pages));
+        cuda!(cuMemSetAccess(address, reserved, &raw const access, 1));
+        let mapping = Mapping { rank: comm.rank(), address, reserved, count: values.len() };
+        mapping.copy_from(values);
+        mapping
+    }
+
+    pub(crate) fn address(&self) -> u64 {
+        self.address
+    }
+
+    pub(crate) fn copy_from(&self, values: &[f32]) {
+        enter(self.rank);
+        cuda!(cuMemcpyHtoD_v2(self.address, values.as_ptr().cast(), size_of_val(values)));
+        cuda!(cuStreamSynchronize(null_mut()));
+    }
+
+    pub(crate) fn to_vec(&self) -> Vec<f32> {
+        let mut values = vec![0.0; self.count];
+        enter(self.rank);
+        cuda!(cuMemcpyDtoH_v2(values.as_mut_ptr().cast(), self.address, self.count * 4));
+        values
+    }
+
+    pub(crate) fn unmap(&self) {
+        cuda!(cuMemUnmap(self.address, self.reserved));
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            // SAFETY: the range is this mapping's. Unmapping fails harmlessly if it is done already.
+            unsafe { sys::cuMemUnmap(self.address, self.reserved) };
+            cuda!(cuMemAddressFree(self.address, self.reserved));
+        }
+    }
+}
+
+pub(crate) struct Stream(pub(crate) sys::CUstream);
+
+impl Stream {
+    pub(crate) fn new(comm: &Communicator) -> Stream {
+        let mut stream = null_mut();
+        enter(comm.rank());
+        cuda!(cuStreamCreate(&raw mut stream, cust::stream::StreamFlags::NON_BLOCKING.bits()));
+        Stream(stream)
+    }
+
+    pub(crate) fn raw(&self) -> RawStream {
+        RawStream::new(self.0.cast())
+    }
+
+    pub(crate) fn query(&self) -> CUresult {
+        // SAFETY: the stream is live.
+        unsafe { sys::cuStreamQuery(self.0) }
+    }
+
+    /// Returns as soon as the calls on it have ended, well or badly.
+    pub(crate) fn finish(&self, _: &Communicator) {
+        self.synchronize();
+    }
+
+    pub(crate) fn synchronize(&self) {
+        cuda!(cuStreamSynchronize(self.0));
+    }
+
+    pub(crate) fn capture(&self, work: impl FnOnce()) -> Graph {
+        let (mut graph, mut instance) = (null_mut(), null_mut());
+        cuda!(cuStreamBeginCapture_v2(self.0, sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL));
+        work();
+        cuda!(cuStreamEndCapture(self.0, &raw mut graph));
+        cuda!(cuGraphInstantiate_v2(&raw mut instance, graph, null_mut(), null_mut(), 0));
+        cuda!(cuGraphDestroy(graph));
+        cuda!(cuGraphUpload(instance, self.0));
+        Graph(instance)
+    }
+
+    /// Makes this stream wait for what is queued on `other`.
+    pub(crate) fn follow(&self, other: &Stream) {
+        let mut event = null_mut();
+        cuda!(cuEventCreate(&raw mut event, cust::event::EventFlags::DISABLE_TIMING.bits()));
+        cuda!(cuEventRecord(event, other.0));
+        cuda!(cuStreamWaitEvent(self.0, event, 0));
+        cuda!(cuEventDestroy_v2(event));
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        // SAFETY: the stream is not used again.
+        unsafe { sys::cuStreamDestroy_v2(self.0) };
+    }
+}
+
+pub(crate) struct Graph(sys::CUgraphExec);
+
+impl Graph {
+    pub(crate) fn replay(&self, stream: &Stream) {
+        cuda!(cuGraphLaunch(self.0, stream.0));
+    }
+}
+
+impl Drop for Graph {
+    fn drop(&mut self) {
+        // SAFETY: the instance is not used again.
+        unsafe { sys::cuGraphExecDestroy(self.0) };
+    }
+}
