@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Payload that is ordered by flags: it is seen once posted, and never overwritten while it is read.
+
+use super::rank::{read, write, Plan};
+use super::search::{ONE_PREEMPTION, TWO_PREEMPTIONS};
+use crate::sync::{Barrier, PostFlag, WaitFlag};
+
+#[test]
+fn payload_is_seen_after_the_wait() {
+    TWO_PREEMPTIONS.ranks(|mut rank| {
+        rank.run(|block| {
+            let inbox = block.launch.inbox_of(1);
+            let (slot, flag) = (inbox.slot(block.launch.layout.ring, 0), inbox.fifo(0, 0).tail);
+            if block.launch.rank == 0 {
+                write(slot, 7);
+                PostFlag(flag).post(1);
+            } else {
+                WaitFlag(flag).wait(block, 1)?;
+                assert_eq!(read(slot), 7);
+            }
+            Ok(())
+        });
+    });
+}
+
+#[test]
+fn a_barrier_orders_writes_before_reads_and_reads_before_writes() {
+    TWO_PREEMPTIONS.ranks(|mut rank| {
+        let (own, peer) = (rank.index, rank.peer());
+        rank.run(|block| {
+            let slot_of = |rank| block.launch.inbox_of(rank).slot(block.launch.layout.staging, 0);
+            let mut barrier = Barrier::new(block);
+            for round in 1..=2 {
+                write(slot_of(peer), round);
+                barrier.meet()?;
+                assert_eq!(read(slot_of(own)), round);
+                barrier.meet()?;
+            }
+            Ok(())
+        });
+    });
+}
+
+#[test]
+fn a_quick_rank_does_not_overwrite_what_its_last_call_staged() {
+    ONE_PREEMPTION.ranks(|mut rank| {
+        rank.all_reduce(Plan::STAGED).unwrap();
+        rank.all_reduce(Plan::STAGED).unwrap();
+    });
+}
+
+#[test]
+fn the_simple_ring_sums() {
+    ONE_PREEMPTION.ranks(|mut rank| rank.all_reduce(Plan::RING).unwrap());
+}

@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: Apache-2.0
+//! The LL schedules never take a torn line, or one left from an earlier round or call.
+
+use super::rank::Plan;
+use super::search::{ONE_PREEMPTION, TWO_PREEMPTIONS};
+
+#[test]
+fn a_line_is_never_torn() {
+    TWO_PREEMPTIONS.ranks(|mut rank| rank.all_reduce(Plan::QUICK).unwrap());
+}
+
+/// The third call uses the lines of the first.
+#[test]
+fn a_call_never_takes_the_lines_of_another() {
+    ONE_PREEMPTION.ranks(|mut rank| {
+        for plan in [Plan::QUICK, Plan::ONE_SHOT, Plan::QUICK] {
+            rank.all_reduce(plan).unwrap();
+        }
+    });
+}
+
+/// The third round has the stamp of the first.
+#[test]
+fn a_round_never_takes_the_lines_of_another() {
+    ONE_PREEMPTION.ranks(|mut rank| rank.all_reduce(Plan { bytes: 40, ..Plan::ONE_SHOT }).unwrap());
+}
+
+#[test]
+fn two_shots_sum_over_two_rounds() {
+    ONE_PREEMPTION.ranks(|mut rank| rank.all_reduce(Plan { bytes: 56, ..Plan::TWO_SHOT }).unwrap());
+}
+
+#[test]
+fn the_ll_ring_sums() {
+    ONE_PREEMPTION.ranks(|mut rank| rank.all_reduce(Plan::RING_LL).unwrap());
+}
+
+/// The third call's stamp is zero, as is that of the line which it is the first to use.
+#[test]
+fn an_idle_line_does_not_look_fresh_when_stamps_wrap() {
+    ONE_PREEMPTION.ranks(|mut rank| {
+        rank.count_calls_from((1 << 31) - 3);
+        for plan in [Plan::QUICK, Plan::QUICK, Plan { bytes: 16, ..Plan::ONE_SHOT }] {
+            rank.all_reduce(plan).unwrap();
+        }
+    });
+}

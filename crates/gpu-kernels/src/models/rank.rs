@@ -1,0 +1,185 @@
+// SPDX-License-Identifier: Apache-2.0
+//! The host's part in a model: it fills buffers, launches, checks results and gives orders.
+
+use crate::abi::{
+    CallNumber, Cause, Collective, Control, DataType, Header, Inbox, Launch, Layout, Operator, Orders, Ring, Schedule,
+    Signature, Upstream,
+};
+use crate::arch::{self, model_memory, run_grid, Address};
+use crate::sync::{Aborted, Block};
+use crate::Kernel;
+use core::sync::atomic::Ordering::{Relaxed, Release};
+
+const RANKS: u32 = 2;
+/// The least that a slice or a tile can be.
+const TILE: u64 = 16;
+
+/// A call, and how to run it.
+#[derive(Clone, Copy)]
+pub(super) struct Plan {
+    pub(super) kernel: Kernel,
+    pub(super) schedule: Schedule,
+    pub(super) bytes: u64,
+}
+
+// Each is the smallest call in which both ranks send and reduce.
+impl Plan {
+    pub(super) const QUICK: Plan = Plan { kernel: Kernel::Quick2, schedule: Schedule::OneShot, bytes: 8 };
+    pub(super) const ONE_SHOT: Plan = Plan { kernel: Kernel::OneShot, schedule: Schedule::OneShot, bytes: 8 };
+    pub(super) const TWO_SHOT: Plan = Plan { kernel: Kernel::TwoShot, schedule: Schedule::TwoShot, bytes: 24 };
+    pub(super) const DIRECT: Plan = Plan { kernel: Kernel::General, schedule: Schedule::Direct, bytes: 24 };
+    pub(super) const STAGED: Plan = Plan { kernel: Kernel::General, schedule: Schedule::Staged, bytes: 24 };
+    pub(super) const RING: Plan = Plan { kernel: Kernel::General, schedule: Schedule::RingSimple, bytes: 24 };
+    pub(super) const RING_LL: Plan = Plan { kernel: Kernel::RingLl, schedule: Schedule::RingLl, bytes: 24 };
+}
+
+/// Why a call failed, and the rank where that arose.
+pub(super) type Failure = (Cause, usize);
+
+pub(super) struct Rank {
+    pub(super) index: u32,
+    calls: u64,
+}
+
+fn inbox(rank: u32) -> Inbox {
+    // SAFETY: model memory holds zeroes at every address.
+    unsafe { Inbox::at(inbox_address(rank)) }
+}
+
+fn inbox_address(rank: u32) -> Address {
+    u64::from(rank + 1) << 32
+}
+
+fn control(rank: u32) -> Control {
+    // SAFETY: model memory holds zeroes at every address.
+    unsafe { Control::at(inbox_address(rank) + (1 << 24)) }
+}
+
+fn pair(values: [f32; 2]) -> u64 {
+    arch::join(values[0].to_bits(), values[1].to_bits())
+}
+
+impl Rank {
+    pub(super) fn new(index: u32) -> Rank {
+        Rank { index, calls: 0 }
+    }
+
+    pub(super) fn connect_all() {
+        for rank in 0..RANKS {
+            for peer in 0..RANKS {
+                control(rank).set_inbox(peer, inbox_address(peer));
+            }
+        }
+    }
+
+    /// Makes the rank's first call follow call number `age`.
+    pub(super) fn count_calls_from(&self, age: u64) {
+        inbox(self.index).turns().store(Inbox::aged(age, 0), Relaxed);
+    }
+
+    /// Runs a kernel on new buffers, checks the sum unless the call failed, and frees them at once.
+    pub(super) fn all_reduce(&mut self, plan: Plan) -> Result<(), Failure> {
+        let (launch, call) = (self.next_launch(plan), self.calls);
+        // No two halves of any words are alike, so a torn or stale line spoils the sum.
+        let element = |rank: u32, offset: u64| ((call * 64 + offset / 4) << (10 * rank)) as f32;
+        let offsets = || (0..plan.bytes).step_by(8);
+        for at in offsets() {
+            write(launch.input + at, pair([at, at + 4].map(|at| element(self.index, at))));
+            write(launch.output + at, u64::MAX);
+        }
+        // SAFETY: the launch is sound in model memory, and the kernel keeps no thread.
+        unsafe { run_grid(1, 1, |thread| plan.kernel.run(thread, &launch)) };
+        let outcome = self.outcome();
+        for at in offsets() {
+            if outcome.is_ok() {
+                assert_eq!(read(launch.output + at), pair([at, at + 4].map(|at| element(0, at) + element(1, at))));
+            }
+            model_memory::free(launch.input + at);
+            model_memory::free(launch.output + at);
+        }
+        outcome
+    }
+
+    /// Runs `schedule` as a call that must succeed. It exchanges no headers.
+    pub(super) fn run(&mut self, schedule: impl Fn(&Block) -> Result<(), Aborted> + Sync) {
+        let launch = self.next_launch(Plan::RING);
+        // SAFETY: the launch is sound in model memory, and the block keeps no thread.
+        unsafe { run_grid(1, 1, |thread| Block::run(thread, &launch, || None, &schedule)) };
+        assert_eq!(self.outcome(), Ok(()));
+    }
+
+    pub(super) fn stop(&self) {
+        control(self.index).orders().store(Orders::STOP, Relaxed);
+    }
+
+    /// Makes the rank's next call fail at the first wait that is not over at once.
+    pub(super) fn expire_next_call(&self) {
+        control(self.index).expired().store(CallNumber::in_word(self.calls << 16).next().word(1), Relaxed);
+    }
+
+    /// Tells the peer that this rank will start no more calls.
+    pub(super) fn depart(&self) {
+        control(self.peer()).departed().store(1 << self.index, Release);
+    }
+
+    pub(super) fn peer(&self) -> u32 {
+        1 - self.index
+    }
+
+    pub(super) fn has_reported(&self) -> bool {
+        control(self.index).report().is_some()
+    }
+
+    fn outcome(&self) -> Result<(), Failure> {
+        let control = control(self.index);
+        if control.failed_ticket().load(Relaxed) == 0 {
+            return Ok(());
+        }
+        let fault = control.report().expect("a call failed without a report").fault;
+        Err((fault.cause(), fault.origin()))
+    }
+
+    fn next_launch(&mut self, Plan { schedule, bytes, .. }: Plan) -> Launch {
+        self.calls += 1;
+        let input = inbox_address(self.index) + (2 << 24) + (self.calls << 12);
+        let output = input + (1 << 11);
+        let signature = Signature {
+            collective: Collective::AllReduce,
+            data_type: DataType::F32,
+            operator: Operator::Sum,
+            schedule,
+        };
+        let mut layout = Layout::new(RANKS, 1, 8 << 10).unwrap();
+        // Fewer lines to restamp.
+        layout.lines.slot = 128;
+        Launch {
+            inbox: inbox(self.index),
+            control: control(self.index),
+            input,
+            output,
+            bytes,
+            slice: (bytes / u64::from(RANKS) + TILE - 1) & !(TILE - 1),
+            tile: TILE,
+            header: Header::new(bytes / 4, signature, input, output, schedule == Schedule::Direct),
+            ticket: self.calls,
+            upstream: Upstream::default(),
+            rank: self.index,
+            ranks: RANKS,
+            signature,
+            holds_on_fault: false,
+            layout,
+            ring: Ring { position: self.index, previous: self.peer(), next: self.peer() },
+            inboxes: core::array::from_fn(|rank| inbox(rank as u32 % RANKS)),
+        }
+    }
+}
+
+pub(super) fn read(at: Address) -> u64 {
+    // SAFETY: model memory checks every access.
+    unsafe { arch::load(at, 8) }
+}
+
+pub(super) fn write(at: Address, word: u64) {
+    // SAFETY: model memory checks every access.
+    unsafe { arch::store(at, 8, word) }
+}
