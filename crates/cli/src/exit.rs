@@ -1,0 +1,18 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Ending with an error.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+pub(crate) fn failure(error: &anyhow::Error) -> ExitCode {
+    // With stderr closed, the status is all that can be said.
+    let _ = writeln!(io::stderr(), "error: {error:#}");
+    ExitCode::FAILURE
+}
+
+/// Skips destructors and exit handlers, which would wait for threads and kernels that may never end.
+pub(crate) fn at_once(error: &anyhow::Error) -> ! {
+    failure(error);
+    // SAFETY: it has no preconditions.
+    unsafe { libc::_exit(1) }
+}

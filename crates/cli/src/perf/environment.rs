@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Variables that CUDA and NCCL read once a process. Those that the user has set are left alone.
+
+use std::env;
+
+use super::options::{Buffers, Options, variable};
+
+const BLOCK_LIMITS: [&str; 2] = ["NCCL_MIN_CTAS", "NCCL_MAX_CTAS"];
+
+pub(super) struct Environment<'a> {
+    options: &'a Options,
+    sets_block_limits: bool,
+}
+
+impl<'a> Environment<'a> {
+    /// # Safety
+    /// The process has no other thread.
+    pub(super) unsafe fn prepare(options: &'a Options) -> Environment<'a> {
+        // Ranks that share a GPU need a hardware queue each.
+        let mut defaults = vec![("CUDA_DEVICE_MAX_CONNECTIONS", "32")];
+        let nccl = options.against.is_some();
+        if nccl {
+            defaults.extend([("NCCL_MULTI_RANK_GPU_ENABLE", "1"), ("NCCL_GRAPH_MIXING_SUPPORT", "0")]);
+            defaults.extend((options.buffers == Some(Buffers::Staged)).then_some(("NCCL_P2P_DIRECT_DISABLE", "1")));
+        }
+        // One limit of ours could contradict the other one of the user's.
+        let sets_block_limits = nccl && BLOCK_LIMITS.iter().all(|name| variable(name).is_none());
+        let environment = Environment { options, sets_block_limits };
+        // SAFETY: passed on to the caller.
+        unsafe {
+            for (name, value) in defaults.into_iter().filter(|(name, _)| variable(name).is_none()) {
+                env::set_var(name, value);
+            }
+            environment.share_out_blocks(1);
+        }
+        environment
+    }
+
+    /// Gives NCCL quoit's cap on blocks. Counting the GPUs starts the driver's threads, so
+    /// `prepare` assumes one GPU, and a later call only replaces values, which moves and frees nothing.
+    ///
+    /// # Safety
+    /// No thread but the driver's has started, and NCCL is not loaded.
+    pub(super) unsafe fn share_out_blocks(&self, gpus: usize) {
+        let wanted = self.options.max_blocks.or_else(|| variable("QUOIT_MAX_BLOCKS")?.parse().ok());
+        let blocks = wanted.unwrap_or(32).min(128 / self.options.ranks.div_ceil(gpus)).to_string();
+        for name in BLOCK_LIMITS {
+            if self.sets_block_limits && variable(name).as_ref() != Some(&blocks) {
+                // SAFETY: passed on to the caller; the driver never reads these two.
+                unsafe { env::set_var(name, &blocks) };
+            }
+        }
+    }
+}
+
+/// The variables that bear on a run's figures, as `NAME=value`.
+pub(super) fn settings() -> Vec<String> {
+    let all = env::vars_os().map(|(name, value)| format!("{}={}", name.display(), value.display()));
+    let mut settings: Vec<_> = all.filter(|text| text.starts_with("QUOIT_") || text.starts_with("NCCL_")).collect();
+    settings.sort();
+    settings
+}

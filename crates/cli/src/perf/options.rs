@@ -1,0 +1,159 @@
+// SPDX-License-Identifier: Apache-2.0
+//! The flags of `quoit perf`, and what follows from them.
+
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{env, iter};
+
+use anyhow::{Result, ensure};
+use clap::builder::RangedU64ValueParser;
+use clap::{Args, ValueEnum};
+use quoit::{Algorithm, Config, DataType, Device, Op};
+use serde::Serialize;
+
+use super::collective::Collective;
+
+const DEFAULT_BEGIN: usize = 1 << 10;
+const DEFAULT_END: usize = 64 << 20;
+/// No rank of a benchmark is late for a good reason, so the library's ten minutes are too long.
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Args)]
+pub(crate) struct Options {
+    /// The collective to time: all_reduce
+    pub(super) collective: Collective,
+
+    /// Where the ranks run
+    #[arg(long, ignore_case = true, default_value = if cfg!(feature = "cuda") { "cuda" } else { "cpu" })]
+    pub(super) device: DeviceKind,
+
+    /// How many ranks, spread over all visible GPUs
+    #[arg(long, value_name = "N", default_value_t = 2, value_parser = from_one_to(64))]
+    pub(super) ranks: usize,
+
+    /// The first size, such as 8, 4M or "4 MiB" [default: 1K]
+    #[arg(short, long, value_name = "SIZE", value_parser = parse_size)]
+    begin: Option<usize>,
+
+    /// The last size [default: 64M]
+    #[arg(short, long, value_name = "SIZE", value_parser = parse_size)]
+    end: Option<usize>,
+
+    /// The factor from one size to the next
+    #[arg(short, long, value_name = "N", default_value_t = 2)]
+    factor: usize,
+
+    /// A list of sizes, such as 1K,32K,1M, in place of -b, -e and -f
+    #[arg(long, value_delimiter = ',', value_parser = parse_size, conflicts_with_all = ["begin", "end", "factor"])]
+    sizes: Vec<usize>,
+
+    /// The element types, such as f32,bf16
+    #[arg(short = 'd', long = "datatype", value_name = "TYPES", value_delimiter = ',', default_value = "f32")]
+    pub(super) data_types: Vec<DataType>,
+
+    /// The operator
+    #[arg(short, long, default_value = "sum")]
+    pub(super) op: Op,
+
+    /// quoit's schedules, such as auto,direct,ring [default: QUOIT_ALGORITHM, or auto]
+    #[arg(long = "algorithm", value_name = "ALGORITHMS", value_delimiter = ',')]
+    algorithms: Vec<Algorithm>,
+
+    /// Whether peers may address a rank's buffers [default: QUOIT_DIRECT, or plain]
+    #[arg(long, ignore_case = true)]
+    pub(super) buffers: Option<Buffers>,
+
+    /// The most blocks that a rank's kernel takes, for NCCL too
+    #[arg(long, value_name = "N", value_parser = from_one_to(128))]
+    pub(super) max_blocks: Option<usize>,
+
+    /// Let the result replace the input
+    #[arg(long)]
+    pub(super) in_place: bool,
+
+    /// Start the buffers this many elements past an aligned address
+    #[arg(long, value_name = "ELEMENTS", default_value_t = 0)]
+    pub(super) offset: usize,
+
+    /// Load this NCCL library, and time it in the same run
+    #[arg(long, value_name = "LIBNCCL")]
+    pub(super) against: Option<PathBuf>,
+
+    /// Print one JSON object a line, in place of the table
+    #[arg(long)]
+    pub(super) json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(super) enum DeviceKind {
+    Cpu,
+    #[value(alias = "gpu")]
+    Cuda,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Buffers {
+    /// Ordinary allocations
+    #[default]
+    Plain,
+    /// The same with no direct access, as between processes
+    Staged,
+}
+
+fn from_one_to(most: u64) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=most)
+}
+
+fn parse_size(text: &str) -> Result<usize, &'static str> {
+    let bytes = parse_size::Config::new().with_binary().parse_size(text.trim()).ok();
+    bytes.and_then(|bytes| bytes.try_into().ok()).ok_or("it is not a size such as 4M or 4 MiB")
+}
+
+/// A variable's value. As in the library, an empty one counts as unset.
+pub(super) fn variable(name: &str) -> Option<String> {
+    let text = env::var_os(name)?.to_string_lossy().trim().to_owned();
+    (!text.is_empty()).then_some(text)
+}
+
+impl Options {
+    pub(super) fn sizes(&self) -> Result<Vec<usize>> {
+        if !self.sizes.is_empty() {
+            return Ok(self.sizes.clone());
+        }
+        let begin = self.begin.unwrap_or(DEFAULT_BEGIN.min(self.end.unwrap_or(usize::MAX)));
+        let end = self.end.unwrap_or(DEFAULT_END.max(begin));
+        ensure!(self.factor >= 2, "the factor (-f) must be at least 2");
+        ensure!(begin <= end, "the last size (-e, {end} bytes) is below the first (-b, {begin} bytes)");
+        let sizes = iter::successors(Some(begin), |size| Some(size.checked_mul(self.factor)?.max(1)));
+        Ok(sizes.take_while(|&size| size <= end).collect())
+    }
+
+    /// Every device that ranks are dealt to, in turn.
+    pub(super) fn devices(&self) -> Result<Vec<Device>> {
+        Ok(match self.device {
+            DeviceKind::Cpu => vec![Device::cpu()],
+            DeviceKind::Cuda => Device::all_cuda()?,
+        })
+    }
+
+    /// The settings for each algorithm. A field overrides its variable, so only flags set one.
+    pub(super) fn configs(&self) -> Vec<(Algorithm, Config)> {
+        let mut config = Config::default();
+        if variable("QUOIT_TIMEOUT").is_none() {
+            config = config.timeout(TIMEOUT);
+        }
+        if let Some(buffers) = self.buffers {
+            config = config.direct(buffers == Buffers::Plain);
+        }
+        if let Some(blocks) = self.max_blocks {
+            config = config.max_blocks(blocks);
+        }
+        if self.algorithms.is_empty() {
+            // Only a label: the library reads the variable itself, and rejects a bad one.
+            let algorithm = variable("QUOIT_ALGORITHM").and_then(|text| text.parse().ok());
+            return vec![(algorithm.unwrap_or(Algorithm::Auto), config)];
+        }
+        self.algorithms.iter().map(|&algorithm| (algorithm, config.clone().algorithm(algorithm))).collect()
+    }
+}

@@ -1,0 +1,152 @@
+// SPDX-License-Identifier: Apache-2.0
+//! The results, as a table or as JSON.
+
+mod table;
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+
+use anyhow::{Context, Result, ensure};
+use indicatif::ProgressBar;
+use quoit::{Algorithm, Device};
+use serde::Serialize;
+
+use super::measure::{Case, Measurement};
+use super::options::{Buffers, Options};
+
+/// One size, type and algorithm. The fields are those of the JSON.
+#[derive(Serialize)]
+struct Row {
+    collective: &'static str,
+    ranks: usize,
+    devices: Vec<String>,
+    bytes: usize,
+    count: usize,
+    r#type: String,
+    op: String,
+    algorithm: String,
+    buffers: Buffers,
+    in_place: bool,
+    offset: usize,
+    timing: &'static str,
+    time_us: f64,
+    eager_us: f64,
+    copy_us: f64,
+    algbw_gbs: f64,
+    busbw_gbs: f64,
+    wrong: usize,
+    #[serde(flatten)]
+    peer: Option<Peer>,
+}
+
+#[derive(Serialize)]
+struct Peer {
+    peer_time_us: f64,
+    peer_eager_us: f64,
+    peer_wrong: usize,
+    ratio: f64,
+}
+
+/// What quoit is compared with at one size and type.
+pub(super) struct Baselines {
+    pub(super) copy: Measurement,
+    pub(super) peer: Option<Measurement>,
+}
+
+pub(super) struct Report<'a> {
+    options: &'a Options,
+    placement: &'a [Device],
+    /// Gone once the reader is.
+    out: Option<File>,
+    progress: ProgressBar,
+    rows: Vec<Row>,
+}
+
+impl<'a> Report<'a> {
+    pub(super) fn new(options: &'a Options, placement: &'a [Device], progress: ProgressBar) -> Result<Report<'a>> {
+        let out = io::stdout().as_fd().try_clone_to_owned().context("cannot write to stdout")?;
+        if options.json {
+            // NCCL logs to stdout, which must hold only JSON.
+            // SAFETY: both descriptors stay open.
+            unsafe { libc::dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO) };
+        }
+        Ok(Report { options, placement, out: Some(out.into()), progress, rows: Vec::new() })
+    }
+
+    pub(super) fn has_reader(&self) -> bool {
+        self.out.is_some()
+    }
+
+    pub(super) fn begin(&mut self, nccl_version: Option<&str>) -> Result<()> {
+        if self.options.json { Ok(()) } else { self.print(&table::head(self.options, self.placement, nccl_version)) }
+    }
+
+    pub(super) fn add(
+        &mut self,
+        case: &Case,
+        algorithm: Algorithm,
+        quoit: Measurement,
+        baselines: &Baselines,
+    ) -> Result<()> {
+        let Options { collective, ranks, op, buffers, in_place, offset, json, .. } = *self.options;
+        let algbw_gbs = case.shape.bytes() as f64 / quoit.time_us / 1e3;
+        let row = Row {
+            collective: collective.name(),
+            ranks,
+            devices: self.placement.iter().map(Device::to_string).collect(),
+            bytes: case.shape.bytes(),
+            count: case.shape.count,
+            r#type: case.dataset.element.data_type.to_string(),
+            op: op.to_string(),
+            algorithm: algorithm.to_string(),
+            buffers: buffers.unwrap_or_default(),
+            in_place,
+            offset,
+            timing: if quoit.from_graph { "graph" } else { "eager" },
+            time_us: quoit.time_us,
+            eager_us: quoit.eager_us,
+            copy_us: baselines.copy.time_us,
+            algbw_gbs,
+            busbw_gbs: algbw_gbs * collective.bus_factor(ranks),
+            wrong: quoit.wrong,
+            peer: baselines.peer.map(|peer| Peer {
+                peer_time_us: peer.time_us,
+                peer_eager_us: peer.eager_us,
+                peer_wrong: peer.wrong,
+                ratio: peer.time_us / quoit.time_us,
+            }),
+        };
+        let line = if json { serde_json::to_string(&row)? } else { table::line(&row) };
+        self.rows.push(row);
+        self.print(&line)
+    }
+
+    /// Fails if any element was wrong.
+    pub(super) fn finish(mut self) -> Result<()> {
+        self.progress.finish_and_clear();
+        if !self.options.json {
+            self.print(&table::foot(&self.rows))?;
+        }
+        let (quoit, peer) = wrong_elements(&self.rows);
+        ensure!(quoit == 0, "quoit gave {quoit} wrong elements");
+        ensure!(peer == 0, "NCCL gave {peer} wrong elements");
+        Ok(())
+    }
+
+    fn print(&mut self, text: &str) -> Result<()> {
+        let Some(out) = &mut self.out else { return Ok(()) };
+        match self.progress.suspend(|| out.write_all(format!("{text}\n").as_bytes())) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => self.out = None,
+            written => written.context("cannot write to stdout")?,
+        }
+        Ok(())
+    }
+}
+
+/// quoit's and NCCL's. The rows of all algorithms repeat NCCL's, so only the first one's count.
+fn wrong_elements(rows: &[Row]) -> (usize, usize) {
+    let first_algorithm = rows.iter().filter(|row| row.algorithm == rows[0].algorithm);
+    let peer = first_algorithm.filter_map(|row| row.peer.as_ref()).map(|peer| peer.peer_wrong).sum();
+    (rows.iter().map(|row| row.wrong).sum(), peer)
+}

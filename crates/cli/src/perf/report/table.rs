@@ -1,0 +1,95 @@
+// SPDX-License-Identifier: Apache-2.0
+//! The table, after that of nccl-tests: a row for each size, and a `#` before every other line.
+
+use quoit::Device;
+
+use super::{Row, wrong_elements};
+use crate::perf::environment;
+use crate::perf::options::{Buffers, Options};
+
+/// Title, unit and width.
+type Column = (&'static str, &'static str, usize);
+
+const COLUMNS: [Column; 11] = [
+    ("size", "(B)", 12),
+    ("count", "(elements)", 12),
+    ("type", "", 5),
+    ("redop", "", 5),
+    ("algorithm", "", 9),
+    ("time", "(us)", 9),
+    ("algbw", "(GB/s)", 7),
+    ("busbw", "(GB/s)", 7),
+    ("#wrong", "", 6),
+    ("eager", "(us)", 9),
+    ("copy", "(us)", 9),
+];
+const PEER_COLUMNS: [Column; 4] =
+    [("nccl", "(us)", 9), ("nccl-eager", "(us)", 10), ("nccl-wrong", "", 10), ("ratio", "", 6)];
+
+pub(super) fn head(options: &Options, placement: &[Device], nccl_version: Option<&str>) -> String {
+    let mut title =
+        format!("# quoit {}: {}, ranks {}", env!("CARGO_PKG_VERSION"), options.collective.name(), options.ranks);
+    title += if options.in_place { ", in place" } else { ", out of place" };
+    title.extend((options.buffers == Some(Buffers::Staged)).then_some(", staged"));
+    title.extend((options.offset != 0).then(|| format!(", offset {}", options.offset)));
+    title.extend(options.max_blocks.map(|blocks| format!(", max blocks {blocks}")));
+    title.extend(nccl_version.map(|version| format!(", against NCCL {version}")));
+
+    let mut lines = vec![title];
+    lines.extend(placement.iter().enumerate().map(|(rank, device)| format!("#   rank {rank:>2} on {device}")));
+    lines.extend(environment::settings().iter().map(|setting| format!("#   {}", setting.escape_debug())));
+    lines.push("#".into());
+    let columns = || COLUMNS.iter().chain(nccl_version.map_or(&[][..], |_| &PEER_COLUMNS));
+    for heading in [align(columns().map(|column| column.0.into())), align(columns().map(|column| column.1.into()))] {
+        lines.push(format!("#{}", heading[1..].trim_end()));
+    }
+    lines.join("\n")
+}
+
+pub(super) fn line(row: &Row) -> String {
+    let figure = |value: f64| format!("{value:.2}");
+    let mut cells = vec![row.bytes.to_string(), row.count.to_string()];
+    cells.extend([&row.r#type, &row.op, &row.algorithm].map(String::clone));
+    cells.extend([row.time_us, row.algbw_gbs, row.busbw_gbs].map(figure));
+    cells.extend([row.wrong.to_string(), figure(row.eager_us), figure(row.copy_us)]);
+    if let Some(peer) = &row.peer {
+        cells.extend([peer.peer_time_us, peer.peer_eager_us].map(figure));
+        cells.extend([peer.peer_wrong.to_string(), figure(peer.ratio)]);
+    }
+    align(cells.into_iter())
+}
+
+pub(super) fn foot(rows: &[Row]) -> String {
+    let (quoit, peer) = wrong_elements(rows);
+    let verdict = if quoit + peer == 0 { "OK" } else { "FAILED" };
+    let mut lines = vec![format!("# Out of bounds values : {} {verdict}", quoit + peer)];
+    lines.extend(mean(rows.iter().map(|row| row.busbw_gbs)).map(|mean| format!("# Avg bus bandwidth    : {mean:.2}")));
+
+    let mut series = Vec::new();
+    for key in rows.iter().map(|row| (&row.r#type, &row.algorithm)) {
+        if !series.contains(&key) {
+            series.push(key);
+        }
+    }
+    for (data_type, algorithm) in series {
+        // NCCL launches nothing for an empty call, so that ratio says nothing.
+        let rows = rows.iter().filter(|row| (&row.r#type, &row.algorithm) == (data_type, algorithm) && row.bytes != 0);
+        if let Some(log) = mean(rows.filter_map(|row| Some(row.peer.as_ref()?.ratio.ln()))) {
+            lines.push(format!(
+                "# Geometric mean ratio : {:.2} (NCCL's time over quoit's; {data_type}, {algorithm})",
+                log.exp()
+            ));
+        }
+    }
+    lines.join("\n")
+}
+
+fn align(cells: impl Iterator<Item = String>) -> String {
+    let columns = COLUMNS.iter().chain(&PEER_COLUMNS);
+    cells.zip(columns).map(|(cell, &(_, _, width))| format!("{cell:>width$}")).collect::<Vec<_>>().join("  ")
+}
+
+fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
+    let (sum, count) = values.fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
+    (count > 0.0).then(|| sum / count)
+}

@@ -1,0 +1,181 @@
+// SPDX-License-Identifier: Apache-2.0
+//! A workspace on a GPU, in its primary context.
+
+use std::ffi::c_void;
+use std::ops::Range;
+use std::ptr::{self, null_mut};
+use std::{slice, thread};
+
+use anyhow::{Context, Result, ensure};
+use cust::sys::{
+    self, CUstream_flags::CU_STREAM_NON_BLOCKING, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL,
+};
+use quoit::RawStream;
+
+use super::driver::{NOT_READY, call, check, status};
+use super::{Buffers, CHUNK, Graph, Library, POISON, Workspace};
+
+/// A handle is null until it is made.
+pub(super) struct GpuWorkspace {
+    /// Never released, as quoit keeps it for the life of the process anyway.
+    context: sys::CUcontext,
+    stream: sys::CUstream,
+    buffers: Buffers,
+    /// A chunk of pinned memory, through which ranks copy side by side at the link's speed.
+    pinned: *mut c_void,
+}
+
+// SAFETY: the driver's handles belong to no thread.
+unsafe impl Send for GpuWorkspace {}
+
+impl GpuWorkspace {
+    /// The driver is already initialised, from counting the GPUs.
+    pub(super) fn new(ordinal: usize, capacity: usize) -> Result<GpuWorkspace> {
+        let (mut device, mut context) = (0, null_mut());
+        // SAFETY: each writes one handle.
+        unsafe {
+            call!(cuDeviceGet(&raw mut device, ordinal as i32))?;
+            call!(cuDevicePrimaryCtxRetain(&raw mut context, device))?;
+        }
+        let buffers = Buffers { input: 0, output: 0, capacity, offset: 0 };
+        let mut new = GpuWorkspace { context, stream: null_mut(), buffers, pinned: null_mut() };
+        new.make_current()?;
+        // SAFETY: each writes one handle.
+        unsafe {
+            // cust's `Stream::new` drops the non-blocking flag.
+            call!(cuStreamCreate(&raw mut new.stream, CU_STREAM_NON_BLOCKING as u32))?;
+            call!(cuMemHostAlloc(&raw mut new.pinned, CHUNK, 0))?;
+            for address in [&raw mut new.buffers.input, &raw mut new.buffers.output] {
+                call!(cuMemAlloc_v2(address, capacity))
+                    .with_context(|| format!("cannot allocate {capacity} bytes on cuda:{ordinal}"))?;
+            }
+        }
+        Ok(new)
+    }
+
+    fn check_chunk(bytes: usize) -> Result<()> {
+        ensure!(bytes <= CHUNK, "{bytes} bytes are too many to copy at once");
+        Ok(())
+    }
+}
+
+impl Workspace for GpuWorkspace {
+    fn make_current(&self) -> Result<()> {
+        // SAFETY: the context is retained.
+        unsafe { call!(cuCtxSetCurrent(self.context)) }
+    }
+
+    fn buffers(&self) -> &Buffers {
+        &self.buffers
+    }
+
+    fn buffers_mut(&mut self) -> &mut Buffers {
+        &mut self.buffers
+    }
+
+    fn stream(&self) -> RawStream {
+        RawStream::new(self.stream.cast())
+    }
+
+    fn write_input(&mut self, start: usize, bytes: &[u8]) -> Result<()> {
+        Self::check_chunk(bytes.len())?;
+        let to = self.buffers.input(start..start + bytes.len())?;
+        // SAFETY: both ranges were checked, and the copy ends before the pinned memory is used again.
+        unsafe {
+            ptr::copy_nonoverlapping(bytes.as_ptr(), self.pinned.cast(), bytes.len());
+            call!(cuMemcpyHtoDAsync_v2(to, self.pinned, bytes.len(), self.stream))?;
+            call!(cuStreamSynchronize(self.stream))
+        }
+    }
+
+    fn read_output(&mut self, bytes: Range<usize>) -> Result<&[u8]> {
+        Self::check_chunk(bytes.len())?;
+        let from = self.buffers.output(bytes.clone())?;
+        // SAFETY: both ranges were checked, and the copy ends before the pinned memory is lent.
+        unsafe {
+            call!(cuMemcpyDtoHAsync_v2(self.pinned, from, bytes.len(), self.stream))?;
+            call!(cuStreamSynchronize(self.stream))?;
+            Ok(slice::from_raw_parts(self.pinned.cast(), bytes.len()))
+        }
+    }
+
+    fn poison_output(&self, bytes: usize) -> Result<()> {
+        let to = self.buffers.output(0..bytes)?;
+        // SAFETY: the range was checked.
+        if bytes == 0 { Ok(()) } else { unsafe { call!(cuMemsetD8Async(to, POISON, bytes, self.stream)) } }
+    }
+
+    fn copy_input_to_output(&self, bytes: usize) -> Result<()> {
+        let (from, to) = (self.buffers.input(0..bytes)?, self.buffers.output(0..bytes)?);
+        // SAFETY: both ranges were checked.
+        if bytes == 0 { Ok(()) } else { unsafe { call!(cuMemcpyDtoDAsync_v2(to, from, bytes, self.stream)) } }
+    }
+
+    /// Polls, since a failed call holds its stream.
+    fn wait(&self, library: Option<&dyn Library>) -> Result<()> {
+        loop {
+            // SAFETY: the stream is live.
+            let status = unsafe { status!(cuStreamQuery(self.stream)) };
+            library.map_or(Ok(()), Library::check)?;
+            if status != NOT_READY {
+                return check("cuStreamQuery", status);
+            }
+            thread::yield_now();
+        }
+    }
+
+    fn capture(&self, enqueue: &dyn Fn() -> Result<()>) -> Result<Option<Box<dyn Graph>>> {
+        let (stream, mut graph, mut instance) = (self.stream, null_mut(), null_mut());
+        // SAFETY: the stream is live, and each handle is written before it is read.
+        unsafe {
+            // Thread-local, so that what other ranks do meanwhile cannot spoil it.
+            call!(cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL))?;
+            let enqueued = enqueue();
+            enqueued.and(call!(cuStreamEndCapture(stream, &raw mut graph)))?;
+            call!(cuGraphInstantiateWithFlags(&raw mut instance, graph, 0))?;
+            call!(cuGraphUpload(instance, stream))?;
+        }
+        self.wait(None)?;
+        Ok(Some(Box::new(GpuGraph { graph, instance, stream })))
+    }
+}
+
+impl Drop for GpuWorkspace {
+    fn drop(&mut self) {
+        // If the context has died, so has all that was in it.
+        let Ok(()) = self.make_current() else { return };
+        // SAFETY: the handles are this workspace's, and are not used again.
+        unsafe {
+            for address in [self.buffers.input, self.buffers.output].into_iter().filter(|&address| address != 0) {
+                status!(cuMemFree_v2(address));
+            }
+            if !self.pinned.is_null() {
+                status!(cuMemFreeHost(self.pinned));
+            }
+            if !self.stream.is_null() {
+                status!(cuStreamDestroy_v2(self.stream));
+            }
+        }
+    }
+}
+
+struct GpuGraph {
+    graph: sys::CUgraph,
+    instance: sys::CUgraphExec,
+    stream: sys::CUstream,
+}
+
+impl Graph for GpuGraph {
+    fn launch(&self) -> Result<()> {
+        // SAFETY: a graph lives within one measurement, which its workspace outlives.
+        unsafe { call!(cuGraphLaunch(self.instance, self.stream)) }
+    }
+
+    fn destroy(self: Box<Self>) -> Result<()> {
+        // SAFETY: the handles are this graph's, and are not used again.
+        unsafe {
+            call!(cuGraphExecDestroy(self.instance))?;
+            call!(cuGraphDestroy(self.graph))
+        }
+    }
+}

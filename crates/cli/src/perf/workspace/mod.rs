@@ -1,0 +1,112 @@
+// SPDX-License-Identifier: Apache-2.0
+//! What a rank of the benchmark owns on its device: an input, an output and a stream.
+
+mod cpu;
+#[cfg(feature = "cuda")]
+mod cuda;
+#[cfg(feature = "cuda")]
+mod driver;
+
+use std::ops::Range;
+
+use anyhow::{Context, Result, ensure};
+use quoit::{Device, RawStream};
+
+use super::library::Library;
+
+/// The most bytes that move between the host and a workspace at once.
+pub(super) const CHUNK: usize = 2 << 20;
+/// All ones is a NaN in every float type, and so never a right result.
+const POISON: u8 = 0xff;
+
+/// Freeing GPU memory waits for the whole GPU, so a workspace is dropped only when all ranks are idle.
+pub(super) trait Workspace: Send {
+    /// Lets this thread use the workspace.
+    fn make_current(&self) -> Result<()>;
+
+    fn buffers(&self) -> &Buffers;
+
+    fn buffers_mut(&mut self) -> &mut Buffers;
+
+    fn stream(&self) -> RawStream;
+
+    /// Copies up to a chunk into the input, from byte `start` on.
+    fn write_input(&mut self, start: usize, bytes: &[u8]) -> Result<()>;
+
+    /// Fetches up to a chunk of the output.
+    fn read_output(&mut self, bytes: Range<usize>) -> Result<&[u8]>;
+
+    /// Queues the poisoning of the output's first bytes.
+    fn poison_output(&self, bytes: usize) -> Result<()>;
+
+    /// Queues a copy of the input's first bytes to the output.
+    fn copy_input_to_output(&self, bytes: usize) -> Result<()>;
+
+    /// Waits for all that is queued, or until `library`, which queued it, reports a failure.
+    fn wait(&self, library: Option<&dyn Library>) -> Result<()>;
+
+    /// Makes a graph of what `enqueue` queues, ready to launch, if the device has graphs.
+    fn capture(&self, enqueue: &dyn Fn() -> Result<()>) -> Result<Option<Box<dyn Graph>>>;
+}
+
+/// It has no `Drop`, since a graph may be destroyed only while all ranks are idle.
+pub(super) trait Graph {
+    fn launch(&self) -> Result<()>;
+
+    fn destroy(self: Box<Self>) -> Result<()>;
+}
+
+/// Two aligned allocations of one size, each used from `offset` bytes on.
+pub(super) struct Buffers {
+    input: u64,
+    output: u64,
+    capacity: usize,
+    pub(super) offset: usize,
+}
+
+impl Buffers {
+    /// The address of that range of the input.
+    pub(super) fn input(&self, bytes: Range<usize>) -> Result<u64> {
+        Ok(self.input + self.locate(bytes)?)
+    }
+
+    /// The address of that range of the output.
+    pub(super) fn output(&self, bytes: Range<usize>) -> Result<u64> {
+        Ok(self.output + self.locate(bytes)?)
+    }
+
+    fn locate(&self, bytes: Range<usize>) -> Result<u64> {
+        ensure!(self.offset + bytes.end <= self.capacity, "bytes {bytes:?} are outside the buffer");
+        Ok((self.offset + bytes.start) as u64)
+    }
+}
+
+/// Makes a workspace for each rank, with buffers of `capacity` bytes. Ranks are dealt to `devices` in turn.
+pub(super) fn for_ranks(ranks: usize, devices: &[Device], capacity: usize) -> Result<Vec<Box<dyn Workspace>>> {
+    // The host also holds the expected result.
+    check_host_memory(if devices[0].is_cuda() { 1 } else { 1 + 2 * ranks }, capacity)?;
+    let open = |rank: usize| -> Result<Box<dyn Workspace>> {
+        let capacity = capacity.max(1);
+        #[cfg(feature = "cuda")]
+        if devices[0].is_cuda() {
+            return Ok(Box::new(cuda::GpuWorkspace::new(rank % devices.len(), capacity)?));
+        }
+        Ok(Box::new(cpu::CpuWorkspace::new(capacity).with_context(|| format!("rank {rank}"))?))
+    };
+    (0..ranks).map(open).collect()
+}
+
+/// Linux grants more memory than it has, and kills the process that then uses it.
+fn check_host_memory(buffers: usize, capacity: usize) -> Result<()> {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    let available = system.available_memory().min(system.cgroup_limits().map_or(u64::MAX, |limit| limit.total_memory));
+    let needed = buffers as u128 * capacity as u128;
+    ensure!(
+        needed <= available.into(),
+        "out of memory: buffers of {capacity} bytes need {} MiB on the host, which has {} MiB available",
+        needed >> 20,
+        available >> 20
+    );
+    Ok(())
+}

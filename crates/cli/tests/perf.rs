@@ -1,0 +1,170 @@
+// SPDX-License-Identifier: Apache-2.0
+//! `quoit perf`, run as a user runs it.
+
+use std::process::{Output, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, io, process, thread};
+
+use serde_json::Value;
+
+const LIMIT: Duration = Duration::from_secs(60);
+
+fn perf(arguments: &str) -> process::Command {
+    let program = env::var_os("BUNDLED_QUOIT").unwrap_or_else(|| env!("CARGO_BIN_EXE_quoit").into());
+    let mut command = process::Command::new(program);
+    for (name, _) in env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("QUOIT_")) {
+        command.env_remove(name);
+    }
+    command.arg("perf").args(arguments.split(' '));
+    command
+}
+
+fn finish(command: process::Command) -> Output {
+    assert_cmd::Command::from_std(command).timeout(LIMIT).output().unwrap()
+}
+
+fn stdout(command: process::Command) -> String {
+    let output = finish(command);
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// The objects of a run that must succeed.
+fn rows(mut command: process::Command) -> Vec<Value> {
+    command.arg("--json");
+    let rows: Vec<Value> = stdout(command).lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert!(rows.iter().all(|row| row["wrong"] == 0 && row["time_us"].as_f64().unwrap() > 0.0), "{rows:?}");
+    rows
+}
+
+fn column(rows: &[Value], field: &str) -> Vec<Value> {
+    rows.iter().map(|row| row[field].clone()).collect()
+}
+
+fn assert_fails(command: process::Command, message: &str) {
+    let output = finish(command);
+    assert!(matches!(output.status.code(), Some(1 | 2)), "{message}: {output:?}");
+    assert!(String::from_utf8_lossy(&output.stderr).contains(message), "{message}: {output:?}");
+}
+
+fn every_algorithm_and_type_is_right(device: &str) {
+    let sweep = "--algorithm auto,one-shot,two-shot,direct,staged,ring,ring-ll -d f32,f16,bf16 --sizes 1002";
+    assert_eq!(rows(perf(&format!("all_reduce --device {device} --ranks 3 {sweep}"))).len(), 21);
+}
+
+fn every_kind_of_buffer_is_right(device: &str) {
+    for flags in ["--in-place", "--offset 1 -d bf16", "--buffers staged --max-blocks 2", "--ranks 1"] {
+        let rows = rows(perf(&format!("all_reduce --device {device} --sizes 0,4,2049K {flags}")));
+        assert_eq!(column(&rows, "bytes"), [0, 4, 2049 << 10], "{flags}");
+    }
+}
+
+#[test]
+fn algorithms_and_types() {
+    every_algorithm_and_type_is_right("cpu");
+}
+
+#[test]
+fn kinds_of_buffer() {
+    every_kind_of_buffer_is_right("cpu");
+}
+
+#[test]
+fn json_figures_agree_with_each_other() {
+    let rows = rows(perf("all_reduce --device cpu --ranks 4 -b 8 -e 1k -f 8"));
+    assert_eq!(column(&rows, "bytes"), [8, 64, 512]);
+    for row in rows {
+        let figure = |field: &str| row[field].as_f64().unwrap();
+        assert_eq!((&row["collective"], &row["ranks"]), (&"all_reduce".into(), &4.into()));
+        assert!((figure("algbw_gbs") * figure("time_us") * 1e3 / figure("bytes") - 1.0).abs() < 1e-9);
+        assert!((figure("busbw_gbs") / figure("algbw_gbs") - 1.5).abs() < 1e-9);
+        assert!(figure("eager_us") > 0.0 && figure("copy_us") > 0.0 && row.get("peer_time_us").is_none());
+    }
+}
+
+#[test]
+fn the_table_has_a_row_for_each_size() {
+    let table = stdout(perf("all_reduce --device cpu -b 1K -e 2K"));
+    let rows = table.lines().filter(|line| !line.starts_with('#'));
+    let rows: Vec<Vec<_>> = rows.map(|line| line.split_whitespace().take(4).collect()).collect();
+    assert_eq!(rows, [["1024", "256", "f32", "sum"], ["2048", "512", "f32", "sum"]]);
+    assert!(table.contains("rank  1 on cpu") && table.contains("# Out of bounds values : 0 OK"), "{table}");
+}
+
+#[test]
+fn names_and_sizes_are_read_as_people_type_them() {
+    for (name, size) in [("all-reduce", "4K"), ("AllReduce", "4 KiB"), ("ALL_REDUCE", "4k")] {
+        let mut command = perf(&format!("{name} --device CPU -d Float -o Sum"));
+        command.args(["-b", size, "-e", size]);
+        assert_eq!(column(&rows(command), "bytes"), [4096]);
+    }
+}
+
+#[test]
+fn a_variable_counts_unless_its_flag_is_given() {
+    for (flag, expected) in [("", "ring"), (" --algorithm direct", "direct")] {
+        let mut command = perf(&format!("all_reduce --device cpu --sizes 64{flag}"));
+        command.env("QUOIT_ALGORITHM", "ring");
+        assert_eq!(column(&rows(command), "algorithm"), [expected]);
+    }
+    let mut command = perf("all_reduce --device cpu");
+    command.env("QUOIT_TIMEOUT", "soon");
+    assert_fails(command, "QUOIT_TIMEOUT");
+}
+
+#[test]
+fn bad_flags_are_explained() {
+    let cases = [
+        ("--ranks 0", "--ranks"),
+        ("--ranks 65", "--ranks"),
+        ("-f 1", "at least 2"),
+        ("-b 2M -e 1M", "below the first"),
+        ("-b lots", "not a size"),
+        ("--sizes 1K -b 1K", "cannot be used with"),
+        ("--sizes 1000T", "out of memory"),
+        ("-e 18446744073709551615", "out of memory"),
+        ("--offset 18446744073709551615", "out of memory"),
+        ("-d f33", "not one of"),
+        ("--algorithm auto,tree", "not one of"),
+        ("--max-blocks 0", "--max-blocks"),
+        ("--against libnccl.so.2", "--device cuda"),
+    ];
+    for (flags, message) in cases {
+        assert_fails(perf(&format!("all_reduce --device cpu {flags}")), message);
+    }
+    assert_fails(perf("all_produce"), "all_reduce");
+}
+
+#[test]
+fn a_missing_gpu_is_an_error() {
+    let mut command = perf("all_reduce --device cuda");
+    command.env("CUDA_VISIBLE_DEVICES", "");
+    assert_fails(command, "device unavailable");
+}
+
+#[test]
+fn a_closed_pipe_ends_the_run_quietly() {
+    let (reader, writer) = io::pipe().unwrap();
+    drop(reader);
+    let mut child = perf("all_reduce --device cpu -e 4K").stdout(writer).stderr(Stdio::piped()).spawn().unwrap();
+    let began = Instant::now();
+    while child.try_wait().unwrap().is_none() && began.elapsed() < LIMIT {
+        thread::sleep(Duration::from_millis(10));
+    }
+    child.kill().unwrap();
+    let output = child.wait_with_output().unwrap();
+    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+}
+
+/// One test, since processes that share a GPU take turns on it.
+#[cfg(feature = "cuda")]
+#[test]
+fn on_the_gpu() {
+    let timed = rows(perf("all_reduce --sizes 1M,2M"));
+    assert_eq!(column(&timed, "timing"), ["graph", "eager"]);
+    assert_eq!(timed[0]["devices"][0], "cuda:0");
+    every_algorithm_and_type_is_right("cuda");
+    every_kind_of_buffer_is_right("cuda");
+    assert_fails(perf("all_reduce --against /no/such/libnccl.so"), "cannot load NCCL");
+    assert_fails(perf("all_reduce --sizes 1000T"), "out of memory");
+}
