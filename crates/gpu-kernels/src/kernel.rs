@@ -12,7 +12,7 @@ macro_rules! with_kernels {
     ($then:ident) => {
         $then! {
             Quick2 quoit_quick_2 1024 quick::<2>;
-            Quick4 quoit_quick_4 1024 quick::<4>;
+            Quick4 quoit_quick_4 768 quick::<4>;
             Quick8 quoit_quick_8 512 quick::<8>;
             OneShot quoit_one_shot 512 one_shot;
             TwoShot quoit_two_shot 512 two_shot;

@@ -193,7 +193,12 @@ impl Communicator {
             ring: job.ring[rank],
             inboxes: job.inboxes,
         };
-        Work { plan, launch, keepsakes: [Some(Arc::clone(job) as _), None, None, None] }
+        Work {
+            plan,
+            launch,
+            health: Arc::clone(&job.health),
+            keepsakes: [Some(Arc::clone(job) as _), None, None, None],
+        }
     }
 }
 

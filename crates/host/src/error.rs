@@ -73,6 +73,10 @@ impl Error {
         Error::InvalidArgument { reason: reason.to_string() }
     }
 
+    pub(crate) fn no_thread(cause: &std::io::Error) -> Error {
+        Error::unavailable(format_args!("cannot start a thread: {cause}"))
+    }
+
     pub(crate) fn unavailable(reason: impl fmt::Display) -> Error {
         Error::Unavailable { reason: reason.to_string() }
     }

@@ -7,7 +7,7 @@ use quoit_kernels::abi::{Inbox, Layout, MAX_RANKS, Ring};
 
 use crate::backend::{self, Backend, Memory, Reach};
 use crate::config::{self, Settings};
-use crate::health::Health;
+use crate::health::{Health, Watchdog};
 use crate::plan::Planner;
 use crate::topology::Topology;
 use crate::{Device, Error, Result};
@@ -23,6 +23,7 @@ pub(crate) struct Job {
     /// What a buffer needs for every rank to address it.
     pub(crate) reach_needed: Reach,
     _memory: Vec<Arc<dyn Memory>>,
+    _watchdog: Watchdog,
 }
 
 impl Job {
@@ -41,7 +42,8 @@ impl Job {
         let memory = backends.iter().map(|backend| new_inbox(backend, planner.layout, &settings));
         let memory = memory.collect::<Result<Vec<_>>>()?;
         let controls = backends.iter().map(|backend| backend.control_block()).collect::<Result<_>>()?;
-        let health = Health::start(controls, &settings)?;
+        let health = Arc::new(Health::new(controls, settings.timeout));
+        let _watchdog = Watchdog::start(Arc::clone(&health), &settings)?;
         for rank in 0..devices.len() {
             for (peer, inbox) in (0..).zip(&memory) {
                 health.control(rank).set_inbox(peer, inbox.address());
@@ -53,7 +55,17 @@ impl Job {
         let shared = backends.iter().all(|backend| Arc::ptr_eq(backend, &backends[0]));
         let reach_needed = if shared { Reach::Local } else { Reach::Peers };
         tracing::debug!(ranks = devices.len(), link = ?planner.link, blocks = planner.max_blocks, "communicator made");
-        Ok(Job { settings, planner, backends, ring: topology.ring(), inboxes, health, reach_needed, _memory: memory })
+        Ok(Job {
+            settings,
+            planner,
+            backends,
+            ring: topology.ring(),
+            inboxes,
+            health,
+            reach_needed,
+            _memory: memory,
+            _watchdog,
+        })
     }
 }
 

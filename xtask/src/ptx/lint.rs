@@ -32,7 +32,7 @@ impl fmt::Display for Finding<'_> {
 pub(super) fn instructions(ptx: &str) -> Vec<Finding<'_>> {
     let mut findings: Vec<Finding> = Vec::new();
     for statement in parse::statements(ptx) {
-        let rules = [local_memory, stray_trap, rounding, scope];
+        let rules = [local_memory, generic_address, stray_trap, rounding, scope];
         let Some(reason) = rules.iter().find_map(|rule| rule(&statement)) else {
             continue;
         };
@@ -65,6 +65,13 @@ pub(super) fn size(compressed_bytes: usize) -> Option<String> {
 
 fn local_memory(statement: &Statement) -> Option<&'static str> {
     (statement.opcode == ".local").then_some("local memory; a value does not stay in registers")
+}
+
+/// The kernel compiler can take a shared variable's offset for a generic address, which then faults.
+fn generic_address(statement: &Statement) -> Option<&'static str> {
+    let names_space = statement.has_any(&["global", "shared", "param", "const", "local"]);
+    let is_plain = !statement.has_any(&["relaxed", "acquire", "release", "volatile"]);
+    (matches!(statement.operation(), "ld" | "st") && is_plain && !names_space).then_some("it names no state space")
 }
 
 fn stray_trap(statement: &Statement) -> Option<&'static str> {
@@ -124,6 +131,11 @@ mod tests {
     #[test]
     fn local_memory_is_refused() {
         assert_rule("local memory", &[".local .align 8 .b8 __local_depot0[32];"], &[".shared .align 8 .b8 tile[32];"]);
+    }
+
+    #[test]
+    fn generic_addresses_are_refused() {
+        assert_rule("state space", &["st.u64 [a], b;", "ld.v2.u32 {a, b}, [c];"], &["ld.shared.u64 a, [b];"]);
     }
 
     #[test]

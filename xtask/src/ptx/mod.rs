@@ -88,11 +88,18 @@ fn build(root: &Path) -> Result<Vec<Module>> {
         toolchain
             .compile(&entry, variant.arch, variant.features, &target_dir, &path)
             .with_context(|| format!("cannot build {}", variant.file_name()))?;
-        let text = fs_err::read_to_string(path)?;
+        let text = without_unrolling(&fs_err::read_to_string(path)?)?;
         modules.push(Module { variant, text });
     }
     inspect(&toolchain, &modules, &dir)?;
     Ok(modules)
+}
+
+/// Tells the assembler to leave loops as they are. A short kernel's time goes mostly on fetching its
+/// instructions, and the source already unrolls what gains by it.
+fn without_unrolling(ptx: &str) -> Result<String> {
+    let (header, body) = ptx.split_once(".address_size 64\n").context("the PTX has no `.address_size 64`")?;
+    Ok(format!("{header}.address_size 64\n.pragma \"nounroll\";\n{body}"))
 }
 
 /// Leaves plain copies in `dir`, prints what each kernel uses, and fails on any broken rule.

@@ -13,7 +13,8 @@ const ALARM: u64 = 16;
 const REPORTER: u64 = 24;
 const FAILED: u64 = 32;
 const RELEASED: u64 = 40;
-const NOTICES: u64 = 128;
+const DEALER: u64 = 128;
+const NOTICES: u64 = 256;
 const HEADERS: u64 = NOTICES + RANK_WORDS;
 const HEADER_SIDE: u64 = (MAX_RANKS * Header::WORDS) as u64 * LINE_BYTES;
 /// From here to the scratch every word is a counter, and all start at the same value.
@@ -28,6 +29,9 @@ pub struct Inbox(Address);
 impl Inbox {
     /// The bytes of flags that come before the scratch.
     pub const FLAG_BYTES: u64 = COUNTERS + MAX_BLOCKS as u64 * BLOCK_COUNTERS;
+
+    /// From a header line on side 0 to its twin.
+    pub(crate) const HEADER_SIDE: u64 = HEADER_SIDE;
 
     /// # Safety
     /// `address` must be 128-byte aligned, and hold zeroes (or the [`Inbox::aged`] words) for a
@@ -91,6 +95,12 @@ impl Inbox {
     #[inline(always)]
     pub(crate) fn released(self) -> Flag {
         self.flag(RELEASED)
+    }
+
+    /// Deals a transfer's pieces out to the warps of a grid.
+    #[inline(always)]
+    pub(crate) fn dealer(self) -> Flag {
+        self.flag(DEALER)
     }
 
     /// The fault that stopped `peer`, or zero.

@@ -60,11 +60,6 @@ impl Launch {
     }
 
     #[inline(always)]
-    pub(crate) fn is_peer(&self, rank: u32) -> bool {
-        (rank < self.ranks) & (rank != self.rank)
-    }
-
-    #[inline(always)]
     pub(crate) fn header_word(&self, index: u32) -> u64 {
         self.header.0[(index % Header::WORDS) as usize]
     }

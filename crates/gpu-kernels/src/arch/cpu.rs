@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 //! The CPU device's threads: each is a thread of the operating system.
 
-use super::std::{sync::Barrier, thread, vec::Vec};
+use super::std::sync::{Barrier, PoisonError, RwLock};
+use super::std::{io, thread, vec::Vec};
 use super::{Address, ROW_WORDS, SHARED_WORDS};
 use core::cell::UnsafeCell;
 use core::mem::MaybeUninit;
@@ -13,15 +14,15 @@ pub(crate) use super::soft_float::narrow_bf16_pair;
 
 // Nothing runs in step, and no memory is farther than any other.
 pub(crate) const WARP: u32 = 1;
+pub(crate) const LOADS_EARLY: bool = false;
 pub(crate) const FAULT_PERIOD: u32 = 1;
 pub(crate) const HOST_PERIOD: u32 = super::SPINS_BEFORE_YIELD;
-pub(crate) const CHORES_PERIOD: u64 = 2;
+pub(crate) const CHORES_PERIOD: u32 = 2;
 
 /// What a block's threads share.
 struct BlockState {
     barrier: Barrier,
-    /// Once a vote has been `true` the block only leaves, so this is never cleared. The barrier
-    /// orders accesses to it, so they are relaxed.
+    /// Whether any thread has voted `true`. The barrier orders accesses to it, so they are relaxed.
     voted: AtomicBool,
     words: UnsafeCell<MaybeUninit<[u64; SHARED_WORDS + ROW_WORDS]>>,
 }
@@ -49,25 +50,35 @@ pub struct Thread {
     state: NonNull<BlockState>,
 }
 
-/// Runs `body` on every thread of a grid, and returns when all have ended.
+/// Runs `body` on every thread of a grid, and returns when all have ended. If a thread cannot be
+/// started, none runs it.
 ///
 /// # Safety
 /// `body` must not keep its `Thread` after it returns.
-pub unsafe fn run_grid(blocks: u32, block_size: u32, body: impl Fn(Thread) + Sync) {
+pub unsafe fn run_grid(blocks: u32, block_size: u32, body: impl Fn(Thread) + Sync) -> io::Result<()> {
     let run = |state: &BlockState, block, index| {
         body(Thread { index, block_size, block, blocks, state: state.into() });
     };
     if blocks * block_size == 1 {
-        return run(&BlockState::new(1), 0, 0);
+        run(&BlockState::new(1), 0, 0);
+        return Ok(());
     }
     let states: Vec<_> = (0..blocks).map(|_| BlockState::new(block_size)).collect();
+    let all_started = RwLock::new(false);
     thread::scope(|scope| {
+        let (all_started, mut gate) = (&all_started, all_started.write().unwrap_or_else(PoisonError::into_inner));
         for (block, state) in (0..).zip(&states) {
             for index in 0..block_size {
-                scope.spawn(move || run(state, block, index));
+                thread::Builder::new().spawn_scoped(scope, move || {
+                    if matches!(all_started.read().as_deref(), Ok(true)) {
+                        run(state, block, index);
+                    }
+                })?;
             }
         }
-    });
+        *gate = true;
+        Ok(())
+    })
 }
 
 impl Thread {
@@ -103,8 +114,13 @@ impl Thread {
         state.voted.fetch_or(vote, Relaxed);
         state.barrier.wait();
         let any = state.voted.load(Relaxed);
-        // Keeps a quick thread's next vote out of this count.
-        state.barrier.wait();
+        // These keep a quick thread's next vote out of this count.
+        if state.barrier.wait().is_leader() && any {
+            state.voted.store(false, Relaxed);
+        }
+        if any {
+            state.barrier.wait();
+        }
         any
     }
 
@@ -140,6 +156,42 @@ impl Thread {
 #[inline(always)]
 pub(crate) fn opaque(value: u32) -> u32 {
     value
+}
+
+#[inline(always)]
+pub(crate) fn pinned(value: u64) -> u64 {
+    value
+}
+
+#[inline(always)]
+pub(crate) fn from_first_lane(value: u32) -> u32 {
+    value
+}
+
+#[inline(always)]
+pub(crate) unsafe fn load_flag_pair_if(wanted: bool, at: Address, otherwise: [u64; 2]) -> [u64; 2] {
+    if wanted {
+        super::load_flag_pair(at, Relaxed)
+    } else {
+        otherwise
+    }
+}
+
+#[inline(always)]
+pub(crate) unsafe fn store_flag_pair_if(wanted: bool, at: Address, pair: [u64; 2]) {
+    if wanted {
+        super::store_flag_pair(at, pair);
+    }
+}
+
+/// Starts again after `last`. Only one thread draws that, and it is the last to draw.
+#[inline(always)]
+pub(super) unsafe fn draw_from_flag(at: Address, last: u32) -> u32 {
+    let drawn = super::add_to_flag(at, 1) as u32;
+    if drawn == last {
+        super::store_flag(at, 0, Relaxed);
+    }
+    drawn
 }
 
 /// Does nothing, so that a call which is refused as it enters touches no buffer.

@@ -10,12 +10,14 @@ use cuda_std::thread;
 
 /// Threads that run in step.
 pub(crate) const WARP: u32 = 32;
+/// Whether to read the input before the call is known to go ahead, to hide the latency.
+pub(crate) const LOADS_EARLY: bool = true;
 /// A wait looks for a fault once in this many spins.
 pub(crate) const FAULT_PERIOD: u32 = 16;
 /// A wait reads host memory, which takes a microsecond, once in this many spins.
 pub(crate) const HOST_PERIOD: u32 = 512;
 /// Two calls in this many read the host's orders even if they never wait.
-pub(crate) const CHORES_PERIOD: u64 = 512;
+pub(crate) const CHORES_PERIOD: u32 = 512;
 
 /// The running thread's place in its grid.
 #[derive(Clone, Copy)]
@@ -98,9 +100,7 @@ impl Thread {
     /// The whole block calls this, once. `T` is 8-byte aligned and at most 1 KiB.
     #[inline(always)]
     pub(crate) unsafe fn stash<T>(self, parameters: &T) -> &T {
-        #[nvvm_internal(addrspace(3))]
-        static mut WORDS: MaybeUninit<[u64; 128]> = MaybeUninit::uninit();
-        let (from, to) = ((parameters as *const T).cast::<MaybeUninit<u64>>(), core::ptr::addr_of_mut!(WORDS));
+        let (from, to) = ((parameters as *const T).cast::<MaybeUninit<u64>>(), stash_words());
         for index in Strided::new(self.index(), self.block_size(), core::mem::size_of::<T>() as u32 / 8) {
             *to.cast::<MaybeUninit<u64>>().add(index as usize) = *from.add(index as usize);
         }
@@ -117,6 +117,13 @@ unsafe fn shared_words() -> *mut u64 {
 }
 
 #[inline(always)]
+unsafe fn stash_words() -> *mut u64 {
+    #[nvvm_internal(addrspace(3))]
+    static mut WORDS: MaybeUninit<[u64; 128]> = MaybeUninit::uninit();
+    core::ptr::addr_of_mut!(WORDS).cast()
+}
+
+#[inline(always)]
 unsafe fn row_words() -> *mut u64 {
     #[nvvm_internal(addrspace(3))]
     static mut WORDS: MaybeUninit<[u64; ROW_WORDS]> = MaybeUninit::uninit();
@@ -129,6 +136,15 @@ pub(crate) fn opaque(value: u32) -> u32 {
     let same;
     // SAFETY: touches only registers.
     unsafe { asm!("mov.b32 {}, {};", out(reg32) same, in(reg32) value, options(pure, nomem)) }
+    same
+}
+
+/// Makes the kernel compiler work a value out here, rather than where it is used.
+#[inline(always)]
+pub(crate) fn pinned(value: u64) -> u64 {
+    let same;
+    // SAFETY: touches only registers.
+    unsafe { asm!("mov.b64 {}, {};", out(reg64) same, in(reg64) value) }
     same
 }
 
@@ -180,7 +196,13 @@ pub(super) unsafe fn store_flag(at: Address, value: u64, order: Ordering) {
 #[inline(always)]
 pub(super) unsafe fn add_to_flag(at: Address, value: u64) -> u64 {
     let old;
-    asm!("atom.relaxed.gpu.global.add.u64 {}, [{}], {};", out(reg64) old, in(reg64) at, in(reg64) value);
+    // `%tid.y` is 0. It keeps the assembler from merging a warp's additions, which stalls the warp.
+    asm!(
+        "{{ .reg .u32 y; .reg .u64 a; mov.u32 y, %tid.y; mad.wide.u32 a, y, 8, {1}; atom.relaxed.gpu.global.add.u64 {0}, [a], {2}; }}",
+        out(reg64) old,
+        in(reg64) at,
+        in(reg64) value,
+    );
     old
 }
 
@@ -208,6 +230,47 @@ pub(crate) unsafe fn load_flag_pair(at: Address, order: Ordering) -> [u64; 2] {
 #[inline(always)]
 pub(crate) unsafe fn store_flag_pair(at: Address, pair: [u64; 2]) {
     asm!("st.relaxed.sys.global.v2.u64 [{}], {{{}, {}}};", in(reg64) at, in(reg64) pair[0], in(reg64) pair[1]);
+}
+
+/// Does `load_flag_pair`, relaxed, if `wanted`. A predicate costs far less than a branch.
+#[inline(always)]
+pub(crate) unsafe fn load_flag_pair_if(wanted: bool, at: Address, [mut a, mut b]: [u64; 2]) -> [u64; 2] {
+    asm!(
+        "{{ .reg .pred p; setp.ne.u32 p, {3}, 0; @p ld.relaxed.sys.global.v2.u64 {{{0}, {1}}}, [{2}]; }}",
+        inout(reg64) a,
+        inout(reg64) b,
+        in(reg64) at,
+        in(reg32) wanted as u32,
+    );
+    [a, b]
+}
+
+#[inline(always)]
+pub(crate) unsafe fn store_flag_pair_if(wanted: bool, at: Address, pair: [u64; 2]) {
+    asm!(
+        "{{ .reg .pred p; setp.ne.u32 p, {3}, 0; @p st.relaxed.sys.global.v2.u64 [{0}], {{{1}, {2}}}; }}",
+        in(reg64) at,
+        in(reg64) pair[0],
+        in(reg64) pair[1],
+        in(reg32) wanted as u32,
+    );
+}
+
+/// Draws the next of the numbers from 0 to `last`, after which they start again.
+#[inline(always)]
+pub(super) unsafe fn draw_from_flag(at: Address, last: u32) -> u32 {
+    let drawn;
+    asm!("atom.relaxed.gpu.global.inc.u32 {}, [{}], {};", out(reg32) drawn, in(reg64) at, in(reg32) last);
+    drawn
+}
+
+/// The value that the warp's first thread has. The whole warp calls this.
+#[inline(always)]
+pub(crate) fn from_first_lane(value: u32) -> u32 {
+    let first;
+    // SAFETY: touches only registers.
+    unsafe { asm!("shfl.sync.idx.b32 {}, {}, 0, 31, -1;", out(reg32) first, in(reg32) value) }
+    first
 }
 
 /// Reads 1, 2, 4 or 8 bytes of payload.

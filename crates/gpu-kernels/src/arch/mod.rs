@@ -90,6 +90,14 @@ impl Flag {
         unsafe { add_to_flag(self.0, value) }
     }
 
+    /// Draws the next of the numbers from 0 to `last`, and is zero again once all are drawn. Only
+    /// for a rank's own device memory.
+    #[inline(always)]
+    pub(crate) fn draw(self, last: u32) -> u32 {
+        // SAFETY: `at` was promised a live flag.
+        unsafe { draw_from_flag(self.0, last) }
+    }
+
     /// Sets it if it is zero, and tells whether it was. Only for a rank's own device memory.
     #[inline(always)]
     pub(crate) fn claim(self, value: u64) -> bool {

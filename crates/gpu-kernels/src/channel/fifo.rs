@@ -4,7 +4,7 @@
 use super::Lines;
 use crate::abi::{Area, FifoFlags, FIFO_SLOTS, LINE_BYTES};
 use crate::arch::Address;
-use crate::reduce::{reduce_copy, Crew, Places, Rows, Span};
+use crate::reduce::{reduce_copy, Crew, Places, Rows, Span, Workers};
 use crate::sync::{Aborted, Block, PostFlag, WaitFlag};
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -134,7 +134,7 @@ impl Pipe for SimplePipe<'_> {
         }
         let sources = places(hop.receives, fifo.incoming(), hop.input);
         let destinations = places(hop.sends, fifo.outgoing(), hop.output);
-        reduce_copy(fifo.block, Crew::block(fifo.block.thread), hop.bytes, sources, destinations)?;
+        reduce_copy(fifo.block, Workers::Block, hop.bytes, sources, destinations)?;
         fifo.advance(hop)?;
         if fifo.is_sender(hop) {
             fifo.next_tail.post(fifo.sent);
@@ -184,7 +184,7 @@ impl Pipe for LinePipe<'_> {
                 outgoing.put(index, word);
             }
             if let Some(output) = hop.output {
-                span(output).write(index, word);
+                span(output).word(index).write(word);
             }
         });
         if hop.sends && step % FILL_PERIOD >= FILL_PERIOD - FIFO_SLOTS {

@@ -28,7 +28,7 @@ impl Lines {
     }
 
     #[inline(always)]
-    pub(super) fn line(self, index: u32) -> Line {
+    fn line(self, index: u32) -> Line {
         // SAFETY: `at` was promised that the slot holds this index.
         unsafe { Line::at(self.skip(index).first) }
     }
@@ -50,7 +50,7 @@ impl Lines {
         for first in Strided::new(crew.index, crew.size * DEPTH as u32, count) {
             let index = |deep: usize| first + deep as u32 * crew.size;
             let wanted = |deep| deep == 0 || index(deep) < count;
-            let words: [u64; DEPTH] = block.receive_all(self.stamp, 0, wanted, |deep| self.line(index(deep)))?;
+            let words: [u64; DEPTH] = block.receive_all(self.stamp, |_| 0, wanted, |deep| self.line(index(deep)))?;
             unroll!(for deep in DEPTH => {
                 if wanted(deep) {
                     take(index(deep), words[deep]);

@@ -3,7 +3,7 @@
 
 use super::{Leg, Lines};
 use crate::abi::{Inbox, Launch, LINE_BYTES};
-use crate::arch::{Address, Thread};
+use crate::arch::{self, Thread};
 use crate::reduce::{Crew, Rows, Span};
 use crate::sync::{Aborted, Barrier, Block};
 
@@ -14,8 +14,6 @@ use crate::sync::{Aborted, Barrier, Block};
 pub(crate) struct Mail<'a> {
     block: &'a Block<'a>,
     stamp: u32,
-    /// Where the block's lines begin in each leg.
-    first: u32,
 }
 
 /// This thread's crew, and the ranks that it serves. This rank comes last, and so falls to the
@@ -30,20 +28,17 @@ fn assignment(thread: Thread, launch: &Launch) -> (Crew, impl Iterator<Item = u3
 impl<'a> Mail<'a> {
     #[inline(always)]
     pub(crate) fn new(block: &'a Block<'a>) -> Mail<'a> {
-        Mail { first: block.index() * (block.launch.tile as u32 / 8), ..Mail::for_grid(block) }
+        Mail { block, stamp: block.call.stamp() }
     }
 
-    /// The lines of all blocks, for a call of one round that numbers them across its grid.
+    /// Starts to load what the block will first send, which is `tile_for` each rank.
+    ///
+    /// # Safety
+    /// The tiles are mapped.
     #[inline(always)]
-    pub(crate) fn for_grid(block: &'a Block<'a>) -> Mail<'a> {
-        Mail { block, stamp: block.call.stamp(), first: 0 }
-    }
-
-    /// What this thread should load early, if the block will begin by sending `tile_for` each rank.
-    #[inline(always)]
-    pub(crate) fn first_reads(thread: Thread, launch: &Launch, tile_for: impl Fn(u32) -> Span) -> Option<Address> {
+    pub(crate) unsafe fn fetch(thread: Thread, launch: &Launch, tile_for: impl Fn(u32) -> Span) -> bool {
         let (crew, mut ranks) = assignment(thread, launch);
-        tile_for(ranks.next()?).first_reads(crew)
+        arch::fetch(ranks.next().and_then(|rank| tile_for(rank).first_reads(crew)))
     }
 
     /// Waits until every peer has read this round's lines. No later round uses a line that this
@@ -58,7 +53,7 @@ impl<'a> Mail<'a> {
     fn lines(&self, leg: Leg, sender: u32, inbox: Inbox) -> Lines {
         let (launch, area) = (self.block.launch, self.block.launch.layout.lines);
         let slot = inbox.slot(area, self.block.call.side() as u32 * launch.ranks + sender);
-        let first = leg as u32 * (area.slot / LINE_BYTES as u32 / 2) + self.first;
+        let first = leg as u32 * (area.slot / LINE_BYTES as u32 / 2) + self.block.index() * (launch.tile as u32 / 8);
         // SAFETY: the planner fits every block's tile into a slot, or into half of one if there are two legs.
         unsafe { Lines::at(slot, self.stamp) }.skip(first)
     }
@@ -99,18 +94,10 @@ impl<'a> Mail<'a> {
             if peer != self.block.launch.rank {
                 let tile = tile_for(peer);
                 self.from(leg, peer)
-                    .receive_each(self.block, crew, tile.words(), |index, word| tile.write(index, word))?;
+                    .receive_each(self.block, crew, tile.words(), |index, word| tile.word(index).write(word))?;
             }
         }
         Ok(())
-    }
-
-    /// Waits for one line from every peer, and returns each rank's word, with `own` for this rank's.
-    #[inline(always)]
-    pub(crate) fn receive_from_all<const WIDTH: usize>(&self, index: u32, own: u64) -> Result<[u64; WIDTH], Aborted> {
-        let is_peer = |rank: usize| self.block.launch.is_peer(rank as u32);
-        let line_from = |rank: usize| self.from(Leg::First, rank as u32).line(index);
-        self.block.receive_all(self.stamp, own, is_peer, line_from)
     }
 
     /// Reduces `own` with what each peer sent, in rank order, and deals the result's words out to

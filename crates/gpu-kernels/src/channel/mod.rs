@@ -5,12 +5,14 @@ mod fifo;
 mod lines;
 mod mail;
 mod peer_buffers;
+mod postcards;
 mod staging;
 
 pub(crate) use fifo::{Hop, LinePipe, Pipe, SimplePipe};
 use lines::Lines;
 pub(crate) use mail::Mail;
 pub(crate) use peer_buffers::PeerBuffers;
+pub(crate) use postcards::Postcards;
 pub(crate) use staging::Staging;
 
 /// The rank `hops` places after `rank`, for `hops` up to `ranks`. Ranks that visit their peers in

@@ -2,7 +2,7 @@
 //! Loads and stores straight into the buffers that peers gave to this call.
 
 use crate::abi::Header;
-use crate::arch::{Address, Strided};
+use crate::arch::Address;
 use crate::sync::{Aborted, Barrier, Block, SharedTable, Visit};
 
 /// Leave to use every rank's input and output, until the block next meets its peers.
@@ -42,11 +42,8 @@ impl<'a> PeerBuffers<'a> {
     #[inline(always)]
     fn admit(&self, visit: &Visit) -> Result<bool, Aborted> {
         self.block.verify()?;
-        let mut marks = 0;
-        for rank in Strided::below(self.block.launch.ranks) {
-            marks |= self.input(rank);
-        }
-        if marks & Header::PRIVATE != 0 {
+        let is_private = |rank| self.input(rank) & Header::PRIVATE != 0;
+        if self.block.thread.vote(self.block.share_of(self.block.launch.ranks).any(is_private)) {
             return Ok(false);
         }
         visit.admit()?;

@@ -2,7 +2,7 @@
 //! Direct: each rank reduces one slice of every rank's input, and writes it to every rank's output.
 
 use crate::channel::PeerBuffers;
-use crate::reduce::{reduce_copy, Crew, Places};
+use crate::reduce::{reduce_copy, Places, Workers};
 use crate::sync::{Aborted, Barrier, Block};
 
 #[inline(always)]
@@ -12,6 +12,6 @@ pub(super) unsafe fn all_reduce(block: &Block, buffers: PeerBuffers, mut barrier
     let bytes = launch.bytes.saturating_sub(start).min(launch.slice);
     let inputs = Places(launch.ranks, |rank| buffers.input(rank) + start);
     let outputs = Places(launch.ranks, |rank| buffers.output(rank) + start);
-    reduce_copy(block, Crew::grid(block.thread), bytes, inputs, outputs)?;
+    reduce_copy(block, Workers::Grid, bytes, inputs, outputs)?;
     barrier.meet()
 }

@@ -16,33 +16,28 @@ use crate::abi::{Launch, Schedule};
 use crate::arch::Thread;
 use crate::channel::{LinePipe, PeerBuffers, SimplePipe, Staging};
 use crate::reduce::Span;
-use crate::sync::{Barrier, Block};
+use crate::sync::{Arrival, Barrier};
 
 /// The schedules that reduce through `reduce_copy`, for every type.
 #[inline(always)]
 pub(crate) unsafe fn general(thread: Thread, launch: &Launch) {
     let launch = thread.stash(launch);
-    Block::run(
-        thread,
-        launch,
-        || None,
-        |block| {
-            if launch.signature.schedule == Schedule::RingSimple {
-                return ring::all_reduce(block, SimplePipe::new(block));
-            }
-            let barrier = Barrier::new(block);
-            if PeerBuffers::request(block, &barrier)? {
-                direct::all_reduce(block, PeerBuffers::granted(block), barrier)
-            } else {
-                staged::all_reduce(block, Staging::new(block, barrier))
-            }
-        },
-    );
+    Arrival::new(thread, launch).run(false, |block| {
+        if launch.signature.schedule == Schedule::RingSimple {
+            return ring::all_reduce(block, SimplePipe::new(block));
+        }
+        let barrier = Barrier::new(block);
+        if PeerBuffers::request(block, &barrier)? {
+            direct::all_reduce(block, PeerBuffers::granted(block), barrier)
+        } else {
+            staged::all_reduce(block, Staging::new(block, barrier))
+        }
+    });
 }
 
 #[inline(always)]
 pub(crate) unsafe fn ring_ll(thread: Thread, launch: &Launch) {
-    Block::run(thread, launch, || None, |block| ring::all_reduce(block, LinePipe::new(block)));
+    Arrival::new(thread, launch).run(false, |block| ring::all_reduce(block, LinePipe::new(block)));
 }
 
 /// The call's input and output.

@@ -5,20 +5,21 @@ use super::buffers;
 use crate::abi::Launch;
 use crate::arch::Thread;
 use crate::channel::{Leg, Mail};
-use crate::sync::Block;
+use crate::sync::Arrival;
 
 #[inline(always)]
 pub(crate) unsafe fn one_shot(thread: Thread, launch: &Launch) {
+    let arrival = Arrival::new(thread, launch);
     let (input, output) = buffers(launch);
     let start = u64::from(thread.block()) * launch.tile;
-    let first_reads = || Mail::first_reads(thread, launch, |_| input.part(start, launch.tile));
-    Block::run(thread, launch, first_reads, |block| {
+    let fetched = Mail::fetch(thread, launch, |_| input.part(start, launch.tile));
+    arrival.run(fetched, |block| {
         block.post_header();
         let (mut mail, mut at) = (Mail::new(block), start);
         loop {
             let (own, result) = (input.part(at, launch.tile), output.part(at, launch.tile));
             mail.send(Leg::First, |_| own);
-            mail.reduce(Leg::First, own, |index, word| result.write(index, word))?;
+            mail.reduce(Leg::First, own, |index, word| result.word(index).write(word))?;
             at += u64::from(thread.blocks()) * launch.tile;
             if at >= launch.bytes {
                 return Ok(());

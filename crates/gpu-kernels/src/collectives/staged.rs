@@ -4,7 +4,7 @@
 
 use super::{buffers, tile_of};
 use crate::channel::{rank_after, Leg, Staging};
-use crate::reduce::{copy, reduce_copy, Crew, Places};
+use crate::reduce::{copy, reduce_copy, Crew, Places, Workers};
 use crate::sync::{Aborted, Block};
 
 #[inline(always)]
@@ -21,7 +21,7 @@ pub(super) unsafe fn all_reduce(block: &Block, mut staging: Staging) -> Result<(
             let (own, result) = (tile(input, rank, at), tile(output, rank, at));
             let from = |peer| if peer == rank { own.address } else { staging.from(Leg::First, peer) };
             let to = |peer| if peer == rank { result.address } else { staging.to(Leg::Second, peer) };
-            reduce_copy(block, whole, own.bytes, Places(launch.ranks, from), Places(launch.ranks, to))?;
+            reduce_copy(block, Workers::Block, own.bytes, Places(launch.ranks, from), Places(launch.ranks, to))?;
         }
         let (crew, hops) = whole.divide(launch.ranks - 1);
         for peer in hops.map(|hop| rank_after(rank, hop + 1, launch.ranks)) {

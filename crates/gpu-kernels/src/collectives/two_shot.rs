@@ -5,14 +5,15 @@ use super::{buffers, tile_of};
 use crate::abi::Launch;
 use crate::arch::{Strided, Thread};
 use crate::channel::{rank_after, Leg, Mail};
-use crate::sync::Block;
+use crate::sync::Arrival;
 
 #[inline(always)]
 pub(crate) unsafe fn two_shot(thread: Thread, launch: &Launch) {
+    let arrival = Arrival::new(thread, launch);
     let ((input, output), rank) = (buffers(launch), launch.rank);
     let start = u64::from(thread.block()) * launch.tile;
-    let first_reads = || Mail::first_reads(thread, launch, |owner| tile_of(launch, input, owner, start));
-    Block::run(thread, launch, first_reads, |block| {
+    let fetched = Mail::fetch(thread, launch, |owner| tile_of(launch, input, owner, start));
+    arrival.run(fetched, |block| {
         block.post_header();
         let (mut mail, mut at) = (Mail::new(block), start);
         loop {
@@ -22,7 +23,7 @@ pub(crate) unsafe fn two_shot(thread: Thread, launch: &Launch) {
                 for hops in Strided::new(1, 1, launch.ranks) {
                     mail.to(Leg::Second, rank_after(rank, hops, launch.ranks)).put(index, word);
                 }
-                result.write(index, word);
+                result.word(index).write(word);
             })?;
             mail.receive(Leg::Second, |peer| tile_of(launch, output, peer, at))?;
             at += u64::from(thread.blocks()) * launch.tile;

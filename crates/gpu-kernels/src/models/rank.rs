@@ -6,7 +6,7 @@ use crate::abi::{
     Signature, Upstream,
 };
 use crate::arch::{self, model_memory, run_grid, Address};
-use crate::sync::{Aborted, Block};
+use crate::sync::{Aborted, Arrival, Block};
 use crate::Kernel;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
@@ -88,7 +88,7 @@ impl Rank {
             write(launch.output + at, u64::MAX);
         }
         // SAFETY: the launch is sound in model memory, and the kernel keeps no thread.
-        unsafe { run_grid(1, 1, |thread| plan.kernel.run(thread, &launch)) };
+        unsafe { run_grid(1, 1, |thread| plan.kernel.run(thread, &launch)) }.unwrap();
         let outcome = self.outcome();
         for at in offsets() {
             if outcome.is_ok() {
@@ -104,7 +104,7 @@ impl Rank {
     pub(super) fn run(&mut self, schedule: impl Fn(&Block) -> Result<(), Aborted> + Sync) {
         let launch = self.next_launch(Plan::RING);
         // SAFETY: the launch is sound in model memory, and the block keeps no thread.
-        unsafe { run_grid(1, 1, |thread| Block::run(thread, &launch, || None, &schedule)) };
+        unsafe { run_grid(1, 1, |thread| Arrival::new(thread, &launch).run(false, &schedule)) }.unwrap();
         assert_eq!(self.outcome(), Ok(()));
     }
 

@@ -30,6 +30,13 @@ impl Crew {
         }
     }
 
+    /// The grid, numbered so that a little work is still spread over all its blocks.
+    #[inline(always)]
+    pub(crate) fn grid_by_warps(thread: Thread) -> Crew {
+        let (warp, lane) = (thread.index() / WARP, thread.index() & (WARP - 1));
+        Crew { index: (warp * thread.blocks() + thread.block()) * WARP + lane, ..Crew::grid(thread) }
+    }
+
     /// This thread's share of `0..count`.
     #[inline(always)]
     pub(crate) fn share_of(self, count: u32) -> Strided {

@@ -11,10 +11,10 @@ mod words;
 
 pub(crate) use crew::Crew;
 use element::{for_reduction, Reduction};
-pub(crate) use reduce_copy::{copy, reduce_copy, Places};
+pub(crate) use reduce_copy::{copy, reduce_copy, Places, Workers};
 pub(crate) use rows::Rows;
 pub(crate) use span::Span;
-pub(crate) use words::reduce_words;
+pub(crate) use words::{nothing_to_add, sum_words};
 
 /// The words, or lines, that a thread has in flight at once.
 pub(crate) const DEPTH: usize = 4;

@@ -2,7 +2,7 @@
 //! Bulk transfers. Each type and operator has one loop, out of line, which all schedules share.
 
 use super::element::First;
-use super::sweep::Sweep;
+use super::sweep::{Sweep, NO_DEALER};
 use super::{for_reduction, Crew, Reduction};
 use crate::arch::{Address, Thread};
 use crate::sync::{Aborted, Block, SharedTable};
@@ -10,17 +10,25 @@ use crate::sync::{Aborted, Block, SharedTable};
 /// From 1 to `MAX_RANKS` addresses, by index.
 pub(crate) struct Places<F>(pub(crate) u32, pub(crate) F);
 
+/// Who shares a transfer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Workers {
+    Block,
+    /// All blocks, in their call's only such transfer. Quick ones take work from slow ones.
+    Grid,
+}
+
 /// Reduces `bytes` bytes of the sources, in their order, and writes the result to every
 /// destination. A single source is copied bit for bit. The whole block calls this, and it begins
 /// with a barrier.
 ///
 /// # Safety
 /// All places are mapped and aligned for the call's elements. Destinations are equal to a source or
-/// apart from it, and only the crew accesses them.
+/// apart from it, and only the workers access them.
 #[inline(always)]
 pub(crate) unsafe fn reduce_copy(
     block: &Block,
-    crew: Crew,
+    workers: Workers,
     bytes: u64,
     Places(sources, source): Places<impl Fn(u32) -> Address>,
     Places(destinations, destination): Places<impl Fn(u32) -> Address>,
@@ -28,17 +36,23 @@ pub(crate) unsafe fn reduce_copy(
     let thread = block.thread;
     // Other threads may still be reading the last transfer's tables.
     block.sync()?;
-    for index in block.share_of(sources) {
-        SharedTable::Sources.set(thread, index, source(index));
+    let (first, mut skew) = (source(0), 0);
+    for index in block.share_of(sources.max(destinations)) {
+        let (from, to) = (source(index.min(sources - 1)), destination(index.min(destinations - 1)));
+        SharedTable::Sources.set(thread, index, from);
+        SharedTable::Destinations.set(thread, index, to);
+        skew |= (from ^ first) | (to ^ first);
     }
-    for index in block.share_of(destinations) {
-        SharedTable::Destinations.set(thread, index, destination(index));
-    }
-    block.sync()?;
+    let skewed = thread.vote(skew & 15 != 0);
+    let (crew, dealer) = match workers {
+        Workers::Grid if thread.blocks() > 1 => (Crew::grid_by_warps(thread), block.launch.inbox.dealer().address()),
+        _ => (Crew::block(thread), NO_DEALER),
+    };
     if sources == 1 {
-        fan_out(thread, crew, bytes, destinations);
+        let by_fours = (first | bytes) & 3 == 0 && !(skewed && thread.vote(skew & 3 != 0));
+        fan_out(thread, crew, dealer, bytes, destinations, (skewed, by_fours));
     } else {
-        for_reduction!(block.launch.signature, reduce(thread, crew, bytes, sources, destinations));
+        for_reduction!(block.launch.signature, reduce(thread, crew, dealer, bytes, (sources, destinations), skewed));
     }
     Ok(())
 }
@@ -49,47 +63,64 @@ pub(crate) unsafe fn reduce_copy(
 /// Both buffers are mapped and do not overlap, and only the crew accesses `to`.
 #[inline(never)]
 pub(crate) unsafe fn copy(crew: Crew, bytes: u64, from: Address, to: Address) {
-    move_bytes(Sweep { crew, bytes, sources: 1, source: |_| from, destinations: 1, destination: |_| to });
+    let (source, destination, skewed) = (|_| from, |_| to, (from ^ to) & 15 != 0);
+    let sweep = Sweep { crew, dealer: NO_DEALER, bytes, skewed, sources: 1, source, destinations: 1, destination };
+    move_bytes(sweep, (from | to | bytes) & 3 == 0);
 }
 
 #[inline(never)]
-unsafe fn fan_out(thread: Thread, crew: Crew, bytes: u64, destinations: u32) {
-    move_bytes(from_tables(thread, crew, bytes, 1, destinations));
+unsafe fn fan_out(
+    thread: Thread,
+    crew: Crew,
+    dealer: Address,
+    bytes: u64,
+    destinations: u32,
+    (skewed, by_fours): (bool, bool),
+) {
+    move_bytes(from_tables(thread, crew, dealer, bytes, (1, destinations), skewed), by_fours);
 }
 
 #[inline(always)]
-unsafe fn move_bytes(sweep: Sweep<impl Fn(u32) -> Address, impl Fn(u32) -> Address>) {
-    let (body, low_bits) = sweep.survey();
-    sweep.body::<First<8>, 1, 8>(body);
-    if low_bits & 3 == 0 {
-        sweep.edges::<First<4>, 1, 4>(body);
+unsafe fn move_bytes(sweep: Sweep<impl Fn(u32) -> Address, impl Fn(u32) -> Address>, by_fours: bool) {
+    let done = sweep.whole_pieces::<First<8>, 1, 8>();
+    sweep.body::<First<8>, 1, 1>(done);
+    if by_fours {
+        sweep.edges::<First<4>, 1, 4>();
     } else {
-        sweep.edges::<First<1>, 1, 4>(body);
+        sweep.edges::<First<1>, 1, 4>();
     }
 }
 
 #[inline(never)]
-unsafe fn reduce<R: Reduction>(thread: Thread, crew: Crew, bytes: u64, sources: u32, destinations: u32) {
-    let sweep = from_tables(thread, crew, bytes, sources, destinations);
-    let (body, _) = sweep.survey();
+unsafe fn reduce<R: Reduction>(
+    thread: Thread,
+    crew: Crew,
+    dealer: Address,
+    bytes: u64,
+    counts: (u32, u32),
+    skewed: bool,
+) {
+    let sweep = from_tables(thread, crew, dealer, bytes, counts, skewed);
     // Eight loads in flight in each thread, however many sources there are.
-    match sources {
-        0..=2 => sweep.body::<R, 2, 4>(body),
-        3..=4 => sweep.body::<R, 4, 2>(body),
-        _ => sweep.body::<R, 8, 1>(body),
-    }
-    sweep.edges::<R, 8, 1>(body);
+    let done = match sweep.sources {
+        0..=2 => sweep.whole_pieces::<R, 2, 4>(),
+        3..=4 => sweep.whole_pieces::<R, 4, 2>(),
+        _ => 0,
+    };
+    sweep.body::<R, 8, 1>(done);
+    sweep.edges::<R, 4, 1>();
 }
 
 #[inline(always)]
 unsafe fn from_tables(
     thread: Thread,
     crew: Crew,
+    dealer: Address,
     bytes: u64,
-    sources: u32,
-    destinations: u32,
+    (sources, destinations): (u32, u32),
+    skewed: bool,
 ) -> Sweep<impl Fn(u32) -> Address, impl Fn(u32) -> Address> {
     let source = move |index| SharedTable::Sources.get(thread, index);
     let destination = move |index| SharedTable::Destinations.get(thread, index);
-    Sweep { crew, bytes, sources, source, destinations, destination }
+    Sweep { crew, dealer, bytes, skewed, sources, source, destinations, destination }
 }

@@ -67,29 +67,49 @@ impl Span {
         }
     }
 
-    /// # Safety
-    /// As for `read_each`; and `index` is below `words`.
+    /// The word at `index`, which may be past the end.
     #[inline(always)]
-    pub(crate) unsafe fn read(self, index: u32) -> u64 {
-        let at = self.address + u64::from(index) * 8;
-        if index < self.whole_words() {
-            arch::load(at, 8)
+    pub(crate) fn word(self, index: u32) -> Word {
+        let available = (self.bytes as u32).saturating_sub(index * 8);
+        Word { at: self.address + u64::from(index) * 8, available, whole: index < self.whole_words() }
+    }
+}
+
+/// Those of a word's bytes that lie within a span.
+#[derive(Clone, Copy)]
+pub(crate) struct Word {
+    at: Address,
+    available: u32,
+    whole: bool,
+}
+
+impl Word {
+    #[inline(always)]
+    pub(crate) fn exists(self) -> bool {
+        self.available > 0
+    }
+
+    /// # Safety
+    /// The span is mapped, and nothing writes to this word meanwhile.
+    #[inline(always)]
+    pub(crate) unsafe fn read(self) -> u64 {
+        if self.whole {
+            arch::load(self.at, 8)
+        } else if self.exists() {
+            load_ragged(self.at, self.available)
         } else {
-            load_ragged(at, self.bytes as u32 - index * 8)
+            0
         }
     }
 
-    /// Writes those bytes of a word that lie within the span.
-    ///
     /// # Safety
-    /// The span is mapped, `index` is below `words`, and nothing else accesses that word meanwhile.
+    /// The span is mapped, and nothing else accesses this word meanwhile.
     #[inline(always)]
-    pub(crate) unsafe fn write(self, index: u32, word: u64) {
-        let at = self.address + u64::from(index) * 8;
-        if index < self.whole_words() {
-            arch::store(at, 8, word);
-        } else {
-            store_ragged(at, self.bytes as u32 - index * 8, word);
+    pub(crate) unsafe fn write(self, word: u64) {
+        if self.whole {
+            arch::store(self.at, 8, word);
+        } else if self.exists() {
+            store_ragged(self.at, self.available, word);
         }
     }
 }

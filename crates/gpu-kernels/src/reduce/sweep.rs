@@ -2,49 +2,57 @@
 //! The inner loop of every bulk transfer: n sources, m destinations, any alignment.
 
 use super::{Crew, Reduction};
-use crate::arch::{self, unroll, Address, Pack, Strided};
+use crate::arch::{self, unroll, Address, Flag, Pack, Strided, WARP};
+
+/// In place of a dealer, when pieces are shared out in a fixed pattern.
+pub(super) const NO_DEALER: Address = 0;
 
 /// A transfer's buffers, each of `bytes` bytes. A destination may equal a source, but not overlap it.
 #[derive(Clone, Copy)]
 pub(super) struct Sweep<S, D> {
+    /// Whole warps, each of which takes a piece at a time.
     pub(super) crew: Crew,
+    /// A flag, at zero, from which warps draw their next piece of the body.
+    pub(super) dealer: Address,
     pub(super) bytes: u64,
+    /// Whether the buffers differ in their distance from a 16-byte boundary.
+    pub(super) skewed: bool,
     pub(super) sources: u32,
     pub(super) source: S,
     pub(super) destinations: u32,
     pub(super) destination: D,
 }
 
-/// The bytes of a transfer that can move as aligned packs.
-#[derive(Clone, Copy)]
-pub(super) struct Body {
-    start: u64,
-    bytes: u64,
-}
-
 impl<S: Fn(u32) -> Address, D: Fn(u32) -> Address> Sweep<S, D> {
-    /// The body, and the low bits in which any address or the size is set.
+    /// The start and the size of the body: the bytes that can move as aligned packs.
     #[inline(always)]
-    pub(super) fn survey(&self) -> (Body, u64) {
-        let first = (self.source)(0);
-        let mut skew = 0;
-        for index in Strided::new(1, 1, self.sources) {
-            skew |= (self.source)(index) ^ first;
-        }
-        for index in Strided::below(self.destinations) {
-            skew |= (self.destination)(index) ^ first;
-        }
-        let start = if skew & 15 == 0 { (first.wrapping_neg() & 15).min(self.bytes) } else { self.bytes };
-        (Body { start, bytes: (self.bytes - start) & !15 }, (skew | first | self.bytes) & 15)
+    fn extent(&self) -> (u64, u64) {
+        let start = if self.skewed { self.bytes } else { ((self.source)(0).wrapping_neg() & 15).min(self.bytes) };
+        (start, (self.bytes - start) & !15)
     }
 
-    /// Moves the body, with `WIDTH` sources and `DEPTH` packs of each in flight in every thread.
+    /// Moves as much of the body as makes whole pieces, with `WIDTH` sources and `DEPTH` packs of
+    /// each in flight in every thread. Returns how much that was.
     ///
     /// # Safety
     /// The buffers are mapped, and only the crew accesses those that are written.
     #[inline(always)]
-    pub(super) unsafe fn body<R: Reduction, const WIDTH: usize, const DEPTH: usize>(&self, body: Body) {
-        self.run::<R, WIDTH, DEPTH>(16, body.bytes, |at| body.start + at);
+    pub(super) unsafe fn whole_pieces<R: Reduction, const WIDTH: usize, const DEPTH: usize>(&self) -> u64 {
+        let (start, bytes) = self.extent();
+        let whole = bytes & !(u64::from(WARP) * 16 * DEPTH as u64 - 1);
+        self.run::<R, WIDTH, DEPTH, true>(16, whole, self.dealer, |at| start + at);
+        whole
+    }
+
+    /// Moves the body, but for its first `done` bytes.
+    ///
+    /// # Safety
+    /// As for `whole_pieces`.
+    #[inline(always)]
+    pub(super) unsafe fn body<R: Reduction, const WIDTH: usize, const DEPTH: usize>(&self, done: u64) {
+        let (start, bytes) = self.extent();
+        let dealer = if done == 0 { self.dealer } else { NO_DEALER };
+        self.run::<R, WIDTH, DEPTH, false>(16, bytes - done, dealer, |at| start + done + at);
     }
 
     /// Moves the rest, an element at a time.
@@ -52,38 +60,80 @@ impl<S: Fn(u32) -> Address, D: Fn(u32) -> Address> Sweep<S, D> {
     /// # Safety
     /// As for `body`; and the buffers are aligned for the elements.
     #[inline(always)]
-    pub(super) unsafe fn edges<R: Reduction, const WIDTH: usize, const DEPTH: usize>(&self, body: Body) {
-        let skip_body = |at| if at < body.start { at } else { at + body.bytes };
-        self.run::<R, WIDTH, DEPTH>(R::ELEMENT, self.bytes - body.bytes, skip_body);
+    pub(super) unsafe fn edges<R: Reduction, const WIDTH: usize, const DEPTH: usize>(&self) {
+        let (start, bytes) = self.extent();
+        self.run::<R, WIDTH, DEPTH, false>(R::ELEMENT, self.bytes - bytes, NO_DEALER, |at| {
+            if at < start {
+                at
+            } else {
+                at + bytes
+            }
+        });
     }
 
     #[inline(always)]
-    unsafe fn run<R: Reduction, const WIDTH: usize, const DEPTH: usize>(
+    unsafe fn run<R: Reduction, const WIDTH: usize, const DEPTH: usize, const WHOLE: bool>(
         &self,
         grain: u64,
         end: u64,
+        dealer: Address,
         offset_of: impl Fn(u64) -> u64,
     ) {
-        let stride = u64::from(self.crew.size) * grain;
-        let mut at = u64::from(self.crew.index) * grain;
-        while at < end {
-            // Past the end a thread reads its first grain again, which is cheaper than a branch.
-            let (mut offsets, mut wanted) = ([0; DEPTH], [true; DEPTH]);
-            unroll!(for deep in DEPTH => {
-                let ahead = at + deep as u64 * stride;
-                wanted[deep] = deep == 0 || ahead < end;
-                offsets[deep] = offset_of(if wanted[deep] { ahead } else { at });
-            });
-            let results = self.reduce::<R, WIDTH, DEPTH>(grain, &offsets);
-            for index in Strided::below(self.destinations) {
-                let destination = (self.destination)(index);
-                unroll!(for deep in DEPTH => {
-                    if wanted[deep] {
-                        store(destination + offsets[deep], grain, results[deep]);
-                    }
-                });
+        let (row, lane) = (u64::from(WARP) * grain, self.crew.index & (WARP - 1));
+        let piece = row * DEPTH as u64;
+        let round = u64::from(self.crew.size / WARP) * piece;
+        // Every piece draws one number, which leaves the dealer at zero. It counts in 32 bits.
+        let last_piece = end.wrapping_sub(1) / piece;
+        let is_dealt = dealer != NO_DEALER && end > round && last_piece < u64::from(u32::MAX);
+        let mut start = u64::from(self.crew.index / WARP) * piece;
+        while start < end {
+            let drawn = if is_dealt && lane == 0 { Flag::at(dealer).draw(last_piece as u32) } else { 0 };
+            let at = start + u64::from(lane) * grain;
+            if WHOLE || at < end {
+                self.move_grains::<R, WIDTH, DEPTH>(
+                    grain,
+                    |deep| Some(at + deep * row).filter(|&at| WHOLE || deep == 0 || at < end),
+                    at,
+                    &offset_of,
+                );
             }
-            at += DEPTH as u64 * stride;
+            start = round + if is_dealt { u64::from(arch::from_first_lane(drawn)) * piece } else { start };
+        }
+    }
+
+    /// Moves the grain at each `place`. In place of a missing one it reads `first` again, which is
+    /// cheaper than a branch.
+    #[inline(always)]
+    unsafe fn move_grains<R: Reduction, const WIDTH: usize, const DEPTH: usize>(
+        &self,
+        grain: u64,
+        place: impl Fn(u64) -> Option<u64>,
+        first: u64,
+        offset_of: &impl Fn(u64) -> u64,
+    ) {
+        let (mut offsets, mut wanted) = ([0; DEPTH], [true; DEPTH]);
+        unroll!(for deep in DEPTH => {
+            wanted[deep] = place(deep as u64).is_some();
+            offsets[deep] = offset_of(place(deep as u64).unwrap_or(first));
+        });
+        let results = self.reduce::<R, WIDTH, DEPTH>(grain, &offsets);
+        // Under load a read of shared memory queues behind global accesses, so these go together.
+        let mut batch = [0; WIDTH];
+        unroll!(for lane in WIDTH => { batch[lane] = (self.destination)((lane as u32).min(self.destinations - 1)) });
+        let write = |destination: Address| {
+            unroll!(for deep in DEPTH => {
+                if wanted[deep] {
+                    store(destination + offsets[deep], grain, results[deep]);
+                }
+            });
+        };
+        unroll!(for lane in WIDTH => {
+            if (lane as u32) < self.destinations {
+                write(batch[lane]);
+            }
+        });
+        for index in Strided::new(WIDTH as u32, 1, self.destinations) {
+            write((self.destination)(index));
         }
     }
 
@@ -95,15 +145,17 @@ impl<S: Fn(u32) -> Address, D: Fn(u32) -> Address> Sweep<S, D> {
         offsets: &[u64; DEPTH],
     ) -> [Pack; DEPTH] {
         let mut wide = [[R::widen(0); 2]; DEPTH];
-        for first in Strided::new(0, WIDTH as u32, self.sources) {
-            let present = |lane: usize| lane == 0 || first + (lane as u32) < self.sources;
+        for first in Strided::new(0, WIDTH as u32, if DEPTH > 1 { 1 } else { self.sources }) {
+            // A sweep that is wider than one has two sources or more.
+            let present = |lane: usize| lane == 0 || lane == 1 && DEPTH > 1 || first + (lane as u32) < self.sources;
             // All loads are issued before any is used.
-            let mut packs = [[[0; 2]; DEPTH]; WIDTH];
+            let (mut sources, mut packs) = ([0; WIDTH], [[[0; 2]; DEPTH]; WIDTH]);
             unroll!(for lane in WIDTH => {
-                if present(lane) {
-                    let source = (self.source)(first + lane as u32);
-                    unroll!(for deep in DEPTH => { packs[lane][deep] = load(source + offsets[deep], grain) });
-                }
+                // A lane with no source reads the first again.
+                sources[lane] = (self.source)(if present(lane) { first + lane as u32 } else { first });
+            });
+            unroll!(for lane in WIDTH => {
+                unroll!(for deep in DEPTH => { packs[lane][deep] = load(sources[lane] + offsets[deep], grain) });
             });
             unroll!(for lane in WIDTH => {
                 if present(lane) {

@@ -1,22 +1,36 @@
 // SPDX-License-Identifier: Apache-2.0
-//! Reduction in registers.
+//! Sums of `f32`, `f16` and `bf16` in registers, without a branch for each term.
 
-use super::{for_reduction, Reduction};
-use crate::abi::Signature;
+use super::element::{Bf16, Sum, F16, F32};
+use super::Reduction;
+use crate::abi::{DataType, Signature};
 use crate::arch::unroll;
 
-/// Reduces the first `count` words, in order.
+/// A word of negative zeroes, which change no sum, not even one that is a zero.
 #[inline(always)]
-pub(crate) fn reduce_words<const N: usize>(signature: Signature, count: u32, words: [u64; N]) -> u64 {
-    for_reduction!(signature, fold(count, |index| words[index], N))
+pub(crate) fn nothing_to_add(signature: Signature) -> u64 {
+    if signature.data_type == DataType::F32 {
+        0x8000_0000_8000_0000
+    } else {
+        0x8000_8000_8000_8000
+    }
 }
 
 #[inline(always)]
-fn fold<R: Reduction>(count: u32, word: impl Fn(usize) -> u64, most: usize) -> u64 {
-    let mut wide = R::widen(word(0));
-    unroll!(for index in most => {
-        if index > 0 && (index as u32) < count {
-            wide = R::fold(wide, word(index));
+pub(crate) fn sum_words<const N: usize>(signature: Signature, words: [u64; N]) -> u64 {
+    match signature.data_type {
+        DataType::F32 => fold::<Sum<F32>, N>(words),
+        DataType::F16 => fold::<Sum<F16>, N>(words),
+        _ => fold::<Sum<Bf16>, N>(words),
+    }
+}
+
+#[inline(always)]
+fn fold<R: Reduction, const N: usize>(words: [u64; N]) -> u64 {
+    let mut wide = R::widen(words[0]);
+    unroll!(for index in N => {
+        if index > 0 {
+            wide = R::fold(wide, words[index]);
         }
     });
     R::narrow(wide)

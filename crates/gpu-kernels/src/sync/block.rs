@@ -3,7 +3,7 @@
 
 use super::{failure, spin, turn::Turn, Aborted};
 use crate::abi::{CallNumber, Cause, Fault, Header, Launch, MAX_RANKS};
-use crate::arch::{self, Address, Strided, Thread, SHARED_WORDS};
+use crate::arch::{Strided, Thread, SHARED_WORDS};
 use core::cell::Cell;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -48,6 +48,8 @@ pub(super) enum Progress {
     Checked,
     /// All headers matched.
     Verified,
+    /// The call has succeeded, and every thread of the block knows.
+    Settled,
     /// The call failed, and every thread of the block knows.
     Stopped,
 }
@@ -60,40 +62,53 @@ pub(crate) struct Block<'a> {
     pub(super) progress: Cell<Progress>,
 }
 
-impl Block<'_> {
-    /// Runs `schedule` as this block's part of the rank's next call. The schedule must post the
-    /// header, and verify it before it succeeds. `first_read` is fetched while the block enters.
-    ///
+/// A block on its way into a call. Its first thread has asked for a turn, and until the answer comes
+/// there is time to prepare.
+pub(crate) struct Arrival<'a> {
+    thread: Thread,
+    launch: &'a Launch,
+    turn: Turn,
+}
+
+impl<'a> Arrival<'a> {
     /// # Safety
-    /// As for [`Kernel::run`](crate::Kernel::run); and `first_read` is in the input.
+    /// As for [`Kernel::run`](crate::Kernel::run); and `run` follows.
     #[inline(always)]
-    pub(crate) unsafe fn run(
-        thread: Thread,
-        launch: &Launch,
-        first_read: impl FnOnce() -> Option<Address>,
-        schedule: impl FnOnce(&Block) -> Result<(), Aborted>,
-    ) {
-        let turn = (thread.index() == 0).then(|| Turn::take(thread, launch.inbox));
-        let fetched = arch::fetch(first_read());
-        if let Some(turn) = turn {
-            thread.share(ENTRY_WORD, turn.judge(thread, launch));
-        }
-        // Nobody counts this vote. It gives the fetch a use, so that the assembler keeps it.
-        thread.vote(fetched);
-        let entry = thread.shared(ENTRY_WORD);
+    pub(crate) unsafe fn new(thread: Thread, launch: &'a Launch) -> Arrival<'a> {
+        let turn = if thread.index() == 0 { Turn::take(thread, launch.inbox) } else { Turn::default() };
+        Arrival { thread, launch, turn }
+    }
+
+    /// Runs `schedule` as this block's part of the rank's next call. The schedule must post the
+    /// header, and verify it before it succeeds. `fetched` is what `arch::fetch` returned, if used.
+    #[inline(always)]
+    pub(crate) fn run(self, fetched: bool, schedule: impl FnOnce(&Block) -> Result<(), Aborted>) {
+        let Arrival { thread, launch, turn } = self;
+        // SAFETY: `new` was promised a sound launch, and the vote separates the write from the reads.
+        let entry = unsafe {
+            if thread.index() == 0 {
+                thread.share(ENTRY_WORD, turn.judge(thread, launch));
+            }
+            // Nobody counts this vote. It gives a fetch a use, so that the assembler keeps it.
+            thread.vote(fetched);
+            thread.shared(ENTRY_WORD)
+        };
         let call = CallNumber::in_word(entry);
-        let mut failed = entry as u16 != Turn::ADMITTED;
-        if !failed {
+        let succeeded = entry as u16 == Turn::ADMITTED && {
             let block = Block { thread, launch, call, progress: Cell::new(Progress::Entered) };
             let outcome = schedule(&block);
-            // A thread that gave up alone casts its vote here. It counts at whichever barrier the
-            // others reach next, so the block always leaves together.
-            failed = block.progress.get() == Progress::Stopped || thread.vote(outcome.is_err());
-        }
+            match block.progress.get() {
+                Progress::Settled => true,
+                Progress::Stopped => false,
+                // A thread that gave up alone casts its vote here. It counts at whichever barrier
+                // the others reach next, so the block always leaves together.
+                _ => !thread.vote(outcome.is_err()),
+            }
+        };
         if thread.index() != 0 {
             return;
         }
-        if failed {
+        if !succeeded {
             let Launch { inbox, control, rank, ranks, .. } = *launch;
             if entry as u16 != Turn::AFTER_FAULT {
                 let own = (launch.header_word(Header::COUNT), launch.header_word(Header::SIGNATURE));
@@ -106,7 +121,9 @@ impl Block<'_> {
         }
         Turn::give_back(thread, launch.inbox);
     }
+}
 
+impl Block<'_> {
     /// This block's place in the grid.
     #[inline(always)]
     pub(crate) fn index(&self) -> u32 {
@@ -129,6 +146,14 @@ impl Block<'_> {
         if self.progress.get() == Progress::Checked {
             self.progress.set(Progress::Verified);
         }
+        Ok(())
+    }
+
+    /// The block's last barrier, after which nothing may fail. It spares `run` a vote.
+    #[inline(always)]
+    pub(crate) fn settle(&self) -> Result<(), Aborted> {
+        self.sync()?;
+        self.progress.set(Progress::Settled);
         Ok(())
     }
 

@@ -6,12 +6,12 @@
 
 use super::block::{Progress, SharedTable};
 use super::{Aborted, Block, Line};
-use crate::abi::{Area, CallNumber, Cause, Header, Inbox, LINE_BYTES};
-use crate::arch::{self, Strided};
+use crate::abi::{Area, CallNumber, Cause, Header, Inbox, Launch, LINE_BYTES};
+use crate::arch::{self, pinned, Address, Strided, Thread, WARP};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 /// Stamps repeat after 2^31 calls, so every line is restamped twice as often as that.
-const RESTAMP_PERIOD: u64 = 1 << 30;
+const RESTAMP_PERIOD: u32 = 1 << 30;
 
 #[inline(always)]
 pub(super) fn line(inbox: Inbox, call: CallNumber, index: u32) -> Line {
@@ -34,7 +34,7 @@ pub(super) fn missing(inbox: Inbox, call: CallNumber, ranks: u32) -> u64 {
 /// Whether `call` is one of the two, one for each side, that restamp lines as they enter.
 #[inline(always)]
 pub(super) fn restamps(call: CallNumber) -> bool {
-    call.get() % RESTAMP_PERIOD >= RESTAMP_PERIOD - 2
+    (call.get() as u32).wrapping_add(2) % RESTAMP_PERIOD < 2
 }
 
 /// Marks the other side's lines as this call's, so that none that has lain unused comes to look
@@ -48,29 +48,81 @@ pub(super) fn restamp_idle_lines(inbox: Inbox, lines: Area, call: CallNumber, ra
     }
 }
 
+/// One word of the header that goes to a rank, and of the header that comes from it.
+#[derive(Clone, Copy)]
+struct Duty {
+    /// The lines on side 0.
+    to: Address,
+    from: Address,
+    word: u64,
+    /// What it means if the words differ. Peers' addresses may.
+    difference: Option<Cause>,
+}
+
+impl Duty {
+    /// Word `index % 4` for rank `index / 4`.
+    #[inline(always)]
+    fn new(launch: &Launch, index: u32) -> Duty {
+        let (peer, word, side_0) = (index / Header::WORDS, index % Header::WORDS, CallNumber::in_word(0));
+        Duty {
+            to: pinned(launch.inbox_of(peer).header_line(side_0, launch.rank * Header::WORDS + word)),
+            from: pinned(launch.inbox.header_line(side_0, index)),
+            word: pinned(launch.header_word(word)),
+            // A rank differs from itself only if blocks of two launches took the same turn.
+            difference: if peer == launch.rank {
+                Some(Cause::Overlap)
+            } else {
+                (word < Header::INPUT).then_some(Cause::Mismatch)
+            },
+        }
+    }
+
+    #[inline(always)]
+    fn line(on_side_0: Address, call: CallNumber) -> Line {
+        // SAFETY: the inbox keeps this place for header lines.
+        unsafe { Line::at(on_side_0 + call.side() * Inbox::HEADER_SIDE) }
+    }
+
+    #[inline(always)]
+    fn post_if(self, wanted: bool, call: CallNumber) {
+        if restamps(call) {
+            // Release: a peer's next lines must land after the restamped ones.
+            arch::fence(Release);
+        }
+        Duty::line(self.to, call).put_if(wanted, self.word, call.stamp());
+    }
+
+    #[inline(always)]
+    fn check(self, block: &Block) -> Result<u64, Aborted> {
+        // Acquire: pairs with the fence of a peer that offers its buffers, or has restamped.
+        let theirs = block.receive(Duty::line(self.from, block.call), block.call.stamp(), Acquire)?;
+        match self.difference {
+            Some(cause) if theirs != self.word => Err(block.fail(cause)),
+            _ => Ok(theirs),
+        }
+    }
+}
+
+/// The indices of a thread's duties. The last threads take them, as in a small call those have no
+/// data to move.
+#[inline(always)]
+fn duties(thread: Thread, ranks: u32) -> Strided {
+    Strided::new(thread.block_size() - 1 - thread.index(), thread.block_size(), ranks * Header::WORDS)
+}
+
 impl Block<'_> {
-    /// The header lines that this thread looks after. The last threads take them, as in a small
-    /// call those have no data to move.
     #[inline(always)]
     pub(super) fn header_duties(&self) -> Strided {
-        let threads = self.thread.block_size();
-        Strided::new(threads - 1 - self.thread.index(), threads, self.launch.ranks * Header::WORDS)
+        duties(self.thread, self.launch.ranks)
     }
 
     /// Sends this rank's header to every rank, itself included.
     #[inline(always)]
     pub(crate) fn post_header(&self) {
-        if self.index() != 0 {
-            return;
-        }
-        for duty in self.header_duties() {
-            if restamps(self.call) {
-                // Release: a peer's next lines must land after the restamped ones.
-                arch::fence(Release);
+        if self.index() == 0 {
+            for index in self.header_duties() {
+                Duty::new(self.launch, index).post_if(true, self.call);
             }
-            let (peer, word) = (duty / Header::WORDS, duty % Header::WORDS);
-            line(self.launch.inbox_of(peer), self.call, self.launch.rank * Header::WORDS + word)
-                .put(self.launch.header_word(word), self.call.stamp());
         }
     }
 
@@ -82,15 +134,9 @@ impl Block<'_> {
             return Ok(());
         }
         self.progress.set(Progress::Checked);
-        for duty in self.header_duties() {
-            let (peer, word) = (duty / Header::WORDS, duty % Header::WORDS);
-            // Acquire: pairs with the fence of a peer that offers its buffers, or has restamped.
-            let theirs = self.receive(line(self.launch.inbox, self.call, duty), self.call.stamp(), Acquire)?;
-            let own = peer == self.launch.rank;
-            if (own || word < Header::INPUT) && theirs != self.launch.header_word(word) {
-                // A rank differs from itself only if blocks of two launches took the same turn.
-                return Err(self.fail(if own { Cause::Overlap } else { Cause::Mismatch }));
-            }
+        for index in self.header_duties() {
+            let (peer, word) = (index / Header::WORDS, index % Header::WORDS);
+            let theirs = Duty::new(self.launch, index).check(self)?;
             if word >= Header::INPUT {
                 let table = if word == Header::OUTPUT { SharedTable::Outputs } else { SharedTable::Inputs };
                 // SAFETY: each entry has one writer, and is read after the verdict's barrier.
@@ -109,5 +155,31 @@ impl Block<'_> {
             self.sync()?;
         }
         Ok(())
+    }
+}
+
+/// A thread's part in the exchange among at most eight ranks, worked out before the call begins.
+pub(crate) struct FewHeaders([(bool, Duty); FewHeaders::DUTIES]);
+
+impl FewHeaders {
+    /// Enough for a block of one warp.
+    const DUTIES: usize = (8 * Header::WORDS / WARP) as usize;
+
+    #[inline(always)]
+    pub(crate) fn new(thread: Thread, launch: &Launch) -> FewHeaders {
+        let mut indices = duties(thread, launch.ranks);
+        FewHeaders([(); FewHeaders::DUTIES].map(|()| {
+            let index = indices.next();
+            (index.is_some(), Duty::new(launch, index.unwrap_or(0)))
+        }))
+    }
+
+    /// Does what `post_header` and `check_headers` do, but keeps no addresses.
+    #[inline(always)]
+    pub(crate) fn exchange(&self, block: &Block) -> Result<(), Aborted> {
+        let duties = || self.0.iter().filter(|(wanted, _)| *wanted).map(|(_, duty)| duty);
+        duties().for_each(|duty| duty.post_if(block.index() == 0, block.call));
+        block.progress.set(Progress::Checked);
+        duties().try_for_each(|duty| duty.check(block).map(drop))
     }
 }

@@ -3,7 +3,7 @@
 
 use super::{Aborted, Block};
 use crate::arch::{self, unroll, Address};
-use core::sync::atomic::Ordering::{self, Relaxed};
+use core::sync::atomic::Ordering;
 
 /// Two flags, each holding four bytes of data below a stamp. PTX promises nothing about the order
 /// of the parts of a vector access, so neither half vouches for the other.
@@ -12,7 +12,8 @@ pub(crate) struct Line(Address);
 
 impl Line {
     /// # Safety
-    /// `address` must be 16-byte aligned, stay mapped, and be accessed only as a line.
+    /// `address` must be 16-byte aligned, stay mapped, and be accessed only as a line, unless
+    /// the line is never wanted.
     #[inline(always)]
     pub(crate) unsafe fn at(address: Address) -> Line {
         Line(address)
@@ -23,6 +24,18 @@ impl Line {
     pub(crate) fn put(self, data: u64, stamp: u32) {
         // SAFETY: `at` was promised a live line.
         unsafe { arch::store_flag_pair(self.0, Sighting::of(data, stamp).0) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn put_if(self, wanted: bool, data: u64, stamp: u32) {
+        // SAFETY: `at` was promised a live line.
+        unsafe { arch::store_flag_pair_if(wanted, self.0, Sighting::of(data, stamp).0) }
+    }
+
+    #[inline(always)]
+    fn look_if(self, wanted: bool, otherwise: Sighting) -> Sighting {
+        // SAFETY: `at` was promised a live line.
+        Sighting(unsafe { arch::load_flag_pair_if(wanted, self.0, otherwise.0) })
     }
 
     #[inline(always)]
@@ -72,18 +85,16 @@ impl Block<'_> {
     pub(crate) fn receive_all<const N: usize>(
         &self,
         stamp: u32,
-        otherwise: u64,
+        otherwise: impl Fn(usize) -> u64,
         wanted: impl Fn(usize) -> bool,
         line: impl Fn(usize) -> Line,
     ) -> Result<[u64; N], Aborted> {
         let mut words = [0; N];
         self.spin(|| {
-            let mut seen = [Sighting::of(otherwise, stamp); N];
+            let mut seen = [Sighting::of(0, stamp); N];
+            // Relaxed: a line carries its own data.
             unroll!(for index in N => {
-                if wanted(index) {
-                    // Relaxed: a line carries its own data.
-                    seen[index] = line(index).look(Relaxed);
-                }
+                seen[index] = line(index).look_if(wanted(index), Sighting::of(otherwise(index), stamp));
             });
             let mut all = true;
             unroll!(for index in N => {

@@ -12,8 +12,9 @@ mod turn;
 mod visit;
 
 pub(crate) use barrier::Barrier;
-pub(crate) use block::{Block, SharedTable};
+pub(crate) use block::{Arrival, Block, SharedTable};
 pub(crate) use flags::{PostFlag, WaitFlag};
+pub(crate) use header::FewHeaders;
 pub(crate) use line::Line;
 pub(crate) use visit::Visit;
 

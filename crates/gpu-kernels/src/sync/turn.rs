@@ -13,7 +13,7 @@ use core::sync::atomic::Ordering::Relaxed;
 /// and the weight that is running (9). So one atomic addition serves a grid of any size.
 ///
 /// All accesses here are relaxed: the stream orders this kernel after those that wrote the words.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Turn {
     turns: u64,
     fault: u64,
@@ -71,7 +71,7 @@ impl Turn {
         let unusual = (self.fault | launch.upstream.failed_ticket != 0)
             | self.follows_running_call()
             | self.straddles_two_calls(thread)
-            | ((call.get() + 2) % CHORES_PERIOD < 2);
+            | ((call.get() as u32).wrapping_add(2) % CHORES_PERIOD < 2);
         if !unusual {
             return call.word(Turn::ADMITTED);
         }
@@ -93,7 +93,8 @@ impl Turn {
         let call = last.next();
         let input_failed = || (1..=upstream.ticket).contains(&Flag::at(upstream.failed_ticket).load(Relaxed));
         let fault = match Fault::in_word(self.fault) {
-            Some(fault) if fault.call().is_before(call) => return Turn::AFTER_FAULT,
+            // After an overlap a block's turn may be the wrong one, and its launch may have begun.
+            Some(fault) if fault.call().is_before(call) && fault.cause() != Cause::Overlap => return Turn::AFTER_FAULT,
             Some(fault) => fault,
             None if self.follows_running_call() => Fault::new(last, Cause::Overlap, rank),
             None if self.straddles_two_calls(thread) => Fault::new(call, Cause::Overlap, rank),

@@ -71,7 +71,7 @@ impl Backend for Cpu {
         let queue = Arc::new(CpuQueue { sender: Mutex::new(Some(sender)), ..CpuQueue::default() });
         let worker = Arc::clone(&queue);
         let spawned = thread::Builder::new().name("quoit-rank".into()).spawn(move || worker.serve(&tasks));
-        spawned.map_err(|error| Error::unavailable(format_args!("cannot start a thread: {error}")))?;
+        spawned.map_err(|error| Error::no_thread(&error))?;
         Ok(queue)
     }
 }
@@ -97,9 +97,16 @@ impl CpuQueue {
     fn serve(&self, tasks: &Receiver<Task>) {
         for task in tasks {
             match task {
-                Task::Run(Work { plan, launch, keepsakes }) => {
+                Task::Run(Work { plan, launch, health, keepsakes }) => {
                     // SAFETY: `submit` was promised a sound launch, and the kernel keeps no thread.
-                    unsafe { run_grid(plan.blocks, plan.threads, |thread| plan.kernel.run(thread, &launch)) };
+                    let run = |blocks, threads| unsafe {
+                        run_grid(blocks, threads, |thread| plan.kernel.run(thread, &launch))
+                    };
+                    if let Err(error) = run(plan.blocks, plan.threads) {
+                        health.fail(launch.rank as usize, Error::no_thread(&error));
+                        // One thread needs no starting. The call fails as it enters, and tells the peers.
+                        let _ = run(1, 1);
+                    }
                     drop(keepsakes);
                     *lock(&self.ended) = launch.ticket;
                     self.progress.notify_all();

@@ -12,6 +12,7 @@ use std::time::Duration;
 use quoit_kernels::abi::Launch;
 
 use crate::device::Place;
+use crate::health::Health;
 use crate::plan::Plan;
 use crate::topology::Link;
 use crate::{Device, RawStream, Result};
@@ -96,6 +97,7 @@ pub(crate) struct Work {
     pub(crate) plan: Plan,
     /// The queue fills in the ticket.
     pub(crate) launch: Launch,
+    pub(crate) health: Arc<Health>,
     pub(crate) keepsakes: Keepsakes,
 }
 

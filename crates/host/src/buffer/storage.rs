@@ -75,18 +75,19 @@ impl Storage {
     /// Orders `lane`'s next call after other lanes' writes. Returns the write that the call must
     /// check for failure as it begins.
     pub(crate) fn order_read(&self, lane: &Arc<Lane>) -> Result<Option<Use>> {
-        let mut writers = {
-            let writers = &mut lock(&self.uses).writers;
-            writers.retain(|writer| writer.is_by(lane) || !writer.has_succeeded());
-            writers.iter().filter(|writer| !writer.is_by(lane)).cloned().collect::<Vec<_>>()
-        };
-        let Some(latest) = writers.pop() else { return Ok(None) };
-        latest.precede(lane)?;
-        // A kernel can check only one, and a buffer seldom has unfinished writes from more.
-        match writers.iter().find(|writer| writer.succeed().is_err()) {
-            Some(failed) => failed.precede(lane).map(|()| Some(failed.clone())),
-            None => Ok(Some(latest)),
+        let writers = &mut lock(&self.uses).writers;
+        writers.retain(|writer| writer.is_by(lane) || !writer.has_succeeded());
+        let others = || writers.iter().filter(|writer| !writer.is_by(lane));
+        // The latest write follows the rest, but a kernel can check only one of them.
+        let Some(latest) = others().next_back() else { return Ok(None) };
+        let failed = others().find(|writer| writer.lane.has_ended(writer.ticket) && !writer.has_succeeded());
+        if failed.is_none() && others().count() > 1 {
+            return Err(Error::invalid(
+                "two other communicators are still writing parts of the input; synchronize one",
+            ));
         }
+        latest.precede(lane)?;
+        Ok(Some(failed.unwrap_or(latest).clone()))
     }
 
     /// Orders `lane`'s next call after all that other lanes do with the buffer.

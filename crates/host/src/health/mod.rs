@@ -6,13 +6,14 @@ mod watchdog;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use quoit_kernels::abi::{CallNumber, Control, Orders};
 
+pub(crate) use watchdog::Watchdog;
+
 use crate::backend::Memory;
-use crate::config::Settings;
 use crate::{Error, Result, lock};
 
 /// Why a rank's host stopped it.
@@ -43,8 +44,8 @@ pub(crate) struct Health {
 }
 
 impl Health {
-    /// Takes a control block for each rank, and starts the watchdog.
-    pub(crate) fn start(blocks: Vec<Box<dyn Memory>>, settings: &Settings) -> Result<Arc<Health>> {
+    /// Takes a control block for each rank.
+    pub(crate) fn new(blocks: Vec<Box<dyn Memory>>, timeout: Duration) -> Health {
         let record = |memory: Box<dyn Memory>| Record {
             // SAFETY: a backend's control blocks are zeroed and mapped at one address, and the record keeps it.
             control: unsafe { Control::at(memory.address()) },
@@ -54,10 +55,7 @@ impl Health {
             unwatched: AtomicBool::new(false),
         };
         let records = blocks.into_iter().map(record).collect();
-        let health = Health { records, fault: OnceLock::new(), timeout: settings.timeout, writing: Mutex::new(()) };
-        let health = Arc::new(health);
-        watchdog::spawn(&health, settings)?;
-        Ok(health)
+        Health { records, fault: OnceLock::new(), timeout, writing: Mutex::new(()) }
     }
 
     pub(crate) fn control(&self, rank: usize) -> Control {

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use crossbeam::channel::{self, RecvTimeoutError, Sender};
 use quoit_kernels::abi::Orders;
 
 use super::Health;
@@ -24,25 +25,31 @@ struct Watch {
     failed_at: Option<Instant>,
 }
 
-/// Starts a thread that ends soon after `health` is dropped.
-pub(super) fn spawn(health: &Arc<Health>, settings: &Settings) -> Result<()> {
-    let period = (settings.timeout / 16).clamp(Duration::from_millis(1), Duration::from_millis(10));
-    let hold_timeout = if settings.on_fault == OnFault::Trap { Duration::ZERO } else { settings.hold_timeout };
-    let mut watches = vec![Watch { waiting: 0, waiting_since: Instant::now(), failed_at: None }; health.records.len()];
-    let health = Arc::downgrade(health);
-    let patrol = move || {
-        while let Some(health) = health.upgrade() {
-            for (rank, watch) in watches.iter_mut().enumerate() {
-                watch.keep_deadline(&health, rank);
-                watch.follow_fault(&health, rank, hold_timeout);
+/// Stops the thread when dropped.
+pub(crate) struct Watchdog {
+    _leash: Sender<()>,
+}
+
+impl Watchdog {
+    pub(crate) fn start(health: Arc<Health>, settings: &Settings) -> Result<Watchdog> {
+        let period = (settings.timeout / 16).clamp(Duration::from_millis(1), Duration::from_millis(10));
+        let hold_timeout = if settings.on_fault == OnFault::Trap { Duration::ZERO } else { settings.hold_timeout };
+        let (leash, dropped) = channel::bounded(0);
+        let patrol = move || {
+            let mut watches =
+                vec![Watch { waiting: 0, waiting_since: Instant::now(), failed_at: None }; health.records.len()];
+            let mut going_on = true;
+            // One last round follows the drop, so that no fault goes unlogged.
+            while going_on {
+                going_on = dropped.recv_timeout(period) == Err(RecvTimeoutError::Timeout);
+                for (rank, watch) in watches.iter_mut().enumerate() {
+                    watch.keep_deadline(&health, rank);
+                    watch.follow_fault(&health, rank, hold_timeout);
+                }
             }
-            drop(health);
-            thread::sleep(period);
-        }
-    };
-    match thread::Builder::new().name("quoit-watchdog".into()).spawn(patrol) {
-        Ok(_) => Ok(()),
-        Err(error) => Err(Error::unavailable(format_args!("cannot start a thread: {error}"))),
+        };
+        let spawned = thread::Builder::new().name("quoit-watchdog".into()).spawn(patrol);
+        spawned.map(|_| Watchdog { _leash: leash }).map_err(|error| Error::no_thread(&error))
     }
 }
 

@@ -83,16 +83,18 @@ impl Planner {
     }
 
     fn fastest(&self, bytes: u64, bulk: Schedule) -> Schedule {
-        // What a rank sends in one shot, and the most for which that and two shots are the best.
-        let sent = bytes.saturating_mul(u64::from(self.ranks.max(2)) - 1);
+        // Lines double the bytes, so they pay only while a fence costs more than that.
         let (one_shot, two_shot) = match self.link {
             Link::HostMemory => (4 * KIB, 0),
-            Link::SameGpu | Link::Nvlink => (512 * KIB, 1024 * KIB),
-            Link::Pcie => (32 * KIB, 64 * KIB),
+            Link::SameGpu | Link::Nvlink => (384 * KIB, 2048 * KIB),
+            Link::Pcie => (32 * KIB, 256 * KIB),
         };
-        if sent <= one_shot && bytes <= self.mail_bytes() {
+        let ranks = u64::from(self.ranks.max(2));
+        let (few_for_one, few_for_two) = (bytes <= one_shot / (ranks - 1), bytes <= two_shot / ranks);
+        // Between two ranks a second shot saves no bytes.
+        if (few_for_one || few_for_two && ranks == 2) && bytes <= self.mail_bytes() {
             Schedule::OneShot
-        } else if bytes <= two_shot && bytes.div_ceil(self.ranks.into()) <= self.mail_bytes() / 2 {
+        } else if few_for_two && bytes.div_ceil(ranks) <= self.mail_bytes() / 2 {
             Schedule::TwoShot
         } else if self.link != Link::Pcie || self.rank_order {
             bulk
@@ -111,7 +113,7 @@ impl Planner {
             5..=8 => Kernel::Quick8,
             _ => return None,
         };
-        let blocks = self.blocks(bytes, KIB);
+        let blocks = self.blocks(bytes, 2 * KIB);
         let words_in_block = u32::try_from(bytes.div_ceil(8 * blocks)).ok().filter(|_| bytes <= self.mail_bytes())?;
         // One more warp checks the headers while the others wait for data.
         let roomy = (words_in_block.next_multiple_of(WARP) + WARP).min(kernel.max_threads());

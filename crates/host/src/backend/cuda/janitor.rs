@@ -29,7 +29,7 @@ pub(super) fn start() -> Result<()> {
     if CHORES.get().is_none() {
         let (sender, chores) = channel::unbounded();
         let spawned = thread::Builder::new().name("quoit-janitor".into()).spawn(move || serve(&chores));
-        spawned.map_err(|error| Error::unavailable(format_args!("cannot start a thread: {error}")))?;
+        spawned.map_err(|error| Error::no_thread(&error))?;
         CHORES.get_or_init(|| sender);
         atexit(stop);
     }
