@@ -46,18 +46,23 @@ impl Call {
         let guarded = |offset, values: &[T]| [&vec![guard; GUARD + offset], values, &[guard; GUARD]].concat();
         let range = |offset| GUARD + offset..GUARD + offset + self.count;
 
-        let mut outcomes = Vec::new();
-        for (comm, values) in comms.iter().zip(&inputs) {
+        // `compute-sanitizer` lets a kernel touch only what was allocated before its launch.
+        let prepare = |(comm, values): (&Communicator, &Vec<T>)| {
             let [from, to] = [(); 2].map(|()| self.offset.unwrap_or_else(|| random.random_range(0..9)));
-            let mut input = comm.buffer_from(&guarded(from, values)).unwrap();
+            let output = comm.buffer_from(&guarded(to, &vec![guard; self.count])).unwrap();
+            (from, comm.buffer_from(&guarded(from, values)).unwrap(), to, output)
+        };
+        let buffers: Vec<_> = comms.iter().zip(&inputs).map(prepare).collect();
+
+        let mut outcomes = Vec::new();
+        for (comm, (from, mut input, to, mut output)) in comms.iter().zip(buffers) {
             if self.in_place {
                 comm.all_reduce_in_place(input.slice_mut(range(from)).unwrap(), Op::Sum).unwrap();
                 outcomes.push((input, guarded(from, &expected)));
             } else {
-                let mut output = comm.buffer_from(&guarded(to, &vec![guard; self.count])).unwrap();
                 let (source, target) = (input.slice(range(from)).unwrap(), output.slice_mut(range(to)).unwrap());
                 comm.all_reduce(source, target, Op::Sum).unwrap();
-                outcomes.extend([(output, guarded(to, &expected)), (input, guarded(from, values))]);
+                outcomes.extend([(output, guarded(to, &expected)), (input, guarded(from, &inputs[comm.rank()]))]);
             }
         }
         let call = self.clone();

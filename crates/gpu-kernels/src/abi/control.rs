@@ -84,10 +84,11 @@ impl Control {
         self.flag(17)
     }
 
-    /// From kernels: the latest call whose first block succeeded, tagged with 1.
+    /// From kernels: the latest call whose first block succeeded, tagged with 1. Every call writes
+    /// it, so it has a cache line that the host does not poll.
     #[inline(always)]
     pub fn finished(self) -> Flag {
-        self.flag(18)
+        self.flag(8)
     }
 
     /// From kernels: the ticket of the first eager call that failed. All later ones fail too.

@@ -194,6 +194,12 @@ pub(super) unsafe fn draw_from_flag(at: Address, last: u32) -> u32 {
     drawn
 }
 
+#[inline(always)]
+pub(crate) fn issue_loads() {}
+
+#[inline(always)]
+pub(crate) fn await_stream() {}
+
 /// Does nothing, so that a call which is refused as it enters touches no buffer.
 #[inline(always)]
 pub(crate) unsafe fn fetch(_: Option<Address>) -> bool {

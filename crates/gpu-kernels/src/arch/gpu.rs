@@ -273,6 +273,23 @@ pub(crate) fn from_first_lane(value: u32) -> u32 {
     first
 }
 
+/// Keeps the assembler from moving loads below this point, as it would to save registers. The
+/// whole warp calls this.
+#[inline(always)]
+pub(crate) fn issue_loads() {
+    // SAFETY: touches no memory.
+    unsafe { asm!("bar.warp.sync -1;") }
+}
+
+/// Waits for the kernels before this one in the stream. From sm_90 on, a launch overlaps their end.
+#[inline(always)]
+pub(crate) fn await_stream() {
+    if cfg!(feature = "sm90") {
+        // SAFETY: touches no memory.
+        unsafe { asm!("griddepcontrol.wait;") }
+    }
+}
+
 /// Reads 1, 2, 4 or 8 bytes of payload.
 #[inline(always)]
 pub(crate) unsafe fn load(at: Address, bytes: u64) -> u64 {

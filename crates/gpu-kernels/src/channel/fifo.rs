@@ -31,36 +31,57 @@ pub(crate) trait Pipe {
 /// raises `head` when it is free again.
 struct Fifo<'a> {
     block: &'a Block<'a>,
-    area: Area,
-    own: FifoFlags,
-    next_tail: PostFlag,
-    previous_head: PostFlag,
+    protocol: Protocol,
     sent: u64,
     received: u64,
 }
 
+#[derive(Clone, Copy)]
+enum Protocol {
+    Simple,
+    Ll,
+}
+
 impl<'a> Fifo<'a> {
     #[inline(always)]
-    fn new(block: &'a Block<'a>, area: Area, which: u64) -> Fifo<'a> {
-        let launch = block.launch;
-        let flags_of = |rank| launch.inbox_of(rank).fifo(block.index(), which);
-        let own = flags_of(launch.rank);
-        Fifo {
-            block,
-            area,
-            own,
-            next_tail: PostFlag(flags_of(launch.ring.next).tail),
-            previous_head: PostFlag(flags_of(launch.ring.previous).head),
-            // Relaxed: only this block writes them, in an earlier kernel.
-            sent: own.sent.load(Relaxed),
-            received: own.received.load(Relaxed),
+    fn new(block: &'a Block<'a>, protocol: Protocol) -> Fifo<'a> {
+        let fifo = Fifo { block, protocol, sent: 0, received: 0 };
+        // Relaxed: only this block writes them, in an earlier kernel.
+        Fifo { sent: fifo.own().sent.load(Relaxed), received: fifo.own().received.load(Relaxed), ..fifo }
+    }
+
+    #[inline(always)]
+    fn flags_of(&self, rank: u32) -> FifoFlags {
+        self.block.launch.inbox_of(rank).fifo(self.block.index(), self.protocol as u64)
+    }
+
+    #[inline(always)]
+    fn own(&self) -> FifoFlags {
+        self.flags_of(self.block.launch.rank)
+    }
+
+    #[inline(always)]
+    fn next_tail(&self) -> PostFlag {
+        PostFlag(self.flags_of(self.block.launch.ring.next).tail)
+    }
+
+    #[inline(always)]
+    fn previous_head(&self) -> PostFlag {
+        PostFlag(self.flags_of(self.block.launch.ring.previous).head)
+    }
+
+    #[inline(always)]
+    fn area(&self) -> Area {
+        match self.protocol {
+            Protocol::Simple => self.block.launch.layout.ring,
+            Protocol::Ll => self.block.launch.layout.ring_lines,
         }
     }
 
     #[inline(always)]
     fn slot(&self, owner: u32, step: u64) -> Address {
         let index = self.block.index() * FIFO_SLOTS as u32 + (step % FIFO_SLOTS) as u32;
-        self.block.launch.inbox_of(owner).slot(self.area, index)
+        self.block.launch.inbox_of(owner).slot(self.area(), index)
     }
 
     #[inline(always)]
@@ -88,7 +109,7 @@ impl<'a> Fifo<'a> {
     #[inline(always)]
     fn wait_for_room(&self, hop: Hop) -> Result<(), Aborted> {
         if self.is_sender(hop) {
-            WaitFlag(self.own.head).wait(self.block, self.sent.wrapping_sub(FIFO_SLOTS - 1))?;
+            WaitFlag(self.own().head).wait(self.block, self.sent.wrapping_sub(FIFO_SLOTS - 1))?;
         }
         Ok(())
     }
@@ -100,8 +121,8 @@ impl<'a> Fifo<'a> {
         self.sent = self.sent.wrapping_add(hop.sends.into());
         self.received = self.received.wrapping_add(hop.receives.into());
         if self.block.thread.index() == 0 {
-            self.own.sent.store(self.sent, Relaxed);
-            self.own.received.store(self.received, Relaxed);
+            self.own().sent.store(self.sent, Relaxed);
+            self.own().received.store(self.received, Relaxed);
         }
         Ok(())
     }
@@ -113,7 +134,7 @@ pub(crate) struct SimplePipe<'a>(Fifo<'a>);
 impl<'a> SimplePipe<'a> {
     #[inline(always)]
     pub(crate) fn new(block: &'a Block<'a>) -> SimplePipe<'a> {
-        SimplePipe(Fifo::new(block, block.launch.layout.ring, 0))
+        SimplePipe(Fifo::new(block, Protocol::Simple))
     }
 }
 
@@ -130,17 +151,17 @@ impl Pipe for SimplePipe<'_> {
         let fifo = &mut self.0;
         fifo.wait_for_room(hop)?;
         if fifo.is_receiver(hop) {
-            WaitFlag(fifo.own.tail).wait(fifo.block, fifo.received.wrapping_add(1))?;
+            WaitFlag(fifo.own().tail).wait(fifo.block, fifo.received.wrapping_add(1))?;
         }
         let sources = places(hop.receives, fifo.incoming(), hop.input);
         let destinations = places(hop.sends, fifo.outgoing(), hop.output);
         reduce_copy(fifo.block, Workers::Block, hop.bytes, sources, destinations)?;
         fifo.advance(hop)?;
         if fifo.is_sender(hop) {
-            fifo.next_tail.post(fifo.sent);
+            fifo.next_tail().post(fifo.sent);
         }
         if fifo.is_receiver(hop) {
-            fifo.previous_head.post(fifo.received);
+            fifo.previous_head().post(fifo.received);
         }
         Ok(())
     }
@@ -155,7 +176,7 @@ const FILL_PERIOD: u64 = 1 << 30;
 impl<'a> LinePipe<'a> {
     #[inline(always)]
     pub(crate) fn new(block: &'a Block<'a>) -> LinePipe<'a> {
-        LinePipe(Fifo::new(block, block.launch.layout.ring_lines, 1))
+        LinePipe(Fifo::new(block, Protocol::Ll))
     }
 }
 
@@ -188,13 +209,13 @@ impl Pipe for LinePipe<'_> {
             }
         });
         if hop.sends && step % FILL_PERIOD >= FILL_PERIOD - FIFO_SLOTS {
-            for index in crew.share_of(fifo.area.slot / LINE_BYTES as u32 - words) {
+            for index in crew.share_of(fifo.area().slot / LINE_BYTES as u32 - words) {
                 outgoing.put(words + index, 0);
             }
         }
         fifo.advance(hop)?;
         if fifo.is_receiver(hop) {
-            fifo.previous_head.acknowledge(fifo.received);
+            fifo.previous_head().acknowledge(fifo.received);
         }
         Ok(())
     }

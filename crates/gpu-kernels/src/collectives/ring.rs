@@ -10,13 +10,13 @@ use crate::sync::{Aborted, Block};
 pub(super) unsafe fn all_reduce(block: &Block, mut pipe: impl Pipe) -> Result<(), Aborted> {
     block.post_header();
     let (launch, ranks) = (block.launch, block.launch.ranks);
-    let (input, output) = buffers(launch);
     let mut at = u64::from(block.index()) * launch.tile;
     while at < launch.slice {
         // The sum of slice `s` starts at position `s + 1`, and is complete at position `s`.
         let mut slice = launch.ring.position;
         for step in Strided::below(2 * ranks - 1) {
             slice = if slice == 0 { ranks - 1 } else { slice - 1 };
+            let (input, output) = buffers(launch);
             let (own, result) = (tile_of(launch, input, slice, at), tile_of(launch, output, slice, at));
             let hop = Hop {
                 receives: step > 0,

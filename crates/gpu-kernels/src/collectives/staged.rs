@@ -9,38 +9,37 @@ use crate::sync::{Aborted, Block};
 
 #[inline(always)]
 pub(super) unsafe fn all_reduce(block: &Block, mut staging: Staging) -> Result<(), Aborted> {
-    let (launch, whole) = (block.launch, Crew::block(block.thread));
-    let ((input, output), rank) = (buffers(launch), launch.rank);
-    let stride = u64::from(block.thread.blocks()) * launch.tile;
-    let tile = |buffer, owner, at| tile_of(launch, buffer, owner, at);
-
-    let mut to_scatter = u64::from(block.index()) * launch.tile;
-    let (mut to_reduce, mut to_gather) = (None, None);
+    // The launch is read where it is used, since values kept across the loop cost registers.
+    let launch = block.launch;
+    let input = |owner, at| tile_of(launch, buffers(launch).0, owner, at);
+    let output = |owner, at| tile_of(launch, buffers(launch).1, owner, at);
+    let mut step = 0u64;
     loop {
-        if let Some(at) = to_reduce {
-            let (own, result) = (tile(input, rank, at), tile(output, rank, at));
-            let from = |peer| if peer == rank { own.address } else { staging.from(Leg::First, peer) };
-            let to = |peer| if peer == rank { result.address } else { staging.to(Leg::Second, peer) };
+        let tile_from = |steps_ago: u64| {
+            let tile = step.checked_sub(steps_ago)? * u64::from(block.thread.blocks()) + u64::from(block.index());
+            Some(tile * launch.tile).filter(|&at| at < launch.slice)
+        };
+        if let Some(at) = tile_from(1) {
+            let (own, result) = (input(launch.rank, at), output(launch.rank, at));
+            let from = |peer| if peer == launch.rank { own.address } else { staging.from(Leg::First, peer) };
+            let to = |peer| if peer == launch.rank { result.address } else { staging.to(Leg::Second, peer) };
             reduce_copy(block, Workers::Block, own.bytes, Places(launch.ranks, from), Places(launch.ranks, to))?;
         }
-        let (crew, hops) = whole.divide(launch.ranks - 1);
-        for peer in hops.map(|hop| rank_after(rank, hop + 1, launch.ranks)) {
-            let part = tile(input, peer, to_scatter);
-            if part.bytes > 0 {
+        let (crew, hops) = Crew::block(block.thread).divide(launch.ranks - 1);
+        for peer in hops.map(|hop| rank_after(launch.rank, hop + 1, launch.ranks)) {
+            if let Some(part) = tile_from(0).map(|at| input(peer, at)) {
                 copy(crew, part.bytes, part.address, staging.to(Leg::First, peer));
             }
-            if let Some(at) = to_gather {
-                let part = tile(output, peer, at);
+            if let Some(part) = tile_from(2).map(|at| output(peer, at)) {
                 copy(crew, part.bytes, staging.from(Leg::Second, peer), part.address);
             }
         }
         block.verify()?;
 
-        (to_gather, to_reduce) = (to_reduce, (to_scatter < launch.slice).then_some(to_scatter));
-        if to_gather.is_none() && to_reduce.is_none() {
+        if tile_from(0).is_none() && tile_from(1).is_none() {
             return Ok(());
         }
-        to_scatter += stride;
         staging.end_step()?;
+        step += 1;
     }
 }

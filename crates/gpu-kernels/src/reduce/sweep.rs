@@ -89,19 +89,13 @@ impl<S: Fn(u32) -> Address, D: Fn(u32) -> Address> Sweep<S, D> {
         while start < end {
             let drawn = if is_dealt && lane == 0 { Flag::at(dealer).draw(last_piece as u32) } else { 0 };
             let at = start + u64::from(lane) * grain;
-            if WHOLE || at < end {
-                self.move_grains::<R, WIDTH, DEPTH>(
-                    grain,
-                    |deep| Some(at + deep * row).filter(|&at| WHOLE || deep == 0 || at < end),
-                    at,
-                    &offset_of,
-                );
-            }
+            let place = |deep| Some(at + deep * row).filter(|&at| WHOLE || at < end);
+            self.move_grains::<R, WIDTH, DEPTH>(grain, place, start, &offset_of);
             start = round + if is_dealt { u64::from(arch::from_first_lane(drawn)) * piece } else { start };
         }
     }
 
-    /// Moves the grain at each `place`. In place of a missing one it reads `first` again, which is
+    /// Moves the grain at each `place`. In place of a missing one it reads its warp's `first`, which is
     /// cheaper than a branch.
     #[inline(always)]
     unsafe fn move_grains<R: Reduction, const WIDTH: usize, const DEPTH: usize>(
@@ -120,6 +114,7 @@ impl<S: Fn(u32) -> Address, D: Fn(u32) -> Address> Sweep<S, D> {
         // Under load a read of shared memory queues behind global accesses, so these go together.
         let mut batch = [0; WIDTH];
         unroll!(for lane in WIDTH => { batch[lane] = (self.destination)((lane as u32).min(self.destinations - 1)) });
+        arch::issue_loads();
         let write = |destination: Address| {
             unroll!(for deep in DEPTH => {
                 if wanted[deep] {
@@ -157,6 +152,7 @@ impl<S: Fn(u32) -> Address, D: Fn(u32) -> Address> Sweep<S, D> {
             unroll!(for lane in WIDTH => {
                 unroll!(for deep in DEPTH => { packs[lane][deep] = load(sources[lane] + offsets[deep], grain) });
             });
+            arch::issue_loads();
             unroll!(for lane in WIDTH => {
                 if present(lane) {
                     unroll!(for deep in DEPTH => {

@@ -3,7 +3,7 @@
 
 use super::{failure, spin, turn::Turn, Aborted};
 use crate::abi::{CallNumber, Cause, Fault, Header, Launch, MAX_RANKS};
-use crate::arch::{Strided, Thread, SHARED_WORDS};
+use crate::arch::{self, Strided, Thread, SHARED_WORDS};
 use core::cell::Cell;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -72,9 +72,11 @@ pub(crate) struct Arrival<'a> {
 
 impl<'a> Arrival<'a> {
     /// # Safety
-    /// As for [`Kernel::run`](crate::Kernel::run); and `run` follows.
+    /// As for [`Kernel::run`](crate::Kernel::run); and `run` follows. Nothing may touch global
+    /// memory before this.
     #[inline(always)]
     pub(crate) unsafe fn new(thread: Thread, launch: &'a Launch) -> Arrival<'a> {
+        arch::await_stream();
         let turn = if thread.index() == 0 { Turn::take(thread, launch.inbox) } else { Turn::default() };
         Arrival { thread, launch, turn }
     }

@@ -59,6 +59,5 @@ fn the_manual_has_the_table() {
     let row =
         |[field, variable, default, doc]: &[&str; 4]| format!("| `{field}` | `{variable}` | {default} |{doc} |\n");
     let table: String = TABLE.iter().map(row).collect();
-    let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/settings.md"));
-    assert!(manual.unwrap().contains(&table), "docs/settings.md should hold:\n{table}");
+    assert!(include_str!("../../../../docs/settings.md").contains(&table), "docs/settings.md should hold:\n{table}");
 }

@@ -1,10 +1,17 @@
 // SPDX-License-Identifier: Apache-2.0
-//! Loads the kernels that the build script unpacked.
+//! Loads the kernels that the build script unpacked, and launches them.
+
+use std::ffi::c_void;
+use std::ptr::null_mut;
 
 use cust::function::Function;
 use cust::module::Module;
+use cust::sys;
 use quoit_kernels::Kernel;
+use quoit_kernels::abi::Launch;
 
+use super::driver::{call, check};
+use crate::plan::Plan;
 use crate::{Error, Result};
 
 macro_rules! built {
@@ -13,7 +20,45 @@ macro_rules! built {
     };
 }
 
-pub(super) struct Kernels(Vec<Function<'static>>);
+/// `CUlaunchAttribute`, with an integer for its value.
+#[repr(C)]
+struct Attribute {
+    id: u64,
+    value: [u64; 8],
+}
+
+/// Lets a kernel start while the one before it ends. Ours wait for that one before they touch memory.
+const PROGRAMMATIC_STREAM_SERIALIZATION: Attribute = Attribute { id: 6, value: [1, 0, 0, 0, 0, 0, 0, 0] };
+
+/// `CUlaunchConfig`.
+#[repr(C)]
+struct LaunchConfig {
+    grid: [u32; 3],
+    block: [u32; 3],
+    shared_bytes: u32,
+    stream: sys::CUstream,
+    attributes: *const Attribute,
+    attribute_count: u32,
+}
+
+type LaunchKernelEx = unsafe extern "C" fn(&LaunchConfig, sys::CUfunction, *mut *mut c_void, *mut *mut c_void) -> u32;
+
+pub(super) struct Kernels {
+    functions: Vec<Function<'static>>,
+    launch: LaunchKernelEx,
+    overlaps: bool,
+}
+
+/// It is newer than cust's bindings.
+fn find_launch_kernel_ex() -> Result<LaunchKernelEx> {
+    let mut address = null_mut();
+    // SAFETY: it writes one pointer, which is null or the function as CUDA 12.0 declares it.
+    let found = unsafe {
+        call!(cuGetProcAddress(c"cuLaunchKernelEx".as_ptr(), &raw mut address, 12000, 0))?;
+        std::mem::transmute::<*mut c_void, Option<LaunchKernelEx>>(address)
+    };
+    found.ok_or_else(|| Error::unavailable("the driver has no cuLaunchKernelEx"))
+}
 
 impl Kernels {
     /// Loads into the current context. Loading can wait for the whole GPU, so no kernel is left to
@@ -32,14 +77,24 @@ impl Kernels {
         tracing::debug!(assembled = assembled.is_some(), "loading kernels");
         let module = assembled.map_or_else(|| Module::from_ptx(ptx, &[]), Ok).map_err(failed)?;
         let module = &*Box::leak(Box::new(module));
-        Kernel::ALL
-            .iter()
-            .map(|kernel| module.get_function(kernel.name()).map_err(failed))
-            .collect::<Result<_>>()
-            .map(Kernels)
+        let functions = Kernel::ALL.iter().map(|kernel| module.get_function(kernel.name()).map_err(failed));
+        let functions = functions.collect::<Result<_>>()?;
+        Ok(Kernels { functions, launch: find_launch_kernel_ex()?, overlaps: compute_major >= 9 })
     }
 
-    pub(super) fn get(&self, kernel: Kernel) -> cust::sys::CUfunction {
-        self.0[kernel as usize].to_raw()
+    /// # Safety
+    /// The launch is sound, and `stream` is valid in the kernels' context, which is current.
+    pub(super) unsafe fn launch(&self, plan: &Plan, launch: &mut Launch, stream: sys::CUstream) -> Result<()> {
+        let config = LaunchConfig {
+            grid: [plan.blocks, 1, 1],
+            block: [plan.threads, 1, 1],
+            shared_bytes: 0,
+            stream,
+            attributes: &PROGRAMMATIC_STREAM_SERIALIZATION,
+            attribute_count: self.overlaps.into(),
+        };
+        let (function, mut parameters) = (self.functions[plan.kernel as usize].to_raw(), [(&raw mut *launch).cast()]);
+        // SAFETY: every kernel takes one `Launch`, which the driver copies.
+        check("cuLaunchKernelEx", unsafe { (self.launch)(&config, function, parameters.as_mut_ptr(), null_mut()) })
     }
 }

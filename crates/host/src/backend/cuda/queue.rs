@@ -3,7 +3,6 @@
 
 use std::any::Any;
 use std::collections::VecDeque;
-use std::ptr::null_mut;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Mutex};
@@ -64,19 +63,22 @@ impl GpuQueue {
         Ok(queue)
     }
 
-    /// Forgets the calls that have ended. The context must be current.
-    fn land(&self, flights: &mut Flights) -> Result<()> {
-        while let Some((event, _)) = flights.running.front() {
-            // SAFETY: the event is this queue's.
-            match unsafe { status!(cuEventQuery(event.0)) } {
-                NOT_READY => break,
-                status => check("cuEventQuery", status)?,
-            }
-            flights.spare.extend(flights.running.pop_front().map(|(event, _)| event));
-            // Release: pairs with `wait`, whose caller goes on to read what the kernel reported.
-            self.ended.fetch_add(1, Release);
+    /// Forgets the calls up to `ticket` if that one has ended, and tells whether it has. The context
+    /// must be current.
+    fn land(&self, flights: &mut Flights, ticket: Ticket) -> Result<bool> {
+        let count = ticket.saturating_sub(self.ended.load(Relaxed)) as usize;
+        let Some((event, _)) = count.checked_sub(1).and_then(|index| flights.running.get(index)) else {
+            return Ok(count == 0);
+        };
+        // SAFETY: the event is this queue's.
+        match unsafe { status!(cuEventQuery(event.0)) } {
+            NOT_READY => return Ok(false),
+            status => check("cuEventQuery", status)?,
         }
-        Ok(())
+        flights.spare.extend(flights.running.drain(..count).map(|(event, _)| event));
+        // Release: pairs with `wait`, whose caller goes on to read what the kernel reported.
+        self.ended.store(ticket, Release);
+        Ok(true)
     }
 
     /// Makes `stream` wait for `ticket`.
@@ -96,13 +98,8 @@ impl GpuQueue {
     /// # Safety
     /// As for `submit`, with the context current.
     unsafe fn launch(&self, work: &mut Work, stream: sys::CUstream) -> Result<()> {
-        let (function, blocks, threads) =
-            (self.context.kernels.get(work.plan.kernel), work.plan.blocks, work.plan.threads);
-        let mut parameters = [(&raw mut work.launch).cast()];
-        // SAFETY: every kernel takes one `Launch`, which the driver copies.
-        unsafe {
-            call!(cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream, parameters.as_mut_ptr(), null_mut()))
-        }
+        // SAFETY: passed on to the caller.
+        unsafe { self.context.kernels.launch(&work.plan, &mut work.launch, stream) }
     }
 
     /// # Safety
@@ -112,7 +109,7 @@ impl GpuQueue {
             let mut flights = lock(&self.flights);
             // Buffers that were dropped are freed as their calls land, so those cannot be left for long.
             if flights.spare.is_empty() || work.keepsakes[1].is_some() {
-                self.land(&mut flights)?;
+                while self.land(&mut flights, self.ended.load(Relaxed) + 1)? {}
             }
             flights.spare.pop().map_or_else(new_event, Ok)?
         };
@@ -182,16 +179,14 @@ impl Queue for GpuQueue {
     /// Polls, since the driver's waits cannot be interrupted.
     fn wait(&self, ticket: Ticket, patience: Duration) -> Result<bool> {
         // Acquire: pairs with `land`.
-        let has_ended = || self.ended.load(Acquire) >= ticket;
-        if has_ended() {
+        if self.ended.load(Acquire) >= ticket {
             return Ok(true);
         }
         let (_current, began) = (self.context.enter()?, Instant::now());
         loop {
-            self.land(&mut lock(&self.flights))?;
-            let waited = began.elapsed();
-            if has_ended() || waited >= patience {
-                return Ok(has_ended());
+            let (has_ended, waited) = (self.land(&mut lock(&self.flights), ticket)?, began.elapsed());
+            if has_ended || waited >= patience {
+                return Ok(has_ended);
             } else if waited < Duration::from_micros(200) {
                 thread::yield_now();
             } else {
