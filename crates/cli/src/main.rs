@@ -12,7 +12,7 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "quoit", version)]
 enum Command {
-    /// Times a collective over a range of sizes, and verifies its results.
+    /// Times collectives over a range of sizes, and verifies their results.
     Perf(perf::Options),
 }
 

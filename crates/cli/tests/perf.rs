@@ -7,7 +7,11 @@ use std::{env, io, process, thread};
 
 use serde_json::Value;
 
-const LIMIT: Duration = Duration::from_secs(60);
+const LIMIT: Duration = Duration::from_secs(120);
+const IN_PLACE: &str = "all_reduce,all_gather,reduce_scatter,broadcast,reduce,gather,scatter";
+const OTHERS: &str = "all_to_all,all_to_all_v,sendrecv,barrier";
+const TYPES: &str = "i8,u8,i32,u32,i64,u64,f16,bf16,f32,f64,f8e4m3,f8e5m2";
+const OPERATORS: &str = "sum,prod,min,max,avg,premul_sum";
 
 fn perf(arguments: &str) -> process::Command {
     let program = env::var_os("BUNDLED_QUOIT").unwrap_or_else(|| env!("CARGO_BIN_EXE_quoit").into());
@@ -57,6 +61,82 @@ fn every_kind_of_buffer_is_right(device: &str) {
         let rows = rows(perf(&format!("all_reduce --device {device} --sizes 0,4,2049K {flags}")));
         assert_eq!(column(&rows, "bytes"), [0, 4, 2049 << 10], "{flags}");
     }
+}
+
+fn every_collective_type_and_operator_is_right(device: &str) {
+    // A row is hundreds of calls, so the three are not crossed in full.
+    let run = |what: String| rows(perf(&format!("{what} --device {device} --ranks 3 --root 1 --sizes 500"))).len();
+    assert_eq!(run(format!("reduce -d {TYPES} -o {OPERATORS}")), 12 * 6);
+    assert_eq!(run(format!("all_reduce,reduce_scatter -d bf16 -o {OPERATORS}")), 2 * 6);
+    assert_eq!(run(format!("{IN_PLACE},{OTHERS} -d i8,f64")), 10 * 2 + 1);
+}
+
+fn every_collective_is_right_on_any_buffers(device: &str) {
+    let all = format!("{IN_PLACE},{OTHERS}");
+    for (collectives, flags) in [
+        (IN_PLACE, "--ranks 3 --root 2 --in-place --offset 1"),
+        (IN_PLACE, "--ranks 1 --in-place"),
+        (&all, "--ranks 1"),
+        (&all, "--ranks 3 --buffers staged --offset 3 -d u8"),
+    ] {
+        // The last size is past the period of the data.
+        let rows = rows(perf(&format!("{collectives} --device {device} --sizes 0,13,4099K {flags}")));
+        let mut names = column(&rows, "collective");
+        names.dedup();
+        assert_eq!(names, collectives.split(',').collect::<Vec<_>>(), "{flags}");
+    }
+}
+
+#[test]
+fn collectives_types_and_operators() {
+    every_collective_type_and_operator_is_right("cpu");
+}
+
+#[test]
+fn collectives_on_any_buffers() {
+    every_collective_is_right_on_any_buffers("cpu");
+}
+
+/// A ring rounds at every hop, and e5m2 has whole numbers only up to 8.
+#[test]
+fn inputs_stay_exact_on_a_ring_of_many_ranks() {
+    let flags = format!("--device cpu --ranks 9 --algorithm ring-ll -d f8e5m2 -o {OPERATORS} --sizes 256");
+    assert_eq!(rows(perf(&format!("reduce {flags}"))).len(), 6);
+}
+
+#[test]
+fn sizes_and_bus_factors_are_those_of_nccl_tests() {
+    let expected = [
+        ("allreduce", 1000, 250, 1.5),
+        ("allgather", 992, 62, 0.75),
+        ("reducescatter", 992, 62, 0.75),
+        ("broadcast", 1000, 250, 1.0),
+        ("reduce", 1000, 250, 1.0),
+        ("alltoall", 992, 62, 0.75),
+        ("alltoallv", 1000, 250, 0.75),
+        ("gather", 992, 62, 0.75),
+        ("scatter", 992, 62, 0.75),
+        ("sendrecv", 1000, 250, 1.0),
+        ("barrier", 0, 0, 0.0),
+    ];
+    let names = expected.map(|(name, ..)| name).join(",");
+    let rows = rows(perf(&format!("{names} --device cpu --ranks 4 --root 3 --sizes 1000")));
+    assert_eq!(rows.len(), expected.len());
+    for (row, (name, bytes, count, factor)) in rows.iter().zip(expected) {
+        let figure = |field: &str| row[field].as_f64().unwrap();
+        assert_eq!((&row["bytes"], &row["count"]), (&bytes.into(), &count.into()), "{name}");
+        assert!((figure("busbw_gbs") - factor * figure("algbw_gbs")).abs() < 1e-9, "{name}");
+        assert_eq!(row["op"], if name.contains("reduce") { "sum" } else { "none" });
+        assert_eq!(row["root"] == 3, ["broadcast", "reduce", "gather", "scatter"].contains(&name), "{name}");
+    }
+}
+
+#[test]
+fn the_table_names_each_collective() {
+    let table = stdout(perf("gather,barrier --device cpu --root 1 -d u8,f64 --sizes 64,128"));
+    let (gather, barrier) = table.split_once("# gather, root 1\n").unwrap().1.split_once("# barrier\n").unwrap();
+    let rows = |text: &str| text.lines().filter(|line| !line.starts_with('#')).count();
+    assert_eq!((rows(gather), rows(barrier)), (4, 1), "{table}");
 }
 
 #[test]
@@ -126,6 +206,9 @@ fn bad_flags_are_explained() {
         ("--offset 18446744073709551615", "out of memory"),
         ("-d f33", "not one of"),
         ("--algorithm auto,tree", "not one of"),
+        ("-o sum,xor", "premul_sum"),
+        ("--root 2", "not one of the ranks"),
+        ("--ranks 3 -o avg --against libnccl.so.2", "power of two"),
         ("--max-blocks 0", "--max-blocks"),
         ("--against libnccl.so.2", "--device cuda"),
     ];
@@ -133,6 +216,10 @@ fn bad_flags_are_explained() {
         assert_fails(perf(&format!("all_reduce --device cpu {flags}")), message);
     }
     assert_fails(perf("all_produce"), "all_reduce");
+    assert_fails(perf("gather,,scatter"), "not one of");
+    for name in OTHERS.split(',') {
+        assert_fails(perf(&format!("gather,{name} --device cpu --in-place")), &format!("{name} has no in-place form"));
+    }
 }
 
 #[test]
@@ -165,6 +252,8 @@ fn on_the_gpu() {
     assert_eq!(timed[0]["devices"][0], "cuda:0");
     every_algorithm_and_type_is_right("cuda");
     every_kind_of_buffer_is_right("cuda");
+    every_collective_type_and_operator_is_right("cuda");
+    every_collective_is_right_on_any_buffers("cuda");
     assert_fails(perf("all_reduce --against /no/such/libnccl.so"), "cannot load NCCL");
     assert_fails(perf("all_reduce --sizes 1000T"), "out of memory");
 }

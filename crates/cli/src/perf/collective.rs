@@ -1,109 +1,108 @@
 // SPDX-License-Identifier: Apache-2.0
-//! All that differs from one collective to another.
+//! The collectives: their names, their sizes and the arguments that they take.
 
 use std::str::FromStr;
 
-use anyhow::Result;
-use quoit::{Communicator, RawStream};
-
-use super::dataset::Inputs;
 use super::element::Element;
-use super::nccl;
-use super::operator::Operator;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Collective {
     AllReduce,
+    AllGather,
+    ReduceScatter,
+    Broadcast,
+    Reduce,
+    AllToAll,
+    AllToAllV,
+    Gather,
+    Scatter,
+    Barrier,
+    SendRecv,
 }
 
-/// One rank's buffers for a call.
+use Collective::*;
+
+/// A call's size, which is the same on every rank.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Shape {
-    /// The count that the call is given.
+    /// The count that the call is given; with uneven counts, their sum.
     pub(super) count: usize,
-    pub(super) input_bytes: usize,
-    pub(super) output_bytes: usize,
-}
-
-impl Shape {
+    pub(super) input_len: usize,
+    pub(super) output_len: usize,
     /// The size as nccl-tests has it: that of the larger buffer.
-    pub(super) fn bytes(self) -> usize {
-        self.input_bytes.max(self.output_bytes)
-    }
-}
-
-/// One rank's arguments.
-#[derive(Clone, Copy)]
-pub(super) struct Call {
-    pub(super) collective: Collective,
-    pub(super) input: u64,
-    pub(super) output: u64,
-    pub(super) count: usize,
-    pub(super) element: Element,
-    pub(super) operator: Operator,
-    pub(super) stream: RawStream,
+    pub(super) bytes: usize,
 }
 
 impl Collective {
-    const ALL: [Collective; 1] = [Collective::AllReduce];
+    pub(super) const ALL: [Collective; 11] = [
+        AllReduce,
+        AllGather,
+        ReduceScatter,
+        Broadcast,
+        Reduce,
+        AllToAll,
+        AllToAllV,
+        Gather,
+        Scatter,
+        Barrier,
+        SendRecv,
+    ];
 
     pub(super) fn name(self) -> &'static str {
         match self {
-            Collective::AllReduce => "all_reduce",
+            AllReduce => "all_reduce",
+            AllGather => "all_gather",
+            ReduceScatter => "reduce_scatter",
+            Broadcast => "broadcast",
+            Reduce => "reduce",
+            AllToAll => "all_to_all",
+            AllToAllV => "all_to_all_v",
+            Gather => "gather",
+            Scatter => "scatter",
+            Barrier => "barrier",
+            SendRecv => "sendrecv",
         }
     }
 
+    pub(super) fn reduces(self) -> bool {
+        matches!(self, AllReduce | ReduceScatter | Reduce)
+    }
+
+    pub(super) fn has_root(self) -> bool {
+        matches!(self, Broadcast | Reduce | Gather | Scatter)
+    }
+
+    pub(super) fn has_data(self) -> bool {
+        self != Barrier
+    }
+
+    pub(super) fn has_in_place_form(self) -> bool {
+        !matches!(self, AllToAll | AllToAllV | Barrier | SendRecv)
+    }
+
     /// The largest call of no more than `bytes`.
-    pub(super) fn shape(self, bytes: usize, element: Element) -> Shape {
-        let count = bytes / element.size();
-        match self {
-            Collective::AllReduce => {
-                Shape { count, input_bytes: count * element.size(), output_bytes: count * element.size() }
-            }
-        }
+    pub(super) fn shape(self, bytes: usize, element: Element, ranks: usize) -> Shape {
+        let (input_parts, output_parts) = match self {
+            AllReduce | Broadcast | Reduce | AllToAllV | SendRecv => (1, 1),
+            AllGather | Gather => (1, ranks),
+            ReduceScatter | Scatter => (ranks, 1),
+            AllToAll => (ranks, ranks),
+            Barrier => return Shape { count: 0, input_len: 0, output_len: 0, bytes: 0 },
+        };
+        let parts = input_parts.max(output_parts);
+        let count = bytes / element.size() / parts;
+        let bytes = count * parts * element.size();
+        Shape { count, input_len: count * input_parts, output_len: count * output_parts, bytes }
     }
 
     /// Bus bandwidth over algorithm bandwidth.
     pub(super) fn bus_factor(self, ranks: usize) -> f64 {
+        let others = (ranks - 1) as f64 / ranks as f64;
         match self {
-            Collective::AllReduce => 2.0 * (ranks - 1) as f64 / ranks as f64,
-        }
-    }
-
-    /// What the output must hold at `index`, on every rank and at every size.
-    pub(super) fn expected(self, inputs: Inputs, operator: Operator, index: usize) -> f64 {
-        match self {
-            Collective::AllReduce => operator.reduce(inputs.of_all_ranks(index)),
-        }
-    }
-}
-
-impl Call {
-    /// # Safety
-    /// As for `Library::enqueue`.
-    pub(super) unsafe fn on_quoit(&self, comm: &Communicator) -> Result<()> {
-        let Call { input, output, count, stream, .. } = *self;
-        let (data_type, op) = (self.element.data_type, self.operator.op);
-        // SAFETY: passed on to the caller.
-        unsafe {
-            Ok(match self.collective {
-                Collective::AllReduce => comm.all_reduce_raw(input, output, count, data_type, op, stream),
-            }?)
-        }
-    }
-
-    /// # Safety
-    /// As for `Library::enqueue`, and `comm` is live.
-    pub(super) unsafe fn on_nccl(&self, api: &nccl::Api, comm: nccl::Handle) -> Result<()> {
-        let (input, output, stream) = (self.input as _, self.output as _, self.stream.handle());
-        let (count, data_type, op) = (self.count, self.element.nccl_code, self.operator.nccl_code);
-        // SAFETY: passed on to the caller.
-        unsafe {
-            match self.collective {
-                Collective::AllReduce => {
-                    api.check("ncclAllReduce", (api.all_reduce)(input, output, count, data_type, op, comm, stream))
-                }
-            }
+            AllReduce => 2.0 * others,
+            AllGather | ReduceScatter | AllToAll | AllToAllV | Gather | Scatter => others,
+            Broadcast | Reduce | SendRecv => 1.0,
+            Barrier => 0.0,
         }
     }
 }

@@ -1,77 +1,58 @@
 // SPDX-License-Identifier: Apache-2.0
-//! Random inputs of one type, the result that they must give, and the comparison with it.
+//! Every rank's input for one type and operator, their reduction, and the comparison with them.
 
+use std::iter;
 use std::ops::Range;
-use std::sync::OnceLock;
 
 use anyhow::Result;
 
-use super::collective::{Collective, Shape};
 use super::element::Element;
+use super::layout::{Source, Stretch};
 use super::operator::Operator;
-use super::workspace::{CHUNK, Workspace};
+use super::values;
+use super::workspace::{CHUNK, POISON, Workspace};
 
-/// Whole numbers so small that their sum over the ranks is exact in any order.
-#[derive(Clone, Copy)]
-pub(super) struct Inputs {
-    ranks: usize,
-    magnitude: i32,
-}
+/// The data repeats after this many elements, so checking any size is a comparison with little
+/// memory. It is prime, so that no stride of a schedule is likely to be a multiple of it.
+const PERIOD: usize = 262_139;
+const SEED: u64 = 0x9e37_79b9_7f4a_7c15;
 
-impl Inputs {
-    /// Each value has a seed of its own, so any thread can make any rank's, and none is stored.
-    fn value(self, rank: usize, index: usize) -> f64 {
-        const SCRAMBLE: u64 = 0x9e37_79b9_7f4a_7c15;
-        let seed = ((rank as u64) << 48 | index as u64).wrapping_mul(SCRAMBLE);
-        fastrand::Rng::with_seed(seed).i32(-self.magnitude..=self.magnitude).into()
-    }
-
-    pub(super) fn of_all_ranks(self, index: usize) -> impl Iterator<Item = f64> {
-        (0..self.ranks).map(move |rank| self.value(rank, index))
-    }
-}
-
-/// The data for the largest call. A smaller one uses the start of it.
+/// One period of each source. A smaller call uses the start of what the largest uses.
 pub(super) struct Dataset {
-    pub(super) collective: Collective,
     pub(super) element: Element,
-    pub(super) operator: Operator,
-    inputs: Inputs,
-    largest: Shape,
-    expected: Vec<OnceLock<Vec<u8>>>,
+    pub(super) operator: Option<Operator>,
+    largest_len: usize,
+    inputs: Vec<Vec<u8>>,
+    reduction: Vec<u8>,
+    poison: Vec<u8>,
 }
 
 impl Dataset {
-    pub(super) fn new(
-        collective: Collective,
-        element: Element,
-        operator: Operator,
-        ranks: usize,
-        bytes: usize,
-    ) -> Dataset {
-        let inputs = Inputs { ranks, magnitude: (element.exact_up_to / ranks as u32) as i32 };
-        let largest = collective.shape(bytes, element);
-        let expected = chunks(largest.output_bytes).map(|_| OnceLock::new()).collect();
-        Dataset { collective, element, operator, inputs, largest, expected }
+    pub(super) fn new(element: Element, operator: Option<Operator>, ranks: usize, largest_bytes: usize) -> Dataset {
+        let (size, largest_len) = (element.size(), largest_bytes / element.size());
+        let (mut inputs, mut reduction) = (vec![Vec::new(); ranks], Vec::new());
+        let (mut rng, mut drawn) = (fastrand::Rng::with_seed(SEED), vec![0; ranks]);
+        for _ in 0..largest_len.clamp(1, PERIOD) {
+            let reduced = values::draw(&mut rng, element, operator, &mut drawn);
+            reduction.extend_from_slice(&reduced.to_le_bytes()[..size]);
+            for (input, bits) in inputs.iter_mut().zip(&drawn) {
+                input.extend_from_slice(&bits.to_le_bytes()[..size]);
+            }
+        }
+        Dataset { element, operator, largest_len, inputs, poison: vec![POISON; reduction.len()], reduction }
     }
 
-    /// Fills a rank's input, and works out that rank's share of the expected result.
+    /// Fills a rank's input.
     pub(super) fn load(&self, rank: usize, workspace: &mut dyn Workspace) -> Result<()> {
-        for chunk in chunks(self.largest.input_bytes) {
-            workspace.write_input(chunk.start, &self.element.encode(chunk, |index| self.inputs.value(rank, index)))?;
-        }
-        for chunk in chunks(self.largest.output_bytes).skip(rank).step_by(self.inputs.ranks) {
-            self.expected_from(chunk.start);
-        }
-        Ok(())
+        let whole = Stretch { place: 0..self.largest_len, source: Source::Input { rank }, first: 0 };
+        self.pieces(&whole).try_for_each(|(place, bytes)| workspace.write_input(place.start, bytes))
     }
 
-    /// How many elements in the first `bytes` of the output differ from the expected in any bit.
-    pub(super) fn count_wrong(&self, workspace: &mut dyn Workspace, bytes: usize) -> Result<usize> {
+    /// How many elements of the output buffer differ from the expected in any bit.
+    pub(super) fn count_wrong(&self, workspace: &mut dyn Workspace, expected: &[Stretch]) -> Result<usize> {
         let (size, mut wrong) = (self.element.size(), 0);
-        for chunk in chunks(bytes) {
-            let expected = &self.expected_from(chunk.start)[..chunk.len()];
-            let actual = workspace.read_output(chunk)?;
+        for (place, expected) in expected.iter().flat_map(|stretch| self.pieces(stretch)) {
+            let actual = workspace.read_output(place)?;
             if actual != expected {
                 wrong += actual.chunks(size).zip(expected.chunks(size)).filter(|(a, b)| a != b).count();
             }
@@ -79,18 +60,20 @@ impl Dataset {
         Ok(wrong)
     }
 
-    fn expected_from(&self, start: usize) -> &[u8] {
-        self.expected[start / CHUNK].get_or_init(|| {
-            let value = |index| self.collective.expected(self.inputs, self.operator, index);
-            self.element.encode(chunk_from(start, self.largest.output_bytes), value)
+    /// A stretch as ranges of bytes, none longer than a chunk, each with what it holds.
+    fn pieces<'a>(&'a self, stretch: &Stretch) -> impl Iterator<Item = (Range<usize>, &'a [u8])> + use<'a> {
+        let period = match stretch.source {
+            Source::Input { rank } => &self.inputs[rank],
+            Source::Reduction => &self.reduction,
+            Source::Poison => &self.poison,
+        };
+        let (mut left, mut from) = (self.element.bytes(stretch.place.clone()), stretch.first * self.element.size());
+        iter::from_fn(move || {
+            from %= period.len();
+            let len = left.len().min(period.len() - from).min(CHUNK);
+            let piece = (left.start..left.start + len, &period[from..from + len]);
+            (left.start, from) = (left.start + len, from + len);
+            (len != 0).then_some(piece)
         })
     }
-}
-
-fn chunks(bytes: usize) -> impl Iterator<Item = Range<usize>> {
-    (0..bytes).step_by(CHUNK).map(move |start| chunk_from(start, bytes))
-}
-
-fn chunk_from(start: usize, bytes: usize) -> Range<usize> {
-    start..bytes.min(start + CHUNK)
 }

@@ -5,42 +5,79 @@ use std::ffi::c_int;
 use std::ops::Range;
 
 use anyhow::{Result, bail};
-use quoit::{DataType, bf16, f16};
+use quoit::{DataType, F8E4M3, F8E5M2, Scalar, bf16, f16};
+
+/// Gives a small whole number as a scalar of one type.
+type MakeScalar = fn(u8) -> Scalar;
 
 #[derive(Clone, Copy)]
 pub(super) struct Element {
     pub(super) data_type: DataType,
     pub(super) nccl_code: c_int,
-    /// The type holds every whole number of up to this magnitude.
-    pub(super) exact_up_to: u32,
-    store: fn(f64, &mut [u8]),
+    pub(super) kind: Kind,
+    pub(super) scalar: MakeScalar,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Kind {
+    Integer {
+        signed: bool,
+    },
+    Float {
+        /// The type holds every whole number of up to this magnitude.
+        exact_up_to: i64,
+        /// The bits of the nearest value, by way of f32 for the narrow types, as in the library.
+        encode: fn(f64) -> u64,
+    },
+}
+
+macro_rules! integer {
+    ($type:ty) => {
+        (Kind::Integer { signed: <$type>::MIN != 0 }, |value| Scalar::new(value as $type))
+    };
+}
+
+macro_rules! float {
+    ($digits:expr, $convert:expr) => {
+        (Kind::Float { exact_up_to: 1 << $digits, encode: |value| $convert(value).to_bits().into() }, |value| {
+            Scalar::new($convert(f64::from(value)))
+        })
+    };
 }
 
 impl Element {
     pub(super) fn of(data_type: DataType) -> Result<Element> {
-        let (nccl_code, digits, store): (_, _, fn(f64, &mut [u8])) = match data_type {
-            DataType::F32 => (7, f32::MANTISSA_DIGITS, |value, to| store(value as f32, to)),
-            DataType::F16 => (6, f16::MANTISSA_DIGITS, |value, to| store(f16::from_f32(value as f32), to)),
-            DataType::Bf16 => (9, bf16::MANTISSA_DIGITS, |value, to| store(bf16::from_f32(value as f32), to)),
+        let (nccl_code, (kind, scalar)): (_, (_, MakeScalar)) = match data_type {
+            DataType::I8 => (0, integer!(i8)),
+            DataType::U8 => (1, integer!(u8)),
+            DataType::I32 => (2, integer!(i32)),
+            DataType::U32 => (3, integer!(u32)),
+            DataType::I64 => (4, integer!(i64)),
+            DataType::U64 => (5, integer!(u64)),
+            DataType::F16 => (6, float!(f16::MANTISSA_DIGITS, |value| f16::from_f32(value as f32))),
+            DataType::F32 => (7, float!(f32::MANTISSA_DIGITS, |value| value as f32)),
+            DataType::F64 => (8, float!(f64::MANTISSA_DIGITS, |value: f64| value)),
+            DataType::Bf16 => (9, float!(bf16::MANTISSA_DIGITS, |value| bf16::from_f32(value as f32))),
+            DataType::F8E4M3 => (10, float!(4, |value| F8E4M3::from_f32(value as f32))),
+            DataType::F8E5M2 => (11, float!(3, |value| F8E5M2::from_f32(value as f32))),
             _ => bail!("quoit perf cannot verify {data_type}"),
         };
-        Ok(Element { data_type, nccl_code, exact_up_to: 1 << digits, store })
+        Ok(Element { data_type, nccl_code, kind, scalar })
     }
 
     pub(super) fn size(self) -> usize {
         self.data_type.size()
     }
 
-    /// That range of the bytes of a buffer which holds `value(index)` at each index.
-    pub(super) fn encode(self, bytes: Range<usize>, value: impl Fn(usize) -> f64) -> Vec<u8> {
-        let mut encoded = vec![0; bytes.len()];
-        for (place, index) in encoded.chunks_exact_mut(self.size()).zip(bytes.start / self.size()..) {
-            (self.store)(value(index), place);
-        }
-        encoded
+    pub(super) fn bytes(self, elements: Range<usize>) -> Range<usize> {
+        elements.start * self.size()..elements.end * self.size()
     }
-}
 
-fn store(value: impl bytemuck::Pod, to: &mut [u8]) {
-    to.copy_from_slice(bytemuck::bytes_of(&value));
+    /// The bits of a small whole number.
+    pub(super) fn encode(self, value: u8) -> u64 {
+        match self.kind {
+            Kind::Integer { .. } => value.into(),
+            Kind::Float { encode, .. } => encode(value.into()),
+        }
+    }
 }

@@ -2,9 +2,10 @@
 //! What is asked of a library, so that the same code times quoit and NCCL.
 
 use anyhow::Result;
-use quoit::Communicator;
+use quoit::{Communicator, Group};
 
-use super::collective::Call;
+use super::call::Call;
+use super::collective::Collective;
 
 /// One rank's communicator.
 pub(super) trait Library: Sync {
@@ -22,8 +23,31 @@ pub(super) trait Library: Sync {
 
 impl Library for Communicator {
     unsafe fn enqueue(&self, call: &Call) -> Result<()> {
+        let Call { rank, ranks, root, input, output, count, op, routes, stream, .. } = *call;
+        let data_type = call.element.data_type;
         // SAFETY: passed on to the caller.
-        unsafe { call.on_quoit(self) }
+        unsafe {
+            Ok(match call.collective {
+                Collective::AllReduce => self.all_reduce_raw(input, output, count, data_type, op, stream),
+                Collective::AllGather => self.all_gather_raw(input, output, count, data_type, stream),
+                Collective::ReduceScatter => self.reduce_scatter_raw(input, output, count, data_type, op, stream),
+                Collective::Broadcast => self.broadcast_raw(input, output, count, data_type, root, stream),
+                Collective::Reduce => self.reduce_raw(input, output, count, data_type, op, root, stream),
+                Collective::AllToAll => self.all_to_all_raw(input, output, count, data_type, stream),
+                Collective::AllToAllV => {
+                    self.all_to_all_v_raw(input, count, output, count, &routes.routing, data_type, stream)
+                }
+                Collective::Gather => self.gather_raw(input, output, count, data_type, root, stream),
+                Collective::Scatter => self.scatter_raw(input, output, count, data_type, root, stream),
+                Collective::Barrier => self.barrier_raw(stream),
+                Collective::SendRecv => {
+                    let mut group = Group::new();
+                    group.on(self).send_raw(input, count, data_type, (rank + 1) % ranks, stream)?;
+                    group.on(self).recv_raw(output, count, data_type, (rank + ranks - 1) % ranks, stream)?;
+                    group.end()
+                }
+            }?)
+        }
     }
 
     fn check(&self) -> Result<()> {

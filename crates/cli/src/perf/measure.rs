@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::collective::{Call, Shape};
+use super::call::{Call, Routes};
 use super::dataset::Dataset;
+use super::layout::Layout;
 use super::library::Library;
 use super::team::Rank;
 
@@ -30,8 +31,7 @@ pub(super) enum Subject<'a> {
 
 pub(super) struct Case<'a> {
     pub(super) dataset: &'a Dataset,
-    pub(super) shape: Shape,
-    pub(super) in_place: bool,
+    pub(super) layout: Layout,
     pub(super) on_gpu: bool,
 }
 
@@ -73,16 +73,18 @@ fn median_of_slowest(ranks: &[Samples]) -> f64 {
 impl Case<'_> {
     /// Every rank runs this at the same time.
     pub(super) fn observe(&self, rank: &mut Rank, subject: Subject) -> Result<Observation> {
-        let mut trial = Trial { case: self, rank, subject, wrong: 0 };
+        let routes = Routes::new(self, rank.index);
+        let call = Call::new(self, rank.index, &routes, rank.workspace)?;
+        let mut trial = Trial { case: self, rank, subject, call, wrong: 0 };
         let eager = trial.eager()?;
-        let replayed = if self.shape.bytes() <= LARGEST_GRAPH_BYTES { trial.replayed()? } else { None };
+        let replayed = if self.layout.shape.bytes <= LARGEST_GRAPH_BYTES { trial.replayed()? } else { None };
         Ok(Observation { eager, replayed, wrong: trial.wrong })
     }
 
     /// Enough to hide the cost of starting and ending a sample, and no more.
     fn eager_calls(&self) -> usize {
         let (traffic, fewest) = if self.on_gpu { (1 << 30, 8) } else { (16 << 20, 1) };
-        (traffic / self.shape.bytes().max(1)).clamp(fewest, 100)
+        (traffic / self.layout.shape.bytes.max(1)).clamp(fewest, 100)
     }
 }
 
@@ -90,6 +92,7 @@ struct Trial<'a, 'r> {
     case: &'a Case<'a>,
     rank: &'a mut Rank<'r>,
     subject: Subject<'a>,
+    call: Call<'a>,
     wrong: usize,
 }
 
@@ -109,7 +112,7 @@ impl Trial<'_, '_> {
             let replay = |_: &Self| (0..REPLAYS_PER_SAMPLE).try_for_each(|_| launch());
             trial.sample(CALLS_PER_GRAPH * REPLAYS_PER_SAMPLE, &replay)
         })?;
-        if self.case.in_place {
+        if self.case.layout.in_place {
             self.with_graph(1, |trial, launch| {
                 trial.reset_output()?;
                 trial.run(launch)?;
@@ -141,7 +144,7 @@ impl Trial<'_, '_> {
             *sample = self.run(&|| enqueue(self))?.as_secs_f64() * 1e6 / calls as f64;
         }
         // In place each call feeds on the last, and the values soon overflow.
-        if !self.case.in_place {
+        if !self.case.layout.in_place {
             self.verify()?;
         }
         Ok(samples)
@@ -161,39 +164,30 @@ impl Trial<'_, '_> {
     }
 
     fn enqueue(&self, calls: usize) -> Result<()> {
-        let (Case { dataset, shape, in_place, .. }, workspace) = (self.case, &*self.rank.workspace);
         let Some(library) = self.library() else {
-            return (0..calls).try_for_each(|_| workspace.copy_input_to_output(shape.bytes()));
-        };
-        let output = workspace.buffers().output(0..shape.output_bytes)?;
-        let call = Call {
-            collective: dataset.collective,
-            input: if *in_place { output } else { workspace.buffers().input(0..shape.input_bytes)? },
-            output,
-            count: shape.count,
-            element: dataset.element,
-            operator: dataset.operator,
-            stream: workspace.stream(),
+            return (0..calls)
+                .try_for_each(|_| self.rank.workspace.copy_input_to_output(self.case.layout.shape.bytes, 0));
         };
         // SAFETY: these are the workspace's buffers and stream. The calls run only within `run`,
         // which waits for them or else fails, and a failure ends the process.
-        (0..calls).try_for_each(|_| unsafe { library.enqueue(&call) })
+        (0..calls).try_for_each(|_| unsafe { library.enqueue(&self.call) })
     }
 
     /// Leaves nothing of an earlier result.
     fn reset_output(&self) -> Result<()> {
-        let (shape, workspace) = (self.case.shape, &*self.rank.workspace);
-        if self.case.in_place {
-            workspace.copy_input_to_output(shape.input_bytes)?;
-        } else {
-            workspace.poison_output(shape.output_bytes)?;
+        let (layout, workspace) = (self.case.layout, &*self.rank.workspace);
+        let size = self.case.dataset.element.size();
+        workspace.poison_output(layout.extent() * size)?;
+        if layout.in_place {
+            workspace.copy_input_to_output(layout.shape.input_len * size, layout.starts(self.rank.index).0 * size)?;
         }
         workspace.wait(None)
     }
 
     fn verify(&mut self) -> Result<()> {
         if self.library().is_some() {
-            let wrong = self.case.dataset.count_wrong(self.rank.workspace, self.case.shape.output_bytes)?;
+            let expected = self.case.layout.expected(self.rank.index);
+            let wrong = self.case.dataset.count_wrong(self.rank.workspace, &expected)?;
             self.wrong = self.wrong.max(wrong);
         }
         Ok(())

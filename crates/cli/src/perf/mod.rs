@@ -1,20 +1,24 @@
 // SPDX-License-Identifier: Apache-2.0
-//! `quoit perf`: times and verifies a collective, beside NCCL if asked.
+//! `quoit perf`: times and verifies collectives, beside NCCL if asked.
 
+mod call;
 mod collective;
 mod dataset;
 mod element;
 mod environment;
+mod layout;
 mod library;
 mod measure;
 mod nccl;
 mod operator;
 mod options;
 mod report;
+mod series;
 mod sweep;
 mod team;
 #[cfg(test)]
 mod tests;
+mod values;
 mod workspace;
 
 use anyhow::{Context, Result, ensure};
@@ -25,6 +29,7 @@ use environment::Environment;
 use options::DeviceKind;
 pub(crate) use options::Options;
 use report::Report;
+use series::Series;
 use sweep::{NCCL_LIMIT, Sweep};
 use team::Team;
 
@@ -33,7 +38,7 @@ use team::Team;
 pub(crate) unsafe fn run(options: &Options) -> Result<()> {
     // SAFETY: passed on to the caller.
     let environment = unsafe { Environment::prepare(options) };
-    let sizes = options.sizes()?;
+    let (series, sizes) = (Series::all(options)?, options.sizes()?);
     let capacity = capacity(options, &sizes).context("out of memory: the size and offset exceed the address space")?;
     ensure!(
         options.against.is_none() || options.device == DeviceKind::Cuda,
@@ -56,7 +61,8 @@ pub(crate) unsafe fn run(options: &Options) -> Result<()> {
     let nccl = api.as_ref().map(|api| start_nccl(api, &mut team)).transpose()?;
 
     report.begin(api.as_ref().map(nccl::Api::version).transpose()?.as_deref())?;
-    let swept = Sweep { options, sizes: &sizes, quoit: &quoit, nccl: nccl.as_deref() }.run(&mut team, &mut report);
+    let swept = Sweep { options, series: &series, sizes: &sizes, quoit: &quoit, nccl: nccl.as_deref() }
+        .run(&mut team, &mut report);
     let verdict = swept.and_then(|()| report.finish());
     if let Some(comms) = nccl {
         // SAFETY: each is destroyed once, and then dropped.
@@ -65,10 +71,10 @@ pub(crate) unsafe fn run(options: &Options) -> Result<()> {
     verdict
 }
 
-/// The bytes that each buffer needs for every size and type.
+/// The bytes that each buffer needs for every size and type. NCCL's barrier takes one for each rank.
 fn capacity(options: &Options, sizes: &[usize]) -> Option<usize> {
     let widest = options.data_types.iter().map(|data_type| data_type.size()).max()?;
-    options.offset.checked_mul(widest)?.checked_add(*sizes.iter().max()?)
+    options.offset.checked_mul(widest)?.checked_add(options.ranks.max(*sizes.iter().max()?))
 }
 
 /// It draws on stderr, and only if that is a terminal.
@@ -79,5 +85,5 @@ fn progress_bar() -> Result<ProgressBar> {
 
 fn start_nccl<'a>(api: &'a nccl::Api, team: &mut Team) -> Result<Vec<nccl::Comm<'a>>> {
     let (id, ranks) = (api.unique_id()?, team.workspaces.len());
-    Ok(team.run("starting NCCL", NCCL_LIMIT, |rank| api.join(id, rank.index, ranks)))
+    Ok(team.run("starting NCCL", NCCL_LIMIT, |rank| nccl::Comm::join(api, id, rank.index, ranks)))
 }

@@ -7,11 +7,12 @@ use std::{env, iter};
 
 use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
-use clap::{Args, ValueEnum};
-use quoit::{Algorithm, Config, DataType, Device, Op};
+use clap::{ArgAction, Args, ValueEnum};
+use quoit::{Algorithm, Config, DataType, Device};
 use serde::Serialize;
 
 use super::collective::Collective;
+use super::operator::Operator;
 
 const DEFAULT_BEGIN: usize = 1 << 10;
 const DEFAULT_END: usize = 64 << 20;
@@ -20,8 +21,10 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
 pub(crate) struct Options {
-    /// The collective to time: all_reduce
-    pub(super) collective: Collective,
+    /// What to time, or a list such as all_gather,reduce: all_reduce, all_gather, reduce_scatter, broadcast, reduce,
+    /// all_to_all, all_to_all_v, gather, scatter, barrier, sendrecv
+    #[arg(value_name = "COLLECTIVE", value_delimiter = ',', required = true, num_args = 1, action = ArgAction::Set)]
+    pub(super) collectives: Vec<Collective>,
 
     /// Where the ranks run
     #[arg(long, ignore_case = true, default_value = if cfg!(feature = "cuda") { "cuda" } else { "cpu" })]
@@ -47,13 +50,17 @@ pub(crate) struct Options {
     #[arg(long, value_delimiter = ',', value_parser = parse_size, conflicts_with_all = ["begin", "end", "factor"])]
     sizes: Vec<usize>,
 
-    /// The element types, such as f32,bf16
+    /// The element types, such as f32,bf16: i8, u8, i32, u32, i64, u64, f16, bf16, f32, f64, f8e4m3, f8e5m2
     #[arg(short = 'd', long = "datatype", value_name = "TYPES", value_delimiter = ',', default_value = "f32")]
     pub(super) data_types: Vec<DataType>,
 
-    /// The operator
-    #[arg(short, long, default_value = "sum")]
-    pub(super) op: Op,
+    /// The operators of the collectives that reduce, such as sum,max
+    #[arg(short, long = "op", value_name = "OPS", value_delimiter = ',', ignore_case = true, default_value = "sum")]
+    pub(super) operators: Vec<Operator>,
+
+    /// The root of broadcast, reduce, gather and scatter
+    #[arg(short, long, value_name = "RANK", default_value_t = 0)]
+    pub(super) root: usize,
 
     /// quoit's schedules, such as auto,direct,ring [default: QUOIT_ALGORITHM, or auto]
     #[arg(long = "algorithm", value_name = "ALGORITHMS", value_delimiter = ',')]
@@ -67,7 +74,7 @@ pub(crate) struct Options {
     #[arg(long, value_name = "N", value_parser = from_one_to(128))]
     pub(super) max_blocks: Option<usize>,
 
-    /// Let the result replace the input
+    /// Use one buffer for the input and the output, by NCCL's rules
     #[arg(long)]
     pub(super) in_place: bool,
 

@@ -7,13 +7,22 @@ use std::sync::atomic::Ordering::Relaxed;
 use clap::Parser;
 use quoit::{Algorithm, Config, Device};
 
-use super::collective::Call;
+use super::call::Call;
+use super::collective::Collective;
 use super::library::Library;
 use super::*;
 use crate::Command;
 
-/// quoit, but the calls after the first `good_calls` leave out the last element.
+#[derive(Clone, Copy)]
+enum Fault {
+    OneElementShort,
+    NothingDone,
+    NextRoot,
+}
+
+/// quoit, but the calls after the first `good_calls` are spoilt.
 struct Faulty {
+    fault: Fault,
     comm: Communicator,
     good_calls: usize,
     calls: AtomicUsize,
@@ -22,8 +31,14 @@ struct Faulty {
 impl Library for Faulty {
     unsafe fn enqueue(&self, call: &Call) -> Result<()> {
         let is_bad = self.calls.fetch_add(1, Relaxed) >= self.good_calls;
-        // SAFETY: passed on to the caller, as the call only shrinks.
-        unsafe { self.comm.enqueue(&Call { count: call.count - usize::from(is_bad), ..*call }) }
+        let call = match self.fault {
+            _ if !is_bad => *call,
+            Fault::OneElementShort => Call { count: call.count - 1, ..*call },
+            Fault::NothingDone => return Ok(()),
+            Fault::NextRoot => Call { root: (call.root + 1) % call.ranks, ..*call },
+        };
+        // SAFETY: passed on to the caller, as the call never grows, and every rank has a root's buffers.
+        unsafe { self.comm.enqueue(&call) }
     }
 
     fn check(&self) -> Result<()> {
@@ -35,29 +50,65 @@ impl Library for Faulty {
     }
 }
 
-fn verdict(flags: &str, good_calls: usize) -> Result<()> {
-    let words = "quoit perf all_reduce --device cpu".split(' ').chain(flags.split(' '));
+fn verdict(flags: &str, fault: Fault, good_calls: usize) -> Result<()> {
+    let words = "quoit perf --device cpu".split(' ').chain(flags.split(' '));
     let Command::Perf(options) = Command::parse_from(words);
     let (placement, sizes) = ([Device::cpu(); 2], options.sizes()?);
     let comms = Communicator::local(&placement, &Config::default())?;
-    let faulty = comms.into_iter().map(|comm| Faulty { comm, good_calls, calls: AtomicUsize::new(0) });
+    let faulty = comms.into_iter().map(|comm| Faulty { fault, comm, good_calls, calls: AtomicUsize::new(0) });
     let quoit = [(Algorithm::Auto, faulty.collect())];
     let workspaces = workspace::for_ranks(2, &placement, sizes[0])?;
     let mut team = Team { workspaces, comms: Vec::new(), progress: ProgressBar::hidden() };
     let mut report = Report::new(&options, &placement, ProgressBar::hidden())?;
-    Sweep { options: &options, sizes: &sizes, quoit: &quoit, nccl: None }.run(&mut team, &mut report)?;
+    let series = Series::all(&options)?;
+    Sweep { options: &options, series: &series, sizes: &sizes, quoit: &quoit, nccl: None }
+        .run(&mut team, &mut report)?;
     report.finish()
 }
 
 #[test]
 fn one_wrong_element_on_each_rank_fails_the_run() {
-    verdict("--sizes 1K", usize::MAX).unwrap();
+    verdict("all_reduce --sizes 1K", Fault::OneElementShort, usize::MAX).unwrap();
     for flags in ["--sizes 1K", "--sizes 1K --in-place", "--sizes 10 -d bf16", "--sizes 2049K"] {
-        assert_eq!(verdict(flags, 0).unwrap_err().to_string(), "quoit gave 2 wrong elements", "{flags}");
+        let verdict = verdict(&format!("all_reduce {flags}"), Fault::OneElementShort, 0);
+        assert_eq!(verdict.unwrap_err().to_string(), "quoit gave 2 wrong elements", "{flags}");
     }
 }
 
 #[test]
 fn a_right_warm_up_does_not_hide_wrong_timed_calls() {
-    assert_eq!(verdict("--sizes 1K", 1).unwrap_err().to_string(), "quoit gave 2 wrong elements");
+    assert_eq!(
+        verdict("all_reduce --sizes 1K", Fault::OneElementShort, 1).unwrap_err().to_string(),
+        "quoit gave 2 wrong elements"
+    );
+}
+
+#[test]
+fn every_unwritten_element_is_counted() {
+    for collective in Collective::ALL.into_iter().filter(|collective| collective.has_data()) {
+        let elements = match collective {
+            Collective::ReduceScatter | Collective::Scatter | Collective::Reduce | Collective::Gather => 4096,
+            _ => 2 * 4096,
+        };
+        // The largest of random bytes is the likeliest result to look like poison.
+        let verdict = verdict(&format!("{} --sizes 4K -d u8 -o max", collective.name()), Fault::NothingDone, 0);
+        let expected = format!("quoit gave {elements} wrong elements");
+        assert_eq!(verdict.unwrap_err().to_string(), expected, "{}", collective.name());
+    }
+}
+
+#[test]
+fn a_call_in_place_must_do_something() {
+    for collective in Collective::ALL.into_iter().filter(|collective| collective.has_in_place_form()) {
+        let verdict = verdict(&format!("{} --sizes 1K --in-place", collective.name()), Fault::NothingDone, 0);
+        assert!(verdict.unwrap_err().to_string().contains("wrong elements"), "{}", collective.name());
+    }
+}
+
+#[test]
+fn a_write_off_the_root_is_counted() {
+    for name in ["reduce", "gather"] {
+        let verdict = verdict(&format!("{name} --sizes 1K"), Fault::NextRoot, 0);
+        assert_eq!(verdict.unwrap_err().to_string(), "quoit gave 512 wrong elements", "{name}");
+    }
 }

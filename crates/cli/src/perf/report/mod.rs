@@ -12,12 +12,19 @@ use indicatif::ProgressBar;
 use quoit::{Algorithm, Device};
 use serde::Serialize;
 
-use super::measure::{Case, Measurement};
+use super::collective::Shape;
+use super::measure::Measurement;
 use super::options::{Buffers, Options};
+use super::series::Series;
 
-/// One size, type and algorithm. The fields are those of the JSON.
+/// The type or the operator of a collective that takes none.
+const NONE: &str = "none";
+
+/// One series, size and algorithm. The fields are those of the JSON.
 #[derive(Serialize)]
 struct Row {
+    #[serde(skip)]
+    series: Series,
     collective: &'static str,
     ranks: usize,
     devices: Vec<String>,
@@ -25,6 +32,7 @@ struct Row {
     count: usize,
     r#type: String,
     op: String,
+    root: Option<usize>,
     algorithm: String,
     buffers: Buffers,
     in_place: bool,
@@ -84,21 +92,25 @@ impl<'a> Report<'a> {
 
     pub(super) fn add(
         &mut self,
-        case: &Case,
+        series: Series,
+        shape: Shape,
         algorithm: Algorithm,
         quoit: Measurement,
         baselines: &Baselines,
     ) -> Result<()> {
-        let Options { collective, ranks, op, buffers, in_place, offset, json, .. } = *self.options;
-        let algbw_gbs = case.shape.bytes() as f64 / quoit.time_us / 1e3;
+        let Options { ranks, root, buffers, in_place, offset, json, .. } = *self.options;
+        let Series { collective, element, operator } = series;
+        let algbw_gbs = shape.bytes as f64 / quoit.time_us / 1e3;
         let row = Row {
+            series,
             collective: collective.name(),
             ranks,
             devices: self.placement.iter().map(Device::to_string).collect(),
-            bytes: case.shape.bytes(),
-            count: case.shape.count,
-            r#type: case.dataset.element.data_type.to_string(),
-            op: op.to_string(),
+            bytes: shape.bytes,
+            count: shape.count,
+            r#type: if collective.has_data() { element.data_type.to_string() } else { NONE.into() },
+            op: operator.map_or(NONE.into(), |operator| operator.to_string()),
+            root: collective.has_root().then_some(root),
             algorithm: algorithm.to_string(),
             buffers: buffers.unwrap_or_default(),
             in_place,
@@ -117,6 +129,9 @@ impl<'a> Report<'a> {
                 ratio: peer.time_us / quoit.time_us,
             }),
         };
+        if !json && self.rows.last().is_none_or(|last| last.collective != row.collective) {
+            self.print(&table::section(&row))?;
+        }
         let line = if json { serde_json::to_string(&row)? } else { table::line(&row) };
         self.rows.push(row);
         self.print(&line)

@@ -13,8 +13,8 @@ type Column = (&'static str, &'static str, usize);
 const COLUMNS: [Column; 11] = [
     ("size", "(B)", 12),
     ("count", "(elements)", 12),
-    ("type", "", 5),
-    ("redop", "", 5),
+    ("type", "", 6),
+    ("redop", "", 10),
     ("algorithm", "", 9),
     ("time", "(us)", 9),
     ("algbw", "(GB/s)", 7),
@@ -27,8 +27,7 @@ const PEER_COLUMNS: [Column; 4] =
     [("nccl", "(us)", 9), ("nccl-eager", "(us)", 10), ("nccl-wrong", "", 10), ("ratio", "", 6)];
 
 pub(super) fn head(options: &Options, placement: &[Device], nccl_version: Option<&str>) -> String {
-    let mut title =
-        format!("# quoit {}: {}, ranks {}", env!("CARGO_PKG_VERSION"), options.collective.name(), options.ranks);
+    let mut title = format!("# quoit {}: ranks {}", env!("CARGO_PKG_VERSION"), options.ranks);
     title += if options.in_place { ", in place" } else { ", out of place" };
     title.extend((options.buffers == Some(Buffers::Staged)).then_some(", staged"));
     title.extend((options.offset != 0).then(|| format!(", offset {}", options.offset)));
@@ -44,6 +43,11 @@ pub(super) fn head(options: &Options, placement: &[Device], nccl_version: Option
         lines.push(format!("#{}", heading[1..].trim_end()));
     }
     lines.join("\n")
+}
+
+/// The line above a collective's first row.
+pub(super) fn section(row: &Row) -> String {
+    format!("# {}{}", row.collective, row.root.map(|root| format!(", root {root}")).unwrap_or_default())
 }
 
 pub(super) fn line(row: &Row) -> String {
@@ -63,25 +67,34 @@ pub(super) fn foot(rows: &[Row]) -> String {
     let (quoit, peer) = wrong_elements(rows);
     let verdict = if quoit + peer == 0 { "OK" } else { "FAILED" };
     let mut lines = vec![format!("# Out of bounds values : {} {verdict}", quoit + peer)];
-    lines.extend(mean(rows.iter().map(|row| row.busbw_gbs)).map(|mean| format!("# Avg bus bandwidth    : {mean:.2}")));
 
-    let mut series = Vec::new();
-    for key in rows.iter().map(|row| (&row.r#type, &row.algorithm)) {
-        if !series.contains(&key) {
-            series.push(key);
-        }
+    let with_data = rows.iter().filter(|row| row.series.collective.has_data());
+    for (collective, rows) in grouped(with_data, |row| row.collective) {
+        let mean = mean(rows.iter().map(|row| row.busbw_gbs));
+        lines.extend(mean.map(|mean| format!("# Avg bus bandwidth    : {mean:.2} ({collective})")));
     }
-    for (data_type, algorithm) in series {
-        // NCCL launches nothing for an empty call, so that ratio says nothing.
-        let rows = rows.iter().filter(|row| (&row.r#type, &row.algorithm) == (data_type, algorithm) && row.bytes != 0);
-        if let Some(log) = mean(rows.filter_map(|row| Some(row.peer.as_ref()?.ratio.ln()))) {
-            lines.push(format!(
-                "# Geometric mean ratio : {:.2} (NCCL's time over quoit's; {data_type}, {algorithm})",
-                log.exp()
-            ));
-        }
+    // NCCL launches nothing for an empty call, so that ratio says nothing.
+    let launched = rows.iter().filter(|row| row.bytes != 0 || !row.series.collective.has_data());
+    for (label, rows) in grouped(launched, |row| format!("{}, {}", row.series, row.algorithm)) {
+        let ratio = mean(rows.iter().filter_map(|row| Some(row.peer.as_ref()?.ratio.ln()))).map(f64::exp);
+        lines.extend(
+            ratio.map(|ratio| format!("# Geometric mean ratio : {ratio:.2} (NCCL's time over quoit's; {label})")),
+        );
     }
     lines.join("\n")
+}
+
+/// The rows of each key, in the order of their first.
+fn grouped<'a, K: PartialEq>(rows: impl Iterator<Item = &'a Row>, key: impl Fn(&Row) -> K) -> Vec<(K, Vec<&'a Row>)> {
+    let mut groups: Vec<(K, Vec<_>)> = Vec::new();
+    for row in rows {
+        let key = key(row);
+        match groups.iter_mut().find(|group| group.0 == key) {
+            Some(group) => group.1.push(row),
+            None => groups.push((key, vec![row])),
+        }
+    }
+    groups
 }
 
 fn align(cells: impl Iterator<Item = String>) -> String {

@@ -67,8 +67,8 @@ impl Workspace for CpuWorkspace {
         Ok(())
     }
 
-    fn copy_input_to_output(&self, bytes: usize) -> Result<()> {
-        let (from, to) = (self.buffers.input(0..bytes)?, self.buffers.output(0..bytes)?);
+    fn copy_input_to_output(&self, bytes: usize, start: usize) -> Result<()> {
+        let (from, to) = (self.buffers.input(0..bytes)?, self.buffers.output(start..start + bytes)?);
         // SAFETY: as in `write_input`.
         unsafe { ptr::copy_nonoverlapping(from as *const u8, to as *mut u8, bytes) };
         Ok(())

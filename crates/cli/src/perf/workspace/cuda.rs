@@ -105,8 +105,8 @@ impl Workspace for GpuWorkspace {
         if bytes == 0 { Ok(()) } else { unsafe { call!(cuMemsetD8Async(to, POISON, bytes, self.stream)) } }
     }
 
-    fn copy_input_to_output(&self, bytes: usize) -> Result<()> {
-        let (from, to) = (self.buffers.input(0..bytes)?, self.buffers.output(0..bytes)?);
+    fn copy_input_to_output(&self, bytes: usize, start: usize) -> Result<()> {
+        let (from, to) = (self.buffers.input(0..bytes)?, self.buffers.output(start..start + bytes)?);
         // SAFETY: both ranges were checked.
         if bytes == 0 { Ok(()) } else { unsafe { call!(cuMemcpyDtoDAsync_v2(to, from, bytes, self.stream)) } }
     }

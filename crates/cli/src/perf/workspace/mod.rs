@@ -16,8 +16,8 @@ use super::library::Library;
 
 /// The most bytes that move between the host and a workspace at once.
 pub(super) const CHUNK: usize = 2 << 20;
-/// All ones is a NaN in every float type, and so never a right result.
-const POISON: u8 = 0xff;
+/// All ones is a NaN in every float type, and the inputs are chosen so that it is never a right result.
+pub(super) const POISON: u8 = 0xff;
 
 /// Freeing GPU memory waits for the whole GPU, so a workspace is dropped only when all ranks are idle.
 pub(super) trait Workspace: Send {
@@ -39,8 +39,8 @@ pub(super) trait Workspace: Send {
     /// Queues the poisoning of the output's first bytes.
     fn poison_output(&self, bytes: usize) -> Result<()>;
 
-    /// Queues a copy of the input's first bytes to the output.
-    fn copy_input_to_output(&self, bytes: usize) -> Result<()>;
+    /// Queues a copy of the input's first bytes to the output, from byte `start` on.
+    fn copy_input_to_output(&self, bytes: usize, start: usize) -> Result<()>;
 
     /// Waits for all that is queued, or until `library`, which queued it, reports a failure.
     fn wait(&self, library: Option<&dyn Library>) -> Result<()>;
@@ -83,8 +83,9 @@ impl Buffers {
 
 /// Makes a workspace for each rank, with buffers of `capacity` bytes. Ranks are dealt to `devices` in turn.
 pub(super) fn for_ranks(ranks: usize, devices: &[Device], capacity: usize) -> Result<Vec<Box<dyn Workspace>>> {
-    // The host also holds the expected result.
-    check_host_memory(if devices[0].is_cuda() { 1 } else { 1 + 2 * ranks }, capacity)?;
+    if !devices[0].is_cuda() {
+        check_host_memory(2 * ranks, capacity)?;
+    }
     let open = |rank: usize| -> Result<Box<dyn Workspace>> {
         let capacity = capacity.max(1);
         #[cfg(feature = "cuda")]

@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: Apache-2.0
+//! One rank's arguments, worked out before the clock starts.
+
+use std::ops::Range;
+
+use anyhow::Result;
+use quoit::{Op, RawStream, Routing};
+
+use super::collective::Collective;
+use super::element::Element;
+use super::measure::Case;
+use super::operator::Operator;
+use super::workspace::Workspace;
+
+#[derive(Clone, Copy)]
+pub(super) struct Call<'a> {
+    pub(super) collective: Collective,
+    pub(super) rank: usize,
+    pub(super) ranks: usize,
+    pub(super) root: usize,
+    pub(super) input: u64,
+    pub(super) output: u64,
+    pub(super) count: usize,
+    pub(super) element: Element,
+    /// A sum for collectives that take none.
+    pub(super) operator: Operator,
+    /// The same, as quoit takes it.
+    pub(super) op: Op,
+    pub(super) routes: &'a Routes,
+    pub(super) stream: RawStream,
+}
+
+/// The elements that a rank sends to each peer, and receives from each.
+pub(super) struct Routes {
+    pub(super) sends: Vec<Range<usize>>,
+    pub(super) receives: Vec<Range<usize>>,
+    /// The same, as quoit takes it.
+    pub(super) routing: Routing<'static>,
+}
+
+impl Routes {
+    pub(super) fn new(Case { layout, .. }: &Case, rank: usize) -> Routes {
+        let sends: Vec<_> = (0..layout.ranks).map(|peer| layout.route(rank, peer).send).collect();
+        let receives: Vec<_> = (0..layout.ranks).map(|peer| layout.route(peer, rank).receive).collect();
+        Routes { routing: Routing::new(&sends, &receives), sends, receives }
+    }
+}
+
+impl<'a> Call<'a> {
+    pub(super) fn new(case: &Case, rank: usize, routes: &'a Routes, workspace: &dyn Workspace) -> Result<Call<'a>> {
+        let (Case { dataset, layout, .. }, buffers) = (case, workspace.buffers());
+        let (element, operator) = (dataset.element, dataset.operator.unwrap_or(Operator::Sum));
+        let (input_start, output_start) = layout.starts(rank);
+        let input = element.bytes(input_start..input_start + layout.shape.input_len);
+        Ok(Call {
+            collective: layout.collective,
+            rank,
+            ranks: layout.ranks,
+            root: layout.root,
+            input: if layout.in_place { buffers.output(input)? } else { buffers.input(input)? },
+            output: buffers.output(element.bytes(output_start..output_start + layout.shape.output_len))?,
+            count: layout.shape.count,
+            element,
+            operator,
+            op: operator.for_quoit(element, rank),
+            routes,
+            stream: workspace.stream(),
+        })
+    }
+}
