@@ -1,14 +1,27 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Bad arguments are refused with a reason, and harm nothing.
 
-use quoit::{Communicator, DataType, Device, Error, Op, Result};
+use quoit::{Communicator, DataType, Device, Error, Group, Op, Result, Routing, Scalar};
 
+use crate::support::call::Collective::*;
+use crate::support::call::{COLLECTIVES, Call};
 use crate::support::*;
 
 #[track_caller]
 fn assert_refused<T: std::fmt::Debug>(outcome: Result<T>, reason: &str) {
     let message = outcome.unwrap_err().to_string();
     assert!(message.contains(reason), "{message}");
+}
+
+#[track_caller]
+fn assert_invalid(outcome: Result<()>) {
+    assert!(matches!(outcome, Err(Error::InvalidArgument { .. })), "{outcome:?}");
+}
+
+/// A refused call that had been queued all the same would not match this one.
+fn assert_unharmed(comms: &[Communicator]) {
+    let sums: Vec<_> = comms.iter().map(|comm| sum_ramp(comm, 3).unwrap()).collect();
+    sums.iter().for_each(|sum| assert_eq!(sum.to_vec().unwrap(), ramp_sum(comms.len(), 3)));
 }
 
 #[test]
@@ -70,6 +83,128 @@ fn raw_calls_need_sensible_addresses() {
         caller.sum(&comm).unwrap();
         comm.synchronize().unwrap();
         assert_eq!(caller.output.to_vec(), ramp(0, 100));
+    });
+}
+
+#[test]
+fn lengths_must_suit_the_collective() {
+    limited(|| {
+        let comms = job(2, &config());
+        let (comm, input, mut output) = (&comms[0], comms[0].buffer::<f32>(9).unwrap(), comms[0].buffer(9).unwrap());
+        for collective in COLLECTIVES.into_iter().filter(|collective| !matches!(collective, AllToAllV | Barrier)) {
+            let call = Call::new(collective, 4);
+            let (reads, writes) = call.lengths(0, 2);
+            for (reads, writes) in [(reads + 1, writes), (reads, writes + 1), (reads, writes - 2), (0, writes)] {
+                let buffers = (Some(input.slice(..reads).unwrap()), output.slice_mut(..writes).unwrap());
+                assert_invalid(call.issue(comm, buffers, Op::Sum));
+            }
+            if collective.has_parts() {
+                let uneven = (!collective.works_in_place()).then(|| (&input).into());
+                assert_invalid(call.issue(comm, (uneven, (&mut output).into()), Op::Sum));
+            }
+        }
+        assert!(output.slice_mut(..4).unwrap().split_at(5).is_err());
+        assert_unharmed(&comms);
+    });
+}
+
+#[test]
+fn roots_and_peers_must_be_ranks() {
+    limited(|| {
+        let comms = job(2, &config());
+        let (comm, caller, mut values) = (&comms[0], Caller::new(&comms[0], 8), comms[0].buffer::<f32>(8).unwrap());
+        // The second is rank 0 if it is cut to 32 bits.
+        for stranger in [2, 1 << 32, usize::MAX] {
+            for collective in COLLECTIVES.into_iter().filter(|collective| collective.has_a_root()) {
+                let call = Call { root: stranger, ..Call::new(collective, 4) };
+                assert_invalid(call.issue(comm, (None, (&mut values).into()), Op::Sum));
+                assert_invalid(call.issue_raw(comm, &caller));
+            }
+            assert_invalid(comm.send(&values, stranger));
+            assert_invalid(comm.recv(&mut values, stranger));
+            let mut group = Group::new();
+            assert_invalid(group.on(comm).send(&values, stranger).and_then(|()| group.end()));
+        }
+        assert_unharmed(&comms);
+    });
+}
+
+#[test]
+fn a_message_to_oneself_needs_both_ends_in_one_group() {
+    limited(|| {
+        let comms = job(2, &config());
+        let (comm, input, mut output) = (&comms[1], comms[1].buffer::<u8>(4).unwrap(), comms[1].buffer(4).unwrap());
+        assert_invalid(comm.send(&input, 1));
+        assert_invalid(comm.recv::<u8>(&mut output, 1));
+        let mut group = Group::new();
+        (0..2).for_each(|_| group.on(comm).send(&input, 1).unwrap());
+        group.on(comm).recv::<u8>(&mut output, 1).unwrap();
+        assert_invalid(group.end());
+        assert_unharmed(&comms);
+    });
+}
+
+#[test]
+fn the_only_overlaps_allowed_are_nccls_in_place_forms() {
+    limited(|| {
+        let comms = job(2, &config());
+        let callers = Caller::for_each(&comms, 16);
+        for collective in COLLECTIVES.into_iter().filter(|&collective| collective != Barrier) {
+            let call = Call { root: 1, ..Call::new(collective, 4) };
+            let issue = |rank: usize, (from, to): (usize, usize)| {
+                let [input, output] = [from, to].map(|index| callers[rank].input.address() + 4 * index as u64);
+                // SAFETY: both ranges are within the mapping, which outlives the call.
+                unsafe { call.issue_at(&comms[rank], input, output, &callers[rank]) }
+            };
+            let in_place = |rank: usize| match collective {
+                AllGather | Gather => Some((4 * rank, 0)),
+                ReduceScatter | Scatter => Some((0, 4 * rank)),
+                _ => collective.works_in_place().then_some((0, 0)),
+            };
+            let (reads, writes) = call.lengths(1, 2);
+            let overlaps = (0..writes).map(|from| (from, 0)).chain((0..reads).map(|to| (0, to)));
+            overlaps.filter(|&starts| Some(starts) != in_place(1)).for_each(|starts| assert_invalid(issue(1, starts)));
+
+            // Where there is no such form, buffers may at least touch.
+            (0..2).for_each(|rank| issue(rank, in_place(rank).unwrap_or((0, 8))).unwrap());
+            comms.iter().for_each(|comm| comm.synchronize().unwrap());
+        }
+    });
+}
+
+#[test]
+fn a_scalar_must_have_the_calls_type() {
+    limited(|| {
+        let comms = job(2, &config());
+        let (mut values, scalar) = (comms[0].buffer::<f32>(4).unwrap(), Mapping::new(&comms[0], &[2i32]));
+        // SAFETY: the mapping holds an `i32`, and outlives every use.
+        let on_device = unsafe { Scalar::on_device(scalar.address(), DataType::I32) };
+        for op in [Scalar::new(2f64), Scalar::new(2u32), on_device].map(Op::PreMulSum) {
+            assert_invalid(comms[0].all_reduce_in_place(&mut values, op));
+            assert_invalid(comms[0].reduce_scatter_in_place(&mut values, op));
+            assert_invalid(comms[0].reduce_in_place(&mut values, op, 1));
+        }
+        assert_unharmed(&comms);
+    });
+}
+
+#[test]
+fn routing_from_the_host_must_fit_the_buffers() {
+    limited(|| {
+        let comms = job(2, &config());
+        let (input, mut output) = (comms[0].buffer::<f32>(8).unwrap(), comms[0].buffer(8).unwrap());
+        let (halves, short_table) = ([0..4, 4..8], comms[0].buffer::<u64>(7).unwrap());
+        let routings = [
+            Routing::new(&[0..4, 5..9], &halves),
+            Routing::new(&halves, &[0..4, 5..9]),
+            Routing::new(&halves, &[0..4, usize::MAX - 4..usize::MAX]),
+            Routing::new(&halves, &[0..4, 3..7]),
+            Routing::new(&halves[..1], &halves[..1]),
+            Routing::new(&[0..4, 4..8, 0..0], &halves),
+            Routing::on_device(&short_table),
+        ];
+        routings.iter().for_each(|routing| assert_invalid(comms[0].all_to_all_v(&input, &mut output, routing)));
+        assert_unharmed(&comms);
     });
 }
 

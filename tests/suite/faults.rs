@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use quoit::{Algorithm, Buffer, Communicator, Error, Op, bf16};
 
+use crate::support::call::{COLLECTIVES, Call};
+use crate::support::script::{Script, ungrouped};
+use crate::support::step::Case;
 use crate::support::*;
-
-fn errors(comms: &[Communicator]) -> Vec<Error> {
-    comms.iter().map(|comm| comm.synchronize().unwrap_err()).collect()
-}
 
 /// A later rank's call may be refused, if the fault is known by then.
 fn try_ramps(comms: &[Communicator], count: impl Fn(usize) -> usize) -> Vec<Buffer<f32>> {
@@ -29,6 +28,39 @@ fn an_abort_ends_the_queued_calls_of_every_rank() {
                 assert!(matches!(error, Error::Aborted { rank: 1, .. }), "{algorithm}: {error}");
             }
             assert!(results.iter().all(|result| result.to_vec().is_err()) && results.len() == 60);
+        }
+    });
+}
+
+/// The missing rank is never the root, so the others have all the data that a broadcast needs.
+#[test]
+fn an_abort_ends_every_collective_on_every_schedule() {
+    limited(|| {
+        for (round, algorithm) in SCHEDULES.into_iter().enumerate() {
+            for collective in COLLECTIVES {
+                let comms = job(3, &crowded(algorithm));
+                let case = Case::ragged(Call { root: round % 2, ..Call::new(collective, 2000) });
+                let mut script = Script::of_cases(&comms, algorithm, &[case; 2]);
+                script.issue(&comms[..2], ungrouped);
+                settle();
+                comms[1].abort();
+                for error in errors(&comms[..2]) {
+                    assert!(matches!(error, Error::Aborted { rank: 1, .. }), "{algorithm}, {collective:?}: {error}");
+                }
+            }
+        }
+    });
+}
+
+#[test]
+fn even_an_empty_collective_waits_for_every_rank() {
+    limited(|| {
+        for collective in COLLECTIVES {
+            let comms = job(2, &config().timeout(Duration::from_millis(20)));
+            let mut script = Script::of_cases(&comms, Algorithm::Auto, &[Case::aligned(Call::new(collective, 0))]);
+            script.issue(&comms[..1], ungrouped);
+            let error = comms[0].synchronize().unwrap_err();
+            assert_eq!(error.to_string(), "call 1: timed out after 20ms while waiting for rank 1", "{collective:?}");
         }
     });
 }
@@ -72,32 +104,6 @@ fn a_long_wait_that_has_ended_does_not_count_against_later_calls() {
             let _second = sum_ramp(&comms[1], 10).unwrap();
             assert_eq!(first.to_vec().unwrap(), ramp_sum(2, 10));
             std::thread::sleep(timeout + Duration::from_millis(100));
-        }
-    });
-}
-
-#[test]
-fn different_counts_fail_everywhere_and_write_nothing() {
-    limited(|| {
-        // As planned, the last pair puts the ranks on different schedules.
-        let cases = SCHEDULES.map(|algorithm| (algorithm, 4000, 4001));
-        for (algorithm, usual, odd) in cases.into_iter().chain([(Algorithm::Auto, 1, 0), (Algorithm::Auto, 8, 1 << 20)])
-        {
-            let comms = job(3, &crowded(algorithm).on_fault(quoit::OnFault::Continue));
-            let mut callers = Caller::for_each(&comms, usual.max(odd));
-            for (comm, caller) in comms.iter().zip(&mut callers) {
-                caller.count = if comm.rank() == 2 { odd } else { usual };
-                caller.sum(comm).unwrap();
-            }
-            let errors = errors(&comms);
-            let message = errors[0].to_string();
-            for side in
-                [format!("rank 2 gave all_reduce({odd} x f32, sum)"), format!("gave all_reduce({usual} x f32, sum)")]
-            {
-                assert!(message.starts_with("call 1: ") && message.contains(&side), "{algorithm}: {message}");
-            }
-            assert!(errors.iter().all(|error| matches!(error, Error::Mismatch { .. }) && *error == errors[0]));
-            assert!(callers.iter().flat_map(|caller| caller.output.to_vec()).all(f32::is_nan), "{algorithm}");
         }
     });
 }
@@ -189,7 +195,7 @@ fn a_fault_leaves_other_communicators_working() {
 fn the_fault_word_shows_a_failed_call() {
     limited(|| {
         let comms = job(2, &config());
-        let (probe, copy) = (job(1, &config()).remove(0), Mapping::new(&comms[0], &[0.0; 2]));
+        let (probe, copy) = (job(1, &config()).remove(0), Mapping::new(&comms[0], &[0f32; 2]));
         let stream = Stream::new(&probe);
         // An all-reduce over one rank is a kernel that copies.
         let read = || {

@@ -4,11 +4,21 @@
 
 mod arguments;
 mod buffers;
+#[cfg(feature = "cuda")]
+mod capacity;
 mod faults;
 #[cfg(feature = "cuda")]
 mod graphs;
+#[cfg(feature = "cuda")]
+mod group_streams;
+mod groups;
+mod headers;
+mod messages;
+mod numerics;
+mod properties;
 mod results;
 mod revocation;
+mod routing;
 #[cfg(feature = "cuda")]
 mod streams;
 mod support;

@@ -1,143 +1,23 @@
 // SPDX-License-Identifier: Apache-2.0
-//! Calls that succeed give the right bits, and write nothing else.
+//! Chosen calls that succeed give the right bits, and write nothing else.
 
-use proptest::prelude::*;
-use proptest::test_runner::{RngSeed, TestRunner};
-use quoit::{Algorithm, Communicator, Config, DataType, Op, bf16, f16};
-use rand::SeedableRng;
+use quoit::{Algorithm, Config, DataType, Op};
 use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
 
-use crate::support::reference::{self, Number, any_value, exact_value, first_difference};
+use crate::support::call::Collective::AllReduce;
+use crate::support::call::{COLLECTIVES, Call, Operator};
+use crate::support::script::{Script, grouped, ungrouped};
+use crate::support::step::Case;
 use crate::support::*;
 
-/// Elements on each side of an output, which must not change.
-const GUARD: usize = 40;
-
-#[derive(Clone, Debug)]
-struct Call {
-    data_type: DataType,
-    count: usize,
-    /// How far into its buffer each rank's range begins: the same everywhere, or else at random.
-    offset: Option<usize>,
-    in_place: bool,
-    seed: u64,
-}
-
-impl Call {
-    fn aligned(data_type: DataType, count: usize) -> Call {
-        Call { data_type, count, offset: Some(0), in_place: false, seed: count as u64 }
-    }
-
-    /// Queues the call on every rank, and returns what checks it.
-    fn queue(&self, comms: &[Communicator], algorithm: Algorithm) -> Box<dyn FnOnce()> {
-        match self.data_type {
-            DataType::F32 => self.queue_typed::<f32>(comms, algorithm),
-            DataType::F16 => self.queue_typed::<f16>(comms, algorithm),
-            DataType::Bf16 => self.queue_typed::<bf16>(comms, algorithm),
-            other => panic!("no reference for {other}"),
-        }
-    }
-
-    fn queue_typed<T: Number>(&self, comms: &[Communicator], algorithm: Algorithm) -> Box<dyn FnOnce()> {
-        let random = &mut SmallRng::seed_from_u64(self.seed);
-        let value = if matches!(algorithm, Algorithm::Ring | Algorithm::RingLl) { exact_value } else { any_value::<T> };
-        let inputs: Vec<Vec<T>> = comms.iter().map(|_| (0..self.count).map(|_| value(random)).collect()).collect();
-        let (expected, guard) = (reference::sum(&inputs), T::from_f32(-777.0));
-        let guarded = |offset, values: &[T]| [&vec![guard; GUARD + offset], values, &[guard; GUARD]].concat();
-        let range = |offset| GUARD + offset..GUARD + offset + self.count;
-
-        // `compute-sanitizer` lets a kernel touch only what was allocated before its launch.
-        let prepare = |(comm, values): (&Communicator, &Vec<T>)| {
-            let [from, to] = [(); 2].map(|()| self.offset.unwrap_or_else(|| random.random_range(0..9)));
-            let output = comm.buffer_from(&guarded(to, &vec![guard; self.count])).unwrap();
-            (from, comm.buffer_from(&guarded(from, values)).unwrap(), to, output)
-        };
-        let buffers: Vec<_> = comms.iter().zip(&inputs).map(prepare).collect();
-
-        let mut outcomes = Vec::new();
-        for (comm, (from, mut input, to, mut output)) in comms.iter().zip(buffers) {
-            if self.in_place {
-                comm.all_reduce_in_place(input.slice_mut(range(from)).unwrap(), Op::Sum).unwrap();
-                outcomes.push((input, guarded(from, &expected)));
-            } else {
-                let (source, target) = (input.slice(range(from)).unwrap(), output.slice_mut(range(to)).unwrap());
-                comm.all_reduce(source, target, Op::Sum).unwrap();
-                outcomes.extend([(output, guarded(to, &expected)), (input, guarded(from, &inputs[comm.rank()]))]);
-            }
-        }
-        let call = self.clone();
-        Box::new(move || {
-            for (buffer, expected) in outcomes {
-                assert_eq!(
-                    first_difference(&buffer.to_vec().unwrap(), &expected).map(|d| format!("{d:?}")),
-                    None,
-                    "{call:?}"
-                );
-            }
-        })
-    }
-}
-
-/// Queues all calls before it checks any, so that quick ranks run ahead of slow ones.
-fn check(ranks: usize, config: Config, algorithm: Algorithm, calls: &[Call]) {
+fn check(ranks: usize, config: Config, algorithm: Algorithm, cases: &[Case]) {
     let comms = job(ranks, &config.algorithm(algorithm));
-    let checks: Vec<_> = calls.iter().map(|call| call.queue(&comms, algorithm)).collect();
-    checks.into_iter().for_each(|check| check());
-    comms.iter().for_each(|comm| comm.synchronize().unwrap());
+    Script::of_cases(&comms, algorithm, cases).run(&comms, ungrouped);
 }
 
-const TYPES: [DataType; 3] = [DataType::F32, DataType::F16, DataType::Bf16];
-
-fn any_call() -> impl Strategy<Value = Call> {
-    let count = prop_oneof![0..20usize, 0..600usize, 0..if ON_GPU { 60_000 } else { 5_000usize }];
-    (prop::sample::select(&TYPES[..]), count, prop::option::of(0..9usize), any::<bool>(), any::<u64>())
-        .prop_map(|(data_type, count, offset, in_place, seed)| Call { data_type, count, offset, in_place, seed })
-}
-
-fn any_config() -> impl Strategy<Value = (usize, Config)> {
-    let (blocks, threads) = (1..=if ON_GPU { 12 } else { 3usize }, prop_oneof![Just(1), 1..=4u32]);
-    let scratch = prop_oneof![Just(128 << 10), Just(1 << 20), Just(32 << 20)];
-    // Counters have 64 bits, call numbers 48 and stamps 31 or 32. All wrap soon after these.
-    let short_of_wrap = prop_oneof![Just(0), 5..12u64];
-    (1..=10usize, blocks, threads, scratch, short_of_wrap, 0..30usize).prop_map(
-        |(ranks, blocks, threads, scratch, short_of_wrap, unreachable)| {
-            let config = config().max_blocks(blocks).scratch(scratch).testing_cpu_threads(threads);
-            (ranks, config.testing_counters_start(short_of_wrap.wrapping_neg()).testing_unreachable_rank(unreachable))
-        },
-    )
-}
-
-fn holds_for_any_calls(algorithm: Algorithm) {
-    limited(move || {
-        let (rng_seed, failure_persistence) = (RngSeed::Fixed(algorithm as u64), None);
-        let settings =
-            ProptestConfig { cases: 40, rng_seed, failure_persistence, max_shrink_time: 10_000, ..Default::default() };
-        let cases = (any_config(), prop::collection::vec(any_call(), 1..10));
-        let outcome = TestRunner::new(settings).run(&cases, |((ranks, config), calls)| {
-            check(ranks, config, algorithm, &calls);
-            Ok(())
-        });
-        outcome.unwrap();
-    });
-}
-
-macro_rules! properties {
-    ($($name:ident $algorithm:ident)*) => {$(
-        #[test]
-        fn $name() {
-            holds_for_any_calls(Algorithm::$algorithm);
-        }
-    )*};
-}
-
-properties! {
-    any_calls_as_planned Auto
-    any_calls_in_one_shot OneShot
-    any_calls_in_two_shots TwoShot
-    any_calls_direct Direct
-    any_calls_staged Staged
-    any_calls_round_the_ring Ring
-    any_calls_round_the_ll_ring RingLl
+fn every_collective(data_type: DataType, count: usize, root: usize) -> [Call; COLLECTIVES.len()] {
+    COLLECTIVES.map(|collective| Call { data_type, root, ..Call::new(collective, count) })
 }
 
 /// Small enough to run under `compute-sanitizer`.
@@ -145,8 +25,29 @@ properties! {
 fn every_schedule_at_two_ranks() {
     limited(|| {
         for algorithm in SCHEDULES {
-            let ragged = Call { offset: None, in_place: true, ..Call::aligned(DataType::Bf16, 1001) };
-            check(2, config(), algorithm, &[ragged, Call::aligned(DataType::F32, 300_001)]);
+            let comms = job(2, &config().algorithm(algorithm));
+            let mut cases = every_collective(DataType::Bf16, 1001, 1).map(Case::ragged).to_vec();
+            cases.push(Case::aligned(Call::new(AllReduce, 300_001)));
+            let mut calls = Script::of_cases(&comms, algorithm, &cases);
+            let mut messages = Script::new(&comms, algorithm, 0);
+            for (from, to, count) in [(0, 1, 7), (1, 0, 70_001), (0, 0, 100)] {
+                messages.add_message(&comms[from], &comms[to], DataType::U8, count);
+            }
+            calls.issue(&comms, ungrouped);
+            messages.run(&comms, grouped);
+            calls.check(&comms);
+        }
+    });
+}
+
+#[test]
+fn no_elements_and_fewer_than_ranks() {
+    limited(|| {
+        for algorithm in SCHEDULES {
+            for (ranks, counts) in [(1, [0, 1, 100]), (5, [0, 1, 4])] {
+                let calls = counts.into_iter().flat_map(|count| every_collective(DataType::I8, count, ranks - 1));
+                check(ranks, config(), algorithm, &calls.map(Case::ragged).collect::<Vec<_>>());
+            }
         }
     });
 }
@@ -154,10 +55,12 @@ fn every_schedule_at_two_ranks() {
 #[test]
 fn large_calls_at_the_default_settings() {
     limited(|| {
-        let count = if ON_GPU { 5 << 20 } else { 300_000 };
+        let (count, part) = if ON_GPU { (5 << 20, 200_001) } else { (300_000, 20_001) };
         for algorithm in SCHEDULES {
-            let in_place = Call { in_place: true, ..Call::aligned(DataType::Bf16, count / 4 + 3) };
-            check(3, config(), algorithm, &[Call::aligned(DataType::F32, count + 1), in_place]);
+            let halves = Case::aligned(Call { data_type: DataType::Bf16, ..Call::new(AllReduce, count / 4 + 3) });
+            let mut cases = every_collective(DataType::U64, part, 1).map(Case::aligned).to_vec();
+            cases.extend([Case::aligned(Call::new(AllReduce, count + 1)), Case { in_place: Some(true), ..halves }]);
+            check(3, config(), algorithm, &cases);
         }
     });
 }
@@ -165,10 +68,14 @@ fn large_calls_at_the_default_settings() {
 #[test]
 fn sizes_on_both_sides_of_every_threshold() {
     limited(|| {
-        let counts = (4..if ON_GPU { 20 } else { 13 }).flat_map(|shift| [1 << shift, (1 << shift) + 1]);
-        let calls: Vec<_> = counts.map(|count| Call::aligned(DataType::F32, count)).collect();
         for (ranks, direct) in [(2, true), (4, false), (8, true)] {
-            check(ranks, config().direct(direct), Algorithm::Auto, &calls);
+            let comms = job(ranks, &config().direct(direct));
+            for collective in COLLECTIVES {
+                let largest = if ON_GPU { 1 << 18 } else { 1 << 11 } / if collective.has_parts() { ranks } else { 1 };
+                let counts = (3..=largest.ilog2()).flat_map(|shift| [1 << shift, (1 << shift) + 1]);
+                let case = |count| Case::aligned(Call { data_type: DataType::I64, ..Call::new(collective, count) });
+                Script::of_cases(&comms, Algorithm::Auto, &counts.map(case).collect::<Vec<_>>()).run(&comms, ungrouped);
+            }
         }
     });
 }
@@ -176,9 +83,10 @@ fn sizes_on_both_sides_of_every_threshold() {
 #[test]
 fn one_unreachable_rank_makes_all_of_them_stage() {
     limited(|| {
+        let calls = [0, 5, 20_001].into_iter().flat_map(|count| every_collective(DataType::F32, count, 1));
+        let cases: Vec<_> = calls.map(Case::ragged).collect();
         for rank in 0..3 {
-            let config = crowded(Algorithm::Direct).testing_unreachable_rank(rank);
-            check(3, config, Algorithm::Direct, &[0, 5, 70_001].map(|count| Call::aligned(DataType::F32, count)));
+            check(3, crowded(Algorithm::Direct).testing_unreachable_rank(rank), Algorithm::Direct, &cases);
         }
     });
 }
@@ -186,9 +94,12 @@ fn one_unreachable_rank_makes_all_of_them_stage() {
 #[test]
 fn as_many_ranks_as_fit() {
     limited(|| {
+        let ranks = if ON_GPU { 24 } else { 64 };
+        let mut cases = every_collective(DataType::F16, 21, ranks - 1).map(Case::ragged).to_vec();
+        let sum = |count| Case::aligned(Call { data_type: DataType::F16, ..Call::new(AllReduce, count) });
+        cases.extend([1, 3000].map(sum));
         for algorithm in SCHEDULES {
-            let calls = [1, 3000].map(|count| Call::aligned(DataType::F16, count));
-            check(if ON_GPU { 24 } else { 64 }, config(), algorithm, &calls);
+            check(ranks, config(), algorithm, &cases);
         }
     });
 }
@@ -198,10 +109,12 @@ fn as_many_ranks_as_fit() {
 fn unused_lines_do_not_look_fresh_after_the_wrap() {
     limited(|| {
         for algorithm in [Algorithm::OneShot, Algorithm::TwoShot, Algorithm::RingLl] {
-            for (short_of_wrap, small_calls) in [(5u64, 4), (7, 3), (8, 3), (9, 4)].repeat(3) {
-                let mut calls = vec![Call::aligned(DataType::F32, 1); small_calls];
-                calls.push(Call::aligned(DataType::F32, 60_000));
-                check(2, config().testing_counters_start(short_of_wrap.wrapping_neg()), algorithm, &calls);
+            let rounds = [(5u64, 4), (7, 3), (8, 3), (9, 4)].repeat(3);
+            for (round, (short_of_wrap, small_calls)) in rounds.into_iter().enumerate() {
+                let mut cases = vec![Case::aligned(Call::new(AllReduce, 1)); small_calls];
+                let large = if round < 4 { AllReduce } else { COLLECTIVES[round - 3] };
+                cases.push(Case::aligned(Call::new(large, 60_000)));
+                check(2, config().testing_counters_start(short_of_wrap.wrapping_neg()), algorithm, &cases);
             }
         }
     });
@@ -225,9 +138,8 @@ fn a_ring_gives_the_same_bits_on_every_rank_and_in_every_run() {
             };
             let results = [run(), run()].concat();
             assert!(results.iter().all(|result| *result == results[0]));
-            assert!(
-                results[0].iter().zip(reference::sum(&inputs)).all(|(got, expected)| (got - expected).abs() < 1e-5)
-            );
+            let sums = reference::reduce(Operator::Sum, &inputs, &[]);
+            assert!(results[0].iter().zip(sums).all(|(got, expected)| (got - expected).abs() < 1e-5));
         }
     });
 }

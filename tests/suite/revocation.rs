@@ -9,26 +9,32 @@ use quoit::{Algorithm, Communicator, Error, OnFault, Op};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
+use crate::support::call::Collective::{AllReduce, Barrier};
+use crate::support::call::{COLLECTIVES, Call};
 use crate::support::*;
 
 /// Rank 0 calls, and the first `early` of its peers too. Then it aborts and unmaps, and the rest call.
-fn abort_and_unmap(algorithm: Algorithm, count: usize, early: usize, delay: Duration) {
+fn abort_and_unmap(algorithm: Algorithm, call: Call, early: usize, delay: Duration) {
     let comms = job(3, &crowded(algorithm).on_fault(OnFault::Continue));
-    let callers = Caller::for_each(&comms, count);
+    let room = if call.collective.has_parts() { 3 * call.count } else { call.count };
+    let callers = Caller::for_each(&comms, room);
     // The host refuses a call once it knows of the fault, so late peers are queued behind a gate.
     let gate_for = |late: &Communicator| Communicator::local(&[late.device(); 2], &config()).unwrap();
     let gates: Vec<_> = comms[1 + early..].iter().map(gate_for).collect();
-    let mut results = Vec::new();
-    for comm in &comms[1..] {
-        let mut values = comm.buffer_from(&ramp(comm.rank(), count)).unwrap();
+    let buffers_for = |comm: &Communicator| {
+        let (reads, writes) = call.lengths(comm.rank(), 3);
+        [comm.buffer_from(&ramp(comm.rank(), reads)).unwrap(), comm.buffer(writes).unwrap()]
+    };
+    let mut buffers: Vec<_> = comms[1..].iter().map(buffers_for).collect();
+    for (comm, [input, output]) in comms[1..].iter().zip(&mut buffers) {
         if comm.rank() > early {
-            gates[comm.rank() - 1 - early][0].all_reduce_in_place(values.slice_mut(..0).unwrap(), Op::Sum).unwrap();
+            let used = if input.is_empty() { &mut *output } else { &mut *input };
+            gates[comm.rank() - 1 - early][0].all_reduce_in_place(used.slice_mut(..1).unwrap(), Op::Min).unwrap();
         }
-        comm.all_reduce_in_place(&mut values, Op::Sum).unwrap();
-        results.push(values);
+        call.issue(comm, (Some((&*input).into()), output.into()), Op::Sum).unwrap();
     }
 
-    callers[0].sum(&comms[0]).unwrap();
+    call.issue_raw(&comms[0], &callers[0]).unwrap();
     thread::sleep(delay);
     comms[0].abort();
     callers[0].stream.finish(&comms[0]);
@@ -36,25 +42,35 @@ fn abort_and_unmap(algorithm: Algorithm, count: usize, early: usize, delay: Dura
     callers[0].output.unmap();
 
     for gate in &gates {
-        sum_ramp(&gate[1], 0).unwrap();
+        gate[1].all_reduce_in_place(&mut gate[1].buffer_from(&[f32::INFINITY]).unwrap(), Op::Min).unwrap();
     }
-    for result in results {
-        match result.to_vec() {
+    let expected = call.ramp_outputs(3, 0);
+    for (comm, [_, output]) in comms[1..].iter().zip(&buffers) {
+        match comm.synchronize() {
             // The rank may have sent all that a peer needs before it was aborted.
-            Ok(values) => assert_eq!(values, ramp_sum(3, count), "{algorithm}"),
-            Err(error) => assert!(matches!(error, Error::Aborted { rank: 0, .. }), "{algorithm}: {error}"),
+            Ok(()) => assert!(output.to_vec().unwrap() == expected[comm.rank()], "{algorithm}, {call}"),
+            Err(error) => assert!(matches!(error, Error::Aborted { rank: 0, .. }), "{algorithm}, {call}: {error}"),
         }
     }
     // This fails if a peer's kernel has killed the context.
-    assert_eq!(callers[1].input.to_vec(), ramp(1, count));
+    assert_eq!(callers[1].input.to_vec(), ramp(1, room));
+}
+
+/// Every collective that has buffers, with the rank that unmaps them as the root and not.
+fn calls_on(elements: usize) -> impl Iterator<Item = Call> {
+    COLLECTIVES.into_iter().filter(|&collective| collective != Barrier).flat_map(move |collective| {
+        let call = Call::new(collective, if collective.has_parts() { elements / 3 } else { elements });
+        (0..=usize::from(collective.has_a_root())).map(move |root| Call { root, ..call })
+    })
 }
 
 #[test]
 fn late_peers_keep_out_of_unmapped_buffers() {
     limited(|| {
-        for algorithm in SCHEDULES {
+        let sums = SCHEDULES.map(|algorithm| (algorithm, Call::new(AllReduce, 100_000)));
+        for (algorithm, call) in calls_on(100_000).skip(1).map(|call| (Algorithm::Direct, call)).chain(sums) {
             for early in 0..2 {
-                abort_and_unmap(algorithm, 100_000, early, Duration::from_millis(20));
+                abort_and_unmap(algorithm, call, early, Duration::from_millis(20));
             }
         }
     });
@@ -64,9 +80,11 @@ fn late_peers_keep_out_of_unmapped_buffers() {
 fn peers_in_mid_call_are_out_before_the_call_ends() {
     limited(|| {
         let random = &mut SmallRng::seed_from_u64(2);
-        for algorithm in SCHEDULES.into_iter().chain([Algorithm::Direct; 20]) {
+        let sums = SCHEDULES.into_iter().chain([Algorithm::Direct; 8]);
+        let direct = calls_on(400_000).chain(calls_on(400_001)).map(|call| (Algorithm::Direct, call));
+        for (algorithm, call) in sums.map(|algorithm| (algorithm, Call::new(AllReduce, 400_000))).chain(direct) {
             let delay = Duration::from_micros(random.random_range(0..if ON_GPU { 100 } else { 1500 }));
-            abort_and_unmap(algorithm, 400_000, 2, delay);
+            abort_and_unmap(algorithm, call, 2, delay);
         }
     });
 }

@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: Apache-2.0
 //! A caller's own memory and stream, on the CPU device.
 
+use std::marker::PhantomData;
 use std::ptr::null_mut;
 
+use bytemuck::Pod;
 use quoit::{Communicator, Device, RawStream};
 use rustix::mm::{MapFlags, MprotectFlags, ProtFlags, mmap_anonymous, mprotect, munmap};
 
@@ -11,19 +13,20 @@ pub(crate) fn devices(ranks: usize) -> Vec<Device> {
 }
 
 /// Memory that can be taken away, so that any later access ends the process.
-pub(crate) struct Mapping {
+pub(crate) struct Mapping<T = f32> {
     address: usize,
     count: usize,
+    element: PhantomData<T>,
 }
 
-impl Mapping {
-    pub(crate) fn new(_: &Communicator, values: &[f32]) -> Mapping {
+impl<T: Pod> Mapping<T> {
+    pub(crate) fn new(_: &Communicator, values: &[T]) -> Mapping<T> {
         let (access, bytes) = (ProtFlags::READ | ProtFlags::WRITE, size_of_val(values));
         // SAFETY: the mapping is new, and as long as the values.
         unsafe {
             let start = mmap_anonymous(null_mut(), bytes, access, MapFlags::PRIVATE).unwrap();
-            start.cast::<f32>().copy_from(values.as_ptr(), values.len());
-            Mapping { address: start as usize, count: values.len() }
+            start.cast::<T>().copy_from(values.as_ptr(), values.len());
+            Mapping { address: start as usize, count: values.len(), element: PhantomData }
         }
     }
 
@@ -31,22 +34,22 @@ impl Mapping {
         self.address as u64
     }
 
-    pub(crate) fn to_vec(&self) -> Vec<f32> {
+    pub(crate) fn to_vec(&self) -> Vec<T> {
         // SAFETY: tests read only what is mapped, after their calls have ended.
         unsafe { std::slice::from_raw_parts(self.address as _, self.count) }.to_vec()
     }
 
     pub(crate) fn unmap(&self) {
         // SAFETY: the range is this mapping's. It stays reserved, so that nothing else can move in.
-        unsafe { mprotect(self.address as _, self.count * 4, MprotectFlags::empty()) }.unwrap();
+        unsafe { mprotect(self.address as _, self.count * size_of::<T>(), MprotectFlags::empty()) }.unwrap();
     }
 }
 
-impl Drop for Mapping {
+impl<T> Drop for Mapping<T> {
     fn drop(&mut self) {
         if !std::thread::panicking() {
             // SAFETY: the range is this mapping's, and a test that passed has ended its calls.
-            unsafe { munmap(self.address as _, self.count * 4) }.unwrap();
+            unsafe { munmap(self.address as _, self.count * size_of::<T>()) }.unwrap();
         }
     }
 }

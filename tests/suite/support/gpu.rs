@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: Apache-2.0
 //! A caller's own memory, streams and graphs, on a GPU.
 
+use std::marker::PhantomData;
 use std::ptr::null_mut;
 
+use bytemuck::Pod;
 use cust::sys::{self, CUresult};
 use quoit::{Communicator, Device, RawStream};
 
@@ -30,15 +32,16 @@ pub(crate) fn enter(rank: usize) -> (sys::CUdevice, sys::CUcontext) {
 }
 
 /// Memory that can be taken away without waiting for the GPU, so that any later access ends the context.
-pub(crate) struct Mapping {
+pub(crate) struct Mapping<T = f32> {
     rank: usize,
     address: u64,
     reserved: usize,
     count: usize,
+    element: PhantomData<T>,
 }
 
-impl Mapping {
-    pub(crate) fn new(comm: &Communicator, values: &[f32]) -> Mapping {
+impl<T: Pod> Mapping<T> {
+    pub(crate) fn new(comm: &Communicator, values: &[T]) -> Mapping<T> {
         let type_ = sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
         let location = sys::CUmemLocation { type_, id: enter(comm.rank()).0 };
         // SAFETY: zeroes are valid in every field.
@@ -52,7 +55,7 @@ impl Mapping {
         cuda!(cuMemMap(address, reserved, 0, pages, 0));
         cuda!(cuMemRelease(pages));
         cuda!(cuMemSetAccess(address, reserved, &raw const access, 1));
-        let mapping = Mapping { rank: comm.rank(), address, reserved, count: values.len() };
+        let mapping = Mapping { rank: comm.rank(), address, reserved, count: values.len(), element: PhantomData };
         mapping.copy_from(values);
         mapping
     }
@@ -61,16 +64,16 @@ impl Mapping {
         self.address
     }
 
-    pub(crate) fn copy_from(&self, values: &[f32]) {
+    pub(crate) fn copy_from(&self, values: &[T]) {
         enter(self.rank);
         cuda!(cuMemcpyHtoD_v2(self.address, values.as_ptr().cast(), size_of_val(values)));
         cuda!(cuStreamSynchronize(null_mut()));
     }
 
-    pub(crate) fn to_vec(&self) -> Vec<f32> {
-        let mut values = vec![0.0; self.count];
+    pub(crate) fn to_vec(&self) -> Vec<T> {
+        let mut values = vec![T::zeroed(); self.count];
         enter(self.rank);
-        cuda!(cuMemcpyDtoH_v2(values.as_mut_ptr().cast(), self.address, self.count * 4));
+        cuda!(cuMemcpyDtoH_v2(values.as_mut_ptr().cast(), self.address, self.count * size_of::<T>()));
         values
     }
 
@@ -79,7 +82,7 @@ impl Mapping {
     }
 }
 
-impl Drop for Mapping {
+impl<T> Drop for Mapping<T> {
     fn drop(&mut self) {
         if !std::thread::panicking() {
             // SAFETY: the range is this mapping's. Unmapping fails harmlessly if it is done already.

@@ -1,9 +1,16 @@
 // SPDX-License-Identifier: Apache-2.0
+pub(crate) mod call;
 #[cfg(not(feature = "cuda"))]
 mod cpu;
 #[cfg(feature = "cuda")]
 pub(crate) mod gpu;
+pub(crate) mod guarded;
+pub(crate) mod number;
 pub(crate) mod reference;
+pub(crate) mod routes;
+pub(crate) mod script;
+pub(crate) mod step;
+pub(crate) mod values;
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Mutex, PoisonError};
@@ -14,7 +21,7 @@ use std::{panic, thread};
 pub(crate) use cpu::{Mapping, Stream, devices};
 #[cfg(feature = "cuda")]
 pub(crate) use gpu::{Mapping, Stream, devices};
-use quoit::{Algorithm, Buffer, Communicator, Config, DataType, Op, Result};
+use quoit::{Algorithm, Buffer, Communicator, Config, DataType, Error, Op, Result, Routing};
 
 pub(crate) const ON_GPU: bool = cfg!(feature = "cuda");
 
@@ -48,6 +55,11 @@ pub(crate) fn crowded(algorithm: Algorithm) -> Config {
 
 pub(crate) fn job(ranks: usize, config: &Config) -> Vec<Communicator> {
     Communicator::local(&devices(ranks), config).unwrap()
+}
+
+/// Waits for each rank, which must fail.
+pub(crate) fn errors(comms: &[Communicator]) -> Vec<Error> {
+    comms.iter().map(|comm| comm.synchronize().unwrap_err()).collect()
 }
 
 /// Waits for something that is bound to happen. The time limit catches it if it does not.
@@ -107,5 +119,22 @@ impl Caller {
 
     pub(crate) fn sum(&self, comm: &Communicator) -> Result<()> {
         self.sum_on(comm, self.stream.raw())
+    }
+
+    /// Does an all-to-all within the first `len` elements, by what `table` holds when the call runs.
+    pub(crate) fn route(&self, comm: &Communicator, len: usize, table: &Mapping<u64>) -> Result<()> {
+        let (input, output) = (self.input.address(), self.output.address());
+        let row = |index: usize| table.address() + (index * comm.size() * size_of::<u64>()) as u64;
+        // SAFETY: each test keeps the mappings until its calls have ended, and the table has four rows.
+        unsafe {
+            let routing = Routing::from_raw(row(0), row(1), row(2), row(3));
+            comm.all_to_all_v_raw(input, len, output, len, &routing, DataType::F32, self.stream.raw())
+        }
+    }
+
+    /// Whether the output begins with `expected`, and the rest of it was never written.
+    pub(crate) fn holds(&self, expected: &[f32]) -> bool {
+        let output = self.output.to_vec();
+        output.starts_with(expected) && output[expected.len()..].iter().all(|value| value.is_nan())
     }
 }

@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: Apache-2.0
+//! The most that is asked of one GPU: elements in a call, and communicators at once.
+
+use quoit::{Algorithm, Op};
+
+use crate::support::call::{COLLECTIVES, Call};
+use crate::support::script::{Script, ungrouped};
+use crate::support::step::Case;
+use crate::support::*;
+
+/// Only windows are written and read, around the places where 32 bits run out and where the halves meet.
+#[test]
+fn more_elements_than_32_bits_can_count() {
+    limited(|| {
+        const COUNT: usize = (1 << 32) + 1_000_003;
+        const WINDOW: usize = 4096;
+        let starts = [0, (1 << 31) - WINDOW / 2, COUNT / 2 - WINDOW / 2, (1 << 32) - WINDOW / 2, COUNT - WINDOW];
+        let pattern = |rank: usize, start: usize| (start..start + WINDOW).map(move |index| (index % 251 + rank) as u8);
+        let jobs = [Algorithm::Auto, Algorithm::Staged, Algorithm::Ring]
+            .map(|algorithm| (algorithm, job(2, &config().algorithm(algorithm))));
+        let mut buffers = [0, 1].map(|rank| jobs[0].1[rank].buffer::<u8>(COUNT).unwrap());
+        for (algorithm, comms) in &jobs {
+            for (rank, buffer) in buffers.iter_mut().enumerate() {
+                for start in starts {
+                    let values: Vec<_> = pattern(rank, start).collect();
+                    buffer.slice_mut(start..start + WINDOW).unwrap().copy_from(&values).unwrap();
+                }
+            }
+            comms
+                .iter()
+                .zip(&mut buffers)
+                .for_each(|(comm, values)| comm.all_reduce_in_place(values, Op::Sum).unwrap());
+            comms.iter().for_each(|comm| comm.synchronize().unwrap());
+            for start in starts {
+                let sums: Vec<_> = pattern(0, start).zip(pattern(1, start)).map(|(a, b)| a.wrapping_add(b)).collect();
+                for buffer in &buffers {
+                    let got = buffer.slice(start..start + WINDOW).unwrap().to_vec().unwrap();
+                    assert!(got == sums, "{algorithm}, from {start}");
+                }
+            }
+        }
+    });
+}
+
+#[test]
+fn four_communicators_in_opposite_orders_beside_a_kernel_that_fills_the_gpu() {
+    limited(|| {
+        const FILL: usize = 1 << 27;
+        let jobs = [(); 4].map(|()| job(2, &config().max_blocks(16)));
+        // With one rank a call waits for nobody, as a compute kernel does not.
+        let compute = job(1, &config().max_blocks(128)).remove(0);
+        let [mut source, mut copy] = [(); 2].map(|()| compute.buffer::<f32>(FILL).unwrap());
+        source.slice_mut(FILL - 100..).unwrap().copy_from(&ramp(0, 100)).unwrap();
+        for round in 0..3 {
+            let mut scripts = [0, 1, 2, 3].map(|index| {
+                // Each begins with a call that takes all of its blocks.
+                let cases = [(0, 300_000), (3 * index + round, 100_000), (5 * round + index, 10)]
+                    .map(|(pick, count)| Case::ragged(Call::new(COLLECTIVES[pick % COLLECTIVES.len()], count + index)));
+                Script::of_cases(&jobs[index], Algorithm::Auto, &cases)
+            });
+            for turn in 0..4 {
+                (0..3).for_each(|_| compute.all_reduce(&source, &mut copy, Op::Sum).unwrap());
+                for (rank, index) in [turn, 3 - turn].into_iter().enumerate() {
+                    scripts[index].issue(&jobs[index][rank..=rank], ungrouped);
+                }
+            }
+            scripts.iter().zip(&jobs).for_each(|(script, comms)| script.check(comms));
+            assert_eq!(copy.slice(FILL - 100..).unwrap().to_vec().unwrap(), ramp(0, 100));
+        }
+    });
+}

@@ -1,0 +1,85 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Groups on the caller's own streams, eager and captured.
+
+use cust::sys::CUresult;
+use quoit::{Algorithm, Communicator, DataType, Group};
+
+use crate::support::call::Call;
+use crate::support::call::Collective::{AllGather, AllReduce, ReduceScatter};
+use crate::support::*;
+
+/// Adds a send of all of `source` to the other rank of two, on `sender`'s stream, and the receive that mirrors it.
+fn swap<'a>(group: &mut Group<'a>, comm: &'a Communicator, source: &Mapping, sender: &Caller, receiver: &Caller) {
+    let (peer, count, f32) = (1 - comm.rank(), receiver.count, DataType::F32);
+    // SAFETY: the mappings are equally long, and each test keeps them until its calls have ended.
+    unsafe {
+        group.on(comm).send_raw(source.address(), count, f32, peer, sender.stream.raw()).unwrap();
+        group.on(comm).recv_raw(receiver.output.address(), count, f32, peer, receiver.stream.raw()).unwrap();
+    }
+}
+
+#[test]
+fn a_group_follows_the_work_on_each_of_its_streams_and_holds_up_each() {
+    limited(|| {
+        let [comms, upstream] = [(); 2].map(|()| job(2, &crowded(Algorithm::Auto)));
+        let [firsts, senders, receivers] = [(); 3].map(|()| Caller::for_each(&comms, 1000));
+        let latecomer = Caller::new(&upstream[1], 1000);
+        // Rank 0 has nothing to send until the latecomer has called.
+        senders[0].sum(&upstream[0]).unwrap();
+        for (rank, source) in [&senders[0].output, &senders[1].input].into_iter().enumerate() {
+            let mut group = Group::new();
+            Call::new(AllReduce, 1000).join_raw(&mut group, &comms[rank], &firsts[rank]).unwrap();
+            swap(&mut group, &comms[rank], source, &senders[rank], &receivers[rank]);
+            group.end().unwrap();
+        }
+        settle();
+        assert_eq!(receivers[1].stream.query(), CUresult::CUDA_ERROR_NOT_READY);
+        latecomer.sum(&upstream[1]).unwrap();
+        for (caller, expected) in
+            [(&receivers[1], ramp_sum(2, 1000)), (&receivers[0], ramp(1, 1000)), (&firsts[0], ramp_sum(2, 1000))]
+        {
+            caller.stream.synchronize();
+            assert!(caller.holds(&expected));
+        }
+        comms.iter().chain(&upstream).for_each(|comm| comm.synchronize().unwrap());
+    });
+}
+
+#[test]
+fn a_captured_group_replays_and_matches_an_eager_one() {
+    limited(|| {
+        for count in [50, 200_001] {
+            let [comms, others] = [(); 2].map(|()| job(2, &crowded(Algorithm::Auto)));
+            let calls = [AllGather, ReduceScatter, AllReduce].map(|collective| Call::new(collective, count));
+            let callers = [0, 1].map(|rank| [(); 4].map(|()| Caller::new(&comms[rank], 2 * count)));
+            // One stream forks into four, which carry a group on two communicators, and joins them again.
+            let step = |rank: usize| {
+                let ([main, sides @ ..], mut group) = (&callers[rank], Group::new());
+                sides.iter().for_each(|side| side.stream.follow(&main.stream));
+                swap(&mut group, &comms[rank], &main.input, main, main);
+                for ((call, side), comms) in calls.iter().zip(sides).zip([&comms, &comms, &others]) {
+                    call.join_raw(&mut group, &comms[rank], side).unwrap();
+                }
+                group.end().unwrap();
+                sides.iter().for_each(|side| main.stream.follow(&side.stream));
+            };
+            let graphs = [0, 1].map(|rank| callers[rank][0].stream.capture(|| step(rank)));
+            for round in 0..5 {
+                for (rank, callers) in callers.iter().enumerate() {
+                    callers.iter().for_each(|caller| caller.input.copy_from(&ramp(rank + round, 2 * count)));
+                }
+                for (rank, graph) in graphs.iter().enumerate() {
+                    if round == 2 * rank + 1 { step(rank) } else { graph.replay(&callers[rank][0].stream) }
+                }
+                callers.iter().for_each(|[main, ..]| main.stream.synchronize());
+                for (rank, [main, sides @ ..]) in callers.iter().enumerate() {
+                    assert!(main.holds(&ramp(1 - rank + round, 2 * count)), "round {round}");
+                    for (call, side) in calls.iter().zip(sides) {
+                        assert!(side.holds(&call.ramp_outputs(2, round)[rank]), "{call}, round {round}");
+                    }
+                }
+            }
+            comms.iter().chain(&others).for_each(|comm| comm.synchronize().unwrap());
+        }
+    });
+}

@@ -1,0 +1,244 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Any collective as a value, so that one test can make all of them.
+
+use std::fmt;
+use std::ops::Range;
+
+use quoit::{Communicator, DataType, Element, Group, Op, Result, Routing, Scalar, Slice, SliceMut};
+
+use super::{Caller, ramp, reference};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Collective {
+    AllReduce,
+    AllGather,
+    ReduceScatter,
+    Broadcast,
+    Reduce,
+    Gather,
+    Scatter,
+    AllToAll,
+    /// With equal parts, routed from the host.
+    AllToAllV,
+    Barrier,
+}
+
+use Collective::*;
+
+pub(crate) const COLLECTIVES: [Collective; 10] =
+    [AllReduce, AllGather, ReduceScatter, Broadcast, Reduce, Gather, Scatter, AllToAll, AllToAllV, Barrier];
+
+pub(crate) const REDUCTIONS: [Collective; 3] = [AllReduce, ReduceScatter, Reduce];
+
+impl Collective {
+    pub(crate) fn reduces(self) -> bool {
+        REDUCTIONS.contains(&self)
+    }
+
+    pub(crate) fn has_a_root(self) -> bool {
+        matches!(self, Broadcast | Reduce | Gather | Scatter)
+    }
+
+    /// Whether a buffer holds a part for each rank.
+    pub(crate) fn has_parts(self) -> bool {
+        !matches!(self, AllReduce | Broadcast | Reduce | Barrier)
+    }
+
+    pub(crate) fn works_in_place(self) -> bool {
+        !matches!(self, AllToAll | AllToAllV | Barrier)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Operator {
+    Sum,
+    Product,
+    Min,
+    Max,
+    Average,
+    PreMulSum,
+    PreMulSumOnDevice,
+}
+
+pub(crate) const OPERATORS: [Operator; 7] = {
+    use Operator::*;
+    [Sum, Product, Min, Max, Average, PreMulSum, PreMulSumOnDevice]
+};
+
+impl Operator {
+    pub(crate) fn takes_a_scalar(self) -> bool {
+        matches!(self, Operator::PreMulSum | Operator::PreMulSumOnDevice)
+    }
+
+    pub(crate) fn op(self, scalar: Option<Scalar>) -> Op {
+        match self {
+            Operator::Sum => Op::Sum,
+            Operator::Product => Op::Product,
+            Operator::Min => Op::Min,
+            Operator::Max => Op::Max,
+            Operator::Average => Op::Average,
+            Operator::PreMulSum | Operator::PreMulSumOnDevice => Op::PreMulSum(scalar.unwrap()),
+        }
+    }
+}
+
+/// What all ranks must agree on.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Call {
+    pub(crate) collective: Collective,
+    pub(crate) data_type: DataType,
+    pub(crate) operator: Operator,
+    /// The elements in each part.
+    pub(crate) count: usize,
+    pub(crate) root: usize,
+}
+
+/// Makes a call on a communicator or on a group, whose methods share names but no trait.
+macro_rules! issue {
+    ($target:expr, $call:expr, $ranks:expr, $input:expr, $output:expr, $op:expr) => {
+        match ($call.collective, $input) {
+            (AllReduce, Some(input)) => $target.all_reduce(input, $output, $op),
+            (AllReduce, None) => $target.all_reduce_in_place($output, $op),
+            (AllGather, Some(input)) => $target.all_gather(input, $output),
+            (AllGather, None) => $target.all_gather_in_place($output),
+            (ReduceScatter, Some(input)) => $target.reduce_scatter(input, $output, $op),
+            (ReduceScatter, None) => $target.reduce_scatter_in_place($output, $op),
+            (Broadcast, Some(input)) => $target.broadcast(input, $output, $call.root),
+            (Broadcast, None) => $target.broadcast_in_place($output, $call.root),
+            (Reduce, Some(input)) => $target.reduce(input, $output, $op, $call.root),
+            (Reduce, None) => $target.reduce_in_place($output, $op, $call.root),
+            (Gather, Some(input)) => $target.gather(input, $output, $call.root),
+            (Gather, None) => $target.gather_in_place($output, $call.root),
+            (Scatter, Some(input)) => $target.scatter(input, $output, $call.root),
+            (Scatter, None) => $target.scatter_in_place($output, $call.root),
+            (AllToAll, input) => $target.all_to_all(input.unwrap(), $output),
+            (AllToAllV, input) => $target.all_to_all_v(input.unwrap(), $output, &$call.routing($ranks)),
+            (Barrier, _) => $target.barrier(),
+        }
+    };
+}
+
+/// The same, in the raw forms.
+macro_rules! issue_raw {
+    ($target:expr, $call:expr, $ranks:expr, $input:expr, $output:expr, $stream:expr) => {{
+        let Call { collective, data_type, operator, count, root } = *$call;
+        let (op, input, output, stream, all) = (operator.op(None), $input, $output, $stream, count * $ranks);
+        match collective {
+            AllReduce => $target.all_reduce_raw(input, output, count, data_type, op, stream),
+            AllGather => $target.all_gather_raw(input, output, count, data_type, stream),
+            ReduceScatter => $target.reduce_scatter_raw(input, output, count, data_type, op, stream),
+            Broadcast => $target.broadcast_raw(input, output, count, data_type, root, stream),
+            Reduce => $target.reduce_raw(input, output, count, data_type, op, root, stream),
+            Gather => $target.gather_raw(input, output, count, data_type, root, stream),
+            Scatter => $target.scatter_raw(input, output, count, data_type, root, stream),
+            AllToAll => $target.all_to_all_raw(input, output, count, data_type, stream),
+            AllToAllV => $target.all_to_all_v_raw(input, all, output, all, &$call.routing($ranks), data_type, stream),
+            Barrier => $target.barrier_raw(stream),
+        }
+    }};
+}
+
+impl Call {
+    /// Of `f32`s, summed, with rank 0 as the root.
+    pub(crate) fn new(collective: Collective, count: usize) -> Call {
+        Call { collective, data_type: DataType::F32, operator: Operator::Sum, count, root: 0 }
+    }
+
+    pub(crate) fn part(&self, rank: usize) -> Range<usize> {
+        rank * self.count..(rank + 1) * self.count
+    }
+
+    /// The elements in a rank's input and output: none, in one that the call ignores.
+    pub(crate) fn lengths(&self, rank: usize, ranks: usize) -> (usize, usize) {
+        let (one, all, at_root) = (self.count, self.count * ranks, usize::from(rank == self.root));
+        match self.collective {
+            AllReduce => (one, one),
+            AllGather => (one, all),
+            ReduceScatter => (all, one),
+            Broadcast => (one * at_root, one),
+            Reduce => (one, one * at_root),
+            Gather => (one, all * at_root),
+            Scatter => (all * at_root, one),
+            AllToAll | AllToAllV => (all, all),
+            Barrier => (0, 0),
+        }
+    }
+
+    /// Each rank's output, if each rank's input is the ramp of the rank that is `shift` above it.
+    pub(crate) fn ramp_outputs(&self, ranks: usize, shift: usize) -> Vec<Vec<f32>> {
+        let inputs: Vec<_> = (0..ranks).map(|rank| ramp(rank + shift, self.lengths(rank, ranks).0)).collect();
+        reference::outputs(self, &inputs, &[])
+    }
+
+    fn routing(&self, ranks: usize) -> Routing<'static> {
+        let parts: Vec<_> = (0..ranks).map(|rank| self.part(rank)).collect();
+        Routing::new(&parts, &parts)
+    }
+
+    /// With no input, the call is in place.
+    pub(crate) fn issue<'a, T: Element>(
+        &self,
+        comm: &Communicator,
+        (input, output): (Option<Slice<'a, T>>, SliceMut<'a, T>),
+        op: Op,
+    ) -> Result<()> {
+        issue!(comm, self, comm.size(), input, output, op)
+    }
+
+    pub(crate) fn join<'a, T: Element>(
+        &self,
+        group: &mut Group<'a>,
+        comm: &'a Communicator,
+        (input, output): (Option<Slice<'a, T>>, SliceMut<'a, T>),
+        op: Op,
+    ) -> Result<()> {
+        issue!(group.on(comm), self, comm.size(), input, output, op)
+    }
+
+    /// Makes the call on `caller`'s stream, from and to any addresses.
+    ///
+    /// # Safety
+    /// As for the raw call.
+    pub(crate) unsafe fn issue_at(&self, comm: &Communicator, input: u64, output: u64, caller: &Caller) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe { issue_raw!(comm, self, comm.size(), input, output, caller.stream.raw()) }
+    }
+
+    pub(crate) fn issue_raw(&self, comm: &Communicator, caller: &Caller) -> Result<()> {
+        let (input, output) = self.addresses(comm, caller);
+        // SAFETY: the call fits the mappings, and each test keeps them until its calls have ended.
+        unsafe { self.issue_at(comm, input, output, caller) }
+    }
+
+    pub(crate) fn join_raw<'a>(&self, group: &mut Group<'a>, comm: &'a Communicator, caller: &Caller) -> Result<()> {
+        let (input, output) = self.addresses(comm, caller);
+        // SAFETY: as for `issue_raw`.
+        unsafe { issue_raw!(group.on(comm), self, comm.size(), input, output, caller.stream.raw()) }
+    }
+
+    fn addresses(&self, comm: &Communicator, caller: &Caller) -> (u64, u64) {
+        let (reads, writes) = self.lengths(comm.rank(), comm.size());
+        assert!(reads.max(writes) * self.data_type.size() <= caller.count * size_of::<f32>());
+        (caller.input.address(), caller.output.address())
+    }
+}
+
+/// As a mismatch describes it.
+impl fmt::Display for Call {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Call { collective, data_type, operator, count, root } = *self;
+        let op = operator.op(Some(Scalar::new(1f32)));
+        match collective {
+            AllReduce => write!(f, "all_reduce({count} x {data_type}, {op})"),
+            AllGather => write!(f, "all_gather({count} x {data_type})"),
+            ReduceScatter => write!(f, "reduce_scatter({count} x {data_type}, {op})"),
+            Broadcast => write!(f, "broadcast({count} x {data_type}, root {root})"),
+            Reduce => write!(f, "reduce({count} x {data_type}, {op}, root {root})"),
+            Gather => write!(f, "gather({count} x {data_type}, root {root})"),
+            Scatter => write!(f, "scatter({count} x {data_type}, root {root})"),
+            AllToAll => write!(f, "all_to_all({count} x {data_type})"),
+            AllToAllV => write!(f, "all_to_all_v"),
+            Barrier => write!(f, "barrier()"),
+        }
+    }
+}
