@@ -3,7 +3,7 @@
 
 use crate::abi::Launch;
 use crate::arch::Thread;
-use crate::collectives::{general, one_shot, quick, ring_ll, two_shot};
+use crate::collectives::{bulk, low_latency, messages, quick, quick_all_reduce};
 
 /// Hands `$then` each kernel's variant, entry point name, largest block and body.
 #[doc(hidden)]
@@ -11,13 +11,15 @@ use crate::collectives::{general, one_shot, quick, ring_ll, two_shot};
 macro_rules! with_kernels {
     ($then:ident) => {
         $then! {
-            Quick2 quoit_quick_2 1024 quick::<2>;
-            Quick4 quoit_quick_4 768 quick::<4>;
-            Quick8 quoit_quick_8 512 quick::<8>;
-            OneShot quoit_one_shot 512 one_shot;
-            TwoShot quoit_two_shot 512 two_shot;
-            RingLl quoit_ring_ll 512 ring_ll;
-            General quoit_general 512 general;
+            QuickAllReduce2 quoit_quick_all_reduce_2 1024 quick_all_reduce::<2>;
+            QuickAllReduce4 quoit_quick_all_reduce_4 768 quick_all_reduce::<4>;
+            QuickAllReduce8 quoit_quick_all_reduce_8 512 quick_all_reduce::<8>;
+            Quick2 quoit_quick_2 768 quick::<2>;
+            Quick4 quoit_quick_4 512 quick::<4>;
+            Quick8 quoit_quick_8 384 quick::<8>;
+            LowLatency quoit_low_latency 512 low_latency;
+            Bulk quoit_bulk 512 bulk;
+            Messages quoit_messages 512 messages;
         }
     };
 }

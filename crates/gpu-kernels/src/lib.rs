@@ -33,4 +33,4 @@ mod reduce;
 mod sync;
 
 #[doc(hidden)]
-pub use kernel::Kernel;
+pub use {kernel::Kernel, reduce::Fp8};

@@ -1,30 +1,27 @@
 // SPDX-License-Identifier: Apache-2.0
-//! One rank's end of a job: its life, its errors, and the path from a call to a queue.
+//! One rank's end of a job: its life and its errors.
 
 use std::fmt;
 use std::sync::Arc;
 
-use quoit_kernels::abi::{Header, Launch, Schedule, Signature, Upstream};
-
-use crate::backend::{Backend, Reach, Ticket, Work};
-use crate::buffer::Storage;
-use crate::call::Call;
+use crate::backend::Backend;
+use crate::calls::Request;
 use crate::health::Health;
 use crate::job::Job;
 use crate::lane::Lane;
-use crate::{Buffer, Config, Device, Element, Error, OnFault, RawStream, Result};
+use crate::{Buffer, Config, Device, Element, Result, launch};
 
 /// One rank's end of a job.
 ///
-/// Every rank must make the same calls in the same order. Calls only queue their work, and run in
+/// Every rank must make the same collective calls in the same order. Calls only queue their work, and run in
 /// the order in which they were made. Once a call has failed, all later ones are refused with the
 /// same error.
 ///
 /// Dropping a communicator always returns. It aborts the rank's unfinished calls, and spoils none
 /// that it has finished.
 pub struct Communicator {
-    job: Arc<Job>,
-    lane: Arc<Lane>,
+    pub(crate) job: Arc<Job>,
+    pub(crate) lane: Arc<Lane>,
     device: Device,
 }
 
@@ -101,104 +98,17 @@ impl Communicator {
         self.job.inboxes[self.rank()].fault().address()
     }
 
-    fn backend(&self) -> &Arc<dyn Backend> {
+    pub(crate) fn backend(&self) -> &Arc<dyn Backend> {
         &self.job.backends[self.rank()]
     }
 
-    /// Queues a call on buffers that quoit owns. It replaces all that `output` held if `overwrites`.
-    ///
-    /// # Safety
-    /// The call reads only within `input`, and writes only within `output`, which the caller has
-    /// borrowed mutably.
-    pub(crate) unsafe fn enqueue(&self, call: Call, input: &Storage, output: &Storage, overwrites: bool) -> Result<()> {
-        self.check()?;
-        if ![input, output].iter().all(|storage| storage.is_on(self.backend())) {
-            return Err(Error::invalid(format_args!("a buffer is not on this rank's device, {}", self.device)));
-        }
-        let upstream = input.order_read(&self.lane).map_err(|error| self.give_up(error))?;
-        output.order_write(&self.lane).map_err(|error| self.give_up(error))?;
-
-        let mut work = self.work(call, Reach::Peers);
-        work.launch.upstream = upstream.as_ref().map_or(Upstream::default(), |used| used.lane.as_upstream(used.ticket));
-        let upstream = upstream.map(|used| Arc::clone(&used.lane.health) as _);
-        work.keepsakes[1..].clone_from_slice(&[Some(input.keepsake()), Some(output.keepsake()), upstream]);
-        // SAFETY: the keepsakes hold both buffers, and all other work on them is ordered before this.
-        if let Some(ticket) = unsafe { self.submit(work, None) }? {
-            input.record_read(&self.lane, ticket);
-            output.record_write(&self.lane, ticket, overwrites);
-        }
-        Ok(())
+    /// With `issue`, what the calls need of a communicator or of a group's member.
+    pub(crate) fn comm(&self) -> &Communicator {
+        self
     }
 
-    /// Queues a call on the caller's memory and stream.
-    ///
-    /// # Safety
-    /// As for [`Communicator::all_reduce_raw`].
-    pub(crate) unsafe fn enqueue_raw(&self, call: Call, stream: RawStream) -> Result<()> {
-        self.check()?;
-        let inspect = |address| self.backend().inspect(address, call.bytes);
-        let reach = if call.bytes == 0 { Reach::Peers } else { inspect(call.input)?.min(inspect(call.output)?) };
-        let mut work = self.work(call, reach);
-        work.launch.holds_on_fault = self.job.settings.on_fault != OnFault::Continue;
-        self.job.health.mark_unwatched(self.rank());
-        // SAFETY: the caller answers for the buffers and the stream.
-        unsafe { self.submit(work, Some(stream)) }.map(drop)
-    }
-
-    /// # Safety
-    /// As for `Queue::submit`.
-    unsafe fn submit(&self, work: Work, stream: Option<RawStream>) -> Result<Option<Ticket>> {
-        // SAFETY: passed on to the caller.
-        unsafe { self.lane.queue.submit(work, stream) }.map_err(|error| self.give_up(error))
-    }
-
-    /// Fails the rank, so that peers do not wait for a call that it cannot make. A bad argument is
-    /// let off, as the caller can mend it and call again.
-    fn give_up(&self, error: Error) -> Error {
-        match error {
-            Error::InvalidArgument { .. } => error,
-            _ => self.job.health.fail(self.rank(), error),
-        }
-    }
-
-    fn work(&self, call: Call, reach: Reach) -> Work {
-        let (job, rank) = (&self.job, self.rank());
-        let plan = job.planner.plan(call.bytes);
-        tracing::trace!(rank, ?call, ?plan);
-        let signature = Signature {
-            collective: call.collective,
-            data_type: call.data_type.code(),
-            operator: call.op.code(),
-            schedule: plan.schedule,
-        };
-        let reachable = plan.schedule == Schedule::Direct
-            && reach >= job.reach_needed
-            && job.settings.rig.unreachable_rank != Some(rank);
-        let launch = Launch {
-            inbox: job.inboxes[rank],
-            control: job.health.control(rank),
-            input: call.input,
-            output: call.output,
-            bytes: call.bytes,
-            slice: plan.slice,
-            tile: plan.tile,
-            header: Header::new(call.count, signature, call.input, call.output, reachable),
-            ticket: 0,
-            upstream: Upstream::default(),
-            rank: rank as u32,
-            ranks: job.planner.ranks,
-            signature,
-            holds_on_fault: false,
-            layout: job.planner.layout,
-            ring: job.ring[rank],
-            inboxes: job.inboxes,
-        };
-        Work {
-            plan,
-            launch,
-            health: Arc::clone(&job.health),
-            keepsakes: [Some(Arc::clone(job) as _), None, None, None],
-        }
+    pub(crate) fn issue(&self, request: Request) -> Result<()> {
+        launch::launch_one(self, &request)
     }
 }
 

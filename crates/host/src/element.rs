@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-//! Element types and operators.
+//! Element types.
 
 use std::fmt;
 use std::str::FromStr;
@@ -8,7 +8,7 @@ use half::{bf16, f16};
 use quoit_kernels::abi;
 
 use crate::config::parse_choice;
-use crate::{Error, Result};
+use crate::{Error, F8E4M3, F8E5M2, Result};
 
 mod sealed {
     pub trait Sealed: bytemuck::Pod + Send + Sync {}
@@ -27,7 +27,7 @@ macro_rules! data_types {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum DataType {
-            $(#[doc = concat!("[`", stringify!($type), "`](type@", stringify!($type), ")")] $variant,)*
+            $(#[doc = concat!("`", stringify!($type), "`")] $variant,)*
         }
 
         impl DataType {
@@ -40,7 +40,7 @@ macro_rules! data_types {
                 }
             }
 
-            pub(crate) fn code(self) -> abi::DataType {
+            pub(crate) const fn code(self) -> abi::DataType {
                 match self {
                     $(DataType::$variant => abi::DataType::$variant,)*
                 }
@@ -62,6 +62,8 @@ macro_rules! data_types {
         }
 
         $(
+            const _: () = assert!(DataType::$variant.code().bytes() == size_of::<$type>() as u64);
+
             impl sealed::Sealed for $type {}
 
             impl Element for $type {
@@ -72,6 +74,15 @@ macro_rules! data_types {
 }
 
 data_types! {
+    I8 i8 ["i8", "int8"];
+    U8 u8 ["u8", "uint8"];
+    I32 i32 ["i32", "int32", "int"];
+    U32 u32 ["u32", "uint32"];
+    I64 i64 ["i64", "int64"];
+    U64 u64 ["u64", "uint64"];
+    F8E4M3 F8E4M3 ["f8e4m3", "fp8e4m3", "float8e4m3", "float8e4m3fn", "e4m3"];
+    F8E5M2 F8E5M2 ["f8e5m2", "fp8e5m2", "float8e5m2", "e5m2"];
+    F64 f64 ["f64", "double", "float64", "fp64"];
     F32 f32 ["f32", "float", "float32", "fp32"];
     F16 f16 ["f16", "half", "float16", "fp16"];
     Bf16 bf16 ["bf16", "bfloat16"];
@@ -82,41 +93,5 @@ impl FromStr for DataType {
 
     fn from_str(text: &str) -> Result<DataType> {
         parse_choice(text, DataType::NAMES).map_err(Error::invalid)
-    }
-}
-
-/// How a reduction combines elements. It parses from its name.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-pub enum Op {
-    /// The sum.
-    Sum,
-}
-
-impl Op {
-    pub(crate) fn code(self) -> abi::Operator {
-        match self {
-            Op::Sum => abi::Operator::Sum,
-        }
-    }
-
-    pub(crate) fn name_of(code: abi::Operator) -> &'static str {
-        match code {
-            abi::Operator::Sum => "sum",
-        }
-    }
-}
-
-impl fmt::Display for Op {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(Op::name_of(self.code()))
-    }
-}
-
-impl FromStr for Op {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Op> {
-        parse_choice(text, &[(Op::Sum, &["sum"])]).map_err(Error::invalid)
     }
 }

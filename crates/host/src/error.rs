@@ -7,7 +7,8 @@ use std::time::Duration;
 /// A result whose error is quoit's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// An error. Calls are numbered from 1 on each communicator, graph replays included.
+/// An error. Collectives are numbered from 1 on each communicator, graph replays included. A send or
+/// a receive bears the number of the rank's next collective.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs)]
@@ -66,6 +67,11 @@ pub enum Error {
     #[error("call {call}: the input of rank {rank} came from a call that failed")]
     #[non_exhaustive]
     FailedInput { rank: usize, call: u64 },
+
+    /// The counts and offsets in a rank's device memory did not fit its buffers.
+    #[error("call {call}: the routing of rank {rank} runs past the end of a buffer, or has receives that overlap")]
+    #[non_exhaustive]
+    BadRouting { rank: usize, call: u64 },
 }
 
 impl Error {

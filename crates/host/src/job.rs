@@ -2,8 +2,9 @@
 //! What the ranks of one communicator share, and how it is set up.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use quoit_kernels::abi::{Inbox, Layout, MAX_RANKS, Ring};
+use quoit_kernels::abi::{Control, Inbox, Layout, MAX_RANKS, Ring};
 
 use crate::backend::{self, Backend, Memory, Reach};
 use crate::config::{self, Settings};
@@ -12,8 +13,12 @@ use crate::plan::Planner;
 use crate::topology::Topology;
 use crate::{Device, Error, Result};
 
+static JOBS: AtomicU64 = AtomicU64::new(0);
+
 /// Every kernel writes to every inbox, so each keeps the whole job alive.
 pub(crate) struct Job {
+    /// Counts the process's jobs, in the order in which they were made.
+    pub(crate) serial: u64,
     pub(crate) settings: Settings,
     pub(crate) planner: Planner,
     pub(crate) backends: Vec<Arc<dyn Backend>>,
@@ -41,7 +46,7 @@ impl Job {
 
         let memory = backends.iter().map(|backend| new_inbox(backend, planner.layout, &settings));
         let memory = memory.collect::<Result<Vec<_>>>()?;
-        let controls = backends.iter().map(|backend| backend.control_block()).collect::<Result<_>>()?;
+        let controls = backends.iter().map(|backend| backend.host_mapped(Control::BYTES)).collect::<Result<_>>()?;
         let health = Arc::new(Health::new(controls, settings.timeout));
         let _watchdog = Watchdog::start(Arc::clone(&health), &settings)?;
         for rank in 0..devices.len() {
@@ -55,7 +60,10 @@ impl Job {
         let shared = backends.iter().all(|backend| Arc::ptr_eq(backend, &backends[0]));
         let reach_needed = if shared { Reach::Local } else { Reach::Peers };
         tracing::debug!(ranks = devices.len(), link = ?planner.link, blocks = planner.max_blocks, "communicator made");
+        // Relaxed: it only has to be unique.
+        let serial = JOBS.fetch_add(1, Ordering::Relaxed);
         Ok(Job {
+            serial,
             settings,
             planner,
             backends,

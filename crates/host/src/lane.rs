@@ -30,10 +30,10 @@ impl Lane {
     /// Waits for `ticket` to end, well or badly. An error means that it may still be running.
     pub(crate) fn wait(&self, ticket: Ticket) -> Result<()> {
         let (health, rank) = (&self.health, self.rank);
-        let (mut call, mut progressed_at, mut stopped_at) = (health.next_call(rank), Instant::now(), None);
+        let (mut progress, mut progressed_at, mut stopped_at) = (health.progress(rank), Instant::now(), None);
         while !self.queue.wait(ticket, GLANCE).map_err(|error| health.fail(rank, error))? {
-            if health.next_call(rank) != call {
-                (call, progressed_at) = (health.next_call(rank), Instant::now());
+            if health.progress(rank) != progress {
+                (progress, progressed_at) = (health.progress(rank), Instant::now());
             }
             if health.is_stopping(rank) {
                 let overdue = stopped_at.get_or_insert_with(Instant::now).elapsed() > GRACE;
@@ -42,7 +42,10 @@ impl Lane {
                 }
             } else if progressed_at.elapsed() > health.timeout().saturating_add(GRACE) {
                 // A running kernel would have timed out by itself, so this one has not begun.
-                health.fail(rank, Error::Timeout { call, timeout: health.timeout(), missing: vec![rank] });
+                health.fail(
+                    rank,
+                    Error::Timeout { call: health.next_call(rank), timeout: health.timeout(), missing: vec![rank] },
+                );
             }
         }
         Ok(())

@@ -22,26 +22,33 @@
 
 mod backend;
 mod buffer;
-mod call;
-mod collectives;
+mod calls;
 mod communicator;
 mod config;
 mod device;
 mod element;
 mod error;
+mod fp8;
+mod group;
 mod health;
 mod job;
 mod lane;
+mod launch;
+mod op;
 mod plan;
 mod topology;
 
 pub use buffer::{Buffer, Slice, SliceMut};
+pub use calls::Routing;
 pub use communicator::{AbortHandle, Communicator};
 pub use config::{Algorithm, Config, OnFault};
 pub use device::{Device, RawStream};
-pub use element::{DataType, Element, Op};
+pub use element::{DataType, Element};
 pub use error::{Error, Result};
+pub use fp8::{F8E4M3, F8E5M2};
+pub use group::{Group, Member};
 pub use half::{bf16, f16};
+pub use op::{Op, Scalar};
 
 /// Locks a mutex whose contents stay valid even if a thread panicked while holding it.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

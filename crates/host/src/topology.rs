@@ -33,10 +33,12 @@ impl Topology {
         }) {
             order.push(next);
         }
-        let mut places = vec![Ring { position: 0, previous: 0, next: 0 }; ranks];
+        let ranks_in_order = std::array::from_fn(|position| order[position % ranks] as u8);
+        let mut places = vec![Ring { position: 0, previous: 0, next: 0, order: ranks_in_order }; ranks];
         for (position, &rank) in order.iter().enumerate() {
             let at = |steps| order[(position + steps) % ranks] as u32;
-            places[rank] = Ring { position: position as u32, previous: at(ranks - 1), next: at(1) };
+            places[rank] =
+                Ring { position: position as u32, previous: at(ranks - 1), next: at(1), order: ranks_in_order };
         }
         places
     }
@@ -58,6 +60,9 @@ mod tests {
 
     #[test]
     fn a_lone_rank_is_its_own_neighbour() {
-        assert_eq!(Topology(vec![vec![Link::SameGpu]]).ring(), [Ring { position: 0, previous: 0, next: 0 }]);
+        assert_eq!(
+            Topology(vec![vec![Link::SameGpu]]).ring(),
+            [Ring { position: 0, previous: 0, next: 0, order: [0; 64] }]
+        );
     }
 }

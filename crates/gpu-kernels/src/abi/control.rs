@@ -37,8 +37,9 @@ pub struct Control(Address);
 impl Control {
     const INBOXES: u32 = 32;
     const HEADERS: u32 = Control::INBOXES + MAX_RANKS;
+    const LABELS: u32 = Control::HEADERS + 2 * MAX_RANKS;
     /// The size of a control block.
-    pub const BYTES: usize = (Control::HEADERS + 2 * MAX_RANKS) as usize * 8;
+    pub const BYTES: usize = (Control::LABELS + 4 * MAX_RANKS) as usize * 8;
 
     /// # Safety
     /// `address` must hold `BYTES` aligned zeroes, which the host and the device see at that
@@ -72,10 +73,16 @@ impl Control {
         self.flag(2)
     }
 
-    /// From kernels: the latest call that waited long, tagged with 1.
+    /// From kernels: what tells the latest launch that waited long from any other, or 0.
     #[inline(always)]
     pub fn waiting(self) -> Flag {
         self.flag(16)
+    }
+
+    /// From kernels: the number of that launch's call, as a word.
+    #[inline(always)]
+    pub(crate) fn waiting_call(self) -> Flag {
+        self.flag(18)
     }
 
     /// From kernels: the ranks that the call in `waiting` had not heard from.
@@ -84,7 +91,7 @@ impl Control {
         self.flag(17)
     }
 
-    /// From kernels: the latest call whose first block succeeded, tagged with 1. Every call writes
+    /// From kernels: the latest call whose first block succeeded, with a tag that sends and receives change. Every call writes
     /// it, so it has a cache line that the host does not poll.
     #[inline(always)]
     pub fn finished(self) -> Flag {
@@ -121,6 +128,13 @@ impl Control {
         self.flag(Control::HEADERS + 2 * rank + word)
     }
 
+    /// From kernels: this rank's and `peer`'s labels for a message, if they differed.
+    #[inline(always)]
+    pub fn labels(self, receives: bool, peer: u32) -> [Flag; 2] {
+        let first = Control::LABELS + 4 * peer + 2 * u32::from(receives);
+        [self.flag(first), self.flag(first + 1)]
+    }
+
     #[inline(always)]
     pub(crate) fn publish(self, report: Report) {
         self.flag(22).store(report.missing, Relaxed);
@@ -140,7 +154,7 @@ impl Control {
         // Relaxed: the answer only words a message.
         let [waiting, finished, missing] =
             [self.waiting(), self.finished(), self.waiting_for()].map(|flag| flag.load(Relaxed));
-        let call = CallNumber::in_word(waiting);
+        let call = CallNumber::in_word(self.waiting_call().load(Relaxed));
         let unfinished = finished == 0 || CallNumber::in_word(finished).is_before(call);
         (waiting != 0 && unfinished).then_some((call, missing))
     }

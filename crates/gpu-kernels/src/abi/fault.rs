@@ -62,6 +62,10 @@ pub enum Cause {
     Overlap,
     /// The rank's input came from a call that failed.
     FailedInput,
+    /// The rank saw that the two ends of a message differed.
+    MessageMismatch,
+    /// The rank's counts and offsets did not fit its buffers.
+    BadRouting,
 }
 
 /// A call, a cause, and the rank where it arose. Never zero as a word.
@@ -113,7 +117,9 @@ impl Fault {
             2 => Cause::TimedOut,
             3 => Cause::Mismatch,
             4 => Cause::Overlap,
-            _ => Cause::FailedInput,
+            5 => Cause::FailedInput,
+            6 => Cause::MessageMismatch,
+            _ => Cause::BadRouting,
         }
     }
 }
@@ -132,7 +138,7 @@ mod tests {
     #[test]
     fn a_fault_keeps_its_parts() {
         use Cause::*;
-        for cause in [Withdrew, TimedOut, Mismatch, Overlap, FailedInput] {
+        for cause in [Withdrew, TimedOut, Mismatch, Overlap, FailedInput, MessageMismatch, BadRouting] {
             let (first, later) = (CallNumber::in_word(0), CallNumber::in_word(7 << 16));
             let fault = Fault::in_word(Fault::new(first, cause, 63).word()).unwrap().during(later);
             assert_eq!((fault.call(), fault.cause(), fault.origin()), (later, cause, 63));

@@ -15,7 +15,7 @@ macro_rules! coded_enum {
         }
 
         impl $name {
-            fn from_code(code: u8) -> Option<$name> {
+            pub(super) fn from_code(code: u8) -> Option<$name> {
                 [$($name::$variant),*].get(code as usize).copied()
             }
         }
@@ -24,22 +24,39 @@ macro_rules! coded_enum {
 
 coded_enum! {
     /// What a call does.
-    Collective { AllReduce }
+    Collective { AllReduce, AllGather, ReduceScatter, Broadcast, Reduce, Gather, Scatter, AllToAll, AllToAllV, Barrier, Messages }
 }
 
 coded_enum! {
     /// The type of a call's elements.
-    DataType { F32, F16, Bf16 }
+    DataType { F32, F16, Bf16, F64, F8E4M3, F8E5M2, I8, U8, I32, U32, I64, U64 }
 }
 
 coded_enum! {
     /// How a call combines elements.
-    Operator { Sum }
+    Operator { Sum, Product, Min, Max, Average, PreMulSum }
 }
 
 coded_enum! {
     /// How a call's data travels.
-    Schedule { OneShot, TwoShot, Direct, Staged, RingSimple, RingLl }
+    Schedule { OneShot, TwoShot, Direct, Staged, RingSimple, RingLl, Messages }
+}
+
+impl DataType {
+    /// The size of an element.
+    #[inline(always)]
+    pub const fn bytes(self) -> u64 {
+        // A digit for each type, from the last to the first. A `match` would become a table in memory.
+        0x8844_1111_8224 >> (4 * self as u32) & 15
+    }
+}
+
+impl Operator {
+    /// Whether the pair is common enough to have loops and kernels of its own.
+    #[inline(always)]
+    pub fn is_hot(self, data_type: DataType) -> bool {
+        self == Operator::Sum && matches!(data_type, DataType::F32 | DataType::F16 | DataType::Bf16)
+    }
 }
 
 /// All that ranks must agree on, other than the count.
@@ -51,23 +68,25 @@ pub struct Signature {
     pub data_type: DataType,
     pub operator: Operator,
     pub schedule: Schedule,
+    pub root: u8,
 }
 
 impl Signature {
     /// Reads it from a header's word.
     pub fn in_word(word: u64) -> Option<Signature> {
-        let [collective, data_type, operator, schedule, ..] = word.to_le_bytes();
+        let [collective, data_type, operator, schedule, root, ..] = word.to_le_bytes();
         Some(Signature {
             collective: Collective::from_code(collective)?,
             data_type: DataType::from_code(data_type)?,
             operator: Operator::from_code(operator)?,
             schedule: Schedule::from_code(schedule)?,
+            root,
         })
     }
 
     fn word(self) -> u64 {
-        let Signature { collective, data_type, operator, schedule } = self;
-        u32::from_le_bytes([collective as u8, data_type as u8, operator as u8, schedule as u8]).into()
+        let Signature { collective, data_type, operator, schedule, root } = self;
+        u64::from_le_bytes([collective as u8, data_type as u8, operator as u8, schedule as u8, root, 0, 0, 0])
     }
 }
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! A rank's device memory. Peers only write to it, and only its owner reads it.
 
-use super::{CallNumber, Header, FIFO_SLOTS, LINE_BYTES, MAX_BLOCKS, MAX_RANKS};
+use super::{CallNumber, Header, FIFO_SLOTS, LINE_BYTES, MAX_BLOCKS, MAX_RANKS, PAIR_SLOTS};
 use crate::arch::{Address, Flag};
 
 const WORD: u64 = 8;
@@ -13,13 +13,18 @@ const ALARM: u64 = 16;
 const REPORTER: u64 = 24;
 const FAILED: u64 = 32;
 const RELEASED: u64 = 40;
-const DEALER: u64 = 128;
-const NOTICES: u64 = 256;
+const MESSAGE_TURNS: u64 = 48;
+const DEALERS: u64 = 128;
+const NOTICES: u64 = DEALERS + RANK_WORDS;
 const HEADERS: u64 = NOTICES + RANK_WORDS;
 const HEADER_SIDE: u64 = (MAX_RANKS * Header::WORDS) as u64 * LINE_BYTES;
+const RANK_LINES: u64 = MAX_RANKS as u64 * LINE_BYTES;
+const SCALARS: u64 = HEADERS + 2 * HEADER_SIDE;
+const LABELS: u64 = SCALARS + 2 * RANK_LINES;
 /// From here to the scratch every word is a counter, and all start at the same value.
-const COUNTERS: u64 = HEADERS + 2 * HEADER_SIDE;
-const BLOCK_COUNTERS: u64 = 128 + 2 * RANK_WORDS;
+const MESSAGES: u64 = LABELS + 4 * RANK_LINES;
+const COUNTERS: u64 = MESSAGES + 2 * RANK_WORDS;
+const BLOCK_COUNTERS: u64 = 128 + 6 * RANK_WORDS;
 
 /// A handle to an inbox. Ranks and blocks given to its methods are below their maximum.
 #[derive(Clone, Copy)]
@@ -43,8 +48,8 @@ impl Inbox {
     /// The word at `offset`, below `FLAG_BYTES`, of an inbox whose counters all stand at `age`.
     pub fn aged(age: u64, offset: u64) -> u64 {
         match offset {
-            TURNS => age << 16,
-            _ if offset >= COUNTERS => age,
+            TURNS | MESSAGE_TURNS => age << 16,
+            _ if offset >= MESSAGES => age,
             _ => 0,
         }
     }
@@ -99,8 +104,8 @@ impl Inbox {
 
     /// Deals a transfer's pieces out to the warps of a grid.
     #[inline(always)]
-    pub(crate) fn dealer(self) -> Flag {
-        self.flag(DEALER)
+    pub(crate) fn dealer(self, transfer: u32) -> Flag {
+        self.flag(DEALERS + u64::from(transfer) * WORD)
     }
 
     /// The fault that stopped `peer`, or zero.
@@ -140,6 +145,44 @@ impl Inbox {
         self.counter(block, 128 + RANK_WORDS + u64::from(peer) * WORD)
     }
 
+    /// The line that holds `peer`'s factor.
+    #[inline(always)]
+    pub(crate) fn scalar_line(self, call: CallNumber, peer: u32) -> Address {
+        self.0 + SCALARS + call.side() * RANK_LINES + u64::from(peer) * LINE_BYTES
+    }
+
+    /// Does for launches of sends and receives what `turns` does for calls.
+    #[inline(always)]
+    pub(crate) fn message_turns(self) -> Flag {
+        self.flag(MESSAGE_TURNS)
+    }
+
+    // In the next four, `receives` says which of its connections with `peer` the owner means.
+
+    /// How many messages the owner has begun.
+    #[inline(always)]
+    pub(crate) fn messages(self, receives: bool, peer: u32) -> Flag {
+        self.flag(MESSAGES + u64::from(receives) * RANK_WORDS + u64::from(peer) * WORD)
+    }
+
+    /// The line that holds the peer's label for message `number`.
+    #[inline(always)]
+    pub(crate) fn label_line(self, receives: bool, peer: u32, number: u64) -> Address {
+        self.0 + LABELS + (u64::from(receives) * 2 + (number & 1)) * RANK_LINES + u64::from(peer) * LINE_BYTES
+    }
+
+    /// How many tiles the owner's `block` has moved.
+    #[inline(always)]
+    pub(crate) fn tiles(self, block: u32, receives: bool, peer: u32) -> Flag {
+        self.counter(block, 128 + (2 + u64::from(receives)) * RANK_WORDS + u64::from(peer) * WORD)
+    }
+
+    /// How many the peer's has.
+    #[inline(always)]
+    pub(crate) fn peer_tiles(self, block: u32, receives: bool, peer: u32) -> Flag {
+        self.counter(block, 128 + (4 + u64::from(receives)) * RANK_WORDS + u64::from(peer) * WORD)
+    }
+
     /// Where slot `index` of `area` begins.
     #[inline(always)]
     pub(crate) fn slot(self, area: Area, index: u32) -> Address {
@@ -165,7 +208,7 @@ pub(crate) struct FifoFlags {
 #[repr(C)]
 pub struct Area {
     offset: u32,
-    /// The bytes in each slot: a multiple of 128.
+    /// The bytes in each slot: 64, or a multiple of 128.
     pub slot: u32,
 }
 
@@ -182,6 +225,12 @@ pub struct Layout {
     pub ring: Area,
     /// The LL ring's queue, by block and slot.
     pub ring_lines: Area,
+    /// Long messages' queues, by block, sender and slot.
+    pub pairs: Area,
+    /// Short messages' lines, by sender and side.
+    pub pair_lines: Area,
+    /// The most blocks that a rank may have.
+    pub blocks: u32,
     /// The size of the whole inbox.
     pub bytes: u32,
 }
@@ -190,18 +239,28 @@ impl Layout {
     /// Divides at most `scratch` bytes among the protocols, unless a slot would be empty.
     pub fn new(ranks: u32, blocks: u32, scratch: u32) -> Option<Layout> {
         let mut bytes = Inbox::FLAG_BYTES as u32;
-        let mut area = |sixteenths: u32, slots: u32| {
-            let slot = (scratch / 16 * sixteenths).checked_div(slots)? / 128 * 128;
+        let mut area = |sixty_fourths: u32, slots: u32| {
+            let room = (scratch / 64 * sixty_fourths).checked_div(slots)?;
+            let slot = if room < 128 { room & 64 } else { room & !127 };
             let offset = bytes;
             bytes = bytes.checked_add(slot * slots)?;
             (slot > 0).then_some(Area { offset, slot })
         };
         Some(Layout {
-            lines: area(4, 2 * ranks)?,
-            staging: area(8, blocks * 4 * ranks)?,
-            ring: area(2, blocks * FIFO_SLOTS as u32)?,
-            ring_lines: area(1, blocks * FIFO_SLOTS as u32)?,
+            lines: area(16, 2 * ranks)?,
+            staging: area(32, blocks * 4 * ranks)?,
+            ring: area(4, blocks * FIFO_SLOTS as u32)?,
+            ring_lines: area(2, blocks * FIFO_SLOTS as u32)?,
+            pairs: area(8, blocks * ranks * PAIR_SLOTS as u32)?,
+            pair_lines: area(1, 2 * ranks)?,
+            blocks,
             bytes,
         })
+    }
+
+    /// The most bytes in a message that travels as lines.
+    #[inline(always)]
+    pub fn short_message(&self) -> u64 {
+        (self.pair_lines.slot / 2).min(16 << 10).into()
     }
 }

@@ -1,16 +1,17 @@
 // SPDX-License-Identifier: Apache-2.0
 //! A kernel's parameters.
 
-use super::{Control, Header, Inbox, Layout, Signature, MAX_RANKS};
-use crate::arch::Address;
+use super::{Control, Flow, Header, Inbox, Layout, Routes, Signature, MAX_RANKS};
+use crate::arch::{Address, Flag};
+use core::sync::atomic::Ordering::Relaxed;
 
 /// Everything that one rank's kernel is told about one call. Nothing here counts calls on the
 /// device, so a graph can replay it.
 ///
 /// A launch is sound if the inboxes and the control block stay mapped while it runs, all inboxes
-/// have this `layout`, `input` and `output` each hold `bytes` bytes, aligned for the element type
-/// and either equal or disjoint, `header` describes the same call, and equal headers imply equal
-/// grids, slices and tiles.
+/// have this `layout`, `input` and `output` hold what `flow` or `routes` says, aligned for the
+/// element type and either in place or disjoint, `header` describes the same call, and equal
+/// headers imply equal grids, flows and tiles.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Launch {
@@ -22,10 +23,8 @@ pub struct Launch {
     pub input: Address,
     /// The buffer to write.
     pub output: Address,
-    /// The size of each buffer.
-    pub bytes: u64,
-    /// The bytes that each rank reduces, where the schedule divides the work. A multiple of 16.
-    pub slice: u64,
+    /// What is to be done with them.
+    pub flow: Flow,
     /// The bytes that a block moves to a peer in one step of a pipeline. A multiple of 16.
     pub tile: u64,
     /// What peers are told.
@@ -44,10 +43,16 @@ pub struct Launch {
     pub holds_on_fault: bool,
     /// The scratch areas of every inbox.
     pub layout: Layout,
-    /// This rank's place in the ring.
-    pub ring: Ring,
     /// Every rank's inbox. Those past `ranks` are never used.
     pub inboxes: [Inbox; MAX_RANKS as usize],
+    /// Host-mapped memory that holds the next launch of a chain, or the list of messages; or 0.
+    pub next: Address,
+    /// This rank's factor in a pre-multiplied sum.
+    pub scalar: Scalar,
+    /// An uneven all-to-all's counts and offsets.
+    pub routes: Routes,
+    /// This rank's place in the ring.
+    pub ring: Ring,
 }
 
 // `Thread::stash` has room for this much.
@@ -75,6 +80,25 @@ pub struct Ring {
     pub previous: u32,
     /// The rank that it sends to.
     pub next: u32,
+    /// The rank at each position.
+    pub order: [u8; MAX_RANKS as usize],
+}
+
+impl Ring {
+    #[inline(always)]
+    pub(crate) fn rank_at(&self, position: u32) -> u32 {
+        self.order[(position % MAX_RANKS) as usize].into()
+    }
+}
+
+/// An element.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct Scalar {
+    /// Its bits, or its address.
+    pub word: u64,
+    /// Whether `word` is an address.
+    pub on_device: bool,
 }
 
 /// A call that must have succeeded for this one to make sense.
@@ -85,4 +109,14 @@ pub struct Upstream {
     pub failed_ticket: Address,
     /// Its ticket.
     pub ticket: u64,
+}
+
+impl Upstream {
+    /// # Safety
+    /// The word is mapped, and that call has ended.
+    #[inline(always)]
+    pub(crate) unsafe fn has_failed(self) -> bool {
+        // Relaxed: the stream orders this kernel after that one.
+        self.failed_ticket != 0 && (1..=self.ticket).contains(&Flag::at(self.failed_ticket).load(Relaxed))
+    }
 }

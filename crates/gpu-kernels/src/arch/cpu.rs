@@ -124,11 +124,32 @@ impl Thread {
         any
     }
 
-    // The GPU's versions of these five state what they need.
+    // The GPU's versions of these state what they need.
 
     #[inline]
     pub(crate) unsafe fn stash<T>(self, parameters: &T) -> &T {
         parameters
+    }
+
+    #[inline]
+    pub(crate) unsafe fn stash_next<'a, T>(self, address: Address) -> &'a T {
+        self.vote(false);
+        &*(address as *const T)
+    }
+
+    #[inline]
+    unsafe fn row_byte(self, offset: u32) -> *mut u8 {
+        self.state().words.get().cast::<u8>().add(SHARED_WORDS * 8 + offset as usize)
+    }
+
+    #[inline]
+    pub(crate) unsafe fn set_row_bytes(self, offset: u32, bytes: u32, value: u64) {
+        super::write_bytes(self.row_byte(offset), bytes, value);
+    }
+
+    #[inline]
+    pub(crate) unsafe fn row_bytes(self, offset: u32, bytes: u32) -> u64 {
+        super::read_bytes(self.row_byte(offset), bytes)
     }
 
     #[inline]
@@ -199,12 +220,6 @@ pub(crate) fn issue_loads() {}
 
 #[inline(always)]
 pub(crate) fn await_stream() {}
-
-/// Does nothing, so that a call which is refused as it enters touches no buffer.
-#[inline(always)]
-pub(crate) unsafe fn fetch(_: Option<Address>) -> bool {
-    false
-}
 
 /// The CPU device has no stream to hold and no context to end, so it goes on waiting.
 pub(crate) fn trap() {}

@@ -93,6 +93,35 @@ impl Thread {
         *row_words().add(index as usize)
     }
 
+    /// # Safety
+    /// As for `set_row_word`, for 1, 2, 4 or 8 aligned bytes at `offset`.
+    #[inline(always)]
+    pub(crate) unsafe fn set_row_bytes(self, offset: u32, bytes: u32, value: u64) {
+        super::write_bytes(row_words().cast::<u8>().add(offset as usize), bytes, value);
+    }
+
+    /// # Safety
+    /// As for `row_word`, likewise.
+    #[inline(always)]
+    pub(crate) unsafe fn row_bytes(self, offset: u32, bytes: u32) -> u64 {
+        super::read_bytes(row_words().cast::<u8>().add(offset as usize), bytes)
+    }
+
+    /// Replaces what was stashed with the `T` at `address`.
+    ///
+    /// # Safety
+    /// As for `stash`; and the earlier copy is not used again.
+    #[inline(always)]
+    pub(crate) unsafe fn stash_next<'a, T>(self, address: Address) -> &'a T {
+        self.vote(false);
+        for index in Strided::new(self.index(), self.block_size(), core::mem::size_of::<T>() as u32 / 8) {
+            // Relaxed, and so never from a stale cache: the host wrote it before the launch.
+            *stash_words().add(index as usize) = load_flag(address + u64::from(index) * 8, Ordering::Relaxed);
+        }
+        self.vote(false);
+        &*stash_words().cast()
+    }
+
     /// Copies a kernel's parameters to shared memory. In a large kernel the compiler would put them
     /// in local memory, or hold them all in registers.
     ///
@@ -146,12 +175,6 @@ pub(crate) fn pinned(value: u64) -> u64 {
     // SAFETY: touches only registers.
     unsafe { asm!("mov.b64 {}, {};", out(reg64) same, in(reg64) value) }
     same
-}
-
-/// Brings a byte into the L1 cache, which `prefetch` does not. The result means nothing.
-#[inline(always)]
-pub(crate) unsafe fn fetch(at: Option<Address>) -> bool {
-    at.map_or(0, |at| load(at, 1)) == 1
 }
 
 #[inline(always)]

@@ -4,7 +4,7 @@
 use super::Lines;
 use crate::abi::{Area, FifoFlags, FIFO_SLOTS, LINE_BYTES};
 use crate::arch::Address;
-use crate::reduce::{reduce_copy, Crew, Places, Rows, Span, Workers};
+use crate::reduce::{reduce_copy, Crew, Places, Recipe, Rows, Span, Workers};
 use crate::sync::{Aborted, Block, PostFlag, WaitFlag};
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -18,6 +18,13 @@ pub(crate) struct Hop {
     pub(crate) output: Option<Address>,
     /// At most a slot's payload.
     pub(crate) bytes: u64,
+}
+
+impl Hop {
+    #[inline(always)]
+    fn recipe(self, block: &Block) -> Recipe {
+        Recipe::partial(block.launch, self.receives, self.output.is_some())
+    }
 }
 
 /// A protocol for hops.
@@ -155,7 +162,7 @@ impl Pipe for SimplePipe<'_> {
         }
         let sources = places(hop.receives, fifo.incoming(), hop.input);
         let destinations = places(hop.sends, fifo.outgoing(), hop.output);
-        reduce_copy(fifo.block, Workers::Block, hop.bytes, sources, destinations)?;
+        reduce_copy(fifo.block, Workers::Block, hop.recipe(fifo.block), hop.bytes, sources, destinations)?;
         fifo.advance(hop)?;
         if fifo.is_sender(hop) {
             fifo.next_tail().post(fifo.sent);
@@ -200,7 +207,7 @@ impl Pipe for LinePipe<'_> {
             incoming.receive_each(block, crew, words, |column, word| rows.set(0, column, word))?;
         }
         block.sync()?;
-        rows.reduce(block.launch.signature, words, |index, word| {
+        rows.reduce(hop.recipe(block), words, |index, word| {
             if hop.sends {
                 outgoing.put(index, word);
             }

@@ -38,6 +38,11 @@ impl Lines {
         self.line(index).put(word, self.stamp);
     }
 
+    #[inline(always)]
+    pub(crate) fn put_if(self, wanted: bool, index: u32, word: u64) {
+        self.line(index).put_if(wanted, word, self.stamp);
+    }
+
     /// Waits for this thread's share of `count` lines, and hands them to `take` with their indices.
     #[inline(always)]
     pub(crate) fn receive_each(

@@ -3,8 +3,8 @@
 
 use super::{Leg, Lines};
 use crate::abi::{Inbox, Launch, LINE_BYTES};
-use crate::arch::{self, Thread};
-use crate::reduce::{Crew, Rows, Span};
+use crate::arch::Thread;
+use crate::reduce::{Crew, Recipe, Rows, Span};
 use crate::sync::{Aborted, Barrier, Block};
 
 /// A block's lines to and from the same block of every peer: enough for one tile of the launch in
@@ -29,16 +29,6 @@ impl<'a> Mail<'a> {
     #[inline(always)]
     pub(crate) fn new(block: &'a Block<'a>) -> Mail<'a> {
         Mail { block, stamp: block.call.stamp() }
-    }
-
-    /// Starts to load what the block will first send, which is `tile_for` each rank.
-    ///
-    /// # Safety
-    /// The tiles are mapped.
-    #[inline(always)]
-    pub(crate) unsafe fn fetch(thread: Thread, launch: &Launch, tile_for: impl Fn(u32) -> Span) -> bool {
-        let (crew, mut ranks) = assignment(thread, launch);
-        arch::fetch(ranks.next().and_then(|rank| tile_for(rank).first_reads(crew)))
     }
 
     /// Waits until every peer has read this round's lines. No later round uses a line that this
@@ -83,51 +73,61 @@ impl<'a> Mail<'a> {
         }
     }
 
-    /// Writes what each peer sent to `tile_for(peer)`.
+    /// Writes what each peer sent to `tile_for(peer)`, and `own` to this rank's tile.
     ///
     /// # Safety
     /// As for `send`; the call is verified, and only this block accesses the tiles.
     #[inline(always)]
-    pub(crate) unsafe fn receive(&self, leg: Leg, tile_for: impl Fn(u32) -> Span) -> Result<(), Aborted> {
+    pub(crate) unsafe fn receive(&self, leg: Leg, own: Span, tile_for: impl Fn(u32) -> Span) -> Result<(), Aborted> {
         let (crew, ranks) = assignment(self.block.thread, self.block.launch);
-        for peer in ranks {
-            if peer != self.block.launch.rank {
-                let tile = tile_for(peer);
-                self.from(leg, peer)
-                    .receive_each(self.block, crew, tile.words(), |index, word| tile.word(index).write(word))?;
+        for rank in ranks {
+            let tile = tile_for(rank);
+            let write = |index, word| tile.word(index).write(word);
+            if rank != self.block.launch.rank {
+                self.from(leg, rank).receive_each(self.block, crew, tile.words(), write)?;
+            } else if own.address != tile.address {
+                own.read_each(crew, write);
             }
         }
         Ok(())
     }
 
-    /// Reduces `own` with what each peer sent, in rank order, and deals the result's words out to
-    /// `take`. Before the first of them the call is verified, and all of the block's sends are done.
+    /// Reduces what `count` sources sent in the first leg, in their order, and deals the result's
+    /// words out to `take`. Before the first of them the call is verified, and all of the block's
+    /// sends are done. `own` is as long as each source's tile, and is read if this rank is one.
     ///
     /// # Safety
     /// As for `send`.
     #[inline(always)]
-    pub(crate) unsafe fn reduce(&self, leg: Leg, own: Span, take: impl Fn(u32, u64)) -> Result<(), Aborted> {
+    pub(crate) unsafe fn reduce(
+        &self,
+        own: Span,
+        count: u32,
+        source: impl Fn(u32) -> u32,
+        take: impl Fn(u32, u64),
+    ) -> Result<(), Aborted> {
         let (block, launch) = (self.block, self.block.launch);
-        let rows = Rows::new(block.thread, launch.ranks);
+        let rows = Rows::new(block.thread, count);
+        // As in `assignment`, this rank comes last.
+        let rows_and_sources = || {
+            let (crew, hops) = Crew::block(block.thread).divide(count);
+            (crew, hops.map(|hop| if count > 1 { super::rank_after(launch.rank, hop + 1, count) } else { 0 }))
+        };
         let mut done = 0;
         loop {
             let part = own.part(u64::from(done) * 8, u64::from(rows.columns()) * 8);
-            let (crew, ranks) = assignment(block.thread, launch);
+            let (crew, own_rows) = rows_and_sources();
             // The header's threads are those of this rank's own row, so they fill it before they wait.
-            for rank in ranks {
-                if rank == launch.rank {
-                    part.read_each(crew, |column, word| rows.set(rank, column, word));
-                }
+            for row in own_rows.filter(|&row| source(row) == launch.rank) {
+                part.read_each(crew, |column, word| rows.set(row, column, word));
             }
             block.check_headers()?;
-            for peer in assignment(block.thread, launch).1 {
-                if peer != launch.rank {
-                    let keep = |column, word| rows.set(peer, column, word);
-                    self.from(leg, peer).skip(done).receive_each(block, crew, part.words(), keep)?;
-                }
+            for row in rows_and_sources().1.filter(|&row| source(row) != launch.rank) {
+                let keep = |column, word| rows.set(row, column, word);
+                self.from(Leg::First, source(row)).skip(done).receive_each(block, crew, part.words(), keep)?;
             }
             block.sync()?;
-            rows.reduce(launch.signature, part.words(), |column, word| take(done + column, word));
+            rows.reduce(Recipe::whole(launch), part.words(), |column, word| take(done + column, word));
             done += rows.columns();
             if done >= own.words() {
                 return Ok(());

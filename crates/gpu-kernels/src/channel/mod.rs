@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 //! The ways in which data reaches a peer.
 
+mod connection;
+mod exchange;
 mod fifo;
 mod lines;
 mod mail;
@@ -8,6 +10,8 @@ mod peer_buffers;
 mod postcards;
 mod staging;
 
+pub(crate) use connection::End;
+pub(crate) use exchange::exchange;
 pub(crate) use fifo::{Hop, LinePipe, Pipe, SimplePipe};
 use lines::Lines;
 pub(crate) use mail::Mail;

@@ -11,30 +11,30 @@ pub(crate) struct Postcards<const WIDTH: usize> {
     to: [Address; WIDTH],
     from: [Address; WIDTH],
     side_bytes: u64,
-    /// A bit for each rank that is dealt with.
+    /// A bit for each peer that is sent to, and above those a bit for each that is heard from.
     peers: u64,
 }
 
 impl<const WIDTH: usize> Postcards<WIDTH> {
-    /// Deals with no peer unless `wanted`.
+    /// `owners` and `sources` have a bit for each rank to send to, and to hear from.
     ///
     /// # Safety
-    /// If `wanted`, a slot holds line `index`.
+    /// Unless both are empty, a slot holds line `index`.
     #[inline(always)]
-    pub(crate) unsafe fn new(launch: &Launch, index: u32, wanted: bool) -> Postcards<WIDTH> {
+    pub(crate) unsafe fn new(launch: &Launch, index: u32, owners: u32, sources: u32) -> Postcards<WIDTH> {
         let (area, offset) = (launch.layout.lines, u64::from(index) * LINE_BYTES);
         let (mut to, mut from) = ([0; WIDTH], [0; WIDTH]);
         unroll!(for peer in WIDTH => {
             to[peer] = pinned(launch.inbox_of(peer as u32).slot(area, launch.rank) + offset);
             from[peer] = pinned(launch.inbox.slot(area, peer as u32) + offset);
         });
-        let peers = if wanted { ((1u32 << launch.ranks) - 1) & !(1 << launch.rank) } else { 0 };
+        let peers = (owners | sources << WIDTH) & !((1 | 1 << WIDTH) << launch.rank);
         Postcards { to, from, side_bytes: pinned((launch.ranks * area.slot).into()), peers: pinned(peers.into()) }
     }
 
     #[inline(always)]
-    fn deals_with(&self, rank: usize) -> bool {
-        self.peers as u32 & 1 << rank != 0
+    fn has_bit(&self, bit: usize) -> bool {
+        self.peers as u32 & 1 << bit != 0
     }
 
     #[inline(always)]
@@ -44,16 +44,16 @@ impl<const WIDTH: usize> Postcards<WIDTH> {
     }
 
     #[inline(always)]
-    pub(crate) fn send(&self, block: &Block, word: u64) {
+    pub(crate) fn send(&self, block: &Block, word_for: impl Fn(usize) -> u64) {
         unroll!(for peer in WIDTH => {
-            self.line(block, self.to[peer]).put_if(self.deals_with(peer), word, block.call.stamp());
+            self.line(block, self.to[peer]).put_if(self.has_bit(peer), word_for(peer), block.call.stamp());
         });
     }
 
-    /// Returns each peer's word, and `otherwise` in the other places.
+    /// Returns each source's word, and `otherwise` in the other places.
     #[inline(always)]
     pub(crate) fn receive(&self, block: &Block, otherwise: impl Fn(usize) -> u64) -> Result<[u64; WIDTH], Aborted> {
         let line_from = |peer: usize| self.line(block, self.from[peer]);
-        block.receive_all(block.call.stamp(), otherwise, |peer| self.deals_with(peer), line_from)
+        block.receive_all(block.call.stamp(), otherwise, |peer| self.has_bit(WIDTH + peer), line_from)
     }
 }

@@ -1,17 +1,32 @@
 // SPDX-License-Identifier: Apache-2.0
-//! Direct: each rank reduces one slice of every rank's input, and writes it to every rank's output.
+//! Direct: each owner reads its piece from its sources' inputs, and writes to its destinations' outputs.
 
-use crate::channel::PeerBuffers;
-use crate::reduce::{reduce_copy, Places, Workers};
+use super::Pieces;
+use crate::arch::Strided;
+use crate::channel::{rank_after, PeerBuffers};
+use crate::reduce::{copy_dealt, reduce_copy, Crew, Places, Recipe, Workers};
 use crate::sync::{Aborted, Barrier, Block};
 
+/// Every rank is an owner here.
 #[inline(always)]
-pub(super) unsafe fn all_reduce(block: &Block, buffers: PeerBuffers, mut barrier: Barrier) -> Result<(), Aborted> {
-    let launch = block.launch;
-    let start = u64::from(launch.rank) * launch.slice;
-    let bytes = launch.bytes.saturating_sub(start).min(launch.slice);
-    let inputs = Places(launch.ranks, |rank| buffers.input(rank) + start);
-    let outputs = Places(launch.ranks, |rank| buffers.output(rank) + start);
-    reduce_copy(block, Workers::Grid, bytes, inputs, outputs)?;
+pub(super) unsafe fn run(block: &Block, buffers: PeerBuffers, mut barrier: Barrier) -> Result<(), Aborted> {
+    let (launch, pieces) = (block.launch, Pieces(block.launch));
+    let (rank, ranks) = (launch.rank, launch.ranks);
+    if launch.flow.places {
+        // Sources write rather than owners read, since a link carries writes better.
+        for hop in Strided::below(ranks) {
+            let owner = rank_after(rank, hop, ranks);
+            let (from, to) =
+                (launch.input + pieces.input_offset(owner), buffers.output(owner) + pieces.output_offset(rank));
+            let crew = Crew::grid_by_warps(block.thread).turned(hop, ranks);
+            copy_dealt(crew, launch.inbox.dealer(hop).address(), launch.flow.piece, from, to);
+        }
+    } else {
+        let (sources, destinations) = (launch.flow.sources, launch.flow.destinations);
+        let input = |index| buffers.input(pieces.member(sources, index, rank)) + pieces.input_offset(rank);
+        let output = |index| buffers.output(pieces.member(destinations, index, rank)) + pieces.output_offset(rank);
+        let (inputs, outputs) = (Places(pieces.size_of(sources), input), Places(pieces.size_of(destinations), output));
+        reduce_copy(block, Workers::Grid, Recipe::whole(launch), pieces.bytes(rank), inputs, outputs)?;
+    }
     barrier.meet()
 }

@@ -2,52 +2,56 @@
 //! The schedules. Each unsafe function here needs what [`Kernel::run`](crate::Kernel::run) needs.
 
 mod direct;
-mod one_shot;
+mod lines;
+mod messages;
+mod pieces;
 mod quick;
 mod ring;
 mod staged;
-mod two_shot;
 
-pub(crate) use one_shot::one_shot;
-pub(crate) use quick::quick;
-pub(crate) use two_shot::two_shot;
+pub(crate) use messages::messages;
+use pieces::Pieces;
+pub(crate) use quick::{quick, quick_all_reduce};
 
 use crate::abi::{Launch, Schedule};
 use crate::arch::Thread;
 use crate::channel::{LinePipe, PeerBuffers, SimplePipe, Staging};
-use crate::reduce::Span;
 use crate::sync::{Arrival, Barrier};
 
-/// The schedules that reduce through `reduce_copy`, for every type.
+/// The schedules that move plain payload.
 #[inline(always)]
-pub(crate) unsafe fn general(thread: Thread, launch: &Launch) {
+pub(crate) unsafe fn bulk(thread: Thread, launch: &Launch) {
     let launch = thread.stash(launch);
-    Arrival::new(thread, launch).run(false, |block| {
+    Arrival::new(thread, launch).run(|block| {
+        block.post_scalar();
         if launch.signature.schedule == Schedule::RingSimple {
-            return ring::all_reduce(block, SimplePipe::new(block));
+            return ring::run(block, SimplePipe::new(block));
         }
         let barrier = Barrier::new(block);
         if PeerBuffers::request(block, &barrier)? {
-            direct::all_reduce(block, PeerBuffers::granted(block), barrier)
+            direct::run(block, PeerBuffers::granted(block), barrier)
         } else {
-            staged::all_reduce(block, Staging::new(block, barrier))
+            staged::run(block, Staging::new(block, barrier))
         }
     });
 }
 
+/// The schedules that move LL lines. A grid of one block goes on to the launches chained to its first.
 #[inline(always)]
-pub(crate) unsafe fn ring_ll(thread: Thread, launch: &Launch) {
-    Arrival::new(thread, launch).run(false, |block| ring::all_reduce(block, LinePipe::new(block)));
-}
-
-/// The call's input and output.
-#[inline(always)]
-fn buffers(launch: &Launch) -> (Span, Span) {
-    (Span { address: launch.input, bytes: launch.bytes }, Span { address: launch.output, bytes: launch.bytes })
-}
-
-/// The tile that begins `at` bytes into `owner`'s slice of `buffer`.
-#[inline(always)]
-fn tile_of(launch: &Launch, buffer: Span, owner: u32, at: u64) -> Span {
-    buffer.part(u64::from(owner) * launch.slice, launch.slice).part(at, launch.tile)
+pub(crate) unsafe fn low_latency(thread: Thread, first: &Launch) {
+    let mut launch = thread.stash(first);
+    loop {
+        Arrival::new(thread, launch).run(|block| {
+            block.post_scalar();
+            if launch.signature.schedule == Schedule::RingLl {
+                ring::run(block, LinePipe::new(block))
+            } else {
+                lines::run(block)
+            }
+        });
+        if launch.next == 0 {
+            return;
+        }
+        launch = thread.stash_next(launch.next);
+    }
 }

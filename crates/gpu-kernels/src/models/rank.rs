@@ -2,8 +2,8 @@
 //! The host's part in a model: it fills buffers, launches, checks results and gives orders.
 
 use crate::abi::{
-    CallNumber, Cause, Collective, Control, DataType, Header, Inbox, Launch, Layout, Operator, Orders, Ring, Schedule,
-    Signature, Upstream,
+    CallNumber, Cause, Collective, Control, DataType, Flow, Header, Inbox, Launch, Layout, Operator, Orders, Party,
+    Ring, Schedule, Signature, Upstream,
 };
 use crate::arch::{self, model_memory, run_grid, Address};
 use crate::sync::{Aborted, Arrival, Block};
@@ -24,13 +24,13 @@ pub(super) struct Plan {
 
 // Each is the smallest call in which both ranks send and reduce.
 impl Plan {
-    pub(super) const QUICK: Plan = Plan { kernel: Kernel::Quick2, schedule: Schedule::OneShot, bytes: 8 };
-    pub(super) const ONE_SHOT: Plan = Plan { kernel: Kernel::OneShot, schedule: Schedule::OneShot, bytes: 8 };
-    pub(super) const TWO_SHOT: Plan = Plan { kernel: Kernel::TwoShot, schedule: Schedule::TwoShot, bytes: 24 };
-    pub(super) const DIRECT: Plan = Plan { kernel: Kernel::General, schedule: Schedule::Direct, bytes: 24 };
-    pub(super) const STAGED: Plan = Plan { kernel: Kernel::General, schedule: Schedule::Staged, bytes: 24 };
-    pub(super) const RING: Plan = Plan { kernel: Kernel::General, schedule: Schedule::RingSimple, bytes: 24 };
-    pub(super) const RING_LL: Plan = Plan { kernel: Kernel::RingLl, schedule: Schedule::RingLl, bytes: 24 };
+    pub(super) const QUICK: Plan = Plan { kernel: Kernel::QuickAllReduce2, schedule: Schedule::OneShot, bytes: 8 };
+    pub(super) const ONE_SHOT: Plan = Plan { kernel: Kernel::LowLatency, schedule: Schedule::OneShot, bytes: 8 };
+    pub(super) const TWO_SHOT: Plan = Plan { kernel: Kernel::LowLatency, schedule: Schedule::TwoShot, bytes: 24 };
+    pub(super) const DIRECT: Plan = Plan { kernel: Kernel::Bulk, schedule: Schedule::Direct, bytes: 24 };
+    pub(super) const STAGED: Plan = Plan { kernel: Kernel::Bulk, schedule: Schedule::Staged, bytes: 24 };
+    pub(super) const RING: Plan = Plan { kernel: Kernel::Bulk, schedule: Schedule::RingSimple, bytes: 24 };
+    pub(super) const RING_LL: Plan = Plan { kernel: Kernel::LowLatency, schedule: Schedule::RingLl, bytes: 24 };
 }
 
 /// Why a call failed, and the rank where that arose.
@@ -104,7 +104,7 @@ impl Rank {
     pub(super) fn run(&mut self, schedule: impl Fn(&Block) -> Result<(), Aborted> + Sync) {
         let launch = self.next_launch(Plan::RING);
         // SAFETY: the launch is sound in model memory, and the block keeps no thread.
-        unsafe { run_grid(1, 1, |thread| Arrival::new(thread, &launch).run(false, &schedule)) }.unwrap();
+        unsafe { run_grid(1, 1, |thread| Arrival::new(thread, &launch).run(&schedule)) }.unwrap();
         assert_eq!(self.outcome(), Ok(()));
     }
 
@@ -148,8 +148,12 @@ impl Rank {
             data_type: DataType::F32,
             operator: Operator::Sum,
             schedule,
+            root: 0,
         };
-        let mut layout = Layout::new(RANKS, 1, 8 << 10).unwrap();
+        let slice = (bytes / u64::from(RANKS) + TILE - 1) & !(TILE - 1);
+        let (piece, stride, destinations) =
+            if schedule == Schedule::OneShot { (bytes, 0, Party::Own) } else { (slice, slice, Party::All) };
+        let mut layout = Layout::new(RANKS, 1, 16 << 10).unwrap();
         // Fewer lines to restamp.
         layout.lines.slot = 128;
         Launch {
@@ -157,8 +161,16 @@ impl Rank {
             control: control(self.index),
             input,
             output,
-            bytes,
-            slice: (bytes / u64::from(RANKS) + TILE - 1) & !(TILE - 1),
+            flow: Flow {
+                bytes,
+                piece,
+                input_stride: stride,
+                output_stride: stride,
+                sources: Party::All,
+                owners: Party::All,
+                destinations,
+                places: false,
+            },
             tile: TILE,
             header: Header::new(bytes / 4, signature, input, output, schedule == Schedule::Direct),
             ticket: self.calls,
@@ -168,7 +180,15 @@ impl Rank {
             signature,
             holds_on_fault: false,
             layout,
-            ring: Ring { position: self.index, previous: self.peer(), next: self.peer() },
+            ring: Ring {
+                position: self.index,
+                previous: self.peer(),
+                next: self.peer(),
+                order: core::array::from_fn(|position| position as u8),
+            },
+            next: 0,
+            scalar: Default::default(),
+            routes: Default::default(),
             inboxes: core::array::from_fn(|rank| inbox(rank as u32 % RANKS)),
         }
     }

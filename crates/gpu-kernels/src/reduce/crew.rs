@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Threads that share a piece of work.
 
-use crate::arch::{Strided, Thread, WARP};
+use crate::arch::{pinned, Strided, Thread, WARP};
 
 /// One thread's place among those that work together.
 #[derive(Clone, Copy)]
@@ -19,7 +19,8 @@ pub(super) fn ceiling_log2(count: u32) -> u32 {
 impl Crew {
     #[inline(always)]
     pub(crate) fn block(thread: Thread) -> Crew {
-        Crew { index: thread.index(), size: thread.block_size() }
+        // Pinned for the same reason as in `Block::share_of`.
+        Crew { index: pinned(thread.index().into()) as u32, size: thread.block_size() }
     }
 
     #[inline(always)]
@@ -35,6 +36,14 @@ impl Crew {
     pub(crate) fn grid_by_warps(thread: Thread) -> Crew {
         let (warp, lane) = (thread.index() / WARP, thread.index() & (WARP - 1));
         Crew { index: (warp * thread.blocks() + thread.block()) * WARP + lane, ..Crew::grid(thread) }
+    }
+
+    /// The same crew with its warps renumbered, by about `part` in `parts` of a full turn. Small jobs
+    /// that are done one after another then fall to different warps.
+    #[inline(always)]
+    pub(crate) fn turned(self, part: u32, parts: u32) -> Crew {
+        let index = self.index + part * ((self.size / WARP) >> ceiling_log2(parts)) * WARP;
+        Crew { index: if index < self.size { index } else { index - self.size }, ..self }
     }
 
     /// This thread's share of `0..count`.

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-//! Arithmetic on words: eight bytes of elements at a time.
+//! Arithmetic on words, eight bytes of elements at a time, for the hot types and operator.
 
 use crate::arch::{join, narrow_bf16_pair, narrow_f16_pair, split, widen_f16_pair};
 use core::marker::PhantomData;
@@ -16,15 +16,15 @@ pub(crate) trait Reduction {
     fn narrow(result: Self::Wide) -> u64;
 }
 
-/// Calls the form of a function that suits a signature's type and operator.
+/// Calls the form of a function that suits a hot recipe.
 macro_rules! for_reduction {
-    ($signature:expr, $function:ident($($argument:expr),*)) => {{
+    ($recipe:expr, $function:ident($($argument:expr),*)) => {{
         use $crate::abi::DataType;
         use $crate::reduce::element::{Bf16, Sum, F16, F32};
-        match $signature.data_type {
+        match $recipe.data_type {
             DataType::F32 => $function::<Sum<F32>>($($argument),*),
             DataType::F16 => $function::<Sum<F16>>($($argument),*),
-            DataType::Bf16 => $function::<Sum<Bf16>>($($argument),*),
+            _ => $function::<Sum<Bf16>>($($argument),*),
         }
     }};
 }

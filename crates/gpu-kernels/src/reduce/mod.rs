@@ -3,6 +3,9 @@
 
 mod crew;
 mod element;
+mod fp8;
+mod number;
+mod recipe;
 mod reduce_copy;
 mod rows;
 mod span;
@@ -11,7 +14,9 @@ mod words;
 
 pub(crate) use crew::Crew;
 use element::{for_reduction, Reduction};
-pub(crate) use reduce_copy::{copy, reduce_copy, Places, Workers};
+pub use fp8::Fp8;
+pub(crate) use recipe::Recipe;
+pub(crate) use reduce_copy::{copy, copy_dealt, reduce_copy, Places, Workers};
 pub(crate) use rows::Rows;
 pub(crate) use span::Span;
 pub(crate) use words::{nothing_to_add, sum_words};

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: Apache-2.0
-//! Bulk transfers. Each type and operator has one loop, out of line, which all schedules share.
+//! Bulk transfers. Their loops are out of line, and all schedules share them.
 
 use super::element::First;
 use super::sweep::{Sweep, NO_DEALER};
-use super::{for_reduction, Crew, Reduction};
-use crate::arch::{Address, Thread};
+use super::{for_reduction, Crew, Recipe, Reduction, Rows, Span};
+use crate::arch::{Address, Strided, Thread};
 use crate::sync::{Aborted, Block, SharedTable};
 
 /// From 1 to `MAX_RANKS` addresses, by index.
@@ -19,7 +19,7 @@ pub(crate) enum Workers {
 }
 
 /// Reduces `bytes` bytes of the sources, in their order, and writes the result to every
-/// destination. A single source is copied bit for bit. The whole block calls this, and it begins
+/// destination. The whole block calls this, and it begins
 /// with a barrier.
 ///
 /// # Safety
@@ -29,6 +29,7 @@ pub(crate) enum Workers {
 pub(crate) unsafe fn reduce_copy(
     block: &Block,
     workers: Workers,
+    recipe: Recipe,
     bytes: u64,
     Places(sources, source): Places<impl Fn(u32) -> Address>,
     Places(destinations, destination): Places<impl Fn(u32) -> Address>,
@@ -45,14 +46,16 @@ pub(crate) unsafe fn reduce_copy(
     }
     let skewed = thread.vote(skew & 15 != 0);
     let (crew, dealer) = match workers {
-        Workers::Grid if thread.blocks() > 1 => (Crew::grid_by_warps(thread), block.launch.inbox.dealer().address()),
+        Workers::Grid if thread.blocks() > 1 => (Crew::grid_by_warps(thread), block.launch.inbox.dealer(0).address()),
         _ => (Crew::block(thread), NO_DEALER),
     };
-    if sources == 1 {
+    if recipe.copies(sources) {
         let by_fours = (first | bytes) & 3 == 0 && !(skewed && thread.vote(skew & 3 != 0));
         fan_out(thread, crew, dealer, bytes, destinations, (skewed, by_fours));
+    } else if recipe.is_hot() {
+        for_reduction!(recipe, reduce(thread, crew, dealer, bytes, (sources, destinations), skewed));
     } else {
-        for_reduction!(block.launch.signature, reduce(thread, crew, dealer, bytes, (sources, destinations), skewed));
+        reduce_through_rows(thread, recipe, workers == Workers::Grid, bytes, (sources, destinations));
     }
     Ok(())
 }
@@ -60,11 +63,23 @@ pub(crate) unsafe fn reduce_copy(
 /// Copies `bytes` bytes, with no barrier.
 ///
 /// # Safety
-/// Both buffers are mapped and do not overlap, and only the crew accesses `to`.
-#[inline(never)]
+/// Both buffers are mapped, and equal or apart, and only the crew accesses `to`.
+#[inline(always)]
 pub(crate) unsafe fn copy(crew: Crew, bytes: u64, from: Address, to: Address) {
+    copy_dealt(crew, NO_DEALER, bytes, from, to);
+}
+
+/// The same, with a flag that no other transfer is using, by which quick warps take work from slow ones.
+///
+/// # Safety
+/// As for `copy`.
+#[inline(never)]
+pub(crate) unsafe fn copy_dealt(crew: Crew, dealer: Address, bytes: u64, from: Address, to: Address) {
+    if from == to {
+        return;
+    }
     let (source, destination, skewed) = (|_| from, |_| to, (from ^ to) & 15 != 0);
-    let sweep = Sweep { crew, dealer: NO_DEALER, bytes, skewed, sources: 1, source, destinations: 1, destination };
+    let sweep = Sweep { crew, dealer, bytes, skewed, sources: 1, source, destinations: 1, destination };
     move_bytes(sweep, (from | to | bytes) & 3 == 0);
 }
 
@@ -109,6 +124,37 @@ unsafe fn reduce<R: Reduction>(
     };
     sweep.body::<R, 8, 1>(done);
     sweep.edges::<R, 4, 1>();
+}
+
+/// Reduces any type with any operator, a table of rows at a time.
+#[inline(never)]
+unsafe fn reduce_through_rows(
+    thread: Thread,
+    recipe: Recipe,
+    whole_grid: bool,
+    bytes: u64,
+    (sources, destinations): (u32, u32),
+) {
+    let rows = Rows::new(thread, sources);
+    let (block, blocks) = if whole_grid { (thread.block(), thread.blocks()) } else { (0, 1) };
+    let row_bytes = u64::from(rows.columns()) * 8;
+    let mut at = u64::from(block) * row_bytes;
+    while at < bytes {
+        let part = |address| Span { address, bytes }.part(at, row_bytes);
+        let (crew, jobs) = Crew::block(thread).divide(sources);
+        for row in jobs {
+            part(SharedTable::Sources.get(thread, row)).read_each(crew, |column, word| rows.set(row, column, word));
+        }
+        thread.vote(false);
+        rows.reduce_by_elements(recipe, part(0).words());
+        rows.hand_out(part(0).words(), |column, word| {
+            for index in Strided::below(destinations) {
+                part(SharedTable::Destinations.get(thread, index)).word(column).write(word);
+            }
+        });
+        thread.vote(false);
+        at += u64::from(blocks) * row_bytes;
+    }
 }
 
 #[inline(always)]

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: Apache-2.0
-//! Reduction in shared memory, where the LL schedules line up what they receive.
+//! Reduction in shared memory, for the LL schedules and for every type and operator that is not hot.
 //!
 //! Each source fills a row, so the threads that wait for lines know nothing of types, and each
 //! type and operator costs one short loop.
 
 use super::crew::ceiling_log2;
-use super::{for_reduction, Crew, Reduction};
-use crate::abi::Signature;
+use super::recipe::reduce_elements;
+use super::{for_reduction, Crew, Recipe, Reduction};
 use crate::arch::{Strided, Thread, ROW_WORDS};
 
 /// A table of words in the block's shared memory.
@@ -37,17 +37,37 @@ impl Rows {
     }
 
     /// Reduces the first `columns` columns from the top down, and hands this thread's share of the
-    /// results to `take`. A single row is handed over bit for bit.
+    /// results to `take`.
     ///
     /// # Safety
-    /// Those columns were filled before a barrier.
+    /// The whole block calls this, and those columns were filled before a barrier.
     #[inline(always)]
-    pub(crate) unsafe fn reduce(self, signature: Signature, columns: u32, take: impl Fn(u32, u64)) {
-        let crew = Crew::block(self.thread);
-        if crew.index < columns && self.count > 1 {
-            for_reduction!(signature, reduce_into_first_row(self.thread, self.count, self.columns, columns));
+    pub(crate) unsafe fn reduce(self, recipe: Recipe, columns: u32, take: impl Fn(u32, u64)) {
+        let combines = !recipe.copies(self.count);
+        if combines && recipe.is_hot() {
+            for_reduction!(recipe, reduce_into_first_row(self.thread, self.count, self.columns, columns));
+        } else if combines {
+            self.reduce_by_elements(recipe, columns);
         }
-        for column in crew.share_of(columns) {
+        self.hand_out(columns, take);
+    }
+
+    /// Leaves the results in the first row.
+    ///
+    /// # Safety
+    /// As for `reduce`.
+    #[inline(always)]
+    pub(super) unsafe fn reduce_by_elements(self, recipe: Recipe, columns: u32) {
+        reduce_elements(self.thread, recipe, self.count, self.columns, columns);
+        // Threads shared the work by elements, and take the results by words.
+        self.thread.vote(false);
+    }
+
+    /// # Safety
+    /// The first row holds `columns` results.
+    #[inline(always)]
+    pub(super) unsafe fn hand_out(self, columns: u32, take: impl Fn(u32, u64)) {
+        for column in Crew::block(self.thread).share_of(columns) {
             take(column, self.thread.row_word(column));
         }
     }

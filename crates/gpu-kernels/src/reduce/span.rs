@@ -11,6 +11,8 @@ pub(crate) struct Span {
 }
 
 impl Span {
+    pub(crate) const EMPTY: Span = Span { address: 0, bytes: 0 };
+
     /// The part of at most `bytes` bytes from `offset`. It is empty if that is past the end.
     #[inline(always)]
     pub(crate) fn part(self, offset: u64, bytes: u64) -> Span {
@@ -31,14 +33,6 @@ impl Span {
         } else {
             0
         }
-    }
-
-    /// An address for each of the crew's threads that, between them, cover the words which
-    /// `read_each` reads first.
-    #[inline(always)]
-    pub(crate) fn first_reads(self, crew: Crew) -> Option<Address> {
-        let offset = u64::from(crew.index) * 8 * DEPTH as u64;
-        (offset < self.bytes).then_some(self.address + offset)
     }
 
     /// Hands `take` this thread's share of the words, with their indices. The last is padded with zeroes.

@@ -139,10 +139,12 @@ impl<S: Fn(u32) -> Address, D: Fn(u32) -> Address> Sweep<S, D> {
         grain: u64,
         offsets: &[u64; DEPTH],
     ) -> [Pack; DEPTH] {
-        let mut wide = [[R::widen(0); 2]; DEPTH];
+        let (mut wide, mut results) = ([R::widen(0); 2], [[0; 2]; DEPTH]);
         for first in Strided::new(0, WIDTH as u32, if DEPTH > 1 { 1 } else { self.sources }) {
-            // A sweep that is wider than one has two sources or more.
-            let present = |lane: usize| lane == 0 || lane == 1 && DEPTH > 1 || first + (lane as u32) < self.sources;
+            // Hiding the count keeps a branch for each lane. Without those the assembler widens
+            // every pack at once, and runs out of registers.
+            let count = arch::opaque(self.sources);
+            let present = |lane: usize| lane == 0 || first + (lane as u32) < count;
             // All loads are issued before any is used.
             let (mut sources, mut packs) = ([0; WIDTH], [[[0; 2]; DEPTH]; WIDTH]);
             unroll!(for lane in WIDTH => {
@@ -153,24 +155,22 @@ impl<S: Fn(u32) -> Address, D: Fn(u32) -> Address> Sweep<S, D> {
                 unroll!(for deep in DEPTH => { packs[lane][deep] = load(sources[lane] + offsets[deep], grain) });
             });
             arch::issue_loads();
-            unroll!(for lane in WIDTH => {
-                if present(lane) {
-                    unroll!(for deep in DEPTH => {
-                        let ([low, high], pack) = (wide[deep], packs[lane][deep]);
-                        wide[deep] = if lane == 0 && (DEPTH > 1 || first == 0) {
-                            [R::widen(pack[0]), R::widen(pack[1])]
-                        } else {
-                            [R::fold(low, pack[0]), R::fold(high, pack[1])]
-                        };
-                    });
-                }
+            // One pack is finished before the next is widened, which saves registers.
+            unroll!(for deep in DEPTH => {
+                unroll!(for lane in WIDTH => {
+                    let pack = packs[lane][deep];
+                    if lane == 0 && (DEPTH > 1 || first == 0) {
+                        wide = [R::widen(pack[0]), R::widen(pack[1])];
+                    } else if present(lane) {
+                        wide = [R::fold(wide[0], pack[0]), R::fold(wide[1], pack[1])];
+                    }
+                });
+                results[deep] = [R::narrow(wide[0]), R::narrow(wide[1])];
             });
             if DEPTH > 1 {
                 break;
             }
         }
-        let mut results = [[0; 2]; DEPTH];
-        unroll!(for deep in DEPTH => { results[deep] = [R::narrow(wide[deep][0]), R::narrow(wide[deep][1])] });
         results
     }
 }

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
 //! One block's part in one call: how it enters, waits and leaves.
 
-use super::{failure, spin, turn::Turn, Aborted};
+use super::{between_calls, failure, spin, turn::Turn, Aborted};
 use crate::abi::{CallNumber, Cause, Fault, Header, Launch, MAX_RANKS};
-use crate::arch::{self, Strided, Thread, SHARED_WORDS};
+use crate::arch::{self, Flag, Strided, Thread, SHARED_WORDS};
 use core::cell::Cell;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -18,11 +18,15 @@ pub(crate) enum SharedTable {
     Sources,
     /// What it writes.
     Destinations,
+    /// Each rank's factor in a pre-multiplied sum.
+    Scalars,
 }
 
 /// The shared word, after the tables, in which the first thread says how the block entered.
-const ENTRY_WORD: u32 = 4 * MAX_RANKS;
-const _: () = assert!((ENTRY_WORD as usize) < SHARED_WORDS);
+const ENTRY_WORD: u32 = 5 * MAX_RANKS;
+/// The one in which it names a launch of sends and receives.
+const MESSAGES_WORD: u32 = ENTRY_WORD + 1;
+const _: () = assert!((MESSAGES_WORD as usize) < SHARED_WORDS);
 
 impl SharedTable {
     /// # Safety
@@ -59,6 +63,8 @@ pub(crate) struct Block<'a> {
     pub(crate) thread: Thread,
     pub(crate) launch: &'a Launch,
     pub(crate) call: CallNumber,
+    /// For sends and receives, what tells their launch from any other.
+    pub(super) messages: Option<u64>,
     pub(super) progress: Cell<Progress>,
 }
 
@@ -68,6 +74,7 @@ pub(crate) struct Arrival<'a> {
     thread: Thread,
     launch: &'a Launch,
     turn: Turn,
+    is_call: bool,
 }
 
 impl<'a> Arrival<'a> {
@@ -76,28 +83,58 @@ impl<'a> Arrival<'a> {
     /// memory before this.
     #[inline(always)]
     pub(crate) unsafe fn new(thread: Thread, launch: &'a Launch) -> Arrival<'a> {
-        arch::await_stream();
-        let turn = if thread.index() == 0 { Turn::take(thread, launch.inbox) } else { Turn::default() };
-        Arrival { thread, launch, turn }
+        Arrival { thread, launch, turn: Turn::default(), is_call: true }.take_turn()
     }
 
-    /// Runs `schedule` as this block's part of the rank's next call. The schedule must post the
-    /// header, and verify it before it succeeds. `fetched` is what `arch::fetch` returned, if used.
+    /// For sends and receives, which exchange no header.
+    ///
+    /// # Safety
+    /// As for `new`.
     #[inline(always)]
-    pub(crate) fn run(self, fetched: bool, schedule: impl FnOnce(&Block) -> Result<(), Aborted>) {
-        let Arrival { thread, launch, turn } = self;
-        // SAFETY: `new` was promised a sound launch, and the vote separates the write from the reads.
-        let entry = unsafe {
-            if thread.index() == 0 {
+    pub(crate) unsafe fn between_calls(thread: Thread, launch: &'a Launch) -> Arrival<'a> {
+        Arrival { thread, launch, turn: Turn::default(), is_call: false }.take_turn()
+    }
+
+    #[inline(always)]
+    fn turns(&self) -> Flag {
+        if self.is_call {
+            self.launch.inbox.turns()
+        } else {
+            self.launch.inbox.message_turns()
+        }
+    }
+
+    #[inline(always)]
+    fn take_turn(mut self) -> Arrival<'a> {
+        arch::await_stream();
+        if self.thread.index() == 0 {
+            self.turn = Turn::take(self.thread, self.launch.inbox, self.turns());
+        }
+        self
+    }
+
+    /// Runs `schedule` as this block's part of the rank's next call. A call's schedule must post
+    /// the header, and verify it before it succeeds.
+    #[inline(always)]
+    pub(crate) fn run(self, schedule: impl FnOnce(&Block) -> Result<(), Aborted>) {
+        let Arrival { thread, launch, turn, is_call } = self;
+        // SAFETY: `new` was promised a sound launch, and the barrier separates the writes from the reads.
+        let (entry, messages) = unsafe {
+            if thread.index() == 0 && is_call {
                 thread.share(ENTRY_WORD, turn.judge(thread, launch));
+            } else if thread.index() == 0 {
+                thread.share(
+                    ENTRY_WORD,
+                    between_calls::judge(launch.inbox, launch.control, launch.rank, turn.overlaps(thread)),
+                );
+                thread.share(MESSAGES_WORD, turn.last().word(2));
             }
-            // Nobody counts this vote. It gives a fetch a use, so that the assembler keeps it.
-            thread.vote(fetched);
-            thread.shared(ENTRY_WORD)
+            thread.vote(false);
+            (thread.shared(ENTRY_WORD), if is_call { None } else { Some(thread.shared(MESSAGES_WORD)) })
         };
         let call = CallNumber::in_word(entry);
         let succeeded = entry as u16 == Turn::ADMITTED && {
-            let block = Block { thread, launch, call, progress: Cell::new(Progress::Entered) };
+            let block = Block { thread, launch, call, messages, progress: Cell::new(Progress::Entered) };
             let outcome = schedule(&block);
             match block.progress.get() {
                 Progress::Settled => true,
@@ -111,17 +148,26 @@ impl<'a> Arrival<'a> {
             return;
         }
         if !succeeded {
+            // SAFETY: as above. Reading it again frees its registers meanwhile.
+            let entry = unsafe { thread.shared(ENTRY_WORD) };
             let Launch { inbox, control, rank, ranks, .. } = *launch;
             if entry as u16 != Turn::AFTER_FAULT {
                 let own = (launch.header_word(Header::COUNT), launch.header_word(Header::SIGNATURE));
-                failure::withdraw(inbox, control, rank, ranks, thread.blocks(), own);
+                // Only a call lends its buffers to peers.
+                failure::withdraw(inbox, control, rank, ranks, if is_call { thread.blocks() } else { 0 }, own);
             }
             failure::end_call(inbox, control, launch.ticket, launch.holds_on_fault);
         } else if thread.block() == 0 {
             // Relaxed: the host takes it as a sign of life, and reads nothing by it.
-            launch.control.finished().store(call.word(1), Relaxed);
+            match messages {
+                None => launch.control.finished().store(call.word(1), Relaxed),
+                Some(name) => {
+                    launch.control.finished().store(call.word((name >> 16) as u16).wrapping_sub(1 << 16), Relaxed);
+                    launch.control.waiting().store(0, Relaxed);
+                }
+            }
         }
-        Turn::give_back(thread, launch.inbox);
+        Turn::give_back(thread, self.turns());
     }
 }
 
@@ -135,7 +181,8 @@ impl Block<'_> {
     /// This thread's share of `0..count`, dealt among the block.
     #[inline(always)]
     pub(crate) fn share_of(&self, count: u32) -> Strided {
-        Strided::new(self.thread.index(), self.thread.block_size(), count)
+        // Pinned, or all that follows from it is worked out ahead of every loop, and fills the registers.
+        Strided::new(arch::pinned(self.thread.index().into()) as u32, self.thread.block_size(), count)
     }
 
     /// A barrier for the block's threads. It fails for all of them if any has given up.
@@ -163,13 +210,22 @@ impl Block<'_> {
     #[inline(always)]
     pub(crate) fn spin(&self, ready: impl FnMut() -> bool) -> Result<(), Aborted> {
         let Launch { inbox, control, rank, ranks, .. } = *self.launch;
-        spin::spin(ready, |spins| spin::has_failed(inbox, control, self.call, rank, ranks, spins))
+        spin::spin(ready, |spins| match self.messages {
+            None => spin::has_failed(inbox, control, self.call, rank, ranks, spins),
+            Some(name) => spin::has_failed_awaiting(inbox, control, self.call, (rank, ranks), spins, (name, 0)),
+        })
     }
 
     /// Fails the call.
     #[inline(always)]
-    pub(super) fn fail(&self, cause: Cause) -> Aborted {
-        spin::latch(self.launch.inbox, Fault::new(self.call, cause, self.launch.rank));
+    pub(crate) fn fail(&self, cause: Cause) -> Aborted {
+        self.fail_for(cause, self.launch.rank)
+    }
+
+    /// Fails the call, for a cause that arose on `origin`.
+    #[inline(always)]
+    pub(crate) fn fail_for(&self, cause: Cause, origin: u32) -> Aborted {
+        spin::latch(self.launch.inbox, Fault::new(self.call, cause, origin));
         Aborted
     }
 }

@@ -4,7 +4,10 @@
 use super::{header, spin::spin, visit};
 use crate::abi::{Control, Fault, Header, Inbox, Orders, Report};
 use crate::arch::{self, Strided};
-use core::sync::atomic::Ordering::{Relaxed, Release};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+/// Ample for a running sender, and an end to the wait for a frozen one.
+const HALF_HEADER_SPINS: u32 = 1 << 14;
 
 /// Tells the host and the peers, and takes this rank's buffers back. `own` is the count and the
 /// signature in its header.
@@ -13,6 +16,8 @@ pub(super) fn withdraw(inbox: Inbox, control: Control, rank: u32, ranks: u32, bl
     // Relaxed: a thread of this block latched or saw the fault, before the block's last barrier.
     if let Some(fault) = Fault::in_word(inbox.fault().load(Relaxed)) {
         if inbox.reporter().claim(1) {
+            // Acquire: pairs with `fail_labels`, whose words are part of the report.
+            arch::fence(Acquire);
             report(inbox, control, fault, rank, ranks, own);
             // Release: a peer's host follows the notice to this rank's report.
             arch::fence(Release);
@@ -26,6 +31,8 @@ pub(super) fn withdraw(inbox: Inbox, control: Control, rank: u32, ranks: u32, bl
 
 #[inline(always)]
 fn report(inbox: Inbox, control: Control, fault: Fault, rank: u32, ranks: u32, (count, signature): (u64, u64)) {
+    // One word can show a mismatch while the other is still on its way.
+    let _ = spin(|| !header::is_any_half_here(inbox, fault.call(), ranks), |spins| spins > HALF_HEADER_SPINS);
     let missing = header::missing(inbox, fault.call(), ranks) & !(1 << rank);
     for index in Strided::below(2 * ranks) {
         let (sender, word) = (index / 2, index % 2);

@@ -19,8 +19,13 @@ impl WaitFlag {
     /// Waits for the count to reach `target`.
     #[inline(always)]
     pub(crate) fn wait(self, block: &Block, target: u64) -> Result<(), Aborted> {
+        block.spin(|| self.has_reached(target))
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_reached(self, target: u64) -> bool {
         // Acquire: pairs with `post`, so all that the peer did first is over.
-        block.spin(|| has_reached(self.0.load(Acquire), target))
+        has_reached(self.0.load(Acquire), target)
     }
 }
 

@@ -19,14 +19,26 @@ pub(super) fn line(inbox: Inbox, call: CallNumber, index: u32) -> Line {
     unsafe { Line::at(inbox.header_line(call, index)) }
 }
 
+/// Whether the count and the signature of `rank`'s header have come.
+#[inline(always)]
+fn arrivals(inbox: Inbox, call: CallNumber, rank: u32) -> [bool; 2] {
+    // Relaxed: the lines are all that is read.
+    let has = |word| line(inbox, call, rank * Header::WORDS + word).look(Relaxed).has(call.stamp());
+    [has(Header::COUNT), has(Header::SIGNATURE)]
+}
+
+#[inline(always)]
+pub(super) fn is_any_half_here(inbox: Inbox, call: CallNumber, ranks: u32) -> bool {
+    Strided::below(ranks).any(|rank| matches!(arrivals(inbox, call, rank), [true, false] | [false, true]))
+}
+
 /// The ranks whose header for `call` has not come, one bit each.
 #[inline(always)]
 pub(super) fn missing(inbox: Inbox, call: CallNumber, ranks: u32) -> u64 {
     let mut missing = 0;
     for rank in Strided::below(ranks) {
-        // Relaxed: the lines are all that is read.
-        let has = |word| line(inbox, call, rank * Header::WORDS + word).look(Relaxed).has(call.stamp());
-        missing |= u64::from(!(has(Header::COUNT) & has(Header::SIGNATURE))) << rank;
+        let [count, signature] = arrivals(inbox, call, rank);
+        missing |= u64::from(!(count & signature)) << rank;
     }
     missing
 }
@@ -45,6 +57,10 @@ pub(super) fn restamp_idle_lines(inbox: Inbox, lines: Area, call: CallNumber, ra
     for offset in Strided::new(0, LINE_BYTES as u32, ranks * lines.slot) {
         // SAFETY: the offset is within one side of the area.
         unsafe { Line::at(first + u64::from(offset)) }.put(0, call.stamp());
+    }
+    for peer in Strided::below(ranks) {
+        // SAFETY: the inbox keeps this place for a line.
+        unsafe { Line::at(inbox.scalar_line(call.next(), peer)) }.put(0, call.stamp());
     }
 }
 
@@ -107,7 +123,11 @@ impl Duty {
 /// data to move.
 #[inline(always)]
 fn duties(thread: Thread, ranks: u32) -> Strided {
-    Strided::new(thread.block_size() - 1 - thread.index(), thread.block_size(), ranks * Header::WORDS)
+    Strided::new(
+        pinned((thread.block_size() - 1 - thread.index()).into()) as u32,
+        thread.block_size(),
+        ranks * Header::WORDS,
+    )
 }
 
 impl Block<'_> {
@@ -141,6 +161,9 @@ impl Block<'_> {
                 let table = if word == Header::OUTPUT { SharedTable::Outputs } else { SharedTable::Inputs };
                 // SAFETY: each entry has one writer, and is read after the verdict's barrier.
                 unsafe { table.set(self.thread, peer, theirs) };
+            }
+            if word == Header::SIGNATURE {
+                self.receive_scalar(peer)?;
             }
         }
         Ok(())

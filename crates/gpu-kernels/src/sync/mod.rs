@@ -2,11 +2,13 @@
 //! Waiting. Every wait ends when the call fails, and then returns [`Aborted`].
 
 mod barrier;
+mod between_calls;
 mod block;
 mod failure;
 mod flags;
 mod header;
 mod line;
+mod scalars;
 mod spin;
 mod turn;
 mod visit;

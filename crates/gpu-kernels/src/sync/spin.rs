@@ -21,7 +21,7 @@ pub(super) fn spin(mut ready: impl FnMut() -> bool, mut give_up: impl FnMut(u32)
 }
 
 #[inline(always)]
-fn is_due(spins: u32, period: u32) -> bool {
+pub(super) fn is_due(spins: u32, period: u32) -> bool {
     spins % period == 0
 }
 
@@ -34,6 +34,36 @@ pub(super) fn latch(inbox: Inbox, fault: Fault) {
 /// Whether `call` has failed. Out of line, to keep waits small.
 #[inline(never)]
 pub(super) fn has_failed(inbox: Inbox, control: Control, call: CallNumber, rank: u32, ranks: u32, spins: u32) -> bool {
+    look_for_fault(inbox, call, ranks, spins, || {
+        // Acquire: a rank that left after this call must not seem to have left before it.
+        let departed = control.departed().load(Acquire);
+        let missing = header::missing(inbox, call, ranks) & !(1 << rank);
+        let lost = Fault::new(call, Cause::Withdrew, (departed & missing).trailing_zeros());
+        consult_host(control, call, rank, (call.word(1), missing)).or((departed & missing != 0).then_some(lost))
+    })
+}
+
+/// The same for a wait that headers say nothing about. `wait` names the launch and the ranks awaited.
+#[inline(never)]
+pub(super) fn has_failed_awaiting(
+    inbox: Inbox,
+    control: Control,
+    call: CallNumber,
+    (rank, ranks): (u32, u32),
+    spins: u32,
+    wait: (u64, u64),
+) -> bool {
+    look_for_fault(inbox, call, ranks, spins, || consult_host(control, call, rank, wait))
+}
+
+#[inline(always)]
+fn look_for_fault(
+    inbox: Inbox,
+    call: CallNumber,
+    ranks: u32,
+    spins: u32,
+    ask_host: impl FnOnce() -> Option<Fault>,
+) -> bool {
     // Relaxed: both only send this thread on its way, or to the notices.
     let (latched, alarm) = (inbox.fault().load(Relaxed), inbox.alarm().load(Relaxed));
     if latched != 0 {
@@ -41,7 +71,7 @@ pub(super) fn has_failed(inbox: Inbox, control: Control, call: CallNumber, rank:
     }
     let mut fault = if alarm == 0 { None } else { read_notices(inbox, call, ranks) };
     if fault.is_none() && is_due(spins, HOST_PERIOD) {
-        fault = consult_host(inbox, control, call, rank, ranks);
+        fault = ask_host();
     }
     if let Some(fault) = fault {
         latch(inbox, fault);
@@ -64,21 +94,15 @@ fn read_notices(inbox: Inbox, call: CallNumber, ranks: u32) -> Option<Fault> {
 
 /// Tells the host what this wait is for, and learns whether to go on with it.
 #[inline(always)]
-fn consult_host(inbox: Inbox, control: Control, call: CallNumber, rank: u32, ranks: u32) -> Option<Fault> {
-    // Relaxed: the orders and the deadline carry no data.
+fn consult_host(control: Control, call: CallNumber, rank: u32, (launch, awaited): (u64, u64)) -> Option<Fault> {
+    // Relaxed: none of these vouches for other memory.
     let (orders, expired) = (control.orders().load(Relaxed), control.expired().load(Relaxed));
-    // Acquire: a rank that left after this call must not seem to have left before it.
-    let departed = control.departed().load(Acquire);
-    let missing = header::missing(inbox, call, ranks) & !(1 << rank);
-    control.waiting_for().store(missing, Relaxed);
-    control.waiting().store(call.word(1), Relaxed);
+    control.waiting_for().store(awaited, Relaxed);
+    control.waiting_call().store(call.word(0), Relaxed);
+    control.waiting().store(launch, Relaxed);
     if orders & Orders::STOP != 0 {
         Some(Fault::new(call, Cause::Withdrew, rank))
-    } else if departed & missing != 0 {
-        Some(Fault::new(call, Cause::Withdrew, (departed & missing).trailing_zeros()))
-    } else if expired == call.word(1) {
-        Some(Fault::new(call, Cause::TimedOut, rank))
     } else {
-        None
+        (expired == launch).then_some(Fault::new(call, Cause::TimedOut, rank))
     }
 }

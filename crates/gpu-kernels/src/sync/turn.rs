@@ -22,7 +22,7 @@ pub(super) struct Turn {
 impl Turn {
     pub(super) const ADMITTED: u16 = 0;
     /// This call has failed, and other blocks may already have dealt with peers.
-    const REFUSED: u16 = 1;
+    pub(super) const REFUSED: u16 = 1;
     /// An earlier call failed, so no block of this one will do anything.
     pub(super) const AFTER_FAULT: u16 = 2;
 
@@ -36,14 +36,30 @@ impl Turn {
     }
 
     #[inline(always)]
-    pub(super) fn take(thread: Thread, inbox: Inbox) -> Turn {
+    pub(super) fn take(thread: Thread, inbox: Inbox, turns: Flag) -> Turn {
         let weight = Turn::weight(thread);
-        Turn { turns: inbox.turns().fetch_add((weight << 9 | weight).into()), fault: inbox.fault().load(Relaxed) }
+        Turn { turns: turns.fetch_add((weight << 9 | weight).into()), fault: inbox.fault().load(Relaxed) }
     }
 
     #[inline(always)]
-    pub(super) fn give_back(thread: Thread, inbox: Inbox) {
-        inbox.turns().fetch_add(u64::from(Turn::weight(thread)).wrapping_neg());
+    pub(super) fn give_back(thread: Thread, turns: Flag) {
+        turns.fetch_add(u64::from(Turn::weight(thread)).wrapping_neg());
+    }
+
+    #[inline(always)]
+    pub(super) fn is_running(turns: u64) -> bool {
+        turns & 511 != 0
+    }
+
+    /// The number of the launch before this one.
+    #[inline(always)]
+    pub(super) fn last(self) -> CallNumber {
+        CallNumber::in_word(self.turns)
+    }
+
+    #[inline(always)]
+    pub(super) fn overlaps(self, thread: Thread) -> bool {
+        self.follows_running_call() | self.straddles_two_calls(thread)
     }
 
     #[inline(always)]
@@ -67,10 +83,9 @@ impl Turn {
     /// The launch is sound.
     #[inline(always)]
     pub(super) unsafe fn judge(self, thread: Thread, launch: &Launch) -> u64 {
-        let call = CallNumber::in_word(self.turns).next();
+        let call = self.last().next();
         let unusual = (self.fault | launch.upstream.failed_ticket != 0)
-            | self.follows_running_call()
-            | self.straddles_two_calls(thread)
+            | self.overlaps(thread)
             | ((call.get() as u32).wrapping_add(2) % CHORES_PERIOD < 2);
         if !unusual {
             return call.word(Turn::ADMITTED);
@@ -89,9 +104,8 @@ impl Turn {
         lines: Area,
         (rank, ranks): (u32, u32),
     ) -> u16 {
-        let last = CallNumber::in_word(self.turns);
+        let last = self.last();
         let call = last.next();
-        let input_failed = || (1..=upstream.ticket).contains(&Flag::at(upstream.failed_ticket).load(Relaxed));
         let fault = match Fault::in_word(self.fault) {
             // After an overlap a block's turn may be the wrong one, and its launch may have begun.
             Some(fault) if fault.call().is_before(call) && fault.cause() != Cause::Overlap => return Turn::AFTER_FAULT,
@@ -100,7 +114,7 @@ impl Turn {
             None if self.straddles_two_calls(thread) => Fault::new(call, Cause::Overlap, rank),
             // This lets an abort end a long queue of calls that never have to wait.
             None if control.orders().load(Relaxed) & Orders::STOP != 0 => Fault::new(call, Cause::Withdrew, rank),
-            None if upstream.failed_ticket != 0 && input_failed() => Fault::new(call, Cause::FailedInput, rank),
+            None if upstream.has_failed() => Fault::new(call, Cause::FailedInput, rank),
             None => {
                 if thread.block() == 0 && header::restamps(call) {
                     header::restamp_idle_lines(inbox, lines, call, ranks);

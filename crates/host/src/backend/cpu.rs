@@ -8,7 +8,6 @@ use std::time::Duration;
 use std::{ptr, thread};
 
 use crossbeam::channel::{self, Receiver, Sender};
-use quoit_kernels::abi::Control;
 use quoit_kernels::arch::run_grid;
 use quoit_transport::Region;
 
@@ -46,8 +45,8 @@ impl Backend for Cpu {
         Ok(Arc::new(region(bytes)?))
     }
 
-    fn control_block(&self) -> Result<Box<dyn Memory>> {
-        Ok(Box::new(region(Control::BYTES)?))
+    fn host_mapped(&self, bytes: usize) -> Result<Arc<dyn Memory>> {
+        Ok(Arc::new(region(bytes)?))
     }
 
     unsafe fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
@@ -127,17 +126,10 @@ fn send(sender: Option<&Sender<Task>>, task: Task) -> Result<()> {
 }
 
 impl Queue for CpuQueue {
-    unsafe fn submit(&self, mut work: Work, stream: Option<RawStream>) -> Result<Option<Ticket>> {
-        if stream.is_some_and(|stream| stream != RawStream::NULL) {
-            return Err(Error::invalid("the CPU device takes only the null stream"));
-        }
+    unsafe fn submit(&self, mut work: Work, _: &[Option<RawStream>]) -> Result<()> {
         let sender = lock(&self.sender);
-        let ticket = self.issued.fetch_add(1, Relaxed) + 1;
-        work.launch.ticket = ticket;
-        // Nothing but the communicator can tell the caller that a call has ended.
-        work.launch.holds_on_fault = false;
-        send(sender.as_ref(), Task::Run(work))?;
-        Ok(Some(ticket))
+        work.set_ticket(self.issued.fetch_add(1, Relaxed) + 1);
+        send(sender.as_ref(), Task::Run(work))
     }
 
     fn follow(&self, other: &Arc<dyn Queue>, ticket: Ticket) -> Result<()> {

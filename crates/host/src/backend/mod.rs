@@ -9,6 +9,7 @@ use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
+use quoit_kernels::Kernel;
 use quoit_kernels::abi::Launch;
 
 use crate::device::Place;
@@ -54,8 +55,8 @@ pub(crate) trait Backend: Any + Send + Sync {
     /// Zeroed memory, aligned to 128 bytes or more, which connected peers can address.
     fn allocate(self: Arc<Self>, bytes: usize) -> Result<Arc<dyn Memory>>;
 
-    /// Zeroed memory for a `Control`, at the same address for the host and all devices.
-    fn control_block(&self) -> Result<Box<dyn Memory>>;
+    /// Zeroed host memory, at the same address for the host and all devices.
+    fn host_mapped(&self, bytes: usize) -> Result<Arc<dyn Memory>>;
 
     /// # Safety
     /// The bytes at `address` are this device's, and nothing else is accessing them.
@@ -90,25 +91,39 @@ pub(crate) trait Memory: Send + Sync {
 pub(crate) type Ticket = u64;
 
 /// What a kernel may touch, kept alive until it has ended.
-pub(crate) type Keepsakes = [Option<Arc<dyn Send + Sync>>; 4];
+pub(crate) type Keepsake = Arc<dyn Send + Sync>;
+/// The job, and then what this work alone needs.
+pub(crate) type Keepsakes = [Option<Keepsake>; 6];
 
 /// One kernel to run.
 pub(crate) struct Work {
     pub(crate) plan: Plan,
-    /// The queue fills in the ticket.
     pub(crate) launch: Launch,
     pub(crate) health: Arc<Health>,
     pub(crate) keepsakes: Keepsakes,
 }
 
+impl Work {
+    /// Gives the ticket to the launch, and to any that are chained to it.
+    fn set_ticket(&mut self, ticket: Ticket) {
+        let mut launch = &mut self.launch;
+        launch.ticket = ticket;
+        while self.plan.kernel == Kernel::LowLatency && launch.next != 0 {
+            // SAFETY: a keepsake holds the chain, and no kernel knows of it yet.
+            launch = unsafe { &mut *(launch.next as *mut Launch) };
+            launch.ticket = ticket;
+        }
+    }
+}
+
 /// One rank's kernels, which run in the order of their tickets.
 pub(crate) trait Queue: Any + Send + Sync {
-    /// Queues `work` on the caller's stream, or else on the queue's own. Work that is captured in a
-    /// graph gets no ticket. An `InvalidArgument` means that nothing was queued.
+    /// Queues `work` on all of `streams` at once: one or more, where `None` is the queue's own. Work
+    /// that is captured in a graph gets no ticket. An `InvalidArgument` means that nothing was queued.
     ///
     /// # Safety
-    /// The launch is sound while the keepsakes live, and `stream` is valid.
-    unsafe fn submit(&self, work: Work, stream: Option<RawStream>) -> Result<Option<Ticket>>;
+    /// The launch is sound while the keepsakes live, and the streams are valid.
+    unsafe fn submit(&self, work: Work, streams: &[Option<RawStream>]) -> Result<()>;
 
     /// Makes later work on the queue's own stream wait for `ticket` of another of the backend's queues.
     fn follow(&self, other: &Arc<dyn Queue>, ticket: Ticket) -> Result<()>;

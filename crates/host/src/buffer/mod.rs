@@ -10,7 +10,7 @@ use std::ops::RangeBounds;
 use std::sync::Arc;
 
 pub use slice::{Slice, SliceMut};
-pub(crate) use storage::Storage;
+pub(crate) use storage::{Storage, Use};
 
 use crate::backend::Backend;
 use crate::{Device, Element, Error, Result};

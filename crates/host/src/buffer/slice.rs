@@ -21,7 +21,7 @@ pub struct Slice<'a, T> {
 pub struct SliceMut<'a, T>(pub(crate) Slice<'a, T>);
 
 impl<'a, T: Element> Slice<'a, T> {
-    pub(super) fn narrowed(self, range: impl RangeBounds<usize>) -> Result<Slice<'a, T>> {
+    pub(crate) fn narrowed(self, range: impl RangeBounds<usize>) -> Result<Slice<'a, T>> {
         let start = match range.start_bound() {
             Bound::Included(&start) => start,
             Bound::Excluded(&before) => before.saturating_add(1),
@@ -65,7 +65,12 @@ impl<'a, T: Element> Slice<'a, T> {
     }
 }
 
-impl<T: Element> SliceMut<'_, T> {
+impl<'a, T: Element> SliceMut<'a, T> {
+    /// Divides it into its first `mid` elements and the rest, so that a group can write to both.
+    pub fn split_at(self, mid: usize) -> Result<(SliceMut<'a, T>, SliceMut<'a, T>)> {
+        Ok((SliceMut(self.0.narrowed(..mid)?), SliceMut(self.0.narrowed(mid..)?)))
+    }
+
     /// Does what [`Buffer::copy_from`] does, for this range.
     pub fn copy_from(&mut self, values: &[T]) -> Result<()> {
         let (slice, given) = (self.0, values.len());

@@ -15,10 +15,12 @@ pub(crate) struct Use {
 }
 
 /// A lane's calls end in order, and fail from some point on, so only its latest use is kept.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Uses {
     readers: Vec<Use>,
     writers: Vec<Use>,
+    /// The last launches of the group that the latest writer was in.
+    group: Vec<Use>,
 }
 
 pub(crate) struct Storage {
@@ -53,9 +55,16 @@ impl Storage {
     /// # Safety
     /// The bytes at `address` are in this storage, and no call that writes to it is queued meanwhile.
     pub(super) unsafe fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
-        let writers = lock(&self.uses).writers.clone();
+        let Uses { writers, group, .. } = lock(&self.uses).clone();
         writers.iter().try_for_each(Use::succeed)?;
-        lock(&self.uses).writers.clear();
+        for launch in &group {
+            // How the rest of the group ended says nothing about this buffer.
+            let _ = launch.lane.wait(launch.ticket);
+        }
+        {
+            let mut uses = lock(&self.uses);
+            (uses.writers, uses.group) = Default::default();
+        }
         // SAFETY: every writer has ended.
         unsafe { self.backend.read(address, bytes) }
     }
@@ -78,15 +87,13 @@ impl Storage {
         let writers = &mut lock(&self.uses).writers;
         writers.retain(|writer| writer.is_by(lane) || !writer.has_succeeded());
         let others = || writers.iter().filter(|writer| !writer.is_by(lane));
-        // The latest write follows the rest, but a kernel can check only one of them.
+        // A kernel can check only one of them.
         let Some(latest) = others().next_back() else { return Ok(None) };
         let failed = others().find(|writer| writer.lane.has_ended(writer.ticket) && !writer.has_succeeded());
         if failed.is_none() && others().count() > 1 {
-            return Err(Error::invalid(
-                "two other communicators are still writing parts of the input; synchronize one",
-            ));
+            return Err(too_many_writers());
         }
-        latest.precede(lane)?;
+        others().try_for_each(|writer| writer.precede(lane))?;
         Ok(Some(failed.unwrap_or(latest).clone()))
     }
 
@@ -108,16 +115,34 @@ impl Storage {
         readers.push(Use { lane: Arc::clone(lane), ticket });
     }
 
+    pub(crate) fn record_group(&self, launches: &[Use]) {
+        lock(&self.uses).group = launches.to_vec();
+    }
+
     /// The write follows every earlier use. Earlier writes still count if their results may remain.
     pub(crate) fn record_write(&self, lane: &Arc<Lane>, ticket: Ticket, overwrites: bool) {
         let mut uses = lock(&self.uses);
-        uses.readers.clear();
+        // In a group, another lane may be reading another part of the buffer beside this write.
+        uses.readers.retain(|reader| !reader.is_by(lane) && !reader.lane.has_ended(reader.ticket));
         uses.writers.retain(|writer| !overwrites && !writer.is_by(lane) && !writer.has_succeeded());
         uses.writers.push(Use { lane: Arc::clone(lane), ticket });
     }
 }
 
+fn too_many_writers() -> Error {
+    Error::invalid("two other communicators are still writing what the call reads; synchronize one")
+}
+
 impl Use {
+    /// The one write whose success vouches for both.
+    pub(crate) fn both(a: Option<Use>, b: Option<Use>) -> Result<Option<Use>> {
+        match (a, b) {
+            (Some(a), Some(b)) if a.is_by(&b.lane) => Ok(Some(if a.ticket > b.ticket { a } else { b })),
+            (Some(_), Some(_)) => Err(too_many_writers()),
+            (a, b) => Ok(a.or(b)),
+        }
+    }
+
     fn is_by(&self, lane: &Arc<Lane>) -> bool {
         Arc::ptr_eq(&self.lane, lane)
     }

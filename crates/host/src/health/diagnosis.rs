@@ -3,11 +3,11 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use quoit_kernels::abi::{Cause, MAX_RANKS, Report, Signature};
+use quoit_kernels::abi::{Cause, Label, MAX_RANKS, Report};
 
 use super::{Departure, Health};
 use crate::Error;
-use crate::call::Described;
+use crate::calls::{describe_call, describe_message};
 use crate::error::Ranks;
 
 pub(super) fn ranks_in(mask: u64) -> Vec<usize> {
@@ -34,7 +34,13 @@ pub(super) fn diagnose(health: &Health, reporter: usize, report: Report) -> Erro
             }
             Departure::Failed(error) => error.clone(),
         },
-        Cause::TimedOut => Error::Timeout { call, timeout: health.timeout, missing: ranks_in(report.missing) },
+        Cause::TimedOut => {
+            // Relaxed: reading the report acquired it.
+            let missing = ranks_in(health.control(witness).waiting_for().load(Relaxed));
+            Error::Timeout { call, timeout: health.timeout, missing }
+        }
+        Cause::MessageMismatch => Error::Mismatch { call, sides: ends(health, witness) },
+        Cause::BadRouting => Error::BadRouting { rank, call },
         Cause::Mismatch => Error::Mismatch { call, sides: sides(health, witness, report) },
         Cause::Overlap => Error::Overlap { rank, call },
         Cause::FailedInput => Error::FailedInput { rank, call },
@@ -48,8 +54,7 @@ fn sides(health: &Health, witness: usize, report: Report) -> String {
         // Relaxed: reading the report acquired these.
         let [count, signature] =
             [0, 1].map(|word| health.control(witness).header_word(rank as u32, word).load(Relaxed));
-        let described = Signature::in_word(signature).map(|signature| Described { count, signature }.to_string());
-        let described = described.unwrap_or_else(|| "an unknown call".into());
+        let described = describe_call(count, signature);
         match groups.iter_mut().find(|(call, _)| *call == described) {
             Some((_, ranks)) => ranks.push(rank),
             None => groups.push((described, vec![rank])),
@@ -58,4 +63,25 @@ fn sides(health: &Health, witness: usize, report: Report) -> String {
     groups.sort_by_key(|(_, ranks)| ranks.len());
     let sides: Vec<_> = groups.iter().map(|(call, ranks)| format!("{} gave {call}", Ranks(ranks))).collect();
     sides.join(", ")
+}
+
+/// Shows both ends of a message whose labels `witness` found to differ, the sender first.
+fn ends(health: &Health, witness: usize) -> String {
+    let mut connections = (0..health.records.len()).flat_map(|peer| [(peer, false), (peer, true)]);
+    let found = connections.find_map(|(peer, receives)| {
+        // Relaxed: reading the report acquired these.
+        let [own, theirs] =
+            health.control(witness).labels(receives, peer as u32).map(|label| Label(label.load(Relaxed)));
+        (own != theirs).then_some(if receives {
+            [(peer, theirs), (witness, own)]
+        } else {
+            [(witness, own), (peer, theirs)]
+        })
+    });
+    let Some([(sender, sent), (receiver, wanted)]) = found else { return "the two ends of a message differ".into() };
+    format!(
+        "rank {sender} gave {}, rank {receiver} gave {}",
+        describe_message(sent, false),
+        describe_message(wanted, true)
+    )
 }

@@ -6,7 +6,7 @@ mod watchdog;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use quoit_kernels::abi::{CallNumber, Control, Orders};
@@ -26,7 +26,7 @@ pub(crate) enum Departure {
 /// One rank's part of the state.
 struct Record {
     control: Control,
-    _memory: Box<dyn Memory>,
+    _memory: Arc<dyn Memory>,
     /// The first error that this rank has been told of, or caused.
     error: OnceLock<Error>,
     departure: OnceLock<Departure>,
@@ -45,8 +45,8 @@ pub(crate) struct Health {
 
 impl Health {
     /// Takes a control block for each rank.
-    pub(crate) fn new(blocks: Vec<Box<dyn Memory>>, timeout: Duration) -> Health {
-        let record = |memory: Box<dyn Memory>| Record {
+    pub(crate) fn new(blocks: Vec<Arc<dyn Memory>>, timeout: Duration) -> Health {
+        let record = |memory: Arc<dyn Memory>| Record {
             // SAFETY: a backend's control blocks are zeroed and mapped at one address, and the record keeps it.
             control: unsafe { Control::at(memory.address()) },
             _memory: memory,
@@ -92,10 +92,15 @@ impl Health {
         Some(self.fault.get_or_init(|| diagnosis::diagnose(self, rank, report)))
     }
 
+    /// Changes as the rank's launches succeed.
+    pub(crate) fn progress(&self, rank: usize) -> u64 {
+        // Relaxed: it is only compared with itself.
+        self.control(rank).finished().load(Relaxed)
+    }
+
     /// The number of the first call that the rank has not completed.
     pub(crate) fn next_call(&self, rank: usize) -> u64 {
-        // Relaxed: it only words a message.
-        CallNumber::in_word(self.control(rank).finished().load(Relaxed)).next().get()
+        CallNumber::in_word(self.progress(rank)).next().get()
     }
 
     pub(crate) fn abort(&self, rank: usize) {

@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: Apache-2.0
 //! The planner: a pure function of what all ranks share, so that all of them get the same plan.
 
+mod flows;
+
 use quoit_kernels::Kernel;
-use quoit_kernels::abi::{LINE_BYTES, Layout, Schedule};
+use quoit_kernels::abi::{Collective, Flow, LINE_BYTES, Layout, Schedule};
 use quoit_kernels::arch::ROW_WORDS;
 
 use crate::Algorithm;
@@ -15,8 +17,18 @@ pub(crate) struct Plan {
     pub(crate) kernel: Kernel,
     pub(crate) blocks: u32,
     pub(crate) threads: u32,
-    pub(crate) slice: u64,
+    pub(crate) flow: Flow,
     pub(crate) tile: u64,
+}
+
+/// All that a plan depends on in a call.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Shape {
+    pub(crate) collective: Collective,
+    /// The size of its count.
+    pub(crate) bytes: u64,
+    /// Whether its type and operator have kernels of their own.
+    pub(crate) hot: bool,
 }
 
 /// What is agreed when a communicator is made.
@@ -37,26 +49,25 @@ const KIB: u64 = 1 << 10;
 const WARP: u32 = 32;
 
 impl Planner {
-    pub(crate) fn plan(&self, bytes: u64) -> Plan {
-        let (layout, ranks) = (self.layout, u64::from(self.ranks));
-        // Slices of whole cache lines, unless that would leave ranks with nothing to do.
-        let slice = bytes.div_ceil(ranks).next_multiple_of(if bytes >= 4 * KIB * ranks { 128 } else { 16 });
-        let schedule = self.schedule(bytes);
-        // The kernel, the bytes to share among blocks, the share that is worth a block, and the largest tile.
-        let (kernel, work, worth_a_block, room) = match schedule {
-            Schedule::OneShot => match self.quick(bytes) {
+    pub(crate) fn plan(&self, shape: Shape) -> Plan {
+        let (layout, ranks, schedule) = (self.layout, u64::from(self.ranks), self.schedule(shape));
+        let flow = flows::flow(shape.collective, schedule, shape.bytes, ranks);
+        // The kernel, the share of a piece that is worth a block, and the room for tiles.
+        let (kernel, worth_a_block, room) = match schedule {
+            Schedule::Messages => return self.messages(shape, flow),
+            Schedule::OneShot => match self.quick(shape, flow) {
                 Some(plan) => return plan,
-                None => (Kernel::OneShot, bytes, 4 * KIB / ranks, Room::Shared(self.mail_bytes())),
+                None => (Kernel::LowLatency, 4 * KIB / ranks, Room::Shared(self.mail_bytes())),
             },
-            Schedule::TwoShot => (Kernel::TwoShot, slice, 4 * KIB / ranks, Room::Shared(self.mail_bytes() / 2)),
-            Schedule::Direct | Schedule::Staged => (Kernel::General, slice, 8 * KIB, Room::Each(layout.staging.slot)),
-            Schedule::RingSimple => (Kernel::General, slice, 8 * KIB, Room::Each(layout.ring.slot)),
+            Schedule::TwoShot => (Kernel::LowLatency, 4 * KIB / ranks, Room::Shared(self.mail_bytes() / 2)),
+            Schedule::Direct | Schedule::Staged => (Kernel::Bulk, 8 * KIB, Room::Each(layout.staging.slot)),
+            Schedule::RingSimple => (Kernel::Bulk, 8 * KIB, Room::Each(layout.ring.slot)),
             Schedule::RingLl => {
                 let one_of_two_rows = ROW_WORDS as u32 / 2 * 8;
-                (Kernel::RingLl, slice, 4 * KIB, Room::Each((layout.ring_lines.slot / 2).min(one_of_two_rows)))
+                (Kernel::LowLatency, 4 * KIB, Room::Each((layout.ring_lines.slot / 2).min(one_of_two_rows)))
             }
         };
-        let blocks = self.blocks(work, worth_a_block);
+        let blocks = self.blocks(flow.piece, worth_a_block);
         let (blocks, largest_tile) = match room {
             Room::Each(bytes) => (blocks, bytes.into()),
             Room::Shared(bytes) => {
@@ -64,39 +75,52 @@ impl Planner {
                 (blocks, bytes / blocks / 16 * 16)
             }
         };
-        let tile = work.div_ceil(blocks).next_multiple_of(128).clamp(16, largest_tile);
-        let threads = self.cpu_threads.unwrap_or(kernel.max_threads());
-        Plan { schedule, kernel, blocks: blocks as u32, threads, slice, tile }
+        let tile = flow.piece.div_ceil(blocks).next_multiple_of(128).clamp(16, largest_tile);
+        Plan { schedule, kernel, blocks: blocks as u32, threads: self.threads(kernel), flow, tile }
     }
 
-    fn schedule(&self, bytes: u64) -> Schedule {
+    /// How to run a small call as one of several in a launch. Peers cannot tell it from the call's
+    /// own plan: in one round, a word has the same line whichever block sends it.
+    pub(crate) fn plan_for_chain(&self, shape: Shape) -> Option<Plan> {
+        let (plan, kernel) = (self.plan(shape), Kernel::LowLatency);
+        let is_one_round = plan.kernel != kernel || plan.flow.piece <= u64::from(plan.blocks) * plan.tile;
+        let tile = plan.flow.piece.max(1).next_multiple_of(16);
+        let is_small = tile * u64::from(self.ranks) <= 32 * KIB;
+        let chained = Plan { kernel, blocks: 1, threads: self.threads(kernel), tile, ..plan };
+        (plan.schedule == Schedule::OneShot && is_one_round && is_small).then_some(chained)
+    }
+
+    fn schedule(&self, shape: Shape) -> Schedule {
         let bulk = if self.direct { Schedule::Direct } else { Schedule::Staged };
-        match self.algorithm {
-            Algorithm::OneShot => Schedule::OneShot,
-            Algorithm::TwoShot => Schedule::TwoShot,
-            Algorithm::Direct => bulk,
-            Algorithm::Staged => Schedule::Staged,
-            Algorithm::Ring => Schedule::RingSimple,
-            Algorithm::RingLl => Schedule::RingLl,
-            Algorithm::Auto => self.fastest(bytes, bulk),
+        let has_ring = flows::has_ring(shape.collective);
+        match (shape.collective, self.algorithm) {
+            (Collective::AllToAllV | Collective::Messages, _) => Schedule::Messages,
+            (_, Algorithm::TwoShot) if flows::can_be_sliced(shape.collective) => Schedule::TwoShot,
+            (_, Algorithm::OneShot | Algorithm::TwoShot) => Schedule::OneShot,
+            (_, Algorithm::Direct) => bulk,
+            (_, Algorithm::Staged) => Schedule::Staged,
+            (_, Algorithm::Ring) if has_ring => Schedule::RingSimple,
+            (_, Algorithm::RingLl) if has_ring => Schedule::RingLl,
+            (_, Algorithm::Auto | Algorithm::Ring | Algorithm::RingLl) => self.fastest(shape, bulk),
         }
     }
 
-    fn fastest(&self, bytes: u64, bulk: Schedule) -> Schedule {
+    fn fastest(&self, Shape { collective, bytes, .. }: Shape, bulk: Schedule) -> Schedule {
         // Lines double the bytes, so they pay only while a fence costs more than that.
         let (one_shot, two_shot) = match self.link {
             Link::HostMemory => (4 * KIB, 0),
             Link::SameGpu | Link::Nvlink => (384 * KIB, 2048 * KIB),
             Link::Pcie => (32 * KIB, 256 * KIB),
         };
-        let ranks = u64::from(self.ranks.max(2));
-        let (few_for_one, few_for_two) = (bytes <= one_shot / (ranks - 1), bytes <= two_shot / ranks);
+        let (ranks, sliced) = (u64::from(self.ranks.max(2)), flows::can_be_sliced(collective));
+        let one_shot = if sliced { one_shot } else { 2 * one_shot };
+        let (few_for_one, few_for_two) = (bytes <= one_shot / (ranks - 1), sliced && bytes <= two_shot / ranks);
         // Between two ranks a second shot saves no bytes.
         if (few_for_one || few_for_two && ranks == 2) && bytes <= self.mail_bytes() {
             Schedule::OneShot
         } else if few_for_two && bytes.div_ceil(ranks) <= self.mail_bytes() / 2 {
             Schedule::TwoShot
-        } else if self.link != Link::Pcie || self.rank_order {
+        } else if self.link != Link::Pcie || self.rank_order || !flows::has_ring(collective) {
             bulk
         } else if bytes <= 512 * KIB {
             Schedule::RingLl
@@ -105,21 +129,37 @@ impl Planner {
         }
     }
 
-    /// One shot with a thread for each word, if there are threads and lines enough.
-    fn quick(&self, bytes: u64) -> Option<Plan> {
-        let kernel = match self.ranks {
-            ..=2 => Kernel::Quick2,
-            3..=4 => Kernel::Quick4,
-            5..=8 => Kernel::Quick8,
+    /// One shot with a thread for each word of a piece, if there are threads and lines enough.
+    fn quick(&self, shape: Shape, flow: Flow) -> Option<Plan> {
+        let kernels = match self.ranks {
+            ..=2 => [Kernel::QuickAllReduce2, Kernel::Quick2],
+            3..=4 => [Kernel::QuickAllReduce4, Kernel::Quick4],
+            5..=8 => [Kernel::QuickAllReduce8, Kernel::Quick8],
             _ => return None,
         };
-        let blocks = self.blocks(bytes, 2 * KIB);
-        let words_in_block = u32::try_from(bytes.div_ceil(8 * blocks)).ok().filter(|_| bytes <= self.mail_bytes())?;
+        let kernel = kernels[usize::from(shape.collective != Collective::AllReduce)];
+        let blocks = self.blocks(flow.piece, 2 * KIB);
+        let words_in_block = u16::try_from(flow.piece.div_ceil(8 * blocks)).ok().map(u32::from)?;
         // One more warp checks the headers while the others wait for data.
         let roomy = (words_in_block.next_multiple_of(WARP) + WARP).min(kernel.max_threads());
         let threads = self.cpu_threads.unwrap_or(roomy);
-        let plan = Plan { schedule: Schedule::OneShot, kernel, blocks: blocks as u32, threads, slice: 0, tile: 0 };
-        (words_in_block <= threads).then_some(plan)
+        let fits = (shape.hot || flow.places) && words_in_block <= threads && flow.piece <= self.mail_bytes();
+        fits.then_some(Plan { schedule: Schedule::OneShot, kernel, blocks: blocks as u32, threads, flow, tile: 0 })
+    }
+
+    /// A tile's block depends only on its place in its message, so the two ends' grids may differ.
+    fn messages(&self, largest: Shape, flow: Flow) -> Plan {
+        let (kernel, tile) = (Kernel::Messages, u64::from(self.layout.pairs.slot));
+        let blocks = match largest.collective {
+            Collective::AllToAllV => self.max_blocks,
+            _ if largest.bytes <= self.layout.short_message() => 1,
+            _ => largest.bytes.div_ceil(tile).min(self.max_blocks.into()) as u32,
+        };
+        Plan { schedule: Schedule::Messages, kernel, blocks, threads: self.threads(kernel), flow, tile }
+    }
+
+    fn threads(&self, kernel: Kernel) -> u32 {
+        self.cpu_threads.unwrap_or(kernel.max_threads())
     }
 
     fn blocks(&self, work: u64, worth_a_block: u64) -> u64 {

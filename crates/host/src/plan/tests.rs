@@ -8,9 +8,13 @@ fn planner(ranks: u32, link: Link) -> Planner {
     Planner { ranks, link, layout, max_blocks, cpu_threads: None, algorithm, rank_order: false, direct: true }
 }
 
+fn all_reduce(bytes: u64) -> Shape {
+    Shape { collective: Collective::AllReduce, bytes, hot: true }
+}
+
 #[test]
 fn the_schedule_follows_the_size_and_the_link() {
-    let schedules = |planner: Planner| [KIB, 256 * KIB, 16 << 20].map(|bytes| planner.plan(bytes).schedule);
+    let schedules = |planner: Planner| [KIB, 256 * KIB, 16 << 20].map(|bytes| planner.plan(all_reduce(bytes)).schedule);
     use Schedule::*;
     assert_eq!(schedules(planner(8, Link::Nvlink)), [OneShot, TwoShot, Direct]);
     assert_eq!(schedules(Planner { direct: false, ..planner(8, Link::Nvlink) }), [OneShot, TwoShot, Staged]);
@@ -21,29 +25,36 @@ fn the_schedule_follows_the_size_and_the_link() {
 #[test]
 fn sharing_a_gpu_earns_no_shortcut() {
     for shift in 0..32 {
-        assert_eq!(planner(4, Link::SameGpu).plan(1 << shift), planner(4, Link::Nvlink).plan(1 << shift));
+        assert_eq!(
+            planner(4, Link::SameGpu).plan(all_reduce(1 << shift)),
+            planner(4, Link::Nvlink).plan(all_reduce(1 << shift))
+        );
     }
 }
 
 #[test]
 fn every_plan_fits_its_scratch_and_covers_its_call() {
     use Algorithm::*;
-    let sizes = (0..56).flat_map(|shift| [(1 << shift) - 1, 1 << shift, 3 << shift]);
+    let sizes = (0..50).flat_map(|shift| [(1 << shift) - 1, 1 << shift, 3 << shift]);
     for (bytes, ranks) in sizes.flat_map(|bytes| [1, 2, 3, 8, 9, 64].map(|ranks| (bytes, ranks))) {
-        for algorithm in [Auto, OneShot, TwoShot, Direct, Staged, Ring, RingLl] {
+        use Collective::*;
+        let collectives = [AllReduce, AllGather, ReduceScatter, Broadcast, Reduce, Gather, Scatter, AllToAll];
+        let algorithms = [Auto, OneShot, TwoShot, Direct, Staged, Ring, RingLl];
+        for (collective, algorithm) in collectives.into_iter().flat_map(|c| algorithms.map(|a| (c, a))) {
             let planner = Planner { algorithm, ..planner(ranks, Link::Nvlink) };
-            let (plan, layout) = (planner.plan(bytes), planner.layout);
+            let (plan, layout) = (planner.plan(Shape { collective, ..all_reduce(bytes) }), planner.layout);
             let blocks = u64::from(plan.blocks);
             assert!((1..=planner.max_blocks).contains(&plan.blocks) && plan.threads <= plan.kernel.max_threads());
             if plan.tile == 0 {
                 assert!(bytes <= planner.mail_bytes() && bytes <= blocks * u64::from(plan.threads) * 8, "{plan:?}");
                 continue;
             }
-            assert!(plan.slice * u64::from(ranks) >= bytes && plan.slice % 16 == 0 && plan.tile % 16 == 0, "{plan:?}");
+            assert!(plan.flow.piece * u64::from(ranks) >= bytes && plan.tile % 16 == 0, "{plan:?}");
             let (needed, slot) = match plan.schedule {
                 Schedule::OneShot => (2 * blocks * plan.tile, layout.lines.slot),
                 Schedule::TwoShot => (4 * blocks * plan.tile, layout.lines.slot),
                 Schedule::Direct | Schedule::Staged => (plan.tile, layout.staging.slot),
+                Schedule::Messages => (plan.tile, layout.pairs.slot),
                 Schedule::RingSimple => (plan.tile, layout.ring.slot),
                 Schedule::RingLl => (2 * plan.tile, layout.ring_lines.slot),
             };

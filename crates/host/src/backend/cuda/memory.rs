@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: Apache-2.0
-//! Device memory and control blocks, both of which are given back without waiting for the GPU.
+//! Device memory and pinned host memory, both of which are given back without waiting for the GPU.
 
+use std::collections::BTreeMap;
 use std::ptr::null_mut;
 use std::sync::{Arc, Mutex};
 
 use cust::sys;
-use quoit_kernels::abi::Control;
 
 use super::driver::{Handle, OUT_OF_MEMORY, call, check, status};
 use super::{Context, janitor};
@@ -109,34 +109,40 @@ pub(super) unsafe fn copy(context: &Context, to: u64, from: u64, bytes: usize) -
 }
 
 /// Pinned host memory that every context maps.
-pub(super) struct ControlBlock(u64);
+pub(super) struct Pinned {
+    address: u64,
+    /// A power of two.
+    size: usize,
+}
 
-static SPARE_CONTROL_BLOCKS: Mutex<Vec<u64>> = Mutex::new(Vec::new());
+/// Addresses that are free for reuse, by size.
+static SPARE: Mutex<BTreeMap<usize, Vec<u64>>> = Mutex::new(BTreeMap::new());
 
-impl ControlBlock {
-    pub(super) fn zeroed(context: &Context) -> Result<ControlBlock> {
-        let spare = lock(&SPARE_CONTROL_BLOCKS).pop();
+impl Pinned {
+    pub(super) fn zeroed(context: &Context, bytes: usize) -> Result<Pinned> {
+        let size = bytes.max(512).next_power_of_two();
+        let spare = lock(&SPARE).get_mut(&size).and_then(Vec::pop);
         let mut address = spare.unwrap_or(0) as *mut std::ffi::c_void;
         if address.is_null() {
             let _current = context.enter()?;
             let flags = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
             // SAFETY: it writes one pointer.
-            unsafe { call!(cuMemHostAlloc(&raw mut address, Control::BYTES, flags)) }?;
+            unsafe { call!(cuMemHostAlloc(&raw mut address, size, flags)) }?;
         }
         // SAFETY: the block is that large, and no kernel is left that knows of it.
-        unsafe { address.cast::<u8>().write_bytes(0, Control::BYTES) };
-        Ok(ControlBlock(address as u64))
+        unsafe { address.cast::<u8>().write_bytes(0, bytes) };
+        Ok(Pinned { address: address as u64, size })
     }
 }
 
-impl Memory for ControlBlock {
+impl Memory for Pinned {
     fn address(&self) -> u64 {
-        self.0
+        self.address
     }
 }
 
-impl Drop for ControlBlock {
+impl Drop for Pinned {
     fn drop(&mut self) {
-        lock(&SPARE_CONTROL_BLOCKS).push(self.0);
+        lock(&SPARE).entry(self.size).or_default().push(self.address);
     }
 }

@@ -3,7 +3,7 @@
 //!
 //! `cuMemFree`, `cuMemFreeHost` and `cuModuleUnload` wait for the whole GPU, and keep other threads
 //! from launching meanwhile, so one call of theirs could stall a job whose kernels are waiting for
-//! each other. None is used: memory comes from a stream-ordered pool, control blocks are recycled,
+//! each other. None is used: memory comes from a stream-ordered pool, pinned memory is recycled,
 //! and modules stay loaded.
 
 mod capture;
@@ -38,8 +38,8 @@ impl Backend for Context {
         Ok(Arc::new(memory::Allocation::zeroed(self, bytes)?))
     }
 
-    fn control_block(&self) -> Result<Box<dyn Memory>> {
-        Ok(Box::new(memory::ControlBlock::zeroed(self)?))
+    fn host_mapped(&self, bytes: usize) -> Result<Arc<dyn Memory>> {
+        Ok(Arc::new(memory::Pinned::zeroed(self, bytes)?))
     }
 
     unsafe fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {

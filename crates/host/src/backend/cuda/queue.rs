@@ -25,6 +25,8 @@ const FIRST_EVENTS: usize = 32;
 pub(super) struct GpuQueue {
     context: Arc<Context>,
     stream: Handle<sys::CUstream_st>,
+    /// Ties together the streams that share a launch.
+    tie: Event,
     /// Held through a launch, which blocks when the driver's own queue is full.
     launching: Mutex<Captured>,
     flights: Mutex<Flights>,
@@ -51,6 +53,7 @@ impl GpuQueue {
         let _current = context.enter()?;
         let queue = GpuQueue {
             stream: new_stream()?,
+            tie: new_event()?,
             launching: Mutex::new(Captured { id: None, event: new_event()? }),
             flights: Mutex::default(),
             issued: AtomicU64::new(0),
@@ -104,7 +107,7 @@ impl GpuQueue {
 
     /// # Safety
     /// As for `launch`.
-    unsafe fn launch_eagerly(&self, mut work: Work, stream: sys::CUstream) -> Result<Ticket> {
+    unsafe fn launch_eagerly(&self, mut work: Work, stream: sys::CUstream) -> Result<()> {
         let event = {
             let mut flights = lock(&self.flights);
             // Buffers that were dropped are freed as their calls land, so those cannot be left for long.
@@ -114,7 +117,7 @@ impl GpuQueue {
             flights.spare.pop().map_or_else(new_event, Ok)?
         };
         let ticket = self.issued.load(Relaxed) + 1;
-        work.launch.ticket = ticket;
+        work.set_ticket(ticket);
         // SAFETY: passed on to the caller; and the event is this queue's.
         let launched = unsafe {
             self.hold_back(stream, ticket - 1)
@@ -128,7 +131,7 @@ impl GpuQueue {
         }
         flights.running.push_back((event, work.keepsakes));
         self.issued.store(ticket, Relaxed);
-        Ok(ticket)
+        Ok(())
     }
 
     /// # Safety
@@ -139,7 +142,8 @@ impl GpuQueue {
             if last.id == Some(capture.id) {
                 // A capture can span streams, and this rank's calls must still run one at a time.
                 call!(cuStreamWaitEvent(stream, last.event.0, 0))?;
-            } else {
+            }
+            if last.id != Some(capture.id) || work.keepsakes[1].is_some() {
                 capture.keep(work.keepsakes.clone())?;
             }
             self.launch(&mut work, stream)?;
@@ -151,16 +155,30 @@ impl GpuQueue {
 }
 
 impl Queue for GpuQueue {
-    unsafe fn submit(&self, work: Work, stream: Option<RawStream>) -> Result<Option<Ticket>> {
+    unsafe fn submit(&self, work: Work, streams: &[Option<RawStream>]) -> Result<()> {
         let _current = self.context.enter()?;
         let mut captured = lock(&self.launching);
-        let target = stream.map_or(self.stream.0, |stream| stream.handle().cast());
-        // SAFETY: passed on to the caller.
+        let handle = |stream: &Option<RawStream>| stream.map_or(self.stream.0, |stream| stream.handle().cast());
+        let (target, others) = (handle(&streams[0]), streams[1..].iter().map(handle));
+        // SAFETY: passed on to the caller; and the event is this queue's.
         unsafe {
-            match if stream.is_some() { Capture::on(target)? } else { None } {
-                Some(capture) => self.join(&capture, &mut captured, work, target).map(|()| None),
-                None => self.launch_eagerly(work, target).map(Some),
+            let capture = if streams[0].is_some() { Capture::on(target)? } else { None };
+            for other in others.clone() {
+                if Capture::on(other)?.map(|capture| capture.id) != capture.as_ref().map(|capture| capture.id) {
+                    return Err(Error::invalid(
+                        "a group's sends and receives must be all in one capture, or all in none",
+                    ));
+                }
             }
+            let tie = |earlier, later| {
+                call!(cuEventRecord(self.tie.0, earlier)).and_then(|()| call!(cuStreamWaitEvent(later, self.tie.0, 0)))
+            };
+            others.clone().try_for_each(|other| tie(other, target))?;
+            match capture {
+                Some(capture) => self.join(&capture, &mut captured, work, target)?,
+                None => self.launch_eagerly(work, target)?,
+            }
+            others.clone().try_for_each(|other| tie(target, other))
         }
     }
 
@@ -212,7 +230,7 @@ impl Drop for GpuQueue {
         let running = flights.running.iter().map(|(event, _)| event);
         // SAFETY: the handles are this queue's, and are not used again. Neither call waits.
         unsafe {
-            for event in running.chain(&flights.spare).chain([&captured.event]) {
+            for event in running.chain(&flights.spare).chain([&captured.event, &self.tie]) {
                 status!(cuEventDestroy_v2(event.0));
             }
             status!(cuStreamDestroy_v2(self.stream.0));

@@ -1,0 +1,37 @@
+// SPDX-License-Identifier: Apache-2.0
+//! The shape of a collective, as data. Every schedule carries out any shape.
+
+/// A set of ranks, as seen from the owner of a piece.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Party {
+    /// Every rank.
+    All,
+    /// The call's root.
+    Root,
+    /// The owner.
+    Own,
+}
+
+/// Each owner has a piece of the work. It takes that piece of its sources' inputs, reduces them if
+/// there are several, and gives the result to its destinations' outputs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub struct Flow {
+    /// The size of a source's input. The last pieces may be cut short by it.
+    pub bytes: u64,
+    /// The size of a piece.
+    pub piece: u64,
+    /// From one owner's piece to the next in an input.
+    pub input_stride: u64,
+    /// The same in an output; or, if `places`, from one source's piece to the next.
+    pub output_stride: u64,
+    /// Whose inputs an owner takes.
+    pub sources: Party,
+    /// `All` or `Root`.
+    pub owners: Party,
+    /// Whose outputs an owner fills.
+    pub destinations: Party,
+    /// Whether an owner lays its sources' pieces side by side in its own output, unreduced.
+    pub places: bool,
+}

@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Sends and receives, as a kernel is told of them.
+
+use super::{DataType, Upstream};
+use crate::arch::Address;
+
+/// What the two ends of a message must agree on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct Label(pub u64);
+
+impl Label {
+    /// `count` is below 2^57. A `routed` message is part of an all-to-all.
+    #[inline(always)]
+    pub const fn new(count: u64, data_type: DataType, routed: bool) -> Label {
+        Label(count << 7 | (routed as u64) << 6 | data_type as u64)
+    }
+
+    /// What it was made from.
+    pub fn parts(self) -> (u64, Option<DataType>, bool) {
+        (self.0 >> 7, DataType::from_code(self.0 as u8 & 63), self.0 & 64 != 0)
+    }
+}
+
+/// A send or a receive.
+///
+/// A launch's list of them begins with `2 * ranks + 1` words: the index of the first send to each
+/// rank, then of the first receive from each, then the total. The messages follow.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Message {
+    /// The buffer.
+    pub address: Address,
+    /// Its size.
+    pub bytes: u64,
+    /// What the other end is told.
+    pub label: Label,
+    /// The call that wrote what is to be sent.
+    pub upstream: Upstream,
+}
+
+impl Message {
+    /// The message as it stands in a list.
+    pub fn words(self) -> [u64; 5] {
+        [self.address, self.bytes, self.label.0, self.upstream.failed_ticket, self.upstream.ticket]
+    }
+
+    #[inline(always)]
+    pub(crate) fn from_words(word: impl Fn(u64) -> u64) -> Message {
+        let upstream = Upstream { failed_ticket: word(3), ticket: word(4) };
+        Message { address: word(0), bytes: word(1), label: Label(word(2)), upstream }
+    }
+}
+
+/// Where an all-to-all finds its counts and offsets, each an array of a word for every rank.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Routes {
+    /// For sends, then for receives.
+    pub counts: [Address; 2],
+    /// Likewise, in elements.
+    pub offsets: [Address; 2],
+    /// The elements in the input, and in the output.
+    pub lengths: [u64; 2],
+}

@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: Apache-2.0
+//! One-shot and two-shot LL: sources send their pieces to the owners as flagged lines. The second
+//! shot, if there are destinations other than the owners, sends the results on in the same way.
+
+use super::Pieces;
+use crate::abi::Party;
+use crate::arch::Strided;
+use crate::channel::{rank_after, Leg, Mail};
+use crate::reduce::Span;
+use crate::sync::{Aborted, Block};
+
+#[inline(always)]
+pub(super) unsafe fn run(block: &Block) -> Result<(), Aborted> {
+    let (launch, pieces) = (block.launch, Pieces(block.launch));
+    block.post_header();
+    let (mut mail, mut at) = (Mail::new(block), u64::from(block.index()) * launch.tile);
+    loop {
+        mail.send(Leg::First, |owner| pieces.given(owner, at));
+        let rank = launch.rank;
+        if launch.flow.places {
+            block.verify()?;
+        } else {
+            let own = Span { bytes: pieces.tile_bytes(rank, at), ..pieces.given(rank, at) };
+            let (result, sources) = (pieces.result(rank, at), launch.flow.sources);
+            let others = if launch.flow.destinations == Party::Own { 0 } else { launch.ranks };
+            let source = |index| pieces.member(sources, index, rank);
+            mail.reduce(own, pieces.size_of(sources), source, |index, word| {
+                for peer in Strided::new(1, 1, others).map(|hops| rank_after(rank, hops, others)) {
+                    mail.to(Leg::Second, peer).put_if(pieces.gets(peer, rank), index, word);
+                }
+                result.word(index).write(word);
+            })?;
+        }
+        if launch.flow.places || launch.flow.destinations != Party::Own {
+            let (leg, own) =
+                if launch.flow.places { (Leg::First, pieces.given(rank, at)) } else { (Leg::Second, Span::EMPTY) };
+            let tile_from = |peer| if launch.flow.places { pieces.placed(peer, at) } else { pieces.result(peer, at) };
+            mail.receive(leg, own, tile_from)?;
+        }
+        at += u64::from(block.thread.blocks()) * launch.tile;
+        if at >= launch.flow.piece {
+            return Ok(());
+        }
+        mail.next_round()?;
+    }
+}

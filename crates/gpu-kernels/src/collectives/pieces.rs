@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: Apache-2.0
+//! A launch's [`Flow`](crate::abi::Flow), as ranks and spans.
+//!
+//! These read the launch afresh at each use, since values kept across a loop cost registers.
+
+use crate::abi::{Launch, Party};
+use crate::reduce::Span;
+
+#[derive(Clone, Copy)]
+pub(super) struct Pieces<'a>(pub(super) &'a Launch);
+
+impl Pieces<'_> {
+    #[inline(always)]
+    pub(super) fn root(self) -> u32 {
+        self.0.signature.root.into()
+    }
+
+    #[inline(always)]
+    pub(super) fn size_of(self, party: Party) -> u32 {
+        if party == Party::All {
+            self.0.ranks
+        } else {
+            1
+        }
+    }
+
+    /// A member of `party`, as `owner` sees it.
+    #[inline(always)]
+    pub(super) fn member(self, party: Party, index: u32, owner: u32) -> u32 {
+        match party {
+            Party::All => index,
+            Party::Root => self.root(),
+            Party::Own => owner,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn owns(self, rank: u32) -> bool {
+        self.member(self.0.flow.owners, rank, rank) == rank
+    }
+
+    #[inline(always)]
+    pub(super) fn gives(self, source: u32, owner: u32) -> bool {
+        self.owns(owner) & (self.member(self.0.flow.sources, source, owner) == source)
+    }
+
+    #[inline(always)]
+    pub(super) fn gets(self, destination: u32, owner: u32) -> bool {
+        self.owns(owner) & (self.member(self.0.flow.destinations, destination, owner) == destination)
+    }
+
+    /// The size of `owner`'s piece.
+    #[inline(always)]
+    pub(super) fn bytes(self, owner: u32) -> u64 {
+        self.0.flow.bytes.saturating_sub(self.input_offset(owner)).min(self.0.flow.piece)
+    }
+
+    #[inline(always)]
+    pub(super) fn input_offset(self, owner: u32) -> u64 {
+        u64::from(owner) * self.0.flow.input_stride
+    }
+
+    /// `rank` is the owner or, if the flow places, the source.
+    #[inline(always)]
+    pub(super) fn output_offset(self, rank: u32) -> u64 {
+        u64::from(rank) * self.0.flow.output_stride
+    }
+
+    /// The tile from `at` of what this rank gives `owner`. It is empty if that is nothing.
+    #[inline(always)]
+    pub(super) fn given(self, owner: u32, at: u64) -> Span {
+        let bytes = if self.gives(self.0.rank, owner) { self.bytes(owner) } else { 0 };
+        Span { address: self.0.input + self.input_offset(owner), bytes }.part(at, self.0.tile)
+    }
+
+    /// Likewise, where `owner`'s result goes on this rank.
+    #[inline(always)]
+    pub(super) fn result(self, owner: u32, at: u64) -> Span {
+        let bytes = if self.gets(self.0.rank, owner) { self.bytes(owner) } else { 0 };
+        Span { address: self.0.output + self.output_offset(owner), bytes }.part(at, self.0.tile)
+    }
+
+    /// Likewise, where this rank places what `source` gives it.
+    #[inline(always)]
+    pub(super) fn placed(self, source: u32, at: u64) -> Span {
+        let bytes = if self.gives(source, self.0.rank) { self.0.flow.piece } else { 0 };
+        Span { address: self.0.output + self.output_offset(source), bytes }.part(at, self.0.tile)
+    }
+
+    /// The size of the tile from `at` of `owner`'s piece.
+    #[inline(always)]
+    pub(super) fn tile_bytes(self, owner: u32, at: u64) -> u64 {
+        let bytes = if self.owns(owner) { self.bytes(owner) } else { 0 };
+        bytes.saturating_sub(at).min(self.0.tile)
+    }
+}

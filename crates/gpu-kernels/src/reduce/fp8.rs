@@ -1,0 +1,44 @@
+// SPDX-License-Identifier: Apache-2.0
+//! The two 8-bit floating-point formats, in software on every machine.
+
+/// A format with `MANTISSA` bits after the point. E4M3 has no infinity, and one NaN of each sign.
+pub struct Fp8<const MANTISSA: u32>;
+
+impl<const MANTISSA: u32> Fp8<MANTISSA> {
+    const BIAS: u32 = (1 << (6 - MANTISSA)) - 1;
+    const HAS_INFINITY: bool = MANTISSA == 2;
+    const LARGEST: u32 = if Self::HAS_INFINITY { 0x7b } else { 0x7e };
+    const SHIFT: u32 = 23 - MANTISSA;
+
+    /// The exact value.
+    #[inline(always)]
+    pub fn widen(bits: u8) -> f32 {
+        let (sign, magnitude) = (u32::from(bits & 0x80) << 24, u32::from(bits & 0x7f));
+        if magnitude > Self::LARGEST {
+            let is_infinite = Self::HAS_INFINITY && magnitude == Self::LARGEST + 1;
+            return f32::from_bits(sign | if is_infinite { 0x7f80_0000 } else { 0x7fc0_0000 });
+        }
+        // The product mends the bias, for subnormals too.
+        f32::from_bits(sign | magnitude << Self::SHIFT) * f32::from_bits((254 - Self::BIAS) << 23)
+    }
+
+    /// Rounds to nearest, ties to even. What is too large saturates, unless it is an infinity that
+    /// the format has.
+    #[inline(always)]
+    pub fn narrow(value: f32) -> u8 {
+        let (sign, bits) = (value.to_bits() >> 24 & 0x80, value.to_bits() & 0x7fff_ffff);
+        let magnitude = if bits > 0x7f80_0000 {
+            0x7f
+        } else if Self::HAS_INFINITY && bits == 0x7f80_0000 {
+            Self::LARGEST + 1
+        } else if bits < (128 - Self::BIAS) << 23 {
+            // Adding a number whose last place is the least subnormal does the rounding.
+            let magic = (128 - Self::BIAS + Self::SHIFT) << 23;
+            (f32::from_bits(bits) + f32::from_bits(magic)).to_bits() - magic
+        } else {
+            let rounded = (bits + (1 << (Self::SHIFT - 1)) - 1 + (bits >> Self::SHIFT & 1)) >> Self::SHIFT;
+            (rounded - ((127 - Self::BIAS) << MANTISSA)).min(Self::LARGEST)
+        };
+        (sign | magnitude) as u8
+    }
+}

@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Waiting for sends and receives. They are no collective, so they take no call number and have no
+//! header: a fault among them bears the number of the rank's next collective.
+
+use super::spin::{self, is_due};
+use super::turn::Turn;
+use super::{Aborted, Block};
+use crate::abi::{CallNumber, Cause, Control, Fault, Inbox, Launch, Orders};
+use crate::arch::{self, FAULT_PERIOD, HOST_PERIOD};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+/// Returns the next call's number, tagged with how the block entered.
+#[inline(never)]
+pub(super) fn judge(inbox: Inbox, control: Control, rank: u32, overlaps: bool) -> u64 {
+    // Relaxed: the stream orders this kernel after those that wrote these.
+    let (turns, orders) = (inbox.turns().load(Relaxed), control.orders().load(Relaxed));
+    let call = CallNumber::in_word(turns).next();
+    if overlaps || Turn::is_running(turns) {
+        spin::latch(inbox, Fault::new(call, Cause::Overlap, rank));
+    } else if orders & Orders::STOP != 0 {
+        spin::latch(inbox, Fault::new(call, Cause::Withdrew, rank));
+    }
+    call.word(if inbox.fault().load(Relaxed) == 0 { Turn::ADMITTED } else { Turn::REFUSED })
+}
+
+impl Block<'_> {
+    /// Fails if messages that this call would share its queues with are still moving.
+    #[inline(always)]
+    pub(crate) fn refuse_running_messages(&self) -> Result<(), Aborted> {
+        // Relaxed: as in `judge`.
+        if self.thread.index() == 0 && Turn::is_running(self.launch.inbox.message_turns().load(Relaxed)) {
+            return Err(self.fail(Cause::Overlap));
+        }
+        Ok(())
+    }
+
+    /// Fails, now and then, if a wait of `spins` spins for the ranks in `awaited` should end.
+    #[inline(always)]
+    pub(crate) fn keep_waiting(&self, spins: u32, awaited: impl FnOnce() -> u64) -> Result<(), Aborted> {
+        let Launch { inbox, control, rank, ranks, .. } = *self.launch;
+        let awaited = if is_due(spins, FAULT_PERIOD) { awaited() } else { 0 };
+        let wait = (self.messages.unwrap_or(self.call.word(1)), awaited);
+        if awaited != 0 && spin::has_failed_awaiting(inbox, control, self.call, (rank, ranks), spins, wait) {
+            return Err(Aborted);
+        }
+        Ok(())
+    }
+
+    /// Now and then, the ranks that will start no more calls. One that is still awaited after this
+    /// was read will never answer.
+    #[inline(always)]
+    pub(crate) fn departures(&self, spins: u32) -> u64 {
+        // Acquire: all that such a rank finished is in view from here on.
+        if is_due(spins, HOST_PERIOD) {
+            self.launch.control.departed().load(Acquire)
+        } else {
+            0
+        }
+    }
+
+    /// Fails the call, as the two ends of a message differ.
+    #[inline(always)]
+    pub(crate) fn fail_labels(&self, receives: bool, peer: u32, own: u64, theirs: u64) -> Aborted {
+        let [own_label, their_label] = self.launch.control.labels(receives, peer);
+        own_label.store(own, Relaxed);
+        their_label.store(theirs, Relaxed);
+        // Release: another block may be the one that reports the fault.
+        arch::fence(Release);
+        self.fail(Cause::MessageMismatch)
+    }
+}

@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Each rank's factor for a pre-multiplied sum, which travels beside its header.
+
+use super::{Aborted, Block, Line, SharedTable};
+use crate::abi::{Operator, Scalar};
+use crate::arch;
+use core::sync::atomic::Ordering::Relaxed;
+
+impl Block<'_> {
+    #[inline(always)]
+    fn has_scalars(&self) -> bool {
+        self.launch.signature.operator == Operator::PreMulSum
+    }
+
+    /// Sends this rank's factor, if the call has one. This block can use it after its next barrier.
+    ///
+    /// # Safety
+    /// A factor on the device is mapped, and aligned for the call's type.
+    #[inline(always)]
+    pub(crate) unsafe fn post_scalar(&self) {
+        let launch = self.launch;
+        for peer in self.share_of(if self.has_scalars() { launch.ranks } else { 0 }) {
+            let Scalar { word, on_device } = launch.scalar;
+            let bits = if on_device { arch::load(word, launch.signature.data_type.bytes()) } else { word };
+            if peer == launch.rank {
+                SharedTable::Scalars.set(self.thread, peer, bits);
+            } else if self.index() == 0 {
+                Line::at(launch.inbox_of(peer).scalar_line(self.call, launch.rank)).put(bits, self.call.stamp());
+            }
+        }
+    }
+
+    /// Waits for `peer`'s factor. Its signature has matched, so it has sent one.
+    #[inline(always)]
+    pub(super) fn receive_scalar(&self, peer: u32) -> Result<(), Aborted> {
+        if self.has_scalars() && peer != self.launch.rank {
+            // SAFETY: the inbox keeps this place for a line, and the entry is read after the verdict's barrier.
+            unsafe {
+                // Relaxed: a line carries its own data.
+                let bits =
+                    self.receive(Line::at(self.launch.inbox.scalar_line(self.call, peer)), self.call.stamp(), Relaxed)?;
+                SharedTable::Scalars.set(self.thread, peer, bits);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,38 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Calls and messages as errors show them.
+
+use quoit_kernels::abi::{Collective, Label, Signature};
+
+use crate::{DataType, Op};
+
+/// Such as `reduce(1024 x f32, sum, root 2)`, from the first two words of a header.
+pub(crate) fn describe_call(count: u64, signature: u64) -> String {
+    let Some(Signature { collective, data_type, operator, root, .. }) = Signature::in_word(signature) else {
+        return "an unknown call".into();
+    };
+    let (data_type, op) = (DataType::from_code(data_type), Op::name_of(operator));
+    match collective {
+        Collective::AllReduce => format!("all_reduce({count} x {data_type}, {op})"),
+        Collective::AllGather => format!("all_gather({count} x {data_type})"),
+        Collective::ReduceScatter => format!("reduce_scatter({count} x {data_type}, {op})"),
+        Collective::Broadcast => format!("broadcast({count} x {data_type}, root {root})"),
+        Collective::Reduce => format!("reduce({count} x {data_type}, {op}, root {root})"),
+        Collective::Gather => format!("gather({count} x {data_type}, root {root})"),
+        Collective::Scatter => format!("scatter({count} x {data_type}, root {root})"),
+        Collective::AllToAll => format!("all_to_all({count} x {data_type})"),
+        Collective::AllToAllV => format!("all_to_all_v({data_type})"),
+        Collective::Barrier => "barrier()".into(),
+        Collective::Messages => "sends and receives".into(),
+    }
+}
+
+/// Such as `send(10 x f32)`.
+pub(crate) fn describe_message(label: Label, receives: bool) -> String {
+    let (count, data_type, routed) = label.parts();
+    let data_type = data_type.map_or("an unknown type".into(), |code| DataType::from_code(code).to_string());
+    format!(
+        "{}({count} x {data_type}){}",
+        if receives { "recv" } else { "send" },
+        if routed { " in all_to_all_v" } else { "" }
+    )
+}

@@ -1,0 +1,15 @@
+// SPDX-License-Identifier: Apache-2.0
+//! From a method's arguments to a checked request.
+
+mod call;
+mod describe;
+mod methods;
+mod raw_methods;
+mod request;
+mod routing;
+
+pub(crate) use call::{Call, Verb};
+pub(crate) use describe::{describe_call, describe_message};
+pub(crate) use request::Request;
+pub use routing::Routing;
+pub(crate) use routing::Table;

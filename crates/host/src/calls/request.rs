@@ -1,0 +1,152 @@
+// SPDX-License-Identifier: Apache-2.0
+//! A checked call, with the buffers or the stream that it is to be ordered on.
+
+use super::call::Extent;
+use super::{Call, Routing, Table, Verb};
+use crate::backend::Reach;
+use crate::buffer::Storage;
+use crate::{Communicator, DataType, Element, Error, RawStream, Result, Slice, SliceMut};
+
+/// It is sound to run: its memory is either in `reads` and `writes`, or vouched for by a raw call.
+pub(crate) struct Request<'a> {
+    pub(crate) call: Call,
+    pub(crate) table: Option<Table<'a>>,
+    /// The input and the routing, if they are in buffers.
+    pub(crate) reads: [Option<&'a Storage>; 2],
+    /// The output likewise, and whether all of its buffer is replaced.
+    pub(crate) writes: Option<(&'a Storage, bool)>,
+    /// The caller's stream, for a raw call.
+    pub(crate) stream: Option<RawStream>,
+    pub(crate) reach: Reach,
+}
+
+impl<'a> Request<'a> {
+    pub(super) fn new<T: Element>(
+        comm: &Communicator,
+        verb: Verb,
+        input: Slice<'a, T>,
+        output: SliceMut<'a, T>,
+    ) -> Result<Self> {
+        Request::on_slices(comm, verb, input, output.0)
+    }
+
+    /// `values` is the longer of the two buffers. If there is a shorter, it is this rank's part of that.
+    pub(super) fn in_place<T: Element>(comm: &Communicator, verb: Verb, values: SliceMut<'a, T>) -> Result<Self> {
+        let (values, [inputs, outputs]) = (values.0, verb.parts(comm.rank(), comm.size())?);
+        let count = count_of("buffer", values.len(), inputs.max(outputs))?;
+        let own = comm.rank() * count..(comm.rank() + 1) * count;
+        let view =
+            |parts| if parts == 1 && inputs.max(outputs) > 1 { values.narrowed(own.clone()) } else { Ok(values) };
+        Request::on_slices(comm, verb, view(inputs)?, view(outputs)?)
+    }
+
+    pub(super) fn barrier(comm: &Communicator) -> Result<Self> {
+        Request::bare(comm, Call::new(Verb::Barrier, comm.rank(), 0, DataType::U8, [(0, 0); 2])?)
+    }
+
+    pub(super) fn send<T: Element>(comm: &Communicator, input: Slice<'a, T>, peer: usize) -> Result<Self> {
+        Request::on_slices(comm, Verb::Send { peer }, input, input)
+    }
+
+    /// `output` has been borrowed mutably, unless the call ignores it.
+    fn on_slices<T: Element>(
+        comm: &Communicator,
+        verb: Verb,
+        input: Slice<'a, T>,
+        output: Slice<'a, T>,
+    ) -> Result<Self> {
+        let [inputs, outputs] = verb.parts(comm.rank(), comm.size())?;
+        let (input, output) = ((inputs > 0).then_some(input), (outputs > 0).then_some(output));
+        let buffers = [input, output].map(|slice| slice.map_or((0, 0), |slice| (slice.address(), slice.len())));
+        let [(_, given), (_, room)] = buffers;
+        let count = match verb {
+            Verb::AllToAllV => 0,
+            _ if inputs > 0 => count_of("input", given, inputs)?,
+            _ => count_of("output", room, outputs)?,
+        };
+        if !matches!(verb, Verb::AllToAllV) && count.checked_mul(outputs) != Some(room) {
+            let needed = count.saturating_mul(outputs);
+            return Err(Error::invalid(format_args!(
+                "the input has {given} elements, and the output {room} where {needed} are needed"
+            )));
+        }
+        let call = Call::new(verb, comm.rank(), count, T::DATA_TYPE, buffers)?;
+        let writes = output.map(|output| (output.storage, output.is_whole() && !matches!(verb, Verb::AllToAllV)));
+        Request { reads: [input.map(|input| input.storage), None], writes, ..Request::bare(comm, call)? }
+            .on_device_of(comm)
+    }
+
+    fn bare(comm: &Communicator, call: Call) -> Result<Self> {
+        inspect(comm, call.scalar)?;
+        Ok(Request { call, table: None, reads: [None; 2], writes: None, stream: None, reach: Reach::Peers })
+    }
+
+    fn on_device_of(self, comm: &Communicator) -> Result<Self> {
+        if self.storages().all(|storage| storage.is_on(comm.backend())) {
+            Ok(self)
+        } else {
+            Err(Error::invalid(format_args!("a buffer is not on this rank's device, {}", comm.device())))
+        }
+    }
+
+    /// # Safety
+    /// As for [`Communicator::all_reduce_raw`].
+    pub(super) unsafe fn raw(
+        comm: &Communicator,
+        verb: Verb,
+        [input, output]: [u64; 2],
+        count: usize,
+        data_type: DataType,
+        stream: RawStream,
+    ) -> Result<Self> {
+        let [given, room] = verb.parts(comm.rank(), comm.size())?.map(|parts| parts.saturating_mul(count));
+        // SAFETY: passed on to the caller.
+        unsafe { Request::raw_sized(comm, verb, [(input, given), (output, room)], count, data_type, stream) }
+    }
+
+    /// # Safety
+    /// As for `raw`.
+    pub(super) unsafe fn raw_sized(
+        comm: &Communicator,
+        verb: Verb,
+        buffers: [(u64, usize); 2],
+        count: usize,
+        data_type: DataType,
+        stream: RawStream,
+    ) -> Result<Self> {
+        if !comm.device().is_cuda() && stream != RawStream::NULL {
+            return Err(Error::invalid("the CPU device takes only the null stream"));
+        }
+        let call = Call::new(verb, comm.rank(), count, data_type, buffers)?;
+        let reach = inspect(comm, call.input)?.min(inspect(comm, call.output)?);
+        Ok(Request { stream: Some(stream), reach, ..Request::bare(comm, call)? })
+    }
+
+    pub(super) fn routed(mut self, comm: &Communicator, Routing(table): &Routing<'a>) -> Result<Self> {
+        for part in table.check(&self.call, comm.size())? {
+            inspect(comm, part)?;
+        }
+        if let Table::Buffer(values) = table {
+            if self.stream.is_some() {
+                return Err(Error::invalid("a raw call cannot be ordered after a Buffer; use Routing::from_raw"));
+            }
+            self.reads[1] = Some(values.storage);
+        }
+        Request { table: Some(table.clone()), ..self }.on_device_of(comm)
+    }
+
+    pub(crate) fn storages(&self) -> impl Iterator<Item = &'a Storage> {
+        self.reads.into_iter().flatten().chain(self.writes.map(|(storage, _)| storage))
+    }
+}
+
+fn count_of(name: &str, len: usize, parts: usize) -> Result<usize> {
+    let count = len.checked_div(parts).filter(|count| count * parts == len);
+    count.ok_or_else(|| {
+        Error::invalid(format_args!("the {name} has {len} elements, which {parts} ranks cannot share equally"))
+    })
+}
+
+fn inspect(comm: &Communicator, buffer: Extent) -> Result<Reach> {
+    if buffer.bytes == 0 { Ok(Reach::Peers) } else { comm.backend().inspect(buffer.address, buffer.bytes) }
+}

@@ -1,0 +1,94 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Counts and offsets for an uneven all-to-all.
+
+use std::ops::Range;
+
+use super::call::{Call, Extent};
+use crate::{DataType, Error, Result, Slice};
+
+/// Which elements an [`all_to_all_v`](crate::Communicator::all_to_all_v) sends to each rank, and
+/// where it puts those that it receives from each. Receives must not overlap.
+#[derive(Clone, Debug)]
+pub struct Routing<'a>(pub(crate) Table<'a>);
+
+#[derive(Clone, Debug)]
+pub(crate) enum Table<'a> {
+    /// Sends, then receives.
+    Host([Vec<Range<usize>>; 2]),
+    Buffer(Slice<'a, u64>),
+    /// In the order of a buffer's parts.
+    Raw([u64; 4]),
+}
+
+impl<'a> Routing<'a> {
+    /// A range of the input for each rank, and a range of the output for each rank.
+    pub fn new(sends: &[Range<usize>], receives: &[Range<usize>]) -> Routing<'a> {
+        Routing(Table::Host([sends.to_vec(), receives.to_vec()]))
+    }
+
+    /// A table of four parts with a value for each rank: send counts, send offsets, receive counts
+    /// and receive offsets, all in elements. It is read when the call runs, and checked then.
+    pub fn on_device(table: impl Into<Slice<'a, u64>>) -> Routing<'a> {
+        Routing(Table::Buffer(table.into()))
+    }
+
+    /// The same four parts in the caller's device memory. They are read each time the call runs, so
+    /// a graph can be replayed with new values.
+    ///
+    /// # Safety
+    /// While any call that is given this runs, each address must hold a `u64` for each rank that
+    /// the rank's device can read, and nothing may write to them.
+    pub unsafe fn from_raw(
+        send_counts: u64,
+        send_offsets: u64,
+        receive_counts: u64,
+        receive_offsets: u64,
+    ) -> Routing<'a> {
+        Routing(Table::Raw([send_counts, send_offsets, receive_counts, receive_offsets]))
+    }
+}
+
+impl Table<'_> {
+    /// Checks what the host can see, and returns the caller's memory that the table is in.
+    pub(super) fn check(&self, call: &Call, ranks: usize) -> Result<[Extent; 4]> {
+        match self {
+            Table::Host([sends, receives]) => {
+                let elements = |buffer: Extent| buffer.bytes as usize / call.data_type.size();
+                check_ranges("send", sends, ranks, elements(call.input))?;
+                check_ranges("receive", receives, ranks, elements(call.output))?;
+                let mut sorted: Vec<_> = receives.iter().filter(|range| !range.is_empty()).collect();
+                sorted.sort_by_key(|range| range.start);
+                if let Some(pair) = sorted.windows(2).find(|pair| pair[0].end > pair[1].start) {
+                    return Err(Error::invalid(format_args!(
+                        "the receives at {:?} and {:?} overlap",
+                        pair[0], pair[1]
+                    )));
+                }
+            }
+            Table::Buffer(table) if table.len() != 4 * ranks => {
+                return Err(Error::invalid(format_args!(
+                    "the routing has {} values, and not 4 for each of {ranks} ranks",
+                    table.len()
+                )));
+            }
+            Table::Buffer(_) => {}
+            Table::Raw(addresses) => {
+                let [a, b, c, d] = addresses.map(|address| Extent::new("routing", address, ranks, DataType::U64));
+                return Ok([a?, b?, c?, d?]);
+            }
+        }
+        Ok(Default::default())
+    }
+}
+
+fn check_ranges(verb: &str, ranges: &[Range<usize>], ranks: usize, len: usize) -> Result<()> {
+    if ranges.len() != ranks {
+        return Err(Error::invalid(format_args!("there are {} ranges to {verb}, and {ranks} ranks", ranges.len())));
+    }
+    match ranges.iter().find(|range| range.start > range.end || !range.is_empty() && range.end > len) {
+        Some(range) => {
+            Err(Error::invalid(format_args!("cannot {verb} {range:?}, which is not a range of {len} elements")))
+        }
+        None => Ok(()),
+    }
+}

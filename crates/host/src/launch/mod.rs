@@ -1,0 +1,135 @@
+// SPDX-License-Identifier: Apache-2.0
+//! From one communicator's requests to its queue: ordering them after other work on their buffers,
+//! packing them into launches, and recording what they use.
+
+mod work;
+
+use std::sync::Arc;
+
+use quoit_kernels::abi::Collective;
+
+use crate::backend::Work;
+use crate::buffer::Use;
+use crate::calls::{Request, Verb};
+use crate::{Communicator, Error, RawStream, Result};
+
+/// A request, and the call on another communicator that must have succeeded for it to run.
+#[derive(Clone)]
+struct Ordered<'r, 'a> {
+    request: &'r Request<'a>,
+    upstream: Option<Use>,
+}
+
+impl<'r, 'a> Ordered<'r, 'a> {
+    fn new(comm: &Communicator, request: &'r Request<'a>) -> Result<Self> {
+        let mut upstream: Option<Use> = None;
+        for input in request.reads.into_iter().flatten() {
+            upstream = Use::both(upstream, input.order_read(&comm.lane)?)?;
+        }
+        if let Some((output, _)) = request.writes {
+            output.order_write(&comm.lane)?;
+        }
+        Ok(Ordered { request, upstream })
+    }
+
+    fn is_message(&self) -> bool {
+        self.request.call.verb.collective() == Collective::Messages
+    }
+}
+
+/// Queues a call that is in no group. Unless it has a list for its kernel, this allocates nothing.
+pub(crate) fn launch_one(comm: &Communicator, request: &Request) -> Result<()> {
+    comm.check()?;
+    check_messages_to_self(comm, std::slice::from_ref(request))?;
+    let ordered = [Ordered::new(comm, request).map_err(|error| give_up(comm, error))?];
+    let work = if ordered[0].is_message() { work::messages(comm, &ordered) } else { work::call(comm, &ordered[0]) };
+    submit(comm, work, &[request.stream])?;
+    record(comm, &ordered);
+    Ok(())
+}
+
+/// One communicator's part of a group, once it is ordered after all other work on its buffers.
+pub(crate) struct Batch<'r, 'a> {
+    comm: &'r Communicator,
+    requests: Vec<Ordered<'r, 'a>>,
+}
+
+impl<'r, 'a> Batch<'r, 'a> {
+    pub(crate) fn order(comm: &'r Communicator, requests: &'r [Request<'a>]) -> Result<Self> {
+        check_messages_to_self(comm, requests)?;
+        let requests = requests.iter().map(|request| Ordered::new(comm, request)).collect::<Result<_>>();
+        Ok(Batch { comm, requests: requests.map_err(|error| give_up(comm, error))? })
+    }
+
+    /// Returns the communicator's last launch.
+    pub(crate) fn launch(self) -> Result<Use> {
+        let outcome = self.submit_all();
+        // Even after an error, what was queued uses its buffers.
+        let last = record(self.comm, &self.requests);
+        outcome.map(|()| last)
+    }
+
+    fn submit_all(&self) -> Result<()> {
+        let comm = self.comm;
+        let (messages, calls): (Vec<_>, Vec<_>) = self.requests.iter().cloned().partition(Ordered::is_message);
+        let share_a_launch = |a: &Ordered, b: &Ordered| {
+            a.request.stream == b.request.stream && work::can_chain(comm, a) && work::can_chain(comm, b)
+        };
+        for run in calls.chunk_by(share_a_launch) {
+            let work = if let [call] = run { work::call(comm, call) } else { work::chain(comm, run) };
+            submit(comm, work, &[run[0].request.stream])?;
+        }
+        let mut streams = Vec::new();
+        for message in &messages {
+            if !streams.contains(&message.request.stream) {
+                streams.push(message.request.stream);
+            }
+        }
+        if messages.is_empty() { Ok(()) } else { submit(comm, work::messages(comm, &messages), &streams) }
+    }
+}
+
+/// Such a message could only wait for its deadline.
+fn check_messages_to_self(comm: &Communicator, requests: &[Request]) -> Result<()> {
+    let verbs = || requests.iter().map(|request| request.call.verb).filter(|verb| verb.rank() == comm.rank());
+    let sends = verbs().filter(|verb| matches!(verb, Verb::Send { .. })).count();
+    let receives = verbs().filter(|verb| matches!(verb, Verb::Recv { .. })).count();
+    if sends == receives {
+        return Ok(());
+    }
+    Err(Error::invalid(format_args!(
+        "rank {} has {sends} sends to itself and {receives} receives; they must pair up in one group",
+        comm.rank()
+    )))
+}
+
+fn submit(comm: &Communicator, work: Result<Work>, streams: &[Option<RawStream>]) -> Result<()> {
+    if streams.iter().any(Option::is_some) {
+        comm.job.health.mark_unwatched(comm.rank());
+    }
+    // SAFETY: requests are sound to run, and the work keeps their buffers, on which all other work
+    // is ordered before it.
+    let submitted = work.and_then(|work| unsafe { comm.lane.queue.submit(work, streams) });
+    submitted.map_err(|error| give_up(comm, error))
+}
+
+/// A later launch's ticket can only make the record more cautious.
+fn record(comm: &Communicator, requests: &[Ordered]) -> Use {
+    let last = Use { lane: Arc::clone(&comm.lane), ticket: comm.lane.queue.last_ticket() };
+    for input in requests.iter().flat_map(|ordered| ordered.request.reads).flatten() {
+        input.record_read(&last.lane, last.ticket);
+    }
+    for (output, overwrites) in requests.iter().filter_map(|ordered| ordered.request.writes) {
+        output.record_write(&last.lane, last.ticket, overwrites);
+    }
+    last
+}
+
+/// Fails the rank, so that peers do not wait for a call that it cannot make. A bad argument is let
+/// off, as the caller can mend it and call again.
+fn give_up(comm: &Communicator, error: Error) -> Error {
+    match error {
+        Error::InvalidArgument { .. } => error,
+        _ => comm.job.health.fail(comm.rank(), error),
+    }
+}

@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Builds what a queue launches.
+
+use std::sync::Arc;
+
+use quoit_kernels::abi::{Header, Label, Launch, Message, Routes, Schedule, Signature, Upstream};
+
+use super::Ordered;
+use crate::backend::{Keepsake, Memory, Work};
+use crate::calls::{Table, Verb};
+use crate::plan::{Plan, Shape};
+use crate::{Communicator, OnFault, Result};
+
+impl Ordered<'_, '_> {
+    fn shape(&self) -> Shape {
+        let call = &self.request.call;
+        let hot = call.verb.op().code().is_hot(call.data_type.code());
+        Shape { collective: call.verb.collective(), bytes: call.bytes(), hot }
+    }
+
+    fn upstream(&self) -> Upstream {
+        self.upstream.as_ref().map_or(Upstream::default(), |used| used.lane.as_upstream(used.ticket))
+    }
+
+    fn keepsakes(&self) -> impl Iterator<Item = Keepsake> {
+        let upstream = self.upstream.as_ref().map(|used| Arc::clone(&used.lane.health) as Keepsake);
+        self.request.storages().map(|storage| storage.keepsake()).chain(upstream)
+    }
+
+    fn launch(&self, comm: &Communicator, plan: &Plan) -> Launch {
+        let (job, rank, call) = (&comm.job, comm.rank(), &self.request.call);
+        tracing::trace!(rank, ?call, ?plan);
+        let signature = Signature {
+            collective: call.verb.collective(),
+            data_type: call.data_type.code(),
+            operator: call.verb.op().code(),
+            schedule: plan.schedule,
+            root: call.verb.rank() as u8,
+        };
+        let reachable = plan.schedule == Schedule::Direct
+            && self.request.reach >= job.reach_needed
+            && job.settings.rig.unreachable_rank != Some(rank);
+        Launch {
+            inbox: job.inboxes[rank],
+            control: job.health.control(rank),
+            input: call.input.address,
+            output: call.output.address,
+            flow: plan.flow,
+            tile: plan.tile,
+            header: Header::new(call.count, signature, call.input.address, call.output.address, reachable),
+            ticket: 0,
+            upstream: self.upstream(),
+            rank: rank as u32,
+            ranks: job.planner.ranks,
+            signature,
+            holds_on_fault: self.holds_on_fault(comm),
+            layout: job.planner.layout,
+            inboxes: job.inboxes,
+            next: 0,
+            scalar: call.verb.op().scalar().map(|scalar| scalar.value).unwrap_or_default(),
+            routes: Routes::default(),
+            ring: job.ring[rank],
+        }
+    }
+
+    /// On the CPU device nothing but the communicator can tell the caller that a call has ended.
+    fn holds_on_fault(&self, comm: &Communicator) -> bool {
+        self.request.stream.is_some() && comm.device().is_cuda() && comm.job.settings.on_fault != OnFault::Continue
+    }
+}
+
+fn work(comm: &Communicator, plan: Plan, launch: Launch, keep: impl IntoIterator<Item = Keepsake>) -> Work {
+    let mut keep = [Arc::clone(&comm.job) as Keepsake].into_iter().chain(keep);
+    let keepsakes = std::array::from_fn(|_| keep.next());
+    debug_assert!(keep.next().is_none());
+    Work { plan, launch, health: Arc::clone(&comm.job.health), keepsakes }
+}
+
+/// One keepsake for all of `requests`.
+fn keep_all(requests: &[Ordered]) -> Keepsake {
+    Arc::new(requests.iter().flat_map(Ordered::keepsakes).collect::<Vec<_>>())
+}
+
+/// Puts `values` where the rank's kernels can read them.
+fn list<T: Copy>(comm: &Communicator, values: &[T]) -> Result<Arc<dyn Memory>> {
+    let memory = comm.backend().host_mapped(size_of_val(values))?;
+    // SAFETY: the memory is new, that large, and aligned to a cache line.
+    unsafe { (memory.address() as *mut T).copy_from_nonoverlapping(values.as_ptr(), values.len()) };
+    Ok(memory)
+}
+
+/// One collective.
+pub(super) fn call(comm: &Communicator, ordered: &Ordered) -> Result<Work> {
+    let (plan, call) = (comm.job.planner.plan(ordered.shape()), &ordered.request.call);
+    let mut launch = ordered.launch(comm, &plan);
+    let quarters = |start: u64| [0, 1, 2, 3].map(|part| start + part * 8 * comm.size() as u64);
+    let (parts, memory) = match &ordered.request.table {
+        None => ([0; 4], None),
+        Some(Table::Raw(parts)) => (*parts, None),
+        Some(Table::Buffer(table)) => (quarters(table.address()), None),
+        Some(Table::Host(sides)) => {
+            let words = sides.iter().flat_map(|ranges| {
+                ranges.iter().map(|range| range.len() as u64).chain(ranges.iter().map(|range| range.start as u64))
+            });
+            let memory = list(comm, &words.collect::<Vec<_>>())?;
+            (quarters(memory.address()), Some(memory as Keepsake))
+        }
+    };
+    let lengths = [call.input, call.output].map(|buffer| buffer.bytes / call.data_type.size() as u64);
+    launch.routes = Routes { counts: [parts[0], parts[2]], offsets: [parts[1], parts[3]], lengths };
+    Ok(work(comm, plan, launch, ordered.keepsakes().chain(memory)))
+}
+
+pub(super) fn can_chain(comm: &Communicator, ordered: &Ordered) -> bool {
+    comm.job.planner.plan_for_chain(ordered.shape()).is_some()
+}
+
+/// Two or more collectives that `can_chain`, in one launch.
+pub(super) fn chain(comm: &Communicator, calls: &[Ordered]) -> Result<Work> {
+    let plans: Vec<_> = calls.iter().filter_map(|call| comm.job.planner.plan_for_chain(call.shape())).collect();
+    let launches: Vec<_> = calls.iter().zip(&plans).map(|(call, plan)| call.launch(comm, plan)).collect();
+    let memory = list(comm, &launches[1..])?;
+    let mut first = launches[0];
+    // SAFETY: the list holds that many launches, and no kernel knows of it yet.
+    let rest = unsafe { std::slice::from_raw_parts_mut(memory.address() as *mut Launch, launches.len() - 1) };
+    first.next = rest.iter_mut().rev().fold(0, |next, launch| {
+        launch.next = next;
+        std::ptr::from_mut(launch) as u64
+    });
+    Ok(work(comm, plans[0], first, [keep_all(calls), memory as Keepsake]))
+}
+
+/// One or more sends and receives, in one launch.
+pub(super) fn messages(comm: &Communicator, messages: &[Ordered]) -> Result<Work> {
+    let end_of = |message: &Ordered| match message.request.call.verb {
+        Verb::Recv { peer } => comm.size() + peer,
+        verb => verb.rank(),
+    };
+    let mut sorted: Vec<_> = messages.iter().collect();
+    // The sort is stable, so each pair's messages stay in order.
+    sorted.sort_by_key(|message| end_of(message));
+    let starts = (0..=2 * comm.size()).map(|end| sorted.partition_point(|message| end_of(message) < end) as u64);
+    let entries = sorted.iter().flat_map(|message| {
+        let call = &message.request.call;
+        let (address, label) =
+            (call.input.address | call.output.address, Label::new(call.count, call.data_type.code(), false));
+        Message { address, bytes: call.bytes(), label, upstream: message.upstream() }.words()
+    });
+    let memory = list(comm, &starts.chain(entries).collect::<Vec<_>>())?;
+
+    let largest = messages.iter().max_by_key(|message| message.request.call.bytes()).unwrap_or(&messages[0]);
+    let plan = comm.job.planner.plan(largest.shape());
+    let holds_on_fault = messages.iter().any(|message| message.holds_on_fault(comm));
+    let launch = Launch { next: memory.address(), holds_on_fault, ..largest.launch(comm, &plan) };
+    Ok(work(comm, plan, launch, [keep_all(messages), memory as Keepsake]))
+}

@@ -1,0 +1,54 @@
+// SPDX-License-Identifier: Apache-2.0
+//! The rule for each collective: who owns which piece of it, under each schedule.
+
+use quoit_kernels::abi::Collective::*;
+use quoit_kernels::abi::Party::{All, Own, Root};
+use quoit_kernels::abi::{Collective, Flow, Schedule};
+
+/// Whether it can be cut into a slice for each rank, and so go in two shots.
+pub(super) fn can_be_sliced(collective: Collective) -> bool {
+    matches!(collective, AllReduce | Broadcast | Reduce)
+}
+
+pub(super) fn has_ring(collective: Collective) -> bool {
+    can_be_sliced(collective) || matches!(collective, AllGather | ReduceScatter)
+}
+
+/// `part` is the size of the call's count.
+pub(super) fn flow(collective: Collective, schedule: Schedule, part: u64, ranks: u64) -> Flow {
+    // Slices of whole cache lines, unless that would leave ranks with nothing to do.
+    let slice = part.div_ceil(ranks).next_multiple_of(if part >= 4096 * ranks { 128 } else { 16 });
+    let whole = Flow {
+        bytes: part,
+        piece: part,
+        input_stride: 0,
+        output_stride: 0,
+        sources: All,
+        owners: All,
+        destinations: Own,
+        places: false,
+    };
+    let sliced = Flow { piece: slice, input_stride: slice, output_stride: slice, destinations: All, ..whole };
+    let dealt = Flow { bytes: part * ranks, input_stride: part, ..whole };
+    let joined = Flow { output_stride: part, ..whole };
+
+    let (one_shot, ring) = (schedule == Schedule::OneShot, matches!(schedule, Schedule::RingSimple | Schedule::RingLl));
+    match collective {
+        AllReduce if one_shot => whole,
+        AllReduce => sliced,
+        Reduce if one_shot || ring => Flow { owners: Root, ..whole },
+        Reduce => Flow { destinations: Root, ..sliced },
+        Broadcast if one_shot => Flow { sources: Root, places: true, ..whole },
+        Broadcast if ring => Flow { sources: Own, owners: Root, destinations: All, ..whole },
+        Broadcast => Flow { sources: Root, ..sliced },
+        ReduceScatter => dealt,
+        AllGather if one_shot => Flow { places: true, ..joined },
+        AllGather => Flow { sources: Own, destinations: All, ..joined },
+        Gather if one_shot => Flow { owners: Root, places: true, ..joined },
+        Gather => Flow { sources: Own, destinations: Root, ..joined },
+        Scatter => Flow { sources: Root, places: one_shot, ..dealt },
+        AllToAll | Barrier => Flow { output_stride: part, places: true, ..dealt },
+        // Their kernel reads no flow.
+        AllToAllV | Messages => whole,
+    }
+}
