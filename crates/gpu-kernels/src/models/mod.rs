@@ -14,6 +14,7 @@ extern crate std;
 mod abort;
 mod flags;
 mod lines;
+mod messages;
 mod queues;
 mod rank;
 mod revocation;

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: Apache-2.0
 //! The host's part in a model: it fills buffers, launches, checks results and gives orders.
 
+use super::std::vec::Vec;
 use crate::abi::{
-    CallNumber, Cause, Collective, Control, DataType, Flow, Header, Inbox, Launch, Layout, Operator, Orders, Party,
-    Ring, Schedule, Signature, Upstream,
+    CallNumber, Cause, Collective, Control, DataType, Flow, Header, Inbox, Label, Launch, Layout, Message, Operator,
+    Orders, Party, Ring, Schedule, Signature, Upstream, PAIR_SLOTS,
 };
-use crate::arch::{self, model_memory, run_grid, Address};
+use crate::arch::{self, model_memory, run_grid, Address, Flag};
 use crate::sync::{Aborted, Arrival, Block};
 use crate::Kernel;
 use core::sync::atomic::Ordering::{Relaxed, Release};
@@ -13,6 +14,8 @@ use core::sync::atomic::Ordering::{Relaxed, Release};
 const RANKS: u32 = 2;
 /// The least that a slice or a tile can be.
 const TILE: u64 = 16;
+/// A message with more tiles than its queue has slots. The last is cut short.
+pub(super) const LONG_MESSAGE: u64 = (PAIR_SLOTS + 1) * TILE + 8;
 
 /// A call, and how to run it.
 #[derive(Clone, Copy)]
@@ -39,6 +42,7 @@ pub(super) type Failure = (Cause, usize);
 pub(super) struct Rank {
     pub(super) index: u32,
     calls: u64,
+    messages: u64,
 }
 
 fn inbox(rank: u32) -> Inbox {
@@ -61,7 +65,7 @@ fn pair(values: [f32; 2]) -> u64 {
 
 impl Rank {
     pub(super) fn new(index: u32) -> Rank {
-        Rank { index, calls: 0 }
+        Rank { index, calls: 0, messages: 0 }
     }
 
     pub(super) fn connect_all() {
@@ -96,6 +100,44 @@ impl Rank {
             }
             model_memory::free(launch.input + at);
             model_memory::free(launch.output + at);
+        }
+        outcome
+    }
+
+    /// Makes one launch of messages of these sizes, which rank 0 sends and rank 1 receives. Checks
+    /// them unless it failed, and frees their buffers at once.
+    pub(super) fn pass(&mut self, sizes: &[u64]) -> Result<(), Failure> {
+        let mut launch = self.next_launch(Plan { kernel: Kernel::Messages, schedule: Schedule::Messages, bytes: 0 });
+        launch.signature.collective = Collective::Messages;
+        launch.next = launch.output;
+        let (sends, count) = (self.index == 0, sizes.len() as u64);
+        // Rank 0's sends to rank 1 are its second connection, and rank 1's receives from rank 0 its third.
+        let mut list = Vec::from([0, 0, if sends { count } else { 0 }, count, count]);
+        let (mut address, mut words) = (launch.input, Vec::new());
+        for &bytes in sizes {
+            self.messages += 1;
+            let label = Label::new(bytes, DataType::U8, false);
+            list.extend(Message { address, bytes, label, upstream: Upstream::default() }.words());
+            // No two halves of any words are alike, so a torn or stale one shows.
+            let half = |at: u64| (self.messages << 16 | at) as u32;
+            words.extend((0..bytes).step_by(8).map(|at| (address + at, arch::join(half(at), half(at + 4)))));
+            address += (bytes + TILE - 1) & !(TILE - 1);
+        }
+        for (at, word) in (launch.next..).step_by(8).zip(list) {
+            // SAFETY: model memory has a flag at every address.
+            unsafe { Flag::at(at) }.store(word, Relaxed);
+        }
+        for &(at, word) in &words {
+            write(at, if sends { word } else { u64::MAX });
+        }
+        // SAFETY: the launch is sound in model memory, and the kernel keeps no thread.
+        unsafe { run_grid(1, 1, |thread| Kernel::Messages.run(thread, &launch)) }.unwrap();
+        let outcome = self.outcome();
+        for (at, word) in words {
+            if outcome.is_ok() {
+                assert_eq!(read(at), word);
+            }
+            model_memory::free(at);
         }
         outcome
     }
@@ -156,6 +198,7 @@ impl Rank {
         let mut layout = Layout::new(RANKS, 1, 16 << 10).unwrap();
         // Fewer lines to restamp.
         layout.lines.slot = 128;
+        assert!(layout.short_message() < LONG_MESSAGE);
         Launch {
             inbox: inbox(self.index),
             control: control(self.index),

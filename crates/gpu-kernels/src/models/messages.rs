@@ -1,0 +1,50 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Sends and receives, driven one way only, so that nothing but labels and credits holds the sender back.
+
+use super::rank::LONG_MESSAGE;
+use super::search::TWO_PREEMPTIONS;
+use crate::abi::Cause;
+
+/// The third message uses the lines and the labels of the first.
+#[test]
+fn a_short_message_never_takes_the_lines_of_another() {
+    TWO_PREEMPTIONS.ranks(|mut rank| rank.pass(&[8, 8, 8]).unwrap());
+}
+
+#[test]
+fn the_two_ends_may_group_their_messages_differently() {
+    TWO_PREEMPTIONS.ranks(|mut rank| {
+        let launches: [&[u64]; 2] = if rank.index == 0 { [&[8, 8], &[8]] } else { [&[8], &[8, 8]] };
+        for sizes in launches {
+            rank.pass(sizes).unwrap();
+        }
+    });
+}
+
+#[test]
+fn a_tile_is_not_overwritten_while_it_is_read() {
+    TWO_PREEMPTIONS.ranks(|mut rank| rank.pass(&[LONG_MESSAGE]).unwrap());
+}
+
+#[test]
+fn a_departure_fails_only_the_messages_that_the_rank_did_not_finish() {
+    for (leaver, bytes) in [(0, 8), (0, LONG_MESSAGE), (1, 8), (1, LONG_MESSAGE)] {
+        TWO_PREEMPTIONS.ranks(move |mut rank| {
+            rank.pass(&[bytes]).unwrap();
+            if rank.index == leaver {
+                rank.depart();
+            } else {
+                assert_eq!(rank.pass(&[bytes]), Err((Cause::Withdrew, leaver as usize)));
+            }
+        });
+    }
+}
+
+#[test]
+fn ends_that_disagree_both_fail() {
+    for sizes in [[8, 16], [8, LONG_MESSAGE], [LONG_MESSAGE, 8]] {
+        TWO_PREEMPTIONS.ranks(move |mut rank| {
+            assert!(matches!(rank.pass(&[sizes[rank.index as usize]]), Err((Cause::MessageMismatch, _))));
+        });
+    }
+}
