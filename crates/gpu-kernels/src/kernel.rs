@@ -3,7 +3,7 @@
 
 use crate::abi::Launch;
 use crate::arch::Thread;
-use crate::collectives::{bulk, low_latency, messages, quick, quick_all_reduce};
+use crate::collectives::{bulk, duet, low_latency, messages, quick, quick_all_reduce};
 
 /// Hands `$then` each kernel's variant, entry point name, largest block and body.
 #[doc(hidden)]
@@ -17,6 +17,7 @@ macro_rules! with_kernels {
             Quick2 quoit_quick_2 768 quick::<2>;
             Quick4 quoit_quick_4 512 quick::<4>;
             Quick8 quoit_quick_8 384 quick::<8>;
+            Duet quoit_duet 1024 duet;
             LowLatency quoit_low_latency 512 low_latency;
             Bulk quoit_bulk 512 bulk;
             Messages quoit_messages 512 messages;

@@ -33,7 +33,7 @@ impl Communicator {
         let job = Arc::new(Job::new(devices, config.resolve(std::env::vars_os())?)?);
         let join = |(rank, &device): (usize, &Device)| {
             let queue = Arc::clone(&job.backends[rank]).queue()?;
-            let lane = Arc::new(Lane { rank, queue, health: Arc::clone(&job.health) });
+            let lane = Arc::new(Lane { rank, queue, health: Arc::clone(&job.health), collectives: 0.into() });
             Ok(Communicator { job: Arc::clone(&job), lane, device })
         };
         devices.iter().enumerate().map(join).collect()

@@ -54,14 +54,20 @@ impl<'a> Group<'a> {
         Member { comm, requests: RefCell::new(&mut self.members[index].1) }
     }
 
-    /// Queues the calls. If any of the communicators has failed, it queues none.
+    /// Queues the calls. If any of the communicators has failed, it queues none. An error that
+    /// comes part of the way through the launches fails all of them.
     pub fn end(mut self) -> Result<()> {
         // Launches that share a stream must go out in one order on all ranks.
         self.members.sort_by_key(|(comm, _)| (comm.job.serial, comm.rank()));
         self.members.iter().try_for_each(|(comm, _)| comm.check())?;
         let batches = self.members.iter().map(|(comm, requests)| Batch::order(comm, requests));
         let batches = batches.collect::<Result<Vec<_>>>()?;
-        let ends = batches.into_iter().map(Batch::launch).collect::<Result<Vec<_>>>()?;
+        let ends = batches.into_iter().map(Batch::launch).collect::<Result<Vec<_>>>().inspect_err(|error| {
+            // Part of the group may be queued, so it can be neither tried again nor left for peers to wait on.
+            for (comm, _) in &self.members {
+                comm.job.health.fail(comm.rank(), error.clone());
+            }
+        })?;
         for (output, _) in self.members.iter().flat_map(|(_, requests)| requests).filter_map(|request| request.writes) {
             output.record_group(&ends);
         }

@@ -2,6 +2,7 @@
 //! One rank's queue together with its error state: waiting for its calls, and learning how they ended.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -20,6 +21,8 @@ pub(crate) struct Lane {
     pub(crate) rank: usize,
     pub(crate) queue: Arc<dyn Queue>,
     pub(crate) health: Arc<Health>,
+    /// How many collectives have been issued. Relaxed: it only finds a caller's mistake.
+    pub(crate) collectives: AtomicU64,
 }
 
 impl Lane {

@@ -45,6 +45,16 @@ impl Inbox {
         Inbox(address)
     }
 
+    /// For a place in a launch that holds something else.
+    pub(super) fn from_word(word: u64) -> Inbox {
+        Inbox(word)
+    }
+
+    #[inline(always)]
+    pub(super) fn word(self) -> u64 {
+        self.0
+    }
+
     /// The word at `offset`, below `FLAG_BYTES`, of an inbox whose counters all stand at `age`.
     pub fn aged(age: u64, offset: u64) -> u64 {
         match offset {

@@ -43,10 +43,12 @@ pub struct Launch {
     pub holds_on_fault: bool,
     /// The scratch areas of every inbox.
     pub layout: Layout,
-    /// Every rank's inbox. Those past `ranks` are never used.
+    /// Every rank's inbox. The places past `ranks` may hold a short list.
     pub inboxes: [Inbox; MAX_RANKS as usize],
-    /// Host-mapped memory that holds the next launch of a chain, or the list of messages; or 0.
+    /// Host-mapped memory that holds the next launch of a chain, or a long list; or 0.
     pub next: Address,
+    /// The length of the list of messages, or of counts and offsets.
+    pub list_words: u64,
     /// This rank's factor in a pre-multiplied sum.
     pub scalar: Scalar,
     /// An uneven all-to-all's counts and offsets.
@@ -59,6 +61,19 @@ pub struct Launch {
 const _: () = assert!(core::mem::size_of::<Launch>() <= 1024);
 
 impl Launch {
+    /// Carries `words` among the parameters if they fit, and tells whether they did. A GPU serves
+    /// reads of host memory one at a time, at about 0.1 µs each.
+    pub fn carry_list(&mut self, words: &[u64]) -> bool {
+        self.list_words = words.len() as u64;
+        let room = self.inboxes.get_mut(self.ranks as usize..self.ranks as usize + words.len());
+        room.map(|room| room.iter_mut().zip(words).for_each(|(place, &word)| *place = Inbox::from_word(word))).is_some()
+    }
+
+    #[inline(always)]
+    pub(crate) fn carried_word(&self, index: u32) -> u64 {
+        self.inbox_of(self.ranks + index).word()
+    }
+
     #[inline(always)]
     pub(crate) fn inbox_of(&self, rank: u32) -> Inbox {
         self.inboxes[(rank % MAX_RANKS) as usize]

@@ -52,7 +52,8 @@ impl Message {
     }
 }
 
-/// Where an all-to-all finds its counts and offsets, each an array of a word for every rank.
+/// Where an all-to-all finds its counts and offsets, each an array of a word for every rank. If
+/// they are 0, the launch's list holds the send counts and offsets, then the receive counts and offsets.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct Routes {

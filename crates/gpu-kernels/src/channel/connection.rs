@@ -7,7 +7,7 @@
 //! block having a queue with head and tail credits.
 
 use super::Lines;
-use crate::abi::{Cause, Inbox, Message, LINE_BYTES, PAIR_SLOTS};
+use crate::abi::{Cause, Inbox, Message, LINE_BYTES, MAX_RANKS, PAIR_SLOTS};
 use crate::arch::Address;
 use crate::reduce::{copy, Crew, Span};
 use crate::sync::{Aborted, Block, Line, PostFlag, WaitFlag};
@@ -65,6 +65,8 @@ enum Field {
 }
 
 const FIELDS: u32 = Field::HasLines as u32 + 1;
+/// The words at the start of the block's rows that connections take.
+pub(crate) const STATE_WORDS: u32 = 2 * MAX_RANKS * FIELDS;
 
 /// Only one thread calls `open`, `next_action` and `publish`, and barriers separate those from the
 /// other methods. Its counters are accessed relaxed: only this block writes them.
@@ -139,7 +141,7 @@ impl<'a> Connection<'a> {
             break;
         }
         if action == Action::Wait && departed >> self.end.peer & 1 != 0 {
-            return Err(self.block.fail_for(Cause::Withdrew, self.end.peer));
+            return Err(self.block.fail_without(self.end.peer));
         }
         self.set(Field::Action, action as u64);
         Ok(action)

@@ -53,15 +53,27 @@ impl Lines {
         take: impl Fn(u32, u64),
     ) -> Result<(), Aborted> {
         for first in Strided::new(crew.index, crew.size * DEPTH as u32, count) {
-            let index = |deep: usize| first + deep as u32 * crew.size;
-            let wanted = |deep| deep == 0 || index(deep) < count;
-            let words: [u64; DEPTH] = block.receive_all(self.stamp, |_| 0, wanted, |deep| self.line(index(deep)))?;
+            let words = self.receive_some(block, first, crew.size, count)?;
             unroll!(for deep in DEPTH => {
-                if wanted(deep) {
-                    take(index(deep), words[deep]);
+                let index = first + deep as u32 * crew.size;
+                if deep == 0 || index < count {
+                    take(index, words[deep]);
                 }
             });
         }
         Ok(())
+    }
+
+    /// Waits for those of `DEPTH` lines, `stride` apart from `first`, that are below `count`.
+    #[inline(always)]
+    pub(crate) fn receive_some(
+        self,
+        block: &Block,
+        first: u32,
+        stride: u32,
+        count: u32,
+    ) -> Result<[u64; DEPTH], Aborted> {
+        let index = |deep: usize| first + deep as u32 * stride;
+        block.receive_all(self.stamp, |_| 0, |deep| index(deep) < count, |deep| self.line(index(deep)))
     }
 }

@@ -10,7 +10,7 @@ mod peer_buffers;
 mod postcards;
 mod staging;
 
-pub(crate) use connection::End;
+pub(crate) use connection::{End, STATE_WORDS};
 pub(crate) use exchange::exchange;
 pub(crate) use fifo::{Hop, LinePipe, Pipe, SimplePipe};
 use lines::Lines;

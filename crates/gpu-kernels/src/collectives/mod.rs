@@ -2,6 +2,7 @@
 //! The schedules. Each unsafe function here needs what [`Kernel::run`](crate::Kernel::run) needs.
 
 mod direct;
+mod duet;
 mod lines;
 mod messages;
 mod pieces;
@@ -9,6 +10,7 @@ mod quick;
 mod ring;
 mod staged;
 
+pub(crate) use duet::duet;
 pub(crate) use messages::messages;
 use pieces::Pieces;
 pub(crate) use quick::{quick, quick_all_reduce};

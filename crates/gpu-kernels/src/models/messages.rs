@@ -48,3 +48,14 @@ fn ends_that_disagree_both_fail() {
         });
     }
 }
+
+#[test]
+fn a_notice_does_not_spoil_an_earlier_message() {
+    TWO_PREEMPTIONS.ranks(|mut rank| {
+        rank.pass(&[8]).unwrap();
+        if rank.index == 0 {
+            rank.stop();
+        }
+        assert_eq!(rank.pass(&[8]), Err((Cause::Withdrew, 0)));
+    });
+}

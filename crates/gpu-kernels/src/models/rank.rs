@@ -6,7 +6,7 @@ use crate::abi::{
     CallNumber, Cause, Collective, Control, DataType, Flow, Header, Inbox, Label, Launch, Layout, Message, Operator,
     Orders, Party, Ring, Schedule, Signature, Upstream, PAIR_SLOTS,
 };
-use crate::arch::{self, model_memory, run_grid, Address, Flag};
+use crate::arch::{self, model_memory, run_grid, Address};
 use crate::sync::{Aborted, Arrival, Block};
 use crate::Kernel;
 use core::sync::atomic::Ordering::{Relaxed, Release};
@@ -109,7 +109,6 @@ impl Rank {
     pub(super) fn pass(&mut self, sizes: &[u64]) -> Result<(), Failure> {
         let mut launch = self.next_launch(Plan { kernel: Kernel::Messages, schedule: Schedule::Messages, bytes: 0 });
         launch.signature.collective = Collective::Messages;
-        launch.next = launch.output;
         let (sends, count) = (self.index == 0, sizes.len() as u64);
         // Rank 0's sends to rank 1 are its second connection, and rank 1's receives from rank 0 its third.
         let mut list = Vec::from([0, 0, if sends { count } else { 0 }, count, count]);
@@ -123,10 +122,7 @@ impl Rank {
             words.extend((0..bytes).step_by(8).map(|at| (address + at, arch::join(half(at), half(at + 4)))));
             address += (bytes + TILE - 1) & !(TILE - 1);
         }
-        for (at, word) in (launch.next..).step_by(8).zip(list) {
-            // SAFETY: model memory has a flag at every address.
-            unsafe { Flag::at(at) }.store(word, Relaxed);
-        }
+        assert!(launch.carry_list(&list));
         for &(at, word) in &words {
             write(at, if sends { word } else { u64::MAX });
         }
@@ -230,6 +226,7 @@ impl Rank {
                 order: core::array::from_fn(|position| position as u8),
             },
             next: 0,
+            list_words: 0,
             scalar: Default::default(),
             routes: Default::default(),
             inboxes: core::array::from_fn(|rank| inbox(rank as u32 % RANKS)),

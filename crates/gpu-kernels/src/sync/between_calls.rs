@@ -6,18 +6,18 @@ use super::spin::{self, is_due};
 use super::turn::Turn;
 use super::{Aborted, Block};
 use crate::abi::{CallNumber, Cause, Control, Fault, Inbox, Launch, Orders};
-use crate::arch::{self, FAULT_PERIOD, HOST_PERIOD};
+use crate::arch::{self, Strided, FAULT_PERIOD, HOST_PERIOD};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 /// Returns the next call's number, tagged with how the block entered.
 #[inline(never)]
-pub(super) fn judge(inbox: Inbox, control: Control, rank: u32, overlaps: bool) -> u64 {
+pub(super) fn judge(inbox: Inbox, control: Control, rank: u32, overlaps: bool, last: CallNumber) -> u64 {
     // Relaxed: the stream orders this kernel after those that wrote these.
-    let (turns, orders) = (inbox.turns().load(Relaxed), control.orders().load(Relaxed));
+    let turns = inbox.turns().load(Relaxed);
     let call = CallNumber::in_word(turns).next();
     if overlaps || Turn::is_running(turns) {
         spin::latch(inbox, Fault::new(call, Cause::Overlap, rank));
-    } else if orders & Orders::STOP != 0 {
+    } else if Turn::has_chores(last.next()) && control.orders().load(Relaxed) & Orders::STOP != 0 {
         spin::latch(inbox, Fault::new(call, Cause::Withdrew, rank));
     }
     call.word(if inbox.fault().load(Relaxed) == 0 { Turn::ADMITTED } else { Turn::REFUSED })
@@ -46,16 +46,27 @@ impl Block<'_> {
         Ok(())
     }
 
-    /// Now and then, the ranks that will start no more calls. One that is still awaited after this
-    /// was read will never answer.
+    /// Now and then, the ranks that have failed or will start no more calls. One that is still
+    /// awaited after this was read will never answer.
     #[inline(always)]
     pub(crate) fn departures(&self, spins: u32) -> u64 {
-        // Acquire: all that such a rank finished is in view from here on.
-        if is_due(spins, HOST_PERIOD) {
-            self.launch.control.departed().load(Acquire)
-        } else {
-            0
+        if !is_due(spins, HOST_PERIOD) {
+            return 0;
         }
+        // Acquire, for both: all that such a rank finished is in view from here on.
+        let failed = |peer| u64::from(self.launch.inbox.notice(peer).load(Acquire) != 0) << peer;
+        Strided::below(self.launch.ranks)
+            .fold(self.launch.control.departed().load(Acquire), |all, peer| all | failed(peer))
+    }
+
+    /// Fails the call for want of one of the `departures`.
+    #[inline(always)]
+    pub(crate) fn fail_without(&self, peer: u32) -> Aborted {
+        // Acquire: this rank's host will go on to read the peer's report.
+        let notice = Fault::in_word(self.launch.inbox.notice(peer).load(Acquire));
+        let fault = notice.map_or(Fault::new(self.call, Cause::Withdrew, peer), |fault| fault.during(self.call));
+        spin::latch(self.launch.inbox, fault);
+        Aborted
     }
 
     /// Fails the call, as the two ends of a message differ.

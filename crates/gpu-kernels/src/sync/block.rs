@@ -125,7 +125,7 @@ impl<'a> Arrival<'a> {
             } else if thread.index() == 0 {
                 thread.share(
                     ENTRY_WORD,
-                    between_calls::judge(launch.inbox, launch.control, launch.rank, turn.overlaps(thread)),
+                    between_calls::judge(launch.inbox, launch.control, launch.rank, turn.overlaps(thread), turn.last()),
                 );
                 thread.share(MESSAGES_WORD, turn.last().word(2));
             }
@@ -219,13 +219,7 @@ impl Block<'_> {
     /// Fails the call.
     #[inline(always)]
     pub(crate) fn fail(&self, cause: Cause) -> Aborted {
-        self.fail_for(cause, self.launch.rank)
-    }
-
-    /// Fails the call, for a cause that arose on `origin`.
-    #[inline(always)]
-    pub(crate) fn fail_for(&self, cause: Cause, origin: u32) -> Aborted {
-        spin::latch(self.launch.inbox, Fault::new(self.call, cause, origin));
+        spin::latch(self.launch.inbox, Fault::new(self.call, cause, self.launch.rank));
         Aborted
     }
 }

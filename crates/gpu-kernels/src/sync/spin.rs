@@ -53,7 +53,10 @@ pub(super) fn has_failed_awaiting(
     spins: u32,
     wait: (u64, u64),
 ) -> bool {
-    look_for_fault(inbox, call, ranks, spins, || consult_host(control, call, rank, wait))
+    // All messages between two calls bear one number, so a notice may be of a later one. Theirs
+    // count only in a long wait, whose peer may have learnt of the fault and given up.
+    let heeded = if wait.0 == call.word(1) || spins >= 128 * HOST_PERIOD { ranks } else { 0 };
+    look_for_fault(inbox, call, heeded, spins, || consult_host(control, call, rank, wait))
 }
 
 #[inline(always)]

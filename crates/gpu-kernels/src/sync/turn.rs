@@ -51,6 +51,12 @@ impl Turn {
         turns & 511 != 0
     }
 
+    /// Whether a launch reads the host's orders as it enters.
+    #[inline(always)]
+    pub(super) fn has_chores(launch: CallNumber) -> bool {
+        (launch.get() as u32).wrapping_add(2) % CHORES_PERIOD < 2
+    }
+
     /// The number of the launch before this one.
     #[inline(always)]
     pub(super) fn last(self) -> CallNumber {
@@ -84,9 +90,8 @@ impl Turn {
     #[inline(always)]
     pub(super) unsafe fn judge(self, thread: Thread, launch: &Launch) -> u64 {
         let call = self.last().next();
-        let unusual = (self.fault | launch.upstream.failed_ticket != 0)
-            | self.overlaps(thread)
-            | ((call.get() as u32).wrapping_add(2) % CHORES_PERIOD < 2);
+        let unusual =
+            (self.fault | launch.upstream.failed_ticket != 0) | self.overlaps(thread) | Turn::has_chores(call);
         if !unusual {
             return call.word(Turn::ADMITTED);
         }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! A buffer's memory, and the record of queued calls by which every access to it is ordered.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use crate::backend::{Backend, Memory, Ticket};
@@ -12,6 +13,8 @@ use crate::{Error, Result, lock};
 pub(crate) struct Use {
     pub(crate) lane: Arc<Lane>,
     pub(crate) ticket: Ticket,
+    /// The lane's count of collectives, up to and including this call.
+    pub(crate) collectives: u64,
 }
 
 /// A lane's calls end in order, and fail from some point on, so only its latest use is kept.
@@ -107,25 +110,21 @@ impl Storage {
             .try_for_each(|used| used.precede(lane))
     }
 
-    pub(crate) fn record_read(&self, lane: &Arc<Lane>, ticket: Ticket) {
+    pub(crate) fn record_read(&self, read: &Use) {
         let readers = &mut lock(&self.uses).readers;
-        // Threads that share an input may get here in any order.
-        let ticket = readers.iter().filter(|reader| reader.is_by(lane)).fold(ticket, |t, reader| t.max(reader.ticket));
-        readers.retain(|reader| !reader.is_by(lane) && !reader.lane.has_ended(reader.ticket));
-        readers.push(Use { lane: Arc::clone(lane), ticket });
+        readers.retain(|reader| !reader.lane.has_ended(reader.ticket));
+        read.supersede(readers);
     }
 
     pub(crate) fn record_group(&self, launches: &[Use]) {
         lock(&self.uses).group = launches.to_vec();
     }
 
-    /// The write follows every earlier use. Earlier writes still count if their results may remain.
-    pub(crate) fn record_write(&self, lane: &Arc<Lane>, ticket: Ticket, overwrites: bool) {
-        let mut uses = lock(&self.uses);
-        // In a group, another lane may be reading another part of the buffer beside this write.
-        uses.readers.retain(|reader| !reader.is_by(lane) && !reader.lane.has_ended(reader.ticket));
-        uses.writers.retain(|writer| !overwrites && !writer.is_by(lane) && !writer.has_succeeded());
-        uses.writers.push(Use { lane: Arc::clone(lane), ticket });
+    /// Other lanes' writes still count if their results may remain.
+    pub(crate) fn record_write(&self, write: &Use, overwrites: bool) {
+        let writers = &mut lock(&self.uses).writers;
+        writers.retain(|writer| writer.is_by(&write.lane) || !overwrites && !writer.has_succeeded());
+        write.supersede(writers);
     }
 }
 
@@ -140,6 +139,15 @@ impl Use {
             (Some(a), Some(b)) if a.is_by(&b.lane) => Ok(Some(if a.ticket > b.ticket { a } else { b })),
             (Some(_), Some(_)) => Err(too_many_writers()),
             (a, b) => Ok(a.or(b)),
+        }
+    }
+
+    /// Takes the place of its lane's use in `uses`, unless that is later: threads that share a
+    /// buffer may record their calls in any order.
+    fn supersede(&self, uses: &mut Vec<Use>) {
+        if !uses.iter().any(|used| used.is_by(&self.lane) && used.ticket > self.ticket) {
+            uses.retain(|used| !used.is_by(&self.lane));
+            uses.push(self.clone());
         }
     }
 
@@ -161,7 +169,7 @@ impl Use {
         if self.lane.has_ended(self.ticket) {
             return Ok(());
         }
-        if Arc::ptr_eq(&self.lane.health, &lane.health) && self.ticket > lane.queue.last_ticket() {
+        if Arc::ptr_eq(&self.lane.health, &lane.health) && self.collectives > lane.collectives.load(Relaxed) {
             let other = self.lane.rank;
             return Err(Error::invalid(format_args!("rank {other} gave the same buffer to this call or a later one")));
         }

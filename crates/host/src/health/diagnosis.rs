@@ -29,9 +29,12 @@ pub(super) fn diagnose(health: &Health, reporter: usize, report: Report) -> Erro
             Departure::Failed(Error::Aborted { rank, call: None, missing }) => {
                 Error::Aborted { rank: *rank, call: Some(call), missing: missing.clone() }
             }
-            Departure::Failed(error @ (Error::Cuda { .. } | Error::Unavailable { .. })) => {
-                Error::PeerLost { rank, call, reason: error.to_string() }
-            }
+            Departure::Failed(
+                error @ (Error::Cuda { .. }
+                | Error::Unavailable { .. }
+                | Error::InvalidArgument { .. }
+                | Error::OutOfMemory { .. }),
+            ) => Error::PeerLost { rank, call, reason: error.to_string() },
             Departure::Failed(error) => error.clone(),
         },
         Cause::TimedOut => {

@@ -5,6 +5,7 @@
 mod work;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use quoit_kernels::abi::Collective;
 
@@ -44,7 +45,7 @@ pub(crate) fn launch_one(comm: &Communicator, request: &Request) -> Result<()> {
     let ordered = [Ordered::new(comm, request).map_err(|error| give_up(comm, error))?];
     let work = if ordered[0].is_message() { work::messages(comm, &ordered) } else { work::call(comm, &ordered[0]) };
     submit(comm, work, &[request.stream])?;
-    record(comm, &ordered);
+    record(comm, &ordered, true);
     Ok(())
 }
 
@@ -65,7 +66,7 @@ impl<'r, 'a> Batch<'r, 'a> {
     pub(crate) fn launch(self) -> Result<Use> {
         let outcome = self.submit_all();
         // Even after an error, what was queued uses its buffers.
-        let last = record(self.comm, &self.requests);
+        let last = record(self.comm, &self.requests, outcome.is_ok());
         outcome.map(|()| last)
     }
 
@@ -114,13 +115,15 @@ fn submit(comm: &Communicator, work: Result<Work>, streams: &[Option<RawStream>]
 }
 
 /// A later launch's ticket can only make the record more cautious.
-fn record(comm: &Communicator, requests: &[Ordered]) -> Use {
-    let last = Use { lane: Arc::clone(&comm.lane), ticket: comm.lane.queue.last_ticket() };
+fn record(comm: &Communicator, requests: &[Ordered], all_queued: bool) -> Use {
+    let issued = requests.iter().filter(|ordered| !ordered.is_message()).count() as u64;
+    let collectives = comm.lane.collectives.fetch_add(issued, Relaxed) + issued;
+    let last = Use { lane: Arc::clone(&comm.lane), ticket: comm.lane.queue.last_ticket(), collectives };
     for input in requests.iter().flat_map(|ordered| ordered.request.reads).flatten() {
-        input.record_read(&last.lane, last.ticket);
+        input.record_read(&last);
     }
     for (output, overwrites) in requests.iter().filter_map(|ordered| ordered.request.writes) {
-        output.record_write(&last.lane, last.ticket, overwrites);
+        output.record_write(&last, overwrites && all_queued);
     }
     last
 }

@@ -57,6 +57,7 @@ impl Ordered<'_, '_> {
             layout: job.planner.layout,
             inboxes: job.inboxes,
             next: 0,
+            list_words: 0,
             scalar: call.verb.op().scalar().map(|scalar| scalar.value).unwrap_or_default(),
             routes: Routes::default(),
             ring: job.ring[rank],
@@ -89,6 +90,16 @@ fn list<T: Copy>(comm: &Communicator, values: &[T]) -> Result<Arc<dyn Memory>> {
     Ok(memory)
 }
 
+/// Gives `launch` its list, and returns the memory that holds it if it is long.
+fn attach(comm: &Communicator, launch: &mut Launch, words: &[u64]) -> Result<Option<Keepsake>> {
+    if launch.carry_list(words) {
+        return Ok(None);
+    }
+    let memory = list(comm, words)?;
+    launch.next = memory.address();
+    Ok(Some(memory))
+}
+
 /// One collective.
 pub(super) fn call(comm: &Communicator, ordered: &Ordered) -> Result<Work> {
     let (plan, call) = (comm.job.planner.plan(ordered.shape()), &ordered.request.call);
@@ -102,8 +113,7 @@ pub(super) fn call(comm: &Communicator, ordered: &Ordered) -> Result<Work> {
             let words = sides.iter().flat_map(|ranges| {
                 ranges.iter().map(|range| range.len() as u64).chain(ranges.iter().map(|range| range.start as u64))
             });
-            let memory = list(comm, &words.collect::<Vec<_>>())?;
-            (quarters(memory.address()), Some(memory as Keepsake))
+            ([0; 4], attach(comm, &mut launch, &words.collect::<Vec<_>>())?)
         }
     };
     let lengths = [call.input, call.output].map(|buffer| buffer.bytes / call.data_type.size() as u64);
@@ -146,11 +156,11 @@ pub(super) fn messages(comm: &Communicator, messages: &[Ordered]) -> Result<Work
             (call.input.address | call.output.address, Label::new(call.count, call.data_type.code(), false));
         Message { address, bytes: call.bytes(), label, upstream: message.upstream() }.words()
     });
-    let memory = list(comm, &starts.chain(entries).collect::<Vec<_>>())?;
 
     let largest = messages.iter().max_by_key(|message| message.request.call.bytes()).unwrap_or(&messages[0]);
     let plan = comm.job.planner.plan(largest.shape());
     let holds_on_fault = messages.iter().any(|message| message.holds_on_fault(comm));
-    let launch = Launch { next: memory.address(), holds_on_fault, ..largest.launch(comm, &plan) };
-    Ok(work(comm, plan, launch, [keep_all(messages), memory as Keepsake]))
+    let mut launch = Launch { holds_on_fault, ..largest.launch(comm, &plan) };
+    let memory = attach(comm, &mut launch, &starts.chain(entries).collect::<Vec<_>>())?;
+    Ok(work(comm, plan, launch, [keep_all(messages)].into_iter().chain(memory)))
 }

@@ -55,7 +55,7 @@ impl Planner {
         // The kernel, the share of a piece that is worth a block, and the room for tiles.
         let (kernel, worth_a_block, room) = match schedule {
             Schedule::Messages => return self.messages(shape, flow),
-            Schedule::OneShot => match self.quick(shape, flow) {
+            Schedule::OneShot => match self.quick(shape, flow).or_else(|| self.duet(shape, flow)) {
                 Some(plan) => return plan,
                 None => (Kernel::LowLatency, 4 * KIB / ranks, Room::Shared(self.mail_bytes())),
             },
@@ -114,6 +114,8 @@ impl Planner {
         };
         let (ranks, sliced) = (u64::from(self.ranks.max(2)), flows::can_be_sliced(collective));
         let one_shot = if sliced { one_shot } else { 2 * one_shot };
+        // With a root, only one of the two shots is between all ranks.
+        let two_shot = if collective == Collective::AllReduce { two_shot } else { 2 * two_shot };
         let (few_for_one, few_for_two) = (bytes <= one_shot / (ranks - 1), sliced && bytes <= two_shot / ranks);
         // Between two ranks a second shot saves no bytes.
         if (few_for_one || few_for_two && ranks == 2) && bytes <= self.mail_bytes() {
@@ -145,6 +147,15 @@ impl Planner {
         let threads = self.cpu_threads.unwrap_or(roomy);
         let fits = (shape.hot || flow.places) && words_in_block <= threads && flow.piece <= self.mail_bytes();
         fits.then_some(Plan { schedule: Schedule::OneShot, kernel, blocks: blocks as u32, threads, flow, tile: 0 })
+    }
+
+    /// One shot between two ranks with up to four words for each thread, likewise.
+    fn duet(&self, shape: Shape, flow: Flow) -> Option<Plan> {
+        let (kernel, blocks) = (Kernel::Duet, self.max_blocks);
+        let threads = self.threads(kernel);
+        let most = (u64::from(blocks * threads) * 4 * 8).min(self.mail_bytes());
+        let fits = self.ranks == 2 && (shape.hot || flow.places) && flow.piece <= most;
+        fits.then_some(Plan { schedule: Schedule::OneShot, kernel, blocks, threads, flow, tile: flow.piece })
     }
 
     /// A tile's block depends only on its place in its message, so the two ends' grids may differ.

@@ -45,8 +45,12 @@ fn every_plan_fits_its_scratch_and_covers_its_call() {
             let (plan, layout) = (planner.plan(Shape { collective, ..all_reduce(bytes) }), planner.layout);
             let blocks = u64::from(plan.blocks);
             assert!((1..=planner.max_blocks).contains(&plan.blocks) && plan.threads <= plan.kernel.max_threads());
-            if plan.tile == 0 {
-                assert!(bytes <= planner.mail_bytes() && bytes <= blocks * u64::from(plan.threads) * 8, "{plan:?}");
+            if ![Kernel::LowLatency, Kernel::Bulk].contains(&plan.kernel) {
+                let words = if plan.kernel == Kernel::Duet { 4 } else { 1 };
+                assert!(
+                    bytes <= planner.mail_bytes() && bytes <= blocks * u64::from(plan.threads) * words * 8,
+                    "{plan:?}"
+                );
                 continue;
             }
             assert!(plan.flow.piece * u64::from(ranks) >= bytes && plan.tile % 16 == 0, "{plan:?}");
