@@ -120,6 +120,17 @@ fn unused_lines_do_not_look_fresh_after_the_wrap() {
     });
 }
 
+/// With fewer elements than ranks, most of a ring's hops are empty.
+#[test]
+fn empty_hops_do_not_carry_a_rank_past_the_wrap() {
+    limited(|| {
+        for short_of_wrap in [5u64, 6, 7, 8, 9].repeat(6) {
+            let config = config().testing_counters_start(short_of_wrap.wrapping_neg());
+            check(10, config, Algorithm::RingLl, &[Case::aligned(Call::new(AllReduce, 2))]);
+        }
+    });
+}
+
 #[test]
 fn a_ring_gives_the_same_bits_on_every_rank_and_in_every_run() {
     limited(|| {

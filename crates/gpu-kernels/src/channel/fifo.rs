@@ -196,6 +196,8 @@ impl Pipe for LinePipe<'_> {
         let outgoing = Lines::at(fifo.outgoing(), step as u32);
         let span = |address| Span { address, bytes: hop.bytes };
         let words = span(0).words();
+        // An empty hop has a line too, or a receiver could run ahead to a slot that is yet to be filled.
+        let lines = words.max(1);
         // The planner keeps a tile within a row.
         let rows = Rows::new(block.thread, u32::from(hop.receives) + u32::from(hop.input.is_some()));
 
@@ -204,7 +206,7 @@ impl Pipe for LinePipe<'_> {
         }
         fifo.wait_for_room(hop)?;
         if hop.receives {
-            incoming.receive_each(block, crew, words, |column, word| rows.set(0, column, word))?;
+            incoming.receive_each(block, crew, lines, |column, word| rows.set(0, column, word))?;
         }
         block.sync()?;
         rows.reduce(hop.recipe(block), words, |index, word| {
@@ -215,8 +217,10 @@ impl Pipe for LinePipe<'_> {
                 span(output).word(index).write(word);
             }
         });
-        if hop.sends && step % FILL_PERIOD >= FILL_PERIOD - FIFO_SLOTS {
-            for index in crew.share_of(fifo.area().slot / LINE_BYTES as u32 - words) {
+        if hop.sends {
+            let fills = step % FILL_PERIOD >= FILL_PERIOD - FIFO_SLOTS;
+            let end = if fills { fifo.area().slot / LINE_BYTES as u32 } else { lines };
+            for index in crew.share_of(end - words) {
                 outgoing.put(words + index, 0);
             }
         }
