@@ -1,9 +1,14 @@
 // SPDX-License-Identifier: Apache-2.0
-//! The host memory through which quoit's ranks exchange data. It knows nothing of CUDA or of collectives.
+//! How quoit's ranks find each other, watch each other and exchange bytes. It knows nothing of CUDA
+//! or of collectives.
 //!
 //! Programs use the `quoit` crate. All that this one exports serves that crate alone, and may
 //! change in any release.
 
+#[doc(hidden)]
+pub mod control;
+#[doc(hidden)]
+pub mod launcher;
 mod region;
 
 #[doc(hidden)]
