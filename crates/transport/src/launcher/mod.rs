@@ -1,2 +1,157 @@
 // SPDX-License-Identifier: Apache-2.0
 //! What `torchrun`, `mpirun` and `srun` tell a process about its job.
+
+mod hydra;
+mod open_mpi;
+mod pmi;
+mod pmix;
+mod slurm;
+#[cfg(test)]
+mod tests;
+mod torchrun;
+mod variables;
+
+use std::fmt;
+use std::net::IpAddr;
+use std::os::fd::RawFd;
+use std::path::PathBuf;
+use std::sync::{Once, OnceLock};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use variables::{Place, Variables};
+
+/// The program that started this process as one rank of a job.
+#[derive(Clone)]
+pub struct Launcher {
+    name: &'static str,
+    place: Place,
+    /// What sets the job apart from others of this launcher. It leaves out the size, so that ranks
+    /// that disagree about that meet, and are told.
+    job: Vec<String>,
+    private: bool,
+    first_host: FirstHost,
+}
+
+/// Where to learn which machine has rank 0.
+#[derive(Clone, Debug, PartialEq)]
+enum FirstHost {
+    Named(String),
+    Unknown { reason: &'static str },
+    Pmi { socket: RawFd },
+    Pmix { folder: Option<PathBuf> },
+}
+
+impl FirstHost {
+    fn here() -> FirstHost {
+        FirstHost::Named("127.0.0.1".into())
+    }
+}
+
+impl Launcher {
+    /// The launcher that this process's environment speaks of, if any. It never blocks.
+    pub fn detect() -> Result<Option<Launcher>, String> {
+        Launcher::among(&Variables::of_process())
+    }
+
+    /// Variables are inherited, so those of several launchers may be set. They are tried from the
+    /// one that is usually innermost: `srun` starts MPI's daemons, and either starts `torchrun`.
+    fn among(variables: &Variables) -> Result<Option<Launcher>, String> {
+        if let Some(launcher) = torchrun::detect(variables)? {
+            return Ok(Some(launcher));
+        }
+        let detectors = [open_mpi::detect, hydra::detect, slurm::detect, hydra::detect_other_pmi];
+        let outer = detectors.iter().find_map(|detect| detect(variables).transpose()).transpose()?;
+        match (outer, torchrun::detect_by_hand(variables)) {
+            (None, by_hand) => by_hand,
+            // A larger job is one whose ranks have started processes of their own. Anything else is
+            // a copy of the launcher's numbers, or was left by the script that ran it.
+            (Some(outer), Ok(Some(by_hand))) if by_hand.size() > outer.size() => Ok(Some(by_hand)),
+            (outer, _) => Ok(outer),
+        }
+    }
+
+    /// What to call it in a message.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// This process's rank, which is below the size.
+    pub fn rank(&self) -> usize {
+        self.place.rank
+    }
+
+    /// How many ranks the job has.
+    pub fn size(&self) -> usize {
+        self.place.size
+    }
+
+    /// This process's number among those on its machine, or its rank if the launcher does not say.
+    pub fn local_rank(&self) -> usize {
+        self.place.local_rank
+    }
+
+    /// What all ranks of this attempt at this job share, and other jobs and attempts do not.
+    pub fn identity(&self) -> Vec<u8> {
+        // No variable can hold a NUL.
+        format!("{}\0{}", self.name, self.job.join("\0")).into_bytes()
+    }
+
+    /// Whether the identity holds something random, which strangers cannot guess.
+    pub fn is_private(&self) -> bool {
+        self.private
+    }
+
+    /// Names or addresses of rank 0's machine. `own` is this machine's addresses, best first.
+    ///
+    /// It may have to ask the launcher, and then every rank must call it.
+    pub fn first_host(
+        &self,
+        own: &[IpAddr],
+        timeout: Duration,
+        aborted: &dyn Fn() -> bool,
+    ) -> Result<Vec<String>, String> {
+        let (rank, own) = (self.rank(), own.to_vec());
+        let hosts = match self.first_host.clone() {
+            FirstHost::Named(host) => Ok(vec![host]),
+            FirstHost::Unknown { reason } => Err(reason.into()),
+            FirstHost::Pmi { socket } => ask_once(move || pmi::first_host(socket, rank, &own), timeout, aborted),
+            FirstHost::Pmix { folder } => ask_once(move || pmix::first_host(folder.as_deref()), timeout, aborted),
+        };
+        hosts.map_err(|reason| {
+            format!("cannot learn rank 0's host from {}: {reason}; set QUOIT_ADDRESS to that host", self.name)
+        })
+    }
+}
+
+impl fmt::Debug for Launcher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Launcher").field("name", &self.name).field("place", &self.place).finish_non_exhaustive()
+    }
+}
+
+type Answer = Result<Vec<String>, String>;
+
+/// A talk with a launcher can be neither broken off nor repeated. So a process has one, on a thread,
+/// and a caller that gave up waiting may come back for the answer.
+fn ask_once(ask: impl FnOnce() -> Answer + Send + 'static, timeout: Duration, aborted: &dyn Fn() -> bool) -> Answer {
+    static ASKED: Once = Once::new();
+    static ANSWER: OnceLock<Answer> = OnceLock::new();
+
+    ASKED.call_once(|| {
+        if let Err(error) = thread::Builder::new().name("quoit-launcher".into()).spawn(|| ANSWER.set(ask())) {
+            ANSWER.get_or_init(|| Err(format!("cannot start a thread: {error}")));
+        }
+    });
+    let start = Instant::now();
+    loop {
+        match ANSWER.get() {
+            Some(answer) => return answer.clone(),
+            None if aborted() => return Err("the start-up was aborted".into()),
+            None if start.elapsed() >= timeout => {
+                return Err(format!("no answer in {timeout:?}, as happens when a rank never arrives"));
+            }
+            None => thread::sleep(Duration::from_millis(2)),
+        }
+    }
+}

@@ -1,0 +1,23 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Open MPI's `mpirun`, versions 4 and 5.
+
+use super::{FirstHost, Launcher, Variables};
+
+/// 128 random bits, which only version 4 gives.
+const KEY: &str = "OMPI_MCA_orte_precondition_transports";
+
+pub(super) fn detect(variables: &Variables) -> Result<Option<Launcher>, String> {
+    if !variables.has("OMPI_COMM_WORLD_RANK") {
+        return Ok(None);
+    }
+    let place = variables.place("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK")?;
+    let first_host = if variables.all_here("OMPI_COMM_WORLD_LOCAL_SIZE", place)? {
+        FirstHost::here()
+    } else if variables.has("PMIX_RANK") {
+        FirstHost::Pmix { folder: variables.get("OMPI_LIBDIR_LOC").map(Into::into) }
+    } else {
+        FirstHost::Unknown { reason: "it offers no PMIx server" }
+    };
+    let job = variables.values(&["PMIX_NAMESPACE", KEY]);
+    Ok(Some(Launcher { name: "Open MPI", place, job, private: variables.has(KEY), first_host }))
+}

@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Asks Open MPI's PMIx server for rank 0's host, through a `libpmix` that is loaded at run time.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::mem::ManuallyDrop;
+use std::path::Path;
+use std::ptr;
+
+use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
+
+const LIBRARY: &str = "libpmix.so.2";
+const HOST_NAME: &CStr = c"pmix.hname";
+const STRING: u16 = 3;
+
+/// `pmix_proc_t`.
+#[repr(C)]
+struct Process {
+    namespace: [c_char; 256],
+    rank: u32,
+}
+
+/// The start of a `pmix_value_t`. The pointer is one member of a union.
+#[repr(C)]
+struct Value {
+    kind: u16,
+    string: *const c_char,
+}
+
+type Init = unsafe extern "C" fn(*mut Process, *const c_void, usize) -> c_int;
+type Get = unsafe extern "C" fn(*const Process, *const c_char, *const c_void, usize, *mut *const Value) -> c_int;
+type Finalize = unsafe extern "C" fn(*const c_void, usize) -> c_int;
+
+/// `folder` has Open MPI's libraries. PMIx counts its users, so the program may use it too.
+pub(super) fn first_host(folder: Option<&Path>) -> Result<Vec<String>, String> {
+    let (init, get, finalize) = load(folder).map_err(|error| error.to_string())?;
+    let mut process = Process { namespace: [0; 256], rank: 0 };
+    let mut value = ptr::null();
+    // SAFETY: the pointers are valid, and the lists of options are empty. A value is read only if PMIx
+    // gave one, and as a string only if it says so. It is left unfreed, once in a process's life,
+    // because the way to free it differs between versions.
+    unsafe {
+        check("PMIx_Init", init(&mut process, ptr::null(), 0))?;
+        process.rank = 0;
+        let status = get(&process, HOST_NAME.as_ptr(), ptr::null(), 0, &mut value);
+        let found = value.as_ref().filter(|value| status == 0 && value.kind == STRING && !value.string.is_null());
+        let host = found.map(|value| CStr::from_ptr(value.string).to_string_lossy().into_owned());
+        check("PMIx_Finalize", finalize(ptr::null(), 0))?;
+        host.map(|host| vec![host]).ok_or_else(|| format!("PMIx_Get gave no name, and status {status}"))
+    }
+}
+
+fn load(folder: Option<&Path>) -> Result<(Init, Get, Finalize), libloading::Error> {
+    let beside_mpi = folder.map(|folder| folder.join(LIBRARY)).filter(|path| path.exists());
+    // SAFETY: the library's initialisers ask nothing of the caller, the types are those of `pmix.h`,
+    // and the library is never unloaded. It is global because its plug-ins may need its symbols.
+    unsafe {
+        let library = Library::open(Some(beside_mpi.unwrap_or(LIBRARY.into())), RTLD_NOW | RTLD_GLOBAL)?;
+        let library = ManuallyDrop::new(library);
+        Ok((*library.get(b"PMIx_Init")?, *library.get(b"PMIx_Get")?, *library.get(b"PMIx_Finalize")?))
+    }
+}
+
+fn check(function: &str, status: c_int) -> Result<(), String> {
+    if status == 0 { Ok(()) } else { Err(format!("{function} failed with status {status}")) }
+}
