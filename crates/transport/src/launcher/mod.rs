@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! What `torchrun`, `mpirun` and `srun` tell a process about its job.
 
+mod farewell;
 mod hydra;
 mod open_mpi;
 mod pmi;
@@ -14,7 +15,6 @@ mod variables;
 use std::fmt;
 use std::net::IpAddr;
 use std::os::fd::RawFd;
-use std::path::PathBuf;
 use std::sync::{Once, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -39,7 +39,7 @@ enum FirstHost {
     Named(String),
     Unknown { reason: &'static str },
     Pmi { socket: RawFd },
-    Pmix { folder: Option<PathBuf> },
+    Pmix(pmix::Client),
 }
 
 impl FirstHost {
@@ -116,7 +116,7 @@ impl Launcher {
             FirstHost::Named(host) => Ok(vec![host]),
             FirstHost::Unknown { reason } => Err(reason.into()),
             FirstHost::Pmi { socket } => ask_once(move || pmi::first_host(socket, rank, &own), timeout, aborted),
-            FirstHost::Pmix { folder } => ask_once(move || pmix::first_host(folder.as_deref()), timeout, aborted),
+            FirstHost::Pmix(client) => ask_once(move || client.first_host(), timeout, aborted),
         };
         hosts.map_err(|reason| {
             format!("cannot learn rank 0's host from {}: {reason}; set QUOIT_ADDRESS to that host", self.name)

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Open MPI's `mpirun`, versions 4 and 5.
 
+use super::pmix::Client;
 use super::{FirstHost, Launcher, Variables};
 
 /// 128 random bits, which only version 4 gives.
@@ -14,7 +15,9 @@ pub(super) fn detect(variables: &Variables) -> Result<Option<Launcher>, String> 
     let first_host = if variables.all_here("OMPI_COMM_WORLD_LOCAL_SIZE", place)? {
         FirstHost::here()
     } else if variables.has("PMIX_RANK") {
-        FirstHost::Pmix { folder: variables.get("OMPI_LIBDIR_LOC").map(Into::into) }
+        // A later `MPI_Init` fails in version 4 if PMIx was closed before it, and in version 5 if it is still open.
+        let is_version_4 = variables.has("OMPI_MCA_orte_launch");
+        FirstHost::Pmix(Client { folder: variables.get("OMPI_LIBDIR_LOC").map(Into::into), stays_open: is_version_4 })
     } else {
         FirstHost::Unknown { reason: "it offers no PMIx server" }
     };

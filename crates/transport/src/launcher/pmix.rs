@@ -3,10 +3,12 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem::ManuallyDrop;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::ptr;
 
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
+
+use super::farewell;
 
 const LIBRARY: &str = "libpmix.so.2";
 const HOST_NAME: &CStr = c"pmix.hname";
@@ -30,22 +32,46 @@ type Init = unsafe extern "C" fn(*mut Process, *const c_void, usize) -> c_int;
 type Get = unsafe extern "C" fn(*const Process, *const c_char, *const c_void, usize, *mut *const Value) -> c_int;
 type Finalize = unsafe extern "C" fn(*const c_void, usize) -> c_int;
 
-/// `folder` has Open MPI's libraries. PMIx counts its users, so the program may use it too.
-pub(super) fn first_host(folder: Option<&Path>) -> Result<Vec<String>, String> {
-    let (init, get, finalize) = load(folder).map_err(|error| error.to_string())?;
-    let mut process = Process { namespace: [0; 256], rank: 0 };
+/// How to use PMIx. It counts its users, so the program may be one too.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Client {
+    /// Where Open MPI has its libraries.
+    pub(super) folder: Option<PathBuf>,
+    /// Whether to finalize only when the process exits.
+    pub(super) stays_open: bool,
+}
+
+impl Client {
+    pub(super) fn first_host(&self) -> Result<Vec<String>, String> {
+        let (init, get, finalize) = load(self.folder.as_deref()).map_err(|error| error.to_string())?;
+        let mut process = Process { namespace: [0; 256], rank: 0 };
+        // SAFETY: it fills in the process, and takes an empty list of options.
+        let status = unsafe { init(&mut process, ptr::null(), 0) };
+        if status != 0 {
+            return Err(format!("PMIx_Init failed with status {status}"));
+        }
+        let host = host_of(get, &Process { rank: 0, ..process });
+        // SAFETY: it follows one `PMIx_Init`, and takes an empty list of options.
+        let close = move || _ = unsafe { finalize(ptr::null(), 0) };
+        if self.stays_open {
+            farewell::at_exit(close)?;
+        } else {
+            close();
+        }
+        Ok(vec![host?])
+    }
+}
+
+/// The value is left unfreed, once in a process's life, as the way to free it differs between versions.
+fn host_of(get: Get, process: &Process) -> Result<String, String> {
     let mut value = ptr::null();
-    // SAFETY: the pointers are valid, and the lists of options are empty. A value is read only if PMIx
-    // gave one, and as a string only if it says so. It is left unfreed, once in a process's life,
-    // because the way to free it differs between versions.
+    // SAFETY: the pointers are valid, and the list of options is empty. A value is read only if PMIx
+    // gave one, and as a string only if it says so.
     unsafe {
-        check("PMIx_Init", init(&mut process, ptr::null(), 0))?;
-        process.rank = 0;
-        let status = get(&process, HOST_NAME.as_ptr(), ptr::null(), 0, &mut value);
+        let status = get(process, HOST_NAME.as_ptr(), ptr::null(), 0, &mut value);
         let found = value.as_ref().filter(|value| status == 0 && value.kind == STRING && !value.string.is_null());
         let host = found.map(|value| CStr::from_ptr(value.string).to_string_lossy().into_owned());
-        check("PMIx_Finalize", finalize(ptr::null(), 0))?;
-        host.map(|host| vec![host]).ok_or_else(|| format!("PMIx_Get gave no name, and status {status}"))
+        host.ok_or_else(|| format!("PMIx_Get gave no name, and status {status}"))
     }
 }
 
@@ -58,8 +84,4 @@ fn load(folder: Option<&Path>) -> Result<(Init, Get, Finalize), libloading::Erro
         let library = ManuallyDrop::new(library);
         Ok((*library.get(b"PMIx_Init")?, *library.get(b"PMIx_Get")?, *library.get(b"PMIx_Finalize")?))
     }
-}
-
-fn check(function: &str, status: c_int) -> Result<(), String> {
-    if status == 0 { Ok(()) } else { Err(format!("{function} failed with status {status}")) }
 }

@@ -34,7 +34,7 @@ fn each_launcher_gives_a_place_and_a_way_to_rank_0() {
         (&["RANK=1 WORLD_SIZE=2 MASTER_ADDR=[::1]"], "RANK and WORLD_SIZE", (1, 2, 1), named("::1")),
         (&["RANK=0 WORLD_SIZE=1"], "RANK and WORLD_SIZE", (0, 1, 0), FirstHost::here()),
         (&[OPEN_MPI], "Open MPI", (2, 3, 2), FirstHost::here()),
-        (&[OPEN_MPI, "OMPI_COMM_WORLD_SIZE=6"], "Open MPI", (2, 6, 2), FirstHost::Pmix { folder: None }),
+        (&[OPEN_MPI, "OMPI_COMM_WORLD_SIZE=6"], "Open MPI", (2, 6, 2), FirstHost::Pmix(pmix::Client::default())),
         (&[MPICH], "MPICH", (3, 4, 1), FirstHost::Pmi { socket: 8 }),
         (&[MPICH, "MPI_LOCALNRANKS=4"], "MPICH", (3, 4, 1), FirstHost::here()),
         (&["PMI_RANK=1 PMI_SIZE=2 PMI_FD=3"], "PMI", (1, 2, 1), FirstHost::Pmi { socket: 3 }),
