@@ -1,2 +1,42 @@
 // SPDX-License-Identifier: Apache-2.0
 //! The control plane: how ranks meet, and the connections that they keep.
+//!
+//! Ranks check in at a *desk*, which tells each where its neighbours are. They link up into an
+//! *overlay* and gather everybody's addresses over it. Then the desk closes, and no rank is special.
+//!
+//! `wire` has the bytes, `protocol` the state machines, which have neither sockets nor a clock, and
+//! `net` the sockets. `reception`, `join` and `service` are the loops that put them together.
+
+mod abort;
+mod error;
+mod id;
+mod interface;
+mod join;
+mod mailbox;
+mod meeting;
+mod mesh;
+mod net;
+mod protocol;
+mod reception;
+mod secret;
+mod service;
+mod streams;
+mod wire;
+
+pub use abort::Abort;
+pub use error::{Error, Result};
+pub use id::Id;
+pub use interface::{Interface, InterfaceFilter, interfaces};
+pub use join::Joining;
+pub use meeting::Meeting;
+pub use mesh::Mesh;
+pub use protocol::News;
+pub use secret::Secret;
+pub use streams::{StreamEvent, Streams};
+
+/// Changes with anything that ranks send each other. All ranks of a job must have the same.
+pub const WIRE_VERSION: u32 = 1;
+/// The most ranks in a job.
+pub const MAX_RANKS: usize = 16_384;
+/// The most bytes in a message, an announcement, or one rank's part of an all-gather.
+pub const MAX_MESSAGE: usize = 64 << 10;

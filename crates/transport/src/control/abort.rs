@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: Apache-2.0
+//! What ends a wait: an abort or a deadline.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+/// A flag that ends waits from another thread. Clones share it.
+#[derive(Clone, Debug, Default)]
+pub struct Abort(Arc<AtomicBool>);
+
+impl Abort {
+    /// Raises the flag for good. Waits notice within about 10 ms.
+    pub fn raise(&self) {
+        // Release, so that whoever sees the flag also sees what was recorded about its cause.
+        self.0.store(true, Ordering::Release);
+    }
+
+    /// Whether the flag has been raised.
+    pub fn is_raised(&self) -> bool {
+        // Acquire, to pair with `raise`.
+        self.0.load(Ordering::Acquire)
+    }
+}
+
+/// The end of a wait, which may be too far off for an `Instant`.
+#[derive(Clone, Copy)]
+pub(super) struct Deadline {
+    start: Instant,
+    pub(super) timeout: Duration,
+}
+
+impl Deadline {
+    pub(super) fn after(timeout: Duration) -> Deadline {
+        Deadline { start: Instant::now(), timeout }
+    }
+
+    pub(super) fn has_passed(&self) -> bool {
+        self.start.elapsed() >= self.timeout
+    }
+
+    /// How long to sleep before looking at the abort flag and the deadline again.
+    pub(super) fn nap(&self) -> Duration {
+        self.timeout.saturating_sub(self.start.elapsed()).min(Duration::from_millis(10))
+    }
+}

@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: Apache-2.0
+//! The start-up, on the caller's thread.
+
+use std::time::{Duration, Instant};
+
+use super::abort::Deadline;
+use super::interface::addresses_to_offer;
+use super::meeting::Venue;
+use super::net::{Call, Listeners, Switchboard};
+use super::protocol::{Action, Guest};
+use super::wire::{CheckIn, DESK, Purpose};
+use super::{Abort, Error, InterfaceFilter, MAX_RANKS, Meeting, Result, Secret, interfaces};
+
+/// What a rank brings to a start-up.
+#[derive(Clone, Debug)]
+pub struct Joining {
+    /// Where to check in.
+    pub meeting: Meeting,
+    /// This rank.
+    pub rank: usize,
+    /// How many ranks there are.
+    pub size: usize,
+    /// Names and values of the settings that all ranks must share.
+    pub terms: Vec<(String, String)>,
+    /// Where to listen.
+    pub interfaces: InterfaceFilter,
+    /// How long to wait for the others. It may be `Duration::MAX`.
+    pub timeout: Duration,
+    /// Ends the start-up, and later the mesh's waits.
+    pub abort: Abort,
+}
+
+impl Joining {
+    /// Returns once all ranks have linked up.
+    pub(super) fn run(&self) -> Result<(Guest, Switchboard, Secret)> {
+        self.check()?;
+        let deadline = Deadline::after(self.timeout);
+        let mut venue = Venue::new(&self.meeting, self.rank)?;
+        let automatic = self.interfaces.is_automatic();
+        let offered = addresses_to_offer(&interfaces(&self.interfaces)?, venue.one_host);
+        // Before this rank's own listener, which might otherwise be given the desk's port.
+        let _desk = (venue.at_rank_zero && self.rank == 0)
+            .then(|| venue.open_desk((!automatic).then_some(&offered), &self.abort, deadline))
+            .transpose()?;
+        let (listeners, card) = Listeners::offering(offered, automatic)?;
+        let mut board = Switchboard::new(listeners, venue.secret, self.rank, self.size)?;
+        let (terms, hosts_desk) = (self.terms.clone(), venue.hosts_desk);
+        let mut guest = Guest::new(self.rank, CheckIn { size: self.size, terms, card, hosts_desk, remote: false });
+        loop {
+            let now = Instant::now();
+            while let Some(event) = board.poll_event() {
+                guest.handle(event, now);
+            }
+            if self.abort.is_raised() {
+                guest.quit(Error::Aborted, now);
+            } else if deadline.has_passed() {
+                guest.quit(self.unanswered(&guest, &board, &venue), now);
+            }
+            act(&mut guest, &mut board, &mut venue);
+            match guest.outcome(now) {
+                Some(Ok(())) => return Ok((guest, board, venue.secret)),
+                Some(Err(_)) if self.abort.is_raised() => return Err(Error::Aborted),
+                Some(Err(error)) => return Err(error),
+                None => {}
+            }
+            let tick = Duration::from_millis(1);
+            let awaits_address = guest.seeks_desk() && venue.resolver().is_busy();
+            board.turn(Some(now + if awaits_address { tick } else { deadline.nap().max(tick) }))?;
+        }
+    }
+
+    fn check(&self) -> Result<()> {
+        let Joining { rank, size, .. } = *self;
+        if !(1..=MAX_RANKS).contains(&size) {
+            return Err(Error::Invalid(format!("a job has 1 to {MAX_RANKS} ranks, not {size}")));
+        }
+        if rank >= size {
+            return Err(Error::Invalid(format!("rank {rank} is out of range for {size} ranks")));
+        }
+        CheckIn::admits(&self.terms)
+    }
+
+    /// The error at the deadline if the desk does not say who is missing.
+    fn unanswered(&self, guest: &Guest, board: &Switchboard, venue: &Venue) -> Error {
+        let detail = if guest.seeks_desk() {
+            let tried: Vec<_> = venue.resolver().problems().chain(board.dial_reports()).collect();
+            format!("cannot check in ({})", tried.join("; "))
+        } else {
+            "the process that takes check-ins does not answer".into()
+        };
+        let host = guest.host().or(venue.at_rank_zero.then_some(0));
+        Error::TimedOut { timeout: self.timeout, missing: host.into_iter().collect(), detail }
+    }
+}
+
+fn act(guest: &mut Guest, board: &mut Switchboard, venue: &mut Venue) {
+    while let Some(action) = guest.poll_action() {
+        match action {
+            Action::Dial(DESK) => venue.redial(),
+            Action::Dial(peer) => {
+                let candidates = guest.card(peer).map(|card| card.candidates(None)).unwrap_or_default();
+                board.dial(Call { peer, purpose: Purpose::Control, candidates, persistent: false });
+            }
+            Action::Send(link, frame) => board.send(link, &frame),
+            Action::Close(link) => board.close(link),
+        }
+    }
+    if !guest.seeks_desk() {
+        board.stop_dialing_desk();
+    } else if let Some(call) = venue.next_call() {
+        board.dial(call);
+    }
+}

@@ -1,0 +1,181 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Where a rank's mail waits, and where its callers wait for mail.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+
+use super::abort::Deadline;
+use super::wire::{Mail, Piece};
+use super::{Abort, Error, Result};
+
+/// The most that a rank keeps of unread messages, and the most that it queues before `send` waits.
+const MAX_BACKLOG: usize = 64 << 20;
+/// What a message counts for on top of its bytes.
+const ENVELOPE: usize = 64;
+
+/// A channel and a sender.
+type Source = (u8, usize);
+
+#[derive(Default)]
+struct Messages {
+    queue: VecDeque<Vec<u8>>,
+    /// One was dropped. So are all after it, or they would be taken for it.
+    overflowed: bool,
+}
+
+#[derive(Default)]
+struct Calls {
+    begun: u64,
+    under_way: bool,
+}
+
+#[derive(Default)]
+struct State {
+    messages: HashMap<Source, Messages>,
+    pieces: HashMap<Source, VecDeque<(u64, Piece)>>,
+    calls: HashMap<u8, Calls>,
+    unread: usize,
+    /// Mail that the service has yet to see, and what it has yet to write.
+    posted: usize,
+    unsent: usize,
+    gone: HashMap<usize, String>,
+    closed: bool,
+}
+
+pub(super) struct Mailbox {
+    state: Mutex<State>,
+    changed: Condvar,
+    abort: Abort,
+}
+
+/// The right to a channel's next all-gather or barrier.
+pub(super) struct Turn<'a> {
+    mailbox: &'a Mailbox,
+    channel: u8,
+    pub(super) call: u64,
+}
+
+impl Mailbox {
+    pub(super) fn new(abort: Abort) -> Mailbox {
+        Mailbox { state: Mutex::default(), changed: Condvar::new(), abort }
+    }
+
+    pub(super) fn deliver(&self, from: usize, mail: Mail) {
+        self.update(|state| match mail {
+            Mail::Message { channel, bytes } => {
+                let messages = state.messages.entry((channel, from)).or_default();
+                messages.overflowed |= state.unread + bytes.len() + ENVELOPE > MAX_BACKLOG;
+                if !messages.overflowed {
+                    state.unread += bytes.len() + ENVELOPE;
+                    messages.queue.push_back(bytes);
+                }
+            }
+            Mail::Piece { channel, call, piece } => {
+                state.pieces.entry((channel, from)).or_default().push_back((call, piece))
+            }
+            Mail::Cards(_) => {}
+        });
+    }
+
+    /// No more mail will come from `rank`.
+    pub(super) fn silence(&self, rank: usize, reason: String) {
+        self.update(|state| _ = state.gone.entry(rank).or_insert(reason));
+    }
+
+    pub(super) fn close(&self) {
+        self.update(|state| state.closed = true);
+    }
+
+    /// Waits until mail of this weight may be queued for `peer`.
+    pub(super) fn reserve(&self, peer: usize, weight: usize, deadline: Deadline) -> Result<()> {
+        self.wait(Some(peer), deadline, |state| {
+            let fits = !state.gone.contains_key(&peer) && state.posted + state.unsent <= MAX_BACKLOG;
+            fits.then(|| state.posted += weight)
+        })
+    }
+
+    /// The service has taken this much of what was reserved, and has `unsent` bytes to write.
+    pub(super) fn account(&self, taken: usize, unsent: usize) {
+        let mut state = self.lock();
+        let was_full = state.posted + state.unsent > MAX_BACKLOG;
+        (state.posted, state.unsent) = (state.posted - taken, unsent);
+        if was_full {
+            self.changed.notify_all();
+        }
+    }
+
+    pub(super) fn take_message(&self, channel: u8, peer: usize, deadline: Deadline) -> Result<Vec<u8>> {
+        self.wait(Some(peer), deadline, |state| {
+            let messages = state.messages.get_mut(&(channel, peer))?;
+            let Some(bytes) = messages.queue.pop_front() else {
+                let limit = MAX_BACKLOG >> 20;
+                let dropped = || format!("messages from rank {peer} were dropped, since {limit} MiB lay unread");
+                return messages.overflowed.then(|| Err(Error::Failed(dropped())));
+            };
+            state.unread -= bytes.len() + ENVELOPE;
+            Some(Ok(bytes))
+        })?
+    }
+
+    pub(super) fn take_turn(&self, channel: u8, deadline: Deadline) -> Result<Turn<'_>> {
+        let call = self.wait(None, deadline, |state| {
+            let calls = state.calls.entry(channel).or_default();
+            (!calls.under_way).then(|| {
+                *calls = Calls { begun: calls.begun + 1, under_way: true };
+                calls.begun
+            })
+        })?;
+        Ok(Turn { mailbox: self, channel, call })
+    }
+
+    fn wait<T>(&self, peer: Option<usize>, end: Deadline, mut find: impl FnMut(&mut State) -> Option<T>) -> Result<T> {
+        let mut state = self.lock();
+        loop {
+            if self.abort.is_raised() {
+                return Err(Error::Aborted);
+            }
+            if state.closed {
+                return Err(Error::Failed("this rank has closed its connections".into()));
+            }
+            if let Some(found) = find(&mut state) {
+                return Ok(found);
+            }
+            if let Some((&rank, reason)) = peer.and_then(|peer| state.gone.get_key_value(&peer)) {
+                return Err(Error::Gone { rank, reason: reason.clone() });
+            }
+            if end.has_passed() {
+                let missing = peer.into_iter().collect();
+                return Err(Error::TimedOut { timeout: end.timeout, missing, detail: String::new() });
+            }
+            state = self.changed.wait_timeout(state, end.nap()).unwrap_or_else(PoisonError::into_inner).0;
+        }
+    }
+
+    fn update(&self, change: impl FnOnce(&mut State)) {
+        change(&mut self.lock());
+        self.changed.notify_all();
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Turn<'_> {
+    pub(super) fn take_piece(&self, peer: usize, deadline: Deadline) -> Result<Piece> {
+        self.mailbox.wait(Some(peer), deadline, |state| {
+            let pieces = state.pieces.get_mut(&(self.channel, peer))?;
+            // Calls that failed here leave pieces behind.
+            while pieces.front()?.0 < self.call {
+                pieces.pop_front();
+            }
+            (pieces.front()?.0 == self.call).then(|| pieces.pop_front())?.map(|(_, piece)| piece)
+        })
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        self.mailbox.update(|state| state.calls.entry(self.channel).or_default().under_way = false);
+    }
+}

@@ -1,0 +1,136 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Where the desk is, and how a rank finds it.
+
+use std::io::ErrorKind;
+use std::net::{IpAddr, SocketAddr};
+use std::thread;
+use std::time::Duration;
+
+use super::abort::Deadline;
+use super::net::{Call, Listeners, Resolver};
+use super::reception::Reception;
+use super::wire::{DESK, Purpose};
+use super::{Abort, Error, Id, Result, Secret};
+
+/// Where ports that follow from a secret lie: below those that Linux hands out by itself, and below
+/// Kubernetes' node ports.
+const PORTS: std::ops::Range<u16> = 20_000..29_000;
+const PORT_CHOICES: usize = 4;
+
+/// Where ranks check in.
+#[derive(Clone, Debug)]
+pub enum Meeting {
+    /// With the process that made the id.
+    Id(Id),
+    /// With rank 0, which may come last.
+    At {
+        /// Names or addresses, all of rank 0's machine.
+        hosts: Vec<String>,
+        /// With none, rank 0 takes the first free one of a few that follow from the secret.
+        port: Option<u16>,
+        /// What all ranks must prove that they know.
+        secret: Secret,
+    },
+}
+
+/// A meeting, as one rank sees it.
+pub(super) struct Venue {
+    pub(super) secret: Secret,
+    /// Whether the desk is on loopback, so that all ranks are on this host.
+    pub(super) one_host: bool,
+    pub(super) hosts_desk: bool,
+    /// Whether the desk is rank 0's, and so may not be open yet.
+    pub(super) at_rank_zero: bool,
+    ports: Vec<u16>,
+    resolver: Resolver,
+    dialed: Vec<IpAddr>,
+}
+
+impl Venue {
+    pub(super) fn new(meeting: &Meeting, rank: usize) -> Result<Venue> {
+        let (secret, hosts, ports, hosts_desk) = match meeting {
+            Meeting::Id(id) => {
+                let id = id.contents()?;
+                let hosts = id.desk.addresses.iter().map(IpAddr::to_string).collect();
+                (Secret(id.secret), hosts, vec![id.desk.port], id.made_here())
+            }
+            Meeting::At { hosts, .. } if hosts.is_empty() || hosts.iter().any(|host| host.trim().is_empty()) => {
+                return Err(Error::Invalid("rank 0's address is empty".into()));
+            }
+            Meeting::At { port: Some(0), .. } => return Err(Error::Invalid("rank 0's port cannot be 0".into())),
+            Meeting::At { hosts, port, secret } => {
+                (*secret, hosts.clone(), port.map_or_else(|| ports_for(secret), |port| vec![port]), rank == 0)
+            }
+        };
+        // Only as written: a machine's own name often resolves to loopback there and nowhere else.
+        let is_loopback = |host: &String| Resolver::literal(host).is_some_and(|it| it.iter().all(IpAddr::is_loopback));
+        Ok(Venue {
+            secret,
+            one_host: hosts.iter().all(is_loopback),
+            hosts_desk,
+            at_rank_zero: matches!(meeting, Meeting::At { .. }),
+            ports,
+            resolver: Resolver::start(&hosts)?,
+            dialed: Vec::new(),
+        })
+    }
+
+    /// Opens rank 0's desk. `chosen` has the addresses of the interfaces that the user asked for.
+    pub(super) fn open_desk(&mut self, chosen: Option<&[IpAddr]>, abort: &Abort, end: Deadline) -> Result<Reception> {
+        while chosen.is_some() && self.resolver.is_busy() && !abort.is_raised() && !end.has_passed() {
+            thread::sleep(Duration::from_millis(1));
+        }
+        let named = self.resolver.addresses();
+        let only = match chosen {
+            _ if self.one_host => Some(named),
+            // The name does not show by which address other hosts will come.
+            Some(chosen) if named.iter().all(IpAddr::is_loopback) && !chosen.iter().all(IpAddr::is_loopback) => None,
+            Some(chosen) => Some([chosen, &named].concat()),
+            None => None,
+        };
+        let listen =
+            |&port| only.as_ref().map_or_else(|| Listeners::everywhere(port), |only| Listeners::at(only, port));
+        let mut attempts = self.ports.iter().map(listen);
+        let found = attempts.find(|attempt| !attempt.as_ref().is_err_and(|error| error.kind() == ErrorKind::AddrInUse));
+        let ports = self.ports.iter().map(u16::to_string).collect::<Vec<_>>().join(" or ");
+        let listeners = found.unwrap_or_else(|| Err(ErrorKind::AddrInUse.into()));
+        let listeners = listeners.map_err(Error::cannot(format!("take check-ins on port {ports}")))?;
+        self.ports = vec![listeners.card.port];
+        self.resolver = Resolver::start(&[listeners.card.addresses[0].to_string()])?;
+        Reception::open(listeners, self.secret, Duration::MAX)
+    }
+
+    /// Makes `next_call` begin again.
+    pub(super) fn redial(&mut self) {
+        self.dialed.clear();
+    }
+
+    /// A call to those of the desk's addresses that have been found since the last.
+    pub(super) fn next_call(&mut self) -> Option<Call> {
+        let known = self.dialed.len();
+        for address in self.resolver.addresses() {
+            if !self.dialed.contains(&address) {
+                self.dialed.push(address);
+            }
+        }
+        let new = &self.dialed[known..];
+        let at = |&port| new.iter().map(move |&address| SocketAddr::new(address, port));
+        let candidates = self.ports.iter().flat_map(at).collect();
+        (!new.is_empty()).then_some(Call {
+            peer: DESK,
+            purpose: Purpose::Control,
+            candidates,
+            persistent: self.at_rank_zero,
+        })
+    }
+
+    pub(super) fn resolver(&self) -> &Resolver {
+        &self.resolver
+    }
+}
+
+fn ports_for(secret: &Secret) -> Vec<u16> {
+    let tag = secret.tag(&[b"ports"]);
+    let port = |pair: &[u8]| PORTS.start + u16::from_le_bytes([pair[0], pair[1]]) % (PORTS.end - PORTS.start);
+    tag.chunks(2).take(PORT_CHOICES).map(port).collect()
+}

@@ -1,0 +1,214 @@
+// SPDX-License-Identifier: Apache-2.0
+//! A rank's place among the others.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use crossbeam::channel::{Receiver, Sender, unbounded};
+
+use super::abort::Deadline;
+use super::mailbox::Mailbox;
+use super::protocol::Gather;
+use super::service::{Command, Remote, Service};
+use super::streams::StreamQueue;
+use super::wire::Mail;
+use super::{Abort, Error, Joining, MAX_MESSAGE, News, Result, Secret, Streams};
+
+/// A rank's control connections.
+///
+/// Its blocking calls end on the abort flag, at their timeout, or when a rank that they need has gone.
+/// Each channel has its own order of messages, and of all-gathers and barriers.
+pub struct Mesh {
+    rank: usize,
+    size: usize,
+    secret: Secret,
+    mailbox: Arc<Mailbox>,
+    news: Receiver<News>,
+    streams: Arc<StreamQueue>,
+    carrier: Carrier,
+}
+
+enum Carrier {
+    Sockets {
+        service: Remote,
+        thread: Mutex<Option<JoinHandle<()>>>,
+    },
+    /// `news` carries nothing. It keeps the receivers connected until the mesh is closed.
+    Memory {
+        mailboxes: Arc<[Arc<Mailbox>]>,
+        news: Mutex<Option<Sender<News>>>,
+    },
+}
+
+impl Mesh {
+    /// Blocks until all ranks have come and linked up.
+    pub fn join(joining: Joining) -> Result<Mesh> {
+        let (guest, board, secret) = joining.run()?;
+        let mailbox = Arc::new(Mailbox::new(joining.abort));
+        let (sender, news) = unbounded();
+        let streams = board.streams.clone();
+        let (service, thread) = Service::start(guest, board, mailbox.clone(), sender)?;
+        let carrier = Carrier::Sockets { service, thread: Mutex::new(Some(thread)) };
+        Ok(Mesh { rank: joining.rank, size: joining.size, secret, mailbox, news, streams, carrier })
+    }
+
+    /// A mesh for each of `aborts`, within this process. They have host messages, but no sockets,
+    /// threads, news or streams, and their secret protects nothing.
+    pub fn local(aborts: Vec<Abort>) -> Vec<Mesh> {
+        let mailboxes: Arc<[_]> = aborts.into_iter().map(|abort| Arc::new(Mailbox::new(abort))).collect();
+        let (size, secret) = (mailboxes.len(), Secret::derive(&[]));
+        let mesh = |(rank, mailbox)| {
+            let (sender, news) = unbounded();
+            let carrier = Carrier::Memory { mailboxes: mailboxes.clone(), news: Mutex::new(Some(sender)) };
+            Mesh { rank, size, secret, mailbox, news, streams: Arc::default(), carrier }
+        };
+        mailboxes.iter().cloned().enumerate().map(mesh).collect()
+    }
+
+    /// This rank.
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    /// How many ranks joined.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// What all ranks have proved that they know.
+    pub fn secret(&self) -> Secret {
+        self.secret
+    }
+
+    /// Queues a message. It waits only while 64 MiB are queued already.
+    pub fn send(&self, channel: u8, peer: usize, bytes: &[u8], timeout: Duration) -> Result<()> {
+        self.check_peer(peer)?;
+        check_length(bytes)?;
+        let mail = Mail::Message { channel, bytes: bytes.to_vec() };
+        let reserved = if self.service().is_some() && peer != self.rank { mail.weight() } else { 0 };
+        self.mailbox.reserve(peer, reserved, Deadline::after(timeout))?;
+        self.post(peer, mail, reserved);
+        Ok(())
+    }
+
+    /// The next message from `peer`, even if it has left since.
+    pub fn recv(&self, channel: u8, peer: usize, timeout: Duration) -> Result<Vec<u8>> {
+        self.check_peer(peer)?;
+        self.mailbox.take_message(channel, peer, Deadline::after(timeout))
+    }
+
+    /// Every rank's bytes, in rank order. They may differ in length.
+    pub fn all_gather(&self, channel: u8, bytes: &[u8], timeout: Duration) -> Result<Vec<Vec<u8>>> {
+        check_length(bytes)?;
+        Ok(self.gather(channel, Some(bytes), timeout)?.parts()?.into_iter().map(<[u8]>::to_vec).collect())
+    }
+
+    /// Returns once every rank has called it.
+    pub fn barrier(&self, channel: u8, timeout: Duration) -> Result<()> {
+        self.gather(channel, None, timeout).map(drop)
+    }
+
+    /// Tells all other ranks, without blocking. Every rank keeps every announcement, so make few. One of
+    /// more than [`MAX_MESSAGE`] bytes is logged as an error and not sent.
+    pub fn announce(&self, bytes: Vec<u8>) {
+        match (check_length(&bytes), self.service()) {
+            (Err(error), _) => tracing::error!(%error, "an announcement was not sent"),
+            (Ok(()), Some(service)) => _ = service.send(Command::Announce(bytes)),
+            (Ok(()), None) => {}
+        }
+    }
+
+    /// All news of other ranks since the start. It is disconnected once the mesh is closed.
+    pub fn news(&self) -> Receiver<News> {
+        self.news.clone()
+    }
+
+    /// The data plane's streams. `wake` runs after each event is queued, and must not block. Only the
+    /// first call's is used.
+    pub fn streams(&self, wake: Box<dyn Fn() + Send + Sync>) -> Streams {
+        self.streams.set_wake(wake);
+        Streams { queue: self.streams.clone(), service: self.service().cloned() }
+    }
+
+    /// Says goodbye and closes all connections, in two seconds at most. Peers see `reason` in their news
+    /// and errors. Later calls do nothing.
+    pub fn close(&self, reason: &str) {
+        self.mailbox.close();
+        match &self.carrier {
+            Carrier::Sockets { service, thread } => {
+                service.send(Command::Leave(reason.into()));
+                let mut thread = thread.lock().unwrap_or_else(PoisonError::into_inner);
+                // A `wake` that drops the mesh runs on that very thread.
+                if let Some(thread) = thread.take_if(|thread| thread.thread().id() != thread::current().id()) {
+                    _ = thread.join();
+                }
+            }
+            Carrier::Memory { mailboxes, news } => {
+                if news.lock().unwrap_or_else(PoisonError::into_inner).take().is_some() {
+                    mailboxes.iter().for_each(|mailbox| mailbox.silence(self.rank, reason.into()));
+                }
+            }
+        }
+    }
+
+    fn gather(&self, channel: u8, part: Option<&[u8]>, timeout: Duration) -> Result<Gather> {
+        let deadline = Deadline::after(timeout);
+        let turn = self.mailbox.take_turn(channel, deadline)?;
+        let mut gather = Gather::new(self.rank, self.size, part);
+        let send = |gather: &mut Gather| {
+            while let Some((peer, piece)) = gather.poll_piece() {
+                self.post(peer, Mail::Piece { channel, call: turn.call, piece }, 0);
+            }
+        };
+        send(&mut gather);
+        while let Some(peer) = gather.awaited() {
+            let outcome = turn.take_piece(peer, deadline).and_then(|piece| gather.handle(piece));
+            let outcome = outcome.inspect_err(|error| gather.abandon(error));
+            send(&mut gather);
+            outcome?;
+        }
+        Ok(gather)
+    }
+
+    fn post(&self, peer: usize, mail: Mail, reserved: usize) {
+        match &self.carrier {
+            _ if peer == self.rank => self.mailbox.deliver(peer, mail),
+            Carrier::Sockets { service, .. } => _ = service.send(Command::Post { peer, mail, reserved }),
+            Carrier::Memory { mailboxes, .. } => mailboxes[peer].deliver(self.rank, mail),
+        }
+    }
+
+    fn service(&self) -> Option<&Remote> {
+        match &self.carrier {
+            Carrier::Sockets { service, .. } => Some(service),
+            Carrier::Memory { .. } => None,
+        }
+    }
+
+    fn check_peer(&self, peer: usize) -> Result<()> {
+        if peer >= self.size {
+            return Err(Error::Invalid(format!("rank {peer} is out of range for {} ranks", self.size)));
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Mesh {
+    fn drop(&mut self) {
+        self.close("it left");
+    }
+}
+
+impl std::fmt::Debug for Mesh {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Mesh").field("rank", &self.rank).field("size", &self.size).finish_non_exhaustive()
+    }
+}
+
+fn check_length(bytes: &[u8]) -> Result<()> {
+    match bytes.len() {
+        ..=MAX_MESSAGE => Ok(()),
+        length => Err(Error::Invalid(format!("a host message has at most {MAX_MESSAGE} bytes, not {length}"))),
+    }
+}

@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: Apache-2.0
+//! A socket that carries frames.
+
+use std::collections::VecDeque;
+use std::io::{ErrorKind, Read, Write};
+
+use mio::net::TcpStream;
+
+use crate::control::wire::{Decoder, Frame, encode};
+
+/// Reads in a turn, so that one busy peer does not starve the others.
+const READS: usize = 16;
+
+pub(super) struct Connection {
+    pub(super) stream: TcpStream,
+    decoder: Decoder,
+    unsent: VecDeque<u8>,
+}
+
+impl Connection {
+    pub(super) fn new(stream: TcpStream) -> Connection {
+        Connection { stream, decoder: Decoder::default(), unsent: VecDeque::new() }
+    }
+
+    pub(super) fn queue(&mut self, frame: &Frame) {
+        encode(frame, &mut self.unsent);
+    }
+
+    pub(super) fn unsent(&self) -> usize {
+        self.unsent.len()
+    }
+
+    pub(super) fn flush(&mut self) {
+        while !self.unsent.is_empty() {
+            match self.stream.write(self.unsent.as_slices().0) {
+                Ok(sent) => _ = self.unsent.drain(..sent),
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return,
+                // Only reading ends a connection: the peer's goodbye may be waiting there.
+                Err(_) => self.unsent.clear(),
+            }
+        }
+        self.unsent.shrink_to(1024);
+    }
+
+    /// Hands over the frames that have come. Returns whether there may be more, or why there never will.
+    pub(super) fn read(&mut self, buffer: &mut [u8], mut found: impl FnMut(Frame)) -> Result<bool, String> {
+        for _ in 0..READS {
+            match self.stream.read(buffer) {
+                Ok(0) => return Err("its connection closed".into()),
+                Ok(count) => self.decoder.feed(&buffer[..count], &mut found).map_err(|error| error.to_string())?,
+                Err(error) => match error.kind() {
+                    ErrorKind::Interrupted => {}
+                    ErrorKind::WouldBlock => return Ok(false),
+                    ErrorKind::ConnectionReset => return Err("its connection closed".into()),
+                    _ => return Err(format!("its connection failed ({error})")),
+                },
+            }
+        }
+        Ok(true)
+    }
+}

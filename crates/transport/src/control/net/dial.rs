@@ -1,0 +1,182 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Dialing all of a peer's addresses, each a little after the one before. The first to prove the
+//! secret and the right rank wins.
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use mio::net::TcpStream;
+use mio::{Interest, Token};
+
+use super::greeter::Greeter;
+use super::reset;
+use super::switchboard::Context;
+use crate::control::WIRE_VERSION;
+use crate::control::secret::random;
+use crate::control::wire::{DESK, Greeting, Handshake, Purpose};
+
+/// The head start of each address over the next. A stream's address decides which NIC carries its
+/// data, so that choice is given longer.
+const STAGGER: Duration = Duration::from_millis(50);
+const STREAM_STAGGER: Duration = Duration::from_millis(250);
+/// How long a rank that neither answers nor refuses is dialed.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// The pause before an address is tried again grows with the dial's age, between these.
+const RETRY: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(250));
+
+/// Whom to dial, and where.
+pub(crate) struct Call {
+    pub(crate) peer: usize,
+    pub(crate) purpose: Purpose,
+    pub(crate) candidates: Vec<SocketAddr>,
+    /// Whether the peer may have yet to start listening, so that no refusal is final.
+    pub(crate) persistent: bool,
+}
+
+enum State {
+    Untried,
+    Trying(Box<Greeter>),
+    Resting { until: Instant },
+    Refused,
+}
+
+struct Candidate {
+    address: SocketAddr,
+    state: State,
+    failure: Option<io::Error>,
+}
+
+pub(super) struct Dial {
+    pub(super) peer: usize,
+    pub(super) purpose: Purpose,
+    persistent: bool,
+    /// Each has the token that follows the one before.
+    candidates: Vec<Candidate>,
+    first_token: Token,
+    began: Instant,
+    next_start: Instant,
+}
+
+impl Dial {
+    pub(super) fn new(call: Call, first_token: Token, now: Instant) -> Dial {
+        let Call { peer, purpose, candidates, persistent } = call;
+        let untried = |address| Candidate { address, state: State::Untried, failure: None };
+        let candidates = candidates.into_iter().map(untried).collect();
+        Dial { peer, purpose, persistent, candidates, first_token, began: now, next_start: now }
+    }
+
+    /// Serves the socket of `token`, if it is this dial's. Returns it if it has won.
+    pub(super) fn ready(&mut self, token: Token, now: Instant) -> Option<(TcpStream, Greeting)> {
+        let index = token.0.checked_sub(self.first_token.0)?;
+        let State::Trying(greeter) = &mut self.candidates.get_mut(index)?.state else { return None };
+        match greeter.advance() {
+            Ok(Some(peer)) => return self.stop(index, State::Refused).map(|stream| (stream, peer)),
+            // The proof has gone out, and must go out only once, or the peer would admit two.
+            Ok(None) if greeter.handshake.is_promising() => {
+                for other in (0..self.candidates.len()).filter(|&other| other != index) {
+                    if let State::Trying(_) = self.candidates[other].state {
+                        self.abandon(other, State::Untried);
+                    }
+                }
+            }
+            Ok(None) => {}
+            Err(error) => self.fail(index, error, now),
+        }
+        None
+    }
+
+    /// Starts and ends the attempts that are due.
+    pub(super) fn tick(&mut self, context: &Context, now: Instant) {
+        for index in 0..self.candidates.len() {
+            match self.due(&self.candidates[index]) {
+                Some(time) if time <= now => {}
+                _ => continue,
+            }
+            let attempt = match self.candidates[index].state {
+                State::Trying(_) => Err(io::Error::new(ErrorKind::TimedOut, "no answer")),
+                _ => self.connect(index, context, now),
+            };
+            match attempt {
+                Ok(greeter) => {
+                    if let State::Untried = self.candidates[index].state {
+                        self.next_start = now + if self.purpose == Purpose::Stream { STREAM_STAGGER } else { STAGGER };
+                    }
+                    self.candidates[index].state = State::Trying(greeter.into());
+                }
+                Err(error) => self.fail(index, error, now),
+            }
+        }
+    }
+
+    pub(super) fn poll_timeout(&self) -> Option<Instant> {
+        self.candidates.iter().filter_map(|candidate| self.due(candidate)).chain(self.expiry()).min()
+    }
+
+    pub(super) fn has_failed(&self, now: Instant) -> bool {
+        self.expiry().is_some_and(|expiry| now >= expiry)
+            || self.candidates.iter().all(|candidate| matches!(candidate.state, State::Refused))
+    }
+
+    /// What has come of each address. Of several ports, those that merely refused are left out.
+    pub(super) fn report(&self) -> String {
+        let first_port = self.candidates.first().map(|candidate| candidate.address.port());
+        let lines = self.candidates.iter().filter_map(|Candidate { address, failure, .. }| match failure {
+            Some(error) if error.kind() == ErrorKind::ConnectionRefused && Some(address.port()) != first_port => None,
+            Some(error) => Some(format!("{address}: {error}")),
+            None => Some(format!("{address}: no answer")),
+        });
+        lines.collect::<Vec<_>>().join("; ")
+    }
+
+    /// The desk is dialed until the start-up's own deadline.
+    fn expiry(&self) -> Option<Instant> {
+        (self.peer != DESK).then(|| self.began + PATIENCE)
+    }
+
+    fn due(&self, candidate: &Candidate) -> Option<Instant> {
+        let is_chosen = |it: &Candidate| matches!(&it.state, State::Trying(it) if it.handshake.is_promising());
+        match &candidate.state {
+            State::Trying(greeter) => Some(greeter.expiry),
+            _ if self.candidates.iter().any(is_chosen) => None,
+            State::Untried => Some(self.next_start),
+            State::Resting { until } => Some(*until),
+            State::Refused => None,
+        }
+    }
+
+    fn connect(&self, index: usize, context: &Context, now: Instant) -> io::Result<Greeter> {
+        let mut stream = TcpStream::connect(self.candidates[index].address)?;
+        let token = Token(self.first_token.0 + index);
+        context.poll.registry().register(&mut stream, token, Interest::READABLE | Interest::WRITABLE)?;
+        let me = Greeting { rank: context.rank, version: WIRE_VERSION, purpose: self.purpose };
+        let (handshake, hello) = Handshake::dial(context.secret, me, self.peer, random()?);
+        Greeter::new(stream, handshake, hello, now)
+    }
+
+    fn fail(&mut self, index: usize, error: io::Error, now: Instant) {
+        use ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, TimedOut, UnexpectedEof};
+        // These are how it looks to be turned out by a listener that has too many callers.
+        let passing =
+            matches!(error.kind(), BrokenPipe | ConnectionAborted | ConnectionReset | TimedOut | UnexpectedEof);
+        let until = now + ((now - self.began) / 8).clamp(RETRY.0, RETRY.1);
+        let state = if passing || self.persistent { State::Resting { until } } else { State::Refused };
+        self.abandon(index, state);
+        if self.candidates[index].failure.replace(error).is_none() {
+            self.next_start = now;
+        }
+    }
+
+    fn abandon(&mut self, index: usize, next: State) {
+        if let Some(stream) = self.stop(index, next) {
+            reset(stream);
+        }
+    }
+
+    fn stop(&mut self, index: usize, next: State) -> Option<TcpStream> {
+        match std::mem::replace(&mut self.candidates[index].state, next) {
+            State::Trying(greeter) => Some(greeter.stream),
+            _ => None,
+        }
+    }
+}

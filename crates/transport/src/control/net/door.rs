@@ -1,0 +1,119 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Accepting connections, in such a way that strangers cannot crowd out ranks.
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::time::{Duration, Instant};
+
+use mio::net::{TcpListener, TcpStream};
+use mio::{Interest, Token};
+
+use super::greeter::Greeter;
+use super::switchboard::Context;
+use super::{Listeners, reset};
+use crate::control::WIRE_VERSION;
+use crate::control::secret::random;
+use crate::control::wire::{Greeting, Handshake};
+
+/// The most callers that have yet to send a good hello, and that have sent one. Beyond either, the
+/// oldest is turned out. If that was a rank, it dials again.
+const MAX_UNKNOWN: usize = 64;
+const MAX_PROMISING: usize = 256;
+/// Callers taken in a turn, so that each has had a few turns to speak before it is the oldest.
+const BATCH: usize = 16;
+/// The pause when the process is out of descriptors.
+const PAUSE: Duration = Duration::from_millis(20);
+
+pub(super) const DOOR: Token = Token(1);
+
+pub(super) struct Door {
+    listeners: Vec<TcpListener>,
+    /// Oldest first, as tokens only grow.
+    unknown: BTreeMap<Token, Greeter>,
+    promising: BTreeMap<Token, Greeter>,
+    /// When to accept again, if callers may be waiting.
+    next_batch: Option<Instant>,
+}
+
+impl Door {
+    pub(super) fn new(listeners: Listeners, context: &Context) -> io::Result<Door> {
+        let mut listeners = listeners.sockets;
+        for listener in &mut listeners {
+            context.poll.registry().register(listener, DOOR, Interest::READABLE)?;
+        }
+        Ok(Door { listeners, unknown: BTreeMap::new(), promising: BTreeMap::new(), next_batch: None })
+    }
+
+    /// Serves the socket of `token`, if it is the door's. Returns a caller that has proved itself.
+    pub(super) fn ready(&mut self, token: Token, now: Instant) -> Option<(TcpStream, Greeting)> {
+        if token == DOOR {
+            self.next_batch = Some(now);
+        }
+        let mut caller = self.unknown.remove(&token).or_else(|| self.promising.remove(&token))?;
+        match caller.advance() {
+            Ok(Some(peer)) => return Some((caller.stream, peer)),
+            Ok(None) => self.keep(token, caller),
+            Err(_) => tracing::debug!(from = ?caller.stream.peer_addr().ok(), "a caller did not prove the secret"),
+        }
+        None
+    }
+
+    pub(super) fn tick(&mut self, context: &mut Context, now: Instant) {
+        for callers in [&mut self.unknown, &mut self.promising] {
+            while let Some(oldest) = callers.first_entry().filter(|oldest| oldest.get().expiry <= now) {
+                reset(oldest.remove().stream);
+            }
+        }
+        if self.next_batch.take_if(|time| *time <= now).is_some() {
+            for index in 0..self.listeners.len() {
+                self.accept_batch(index, context, now);
+            }
+        }
+    }
+
+    pub(super) fn poll_timeout(&self) -> Option<Instant> {
+        let oldest = [&self.unknown, &self.promising].into_iter().filter_map(|callers| callers.values().next());
+        oldest.map(|caller| caller.expiry).chain(self.next_batch).min()
+    }
+
+    fn accept_batch(&mut self, index: usize, context: &mut Context, now: Instant) {
+        let mut resume = now;
+        for _ in 0..BATCH {
+            match self.listeners[index].accept() {
+                Ok((stream, _)) => _ = self.greet(stream, context, now),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return,
+                Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    // Most likely descriptors have run out, and a stranger can give one back.
+                    if self.unknown.pop_first().is_none() {
+                        tracing::warn!(%error, "cannot accept a connection");
+                        resume = now + PAUSE;
+                        break;
+                    }
+                }
+            }
+        }
+        self.next_batch = Some(resume);
+    }
+
+    fn greet(&mut self, mut stream: TcpStream, context: &mut Context, now: Instant) -> io::Result<()> {
+        let token = context.tokens(1);
+        context.poll.registry().register(&mut stream, token, Interest::READABLE | Interest::WRITABLE)?;
+        let handshake = Handshake::accept(context.secret, context.rank, WIRE_VERSION, random()?);
+        self.keep(token, Greeter::new(stream, handshake, Vec::new(), now)?);
+        Ok(())
+    }
+
+    fn keep(&mut self, token: Token, caller: Greeter) {
+        let (callers, limit) = match caller.handshake.is_promising() {
+            true => (&mut self.promising, MAX_PROMISING),
+            false => (&mut self.unknown, MAX_UNKNOWN),
+        };
+        if callers.len() == limit
+            && let Some((_, oldest)) = callers.pop_first()
+        {
+            reset(oldest.stream);
+        }
+        callers.insert(token, caller);
+    }
+}

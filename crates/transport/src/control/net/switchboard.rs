@@ -1,0 +1,218 @@
+// SPDX-License-Identifier: Apache-2.0
+//! All the sockets of a rank or a desk, as [`Event`]s.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::io::{self, ErrorKind, Write};
+use std::mem;
+use std::sync::Arc;
+use std::time::Instant;
+
+use mio::net::TcpStream;
+use mio::{Events, Interest, Poll, Token, Waker};
+
+use super::connection::Connection;
+use super::dial::{Call, Dial};
+use super::door::{DOOR, Door};
+use super::{Listeners, reset};
+use crate::control::protocol::{Event, Link, Route};
+use crate::control::streams::StreamQueue;
+use crate::control::wire::{ADMITTED, DESK, Frame, Greeting, Purpose};
+use crate::control::{Error, Result, Secret, StreamEvent};
+
+const WAKER: Token = Token(0);
+
+/// What it takes to begin a connection.
+pub(super) struct Context {
+    pub(super) poll: Poll,
+    pub(super) secret: Secret,
+    pub(super) rank: usize,
+    next_token: usize,
+}
+
+impl Context {
+    /// The first of `count` tokens that have never been used.
+    pub(super) fn tokens(&mut self, count: usize) -> Token {
+        let first = self.next_token;
+        self.next_token += count.max(1);
+        Token(first)
+    }
+}
+
+pub(crate) struct Switchboard {
+    context: Context,
+    size: usize,
+    door: Door,
+    /// By their first tokens.
+    dials: BTreeMap<Token, Dial>,
+    connections: HashMap<Link, Connection>,
+    /// Connections with frames to write, and sockets with more to read.
+    unflushed: Vec<Link>,
+    unfinished: Vec<Token>,
+    readiness: Events,
+    buffer: Box<[u8]>,
+    events: VecDeque<Event>,
+    pub(crate) waker: Arc<Waker>,
+    pub(crate) streams: Arc<StreamQueue>,
+}
+
+impl Switchboard {
+    /// For `rank`, which takes streams from ranks below `size`.
+    pub(crate) fn new(listeners: Listeners, secret: Secret, rank: usize, size: usize) -> Result<Switchboard> {
+        let open = || {
+            let context = Context { poll: Poll::new()?, secret, rank, next_token: DOOR.0 + 1 };
+            io::Result::Ok(Switchboard {
+                waker: Arc::new(Waker::new(context.poll.registry(), WAKER)?),
+                door: Door::new(listeners, &context)?,
+                context,
+                size,
+                dials: BTreeMap::new(),
+                connections: HashMap::new(),
+                unflushed: Vec::new(),
+                unfinished: Vec::new(),
+                readiness: Events::with_capacity(256),
+                buffer: vec![0; 32 << 10].into(),
+                events: VecDeque::new(),
+                streams: Arc::default(),
+            })
+        };
+        open().map_err(Error::cannot("watch sockets"))
+    }
+
+    pub(crate) fn dial(&mut self, call: Call) {
+        let token = self.context.tokens(call.candidates.len());
+        self.dials.insert(token, Dial::new(call, token, Instant::now()));
+    }
+
+    pub(crate) fn stop_dialing_desk(&mut self) {
+        self.dials.retain(|_, dial| dial.peer != DESK);
+    }
+
+    /// What has come of the dials under way.
+    pub(crate) fn dial_reports(&self) -> impl Iterator<Item = String> {
+        self.dials.values().map(Dial::report)
+    }
+
+    /// Queues a frame for the next flush or turn.
+    pub(crate) fn send(&mut self, link: Link, frame: &Frame) {
+        if let Some(connection) = self.connections.get_mut(&link) {
+            if connection.unsent() == 0 {
+                self.unflushed.push(link);
+            }
+            connection.queue(frame);
+        }
+    }
+
+    pub(crate) fn close(&mut self, link: Link) {
+        if let Some(connection) = self.connections.remove(&link) {
+            reset(connection.stream);
+        }
+    }
+
+    pub(crate) fn flush(&mut self) {
+        for link in self.unflushed.drain(..) {
+            self.connections.get_mut(&link).map(Connection::flush);
+        }
+    }
+
+    /// The bytes that the kernel has not yet taken.
+    pub(crate) fn unsent(&self) -> usize {
+        self.connections.values().map(Connection::unsent).sum()
+    }
+
+    pub(crate) fn poll_event(&mut self) -> Option<Event> {
+        self.events.pop_front()
+    }
+
+    /// Waits until something happens, the waker is used or `until` comes, and serves the sockets.
+    pub(crate) fn turn(&mut self, until: Option<Instant>) -> Result<()> {
+        self.flush();
+        let now = Instant::now();
+        let timers = self.dials.values().filter_map(Dial::poll_timeout).chain(self.door.poll_timeout()).chain(until);
+        let wake = if self.unfinished.is_empty() { timers.min() } else { Some(now) };
+        match self.context.poll.poll(&mut self.readiness, wake.map(|time| time.saturating_duration_since(now))) {
+            Err(error) if error.kind() != ErrorKind::Interrupted => return Err(Error::cannot("watch sockets")(error)),
+            _ => {}
+        }
+        let now = Instant::now();
+        let mut ready = mem::take(&mut self.unfinished);
+        ready.extend(self.readiness.iter().map(|event| event.token()));
+        ready.sort_unstable();
+        ready.dedup();
+        ready.into_iter().for_each(|token| self.serve(token, now));
+        self.door.tick(&mut self.context, now);
+        self.dials.retain(|_, dial| {
+            dial.tick(&self.context, now);
+            let (peer, failed) = (dial.peer, dial.has_failed(now));
+            match dial.purpose {
+                Purpose::Control if failed => self.events.push_back(Event::Unreachable { peer, reason: dial.report() }),
+                Purpose::Stream if failed => self.streams.push(StreamEvent::Failed { peer, reason: dial.report() }),
+                _ => {}
+            }
+            !failed
+        });
+        Ok(())
+    }
+
+    fn serve(&mut self, token: Token, now: Instant) {
+        let link = Link(token.0);
+        if let Some(connection) = self.connections.get_mut(&link) {
+            connection.flush();
+            match connection.read(&mut self.buffer, |frame| self.events.push_back(Event::Frame { link, frame })) {
+                Ok(more) => self.unfinished.extend(more.then_some(token)),
+                Err(reason) => {
+                    self.close(link);
+                    self.events.push_back(Event::Closed { link, reason });
+                }
+            }
+        } else if let Some((stream, peer)) = self.door.ready(token, now) {
+            // If this fails the dialer is not admitted, and tries again.
+            _ = self.admit(stream, peer);
+        } else if let Some((&first, dial)) = self.dials.range_mut(..=token).next_back()
+            && let Some((stream, peer)) = dial.ready(token, now)
+        {
+            self.dials.remove(&first);
+            if let Err(error) = self.take_up(stream, peer) {
+                let reason = error.to_string();
+                match peer.purpose {
+                    Purpose::Control => self.events.push_back(Event::Unreachable { peer: peer.rank, reason }),
+                    Purpose::Stream => self.streams.push(StreamEvent::Failed { peer: peer.rank, reason }),
+                }
+            }
+        }
+    }
+
+    fn admit(&mut self, mut stream: TcpStream, peer: Greeting) -> io::Result<()> {
+        match peer.purpose {
+            Purpose::Control => {
+                stream.write_all(&ADMITTED)?;
+                self.link(stream, peer, None)
+            }
+            Purpose::Stream if peer.rank < self.size => {
+                self.context.poll.registry().deregister(&mut stream)?;
+                self.streams.admit(peer.rank, stream.into())
+            }
+            Purpose::Stream => Ok(()),
+        }
+    }
+
+    fn take_up(&mut self, mut stream: TcpStream, peer: Greeting) -> io::Result<()> {
+        if peer.purpose == Purpose::Stream {
+            self.context.poll.registry().deregister(&mut stream)?;
+            self.streams.push(StreamEvent::Opened { peer: peer.rank, stream: stream.into() });
+            return Ok(());
+        }
+        let local = stream.local_addr()?.ip();
+        // A peer that has already hung up has no address, but what it sent can still be read.
+        let remote = stream.peer_addr().map_or(local, |address| address.ip());
+        self.link(stream, peer, Some(Route { local, remote }))
+    }
+
+    fn link(&mut self, mut stream: TcpStream, peer: Greeting, dialed: Option<Route>) -> io::Result<()> {
+        let token = self.context.tokens(1);
+        self.context.poll.registry().reregister(&mut stream, token, Interest::READABLE | Interest::WRITABLE)?;
+        let link = Link(token.0);
+        self.connections.insert(link, Connection::new(stream));
+        self.events.push_back(Event::Linked { link, peer: peer.rank, version: peer.version, dialed });
+        Ok(())
+    }
+}

@@ -1,0 +1,233 @@
+// SPDX-License-Identifier: Apache-2.0
+//! The desk takes check-ins, introduces neighbours, and gives all ranks one verdict on the start-up.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use super::{Action, Event, Link, distances};
+use crate::control::wire::{Card, CheckIn, Frame};
+use crate::control::{Error, Result, WIRE_VERSION};
+
+/// How long after a failure the desk stays to tell ranks that have yet to come.
+const LINGER: Duration = Duration::from_secs(10);
+/// How long a disagreement is kept from the desk's own process, which may exit on hearing of it.
+const HOLD: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Progress {
+    Seated,
+    Linking,
+    Ready,
+}
+
+struct Seat {
+    link: Link,
+    card: Card,
+    progress: Progress,
+}
+
+#[derive(Default)]
+pub(crate) struct Desk {
+    callers: HashMap<Link, usize>,
+    seats: BTreeMap<usize, Seat>,
+    /// The first rank to check in. All others must agree with it.
+    first: Option<(usize, CheckIn)>,
+    /// Every rank that has shown up, agreeing or not, and the largest size that one gave.
+    seen: BTreeSet<usize>,
+    expected: usize,
+    ready: usize,
+    /// A rank in the desk's process, one on another host, and one that offers only loopback.
+    host: Option<(usize, Link)>,
+    remote: Option<usize>,
+    secluded: Option<usize>,
+    verdict: Option<Result<()>>,
+    /// Until when the host is not told the verdict.
+    hold: Option<Instant>,
+    closing_time: Option<Instant>,
+    actions: VecDeque<Action>,
+}
+
+impl Desk {
+    /// The desk closes at `closing_time` if nobody has come.
+    pub(crate) fn new(closing_time: Option<Instant>) -> Desk {
+        Desk { closing_time, ..Desk::default() }
+    }
+
+    pub(crate) fn handle(&mut self, event: Event, now: Instant) {
+        match event {
+            Event::Linked { link, peer, version: WIRE_VERSION, .. } => _ = self.callers.insert(link, peer),
+            Event::Linked { peer, version, .. } => {
+                self.seen.insert(peer);
+                self.disagree(versions_differ(peer, version, WIRE_VERSION), now);
+            }
+            Event::Frame { link, frame } => self.received(link, frame, now),
+            Event::Closed { link, reason } => {
+                if let Some(rank) = self.callers.remove(&link).filter(|&rank| self.is_seated(rank, link)) {
+                    self.fail(Error::Gone { rank, reason: format!("{reason} during start-up") }, now);
+                }
+            }
+            Event::Unreachable { .. } => {}
+        }
+        self.handle_timeout(now);
+    }
+
+    pub(crate) fn handle_timeout(&mut self, now: Instant) {
+        if self.hold.is_some_and(|until| now >= until || self.all_have_come()) {
+            self.release_host();
+        }
+    }
+
+    pub(crate) fn poll_timeout(&self) -> Option<Instant> {
+        self.hold.or(self.closing_time)
+    }
+
+    pub(crate) fn poll_action(&mut self) -> Option<Action> {
+        self.actions.pop_front()
+    }
+
+    pub(crate) fn is_finished(&self, now: Instant) -> bool {
+        (self.verdict.is_some() && self.all_have_come()) || self.closing_time.is_some_and(|time| now >= time)
+    }
+
+    /// Fails the start-up for a cause that ranks yet to come should hear too.
+    pub(crate) fn disagree(&mut self, problem: String, now: Instant) {
+        if self.verdict.is_none() {
+            self.hold = Some(now + HOLD);
+            self.fail(Error::Failed(problem), now);
+        }
+    }
+
+    fn all_have_come(&self) -> bool {
+        self.expected > 0
+            && self.seen.len() >= self.expected
+            && self.seen.range(..self.expected).count() == self.expected
+    }
+
+    fn is_seated(&self, rank: usize, link: Link) -> bool {
+        self.seats.get(&rank).is_some_and(|seat| seat.link == link)
+    }
+
+    fn received(&mut self, link: Link, frame: Frame, now: Instant) {
+        let Some(&rank) = self.callers.get(&link) else { return };
+        let all_seated = self.seats.len() == self.expected;
+        match (self.seats.get_mut(&rank).filter(|seat| seat.link == link), frame) {
+            (None, Frame::CheckIn(check_in)) => self.check_in(link, rank, *check_in, now),
+            (_, Frame::Quit(_)) if self.host == Some((rank, link)) && self.hold.is_some() => self.release_host(),
+            _ if self.verdict.is_some() => {}
+            (Some(seat), Frame::Linking) if all_seated && seat.progress == Progress::Seated => {
+                seat.progress = Progress::Linking;
+            }
+            (Some(seat), Frame::Ready) if seat.progress == Progress::Linking => {
+                seat.progress = Progress::Ready;
+                self.ready += 1;
+                if self.ready == self.expected {
+                    self.conclude(Ok(()));
+                }
+            }
+            (Some(_), Frame::Quit(error)) => match *error {
+                Error::TimedOut { timeout, .. } => self.fail(self.timed_out(timeout), now),
+                error => self.fail(error.for_peers_of(rank), now),
+            },
+            _ => self.fail(Error::Failed(format!("rank {rank} sent a frame that has no place in a check-in")), now),
+        }
+    }
+
+    fn check_in(&mut self, link: Link, rank: usize, check_in: CheckIn, now: Instant) {
+        self.seen.insert(rank);
+        self.expected = self.expected.max(check_in.size);
+        if check_in.hosts_desk && self.host.is_none() {
+            self.host = Some((rank, link));
+            let seated = self.seats.values().map(|seat| Action::Send(seat.link, Frame::Seated { host: Some(rank) }));
+            self.actions.extend(seated);
+        }
+        self.actions.push_back(Action::Send(link, Frame::Seated { host: self.host.map(|(rank, _)| rank) }));
+        if let Some(problem) = self.objection(rank, &check_in) {
+            self.disagree(problem, now);
+        }
+        if self.verdict.is_some() {
+            return self.tell(link);
+        }
+        self.closing_time = None;
+        self.seats.insert(rank, Seat { link, card: check_in.card, progress: Progress::Seated });
+        if self.seats.len() == self.expected {
+            for (rank, seat) in &self.seats {
+                let ahead = distances(self.expected).map(|distance| (rank + distance) % self.expected);
+                let cards = ahead.map(|peer| self.seats[&peer].card.clone()).collect();
+                self.actions.push_back(Action::Send(seat.link, Frame::Welcome(cards)));
+            }
+        }
+    }
+
+    fn objection(&mut self, rank: usize, theirs: &CheckIn) -> Option<String> {
+        let (first, ours) = self.first.get_or_insert_with(|| (rank, theirs.clone()));
+        let differ = |what: &str, ours: &str, theirs: &str| {
+            Some(format!("ranks disagree on {what}: rank {first} has {ours}, rank {rank} has {theirs}"))
+        };
+        if theirs.size != ours.size {
+            return differ("the world size", &ours.size.to_string(), &theirs.size.to_string());
+        }
+        if rank >= theirs.size {
+            return Some(format!("rank {rank} is out of range for {} ranks", theirs.size));
+        }
+        if self.seats.contains_key(&rank) {
+            return Some(format!("duplicate rank: rank {rank} checked in twice"));
+        }
+        for (name, _) in ours.terms.iter().chain(&theirs.terms) {
+            let [ours, theirs] = [&*ours, theirs].map(|side| side.terms.iter().find(|term| term.0 == *name));
+            if ours != theirs {
+                let [ours, theirs] = [ours, theirs].map(|term| term.map_or("none", |(_, value)| value));
+                return differ(name, ours, theirs);
+            }
+        }
+        self.remote = self.remote.or(theirs.remote.then_some(rank));
+        self.secluded = self.secluded.or(theirs.card.is_loopback().then_some(rank));
+        let (secluded, remote) = self.secluded.zip(self.remote)?;
+        Some(format!("rank {secluded} has only a loopback interface, but rank {remote} checked in from another host"))
+    }
+
+    fn timed_out(&self, timeout: Duration) -> Error {
+        let absent: Vec<_> = (0..self.expected).filter(|rank| !self.seats.contains_key(rank)).collect();
+        if !absent.is_empty() {
+            return Error::TimedOut { timeout, missing: absent, detail: String::new() };
+        }
+        let least = self.seats.values().map(|seat| seat.progress).min();
+        let missing = self.seats.iter().filter(|(_, seat)| Some(seat.progress) == least).map(|(&rank, _)| rank);
+        let detail = "all ranks checked in, but not all linked up".into();
+        Error::TimedOut { timeout, missing: missing.collect(), detail }
+    }
+
+    fn fail(&mut self, error: Error, now: Instant) {
+        if self.verdict.is_none() {
+            self.closing_time = Some(now + LINGER);
+            self.conclude(Err(error));
+        }
+    }
+
+    fn conclude(&mut self, verdict: Result<()>) {
+        self.verdict = Some(verdict);
+        let mut links: Vec<_> = self.seats.values().map(|seat| seat.link).collect();
+        links.sort_by_key(|&link| self.is_host(link));
+        links.into_iter().for_each(|link| self.tell(link));
+    }
+
+    fn is_host(&self, link: Link) -> bool {
+        self.host.is_some_and(|(_, host)| host == link)
+    }
+
+    fn release_host(&mut self) {
+        self.hold = None;
+        if let Some((_, link)) = self.host {
+            self.tell(link);
+        }
+    }
+
+    fn tell(&mut self, link: Link) {
+        if let Some(verdict) = self.verdict.as_ref().filter(|_| self.hold.is_none() || !self.is_host(link)) {
+            self.actions.push_back(Action::Send(link, Frame::Verdict(verdict.clone().map_err(Box::new))));
+        }
+    }
+}
+
+pub(super) fn versions_differ(rank: usize, its: u32, desks: u32) -> String {
+    format!("ranks disagree on the wire version: rank {rank} has {its}, the process that takes check-ins has {desks}")
+}

@@ -1,0 +1,67 @@
+// SPDX-License-Identifier: Apache-2.0
+//! The state machines. They take [`Event`]s and the time, and give [`Action`]s.
+
+mod desk;
+mod gather;
+mod guest;
+mod journal;
+mod links;
+mod overlay;
+
+use std::net::IpAddr;
+
+pub(super) use desk::Desk;
+pub(super) use gather::Gather;
+pub(super) use guest::Guest;
+pub use journal::News;
+pub(super) use overlay::{Delivery, Overlay};
+
+use super::wire::Frame;
+
+/// Names a connection whose peer has proved the secret. Names are never used twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) struct Link(pub(super) usize);
+
+/// The addresses at the ends of a connection.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Route {
+    pub(super) local: IpAddr,
+    pub(super) remote: IpAddr,
+}
+
+#[derive(Debug)]
+pub(super) enum Event {
+    /// `dialed` is the route, if this end dialed.
+    Linked {
+        link: Link,
+        peer: usize,
+        version: u32,
+        dialed: Option<Route>,
+    },
+    Frame {
+        link: Link,
+        frame: Frame,
+    },
+    Closed {
+        link: Link,
+        reason: String,
+    },
+    /// A dial has failed for good.
+    Unreachable {
+        peer: usize,
+        reason: String,
+    },
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Action {
+    Dial(usize),
+    Send(Link, Frame),
+    /// Hangs up at once, dropping whatever is still on its way.
+    Close(Link),
+}
+
+/// How far ahead of a rank, round the ring, the ranks are that it dials: 1, 2, 4 and so on.
+pub(super) fn distances(size: usize) -> impl Iterator<Item = usize> {
+    (0..usize::BITS).map(|round| 1 << round).take_while(move |&distance| distance < size)
+}

@@ -1,0 +1,141 @@
+// SPDX-License-Identifier: Apache-2.0
+//! The thread that runs a rank's overlay after the start-up.
+
+use std::net::IpAddr;
+use std::sync::{Arc, Weak};
+use std::thread::{self, JoinHandle};
+use std::time::Instant;
+
+use crossbeam::channel::{Receiver, Sender, unbounded};
+use mio::Waker;
+
+use super::mailbox::Mailbox;
+use super::net::{Call, Switchboard};
+use super::protocol::{Action, Delivery, Guest, Overlay};
+use super::wire::{Card, Mail, Purpose};
+use super::{Error, News, Result, StreamEvent};
+
+pub(super) enum Command {
+    /// `reserved` is what the mailbox has counted for it.
+    Post {
+        peer: usize,
+        mail: Mail,
+        reserved: usize,
+    },
+    Announce(Vec<u8>),
+    Open {
+        peer: usize,
+        first: Option<IpAddr>,
+    },
+    Leave(String),
+}
+
+/// How other threads reach the service.
+#[derive(Clone)]
+pub(super) struct Remote {
+    commands: Sender<Command>,
+    waker: Weak<Waker>,
+}
+
+impl Remote {
+    /// Returns whether the service is still there.
+    pub(super) fn send(&self, command: Command) -> bool {
+        self.commands.send(command).is_ok() && self.waker.upgrade().is_some_and(|waker| waker.wake().is_ok())
+    }
+}
+
+pub(super) struct Service {
+    overlay: Overlay,
+    board: Switchboard,
+    cards: Vec<Card>,
+    commands: Receiver<Command>,
+    mailbox: Arc<Mailbox>,
+    news: Sender<News>,
+}
+
+impl Service {
+    pub(super) fn start(
+        guest: Guest,
+        board: Switchboard,
+        mailbox: Arc<Mailbox>,
+        news: Sender<News>,
+    ) -> Result<(Remote, JoinHandle<()>)> {
+        let cards = guest.cards()?;
+        let (sender, commands) = unbounded();
+        let remote = Remote { commands: sender, waker: Arc::downgrade(&board.waker) };
+        let (overlay, early) = guest.into_overlay();
+        let mut service = Service { overlay, board, cards, commands, mailbox, news };
+        early.into_iter().for_each(|delivery| service.deliver(delivery));
+        let thread = thread::Builder::new().name("quoit-control".into()).spawn(move || {
+            if let Err(error) = service.run() {
+                tracing::error!(%error, "the control connections have stopped");
+            }
+            service.mailbox.close();
+        });
+        Ok((remote, thread.map_err(Error::cannot("start a thread"))?))
+    }
+
+    fn run(&mut self) -> Result<()> {
+        loop {
+            let now = Instant::now();
+            while let Some(event) = self.board.poll_event() {
+                self.overlay.handle(event, now);
+            }
+            self.overlay.handle_timeout(now);
+            let taken = self.obey(now);
+            self.act();
+            while let Some(delivery) = self.overlay.poll_delivery() {
+                self.deliver(delivery);
+            }
+            self.mailbox.account(taken, self.board.unsent() + self.overlay.backlog());
+            if self.overlay.has_left(now) {
+                self.overlay.spent_links().for_each(|link| self.board.close(link));
+                return Ok(());
+            }
+            self.board.turn(self.overlay.poll_timeout())?;
+        }
+    }
+
+    /// Takes the commands that are there now, and returns what was reserved for them.
+    fn obey(&mut self, now: Instant) -> usize {
+        let mut taken = 0;
+        for command in self.commands.try_iter().take(self.commands.len()) {
+            match command {
+                Command::Post { peer, mail, reserved } => {
+                    taken += reserved;
+                    self.overlay.post(peer, mail);
+                }
+                Command::Announce(bytes) => self.overlay.announce(bytes, now),
+                Command::Open { peer, first } => match self.cards.get(peer) {
+                    Some(card) => self.board.dial(call(peer, Purpose::Stream, card, first)),
+                    None => self.board.streams.push(StreamEvent::Failed { peer, reason: "no such rank".into() }),
+                },
+                Command::Leave(reason) => self.overlay.leave(&reason, now),
+            }
+        }
+        taken
+    }
+
+    fn act(&mut self) {
+        while let Some(action) = self.overlay.poll_action() {
+            match action {
+                Action::Dial(peer) => self.board.dial(call(peer, Purpose::Control, &self.cards[peer], None)),
+                Action::Send(link, frame) => self.board.send(link, &frame),
+                Action::Close(link) => self.board.close(link),
+            }
+        }
+        self.board.flush();
+    }
+
+    fn deliver(&self, delivery: Delivery) {
+        match delivery {
+            Delivery::News(news) => _ = self.news.send(news),
+            Delivery::Mail { from, mail } => self.mailbox.deliver(from, mail),
+            Delivery::Silence { rank, reason } => self.mailbox.silence(rank, reason),
+        }
+    }
+}
+
+fn call(peer: usize, purpose: Purpose, card: &Card, first: Option<IpAddr>) -> Call {
+    Call { peer, purpose, candidates: card.candidates(first), persistent: false }
+}
