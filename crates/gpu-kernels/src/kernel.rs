@@ -3,7 +3,7 @@
 
 use crate::abi::Launch;
 use crate::arch::Thread;
-use crate::collectives::{bulk, duet, low_latency, messages, quick, quick_all_reduce};
+use crate::collectives::{across_hosts, bulk, duet, low_latency, messages, quick, quick_all_reduce};
 
 /// Hands `$then` each kernel's variant, entry point name, largest block and body.
 #[doc(hidden)]
@@ -20,7 +20,9 @@ macro_rules! with_kernels {
             Duet quoit_duet 1024 duet;
             LowLatency quoit_low_latency 512 low_latency;
             Bulk quoit_bulk 512 bulk;
-            Messages quoit_messages 512 messages;
+            Messages quoit_messages 512 messages::<false>;
+            AcrossHosts quoit_across_hosts 256 across_hosts;
+            MessagesAcrossHosts quoit_messages_across_hosts 256 messages::<true>;
         }
     };
 }

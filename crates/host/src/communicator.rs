@@ -4,12 +4,16 @@
 use std::fmt;
 use std::sync::Arc;
 
+use quoit_transport::control::Meeting;
+
+use crate::abort::Switch;
 use crate::backend::Backend;
 use crate::calls::Request;
-use crate::health::Health;
-use crate::job::Job;
+use crate::job::{self, Job, Seat};
 use crate::lane::Lane;
-use crate::{Buffer, Config, Device, Element, Result, launch};
+use crate::{
+    AbortHandle, Bootstrap, Buffer, Config, Device, Element, Error, Launcher, Result, UniqueId, health, launch,
+};
 
 /// One rank's end of a job.
 ///
@@ -21,6 +25,7 @@ use crate::{Buffer, Config, Device, Element, Result, launch};
 /// that it has finished.
 pub struct Communicator {
     pub(crate) job: Arc<Job>,
+    pub(crate) seat: Seat,
     pub(crate) lane: Arc<Lane>,
     device: Device,
 }
@@ -28,15 +33,41 @@ pub struct Communicator {
 impl Communicator {
     /// Makes a rank on each of `devices`, all in this process. Several ranks may share a device.
     ///
-    /// There may be 1 to 64 ranks, either all on the CPU or all on GPUs with peer access.
+    /// There may be 1 to 64 ranks, either all on the CPU or all on GPUs.
     pub fn local(devices: &[Device], config: &Config) -> Result<Vec<Communicator>> {
-        let job = Arc::new(Job::new(devices, config.resolve(std::env::vars_os())?)?);
-        let join = |(rank, &device): (usize, &Device)| {
-            let queue = Arc::clone(&job.backends[rank]).queue()?;
-            let lane = Arc::new(Lane { rank, queue, health: Arc::clone(&job.health), collectives: 0.into() });
-            Ok(Communicator { job: Arc::clone(&job), lane, device })
-        };
-        devices.iter().enumerate().map(join).collect()
+        job::local(devices, config.resolve(std::env::vars_os())?)
+    }
+
+    /// Joins the job that `id` names, as `rank` of `size`, and returns once all ranks have.
+    ///
+    /// There may be up to 16,384 ranks, in any processes and on any hosts, either all on the CPU or all on GPUs.
+    pub fn join(id: &UniqueId, rank: usize, size: usize, device: Device, config: &Config) -> Result<Communicator> {
+        let settings = config.resolve(std::env::vars_os())?;
+        let switch = Switch::new(settings.abort_handle.as_ref());
+        job::join(Meeting::Id(id.0), (rank, size), device, settings, switch)
+    }
+
+    /// Joins the job of the [`Launcher`] that started this process. Each call makes a new communicator,
+    /// with the same call of every other process.
+    ///
+    /// With the `cuda` feature the rank takes the GPU of its local rank, or the only one that it sees.
+    pub fn from_env(config: &Config) -> Result<Communicator> {
+        let number = Launcher::next_meeting();
+        let settings = config.resolve(std::env::vars_os())?;
+        let launcher = Launcher::detect()?.ok_or_else(|| {
+            Error::bootstrap("no launcher found; use torchrun, mpirun or srun, or set RANK, WORLD_SIZE and MASTER_ADDR")
+        })?;
+        let (device, switch) = (launcher.device(&settings)?, Switch::new(settings.abort_handle.as_ref()));
+        let meeting = launcher.meeting(number, &settings, &switch.flag)?;
+        job::join(meeting, (launcher.rank(), launcher.size()), device, settings, switch)
+    }
+
+    pub(crate) fn new(job: Arc<Job>, seat: Seat, device: Device) -> Result<Communicator> {
+        let (rank, health) = (job.near[seat.index], Arc::clone(&job.health));
+        let queue = Arc::clone(&seat.backend).queue(job.proxy.clone());
+        let queue = queue.inspect_err(|_| job.proxy.iter().for_each(|proxy| proxy.close()))?;
+        seat.switch.wire_to(&health, rank);
+        Ok(Communicator { job, seat, lane: Arc::new(Lane { rank, queue, health, collectives: 0.into() }), device })
     }
 
     /// This rank, from 0.
@@ -46,7 +77,7 @@ impl Communicator {
 
     /// How many ranks there are.
     pub fn size(&self) -> usize {
-        self.job.backends.len()
+        self.job.planner.ranks as usize
     }
 
     /// Where this rank runs.
@@ -66,7 +97,10 @@ impl Communicator {
         Ok(buffer)
     }
 
-    /// Returns the first error, if a call has failed on any rank or this one was aborted. It never blocks.
+    /// Returns the first error, if a call has failed on any rank or this one was aborted.
+    ///
+    /// It never waits for a call or a device. Once a call has failed, a rank that has joined waits here
+    /// for the others' accounts of that: for one round of messages, or seconds if one is frozen.
     pub fn check(&self) -> Result<()> {
         self.job.health.check(self.rank())
     }
@@ -82,12 +116,19 @@ impl Communicator {
     /// Ends this rank's unfinished calls, lets any stream that a failed call holds go on, and fails
     /// the calls of other ranks that still need this one. It never blocks.
     pub fn abort(&self) {
-        self.job.health.abort(self.rank());
+        self.seat.switch.throw();
     }
 
     /// Returns a handle that aborts this rank from anywhere.
     pub fn abort_handle(&self) -> AbortHandle {
-        AbortHandle { health: Arc::clone(&self.job.health), rank: self.rank() }
+        let handle = AbortHandle::new();
+        handle.attach(&self.seat.switch);
+        handle
+    }
+
+    /// Returns what passes small messages between the ranks' hosts.
+    pub fn bootstrap(&self) -> Bootstrap<'_> {
+        Bootstrap(self)
     }
 
     /// The device address of a `u64` that is zero until one of this rank's calls fails. A kernel
@@ -95,11 +136,11 @@ impl Communicator {
     ///
     /// It is valid while the communicator lives, and must never be written.
     pub fn fault_address(&self) -> u64 {
-        self.job.inboxes[self.rank()].fault().address()
+        self.job.inboxes[self.seat.index].fault().address()
     }
 
     pub(crate) fn backend(&self) -> &Arc<dyn Backend> {
-        &self.job.backends[self.rank()]
+        &self.seat.backend
     }
 
     /// With `issue`, what the calls need of a communicator or of a group's member.
@@ -121,32 +162,14 @@ impl Drop for Communicator {
             let _ = self.lane.wait(queue.last_ticket());
         }
         Arc::clone(queue).close();
+        self.job.proxy.iter().for_each(|proxy| proxy.close());
+        self.seat.mesh.close(health::DROPPED);
     }
 }
 
 impl fmt::Debug for Communicator {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "Communicator(rank {} of {} on {})", self.rank(), self.size(), self.device)
-    }
-}
-
-/// Aborts one rank from any thread. It may outlive its communicator.
-#[derive(Clone)]
-pub struct AbortHandle {
-    health: Arc<Health>,
-    rank: usize,
-}
-
-impl AbortHandle {
-    /// Does what [`Communicator::abort`] does.
-    pub fn abort(&self) {
-        self.health.abort(self.rank);
-    }
-}
-
-impl fmt::Debug for AbortHandle {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "AbortHandle(rank {})", self.rank)
     }
 }
 

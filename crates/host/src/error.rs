@@ -4,6 +4,8 @@
 use std::fmt;
 use std::time::Duration;
 
+use quoit_transport::control;
+
 /// A result whose error is quoit's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -72,6 +74,17 @@ pub enum Error {
     #[error("call {call}: the routing of rank {rank} runs past the end of a buffer, or has receives that overlap")]
     #[non_exhaustive]
     BadRouting { rank: usize, call: u64 },
+
+    /// Ranks could not meet, or a [`Bootstrap`](crate::Bootstrap) message failed. If that was for want
+    /// of some ranks, they are in `missing`.
+    #[error("bootstrap failed: {reason}")]
+    #[non_exhaustive]
+    Bootstrap { reason: String, missing: Vec<usize> },
+
+    /// The connection with `rank`, which has not left, failed.
+    #[error("the connection with rank {rank} failed: {reason}")]
+    #[non_exhaustive]
+    Network { rank: usize, reason: String },
 }
 
 impl Error {
@@ -85,6 +98,29 @@ impl Error {
 
     pub(crate) fn unavailable(reason: impl fmt::Display) -> Error {
         Error::Unavailable { reason: reason.to_string() }
+    }
+
+    pub(crate) fn bootstrap(reason: impl fmt::Display) -> Error {
+        Error::Bootstrap { reason: reason.to_string(), missing: Vec::new() }
+    }
+
+    /// The control plane's `error`, as `rank` reports it.
+    pub(crate) fn from_control(rank: usize, error: control::Error) -> Error {
+        match error {
+            control::Error::Aborted => Error::Aborted { rank, call: None, missing: Vec::new() },
+            control::Error::Invalid(reason) => Error::InvalidArgument { reason },
+            control::Error::TimedOut { timeout, missing, detail } => {
+                let (time, colon) = (humantime::format_duration(timeout), if detail.is_empty() { "" } else { ": " });
+                Error::Bootstrap {
+                    reason: format!("timed out after {time}{}{colon}{detail}", WaitingFor(&missing)),
+                    missing,
+                }
+            }
+            control::Error::Gone { rank, reason } => {
+                Error::Bootstrap { reason: format!("rank {rank} is gone: {reason}"), missing: vec![rank] }
+            }
+            control::Error::Failed(reason) => Error::bootstrap(reason),
+        }
     }
 }
 

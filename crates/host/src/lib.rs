@@ -20,7 +20,9 @@
 //! # Ok::<(), quoit::Error>(())
 //! ```
 
+mod abort;
 mod backend;
+mod bootstrap;
 mod buffer;
 mod calls;
 mod communicator;
@@ -34,13 +36,17 @@ mod health;
 mod job;
 mod lane;
 mod launch;
+mod meeting;
 mod op;
 mod plan;
+mod proxy;
 mod topology;
 
+pub use abort::AbortHandle;
+pub use bootstrap::Bootstrap;
 pub use buffer::{Buffer, Slice, SliceMut};
 pub use calls::Routing;
-pub use communicator::{AbortHandle, Communicator};
+pub use communicator::Communicator;
 pub use config::{Algorithm, Config, OnFault};
 pub use device::{Device, RawStream};
 pub use element::{DataType, Element};
@@ -48,6 +54,7 @@ pub use error::{Error, Result};
 pub use fp8::{F8E4M3, F8E5M2};
 pub use group::{Group, Member};
 pub use half::{bf16, f16};
+pub use meeting::{Launcher, UniqueId};
 pub use op::{Op, Scalar};
 
 /// Locks a mutex whose contents stay valid even if a thread panicked while holding it.

@@ -8,8 +8,11 @@
 #[doc(hidden)]
 pub mod control;
 #[doc(hidden)]
+pub mod data;
+mod hatch;
+#[doc(hidden)]
 pub mod launcher;
 mod region;
 
 #[doc(hidden)]
-pub use region::Region;
+pub use {hatch::Hatch, region::Region};

@@ -2,8 +2,10 @@
 //! Mappings that several ranks read and write at once.
 
 use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
-use memmap2::{MmapMut, MmapRaw};
+use memmap2::{MmapMut, MmapOptions, MmapRaw};
+use rustix::fs::{self, MemfdFlags, SealFlags};
 
 /// Zeroed, page-aligned memory. It is never lent as a slice, since others may be writing to it.
 /// Pages cost nothing until they are touched.
@@ -14,6 +16,26 @@ impl Region {
     /// Maps `bytes` bytes for the threads of this process.
     pub fn new(bytes: usize) -> io::Result<Region> {
         Ok(Region(MmapMut::map_anon(bytes)?.into()))
+    }
+
+    /// The same, with a descriptor by which other processes can map them. They have no name, so
+    /// they end with their last mapping.
+    pub fn shareable(bytes: usize) -> io::Result<(Region, OwnedFd)> {
+        let descriptor = fs::memfd_create("quoit", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+        fs::ftruncate(&descriptor, bytes as u64)?;
+        fs::fcntl_add_seals(&descriptor, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+        Ok((Region::of_peer(descriptor.as_fd(), bytes)?, descriptor))
+    }
+
+    /// Maps the first `bytes` bytes of what a peer made shareable.
+    pub fn of_peer(descriptor: BorrowedFd, bytes: usize) -> io::Result<Region> {
+        // An access past the end of the file would end the process.
+        if !fs::fcntl_get_seals(descriptor)?.contains(SealFlags::SHRINK)
+            || fs::fstat(descriptor)?.st_size < bytes as i64
+        {
+            return Err(io::Error::other(format!("the memory is not sure to hold {bytes} bytes")));
+        }
+        MmapOptions::new().len(bytes).map_raw(descriptor.as_raw_fd()).map(Region)
     }
 
     /// Where it begins. This is never 0, even for an empty region.
@@ -35,6 +57,18 @@ mod tests {
             let contents = unsafe { std::slice::from_raw_parts(region.address() as *const u8, bytes) };
             assert!(contents.iter().all(|&byte| byte == 0));
         }
+    }
+
+    #[test]
+    fn a_peer_sees_the_same_bytes_and_no_more() {
+        let (own, descriptor) = Region::shareable(5000).unwrap();
+        let peer = Region::of_peer(descriptor.as_fd(), 5000).unwrap();
+        // SAFETY: both regions are that long, and only this thread uses them.
+        unsafe {
+            (own.address() as *mut u8).add(4999).write_volatile(7);
+            assert_eq!((peer.address() as *const u8).add(4999).read_volatile(), 7);
+        }
+        assert!(own.address() != peer.address() && Region::of_peer(descriptor.as_fd(), 5001).is_err());
     }
 
     #[test]

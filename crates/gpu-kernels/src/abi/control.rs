@@ -18,6 +18,8 @@ impl Orders {
     pub const END_HOLD: u64 = 4;
     /// Trap rather than wait any longer for a peer to let go of this rank's buffers.
     pub const END_DRAIN: u64 = 8;
+    /// Give up sends and receives that wait long, since a call has failed on some rank.
+    pub const END_MESSAGES: u64 = 16;
 }
 
 /// What a rank knew when it failed.
@@ -27,6 +29,17 @@ pub struct Report {
     pub fault: Fault,
     /// The ranks whose header for that call had not come, one bit each.
     pub missing: u64,
+}
+
+/// How a far rank differed from this one.
+#[derive(Clone, Copy, Debug)]
+pub struct Dispute {
+    /// That rank.
+    pub peer: u32,
+    /// For a message, whether this rank was to receive it.
+    pub receives: bool,
+    /// The peer's count and signature; or this rank's label and the peer's.
+    pub words: [u64; 2],
 }
 
 /// A handle to a control block. Ranks given to its methods are below `MAX_RANKS`.
@@ -73,6 +86,12 @@ impl Control {
         self.flag(2)
     }
 
+    /// From the host: the first collective that some rank will not complete, as a word; or 0.
+    #[inline(always)]
+    pub fn doomed(self) -> Flag {
+        self.flag(3)
+    }
+
     /// From kernels: what tells the latest launch that waited long from any other, or 0.
     #[inline(always)]
     pub fn waiting(self) -> Flag {
@@ -108,6 +127,32 @@ impl Control {
     #[inline(always)]
     pub fn holding(self) -> Flag {
         self.flag(20)
+    }
+
+    /// From kernels: one more than a far rank that a send or a receive has waited long for, or 0.
+    #[inline(always)]
+    pub fn waiting_afar(self) -> Flag {
+        self.flag(23)
+    }
+
+    /// From kernels: one more than a far rank that a send or a receive found gone, or 0.
+    #[inline(always)]
+    pub fn missed_afar(self) -> Flag {
+        self.flag(24)
+    }
+
+    /// Relaxed, like `dispute`: it is part of the report, which follows.
+    #[inline(always)]
+    pub(crate) fn record_dispute(self, Dispute { peer, receives, words }: Dispute) {
+        self.flag(25).store(u64::from(peer) << 2 | u64::from(receives) << 1 | 1, Relaxed);
+        self.flag(26).store(words[0], Relaxed);
+        self.flag(27).store(words[1], Relaxed);
+    }
+
+    /// The difference, if the reported mismatch was with a far rank.
+    pub fn dispute(self) -> Option<Dispute> {
+        let [end, first, second] = [25, 26, 27].map(|index| self.flag(index).load(Relaxed));
+        (end != 0).then_some(Dispute { peer: (end >> 2) as u32, receives: end & 2 != 0, words: [first, second] })
     }
 
     /// Records a rank's inbox, for failing kernels, which are out of reach of their parameters.
@@ -149,13 +194,23 @@ impl Control {
         Some(Report { fault, missing: self.flag(22).load(Relaxed) })
     }
 
+    /// The latest collective that is known to have begun: one that has waited long, or has finished.
+    pub fn latest_begun(self) -> CallNumber {
+        // Relaxed: the answer only words a message.
+        let (waiting, finished) = (self.waiting().load(Relaxed), CallNumber::in_word(self.finished().load(Relaxed)));
+        if waiting == finished.next().word(1) {
+            finished.next()
+        } else {
+            finished
+        }
+    }
+
     /// The call that has waited long and not finished, and the ranks that it had not heard from.
     pub fn stall(self) -> Option<(CallNumber, u64)> {
         // Relaxed: the answer only words a message.
         let [waiting, finished, missing] =
             [self.waiting(), self.finished(), self.waiting_for()].map(|flag| flag.load(Relaxed));
         let call = CallNumber::in_word(self.waiting_call().load(Relaxed));
-        let unfinished = finished == 0 || CallNumber::in_word(finished).is_before(call);
-        (waiting != 0 && unfinished).then_some((call, missing))
+        (waiting != 0 && CallNumber::in_word(finished).is_before(call)).then_some((call, missing))
     }
 }

@@ -31,8 +31,9 @@ impl CallNumber {
         CallNumber::in_word((self.0 + 1) << 16)
     }
 
+    /// Whether it comes first, however often both have wrapped.
     #[inline(always)]
-    pub(crate) const fn is_before(self, other: CallNumber) -> bool {
+    pub const fn is_before(self, other: CallNumber) -> bool {
         (self.word(0).wrapping_sub(other.word(0)) as i64) < 0
     }
 
@@ -66,6 +67,8 @@ pub enum Cause {
     MessageMismatch,
     /// The rank's counts and offsets did not fit its buffers.
     BadRouting,
+    /// The rank's host had news that a rank which the call needs has failed or gone.
+    Elsewhere,
 }
 
 /// A call, a cause, and the rank where it arose. Never zero as a word.
@@ -105,7 +108,7 @@ impl Fault {
         CallNumber::in_word(self.0)
     }
 
-    /// The rank where it arose.
+    /// The rank where it arose, within its host.
     pub const fn origin(self) -> usize {
         (self.0 >> 8) as u8 as usize
     }
@@ -119,7 +122,8 @@ impl Fault {
             4 => Cause::Overlap,
             5 => Cause::FailedInput,
             6 => Cause::MessageMismatch,
-            _ => Cause::BadRouting,
+            7 => Cause::BadRouting,
+            _ => Cause::Elsewhere,
         }
     }
 }
@@ -138,7 +142,7 @@ mod tests {
     #[test]
     fn a_fault_keeps_its_parts() {
         use Cause::*;
-        for cause in [Withdrew, TimedOut, Mismatch, Overlap, FailedInput, MessageMismatch, BadRouting] {
+        for cause in [Withdrew, TimedOut, Mismatch, Overlap, FailedInput, MessageMismatch, BadRouting, Elsewhere] {
             let (first, later) = (CallNumber::in_word(0), CallNumber::in_word(7 << 16));
             let fault = Fault::in_word(Fault::new(first, cause, 63).word()).unwrap().during(later);
             assert_eq!((fault.call(), fault.cause(), fault.origin()), (later, cause, 63));

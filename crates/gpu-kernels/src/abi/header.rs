@@ -39,7 +39,7 @@ coded_enum! {
 
 coded_enum! {
     /// How a call's data travels.
-    Schedule { OneShot, TwoShot, Direct, Staged, RingSimple, RingLl, Messages }
+    Schedule { OneShot, TwoShot, Direct, Staged, RingSimple, RingLl, Messages, Hierarchical, Swap, InOrder }
 }
 
 impl DataType {
@@ -68,25 +68,26 @@ pub struct Signature {
     pub data_type: DataType,
     pub operator: Operator,
     pub schedule: Schedule,
-    pub root: u8,
+    pub root: u32,
 }
 
 impl Signature {
     /// Reads it from a header's word.
     pub fn in_word(word: u64) -> Option<Signature> {
-        let [collective, data_type, operator, schedule, root, ..] = word.to_le_bytes();
+        let [collective, data_type, operator, schedule, ..] = word.to_le_bytes();
         Some(Signature {
             collective: Collective::from_code(collective)?,
             data_type: DataType::from_code(data_type)?,
             operator: Operator::from_code(operator)?,
             schedule: Schedule::from_code(schedule)?,
-            root,
+            root: (word >> 32) as u32,
         })
     }
 
     fn word(self) -> u64 {
         let Signature { collective, data_type, operator, schedule, root } = self;
-        u64::from_le_bytes([collective as u8, data_type as u8, operator as u8, schedule as u8, root, 0, 0, 0])
+        u64::from_le_bytes([collective as u8, data_type as u8, operator as u8, schedule as u8, 0, 0, 0, 0])
+            | u64::from(root) << 32
     }
 }
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! A rank's device memory. Peers only write to it, and only its owner reads it.
 
-use super::{CallNumber, Header, FIFO_SLOTS, LINE_BYTES, MAX_BLOCKS, MAX_RANKS, PAIR_SLOTS};
+use super::{CallNumber, Header, FIFO_SLOTS, LINE_BYTES, MAX_BLOCKS, MAX_RANKS, PAIR_SLOTS, WIRE_SLOTS};
 use crate::arch::{Address, Flag};
 
 const WORD: u64 = 8;
@@ -16,7 +16,8 @@ const RELEASED: u64 = 40;
 const MESSAGE_TURNS: u64 = 48;
 const DEALERS: u64 = 128;
 const NOTICES: u64 = DEALERS + RANK_WORDS;
-const HEADERS: u64 = NOTICES + RANK_WORDS;
+const PROOFS: u64 = NOTICES + RANK_WORDS;
+const HEADERS: u64 = PROOFS + RANK_WORDS;
 const HEADER_SIDE: u64 = (MAX_RANKS * Header::WORDS) as u64 * LINE_BYTES;
 const RANK_LINES: u64 = MAX_RANKS as u64 * LINE_BYTES;
 const SCALARS: u64 = HEADERS + 2 * HEADER_SIDE;
@@ -122,6 +123,11 @@ impl Inbox {
     #[inline(always)]
     pub(crate) fn notice(self, peer: u32) -> Flag {
         self.flag(NOTICES + u64::from(peer) * WORD)
+    }
+
+    /// The offset of a word that `peer` may write before any kernel runs, to prove its path here.
+    pub fn proof_offset(peer: u32) -> u64 {
+        PROOFS + u64::from(peer) * WORD
     }
 
     /// The line that holds word `index % 4` of the header of rank `index / 4`.
@@ -248,8 +254,30 @@ pub struct Layout {
 impl Layout {
     /// Divides at most `scratch` bytes among the protocols, unless a slot would be empty.
     pub fn new(ranks: u32, blocks: u32, scratch: u32) -> Option<Layout> {
+        let ring_slots = blocks * FIFO_SLOTS as u32;
+        Layout::divide(
+            ranks,
+            blocks,
+            scratch,
+            [(16, 2 * ranks), (32, blocks * 4 * ranks), (4, ring_slots), (2, ring_slots)],
+        )
+    }
+
+    /// The same for a host among others. Its collectives send no lines, and have `few_blocks`.
+    pub fn among_hosts(ranks: u32, blocks: u32, few_blocks: u32, scratch: u32) -> Option<Layout> {
+        let shares = [(1, 2 * ranks), (32, few_blocks * 4 * ranks), (16, few_blocks * WIRE_SLOTS), (1, 1)];
+        Layout::divide(ranks, blocks, scratch, shares)
+    }
+
+    /// No layout of `scratch` is larger than this.
+    pub fn most_bytes(scratch: u32) -> u32 {
+        Inbox::FLAG_BYTES as u32 + scratch / 64 * 63
+    }
+
+    /// Takes the 64ths of the scratch, and the slots, of the first four areas.
+    fn divide(ranks: u32, blocks: u32, scratch: u32, shares: [(u32, u32); 4]) -> Option<Layout> {
         let mut bytes = Inbox::FLAG_BYTES as u32;
-        let mut area = |sixty_fourths: u32, slots: u32| {
+        let mut area = |(sixty_fourths, slots): (u32, u32)| {
             let room = (scratch / 64 * sixty_fourths).checked_div(slots)?;
             let slot = if room < 128 { room & 64 } else { room & !127 };
             let offset = bytes;
@@ -257,12 +285,12 @@ impl Layout {
             (slot > 0).then_some(Area { offset, slot })
         };
         Some(Layout {
-            lines: area(16, 2 * ranks)?,
-            staging: area(32, blocks * 4 * ranks)?,
-            ring: area(4, blocks * FIFO_SLOTS as u32)?,
-            ring_lines: area(2, blocks * FIFO_SLOTS as u32)?,
-            pairs: area(8, blocks * ranks * PAIR_SLOTS as u32)?,
-            pair_lines: area(1, 2 * ranks)?,
+            lines: area(shares[0])?,
+            staging: area(shares[1])?,
+            ring: area(shares[2])?,
+            ring_lines: area(shares[3])?,
+            pairs: area((8, blocks * ranks * PAIR_SLOTS as u32))?,
+            pair_lines: area((1, 2 * ranks))?,
             blocks,
             bytes,
         })

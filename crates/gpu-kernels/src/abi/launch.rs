@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: Apache-2.0
 //! A kernel's parameters.
 
-use super::{Control, Flow, Header, Inbox, Layout, Routes, Signature, MAX_RANKS};
+use super::{Control, Flow, Header, Inbox, Layout, Network, Routes, Signature, MAX_RANKS};
 use crate::arch::{Address, Flag};
 use core::sync::atomic::Ordering::Relaxed;
 
 /// Everything that one rank's kernel is told about one call. Nothing here counts calls on the
 /// device, so a graph can replay it.
 ///
-/// A launch is sound if the inboxes and the control block stay mapped while it runs, all inboxes
+/// A launch is sound if the inboxes, the control block and the network's memory stay mapped while it runs, all inboxes
 /// have this `layout`, `input` and `output` hold what `flow` or `routes` says, aligned for the
 /// element type and either in place or disjoint, `header` describes the same call, and equal
 /// headers imply equal grids, flows and tiles.
@@ -55,6 +55,10 @@ pub struct Launch {
     pub routes: Routes,
     /// This rank's place in the ring.
     pub ring: Ring,
+    /// The other hosts.
+    pub network: Network,
+    /// How many connections with far ranks the list of messages ends with.
+    pub far_ends: u32,
 }
 
 // `Thread::stash` has room for this much.

@@ -25,7 +25,9 @@ impl Label {
 /// A send or a receive.
 ///
 /// A launch's list of them begins with `2 * ranks + 1` words: the index of the first send to each
-/// rank, then of the first receive from each, then the total. The messages follow.
+/// rank, then of the first receive from each, then the total. The messages follow. Last
+/// come two words for each connection with a far rank: twice that rank, plus one to receive; and the
+/// index of its first message, with the index after its last in the upper half.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Message {

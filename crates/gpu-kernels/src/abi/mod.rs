@@ -2,23 +2,32 @@
 //! What the host and the kernels share: a launch's parameters, and the layout of a rank's memory.
 
 mod control;
+mod directory;
 mod fault;
 mod flow;
 mod header;
 mod inbox;
 mod launch;
+mod ledger;
 mod message;
+mod network;
+mod port;
 
-pub use control::{Control, Orders, Report};
+pub use control::{Control, Dispute, Orders, Report};
+pub use directory::Directory;
 pub use fault::{CallNumber, Cause, Fault};
 pub use flow::{Flow, Party};
 pub use header::{Collective, DataType, Header, Operator, Schedule, Signature};
 pub(crate) use inbox::FifoFlags;
 pub use inbox::{Area, Inbox, Layout};
 pub use launch::{Launch, Ring, Scalar, Upstream};
+pub use ledger::Ledger;
 pub use message::{Label, Message, Routes};
+pub(crate) use network::Track;
+pub use network::{Network, WIRE_SLOTS};
+pub use port::{Port, Request};
 
-/// The most ranks in a communicator.
+/// The most ranks on a host.
 pub const MAX_RANKS: u32 = 64;
 /// The most blocks in a launch.
 pub const MAX_BLOCKS: u32 = 128;

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
 //! The CPU device's memory. Each unsafe function needs its address to be aligned and mapped.
 
-use super::std::{thread, time::Duration};
+use super::std::{thread, thread_local, time::Duration};
 use super::{Address, Pack};
+use core::cell::Cell;
 use core::sync::atomic::{AtomicU64, Ordering};
 
 pub(crate) use core::sync::atomic::fence;
@@ -10,9 +11,35 @@ pub(crate) use core::sync::atomic::fence;
 pub(super) const SPINS_BEFORE_YIELD: u32 = 16;
 const SPINS_BEFORE_SLEEP: u32 = 2048;
 
+/// Does a little of the proxy's work, and tells whether there was any.
+pub type Errand<'a> = dyn Fn() -> bool + 'a;
+
+thread_local! {
+    static ERRAND: Cell<Option<*const Errand<'static>>> = const { Cell::new(None) };
+}
+
+/// Runs `body`, whose kernels do `errand` on this thread rather than wait for the proxy's to get a core.
+pub fn with_errand<T>(errand: &Errand<'static>, body: impl FnOnce() -> T) -> T {
+    struct Restore(Option<*const Errand<'static>>);
+
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            ERRAND.with(|errand| errand.set(self.0));
+        }
+    }
+
+    let _restore = Restore(ERRAND.with(|current| current.replace(Some(errand))));
+    body()
+}
+
+pub(crate) fn run_errand() -> bool {
+    // SAFETY: `with_errand` borrows it for as long as it is set.
+    matches!(ERRAND.with(Cell::get), Some(errand) if unsafe { (*errand)() })
+}
+
 /// Lets the rank that is waited for run, even when ranks outnumber cores.
 pub(crate) fn pause(spins: u32) {
-    if spins < SPINS_BEFORE_YIELD {
+    if run_errand() || spins < SPINS_BEFORE_YIELD {
         core::hint::spin_loop();
     } else if spins < SPINS_BEFORE_SLEEP {
         thread::yield_now();

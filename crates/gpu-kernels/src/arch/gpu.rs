@@ -180,6 +180,12 @@ pub(crate) fn pinned(value: u64) -> u64 {
 #[inline(always)]
 pub(crate) fn pause(_spins: u32) {}
 
+/// A GPU can do none of the proxy's work.
+#[inline(always)]
+pub(crate) fn run_errand() -> bool {
+    false
+}
+
 /// Ends the context, so that every later CUDA call fails.
 #[inline(always)]
 pub(crate) fn trap() {

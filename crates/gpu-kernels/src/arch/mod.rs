@@ -25,6 +25,8 @@ pub use cpu::{run_grid, Thread};
 mod cpu_memory;
 #[cfg(not(any(target_os = "cuda", loom)))]
 pub(crate) use cpu_memory::*;
+#[cfg(not(any(target_os = "cuda", loom)))]
+pub use cpu_memory::{with_errand, Errand};
 
 #[cfg(loom)]
 pub(crate) mod model_memory;

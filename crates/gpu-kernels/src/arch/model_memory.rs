@@ -86,6 +86,10 @@ pub(crate) fn pause(_spins: u32) {
     loom::thread::yield_now();
 }
 
+pub(crate) fn run_errand() -> bool {
+    false
+}
+
 pub(super) unsafe fn load_flag(at: Address, order: Ordering) -> u64 {
     let memory = memory();
     let (flag, left) = (memory.flags.at(at), &memory.stale_reads_left);

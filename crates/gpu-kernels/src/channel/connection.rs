@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-//! One block's share of the messages that go one way between two ranks.
+//! One block's share of the messages that go one way between two near ranks.
 //!
 //! Block 0 swaps a label with the other end for each message, and neither end finishes the message
 //! until they match. That also keeps the ends within one message of each other, so two sides of
@@ -43,6 +43,18 @@ pub(super) enum Action {
     Done,
     Lines,
     Tile,
+}
+
+impl Action {
+    #[inline(always)]
+    pub(super) fn in_word(word: u64) -> Action {
+        match word {
+            0 => Action::Wait,
+            1 => Action::Done,
+            2 => Action::Lines,
+            _ => Action::Tile,
+        }
+    }
 }
 
 /// A connection's state, which is in shared memory so that one thread can serve any number.
@@ -93,12 +105,7 @@ impl<'a> Connection<'a> {
 
     #[inline(always)]
     pub(super) unsafe fn action(&self) -> Action {
-        match self.get(Field::Action) {
-            0 => Action::Wait,
-            1 => Action::Done,
-            2 => Action::Lines,
-            _ => Action::Tile,
-        }
+        Action::in_word(self.get(Field::Action))
     }
 
     #[inline(always)]

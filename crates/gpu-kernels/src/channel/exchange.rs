@@ -5,30 +5,54 @@
 //! connection, and then does what it found to do. So no order of sends and receives can deadlock.
 
 use super::connection::{Action, Connection, End};
+use super::far_connection::FarConnection;
 use crate::abi::Message;
-use crate::arch::{self, Strided};
+use crate::arch::{self, Strided, HOST_PERIOD};
 use crate::reduce::Crew;
-use crate::sync::{Aborted, Block};
+use crate::sync::{is_due, Aborted, Block};
+use core::sync::atomic::Ordering::Relaxed;
 
-/// Runs `message(end, 0)`, `message(end, 1)` and so on, for every end, until there are no more.
+/// A launch's messages. Those of each connection are numbered from 0.
+pub(crate) trait Messages {
+    /// With a rank of this host, by its index there.
+    unsafe fn near(&self, end: End, index: u64) -> Option<Message>;
+
+    /// How many connections with far ranks this block serves.
+    fn far_ends(&self) -> u32;
+
+    unsafe fn far_end(&self, place: u32) -> End;
+
+    unsafe fn far(&self, place: u32, index: u64) -> Option<Message>;
+}
+
+/// Runs all of `messages`.
 ///
 /// # Safety
 /// The messages' buffers are mapped, and nothing else touches one that is received into. The grid
-/// has a block for each tile of the largest message, or else all the blocks that a rank may have.
+/// has a block for each tile of the largest near message, or else all the blocks that a rank may have.
 #[inline(always)]
-pub(crate) unsafe fn exchange(block: &Block, message: impl Fn(End, u64) -> Option<Message>) -> Result<(), Aborted> {
+pub(crate) unsafe fn exchange(block: &Block, messages: &impl Messages) -> Result<(), Aborted> {
     let (thread, ranks) = (block.thread, || block.launch.ranks);
     let connection = |index| Connection::at(block, End::at(index, ranks()));
     let own_connections = || block.share_of(2 * ranks()).map(connection);
+    let far = |place| FarConnection { block, end: messages.far_end(place) };
+    let (all_far, own_far) = (|| Strided::below(messages.far_ends()), || block.share_of(messages.far_ends()));
     own_connections().for_each(|connection| connection.open());
+    own_far().for_each(|place| far(place).open());
     let (mut idle, mut departed, mut outcome) = (0u32, 0, Ok(()));
     loop {
         outcome?;
         let (mut busy, mut waiting) = (false, false);
-        for connection in own_connections() {
-            let action = connection.next_action(&message, departed)?;
+        let mut note = |action| {
             busy |= action != Action::Wait && action != Action::Done;
             waiting |= action == Action::Wait;
+        };
+        for connection in own_connections() {
+            note(connection.next_action(&|end, index| messages.near(end, index), departed)?);
+        }
+        for place in own_far() {
+            let doubts = is_due(idle.wrapping_add(1), HOST_PERIOD);
+            note(far(place).next_action(|index| messages.far(place, index), doubts)?);
         }
         // No thread gives up between this barrier and the two votes, so they count only what they ask.
         block.sync()?;
@@ -37,17 +61,23 @@ pub(crate) unsafe fn exchange(block: &Block, message: impl Fn(End, u64) -> Optio
             for receives in Strided::below(2).map(|pass| pass == 1) {
                 act(block, receives)?;
             }
+            all_far().for_each(|place| far(place).act());
             block.sync()?;
             own_connections().for_each(|connection| connection.publish());
+            for place in own_far() {
+                far(place).publish()?;
+            }
             idle = 0;
             continue;
         }
         idle = idle.wrapping_add(1);
         if thread.index() == 0 {
-            let is_waiting = |&index: &u32| connection(index).action() == Action::Wait;
-            let peer_of = |index| 1 << End::at(index, ranks()).peer;
             outcome = block.keep_waiting(idle, || {
-                Strided::below(2 * ranks()).filter(is_waiting).fold(0, |all, index| all | peer_of(index))
+                let is_waiting = |&index: &u32| connection(index).action() == Action::Wait;
+                let peer_of = |index| 1 << End::at(index, ranks()).peer;
+                let near = Strided::below(2 * ranks()).filter(is_waiting).fold(0, |all, index| all | peer_of(index));
+                let afar = all_far().find(|&place| far(place).action() == Action::Wait);
+                afar.map_or(near, |place| near | awaiting_afar(block, messages.far_end(place).peer))
             });
         }
         if waiting {
@@ -58,6 +88,14 @@ pub(crate) unsafe fn exchange(block: &Block, message: impl Fn(End, u64) -> Optio
         }
         arch::pause(idle);
     }
+}
+
+/// Names a far rank to the host. Among the ranks awaited, this rank's own bit stands for it.
+#[inline(always)]
+fn awaiting_afar(block: &Block, peer: u32) -> u64 {
+    // Relaxed: it only words a message.
+    block.launch.control.waiting_afar().store(u64::from(peer) + 1, Relaxed);
+    1 << block.launch.rank
 }
 
 /// Shares the block among the connections of one direction that have something to do.

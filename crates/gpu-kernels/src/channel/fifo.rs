@@ -25,6 +25,23 @@ impl Hop {
     fn recipe(self, block: &Block) -> Recipe {
         Recipe::partial(block.launch, self.receives, self.output.is_some())
     }
+
+    /// Moves it between slots of plain payload. It begins with a barrier.
+    ///
+    /// # Safety
+    /// As for [`Pipe::hop`], and the slots that it uses are ready.
+    #[inline(always)]
+    pub(crate) unsafe fn transfer(
+        self,
+        block: &Block,
+        recipe: Recipe,
+        incoming: impl Fn() -> Address,
+        outgoing: impl Fn() -> Address,
+    ) -> Result<(), Aborted> {
+        let (sources, destinations) =
+            (places(self.receives, incoming, self.input), places(self.sends, outgoing, self.output));
+        reduce_copy(block, Workers::Block, recipe, self.bytes, sources, destinations)
+    }
 }
 
 /// A protocol for hops.
@@ -147,8 +164,8 @@ impl<'a> SimplePipe<'a> {
 
 /// The places of a hop: a slot if it `uses_slot`, then the buffer if there is one.
 #[inline(always)]
-fn places(uses_slot: bool, slot: Address, buffer: Option<Address>) -> Places<impl Fn(u32) -> Address> {
-    let place = move |index| if uses_slot && index == 0 { slot } else { buffer.unwrap_or(0) };
+fn places(uses_slot: bool, slot: impl Fn() -> Address, buffer: Option<Address>) -> Places<impl Fn(u32) -> Address> {
+    let place = move |index| if uses_slot && index == 0 { slot() } else { buffer.unwrap_or(0) };
     Places(u32::from(uses_slot) + u32::from(buffer.is_some()), place)
 }
 
@@ -160,9 +177,7 @@ impl Pipe for SimplePipe<'_> {
         if fifo.is_receiver(hop) {
             WaitFlag(fifo.own().tail).wait(fifo.block, fifo.received.wrapping_add(1))?;
         }
-        let sources = places(hop.receives, fifo.incoming(), hop.input);
-        let destinations = places(hop.sends, fifo.outgoing(), hop.output);
-        reduce_copy(fifo.block, Workers::Block, hop.recipe(fifo.block), hop.bytes, sources, destinations)?;
+        hop.transfer(fifo.block, hop.recipe(fifo.block), || fifo.incoming(), || fifo.outgoing())?;
         fifo.advance(hop)?;
         if fifo.is_sender(hop) {
             fifo.next_tail().post(fifo.sent);

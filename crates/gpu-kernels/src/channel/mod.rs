@@ -3,21 +3,28 @@
 
 mod connection;
 mod exchange;
+mod far_connection;
 mod fifo;
 mod lines;
 mod mail;
 mod peer_buffers;
 mod postcards;
+mod proxy;
 mod staging;
+mod verdict;
+mod wire;
 
 pub(crate) use connection::{End, STATE_WORDS};
-pub(crate) use exchange::exchange;
+pub(crate) use exchange::{exchange, Messages};
 pub(crate) use fifo::{Hop, LinePipe, Pipe, SimplePipe};
 use lines::Lines;
 pub(crate) use mail::Mail;
 pub(crate) use peer_buffers::PeerBuffers;
 pub(crate) use postcards::Postcards;
+pub(crate) use proxy::{ProxyChannel, Signal};
 pub(crate) use staging::Staging;
+pub(crate) use verdict::Verdict;
+pub(crate) use wire::{between_wires, Wire, LEAD};
 
 /// The rank `hops` places after `rank`, for `hops` up to `ranks`. Ranks that visit their peers in
 /// this order spread the load over the links.

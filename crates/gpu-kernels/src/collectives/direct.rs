@@ -10,7 +10,7 @@ use crate::sync::{Aborted, Barrier, Block};
 /// Every rank is an owner here.
 #[inline(always)]
 pub(super) unsafe fn run(block: &Block, buffers: PeerBuffers, mut barrier: Barrier) -> Result<(), Aborted> {
-    let (launch, pieces) = (block.launch, Pieces(block.launch));
+    let (launch, pieces) = (block.launch, Pieces::of(block.launch));
     let (rank, ranks) = (launch.rank, launch.ranks);
     if launch.flow.places {
         // Sources write rather than owners read, since a link carries writes better.

@@ -15,7 +15,7 @@ use crate::sync::Arrival;
 #[inline(always)]
 pub(crate) unsafe fn duet(thread: Thread, launch: &Launch) {
     Arrival::new(thread, launch).run(|block| {
-        let (pieces, crew, rank, peer) = (Pieces(launch), Crew::grid(thread), launch.rank, launch.rank ^ 1);
+        let (pieces, crew, rank, peer) = (Pieces::of(launch), Crew::grid(thread), launch.rank, launch.rank ^ 1);
         let mail = Mail::for_grid(block);
         let index = |deep: usize| crew.index + deep as u32 * crew.size;
         let read = |span: Span| {

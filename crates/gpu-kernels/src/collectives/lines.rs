@@ -11,7 +11,7 @@ use crate::sync::{Aborted, Block};
 
 #[inline(always)]
 pub(super) unsafe fn run(block: &Block) -> Result<(), Aborted> {
-    let (launch, pieces) = (block.launch, Pieces(block.launch));
+    let (launch, pieces) = (block.launch, Pieces::of(block.launch));
     block.post_header();
     let (mut mail, mut at) = (Mail::new(block), u64::from(block.index()) * launch.tile);
     loop {

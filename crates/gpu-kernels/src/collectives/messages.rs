@@ -1,114 +1,151 @@
 // SPDX-License-Identifier: Apache-2.0
-//! Sends and receives, from a list or from an all-to-all's counts and offsets.
+//! Sends and receives, from a list or from a collective that only moves data between pairs.
 
-use crate::abi::{Cause, Collective, Label, Launch, Message, Upstream};
-use crate::arch::{Address, Flag, Strided, Thread, ROW_WORDS};
-use crate::channel::{exchange, End, STATE_WORDS};
-use crate::sync::{Aborted, Arrival, Barrier, Block, SharedTable};
+use super::routes::{check_routes, route};
+use crate::abi::{Collective, Launch, Message};
+use crate::arch::{Address, Flag, Thread, ROW_WORDS};
+use crate::channel::{exchange, rank_after, End, Messages, ProxyChannel, Verdict, STATE_WORDS};
+use crate::sync::{Aborted, Arrival, Barrier, Block};
 use core::sync::atomic::Ordering::Relaxed;
 
+/// `HOSTS` says whether the job spans hosts.
 #[inline(always)]
-pub(crate) unsafe fn messages(thread: Thread, launch: &Launch) {
+pub(crate) unsafe fn messages<const HOSTS: bool>(thread: Thread, launch: &Launch) {
     let launch = thread.stash(launch);
-    let routed = || launch.signature.collective == Collective::AllToAllV;
-    let arrival = if routed() { Arrival::new(thread, launch) } else { Arrival::between_calls(thread, launch) };
+    let arrival = if is_call(launch) { Arrival::new(thread, launch) } else { Arrival::between_calls(thread, launch) };
     arrival.run(|block| {
-        cache_list(block)?;
-        if routed() {
+        let list = List::<HOSTS> { block };
+        let is_uneven = || launch.signature.collective == Collective::AllToAllV;
+        list.cache()?;
+        if is_call(launch) {
             block.refuse_running_messages()?;
-            block.post_header();
-            block.verify()?;
-            check_routes(block)?;
+            if HOSTS {
+                Verdict::open(block)?.reach()?;
+            } else {
+                block.post_header();
+                block.verify()?;
+            }
         }
-        exchange(block, |end, index| if routed() { route(block, end, index) } else { listed(block, end, index) })?;
-        if routed() && block.index() == 0 {
-            // Only two ranks compare a pair's counts, and no other may succeed until they have.
-            Barrier::new(block).meet()?;
+        if is_uneven() {
+            check_routes(list)?;
+        }
+        exchange(block, &list)?;
+        // Only two ranks compare a pair's counts, and no other may succeed until they have.
+        match is_uneven() && block.index() == 0 {
+            true if HOSTS => Verdict::meet_all(block)?,
+            true => Barrier::new(block).meet()?,
+            false => {}
+        }
+        if HOSTS && block.index() == 0 {
+            ProxyChannel::flush(block)?;
         }
         Ok(())
     });
 }
 
-/// Relaxed, and so never from a stale cache: the host, or an earlier kernel, wrote it.
 #[inline(always)]
-unsafe fn word(array: Address, index: u64) -> u64 {
-    Flag::at(array + index * 8).load(Relaxed)
+fn is_call(launch: &Launch) -> bool {
+    launch.signature.collective != Collective::Messages
+}
+
+/// A launch's list of messages, or of counts and offsets.
+#[derive(Clone, Copy)]
+pub(super) struct List<'a, const HOSTS: bool> {
+    pub(super) block: &'a Block<'a>,
 }
 
 /// As much of the list as fits beside the connections is read once, by all threads together.
 const CACHED_WORDS: u32 = ROW_WORDS as u32 - STATE_WORDS;
 
+/// Relaxed, and so never from a stale cache: the host, or an earlier kernel, wrote it.
 #[inline(always)]
-unsafe fn cache_list(block: &Block) -> Result<(), Aborted> {
-    let launch = block.launch;
-    for index in block.share_of(launch.list_words.min(CACHED_WORDS.into()) as u32) {
-        let value = if launch.next == 0 { launch.carried_word(index) } else { word(launch.next, index.into()) };
-        block.thread.set_row_word(STATE_WORDS + index, value);
-    }
-    block.sync()
+pub(super) unsafe fn array_word(array: Address, index: u64) -> u64 {
+    Flag::at(array + index * 8).load(Relaxed)
 }
 
-#[inline(always)]
-unsafe fn list_word(block: &Block, index: u64) -> u64 {
-    if index < CACHED_WORDS.into() {
-        block.thread.row_word(STATE_WORDS + index as u32)
-    } else {
-        word(block.launch.next, index)
-    }
-}
-
-#[inline(always)]
-unsafe fn listed(block: &Block, end: End, index: u64) -> Option<Message> {
-    let (ranks, slot) = (block.launch.ranks, u64::from(end.index(block.launch.ranks)));
-    let (first, after) = (list_word(block, slot), list_word(block, slot + 1));
-    let start = u64::from(2 * ranks + 1) + (first + index) * 5;
-    (first + index < after).then(|| Message::from_words(|field| list_word(block, start + field)))
-}
-
-/// The offset and the count, in elements.
-#[inline(always)]
-unsafe fn range(block: &Block, end: End) -> (u64, u64) {
-    let (routes, side) = (&block.launch.routes, usize::from(end.receives));
-    if block.launch.list_words == 0 {
-        return (word(routes.offsets[side], end.peer.into()), word(routes.counts[side], end.peer.into()));
-    }
-    let part =
-        |part: u32| block.thread.row_word(STATE_WORDS + (2 * side as u32 + part) * block.launch.ranks + end.peer);
-    (part(1), part(0))
-}
-
-#[inline(always)]
-unsafe fn route(block: &Block, end: End, index: u64) -> Option<Message> {
-    let launch = block.launch;
-    (index == 0).then(|| {
-        let ((offset, count), data_type) = (range(block, end), launch.signature.data_type);
-        let buffer = if end.receives { launch.output } else { launch.input };
-        let (address, bytes) = (buffer.wrapping_add(offset.wrapping_mul(data_type.bytes())), count * data_type.bytes());
-        Message { address, bytes, label: Label::new(count, data_type, true), upstream: Upstream::default() }
-    })
-}
-
-/// Fails unless every range that is not empty lies in its buffer, and no two receives overlap.
-#[inline(always)]
-unsafe fn check_routes(block: &Block) -> Result<(), Aborted> {
-    let (launch, thread) = (block.launch, block.thread);
-    for end in block.share_of(2 * launch.ranks).map(|index| End::at(index, launch.ranks)) {
-        let ((offset, count), length) = (range(block, end), launch.routes.lengths[usize::from(end.receives)]);
-        if count > 0 && (count > length || offset > length - count) {
-            return Err(block.fail(Cause::BadRouting));
-        }
-        if end.receives {
-            SharedTable::Sources.set(thread, end.peer, if count > 0 { offset } else { 0 });
-            SharedTable::Destinations.set(thread, end.peer, if count > 0 { offset + count } else { 0 });
+impl<const HOSTS: bool> List<'_, HOSTS> {
+    /// The size of the job.
+    #[inline(always)]
+    pub(super) fn ranks(self) -> u32 {
+        if HOSTS {
+            self.block.launch.network.directory.ranks
+        } else {
+            self.block.launch.ranks
         }
     }
-    block.sync()?;
-    let (start, stop) =
-        (|peer| SharedTable::Sources.get(thread, peer), |peer| SharedTable::Destinations.get(thread, peer));
-    for peer in block.share_of(launch.ranks) {
-        if Strided::below(peer).any(|other| start(peer) < stop(other) && start(other) < stop(peer)) {
-            return Err(block.fail(Cause::BadRouting));
+
+    #[inline(always)]
+    unsafe fn cache(self) -> Result<(), Aborted> {
+        let (block, launch) = (self.block, self.block.launch);
+        for index in block.share_of(launch.list_words.min(CACHED_WORDS.into()) as u32) {
+            let value =
+                if launch.next == 0 { launch.carried_word(index) } else { array_word(launch.next, index.into()) };
+            block.thread.set_row_word(STATE_WORDS + index, value);
+        }
+        block.sync()
+    }
+
+    #[inline(always)]
+    pub(super) unsafe fn word(self, index: u64) -> u64 {
+        if index < CACHED_WORDS.into() {
+            self.block.thread.row_word(STATE_WORDS + index as u32)
+        } else {
+            array_word(self.block.launch.next, index)
         }
     }
-    block.sync()
+
+    #[inline(always)]
+    unsafe fn message(self, index: u64, after: u64) -> Option<Message> {
+        let start = u64::from(2 * self.block.launch.ranks + 1) + index * 5;
+        (index < after).then(|| Message::from_words(|field| self.word(start + field)))
+    }
+
+    #[inline(always)]
+    unsafe fn far_word(self, place: u32, which: u64) -> u64 {
+        self.word(self.block.launch.list_words - 2 * u64::from(self.block.launch.far_ends - place) + which)
+    }
+}
+
+impl<const HOSTS: bool> Messages for List<'_, HOSTS> {
+    #[inline(always)]
+    unsafe fn near(&self, end: End, index: u64) -> Option<Message> {
+        let (launch, network) = (self.block.launch, &self.block.launch.network);
+        if is_call(launch) {
+            let peer = if HOSTS { network.directory.member(network.host, end.peer) } else { end.peer };
+            return route(*self, End { peer, ..end }, index);
+        }
+        let slot = u64::from(end.index(launch.ranks));
+        self.message(self.word(slot) + index, self.word(slot + 1))
+    }
+
+    #[inline(always)]
+    fn far_ends(&self) -> u32 {
+        let launch = self.block.launch;
+        match HOSTS && self.block.index() == 0 {
+            true if is_call(launch) => 2 * (self.ranks() - launch.ranks),
+            true => launch.far_ends,
+            false => 0,
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn far_end(&self, place: u32) -> End {
+        let network = &self.block.launch.network;
+        if is_call(self.block.launch) {
+            // Each host begins with the next, which spreads the load.
+            let seat = rank_after(network.directory.first_seat(network.host + 1), place / 2, self.ranks());
+            return End { peer: network.directory.rank_in(seat), receives: place % 2 == 1 };
+        }
+        let end = self.far_word(place, 0) as u32;
+        End { peer: end / 2, receives: end % 2 == 1 }
+    }
+
+    #[inline(always)]
+    unsafe fn far(&self, place: u32, index: u64) -> Option<Message> {
+        if is_call(self.block.launch) {
+            return route(*self, self.far_end(place), index);
+        }
+        let bounds = self.far_word(place, 1);
+        self.message((bounds & 0xffff_ffff) + index, bounds >> 32)
+    }
 }

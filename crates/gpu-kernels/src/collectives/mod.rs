@@ -1,15 +1,19 @@
 // SPDX-License-Identifier: Apache-2.0
 //! The schedules. Each unsafe function here needs what [`Kernel::run`](crate::Kernel::run) needs.
 
+mod across;
 mod direct;
 mod duet;
+mod laps;
 mod lines;
 mod messages;
 mod pieces;
 mod quick;
 mod ring;
+mod routes;
 mod staged;
 
+pub(crate) use across::across_hosts;
 pub(crate) use duet::duet;
 pub(crate) use messages::messages;
 use pieces::Pieces;

@@ -4,21 +4,56 @@
 //! These read the launch afresh at each use, since values kept across a loop cost registers.
 
 use crate::abi::{Launch, Party};
+use crate::arch::Address;
 use crate::reduce::Span;
 
 #[derive(Clone, Copy)]
-pub(super) struct Pieces<'a>(pub(super) &'a Launch);
+pub(super) struct Pieces<'a>(&'a Launch, Scope);
 
-impl Pieces<'_> {
+/// A constant wherever pieces are used.
+#[derive(Clone, Copy)]
+enum Scope {
+    OneHost,
+    Hosts,
+}
+
+impl<'a> Pieces<'a> {
+    #[inline(always)]
+    pub(super) fn of(launch: &'a Launch) -> Pieces<'a> {
+        Pieces(launch, Scope::OneHost)
+    }
+
+    #[inline(always)]
+    pub(super) fn across_hosts(launch: &'a Launch) -> Pieces<'a> {
+        Pieces(launch, Scope::Hosts)
+    }
+
+    /// This rank, in the whole job.
+    #[inline(always)]
+    pub(super) fn rank(self) -> u32 {
+        match self.1 {
+            Scope::OneHost => self.0.rank,
+            Scope::Hosts => self.0.network.rank,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn ranks(self) -> u32 {
+        match self.1 {
+            Scope::OneHost => self.0.ranks,
+            Scope::Hosts => self.0.network.directory.ranks,
+        }
+    }
+
     #[inline(always)]
     pub(super) fn root(self) -> u32 {
-        self.0.signature.root.into()
+        self.0.signature.root
     }
 
     #[inline(always)]
     pub(super) fn size_of(self, party: Party) -> u32 {
         if party == Party::All {
-            self.0.ranks
+            self.ranks()
         } else {
             1
         }
@@ -66,25 +101,36 @@ impl Pieces<'_> {
         u64::from(rank) * self.0.flow.output_stride
     }
 
+    /// Where `owner`'s piece is in this rank's input.
+    #[inline(always)]
+    pub(super) fn input(self, owner: u32) -> Address {
+        self.0.input + self.input_offset(owner)
+    }
+
+    #[inline(always)]
+    pub(super) fn output(self, rank: u32) -> Address {
+        self.0.output + self.output_offset(rank)
+    }
+
     /// The tile from `at` of what this rank gives `owner`. It is empty if that is nothing.
     #[inline(always)]
     pub(super) fn given(self, owner: u32, at: u64) -> Span {
-        let bytes = if self.gives(self.0.rank, owner) { self.bytes(owner) } else { 0 };
-        Span { address: self.0.input + self.input_offset(owner), bytes }.part(at, self.0.tile)
+        let bytes = if self.gives(self.rank(), owner) { self.bytes(owner) } else { 0 };
+        Span { address: self.input(owner), bytes }.part(at, self.0.tile)
     }
 
     /// Likewise, where `owner`'s result goes on this rank.
     #[inline(always)]
     pub(super) fn result(self, owner: u32, at: u64) -> Span {
-        let bytes = if self.gets(self.0.rank, owner) { self.bytes(owner) } else { 0 };
-        Span { address: self.0.output + self.output_offset(owner), bytes }.part(at, self.0.tile)
+        let bytes = if self.gets(self.rank(), owner) { self.bytes(owner) } else { 0 };
+        Span { address: self.output(owner), bytes }.part(at, self.0.tile)
     }
 
     /// Likewise, where this rank places what `source` gives it.
     #[inline(always)]
     pub(super) fn placed(self, source: u32, at: u64) -> Span {
-        let bytes = if self.gives(source, self.0.rank) { self.0.flow.piece } else { 0 };
-        Span { address: self.0.output + self.output_offset(source), bytes }.part(at, self.0.tile)
+        let bytes = if self.gives(source, self.rank()) { self.0.flow.piece } else { 0 };
+        Span { address: self.output(source), bytes }.part(at, self.0.tile)
     }
 
     /// The size of the tile from `at` of `owner`'s piece.

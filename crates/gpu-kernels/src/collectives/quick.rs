@@ -16,7 +16,7 @@ use crate::sync::{Arrival, FewHeaders};
 #[inline(always)]
 pub(crate) unsafe fn quick<const WIDTH: usize>(thread: Thread, launch: &Launch) {
     let arrival = Arrival::new(thread, launch);
-    let (pieces, flow, index) = (Pieces(launch), launch.flow, Crew::grid(thread).index);
+    let (pieces, flow, index) = (Pieces::of(launch), launch.flow, Crew::grid(thread).index);
     let word_at =
         |address, wanted: u32| Span { address, bytes: if wanted & 1 != 0 { flow.piece } else { 0 } }.word(index);
     let ranks_in = |party| if party == Party::All { (1 << launch.ranks) - 1 } else { 1 << pieces.root() };

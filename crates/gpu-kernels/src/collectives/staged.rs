@@ -10,7 +10,7 @@ use crate::sync::{Aborted, Block};
 
 #[inline(always)]
 pub(super) unsafe fn run(block: &Block, mut staging: Staging) -> Result<(), Aborted> {
-    let (launch, pieces) = (block.launch, Pieces(block.launch));
+    let (launch, pieces) = (block.launch, Pieces::of(block.launch));
     let mut step = 0u64;
     loop {
         let tile_from = |steps_ago: u64| {
@@ -48,7 +48,7 @@ pub(super) unsafe fn run(block: &Block, mut staging: Staging) -> Result<(), Abor
 
 #[inline(always)]
 unsafe fn reduce_tile(block: &Block, staging: &Staging, at: u64) -> Result<(), Aborted> {
-    let (launch, pieces) = (block.launch, Pieces(block.launch));
+    let (launch, pieces) = (block.launch, Pieces::of(block.launch));
     let (rank, sources, destinations) = (launch.rank, launch.flow.sources, launch.flow.destinations);
     let from = |index| match pieces.member(sources, index, rank) {
         source if source == rank => launch.input + pieces.input_offset(rank) + at,

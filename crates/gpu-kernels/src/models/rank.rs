@@ -229,6 +229,8 @@ impl Rank {
             list_words: 0,
             scalar: Default::default(),
             routes: Default::default(),
+            network: Default::default(),
+            far_ends: 0,
             inboxes: core::array::from_fn(|rank| inbox(rank as u32 % RANKS)),
         }
     }

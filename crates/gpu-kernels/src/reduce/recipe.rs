@@ -14,7 +14,7 @@ use crate::sync::SharedTable;
 pub(crate) struct Recipe {
     pub(super) data_type: DataType,
     operator: Operator,
-    ranks: u8,
+    ranks: u16,
     /// The rank of the first source that is an input. The others follow it.
     first_rank: u8,
     /// Whether the first source is a partial result.
@@ -28,13 +28,26 @@ impl Recipe {
     #[inline(always)]
     pub(crate) fn whole(launch: &Launch) -> Recipe {
         let (data_type, operator) = (launch.signature.data_type, launch.signature.operator);
-        Recipe { data_type, operator, ranks: launch.ranks as u8, first_rank: 0, carries: false, finishes: true }
+        Recipe { data_type, operator, ranks: launch.ranks as u16, first_rank: 0, carries: false, finishes: true }
     }
 
     /// For a partial result, this rank's input, or both in that order.
     #[inline(always)]
     pub(crate) fn partial(launch: &Launch, carries: bool, finishes: bool) -> Recipe {
         Recipe { first_rank: launch.rank as u8, carries, finishes, ..Recipe::whole(launch) }
+    }
+
+    /// The same across hosts. The inputs are those of consecutive ranks, as their factors are numbered.
+    #[inline(always)]
+    pub(crate) fn across_hosts(launch: &Launch, first_rank: u32, carries: bool, finishes: bool) -> Recipe {
+        let ranks = launch.network.directory.ranks as u16;
+        Recipe { ranks, first_rank: first_rank as u8, carries, finishes, ..Recipe::whole(launch) }
+    }
+
+    /// For sources that are all partial results, and so have had their factors applied.
+    #[inline(always)]
+    pub(crate) fn without_factors(self) -> Recipe {
+        Recipe { operator: if self.operator == Operator::PreMulSum { Operator::Sum } else { self.operator }, ..self }
     }
 
     /// Whether the result of so many sources is the first, bit for bit.

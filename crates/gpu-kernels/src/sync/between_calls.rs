@@ -5,7 +5,7 @@
 use super::spin::{self, is_due};
 use super::turn::Turn;
 use super::{Aborted, Block};
-use crate::abi::{CallNumber, Cause, Control, Fault, Inbox, Launch, Orders};
+use crate::abi::{CallNumber, Cause, Control, Dispute, Fault, Inbox, Launch, Orders};
 use crate::arch::{self, Strided, FAULT_PERIOD, HOST_PERIOD};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -78,5 +78,28 @@ impl Block<'_> {
         // Release: another block may be the one that reports the fault.
         arch::fence(Release);
         self.fail(Cause::MessageMismatch)
+    }
+
+    /// Fails the call, as a far rank differs from this one. Only the first such difference is kept.
+    #[inline(always)]
+    pub(crate) fn fail_dispute(&self, cause: Cause, dispute: Dispute) -> Aborted {
+        if !self.launch.network.ledger.disputed().claim(1) {
+            // The fault must not be reported until the thread that came first has written its record.
+            let _ = self.spin(|| false);
+            return Aborted;
+        }
+        self.launch.control.record_dispute(dispute);
+        // Release: as in `fail_labels`.
+        arch::fence(Release);
+        self.fail(cause)
+    }
+
+    /// Fails the call for want of a far rank that has gone.
+    #[inline(always)]
+    pub(crate) fn fail_without_far(&self, peer: u32) -> Aborted {
+        self.launch.control.missed_afar().store(u64::from(peer) + 1, Relaxed);
+        // Release: as in `fail_labels`.
+        arch::fence(Release);
+        self.fail(Cause::Elsewhere)
     }
 }

@@ -18,6 +18,7 @@ pub(crate) use block::{Arrival, Block, SharedTable};
 pub(crate) use flags::{PostFlag, WaitFlag};
 pub(crate) use header::FewHeaders;
 pub(crate) use line::Line;
+pub(crate) use spin::is_due;
 pub(crate) use visit::Visit;
 
 /// The call has failed, and the rank's fault word says why. A thread that has this must leave the

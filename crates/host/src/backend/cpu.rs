@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 //! The CPU device: host memory, and a thread for each rank that runs the same kernels as a GPU.
 
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Condvar, LazyLock, Mutex, PoisonError};
@@ -8,10 +10,11 @@ use std::time::Duration;
 use std::{ptr, thread};
 
 use crossbeam::channel::{self, Receiver, Sender};
-use quoit_kernels::arch::run_grid;
+use quoit_kernels::arch::{run_grid, with_errand};
 use quoit_transport::Region;
 
-use super::{Backend, Memory, Queue, Reach, Ticket, Work};
+use super::{Backend, GpuId, Memory, Queue, Reach, Ticket, Work};
+use crate::proxy::Proxy;
 use crate::topology::Link;
 use crate::{Device, Error, RawStream, Result, lock};
 
@@ -33,16 +36,37 @@ impl Memory for Region {
 }
 
 impl Backend for Cpu {
-    fn connect(&self, _: &dyn Backend) -> Result<Link> {
-        Ok(Link::HostMemory)
+    fn gpu(&self) -> Option<GpuId> {
+        None
     }
 
-    fn room_for(&self, _: usize) -> Result<usize> {
+    fn pci_path(&self) -> Option<PathBuf> {
+        None
+    }
+
+    fn link_to(&self, _: Option<GpuId>) -> Link {
+        Link::HostMemory
+    }
+
+    fn connect(&self, _: &dyn Backend) -> Result<Option<Link>> {
+        Ok(Some(Link::HostMemory))
+    }
+
+    fn room_for(&self, _: usize, _: usize) -> Result<usize> {
         Ok(usize::MAX)
     }
 
     fn allocate(self: Arc<Self>, bytes: usize) -> Result<Arc<dyn Memory>> {
         Ok(Arc::new(region(bytes)?))
+    }
+
+    fn allocate_shareable(self: Arc<Self>, bytes: usize) -> Result<(Arc<dyn Memory>, OwnedFd)> {
+        let (region, descriptor) = Region::shareable(bytes).map_err(Error::unavailable)?;
+        Ok((Arc::new(region), descriptor))
+    }
+
+    fn map_shared(self: Arc<Self>, descriptor: BorrowedFd, bytes: usize) -> Result<Arc<dyn Memory>> {
+        Ok(Arc::new(Region::of_peer(descriptor, bytes).map_err(Error::unavailable)?))
     }
 
     fn host_mapped(&self, bytes: usize) -> Result<Arc<dyn Memory>> {
@@ -65,11 +89,15 @@ impl Backend for Cpu {
         Ok(Reach::Peers)
     }
 
-    fn queue(self: Arc<Self>) -> Result<Arc<dyn Queue>> {
+    fn queue(self: Arc<Self>, proxy: Option<Arc<Proxy>>) -> Result<Arc<dyn Queue>> {
         let (sender, tasks) = channel::unbounded();
-        let queue = Arc::new(CpuQueue { sender: Mutex::new(Some(sender)), ..CpuQueue::default() });
+        let queue = Arc::new(CpuQueue { sender: Mutex::new(Some(sender)), proxy, ..CpuQueue::default() });
         let worker = Arc::clone(&queue);
-        let spawned = thread::Builder::new().name("quoit-rank".into()).spawn(move || worker.serve(&tasks));
+        let serve = move || match worker.proxy.clone() {
+            Some(proxy) => with_errand(&move || proxy.assist(), || worker.serve(&tasks)),
+            None => worker.serve(&tasks),
+        };
+        let spawned = thread::Builder::new().name("quoit-rank".into()).spawn(serve);
         spawned.map_err(|error| Error::no_thread(&error))?;
         Ok(queue)
     }
@@ -90,19 +118,24 @@ struct CpuQueue {
     ended: Mutex<Ticket>,
     progress: Condvar,
     following: AtomicBool,
+    proxy: Option<Arc<Proxy>>,
 }
 
 impl CpuQueue {
     fn serve(&self, tasks: &Receiver<Task>) {
         for task in tasks {
             match task {
-                Task::Run(Work { plan, launch, health, keepsakes }) => {
+                Task::Run(Work { plan, launch, rank, health, keepsakes }) => {
+                    // Only this thread has the proxy's errand, and a larger grid runs on others.
+                    if let Some(proxy) = self.proxy.as_ref().filter(|_| plan.blocks * plan.threads > 1) {
+                        proxy.expect_work();
+                    }
                     // SAFETY: `submit` was promised a sound launch, and the kernel keeps no thread.
                     let run = |blocks, threads| unsafe {
                         run_grid(blocks, threads, |thread| plan.kernel.run(thread, &launch))
                     };
                     if let Err(error) = run(plan.blocks, plan.threads) {
-                        health.fail(launch.rank as usize, Error::no_thread(&error));
+                        health.stop(rank, Error::no_thread(&error));
                         // One thread needs no starting. The call fails as it enters, and tells the peers.
                         let _ = run(1, 1);
                     }

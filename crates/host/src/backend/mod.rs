@@ -6,6 +6,8 @@ mod cpu;
 mod cuda;
 
 use std::any::Any;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +17,7 @@ use quoit_kernels::abi::Launch;
 use crate::device::Place;
 use crate::health::Health;
 use crate::plan::Plan;
+use crate::proxy::Proxy;
 use crate::topology::Link;
 use crate::{Device, RawStream, Result};
 
@@ -46,14 +49,28 @@ pub(crate) fn open(device: Device) -> Result<Arc<dyn Backend>> {
 }
 
 pub(crate) trait Backend: Any + Send + Sync {
-    /// Lets this device's kernels address `peer`'s memory.
-    fn connect(&self, peer: &dyn Backend) -> Result<Link>;
+    fn gpu(&self) -> Option<GpuId>;
 
-    /// The most blocks that each of `ranks` ranks can have running here at once.
-    fn room_for(&self, ranks: usize) -> Result<usize>;
+    /// Where the device is in the PCI tree, under `/sys/devices`.
+    fn pci_path(&self) -> Option<PathBuf>;
+
+    /// The link to a device of this machine whose memory has been mapped.
+    fn link_to(&self, gpu: Option<GpuId>) -> Link;
+
+    /// Lets this device's kernels address the memory of `peer`, in this process, if they can.
+    fn connect(&self, peer: &dyn Backend) -> Result<Option<Link>>;
+
+    /// The most blocks that each of `ranks` ranks on the device can have running at once, when so
+    /// many of them have this backend.
+    fn room_for(&self, ranks: usize, on_backend: usize) -> Result<usize>;
 
     /// Zeroed memory, aligned to 128 bytes or more, which connected peers can address.
     fn allocate(self: Arc<Self>, bytes: usize) -> Result<Arc<dyn Memory>>;
+
+    /// The same, with a descriptor by which other backends and processes can map it.
+    fn allocate_shareable(self: Arc<Self>, bytes: usize) -> Result<(Arc<dyn Memory>, OwnedFd)>;
+
+    fn map_shared(self: Arc<Self>, descriptor: BorrowedFd, bytes: usize) -> Result<Arc<dyn Memory>>;
 
     /// Zeroed host memory, at the same address for the host and all devices.
     fn host_mapped(&self, bytes: usize) -> Result<Arc<dyn Memory>>;
@@ -69,8 +86,12 @@ pub(crate) trait Backend: Any + Send + Sync {
     /// Refuses a caller's buffer if the device plainly cannot use it, and says who else can.
     fn inspect(&self, address: u64, bytes: u64) -> Result<Reach>;
 
-    fn queue(self: Arc<Self>) -> Result<Arc<dyn Queue>>;
+    /// `proxy` is the rank's, if it has one.
+    fn queue(self: Arc<Self>, proxy: Option<Arc<Proxy>>) -> Result<Arc<dyn Queue>>;
 }
+
+/// A GPU's UUID. Its ordinal differs from one process to the next.
+pub(crate) type GpuId = [u8; 16];
 
 /// Which ranks can address a buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -99,6 +120,7 @@ pub(crate) type Keepsakes = [Option<Keepsake>; 6];
 pub(crate) struct Work {
     pub(crate) plan: Plan,
     pub(crate) launch: Launch,
+    pub(crate) rank: usize,
     pub(crate) health: Arc<Health>,
     pub(crate) keepsakes: Keepsakes,
 }

@@ -169,7 +169,7 @@ impl Use {
         if self.lane.has_ended(self.ticket) {
             return Ok(());
         }
-        if Arc::ptr_eq(&self.lane.health, &lane.health) && self.collectives > lane.collectives.load(Relaxed) {
+        if self.lane.health.job == lane.health.job && self.collectives > lane.collectives.load(Relaxed) {
             let other = self.lane.rank;
             return Err(Error::invalid(format_args!("rank {other} gave the same buffer to this call or a later one")));
         }

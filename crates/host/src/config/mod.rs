@@ -3,28 +3,48 @@
 
 mod choices;
 mod parse;
+mod rig;
+mod settings;
 #[cfg(test)]
 mod tests;
 
 use std::ffi::OsString;
+use std::fmt;
 use std::time::Duration;
 
 pub use choices::{Algorithm, OnFault};
-pub(crate) use parse::parse_choice;
-use quoit_kernels::abi::MAX_BLOCKS;
+pub(crate) use parse::{address as parse_address, parse_choice};
+use rig::Rig;
+pub(crate) use settings::Settings;
 
-use crate::{Error, Result};
+use crate::{AbortHandle, Device, Error, Result};
+
+macro_rules! first {
+    ($first:ty $(, $other:ty)?) => {
+        $first
+    };
+}
+
+macro_rules! convert {
+    ($value:ident) => {
+        $value
+    };
+    ($value:ident, $text:ty) => {
+        Into::<String>::into($value).into()
+    };
+}
 
 macro_rules! settings {
     ($(
         $(#[doc = $doc:literal])+
-        $field:ident: $type:ty = $default:expr, $variable:literal, $shown:literal, $parse:path;
+        $field:ident $(($argument:ty))?: $type:ty = $default:expr, $variable:literal, $shown:literal, $parse:path;
     )*) => {
         /// How to make a communicator. A setting that is not made here comes from its variable,
         /// read at each creation, or else has its default.
         #[derive(Clone, Debug, Default)]
         pub struct Config {
             $($field: Option<$type>,)*
+            abort_handle: Option<AbortHandle>,
             rig: Rig,
         }
 
@@ -33,8 +53,8 @@ macro_rules! settings {
                 $(#[doc = $doc])+
                 #[doc = concat!("\n\nVariable: `", $variable, "`. Default: ", $shown, ".")]
                 #[must_use]
-                pub fn $field(mut self, value: $type) -> Config {
-                    self.$field = Some(value);
+                pub fn $field(mut self, value: first!($($argument,)? $type)) -> Config {
+                    self.$field = Some(convert!(value $(, $argument)?));
                     self
                 }
             )*
@@ -51,7 +71,7 @@ macro_rules! settings {
             }
 
             fn or_defaults(self) -> Settings {
-                Settings { $($field: self.$field.map_or($default, Into::into),)* rig: self.rig }
+                Settings { $($field: self.$field.map_or($default, Into::into),)* abort_handle: self.abort_handle, rig: self.rig }
             }
         }
 
@@ -70,7 +90,7 @@ settings! {
     /// How long a stream is held before the kernel traps.
     hold_timeout: Duration = Duration::from_secs(60), "QUOIT_HOLD_TIMEOUT", "60 s", parse::duration;
 
-    /// The schedule for every call: `auto`, `one-shot`, `two-shot`, `direct`, `staged`, `ring` or `ring-ll`.
+    /// The schedule for every call: `auto`, `one-shot`, `two-shot`, `direct`, `staged`, `ring`, `ring-ll` or `hierarchical`.
     algorithm: Algorithm = Algorithm::Auto, "QUOIT_ALGORITHM", "`auto`", Algorithm::parse;
 
     /// Whether every reduction must be in rank order, which rules out rings.
@@ -84,50 +104,49 @@ settings! {
 
     /// The most scratch memory that a rank holds, in bytes, up to 1 GiB.
     scratch: usize = 32 << 20, "QUOIT_SCRATCH", "32 MiB", parse::size;
+
+    /// How long `join` and `from_env` wait for the other ranks.
+    join_timeout: Duration = None, "QUOIT_JOIN_TIMEOUT", "`timeout`, or 10 min if that is off", parse::duration;
+
+    /// The device for `from_env`: `cpu`, or a GPU such as `cuda:1`.
+    device: Device = None, "QUOIT_DEVICE", "with `cuda`, the GPU of the local rank; or else `cpu`", parse::device;
+
+    /// Where `from_env` finds rank 0, as `HOST` or `HOST:PORT`.
+    address(impl Into<String>): String = None, "QUOIT_ADDRESS", "what the launcher says", parse::text;
+
+    /// What a launcher's ranks must know to join the job. It is never sent.
+    secret(impl Into<String>): Hidden = None, "QUOIT_SECRET", "none", parse::text;
+
+    /// The network interfaces to use, such as `eth`, `=eth0,eth1`, `^docker` or an address.
+    interface(impl Into<String>): String = None, "QUOIT_INTERFACE", "any that works", parse::text;
+
+    /// Ranks share memory only if they have the same one. Others use the network.
+    host_id(impl Into<String>): String = None, "QUOIT_HOST_ID", "the same for all ranks under one running kernel", parse::text;
 }
 
-/// Conditions that only tests set up.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Rig {
-    pub(crate) counters_start: u64,
-    pub(crate) cpu_threads: Option<u32>,
-    pub(crate) unreachable_rank: Option<usize>,
-}
-
-#[cfg(feature = "testing")]
-#[doc(hidden)]
 impl Config {
-    /// Starts every counter on the device at `value`.
-    pub fn testing_counters_start(mut self, value: u64) -> Config {
-        self.rig.counters_start = value;
-        self
-    }
-
-    /// Gives each of the CPU device's blocks this many threads.
-    pub fn testing_cpu_threads(mut self, threads: u32) -> Config {
-        self.rig.cpu_threads = Some(threads);
-        self
-    }
-
-    /// Has one rank report its buffers as out of its peers' reach.
-    pub fn testing_unreachable_rank(mut self, rank: usize) -> Config {
-        self.rig.unreachable_rank = Some(rank);
+    /// A handle that ends the making of a communicator from another thread, and later aborts it.
+    #[must_use]
+    pub fn abort_handle(mut self, handle: AbortHandle) -> Config {
+        self.abort_handle = Some(handle);
         self
     }
 }
 
-/// A [`Config`] with its gaps filled and its values checked.
-#[derive(Clone, Debug)]
-pub(crate) struct Settings {
-    pub(crate) timeout: Duration,
-    pub(crate) on_fault: OnFault,
-    pub(crate) hold_timeout: Duration,
-    pub(crate) algorithm: Algorithm,
-    pub(crate) rank_order: bool,
-    pub(crate) direct: bool,
-    pub(crate) max_blocks: Option<usize>,
-    pub(crate) scratch: usize,
-    pub(crate) rig: Rig,
+/// Text that stays out of logs.
+#[derive(Clone)]
+pub(crate) struct Hidden(pub(crate) String);
+
+impl From<String> for Hidden {
+    fn from(text: String) -> Hidden {
+        Hidden(text)
+    }
+}
+
+impl fmt::Debug for Hidden {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("..")
+    }
 }
 
 pub(crate) fn invalid(variable: &'static str, reason: impl Into<String>) -> Error {
@@ -145,23 +164,5 @@ impl Config {
             }
         }
         config.or_defaults().checked()
-    }
-}
-
-impl Settings {
-    fn checked(self) -> Result<Settings> {
-        if self.timeout.is_zero() {
-            return Err(invalid("QUOIT_TIMEOUT", "it must be more than zero; `off` means no deadline"));
-        }
-        if let Some(blocks) = self.max_blocks.filter(|blocks| !(1..=MAX_BLOCKS as usize).contains(blocks)) {
-            return Err(invalid("QUOIT_MAX_BLOCKS", format!("{blocks} is not from 1 to {MAX_BLOCKS}")));
-        }
-        if self.scratch > 1 << 30 {
-            return Err(invalid("QUOIT_SCRATCH", format!("{} bytes is more than 1 GiB", self.scratch)));
-        }
-        if self.rank_order && matches!(self.algorithm, Algorithm::Ring | Algorithm::RingLl) {
-            return Err(invalid("QUOIT_ALGORITHM", "a ring cannot reduce in rank order, as QUOIT_RANK_ORDER asks"));
-        }
-        Ok(self)
     }
 }

@@ -3,6 +3,8 @@
 
 use std::time::Duration;
 
+use crate::Device;
+
 /// Finds the choice that has `text` among its names, whatever its case, spaces, dashes and underscores.
 pub(crate) fn parse_choice<T: Copy>(text: &str, choices: &[(T, &[&str])]) -> Result<T, String> {
     let plain = |text: &str| text.to_lowercase().replace(|c: char| c.is_whitespace() || c == '-' || c == '_', "");
@@ -41,4 +43,30 @@ pub(super) fn duration(text: &str) -> Result<Duration, String> {
         _ => humantime::parse_duration(&plain).ok(),
     };
     duration.ok_or_else(|| format!("{text:?} is not a time such as 30, 500 ms or 10 min"))
+}
+
+pub(super) fn text<T: From<String>>(text: &str) -> Result<T, String> {
+    Ok(text.trim().to_string().into())
+}
+
+pub(super) fn device(text: &str) -> Result<Device, String> {
+    let plain = text.to_lowercase().replace(char::is_whitespace, "");
+    let ordinal = plain.strip_prefix("cuda").or(plain.strip_prefix("gpu")).map(|rest| rest.trim_start_matches(':'));
+    let gpu = ordinal.and_then(|ordinal| ordinal.parse().ok()).map(Device::cuda);
+    gpu.or((plain == "cpu").then_some(Device::cpu()))
+        .ok_or_else(|| format!("{text:?} is not cpu, or a GPU such as cuda:1"))
+}
+
+/// `HOST` or `HOST:PORT`, where an IPv6 address needs brackets only before a port.
+pub(crate) fn address(text: &str) -> Result<(String, Option<u16>), String> {
+    let text = text.trim();
+    let (host, port) = match text.rsplit_once(':') {
+        Some((host, port)) if host.ends_with(']') || !host.contains(':') => {
+            let port = port.trim().parse().ok().filter(|&port| port != 0);
+            (host, Some(port.ok_or_else(|| format!("the port in {text:?} is not from 1 to 65535"))?))
+        }
+        _ => (text, None),
+    };
+    let host = host.trim().trim_start_matches('[').trim_end_matches(']');
+    if host.is_empty() { Err(format!("{text:?} names no host")) } else { Ok((host.to_string(), port)) }
 }

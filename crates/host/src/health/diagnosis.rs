@@ -1,87 +1,106 @@
 // SPDX-License-Identifier: Apache-2.0
-//! Turns a kernel's report into an [`Error`].
+//! Turns a kernel's report into a [`Story`]. Kernels number ranks within their host.
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use quoit_kernels::abi::{Cause, Label, MAX_RANKS, Report};
+use quoit_kernels::abi::{Cause, Control, Dispute, Label, Report};
 
-use super::{Departure, Health};
-use crate::Error;
+use super::Health;
+use super::story::{Plot, Story};
 use crate::calls::{describe_call, describe_message};
 use crate::error::Ranks;
 
-pub(super) fn ranks_in(mask: u64) -> Vec<usize> {
-    (0..MAX_RANKS as usize).filter(|rank| mask >> rank & 1 != 0).collect()
-}
-
-pub(super) fn diagnose(health: &Health, reporter: usize, report: Report) -> Error {
-    let (rank, cause) = (report.fault.origin(), report.fault.cause());
-    // A rank that was told of a fault knows less than the one that found it.
-    let (witness, report) = match health.control(rank).report() {
-        Some(original) if cause != Cause::Withdrew => (rank, original),
-        _ => (reporter, report),
-    };
-    let call = report.fault.call().get();
-    match cause {
-        // The departure was recorded before any kernel could learn of it.
-        Cause::Withdrew => match health.records[rank].departure.wait() {
-            Departure::Dropped => Error::PeerLost { rank, call, reason: "its communicator was dropped".into() },
-            Departure::Failed(Error::Aborted { rank, call: None, missing }) => {
-                Error::Aborted { rank: *rank, call: Some(call), missing: missing.clone() }
-            }
-            Departure::Failed(
-                error @ (Error::Cuda { .. }
-                | Error::Unavailable { .. }
-                | Error::InvalidArgument { .. }
-                | Error::OutOfMemory { .. }),
-            ) => Error::PeerLost { rank, call, reason: error.to_string() },
-            Departure::Failed(error) => error.clone(),
-        },
-        Cause::TimedOut => {
-            // Relaxed: reading the report acquired it.
-            let missing = ranks_in(health.control(witness).waiting_for().load(Relaxed));
-            Error::Timeout { call, timeout: health.timeout, missing }
-        }
-        Cause::MessageMismatch => Error::Mismatch { call, sides: ends(health, witness) },
-        Cause::BadRouting => Error::BadRouting { rank, call },
-        Cause::Mismatch => Error::Mismatch { call, sides: sides(health, witness, report) },
-        Cause::Overlap => Error::Overlap { rank, call },
-        Cause::FailedInput => Error::FailedInput { rank, call },
+/// Explains `reporter`'s report, unless it takes news that has not come. `culprit` is the rank whose
+/// departure doomed its calls, if one did.
+pub(super) fn diagnose(health: &Health, reporter: usize, report: Report, culprit: Option<usize>) -> Option<Story> {
+    let (rank, cause, call) =
+        (*health.near.get(report.fault.origin())?, report.fault.cause(), report.fault.call().get());
+    let for_want_of = |rank| health.departure(rank).map(|departure| departure.story(call));
+    if cause == Cause::Withdrew {
+        return for_want_of(rank);
     }
+    // A rank that was told of a fault knows less than the one that found it.
+    let control = health.is_here(rank).then(|| health.control(rank))?;
+    let report = if rank == reporter { report } else { control.report()? };
+    let plot = match cause {
+        // Relaxed, here and below: reading the report acquired these.
+        Cause::Withdrew | Cause::Elsewhere => {
+            return for_want_of(far_rank(control.missed_afar().load(Relaxed)).or(culprit)?);
+        }
+        Cause::TimedOut => {
+            let ask_all =
+                health.near.len() < health.size && control.expired().load(Relaxed) == report.fault.call().word(1);
+            Plot::Timeout {
+                timeout: health.timeout,
+                missing: awaited(health, rank, control.waiting_for().load(Relaxed)),
+                ask_all,
+            }
+        }
+        Cause::Mismatch => Plot::Mismatch { sides: sides(health, control, report) },
+        Cause::MessageMismatch => Plot::Mismatch { sides: ends(health, rank) },
+        Cause::BadRouting => Plot::BadRouting { rank },
+        Cause::Overlap => Plot::Overlap { rank },
+        Cause::FailedInput => Plot::FailedInput { rank },
+    };
+    Some(Story { call: report.fault.call().get(), plot })
 }
 
-/// Groups the ranks whose headers `witness` had seen by what they gave, the smallest group first.
-fn sides(health: &Health, witness: usize, report: Report) -> String {
+/// For when the rank where a fault arose never explains it.
+pub(super) fn guess(health: &Health, report: Report) -> Story {
+    let (rank, call) = (health.near.get(report.fault.origin()).copied().unwrap_or(0), report.fault.call().get());
+    let unexplained =
+        || Story { call, plot: Plot::PeerLost { rank, reason: "it failed, and has not said why".into() } };
+    health.departure(rank).map_or_else(unexplained, |departure| departure.story(call))
+}
+
+fn far_rank(word: u64) -> Option<usize> {
+    (word as usize).checked_sub(1)
+}
+
+/// The ranks that `rank` was waiting for, from its kernel's `mask`.
+pub(super) fn awaited(health: &Health, rank: usize, mask: u64) -> Vec<usize> {
+    // Relaxed: it only words a message.
+    let afar = far_rank(health.control(rank).waiting_afar().load(Relaxed));
+    let near = health.near.iter().enumerate().filter(|(index, _)| mask >> index & 1 != 0);
+    let mut ranks: Vec<_> = near.map(|(_, &peer)| afar.filter(|_| peer == rank).unwrap_or(peer)).collect();
+    ranks.sort_unstable();
+    ranks
+}
+
+/// Groups the ranks whose headers a witness had seen by what they gave, the smallest group first.
+fn sides(health: &Health, witness: Control, report: Report) -> String {
+    let seen = (0..).zip(&health.near).filter(|(index, _)| report.missing >> index & 1 == 0);
+    // Relaxed: reading the report acquired these.
+    let near = seen.map(|(index, &rank)| (rank, [0, 1].map(|word| witness.header_word(index, word).load(Relaxed))));
+    let far = witness.dispute().map(|dispute| (dispute.peer as usize, dispute.words));
     let mut groups: Vec<(String, Vec<usize>)> = Vec::new();
-    for rank in (0..health.records.len()).filter(|rank| report.missing >> rank & 1 == 0) {
-        // Relaxed: reading the report acquired these.
-        let [count, signature] =
-            [0, 1].map(|word| health.control(witness).header_word(rank as u32, word).load(Relaxed));
+    for (rank, [count, signature]) in near.chain(far) {
         let described = describe_call(count, signature);
         match groups.iter_mut().find(|(call, _)| *call == described) {
             Some((_, ranks)) => ranks.push(rank),
             None => groups.push((described, vec![rank])),
         }
     }
-    groups.sort_by_key(|(_, ranks)| ranks.len());
+    groups.sort_by_key(|(_, ranks)| (ranks.len(), ranks[0]));
     let sides: Vec<_> = groups.iter().map(|(call, ranks)| format!("{} gave {call}", Ranks(ranks))).collect();
     sides.join(", ")
 }
 
 /// Shows both ends of a message whose labels `witness` found to differ, the sender first.
 fn ends(health: &Health, witness: usize) -> String {
-    let mut connections = (0..health.records.len()).flat_map(|peer| [(peer, false), (peer, true)]);
-    let found = connections.find_map(|(peer, receives)| {
+    let control = health.control(witness);
+    let connections = (0..).zip(&health.near).flat_map(|peer| [(peer, false), (peer, true)]);
+    let near = connections.map(|((index, &peer), receives)| {
         // Relaxed: reading the report acquired these.
-        let [own, theirs] =
-            health.control(witness).labels(receives, peer as u32).map(|label| Label(label.load(Relaxed)));
-        (own != theirs).then_some(if receives {
-            [(peer, theirs), (witness, own)]
-        } else {
-            [(witness, own), (peer, theirs)]
-        })
+        Dispute { peer: peer as u32, receives, words: control.labels(receives, index).map(|label| label.load(Relaxed)) }
     });
-    let Some([(sender, sent), (receiver, wanted)]) = found else { return "the two ends of a message differ".into() };
+    let Some(Dispute { peer, receives, words }) =
+        near.chain(control.dispute()).find(|end| end.words[0] != end.words[1])
+    else {
+        return "the two ends of a message differ".into();
+    };
+    let (own, theirs) = ((witness, Label(words[0])), (peer as usize, Label(words[1])));
+    let ((sender, sent), (receiver, wanted)) = if receives { (theirs, own) } else { (own, theirs) };
     format!(
         "rank {sender} gave {}, rank {receiver} gave {}",
         describe_message(sent, false),

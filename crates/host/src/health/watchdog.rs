@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-//! The thread that keeps time for a job's kernels, which have no clock of their own.
+//! The thread that keeps time for a job's kernels, which have no clock of their own, and brings them news.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crossbeam::channel::{self, RecvTimeoutError, Sender};
+use crossbeam::channel::{self, Sender, select};
 use quoit_kernels::abi::Orders;
 
 use super::Health;
@@ -34,15 +34,28 @@ impl Watchdog {
     pub(crate) fn start(health: Arc<Health>, settings: &Settings) -> Result<Watchdog> {
         let period = (settings.timeout / 16).clamp(Duration::from_millis(1), Duration::from_millis(10));
         let hold_timeout = if settings.on_fault == OnFault::Trap { Duration::ZERO } else { settings.hold_timeout };
-        let (leash, dropped) = channel::bounded(0);
+        let (leash, dropped) = channel::bounded::<()>(0);
         let patrol = move || {
             let mut watches =
-                vec![Watch { waiting: 0, waiting_since: Instant::now(), failed_at: None }; health.records.len()];
+                vec![Watch { waiting: 0, waiting_since: Instant::now(), failed_at: None }; health.ranks().len()];
+            let mut news = health.courier.as_ref().map_or_else(channel::never, |courier| courier.mesh.news());
             let mut going_on = true;
             // One last round follows the drop, so that no fault goes unlogged.
             while going_on {
-                going_on = dropped.recv_timeout(period) == Err(RecvTimeoutError::Timeout);
-                for (rank, watch) in watches.iter_mut().enumerate() {
+                let mut heard = None;
+                select! {
+                    recv(dropped) -> _ => going_on = false,
+                    recv(news) -> item => heard = Some(item.ok()),
+                    default(period) => {}
+                }
+                if let Some(courier) = &health.courier {
+                    if let Some(None) = heard {
+                        news = channel::never();
+                    }
+                    heard.into_iter().for_each(|item| courier.hear(&health, item));
+                    courier.advance(&health);
+                }
+                for (rank, watch) in health.ranks().zip(&mut watches) {
                     watch.keep_deadline(&health, rank);
                     watch.follow_fault(&health, rank, hold_timeout);
                 }
@@ -67,10 +80,14 @@ impl Watch {
     }
 
     fn follow_fault(&mut self, health: &Health, rank: usize, hold_timeout: Duration) {
-        let Some(error) = health.explain(rank) else { return };
+        // A verdict that is still due needs this thread.
+        if health.control(rank).report().is_none() || health.courier.is_some() && health.fault.get().is_none() {
+            return;
+        }
+        let error = health.verdict();
         let failed_at = self.failed_at.get_or_insert_with(|| {
             tracing::error!(rank, %error, "a call failed");
-            if health.records[rank].unwatched.load(Relaxed) {
+            if health.record(rank).unwatched.load(Relaxed) {
                 // There is nobody to tell if this fails.
                 let _ = writeln!(std::io::stderr(), "quoit: rank {rank}: {error}");
             }

@@ -35,13 +35,13 @@ impl Ordered<'_, '_> {
             data_type: call.data_type.code(),
             operator: call.verb.op().code(),
             schedule: plan.schedule,
-            root: call.verb.rank() as u8,
+            root: call.verb.rank() as u32,
         };
         let reachable = plan.schedule == Schedule::Direct
             && self.request.reach >= job.reach_needed
             && job.settings.rig.unreachable_rank != Some(rank);
         Launch {
-            inbox: job.inboxes[rank],
+            inbox: job.inboxes[comm.seat.index],
             control: job.health.control(rank),
             input: call.input.address,
             output: call.output.address,
@@ -50,8 +50,8 @@ impl Ordered<'_, '_> {
             header: Header::new(call.count, signature, call.input.address, call.output.address, reachable),
             ticket: 0,
             upstream: self.upstream(),
-            rank: rank as u32,
-            ranks: job.planner.ranks,
+            rank: comm.seat.index as u32,
+            ranks: job.near.len() as u32,
             signature,
             holds_on_fault: self.holds_on_fault(comm),
             layout: job.planner.layout,
@@ -60,7 +60,9 @@ impl Ordered<'_, '_> {
             list_words: 0,
             scalar: call.verb.op().scalar().map(|scalar| scalar.value).unwrap_or_default(),
             routes: Routes::default(),
-            ring: job.ring[rank],
+            ring: comm.seat.ring,
+            network: job.network,
+            far_ends: 0,
         }
     }
 
@@ -74,7 +76,7 @@ fn work(comm: &Communicator, plan: Plan, launch: Launch, keep: impl IntoIterator
     let mut keep = [Arc::clone(&comm.job) as Keepsake].into_iter().chain(keep);
     let keepsakes = std::array::from_fn(|_| keep.next());
     debug_assert!(keep.next().is_none());
-    Work { plan, launch, health: Arc::clone(&comm.job.health), keepsakes }
+    Work { plan, launch, rank: comm.rank(), health: Arc::clone(&comm.job.health), keepsakes }
 }
 
 /// One keepsake for all of `requests`.
@@ -142,14 +144,23 @@ pub(super) fn chain(comm: &Communicator, calls: &[Ordered]) -> Result<Work> {
 
 /// One or more sends and receives, in one launch.
 pub(super) fn messages(comm: &Communicator, messages: &[Ordered]) -> Result<Work> {
-    let end_of = |message: &Ordered| match message.request.call.verb {
-        Verb::Recv { peer } => comm.size() + peer,
-        verb => verb.rank(),
+    // Near ends come first, in the kernel's order. Far ones follow, as the kernel names them.
+    let near = &comm.job.near;
+    let end_of = |message: &Ordered| {
+        let (verb, near_ends) = (message.request.call.verb, 2 * near.len());
+        let receives = usize::from(matches!(verb, Verb::Recv { .. }));
+        near.binary_search(&verb.rank())
+            .map_or(near_ends + 2 * verb.rank() + receives, |index| receives * near.len() + index)
     };
     let mut sorted: Vec<_> = messages.iter().collect();
     // The sort is stable, so each pair's messages stay in order.
     sorted.sort_by_key(|message| end_of(message));
-    let starts = (0..=2 * comm.size()).map(|end| sorted.partition_point(|message| end_of(message) < end) as u64);
+    let start_of = |end| sorted.partition_point(|message| end_of(message) < end) as u64;
+    let starts = (0..=2 * near.len()).map(start_of);
+    let mut far_ends: Vec<_> =
+        sorted.iter().map(|message| end_of(message)).filter(|&end| end >= 2 * near.len()).collect();
+    far_ends.dedup();
+    let far = far_ends.iter().flat_map(|&end| [(end - 2 * near.len()) as u64, start_of(end) | start_of(end + 1) << 32]);
     let entries = sorted.iter().flat_map(|message| {
         let call = &message.request.call;
         let (address, label) =
@@ -160,7 +171,7 @@ pub(super) fn messages(comm: &Communicator, messages: &[Ordered]) -> Result<Work
     let largest = messages.iter().max_by_key(|message| message.request.call.bytes()).unwrap_or(&messages[0]);
     let plan = comm.job.planner.plan(largest.shape());
     let holds_on_fault = messages.iter().any(|message| message.holds_on_fault(comm));
-    let mut launch = Launch { holds_on_fault, ..largest.launch(comm, &plan) };
-    let memory = attach(comm, &mut launch, &starts.chain(entries).collect::<Vec<_>>())?;
+    let mut launch = Launch { holds_on_fault, far_ends: far_ends.len() as u32, ..largest.launch(comm, &plan) };
+    let memory = attach(comm, &mut launch, &starts.chain(entries).chain(far).collect::<Vec<_>>())?;
     Ok(work(comm, plan, launch, [keep_all(messages)].into_iter().chain(memory)))
 }

@@ -32,7 +32,8 @@ pub(super) fn flow(collective: Collective, schedule: Schedule, part: u64, ranks:
     let dealt = Flow { bytes: part * ranks, input_stride: part, ..whole };
     let joined = Flow { output_stride: part, ..whole };
 
-    let (one_shot, ring) = (schedule == Schedule::OneShot, matches!(schedule, Schedule::RingSimple | Schedule::RingLl));
+    let one_shot = matches!(schedule, Schedule::OneShot | Schedule::Messages);
+    let ring = matches!(schedule, Schedule::RingSimple | Schedule::RingLl | Schedule::Hierarchical);
     match collective {
         AllReduce if one_shot => whole,
         AllReduce => sliced,

@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: Apache-2.0
 //! The planner: a pure function of what all ranks share, so that all of them get the same plan.
 
+mod across;
+mod agreement;
 mod flows;
 
+pub(crate) use across::Hosts;
 use quoit_kernels::Kernel;
 use quoit_kernels::abi::{Collective, Flow, LINE_BYTES, Layout, Schedule};
 use quoit_kernels::arch::ROW_WORDS;
@@ -43,6 +46,8 @@ pub(crate) struct Planner {
     pub(crate) algorithm: Algorithm,
     pub(crate) rank_order: bool,
     pub(crate) direct: bool,
+    /// None if there is one host.
+    pub(crate) hosts: Option<Hosts>,
 }
 
 const KIB: u64 = 1 << 10;
@@ -50,11 +55,13 @@ const WARP: u32 = 32;
 
 impl Planner {
     pub(crate) fn plan(&self, shape: Shape) -> Plan {
+        if let Some(hosts) = self.hosts {
+            return self.plan_across(hosts, shape);
+        }
         let (layout, ranks, schedule) = (self.layout, u64::from(self.ranks), self.schedule(shape));
         let flow = flows::flow(shape.collective, schedule, shape.bytes, ranks);
         // The kernel, the share of a piece that is worth a block, and the room for tiles.
         let (kernel, worth_a_block, room) = match schedule {
-            Schedule::Messages => return self.messages(shape, flow),
             Schedule::OneShot => match self.quick(shape, flow).or_else(|| self.duet(shape, flow)) {
                 Some(plan) => return plan,
                 None => (Kernel::LowLatency, 4 * KIB / ranks, Room::Shared(self.mail_bytes())),
@@ -66,6 +73,7 @@ impl Planner {
                 let one_of_two_rows = ROW_WORDS as u32 / 2 * 8;
                 (Kernel::LowLatency, 4 * KIB, Room::Each((layout.ring_lines.slot / 2).min(one_of_two_rows)))
             }
+            _ => return self.messages(Kernel::Messages, shape, flow),
         };
         let blocks = self.blocks(flow.piece, worth_a_block);
         let (blocks, largest_tile) = match room {
@@ -101,7 +109,7 @@ impl Planner {
             (_, Algorithm::Staged) => Schedule::Staged,
             (_, Algorithm::Ring) if has_ring => Schedule::RingSimple,
             (_, Algorithm::RingLl) if has_ring => Schedule::RingLl,
-            (_, Algorithm::Auto | Algorithm::Ring | Algorithm::RingLl) => self.fastest(shape, bulk),
+            _ => self.fastest(shape, bulk),
         }
     }
 
@@ -159,8 +167,8 @@ impl Planner {
     }
 
     /// A tile's block depends only on its place in its message, so the two ends' grids may differ.
-    fn messages(&self, largest: Shape, flow: Flow) -> Plan {
-        let (kernel, tile) = (Kernel::Messages, u64::from(self.layout.pairs.slot));
+    fn messages(&self, kernel: Kernel, largest: Shape, flow: Flow) -> Plan {
+        let tile = u64::from(self.layout.pairs.slot);
         let blocks = match largest.collective {
             Collective::AllToAllV => self.max_blocks,
             _ if largest.bytes <= self.layout.short_message() => 1,

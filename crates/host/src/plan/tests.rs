@@ -5,7 +5,17 @@ fn planner(ranks: u32, link: Link) -> Planner {
     let max_blocks = (132 / ranks).min(32);
     let layout = Layout::new(ranks, max_blocks, 32 << 20).unwrap();
     let algorithm = Algorithm::Auto;
-    Planner { ranks, link, layout, max_blocks, cpu_threads: None, algorithm, rank_order: false, direct: true }
+    Planner {
+        ranks,
+        link,
+        layout,
+        max_blocks,
+        cpu_threads: None,
+        algorithm,
+        rank_order: false,
+        direct: true,
+        hosts: None,
+    }
 }
 
 fn all_reduce(bytes: u64) -> Shape {
@@ -58,9 +68,9 @@ fn every_plan_fits_its_scratch_and_covers_its_call() {
                 Schedule::OneShot => (2 * blocks * plan.tile, layout.lines.slot),
                 Schedule::TwoShot => (4 * blocks * plan.tile, layout.lines.slot),
                 Schedule::Direct | Schedule::Staged => (plan.tile, layout.staging.slot),
-                Schedule::Messages => (plan.tile, layout.pairs.slot),
                 Schedule::RingSimple => (plan.tile, layout.ring.slot),
                 Schedule::RingLl => (2 * plan.tile, layout.ring_lines.slot),
+                _ => panic!("{plan:?}"),
             };
             assert!(needed <= slot.into(), "{plan:?}");
         }

@@ -8,7 +8,8 @@ use std::sync::{Arc, Mutex};
 use cust::sys::{self, CUdevice_attribute::*, CUstreamCaptureMode};
 
 use super::driver::{Handle, call, new_stream, status};
-use super::{janitor, kernels::Kernels, memory};
+use super::{janitor, kernels::Kernels, links, memory};
+use crate::backend::GpuId;
 use crate::{Error, Result, lock};
 
 /// The PTX is for this version of CUDA.
@@ -17,6 +18,7 @@ const OLDEST_DRIVER: i32 = 12040;
 pub(crate) struct Context {
     pub(super) handle: Handle<sys::CUctx_st>,
     pub(super) device: sys::CUdevice,
+    pub(super) uuid: GpuId,
     pub(super) multiprocessors: usize,
     pub(super) kernels: Kernels,
     pub(super) pool: Handle<sys::CUmemPoolHandle_st>,
@@ -99,6 +101,7 @@ impl Context {
         }
         janitor::start()?;
         Ok(Context {
+            uuid: links::uuid(device)?,
             multiprocessors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
             kernels: Kernels::load(attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?)?,
             pool: memory::new_pool(device)?,

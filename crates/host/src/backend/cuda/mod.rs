@@ -11,31 +11,57 @@ mod context;
 mod driver;
 mod janitor;
 mod kernels;
+mod links;
 mod memory;
 mod peers;
 mod queue;
+mod shared;
 
 use std::any::Any;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 pub(crate) use context::{Context, gpu_count};
 
-use super::{Backend, Memory, Queue, Reach};
+use super::{Backend, GpuId, Memory, Queue, Reach};
+use crate::proxy::Proxy;
 use crate::topology::Link;
 use crate::{Error, Result};
 
 impl Backend for Context {
-    fn connect(&self, peer: &dyn Backend) -> Result<Link> {
+    fn gpu(&self) -> Option<GpuId> {
+        Some(self.uuid)
+    }
+
+    fn pci_path(&self) -> Option<PathBuf> {
+        links::pci_path(self.device)
+    }
+
+    fn link_to(&self, gpu: Option<GpuId>) -> Link {
+        gpu.map_or(Link::Pcie, |gpu| links::link(self, gpu))
+    }
+
+    fn connect(&self, peer: &dyn Backend) -> Result<Option<Link>> {
         let peer = (peer as &dyn Any).downcast_ref().ok_or_else(|| Error::invalid("a peer is not on a GPU"))?;
         peers::connect(self, peer)
     }
 
-    fn room_for(&self, ranks: usize) -> Result<usize> {
-        peers::room_for(self, ranks)
+    fn room_for(&self, ranks: usize, on_backend: usize) -> Result<usize> {
+        peers::room_for(self, ranks, on_backend)
     }
 
     fn allocate(self: Arc<Self>, bytes: usize) -> Result<Arc<dyn Memory>> {
         Ok(Arc::new(memory::Allocation::zeroed(self, bytes)?))
+    }
+
+    fn allocate_shareable(self: Arc<Self>, bytes: usize) -> Result<(Arc<dyn Memory>, OwnedFd)> {
+        let (mapping, descriptor) = shared::Mapping::shareable(self, bytes)?;
+        Ok((Arc::new(mapping), descriptor))
+    }
+
+    fn map_shared(self: Arc<Self>, descriptor: BorrowedFd, bytes: usize) -> Result<Arc<dyn Memory>> {
+        Ok(Arc::new(shared::Mapping::of_peer(self, descriptor, bytes)?))
     }
 
     fn host_mapped(&self, bytes: usize) -> Result<Arc<dyn Memory>> {
@@ -56,7 +82,7 @@ impl Backend for Context {
         peers::inspect(self, address, bytes)
     }
 
-    fn queue(self: Arc<Self>) -> Result<Arc<dyn Queue>> {
-        Ok(Arc::new(queue::GpuQueue::new(self)?))
+    fn queue(self: Arc<Self>, proxy: Option<Arc<Proxy>>) -> Result<Arc<dyn Queue>> {
+        Ok(Arc::new(queue::GpuQueue::new(self, proxy)?))
     }
 }

@@ -6,43 +6,40 @@ use std::ptr;
 use cust::sys::{self, CUpointer_attribute::*};
 
 use super::driver::{PEER_ACCESS_ALREADY_ENABLED, call, check, status};
-use super::{Context, memory};
+use super::{Context, links, memory};
 use crate::backend::Reach;
 use crate::topology::Link;
 use crate::{Error, Result};
 
-pub(super) fn connect(own: &Context, peer: &Context) -> Result<Link> {
+pub(super) fn connect(own: &Context, peer: &Context) -> Result<Option<Link>> {
     let (from, to) = (own.device, peer.device);
     if ptr::eq(own, peer) {
-        return Ok(Link::SameGpu);
+        return Ok(Some(Link::SameGpu));
     }
-    if from == to {
+    if own.uuid == peer.uuid {
         return Err(Error::invalid(format_args!("the ranks on cuda:{from} must share a context, to run together")));
     }
     let _current = own.enter()?;
-    let (mut accessible, mut atomics) = (0, 0);
-    let native_atomics = sys::CUdevice_P2PAttribute::CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED;
+    let mut accessible = 0;
     let flags = sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
     let access = sys::CUmemAccessDesc { location: memory::location(from), flags };
-    // SAFETY: the handles are live, and each query writes one integer.
+    // SAFETY: the handles are live, and the query writes one integer.
     unsafe {
         call!(cuDeviceCanAccessPeer(&raw mut accessible, from, to))?;
         if accessible == 0 {
-            return Err(Error::unavailable(format_args!("cuda:{from} has no peer access to cuda:{to}")));
+            return Ok(None);
         }
         match status!(cuCtxEnablePeerAccess(peer.handle.0, 0)) {
             PEER_ACCESS_ALREADY_ENABLED => {}
             status => check("cuCtxEnablePeerAccess", status)?,
         }
         call!(cuMemPoolSetAccess(peer.pool.0, &raw const access, 1))?;
-        call!(cuDeviceGetP2PAttribute(&raw mut atomics, native_atomics, from, to))?;
     }
-    // Of the two, only NVLink carries atomics.
-    Ok(if atomics != 0 { Link::Nvlink } else { Link::Pcie })
+    Ok(Some(links::link(own, peer.uuid)))
 }
 
 /// Every block gets a multiprocessor, since blocks that are not all resident would wait for ever.
-pub(super) fn room_for(context: &Context, ranks: usize) -> Result<usize> {
+pub(super) fn room_for(context: &Context, ranks: usize, in_context: usize) -> Result<usize> {
     let setting = std::env::var("CUDA_DEVICE_MAX_CONNECTIONS").ok().and_then(|text| text.trim().parse().ok());
     let queues = setting.filter(|&queues| queues > 0).unwrap_or(8).min(32);
     let device = context.device;
@@ -50,9 +47,9 @@ pub(super) fn room_for(context: &Context, ranks: usize) -> Result<usize> {
         let most = context.multiprocessors.min(32);
         return Err(Error::unavailable(format_args!("{ranks} ranks cannot share cuda:{device}; {most} fit")));
     }
-    if ranks > queues {
+    if in_context > queues {
         return Err(Error::unavailable(format_args!(
-            "{ranks} ranks on cuda:{device} would wait for each other in its {queues} hardware queues; \
+            "{in_context} ranks on cuda:{device} would wait for each other in its {queues} hardware queues; \
              set CUDA_DEVICE_MAX_CONNECTIONS=32 before CUDA starts"
         )));
     }

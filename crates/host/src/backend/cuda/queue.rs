@@ -15,6 +15,7 @@ use super::capture::Capture;
 use super::driver::{Handle, NOT_READY, call, check, new_event, new_stream, status};
 use super::{Context, janitor};
 use crate::backend::{Keepsakes, Queue, Ticket, Work};
+use crate::proxy::Proxy;
 use crate::{Error, RawStream, Result, lock};
 
 type Event = Handle<sys::CUevent_st>;
@@ -33,6 +34,7 @@ pub(super) struct GpuQueue {
     /// Raised under both locks, so relaxed.
     issued: AtomicU64,
     ended: AtomicU64,
+    proxy: Option<Arc<Proxy>>,
 }
 
 /// The latest capture that the queue has joined, and an event after its latest call there.
@@ -49,7 +51,7 @@ struct Flights {
 }
 
 impl GpuQueue {
-    pub(super) fn new(context: Arc<Context>) -> Result<GpuQueue> {
+    pub(super) fn new(context: Arc<Context>, proxy: Option<Arc<Proxy>>) -> Result<GpuQueue> {
         let _current = context.enter()?;
         let queue = GpuQueue {
             stream: new_stream()?,
@@ -58,6 +60,7 @@ impl GpuQueue {
             flights: Mutex::default(),
             issued: AtomicU64::new(0),
             ended: AtomicU64::new(0),
+            proxy,
             context,
         };
         for _ in 0..FIRST_EVENTS {
@@ -118,6 +121,8 @@ impl GpuQueue {
         };
         let ticket = self.issued.load(Relaxed) + 1;
         work.set_ticket(ticket);
+        // Before the launch, which may block until the kernel has ended.
+        self.proxy.iter().for_each(|proxy| proxy.expect_work());
         // SAFETY: passed on to the caller; and the event is this queue's.
         let launched = unsafe {
             self.hold_back(stream, ticket - 1)

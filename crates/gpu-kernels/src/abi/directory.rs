@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Where every rank is: tables of 32-bit numbers in a rank's device memory, which never change.
+
+use crate::arch::{self, Address};
+
+/// The tables, in order: each host's first seat, and the end of the last; the rank in each seat; each
+/// rank's seat; and for each ring the rank at each position, and then this rank's position. A host's
+/// ranks have consecutive seats.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Directory {
+    address: Address,
+    /// The size of the job.
+    pub ranks: u32,
+    /// How many hosts it has.
+    pub hosts: u32,
+    /// How many rings there are. Blocks take them in turn.
+    pub rings: u32,
+}
+
+impl Directory {
+    /// # Safety
+    /// `address` holds the tables for so many ranks, hosts and rings, while the handle is used.
+    pub unsafe fn at(address: Address, ranks: u32, hosts: u32, rings: u32) -> Directory {
+        Directory { address, ranks, hosts, rings }
+    }
+
+    #[inline(always)]
+    fn entry(self, index: u32) -> u32 {
+        // SAFETY: callers give hosts, seats, ranks and rings that exist.
+        unsafe { arch::load(self.address + u64::from(index) * 4, 4) as u32 }
+    }
+
+    #[inline(always)]
+    pub(crate) fn first_seat(self, host: u32) -> u32 {
+        self.entry(host)
+    }
+
+    #[inline(always)]
+    pub(crate) fn size_of(self, host: u32) -> u32 {
+        self.first_seat(host + 1) - self.first_seat(host)
+    }
+
+    #[inline(always)]
+    pub(crate) fn rank_in(self, seat: u32) -> u32 {
+        self.entry(self.hosts + 1 + seat)
+    }
+
+    /// The rank that has `index` within `host`.
+    #[inline(always)]
+    pub(crate) fn member(self, host: u32, index: u32) -> u32 {
+        self.rank_in(self.first_seat(host) + index)
+    }
+
+    /// The index of `rank` within `host`. It is past that host's size if the rank is on another.
+    #[inline(always)]
+    pub(crate) fn index_in(self, host: u32, rank: u32) -> u32 {
+        self.entry(self.hosts + 1 + self.ranks + rank).wrapping_sub(self.first_seat(host))
+    }
+
+    #[inline(always)]
+    pub(crate) fn rank_at(self, ring: u32, position: u32) -> u32 {
+        self.entry(self.hosts + 1 + 2 * self.ranks + ring * (self.ranks + 1) + position)
+    }
+
+    #[inline(always)]
+    pub(crate) fn own_position(self, ring: u32) -> u32 {
+        self.rank_at(ring, self.ranks)
+    }
+}

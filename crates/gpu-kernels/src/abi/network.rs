@@ -1,0 +1,58 @@
+// SPDX-License-Identifier: Apache-2.0
+//! A job that spans hosts, as a kernel is told of it. A *host* is a set of ranks that share memory.
+//! They are *near* each other, and all other ranks are *far*.
+
+use super::{Directory, Ledger, Port};
+
+/// The slots in a wire: a queue of tiles from one rank to another.
+pub const WIRE_SLOTS: u32 = 8;
+
+/// All zeroes if there is one host. Otherwise a launch's own `rank`, `ranks` and `inboxes` are those
+/// within its host, where ranks keep their order.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Network {
+    /// This rank, in the whole job.
+    pub rank: u32,
+    /// This rank's host.
+    pub host: u32,
+    /// The size of the smallest host. The first so many ranks of each host are its gateways, and
+    /// gateways with the same index form a rail.
+    pub rails: u32,
+    /// The size of the largest host over `rails`, rounded up.
+    pub turns: u32,
+    /// Who is where.
+    pub directory: Directory,
+    /// The memory that this rank shares with its proxy.
+    pub port: Port,
+    /// What this rank's kernels remember of the network.
+    pub ledger: Ledger,
+}
+
+/// Which of a rank's wires to far ranks.
+#[derive(Clone, Copy)]
+pub(crate) enum Track {
+    /// A block's, to its neighbours in its ring.
+    Ring(u32),
+    /// A block's, to its neighbours on this rank's rail.
+    Rail(u32),
+    /// The one to and from a certain rank.
+    Pair(u32),
+}
+
+impl Track {
+    /// Its place among `Track::count` of them.
+    #[inline(always)]
+    pub(super) fn index(self, blocks: u32) -> u64 {
+        u64::from(match self {
+            Track::Ring(block) => block,
+            Track::Rail(block) => blocks + block,
+            Track::Pair(peer) => 2 * blocks + peer,
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn count(ranks: u32, blocks: u32) -> u64 {
+        Track::Pair(ranks).index(blocks)
+    }
+}

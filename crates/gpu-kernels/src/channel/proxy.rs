@@ -1,0 +1,67 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Writes to far ranks, which a thread on the host carries out.
+
+use crate::abi::Port;
+use crate::abi::Request;
+use crate::arch;
+use crate::sync::{Aborted, Block, WaitFlag};
+use core::sync::atomic::Ordering::Relaxed;
+
+/// A flag in the peer's port, and what to set it to once the data ahead of it has landed.
+#[derive(Clone, Copy)]
+pub(crate) struct Signal {
+    pub(crate) offset: u64,
+    pub(crate) value: u64,
+}
+
+/// One thread's way to a far rank's port. Writes to one rank land in the order in which they were
+/// asked for. Offsets are in ports.
+#[derive(Clone, Copy)]
+pub(crate) struct ProxyChannel<'a> {
+    block: &'a Block<'a>,
+    peer: u32,
+}
+
+impl<'a> ProxyChannel<'a> {
+    #[inline(always)]
+    pub(crate) fn to(block: &'a Block<'a>, peer: u32) -> ProxyChannel<'a> {
+        ProxyChannel { block, peer }
+    }
+
+    /// Sends bytes that the block wrote before its last barrier. They must stay as they are until
+    /// the peer has answered, or until a `flush`.
+    #[inline(always)]
+    pub(crate) fn put_with_signal(self, source: u64, target: u64, bytes: u32, signal: Signal) -> Result<(), Aborted> {
+        self.ask(source, target, bytes, [0; 2], signal)
+    }
+
+    /// Sets the first `count` of two flags.
+    #[inline(always)]
+    pub(crate) fn put_values(self, words: [u64; 2], count: u32, target: u64, signal: Signal) -> Result<(), Aborted> {
+        self.ask(Request::WORDS, target, count * 8, words, signal)
+    }
+
+    #[inline(always)]
+    fn ask(self, source: u64, target: u64, bytes: u32, words: [u64; 2], signal: Signal) -> Result<(), Aborted> {
+        let network = &self.block.launch.network;
+        let ticket = network.ledger.tickets().fetch_add(1);
+        WaitFlag(network.port.taken()).wait(self.block, ticket.wrapping_sub(Port::QUEUE_DEPTH - 1))?;
+        let Signal { offset: signal, value } = signal;
+        network.port.write_request(ticket, Request { peer: self.peer, bytes, source, target, signal, value, words });
+        arch::run_errand();
+        Ok(())
+    }
+
+    /// Waits until all that the block has asked for is on its way, so that the rank may leave as
+    /// soon as its call has ended. The whole block calls this.
+    #[inline(always)]
+    pub(crate) fn flush(block: &Block) -> Result<(), Aborted> {
+        let network = &block.launch.network;
+        block.sync()?;
+        if block.thread.index() == 0 {
+            // Relaxed: the barrier orders it after the block's own additions.
+            WaitFlag(network.port.sent()).wait(block, network.ledger.tickets().load(Relaxed))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Hierarchical: a ring of hosts on each rail. At each hop a host's ranks stage their tiles at its
+//! gateways, which reduce them, use the network, and stage the results back.
+//!
+//! Between two hosts an all-reduce is a *swap*: each gateway sends its host's sum and adds the other's
+//! to it. That moves no more bytes than the ring, in one exchange.
+
+use super::HeadStart;
+use crate::abi::{Party, Schedule};
+use crate::arch::Strided;
+use crate::channel::{between_wires, Leg, Staging, Wire, LEAD};
+use crate::collectives::laps::{self, Circuit, Step};
+use crate::collectives::Pieces;
+use crate::reduce::{copy, reduce_copy, Crew, Places, Recipe, Span, Workers};
+use crate::sync::{Aborted, Barrier, Block};
+
+struct Rails<'a, 'b> {
+    block: &'a Block<'a>,
+    start: &'b mut HeadStart<'a>,
+    staging: Staging<'a>,
+    /// In a swap, the tiles that have been sent and still await the other host's.
+    unanswered: u32,
+}
+
+#[inline(always)]
+pub(super) unsafe fn run<'a>(block: &'a Block<'a>, start: &mut HeadStart<'a>) -> Result<(), Aborted> {
+    laps::run(block, &mut Rails { block, start, staging: Staging::new(block, Barrier::new(block)), unanswered: 0 })
+}
+
+impl Circuit for Rails<'_, '_> {
+    const DEPTH: u32 = LEAD;
+
+    #[inline(always)]
+    fn stops(&self) -> u32 {
+        self.block.launch.network.directory.hosts
+    }
+
+    #[inline(always)]
+    fn position(&self) -> u32 {
+        self.block.launch.network.host
+    }
+
+    #[inline(always)]
+    fn turns(&self) -> u32 {
+        if self.swaps() {
+            1
+        } else {
+            self.block.launch.network.turns
+        }
+    }
+
+    #[inline(always)]
+    fn has_second_lap(&self, block: &Block) -> bool {
+        block.launch.flow.destinations == Party::All && !self.swaps()
+    }
+
+    #[inline(always)]
+    unsafe fn hop(&mut self, step: Step) -> Result<(), Aborted> {
+        let launch = self.block.launch;
+        if Strided::below(launch.network.rails).all(|rail| self.tile(step, rail).1 == 0) {
+            return Ok(());
+        }
+        self.start.allow(step)?;
+        let step = Step { adds: step.adds && !(self.swaps() && step.receives), ..step };
+        if step.adds && launch.ranks > 1 {
+            self.stage(step, Leg::First);
+            self.staging.end_step()?;
+        }
+        if launch.rank < launch.network.rails {
+            self.relay(step)?;
+        }
+        if step.delivers && launch.ranks > 1 {
+            self.staging.end_step()?;
+            self.stage(step, Leg::Second);
+        }
+        Ok(())
+    }
+}
+
+impl Rails<'_, '_> {
+    #[inline(always)]
+    fn swaps(&self) -> bool {
+        self.block.launch.signature.schedule == Schedule::Swap
+    }
+
+    /// The owner of what `rail` carries in this step, and its size. A swap has a piece for each rail.
+    #[inline(always)]
+    fn tile(&self, step: Step, rail: u32) -> (u32, u64) {
+        let network = &self.block.launch.network;
+        let index = step.turn * network.rails + rail;
+        if index >= network.directory.size_of(step.home) {
+            return (0, 0);
+        }
+        let owner = if self.swaps() { rail } else { network.directory.member(step.home, index) };
+        (owner, Pieces::across_hosts(self.block.launch).tile_bytes(owner, step.at))
+    }
+
+    /// Copies this rank's inputs to the other gateways, or their results to its output.
+    #[inline(always)]
+    unsafe fn stage(&self, step: Step, leg: Leg) {
+        let (launch, pieces) = (self.block.launch, Pieces::across_hosts(self.block.launch));
+        let (crew, rails) = Crew::block(self.block.thread).divide(launch.network.rails);
+        for rail in rails.filter(|&rail| rail != launch.rank) {
+            let (owner, bytes) = self.tile(step, rail);
+            let (from, to, Span { bytes: own_bytes, .. }) = match leg {
+                Leg::First => (pieces.input(owner) + step.at, self.staging.to(leg, rail), pieces.given(owner, step.at)),
+                Leg::Second => {
+                    (self.staging.from(leg, rail), pieces.output(owner) + step.at, pieces.result(owner, step.at))
+                }
+            };
+            if bytes.min(own_bytes) > 0 {
+                copy(crew, bytes, from, to);
+            }
+        }
+    }
+
+    /// A gateway's hop along its rail.
+    #[inline(always)]
+    unsafe fn relay(&mut self, step: Step) -> Result<(), Aborted> {
+        let (block, launch, pieces) = (self.block, self.block.launch, Pieces::across_hosts(self.block.launch));
+        let ((owner, bytes), wire) = (self.tile(step, launch.rank), |end| Wire::on_rail(launch, block.index(), end));
+        if bytes == 0 {
+            return Ok(());
+        }
+        // A party is all of this host, or else the owner, which is then on it.
+        let size_of = |party, wanted: bool| u32::from(wanted) * if party == Party::All { launch.ranks } else { 1 };
+        let member =
+            |party, index| if party == Party::All { index } else { step.turn * launch.network.rails + launch.rank };
+        let (sources, destinations, ends_swap) =
+            (launch.flow.sources, launch.flow.destinations, self.swaps() && step.receives);
+
+        let from = |index: u32| match index.checked_sub(step.receives.into()) {
+            // Both hosts add the two sums in the same order.
+            _ if ends_swap && index == launch.network.host => wire(false).earlier_slot(self.unanswered),
+            Some(index) if !ends_swap => match member(sources, index) {
+                source if source == launch.rank => pieces.input(owner) + step.at,
+                source => self.staging.from(Leg::First, source),
+            },
+            _ => wire(true).slot(),
+        };
+        let to = |index: u32| match index.checked_sub(step.sends.into()).map(|index| member(destinations, index)) {
+            None => wire(false).slot(),
+            Some(destination) if destination == launch.rank => pieces.output(owner) + step.at,
+            Some(destination) => self.staging.to(Leg::Second, destination),
+        };
+        let from = Places(u32::from(step.receives) + u32::from(ends_swap) + size_of(sources, step.adds), from);
+        let to = Places(u32::from(step.sends) + size_of(destinations, step.delivers), to);
+        let recipe = Recipe::across_hosts(launch, 0, step.receives, step.delivers);
+        let recipe = if ends_swap { recipe.without_factors() } else { recipe };
+        between_wires(block, (step.receives, step.sends), bytes, wire, || {
+            reduce_copy(block, Workers::Block, recipe, bytes, from, to)
+        })?;
+        self.unanswered = self.unanswered.wrapping_add(step.sends.into()).wrapping_sub(step.receives.into());
+        Ok(())
+    }
+}

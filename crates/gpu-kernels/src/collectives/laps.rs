@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: Apache-2.0
+//! The order of hops round a ring, of ranks or of hosts.
+//!
+//! A tile goes round to its owner's stop, being reduced on the way, and then on round to be handed
+//! out. A flow with one source skips the first lap, and one with one destination the second. If the
+//! root is the only owner, the ring is a chain.
+
+use super::Pieces;
+use crate::abi::Party;
+use crate::arch::{opaque, Strided};
+use crate::channel::{rank_after, Hop};
+use crate::sync::{Aborted, Block};
+
+/// What one stop does with one tile.
+#[derive(Clone, Copy)]
+pub(super) struct Step {
+    /// Where the tile's owner is.
+    pub(super) home: u32,
+    /// Which of the owners there it is.
+    pub(super) turn: u32,
+    /// Where the tile begins in its piece.
+    pub(super) at: u64,
+    pub(super) receives: bool,
+    /// Whether this stop's inputs go into it.
+    pub(super) adds: bool,
+    pub(super) sends: bool,
+    /// Whether it is final, and goes to this stop's outputs.
+    pub(super) delivers: bool,
+}
+
+impl Step {
+    /// For a stop that is one rank.
+    #[inline(always)]
+    pub(super) fn as_hop(self, pieces: Pieces, owner: u32) -> Hop {
+        Hop {
+            receives: self.receives,
+            input: self.adds.then_some(pieces.input(owner) + self.at),
+            sends: self.sends,
+            output: self.delivers.then_some(pieces.output(owner) + self.at),
+            bytes: pieces.tile_bytes(owner, self.at),
+        }
+    }
+}
+
+pub(super) trait Circuit {
+    /// The tiles that take a step together, so that a slow link is kept busy.
+    const DEPTH: u32;
+
+    fn stops(&self) -> u32;
+
+    fn position(&self) -> u32;
+
+    /// The most owners that a stop has.
+    #[inline(always)]
+    fn turns(&self) -> u32 {
+        1
+    }
+
+    /// Whether a tile goes on from its owner.
+    #[inline(always)]
+    fn has_second_lap(&self, block: &Block) -> bool {
+        block.launch.flow.destinations == Party::All
+    }
+
+    unsafe fn hop(&mut self, step: Step) -> Result<(), Aborted>;
+}
+
+#[inline(always)]
+pub(super) unsafe fn run<C: Circuit>(block: &Block, circuit: &mut C) -> Result<(), Aborted> {
+    let launch = block.launch;
+    // At this step a tile is at its owner.
+    let at_home = |circuit: &C| circuit.stops() - 1;
+    let first = |circuit: &C| if launch.flow.sources == Party::All { 0 } else { at_home(circuit) };
+    let last = |circuit: &C| if circuit.has_second_lap(block) { 2 * at_home(circuit) } else { at_home(circuit) };
+    let stride = || u64::from(block.thread.blocks()) * launch.tile;
+    let (mut start, mut turn) = (u64::from(block.index()) * launch.tile, 0);
+    while start < launch.flow.piece {
+        for step in Strided::new(first(circuit), 1, last(circuit) + 1) {
+            let mut deep = 0;
+            while deep == 0 || deep < C::DEPTH && start + u64::from(deep) * stride() < launch.flow.piece {
+                let (stops, middle) = (circuit.stops(), at_home(circuit));
+                let ahead = if step <= middle { middle - step } else { stops + middle - step };
+                circuit.hop(Step {
+                    home: rank_after(circuit.position(), ahead, stops),
+                    turn,
+                    at: start + u64::from(deep) * stride(),
+                    receives: step > first(circuit),
+                    adds: step <= middle,
+                    sends: step < last(circuit),
+                    delivers: step >= middle,
+                })?;
+                deep = if C::DEPTH == 1 { 1 } else { opaque(deep + 1) };
+            }
+        }
+        turn = if turn + 1 < circuit.turns() { turn + 1 } else { 0 };
+        if turn == 0 {
+            start += u64::from(C::DEPTH) * stride();
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,81 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Aborting a rank from anywhere, from the moment that it starts to join.
+
+use std::fmt;
+use std::sync::{Arc, Mutex, Weak};
+
+use quoit_transport::control::Abort;
+
+use crate::health::Health;
+use crate::lock;
+
+/// Aborts a rank from any thread. It may outlive its communicator.
+#[derive(Clone, Default)]
+pub struct AbortHandle(Arc<Mutex<Targets>>);
+
+#[derive(Default)]
+struct Targets {
+    is_aborted: bool,
+    switches: Vec<Weak<Switch>>,
+}
+
+impl AbortHandle {
+    /// Makes a handle for [`Config::abort_handle`](crate::Config::abort_handle).
+    pub fn new() -> AbortHandle {
+        AbortHandle::default()
+    }
+
+    /// Does what [`Communicator::abort`](crate::Communicator::abort) does, to every communicator that has been or will be made
+    /// with this handle. One that is still being made ends with [`Error::Aborted`](crate::Error::Aborted).
+    pub fn abort(&self) {
+        let mut targets = lock(&self.0);
+        targets.is_aborted = true;
+        targets.switches.iter().filter_map(Weak::upgrade).for_each(|switch| switch.throw());
+    }
+
+    pub(crate) fn attach(&self, switch: &Arc<Switch>) {
+        let mut targets = lock(&self.0);
+        targets.switches.retain(|switch| switch.strong_count() > 0);
+        targets.switches.push(Arc::downgrade(switch));
+        if targets.is_aborted {
+            switch.throw();
+        }
+    }
+}
+
+impl fmt::Debug for AbortHandle {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("AbortHandle").field("is_aborted", &lock(&self.0).is_aborted).finish()
+    }
+}
+
+/// All that aborting one rank has to stop.
+#[derive(Default)]
+pub(crate) struct Switch {
+    /// Ends its waits on the control plane.
+    pub(crate) flag: Abort,
+    rank: Mutex<Option<(Arc<Health>, usize)>>,
+}
+
+impl Switch {
+    pub(crate) fn new(handle: Option<&AbortHandle>) -> Arc<Switch> {
+        let switch = Arc::default();
+        handle.inspect(|handle| handle.attach(&switch));
+        switch
+    }
+
+    pub(crate) fn throw(&self) {
+        self.flag.raise();
+        if let Some((health, rank)) = &*lock(&self.rank) {
+            health.abort(*rank);
+        }
+    }
+
+    /// Gives it kernels to stop too.
+    pub(crate) fn wire_to(&self, health: &Arc<Health>, rank: usize) {
+        *lock(&self.rank) = Some((Arc::clone(health), rank));
+        if self.flag.is_raised() {
+            self.throw();
+        }
+    }
+}

@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: Apache-2.0
+//! A [`Config`](super::Config) with its gaps filled and its values checked.
+
+use std::time::Duration;
+
+use quoit_kernels::abi::MAX_BLOCKS;
+use quoit_transport::control::InterfaceFilter;
+
+use super::{Algorithm, Hidden, OnFault, Rig, invalid};
+use crate::{AbortHandle, Device, Result};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub(crate) timeout: Duration,
+    pub(crate) on_fault: OnFault,
+    pub(crate) hold_timeout: Duration,
+    pub(crate) algorithm: Algorithm,
+    pub(crate) rank_order: bool,
+    pub(crate) direct: bool,
+    pub(crate) max_blocks: Option<usize>,
+    pub(crate) scratch: usize,
+    pub(super) join_timeout: Option<Duration>,
+    pub(crate) device: Option<Device>,
+    pub(crate) address: Option<String>,
+    pub(crate) secret: Option<Hidden>,
+    pub(crate) interface: Option<String>,
+    pub(crate) host_id: Option<String>,
+    pub(crate) abort_handle: Option<AbortHandle>,
+    pub(crate) rig: Rig,
+}
+
+impl Settings {
+    pub(super) fn checked(self) -> Result<Settings> {
+        for (variable, time) in [("QUOIT_TIMEOUT", self.timeout), ("QUOIT_JOIN_TIMEOUT", self.join_timeout())] {
+            if time.is_zero() {
+                return Err(invalid(variable, "it must be more than zero; `off` means no deadline"));
+            }
+        }
+        if let Some(blocks) = self.max_blocks.filter(|blocks| !(1..=MAX_BLOCKS as usize).contains(blocks)) {
+            return Err(invalid("QUOIT_MAX_BLOCKS", format!("{blocks} is not from 1 to {MAX_BLOCKS}")));
+        }
+        if self.scratch > 1 << 30 {
+            return Err(invalid("QUOIT_SCRATCH", format!("{} bytes is more than 1 GiB", self.scratch)));
+        }
+        if self.rank_order && matches!(self.algorithm, Algorithm::Ring | Algorithm::RingLl | Algorithm::Hierarchical) {
+            return Err(invalid("QUOIT_ALGORITHM", "a ring cannot reduce in rank order, as QUOIT_RANK_ORDER asks"));
+        }
+        self.interfaces()?;
+        Ok(self)
+    }
+
+    pub(crate) fn join_timeout(&self) -> Duration {
+        self.join_timeout.unwrap_or(if self.timeout == Duration::MAX { Duration::from_secs(600) } else { self.timeout })
+    }
+
+    pub(crate) fn interfaces(&self) -> Result<InterfaceFilter> {
+        let parsed = self.interface.as_deref().map_or(Ok(InterfaceFilter::default()), str::parse);
+        parsed.map_err(|reason| invalid("QUOIT_INTERFACE", reason))
+    }
+
+    /// What all ranks must share, as it shapes their plans.
+    pub(crate) fn terms(&self, device: Device) -> Vec<(String, String)> {
+        let switch = |on| if on { "on" } else { "off" }.to_string();
+        let terms = [
+            ("the kind of device", if device.is_cuda() { "cuda" } else { "cpu" }.to_string()),
+            ("QUOIT_ALGORITHM", self.algorithm.to_string()),
+            ("QUOIT_RANK_ORDER", switch(self.rank_order)),
+            ("QUOIT_DIRECT", switch(self.direct)),
+            ("QUOIT_MAX_BLOCKS", self.most_blocks(device.is_cuda()).to_string()),
+            ("QUOIT_SCRATCH", self.scratch.to_string()),
+        ];
+        terms.map(|(name, value)| (name.to_string(), value)).into()
+    }
+
+    pub(crate) fn most_blocks(&self, gpu: bool) -> usize {
+        self.max_blocks.unwrap_or(if gpu { 32 } else { 1 })
+    }
+}

@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: Apache-2.0
+//! How ranks that share no process come to tell the same story of a fault. It does no I/O.
+//!
+//! A rank that can explain a failed call testifies, and each rank that hears of that does so too, once.
+//! The verdict is a function of all testimony, so it is the same everywhere.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use super::story::{Plot, Story, Testimony};
+
+/// How long a rank that is neither heard from nor known to be gone can put off the verdict.
+pub(super) const PATIENCE: Duration = Duration::from_secs(2);
+
+pub(super) struct Inquiry {
+    size: usize,
+    testimony: BTreeMap<usize, Testimony>,
+    /// The ranks that have testified, or never will.
+    settled: BTreeSet<usize>,
+    opened: Option<Instant>,
+}
+
+impl Inquiry {
+    pub(super) fn new(size: usize) -> Inquiry {
+        Inquiry { size, testimony: BTreeMap::new(), settled: BTreeSet::new(), opened: None }
+    }
+
+    pub(super) fn hear(&mut self, rank: usize, testimony: Testimony, now: Instant) {
+        self.opened.get_or_insert(now);
+        self.testimony.entry(rank).or_insert(testimony);
+        self.settled.insert(rank);
+    }
+
+    pub(super) fn excuse(&mut self, rank: usize) {
+        self.settled.insert(rank);
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        self.opened.is_some()
+    }
+
+    pub(super) fn has_heard(&self, rank: usize) -> bool {
+        self.testimony.contains_key(&rank)
+    }
+
+    /// The earliest finding so far. Of equals, the lowest rank's.
+    pub(super) fn finding(&self) -> Option<&(u64, Story)> {
+        self.testimony.values().filter_map(|testimony| testimony.finding.as_ref()).min_by_key(|(call, _)| *call)
+    }
+
+    pub(super) fn verdict(&self, now: Instant) -> Option<Story> {
+        if self.settled.len() < self.size && now < self.opened? + PATIENCE {
+            return None;
+        }
+        let mut story = self.finding()?.1.clone();
+        if let Plot::Timeout { missing, ask_all: true, .. } = &mut story.plot {
+            let has_begun =
+                |rank: &usize| self.testimony.get(rank).is_some_and(|testimony| testimony.begun >= story.call);
+            *missing = (0..self.size).filter(|rank| !has_begun(rank)).collect();
+        }
+        Some(story)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn found(call: u64, plot: Plot) -> Testimony {
+        Testimony { finding: Some((call, Story { call, plot })), begun: call }
+    }
+
+    #[test]
+    fn the_verdict_waits_for_all_and_does_not_depend_on_their_order() {
+        let answers = [
+            found(5, Plot::Overlap { rank: 0 }),
+            found(4, Plot::Overlap { rank: 1 }),
+            found(4, Plot::Overlap { rank: 2 }),
+        ];
+        for order in [[0, 1, 2], [2, 1, 0], [2, 0, 1]] {
+            let (mut inquiry, now) = (Inquiry::new(4), Instant::now());
+            inquiry.excuse(3);
+            for rank in order {
+                assert_eq!(inquiry.verdict(now), None);
+                inquiry.hear(rank, answers[rank].clone(), now);
+            }
+            assert_eq!(inquiry.verdict(now), Some(Story { call: 4, plot: Plot::Overlap { rank: 1 } }));
+        }
+    }
+
+    #[test]
+    fn a_timeout_names_the_ranks_that_are_behind_or_silent() {
+        let timeout = |missing| Plot::Timeout { timeout: Duration::ZERO, missing, ask_all: true };
+        let (mut inquiry, now) = (Inquiry::new(4), Instant::now());
+        inquiry.hear(1, found(7, timeout(Vec::new())), now);
+        inquiry.hear(0, Testimony { finding: None, begun: 6 }, now);
+        inquiry.hear(2, Testimony { finding: None, begun: 7 }, now);
+        assert_eq!(inquiry.verdict(now + PATIENCE / 2), None);
+        assert_eq!(inquiry.verdict(now + PATIENCE), Some(Story { call: 7, plot: timeout(vec![0, 3]) }));
+    }
+}

@@ -1,0 +1,147 @@
+// SPDX-License-Identifier: Apache-2.0
+//! One rank that joins a job: it meets the others, shares memory with those that it can, and agrees
+//! with all on the topology.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use quoit_kernels::abi::{Control, Inbox, Layout};
+use quoit_transport::control::{self, Joining, Meeting, Mesh};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::neighbours::{Card, Home};
+use super::{Job, Seat, age, introduce, name_from, network, next_serial};
+use crate::abort::Switch;
+use crate::backend::{self, Reach};
+use crate::config::Settings;
+use crate::health::{Health, Watchdog};
+use crate::plan::Planner;
+use crate::topology::{self, Link, Topology};
+use crate::{Communicator, Device, Error, Result};
+
+/// The control plane's channel for set-up.
+const CHANNEL: u8 = 0;
+
+/// What a rank has found out about its neighbourhood.
+#[derive(Serialize, Deserialize)]
+struct Survey {
+    /// For each neighbour, the link to it if this rank has mapped its inbox.
+    links: Vec<Option<Link>>,
+    /// A bit for each neighbour whose write has been seen in this rank's inbox.
+    proven: u64,
+    /// Whether it can address the buffers of all whose inboxes it has mapped.
+    is_direct: bool,
+    /// The most blocks that it can have running.
+    room: usize,
+    /// The NIC that it receives on, and an address there.
+    nic: Option<(usize, IpAddr)>,
+}
+
+pub(crate) fn join(
+    meeting: Meeting,
+    (rank, size): (usize, usize),
+    device: Device,
+    settings: Settings,
+    switch: Arc<Switch>,
+) -> Result<Communicator> {
+    if !(1..=control::MAX_RANKS).contains(&size) {
+        return Err(Error::invalid(format_args!("{size} ranks is not from 1 to {}", control::MAX_RANKS)));
+    } else if rank >= size {
+        return Err(Error::invalid(format_args!("rank {rank} is not one of {size} ranks")));
+    }
+    let serial = next_serial();
+    // All that can fail on this rank alone comes first, so that it fails at once.
+    let home = Home::new(backend::open(device)?, Layout::most_bytes(settings.scratch as u32) as usize, &settings)?;
+    let (terms, interfaces, timeout) = (settings.terms(device), settings.interfaces()?, settings.join_timeout());
+    let mesh = Mesh::join(Joining { meeting, rank, size, terms, interfaces, timeout, abort: switch.flag.clone() });
+    let mesh = Arc::new(mesh.map_err(|error| Error::from_control(rank, error))?);
+    let joiner = Joiner { mesh: Arc::clone(&mesh), home, settings, switch };
+    joiner.set_up(serial, device).inspect_err(|error| mesh.close(&error.to_string()))
+}
+
+struct Joiner {
+    mesh: Arc<Mesh>,
+    home: Home,
+    settings: Settings,
+    switch: Arc<Switch>,
+}
+
+impl Joiner {
+    fn all_gather<T: Serialize + DeserializeOwned>(&self, own: &T) -> Result<Vec<T>> {
+        let garbled = |error| Error::bootstrap(format_args!("a message between ranks is garbled: {error}"));
+        let own = postcard::to_stdvec(own).map_err(garbled)?;
+        let all = self.mesh.all_gather(CHANNEL, &own, self.settings.join_timeout());
+        let all = all.map_err(|error| Error::from_control(self.mesh.rank(), error))?;
+        all.iter().map(|bytes| postcard::from_bytes(bytes).map_err(garbled)).collect()
+    }
+
+    fn barrier(&self) -> Result<()> {
+        let met = self.mesh.barrier(CHANNEL, self.settings.join_timeout());
+        met.map_err(|error| Error::from_control(self.mesh.rank(), error))
+    }
+
+    fn set_up(self, serial: u64, device: Device) -> Result<Communicator> {
+        let (rank, home, backend) = (self.mesh.rank(), &self.home, &self.home.backend);
+        let cards: Vec<Card> = self.all_gather(&home.card)?;
+        let neighbourhoods = topology::neighbourhoods(&cards.iter().map(|card| card.machine).collect::<Vec<_>>());
+        let mut places = vec![(0, 0); cards.len()];
+        for (number, ranks) in neighbourhoods.iter().enumerate() {
+            ranks.iter().enumerate().for_each(|(index, &member)| places[member] = (number, index));
+        }
+        let (neighbours, own_index) = (&neighbourhoods[places[rank].0], places[rank].1);
+
+        let paths = home.reach_out(rank, neighbours, &cards, &self.mesh.secret(), &self.switch.flag);
+        self.barrier()?;
+        let surveys = self.all_gather(&Survey {
+            links: paths.iter().map(|path| path.as_ref().map(|path| path.link)).collect(),
+            proven: home.proven(neighbours, &cards)?,
+            is_direct: paths.iter().flatten().all(|path| path.is_direct),
+            room: home.room(&cards)?,
+            nic: network::choose_nic(&**backend, own_index, &self.settings)?,
+        })?;
+        let link = |from: usize, index: usize| {
+            let is_proven = surveys[neighbourhoods[places[from].0][index]].proven >> places[from].1 & 1 != 0;
+            surveys[from].links.get(index).copied().flatten().filter(|_| is_proven)
+        };
+        let topology = Topology::new(&neighbourhoods, link, |rank| surveys[rank].nic.map_or(0, |(nic, _)| nic));
+        let room = surveys.iter().map(|survey| survey.room).min().unwrap_or(1);
+        let mut planner = Planner::agree(&topology, &self.settings, device.is_cuda(), room)?;
+        planner.direct &= surveys.iter().all(|survey| survey.is_direct);
+
+        let (host, index) = topology.find(rank);
+        let (host, own_inbox) = (&topology.hosts[host], home.inbox.address());
+        let inbox_of = |&peer: &usize| paths[places[peer].1].as_ref().map(|path| Arc::clone(&path.inbox));
+        let mut memory: Vec<_> = host.ranks.iter().filter_map(inbox_of).collect();
+        age(&**backend, own_inbox, 0..Inbox::FLAG_BYTES, &self.settings, Inbox::aged)?;
+        let (name, control) = (name_from(&self.mesh.secret()), backend.host_mapped(Control::BYTES)?);
+        let health =
+            Arc::new(Health::joined(name, control, self.settings.timeout, host.ranks.clone(), Arc::clone(&self.mesh)));
+        let inboxes = introduce(&memory, &health, &self.settings);
+
+        let addresses = surveys.iter().map(|survey| survey.nic.map(|(_, address)| address)).collect();
+        let site = network::Site { topology: &topology, planner: &planner, backend: &**backend, inbox: own_inbox };
+        let (network, engine) = site.connect(&self.mesh, addresses, &health, &self.settings, &mut memory)?;
+        let is_one_backend = host.ranks.iter().all(|&peer| cards[peer].context == home.card.context);
+        tracing::debug!(rank, ranks = cards.len(), hosts = topology.hosts.len(), link = ?planner.link, "communicator joined");
+        let job = Job {
+            serial,
+            planner,
+            near: host.ranks.clone(),
+            inboxes,
+            reach_needed: if is_one_backend { Reach::Local } else { Reach::Peers },
+            network,
+            _memory: memory,
+            _watchdog: Watchdog::start(Arc::clone(&health), &self.settings)?,
+            health,
+            settings: self.settings.clone(),
+            proxy: engine.map(crate::proxy::Proxy::start).transpose()?,
+        };
+        let (backend, mesh, switch) = (Arc::clone(backend), Arc::clone(&self.mesh), Arc::clone(&self.switch));
+        let comm =
+            Communicator::new(Arc::new(job), Seat { index, backend, ring: host.ring(index), mesh, switch }, device)?;
+        // No rank may launch until all are ready: a driver call of set-up can wait for a kernel that is waiting for its caller.
+        self.barrier().inspect_err(|error| self.mesh.close(&error.to_string()))?;
+        Ok(comm)
+    }
+}

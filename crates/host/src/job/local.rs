@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Ranks that are made together, in one process.
+
+use std::sync::Arc;
+use std::thread;
+
+use quoit_kernels::abi::{Control, Inbox, MAX_RANKS, Network};
+use quoit_transport::control::{Meeting, Mesh};
+
+use super::{Job, Seat, age, introduce, join, next_serial, random_name};
+use crate::abort::Switch;
+use crate::backend::{self, Backend, Reach};
+use crate::config::Settings;
+use crate::health::{Health, Watchdog};
+use crate::plan::Planner;
+use crate::topology::Topology;
+use crate::{Communicator, Device, Error, Result, UniqueId};
+
+pub(crate) fn local(devices: &[Device], settings: Settings) -> Result<Vec<Communicator>> {
+    if !(1..=MAX_RANKS as usize).contains(&devices.len()) {
+        return Err(Error::invalid(format_args!("{} ranks is not from 1 to {MAX_RANKS}", devices.len())));
+    }
+    if devices.iter().any(|device| device.is_cuda() != devices[0].is_cuda()) {
+        return Err(Error::invalid("a communicator's ranks must be all on the CPU or all on GPUs"));
+    }
+    let backends = devices.iter().map(|&device| backend::open(device)).collect::<Result<Vec<_>>>()?;
+    let links = |own: &Arc<dyn Backend>| backends.iter().map(|peer| own.connect(&**peer)).collect();
+    let links: Vec<Vec<_>> = backends.iter().map(links).collect::<Result<_>>()?;
+    let topology = Topology::new(&[(0..devices.len()).collect()], |rank, peer| links[rank][peer], |_| 0);
+    if topology.hosts.len() > 1 || settings.rig.unshared {
+        return over_loopback(devices, settings);
+    }
+
+    let job = Arc::new(share(&backends, &topology, settings, devices[0].is_cuda())?);
+    let switches: Vec<_> = devices.iter().map(|_| Switch::new(job.settings.abort_handle.as_ref())).collect();
+    let meshes = Mesh::local(switches.iter().map(|switch| switch.flag.clone()).collect());
+    let parts = backends.into_iter().zip(switches).zip(meshes).enumerate();
+    let seats = parts.map(|(index, ((backend, switch), mesh))| Seat {
+        index,
+        backend,
+        ring: topology.hosts[0].ring(index),
+        mesh: Arc::new(mesh),
+        switch,
+    });
+    seats.zip(devices).map(|(seat, &device)| Communicator::new(Arc::clone(&job), seat, device)).collect()
+}
+
+fn share(backends: &[Arc<dyn Backend>], topology: &Topology, settings: Settings, gpu: bool) -> Result<Job> {
+    let mut room = usize::MAX;
+    for backend in backends {
+        let sharers = backends.iter().filter(|other| Arc::ptr_eq(other, backend)).count();
+        room = room.min(backend.room_for(sharers, sharers)?);
+    }
+    let planner = Planner::agree(topology, &settings, gpu, room)?;
+    let new_inbox = |backend: &Arc<dyn Backend>| {
+        let memory = Arc::clone(backend).allocate(planner.layout.bytes as usize)?;
+        age(&**backend, memory.address(), 0..Inbox::FLAG_BYTES, &settings, Inbox::aged).map(|()| memory)
+    };
+    let memory = backends.iter().map(new_inbox).collect::<Result<Vec<_>>>()?;
+    let controls = backends.iter().map(|backend| backend.host_mapped(Control::BYTES)).collect::<Result<_>>()?;
+    let health = Arc::new(Health::shared(random_name()?, controls, settings.timeout));
+    let is_one_backend = backends.iter().all(|backend| Arc::ptr_eq(backend, &backends[0]));
+    tracing::debug!(ranks = backends.len(), link = ?planner.link, blocks = planner.max_blocks, "communicator made");
+    Ok(Job {
+        serial: next_serial(),
+        planner,
+        near: health.ranks().collect(),
+        inboxes: introduce(&memory, &health, &settings),
+        reach_needed: if is_one_backend { Reach::Local } else { Reach::Peers },
+        network: Network::default(),
+        proxy: None,
+        _memory: memory,
+        _watchdog: Watchdog::start(Arc::clone(&health), &settings)?,
+        health,
+        settings,
+    })
+}
+
+/// For GPUs that lack peer access: the ranks join as if they were on several hosts.
+fn over_loopback(devices: &[Device], mut settings: Settings) -> Result<Vec<Communicator>> {
+    settings.interface = Some("=lo".into());
+    let (id, settings) = (UniqueId::with(&settings)?, &settings);
+    let switches: Vec<_> = devices.iter().map(|_| Switch::new(settings.abort_handle.as_ref())).collect();
+    // A rank that fails before it has checked in would leave the others waiting for it.
+    let abandon = |_: &Error| switches.iter().for_each(|switch| switch.throw());
+    let outcomes: Vec<_> = thread::scope(|scope| {
+        let start = |(rank, &device)| {
+            let switch = Arc::clone(&switches[rank]);
+            let work = move || {
+                join(Meeting::Id(id.0), (rank, devices.len()), device, settings.clone(), switch).inspect_err(abandon)
+            };
+            thread::Builder::new()
+                .spawn_scoped(scope, work)
+                .map_err(|error| Error::no_thread(&error))
+                .inspect_err(abandon)
+        };
+        let threads: Vec<Result<_>> = (0usize..).zip(devices).map(start).collect();
+        threads
+            .into_iter()
+            .map(|thread| thread?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
+    });
+    let is_cause = |error: &&Error| !matches!(error, Error::Aborted { .. } | Error::Bootstrap { .. });
+    match outcomes.iter().filter_map(|outcome| outcome.as_ref().err()).find(is_cause) {
+        Some(cause) => Err(cause.clone()),
+        None => outcomes.into_iter().collect(),
+    }
+}

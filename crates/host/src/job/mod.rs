@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: Apache-2.0
+//! What a communicator's kernels need, and how it is set up.
+
+mod joined;
+mod local;
+mod neighbours;
+mod network;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+pub(crate) use joined::join;
+pub(crate) use local::local;
+use quoit_kernels::abi::{CallNumber, Inbox, MAX_RANKS, Network, Ring};
+use quoit_transport::control::{Mesh, Secret};
+
+use crate::abort::Switch;
+use crate::backend::{Backend, Memory, Reach};
+use crate::config::Settings;
+use crate::health::{Health, Watchdog};
+use crate::plan::Planner;
+use crate::proxy::Proxy;
+use crate::{Error, Result};
+
+/// What ranks that were made together share, or what one that joined has. Every kernel writes to
+/// every inbox of its host, so each keeps the whole job alive.
+pub(crate) struct Job {
+    /// Counts the process's jobs, in the order in which they were begun.
+    pub(crate) serial: u64,
+    pub(crate) settings: Settings,
+    pub(crate) planner: Planner,
+    /// The ranks of this host.
+    pub(crate) near: Vec<usize>,
+    pub(crate) inboxes: [Inbox; MAX_RANKS as usize],
+    pub(crate) health: Arc<Health>,
+    /// What a buffer needs for every rank to address it.
+    pub(crate) reach_needed: Reach,
+    pub(crate) network: Network,
+    pub(crate) proxy: Option<Arc<Proxy>>,
+    _memory: Vec<Arc<dyn Memory>>,
+    _watchdog: Watchdog,
+}
+
+/// One rank's own part.
+pub(crate) struct Seat {
+    /// Its place among the ranks of its host.
+    pub(crate) index: usize,
+    pub(crate) backend: Arc<dyn Backend>,
+    pub(crate) ring: Ring,
+    pub(crate) mesh: Arc<Mesh>,
+    pub(crate) switch: Arc<Switch>,
+}
+
+fn next_serial() -> u64 {
+    static JOBS: AtomicU64 = AtomicU64::new(0);
+    // Relaxed: it only has to be unique.
+    JOBS.fetch_add(1, Ordering::Relaxed)
+}
+
+fn random_name() -> Result<u128> {
+    let secret = Secret::random().map_err(|error| Error::unavailable(format_args!("no random numbers: {error}")))?;
+    Ok(name_from(&secret))
+}
+
+/// A number that follows from `secret`, and gives nothing away.
+fn name_from(secret: &Secret) -> u128 {
+    bytemuck::pod_read_unaligned(&secret.tag(&[b"name"])[..16])
+}
+
+/// Makes handles of a host's inboxes, which the job must keep, and tells the control blocks of them.
+fn introduce(memory: &[Arc<dyn Memory>], health: &Health, settings: &Settings) -> [Inbox; MAX_RANKS as usize] {
+    for control in health.ranks().map(|rank| health.control(rank)) {
+        (0..).zip(memory).for_each(|(peer, inbox)| control.set_inbox(peer, inbox.address()));
+        // Relaxed: written before any launch.
+        control.finished().store(CallNumber::in_word(settings.rig.counters_start << 16).word(0), Ordering::Relaxed);
+    }
+    // SAFETY: each was zeroed or aged, and is as large as the job's layout.
+    std::array::from_fn(|index| unsafe { Inbox::at(memory[index % memory.len()].address()) })
+}
+
+/// Sets the words at `offsets` in new memory as they would be if all counters had come to the test rig's start.
+fn age(
+    backend: &dyn Backend,
+    address: u64,
+    offsets: Range<u64>,
+    settings: &Settings,
+    word: fn(u64, u64) -> u64,
+) -> Result<()> {
+    let start = settings.rig.counters_start;
+    if start == 0 {
+        return Ok(());
+    }
+    let words: Vec<_> = offsets.clone().step_by(8).map(|offset| word(start, offset)).collect();
+    // SAFETY: the callers' offsets are in their memory, and no kernel knows of it yet.
+    unsafe { backend.write(address + offsets.start, bytemuck::cast_slice(&words)) }
+}

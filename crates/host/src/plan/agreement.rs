@@ -1,0 +1,58 @@
+// SPDX-License-Identifier: Apache-2.0
+//! From a job's topology and settings to its planner.
+
+use quoit_kernels::abi::{Layout, Ledger, MAX_RANKS, Port};
+
+use super::{Hosts, Planner};
+use crate::Result;
+use crate::config::{self, Settings};
+use crate::topology::Topology;
+
+/// The most blocks that a collective has across hosts. They can fill any NIC.
+const FEW_BLOCKS: u32 = 8;
+/// A larger tile saves the proxy no time, and no longer fits a core's cache.
+const LARGEST_TILE: u32 = 256 << 10;
+
+impl Planner {
+    /// `room` is the most blocks that every rank can have running.
+    pub(crate) fn agree(topology: &Topology, settings: &Settings, gpu: bool, room: usize) -> Result<Planner> {
+        let max_blocks = settings.most_blocks(gpu).min(room) as u32;
+        let (ranks, scratch, blocks) = (topology.size() as u32, settings.scratch as u32, max_blocks.min(FEW_BLOCKS));
+        let hosts = (topology.hosts.len() > 1).then(|| Hosts {
+            count: topology.hosts.len() as u32,
+            rails: topology.host_sizes().min().unwrap_or(1) as u32,
+            rings: topology.rings(blocks as usize).len() as u32,
+            port: Port::new(ranks, blocks, scratch, LARGEST_TILE),
+        });
+        let layout = match hosts {
+            None => Layout::new(ranks, max_blocks, scratch),
+            Some(hosts) => {
+                // All hosts use the largest one's layout, so that their tiles match. The ledger and the
+                // directory come after it.
+                let tables = 4 * (hosts.count + (2 + hosts.rings) * (ranks + 1));
+                let rest = scratch.saturating_sub(2 * (Ledger::counters(ranks, blocks).end as u32 + tables));
+                Layout::among_hosts(topology.host_sizes().max().unwrap_or(1) as u32, max_blocks, blocks, rest)
+            }
+        };
+        let too_little = format!("{scratch} bytes is too little for {ranks} ranks of {max_blocks} blocks");
+        let planner = Planner {
+            ranks,
+            link: topology.worst_link(),
+            layout: layout.ok_or_else(|| config::invalid("QUOIT_SCRATCH", too_little))?,
+            max_blocks,
+            cpu_threads: (!gpu).then_some(settings.rig.cpu_threads.unwrap_or(1)),
+            algorithm: settings.algorithm,
+            rank_order: settings.rank_order,
+            direct: settings.direct,
+            hosts,
+        };
+        if ranks > MAX_RANKS && planner.keeps_rank_order() {
+            let variable = if settings.rank_order { "QUOIT_RANK_ORDER" } else { "QUOIT_ALGORITHM" };
+            return Err(config::invalid(
+                variable,
+                format!("at most {MAX_RANKS} ranks can reduce in rank order, not {ranks}"),
+            ));
+        }
+        Ok(planner)
+    }
+}

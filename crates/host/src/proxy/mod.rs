@@ -1,0 +1,112 @@
+// SPDX-License-Identifier: Apache-2.0
+//! The thread that carries a rank's requests to far ranks, and lands theirs. It makes no driver call,
+//! so no stream, capture or blocking launch can hold it up.
+
+mod engine;
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+pub(crate) use engine::Engine;
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+
+use crate::{Error, Result, lock};
+
+/// A GPU cannot wake a thread, so the proxy polls for this long after its last work, and then naps.
+const VIGIL: Duration = Duration::from_micros(300);
+/// A nap is this many times shorter than the idleness before it, so it adds little to a caller's time.
+const NAP_DIVISOR: u32 = 256;
+const SHORTEST_NAP: Duration = Duration::from_micros(20);
+const LONGEST_NAP: Duration = Duration::from_millis(10);
+
+/// Its flags are relaxed: each is a hint, and naps are short.
+pub(crate) struct Proxy {
+    engine: Mutex<Engine>,
+    bell: OwnedFd,
+    is_napping: AtomicBool,
+    is_expecting: AtomicBool,
+    is_assisted: AtomicBool,
+    is_closing: AtomicBool,
+    thread: Mutex<Option<JoinHandle<()>>>,
+}
+
+impl Proxy {
+    pub(crate) fn start(engine: Engine) -> Result<Arc<Proxy>> {
+        let failed = |error: std::io::Error| Error::unavailable(format_args!("cannot start the proxy: {error}"));
+        let readiness = engine.readiness().map_err(failed)?;
+        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).map_err(|error| failed(error.into()))?;
+        let (is_napping, is_expecting, is_assisted, is_closing, thread) = Default::default();
+        let proxy =
+            Arc::new(Proxy { engine: engine.into(), bell, is_napping, is_expecting, is_assisted, is_closing, thread });
+        let served = Arc::clone(&proxy);
+        let spawned = thread::Builder::new().name("quoit-proxy".into()).spawn(move || served.serve(readiness.as_fd()));
+        *lock(&proxy.thread) = Some(spawned.map_err(failed)?);
+        Ok(proxy)
+    }
+
+    /// Says that a kernel is about to be launched.
+    pub(crate) fn expect_work(&self) {
+        self.is_expecting.store(true, Relaxed);
+        if self.is_napping.swap(false, Relaxed) {
+            self.ring();
+        }
+    }
+
+    /// Does a step on a CPU kernel's own thread, which spares two switches of thread for each tile.
+    pub(crate) fn assist(&self) -> bool {
+        self.is_assisted.store(true, Relaxed);
+        self.engine.try_lock().is_ok_and(|mut engine| engine.step())
+    }
+
+    /// Ends the thread and the connections.
+    pub(crate) fn close(&self) {
+        self.is_closing.store(true, Relaxed);
+        self.ring();
+        if let Some(thread) = lock(&self.thread).take() {
+            // If it panicked, that has been printed.
+            let _ = thread.join();
+        }
+        lock(&self.engine).disconnect();
+    }
+
+    fn ring(&self) {
+        // It fails only if it has been rung 2^64 times.
+        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+    }
+
+    fn serve(&self, readiness: BorrowedFd) {
+        let mut worked_at = Instant::now();
+        while !self.is_closing.load(Relaxed) {
+            if self.is_assisted.swap(false, Relaxed) {
+                self.nap(None, LONGEST_NAP);
+            } else if lock(&self.engine).step() | self.is_expecting.swap(false, Relaxed) {
+                worked_at = Instant::now();
+            } else if worked_at.elapsed() < VIGIL {
+                thread::yield_now();
+            } else {
+                let is_connected = lock(&self.engine).is_connected();
+                self.nap(
+                    is_connected.then_some(readiness),
+                    (worked_at.elapsed() / NAP_DIVISOR).clamp(SHORTEST_NAP, LONGEST_NAP),
+                );
+            }
+        }
+    }
+
+    fn nap(&self, readiness: Option<BorrowedFd>, length: Duration) {
+        let mut wakers = [self.bell.as_fd(), readiness.unwrap_or(self.bell.as_fd())]
+            .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+        self.is_napping.store(true, Relaxed);
+        // An interruption only shortens the nap.
+        let _ = poll(&mut wakers, Timespec::try_from(length).ok().as_ref());
+        self.is_napping.store(false, Relaxed);
+        if !wakers[0].revents().is_empty() {
+            // It has been rung, so this cannot fail.
+            let _ = rustix::io::read(&self.bell, &mut [0; 8]);
+        }
+    }
+}
