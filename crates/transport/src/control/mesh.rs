@@ -131,8 +131,8 @@ impl Mesh {
         Streams { queue: self.streams.clone(), service: self.service().cloned() }
     }
 
-    /// Says goodbye and closes all connections, in two seconds at most. Peers see `reason` in their news
-    /// and errors. Later calls do nothing.
+    /// Says goodbye and closes all connections. A peer that has stopped delays this by a second, or five
+    /// if it has mail to take. Peers see `reason` in their news and errors. Later calls do nothing.
     pub fn close(&self, reason: &str) {
         self.mailbox.close();
         match &self.carrier {

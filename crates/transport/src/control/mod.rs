@@ -33,6 +33,8 @@ pub use mesh::Mesh;
 pub use protocol::News;
 pub use secret::Secret;
 pub use streams::{StreamEvent, Streams};
+#[cfg(fuzzing)]
+pub use wire::fuzz;
 
 /// Changes with anything that ranks send each other. All ranks of a job must have the same.
 pub const WIRE_VERSION: u32 = 1;

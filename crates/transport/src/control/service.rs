@@ -4,7 +4,7 @@
 use std::net::IpAddr;
 use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crossbeam::channel::{Receiver, Sender, unbounded};
 use mio::Waker;
@@ -14,6 +14,9 @@ use super::net::{Call, Switchboard};
 use super::protocol::{Action, Delivery, Guest, Overlay};
 use super::wire::{Card, Mail, Purpose};
 use super::{Error, News, Result, StreamEvent};
+
+/// How long a rank that leaves waits for its mail to get out, before it says goodbye.
+const LAST_POST: Duration = Duration::from_secs(4);
 
 pub(super) enum Command {
     /// `reserved` is what the mailbox has counted for it.
@@ -51,6 +54,8 @@ pub(super) struct Service {
     commands: Receiver<Command>,
     mailbox: Arc<Mailbox>,
     news: Sender<News>,
+    /// The reason for leaving, and when to give it at the latest.
+    goodbye: Option<(String, Instant)>,
 }
 
 impl Service {
@@ -64,7 +69,7 @@ impl Service {
         let (sender, commands) = unbounded();
         let remote = Remote { commands: sender, waker: Arc::downgrade(&board.waker) };
         let (overlay, early) = guest.into_overlay();
-        let mut service = Service { overlay, board, cards, commands, mailbox, news };
+        let mut service = Service { overlay, board, cards, commands, mailbox, news, goodbye: None };
         early.into_iter().for_each(|delivery| service.deliver(delivery));
         let thread = thread::Builder::new().name("quoit-control".into()).spawn(move || {
             if let Err(error) = service.run() {
@@ -87,12 +92,18 @@ impl Service {
             while let Some(delivery) = self.overlay.poll_delivery() {
                 self.deliver(delivery);
             }
-            self.mailbox.account(taken, self.board.unsent() + self.overlay.backlog());
+            let unsent = self.board.unsent() + self.overlay.backlog();
+            self.mailbox.account(taken, unsent);
+            if let Some((reason, _)) = self.goodbye.take_if(|(_, latest)| unsent == 0 || now >= *latest) {
+                self.overlay.leave(&reason, now);
+                self.act();
+            }
             if self.overlay.has_left(now) {
                 self.overlay.spent_links().for_each(|link| self.board.close(link));
                 return Ok(());
             }
-            self.board.turn(self.overlay.poll_timeout())?;
+            let goodbye = self.goodbye.as_ref().map(|&(_, latest)| latest);
+            self.board.turn(self.overlay.poll_timeout().into_iter().chain(goodbye).min())?;
         }
     }
 
@@ -110,7 +121,7 @@ impl Service {
                     Some(card) => self.board.dial(call(peer, Purpose::Stream, card, first)),
                     None => self.board.streams.push(StreamEvent::Failed { peer, reason: "no such rank".into() }),
                 },
-                Command::Leave(reason) => self.overlay.leave(&reason, now),
+                Command::Leave(reason) => _ = self.goodbye.get_or_insert((reason, now + LAST_POST)),
             }
         }
         taken

@@ -3,14 +3,15 @@
 //! secret and the right rank wins.
 
 use std::io::{self, ErrorKind};
+use std::mem;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use mio::net::TcpStream;
 use mio::{Interest, Token};
+use rustix::io::Errno;
 
 use super::greeter::Greeter;
-use super::reset;
 use super::switchboard::Context;
 use crate::control::WIRE_VERSION;
 use crate::control::secret::random;
@@ -69,18 +70,24 @@ impl Dial {
     /// Serves the socket of `token`, if it is this dial's. Returns it if it has won.
     pub(super) fn ready(&mut self, token: Token, now: Instant) -> Option<(TcpStream, Greeting)> {
         let index = token.0.checked_sub(self.first_token.0)?;
-        let State::Trying(greeter) = &mut self.candidates.get_mut(index)?.state else { return None };
-        match greeter.advance() {
-            Ok(Some(peer)) => return self.stop(index, State::Refused).map(|stream| (stream, peer)),
-            // The proof has gone out, and must go out only once, or the peer would admit two.
-            Ok(None) if greeter.handshake.is_promising() => {
-                for other in (0..self.candidates.len()).filter(|&other| other != index) {
-                    if let State::Trying(_) = self.candidates[other].state {
-                        self.abandon(other, State::Untried);
-                    }
-                }
+        let state = &mut self.candidates.get_mut(index)?.state;
+        let mut greeter = match mem::replace(state, State::Untried) {
+            State::Trying(greeter) => greeter,
+            idle => {
+                *state = idle;
+                return None;
             }
-            Ok(None) => {}
+        };
+        match greeter.advance() {
+            Ok(Some(peer)) => return Some((greeter.stream, peer)),
+            Ok(None) => {
+                // The proof has gone out, and must go out only once, or the peer would admit two.
+                if greeter.handshake.is_promising() {
+                    let rivals = self.candidates.iter_mut().filter(|it| matches!(it.state, State::Trying(_)));
+                    rivals.for_each(|rival| rival.state = State::Untried);
+                }
+                self.candidates[index].state = State::Trying(greeter);
+            }
             Err(error) => self.fail(index, error, now),
         }
         None
@@ -155,28 +162,19 @@ impl Dial {
     }
 
     fn fail(&mut self, index: usize, error: io::Error, now: Instant) {
-        use ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, TimedOut, UnexpectedEof};
-        // These are how it looks to be turned out by a listener that has too many callers.
-        let passing =
-            matches!(error.kind(), BrokenPipe | ConnectionAborted | ConnectionReset | TimedOut | UnexpectedEof);
         let until = now + ((now - self.began) / 8).clamp(RETRY.0, RETRY.1);
-        let state = if passing || self.persistent { State::Resting { until } } else { State::Refused };
-        self.abandon(index, state);
-        if self.candidates[index].failure.replace(error).is_none() {
+        let candidate = &mut self.candidates[index];
+        candidate.state = if self.persistent || may_pass(&error) { State::Resting { until } } else { State::Refused };
+        if candidate.failure.replace(error).is_none() {
             self.next_start = now;
         }
     }
+}
 
-    fn abandon(&mut self, index: usize, next: State) {
-        if let Some(stream) = self.stop(index, next) {
-            reset(stream);
-        }
-    }
-
-    fn stop(&mut self, index: usize, next: State) -> Option<TcpStream> {
-        match std::mem::replace(&mut self.candidates[index].state, next) {
-            State::Trying(greeter) => Some(greeter.stream),
-            _ => None,
-        }
-    }
+/// Whether the peer may be there all the same: it is slow or has too many callers, or this host is
+/// short of something.
+fn may_pass(error: &io::Error) -> bool {
+    use ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, TimedOut, UnexpectedEof};
+    matches!(error.kind(), BrokenPipe | ConnectionAborted | ConnectionReset | TimedOut | UnexpectedEof)
+        || matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM))
 }

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use mio::net::{TcpListener, TcpStream};
 use mio::{Interest, Token};
 
+use super::Listeners;
 use super::greeter::Greeter;
 use super::switchboard::Context;
-use super::{Listeners, reset};
 use crate::control::WIRE_VERSION;
 use crate::control::secret::random;
 use crate::control::wire::{Greeting, Handshake};
@@ -61,7 +61,7 @@ impl Door {
     pub(super) fn tick(&mut self, context: &mut Context, now: Instant) {
         for callers in [&mut self.unknown, &mut self.promising] {
             while let Some(oldest) = callers.first_entry().filter(|oldest| oldest.get().expiry <= now) {
-                reset(oldest.remove().stream);
+                oldest.remove();
             }
         }
         if self.next_batch.take_if(|time| *time <= now).is_some() {
@@ -109,10 +109,8 @@ impl Door {
             true => (&mut self.promising, MAX_PROMISING),
             false => (&mut self.unknown, MAX_UNKNOWN),
         };
-        if callers.len() == limit
-            && let Some((_, oldest)) = callers.pop_first()
-        {
-            reset(oldest.stream);
+        if callers.len() == limit {
+            callers.pop_first();
         }
         callers.insert(token, caller);
     }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use mio::net::TcpStream;
 
+use super::reset_on_close;
 use crate::control::wire::{Greeting, Handshake, Step};
 
 /// How long a connection may take to be made and to prove the secret.
@@ -21,6 +22,7 @@ pub(super) struct Greeter {
 impl Greeter {
     pub(super) fn new(stream: TcpStream, handshake: Handshake, hello: Vec<u8>, now: Instant) -> io::Result<Greeter> {
         stream.set_nodelay(true)?;
+        reset_on_close(&stream, true)?;
         Ok(Greeter { stream, handshake, expiry: now + HANDSHAKE_TIME, unsent: hello })
     }
 
@@ -49,7 +51,7 @@ impl Greeter {
         }
         match self.handshake.receive(&bytes[..count]) {
             Step::Continue(reply) => self.unsent = reply,
-            Step::Done(peer) => return Ok(Some(peer)),
+            Step::Done(peer) => return reset_on_close(&self.stream, false).map(|()| Some(peer)),
             Step::Refuse(reply) => {
                 _ = self.stream.write(&reply);
                 return Err(io::Error::new(ErrorKind::InvalidData, "the listener did not prove the secret"));

@@ -14,13 +14,14 @@ pub(super) use listeners::Listeners;
 pub(super) use resolve::Resolver;
 pub(super) use switchboard::Switchboard;
 
+use std::io;
 use std::time::Duration;
 
 use mio::net::TcpStream;
 use socket2::SockRef;
 
-/// Closes with a reset. An orderly close would hold the port for a minute, and a program that makes
-/// communicators in a loop would run out.
-fn reset(stream: TcpStream) {
-    _ = SockRef::from(&stream).set_linger(Some(Duration::ZERO));
+/// Chooses whether closing `stream` resets it. An orderly close holds the port for a minute, so that
+/// a program that makes communicators in a loop would run out, but a reset drops what is unsent.
+fn reset_on_close(stream: &TcpStream, reset: bool) -> io::Result<()> {
+    SockRef::from(stream).set_linger(reset.then_some(Duration::ZERO))
 }

@@ -13,7 +13,7 @@ use mio::{Events, Interest, Poll, Token, Waker};
 use super::connection::Connection;
 use super::dial::{Call, Dial};
 use super::door::{DOOR, Door};
-use super::{Listeners, reset};
+use super::{Listeners, reset_on_close};
 use crate::control::protocol::{Event, Link, Route};
 use crate::control::streams::StreamQueue;
 use crate::control::wire::{ADMITTED, DESK, Frame, Greeting, Purpose};
@@ -104,7 +104,7 @@ impl Switchboard {
 
     pub(crate) fn close(&mut self, link: Link) {
         if let Some(connection) = self.connections.remove(&link) {
-            reset(connection.stream);
+            _ = reset_on_close(&connection.stream, true);
         }
     }
 

@@ -111,6 +111,7 @@ impl Desk {
         let Some(&rank) = self.callers.get(&link) else { return };
         let all_seated = self.seats.len() == self.expected;
         match (self.seats.get_mut(&rank).filter(|seat| seat.link == link), frame) {
+            _ if self.verdict == Some(Ok(())) => {}
             (None, Frame::CheckIn(check_in)) => self.check_in(link, rank, *check_in, now),
             (_, Frame::Quit(_)) if self.host == Some((rank, link)) && self.hold.is_some() => self.release_host(),
             _ if self.verdict.is_some() => {}

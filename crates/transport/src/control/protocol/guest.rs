@@ -11,7 +11,8 @@ use super::{Action, Delivery, Event, Gather, Link, News, Overlay, Route, distanc
 use crate::control::wire::{Card, CheckIn, DESK, Frame, Mail, Piece};
 use crate::control::{Error, Result, WIRE_VERSION};
 
-/// How long a rank that has quit waits for the verdict.
+/// How long a rank that has quit still looks for the desk, and how long it then waits for the verdict.
+const LAST_TRY: Duration = Duration::from_millis(100);
 const LAST_WORD: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -62,7 +63,7 @@ impl Guest {
 
     pub(crate) fn handle(&mut self, event: Event, now: Instant) {
         match event {
-            Event::Linked { link, peer: DESK, version, dialed: Some(route) } => self.arrive(link, version, route),
+            Event::Linked { link, peer: DESK, version, dialed: Some(route) } => self.arrive(link, version, route, now),
             Event::Frame { link, frame } if Some(link) == self.desk => self.received(frame),
             Event::Closed { link, reason } if Some(link) == self.desk => self.desk_closed(&reason),
             Event::Unreachable { peer: DESK, reason } => {
@@ -92,7 +93,7 @@ impl Guest {
                 self.actions.push_back(Action::Send(desk, Frame::Quit(error.clone().into())));
                 self.quit = Some((error, now + LAST_WORD));
             }
-            None => self.end(Err(error)),
+            None => self.quit = Some((error, now + LAST_TRY)),
         }
     }
 
@@ -134,7 +135,7 @@ impl Guest {
         (self.overlay, self.early)
     }
 
-    fn arrive(&mut self, link: Link, version: u32, route: Route) {
+    fn arrive(&mut self, link: Link, version: u32, route: Route, now: Instant) {
         if !self.seeks_desk() {
             return self.actions.push_back(Action::Close(link));
         }
@@ -146,6 +147,9 @@ impl Guest {
         self.check_in.remote = !route.remote.is_loopback() && route.remote != route.local;
         self.desk = Some(link);
         self.tell_desk(Frame::CheckIn(self.check_in.clone().into()));
+        if let Some((error, _)) = self.quit.take() {
+            self.quit(error, now);
+        }
     }
 
     fn received(&mut self, frame: Frame) {
@@ -179,6 +183,7 @@ impl Guest {
             (Stage::Arriving, None, _) => self.actions.push_back(Action::Dial(DESK)),
             // Its process may have heard the verdict first and exited. If it died, the overlay will say.
             (Stage::Ready, None, _) => self.end(Ok(())),
+            (Stage::Arriving, Some((error, _)), _) => self.end(Err(error.clone())),
             (_, _, Some(rank)) => self.end(Err(Error::Gone { rank, reason: format!("{reason} during start-up") })),
             (_, _, None) => {
                 self.end(Err(Error::Failed(format!("the process that takes check-ins has gone: {reason}"))))

@@ -49,6 +49,10 @@ impl Links {
         self.actions.push_back(Action::Close(link));
     }
 
+    pub(super) fn all(&self) -> impl Iterator<Item = (Link, usize)> {
+        self.all.iter().map(|(&link, &(peer, _))| (link, peer))
+    }
+
     /// The links on which more may come, and their peers.
     pub(super) fn live(&self) -> impl Iterator<Item = (Link, usize)> {
         self.all.iter().filter(|(_, (_, state))| *state != State::Parted).map(|(&link, &(peer, _))| (link, peer))
@@ -88,7 +92,7 @@ impl Links {
         self.actions.extend(onward.map(|(&link, _)| Action::Send(link, Frame::News(item.clone()))));
     }
 
-    pub(super) fn waiting_mail(&self) -> impl Iterator<Item = &Mail> {
-        self.dialing.values().flatten()
+    pub(super) fn backlog(&self) -> usize {
+        self.dialing.values().flatten().map(Mail::weight).sum()
     }
 }

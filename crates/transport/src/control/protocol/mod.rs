@@ -7,6 +7,8 @@ mod guest;
 mod journal;
 mod links;
 mod overlay;
+#[cfg(test)]
+mod simulation;
 
 use std::net::IpAddr;
 

@@ -20,7 +20,7 @@ use crate::control::wire::{Frame, Item, Mail, clip};
 const BENEFIT_OF_DOUBT: Duration = Duration::from_secs(2);
 /// How long mail is still read from a rank that is known to have gone.
 const LAST_MAIL: Duration = Duration::from_secs(2);
-/// How long a rank that leaves waits for links for its mail, and then for its goodbye to be noted.
+/// How long a rank that leaves waits for its goodbye to be noted.
 const PARTING: Duration = Duration::from_secs(1);
 
 #[derive(Debug, PartialEq)]
@@ -37,23 +37,15 @@ pub(crate) enum Delivery {
     },
 }
 
-enum Stage {
-    Staying,
-    /// Mail waits for a link. The goodbye must not get there first.
-    Posting {
-        reason: String,
-        until: Instant,
-    },
-    Leaving {
-        noted: bool,
-        until: Instant,
-    },
+struct Leaving {
+    noted: bool,
+    until: Instant,
 }
 
 pub(crate) struct Overlay {
     rank: usize,
     size: usize,
-    stage: Stage,
+    leaving: Option<Leaving>,
     links: Links,
     journal: Journal,
     /// The next rank ahead that is not given up. It is this rank when no other is left.
@@ -70,7 +62,7 @@ impl Overlay {
         Overlay {
             rank,
             size,
-            stage: Stage::Staying,
+            leaving: None,
             links: Links::default(),
             journal: Journal::default(),
             successor: (rank + 1) % size,
@@ -96,28 +88,27 @@ impl Overlay {
         self.spread(Item::Announced { rank: self.rank, number, bytes: bytes.into() }, None, now);
     }
 
+    /// Says goodbye. Mail that still waits for a link may be overtaken by it, and not be read.
     pub(crate) fn leave(&mut self, reason: &str, now: Instant) {
-        if let Stage::Staying = self.stage {
-            self.stage = Stage::Posting { reason: clip(reason).into(), until: now + PARTING };
-            self.handle_timeout(now);
-        }
+        self.leaving.get_or_insert(Leaving { noted: false, until: now + PARTING });
+        self.spread(Item::Left { rank: self.rank, reason: clip(reason).into() }, None, now);
     }
 
     /// Whether this rank may now close its sockets.
     pub(crate) fn has_left(&self, now: Instant) -> bool {
-        let Stage::Leaving { noted, until } = self.stage else { return false };
+        let Some(Leaving { noted, until }) = self.leaving else { return false };
         let all_told = self.links.live().all(|(_, peer)| self.journal.has_gone(peer));
         now >= until || (all_told && (noted || self.successor == self.rank))
     }
 
     /// The links to ranks that have gone, which lose nothing by being reset.
     pub(crate) fn spent_links(&self) -> impl Iterator<Item = Link> {
-        self.links.live().filter(|&(_, peer)| self.journal.has_gone(peer)).map(|(link, _)| link)
+        self.links.all().filter(|&(_, peer)| self.journal.has_gone(peer)).map(|(link, _)| link)
     }
 
     /// The weight of the mail that waits for a link.
     pub(crate) fn backlog(&self) -> usize {
-        self.links.waiting_mail().map(Mail::weight).sum()
+        self.links.backlog()
     }
 
     pub(crate) fn handle(&mut self, event: Event, now: Instant) {
@@ -128,25 +119,23 @@ impl Overlay {
             Event::Unreachable { peer, reason } if !self.links.has_reached(peer) => self.suspect(peer, &reason, now),
             Event::Unreachable { .. } => {}
         }
-        self.settle(now);
+        self.settle();
     }
 
     pub(crate) fn handle_timeout(&mut self, now: Instant) {
-        let overdue = self.suspects.iter().filter(|(_, (due, _))| *due <= now && !self.is_leaving());
+        let overdue = self.suspects.iter().filter(|(_, (due, _))| *due <= now && self.leaving.is_none());
         let lost: Vec<_> = overdue.map(|(&rank, (_, why))| Item::Lost { rank, reason: clip(why).into() }).collect();
         lost.into_iter().for_each(|item| self.spread(item, None, now));
         let is_stale = |(_, peer): &(Link, usize)| self.fading.get(peer).is_some_and(|&due| due <= now);
         let stale: Vec<_> = self.links.live().filter(is_stale).collect();
         stale.into_iter().for_each(|(link, _)| self.links.close(link));
-        self.settle(now);
+        self.settle();
     }
 
     pub(crate) fn poll_timeout(&self) -> Option<Instant> {
-        let suspects = self.suspects.values().map(|&(due, _)| due);
-        let timers = suspects.chain(self.fading.values().copied());
-        match self.stage {
-            Stage::Staying => timers.min(),
-            Stage::Posting { until, .. } | Stage::Leaving { until, .. } => Some(until),
+        match &self.leaving {
+            Some(leaving) => Some(leaving.until),
+            None => self.suspects.values().map(|(due, _)| due).chain(self.fading.values()).min().copied(),
         }
     }
 
@@ -156,10 +145,6 @@ impl Overlay {
 
     pub(crate) fn poll_delivery(&mut self) -> Option<Delivery> {
         self.deliveries.pop_front()
-    }
-
-    fn is_leaving(&self) -> bool {
-        matches!(self.stage, Stage::Leaving { .. })
     }
 
     fn linked(&mut self, link: Link, peer: usize, version: u32, dialed: bool) {
@@ -190,7 +175,7 @@ impl Overlay {
             (State::Offered, Frame::Open) => self.open(link, peer),
             (State::Open, Frame::Mail(mail)) => self.deliveries.push_back(Delivery::Mail { from: peer, mail }),
             (State::Open, Frame::News(item)) if item.rank() < self.size => {
-                if matches!(item, Item::Left { rank, .. } if rank == peer) && !self.is_leaving() {
+                if matches!(item, Item::Left { rank, .. } if rank == peer) && self.leaving.is_none() {
                     self.links.send(link, Frame::Noted);
                     self.links.set(link, peer, State::Parted);
                 }
@@ -199,10 +184,8 @@ impl Overlay {
                     self.spread(item, Some(link), now);
                 }
             }
-            (State::Open, Frame::Noted) if self.is_leaving() => {
-                if let Stage::Leaving { noted, .. } = &mut self.stage {
-                    *noted = true;
-                }
+            (State::Open, Frame::Noted) if self.leaving.is_some() => {
+                self.leaving.iter_mut().for_each(|leaving| leaving.noted = true);
                 self.links.close(link);
             }
             _ => {
@@ -214,7 +197,7 @@ impl Overlay {
 
     fn closed(&mut self, link: Link, reason: &str, now: Instant) {
         let Some((peer, State::Open)) = self.links.remove(link) else { return };
-        if self.is_leaving() {
+        if self.leaving.is_some() {
             // Ranks that both leave hang up on each other without ceremony.
             self.suspect(peer, reason, now);
         } else {
@@ -247,7 +230,7 @@ impl Overlay {
     }
 
     /// Takes the steps that any change may have made possible.
-    fn settle(&mut self, now: Instant) {
+    fn settle(&mut self) {
         self.fading.retain(|&rank, _| {
             let linked = self.links.live().any(|(_, peer)| peer == rank);
             if let (false, Some(reason)) = (linked, self.journal.why_gone(rank)) {
@@ -255,13 +238,6 @@ impl Overlay {
             }
             linked
         });
-        if let Stage::Posting { reason, until } = &self.stage
-            && (now >= *until || self.links.waiting_mail().next().is_none())
-        {
-            let goodbye = Item::Left { rank: self.rank, reason: reason.as_str().into() };
-            self.stage = Stage::Leaving { noted: false, until: now + PARTING };
-            self.spread(goodbye, None, now);
-        }
         self.mend();
     }
 
@@ -271,7 +247,7 @@ impl Overlay {
         let next = ahead.take_while(|&rank| rank != self.rank).find(|&rank| !is_given_up(rank));
         let before = std::mem::replace(&mut self.successor, next.unwrap_or(self.rank));
         if let Some(next) = next.filter(|&next| next != before)
-            && !matches!(self.stage, Stage::Leaving { noted: true, .. })
+            && !matches!(self.leaving, Some(Leaving { noted: true, .. }))
         {
             self.links.reach(next);
         }

@@ -3,7 +3,12 @@
 
 mod codec;
 mod frame;
+#[cfg(any(test, fuzzing))]
+#[cfg_attr(not(fuzzing), expect(unreachable_pub))]
+pub mod fuzz;
 mod handshake;
+#[cfg(test)]
+mod tests;
 
 pub(super) use codec::{Decoder, encode};
 pub(super) use frame::{Card, CheckIn, Chunk, Frame, Item, MAX_ADDRESSES, Mail, Piece, clip};

@@ -156,3 +156,6 @@ pub(super) fn addresses_to_offer(interfaces: &[Interface], one_host: bool) -> Ve
     offered.truncate(MAX_ADDRESSES);
     offered
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,6 @@
+// SPDX-License-Identifier: Apache-2.0
+//! The handshake.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| quoit_transport::control::fuzz::handshake(data));
