@@ -164,7 +164,7 @@ impl Mesh {
         send(&mut gather);
         while let Some(peer) = gather.awaited() {
             let outcome = turn.take_piece(peer, deadline).and_then(|piece| gather.handle(piece));
-            let outcome = outcome.inspect_err(|error| gather.abandon(error));
+            let outcome = outcome.map_err(|error| gather.abandon(error));
             send(&mut gather);
             outcome?;
         }

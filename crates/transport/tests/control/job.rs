@@ -8,6 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use quoit_transport::control::{Abort, Id, InterfaceFilter, Joining, Meeting, Mesh, News, Result, Secret};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use socket2::{Domain, Socket, Type};
 
 /// The limit of every wait that should end sooner.
@@ -19,7 +20,14 @@ pub(crate) fn loopback() -> InterfaceFilter {
     "=lo".parse().unwrap()
 }
 
+/// Tests run side by side, and together need more descriptors than the usual soft limit.
+fn make_room() {
+    let limit = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).unwrap();
+}
+
 pub(crate) fn by_id() -> Meeting {
+    make_room();
     Meeting::Id(Id::new(&loopback(), LONG).unwrap())
 }
 
@@ -28,6 +36,7 @@ pub(crate) struct Port(Socket);
 
 impl Port {
     pub(crate) fn new() -> Port {
+        make_room();
         let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
         socket.set_reuse_address(true).unwrap();
         socket.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();

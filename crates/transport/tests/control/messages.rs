@@ -79,6 +79,13 @@ fn calls_go_on_after_a_timeout() {
 }
 
 #[test]
+fn a_timeout_says_when_the_awaited_rank_may_not_be_to_blame() {
+    let meshes = Mesh::local(vec![Abort::default(); 4]);
+    assert_eq!(meshes[1].barrier(0, SHORT).unwrap_err().to_string(), "timed out after 100ms waiting for rank 0");
+    assert_fails(meshes[2].barrier(0, SHORT), &["waiting for rank 0", "may itself be waiting"]);
+}
+
+#[test]
 fn an_abort_ends_a_wait() {
     let (meeting, aborts) = (by_id(), vec![Abort::default(), Abort::default()]);
     let join = |rank: usize| Mesh::join(Joining { abort: aborts[rank].clone(), ..joining(&meeting, rank, 2) }).unwrap();

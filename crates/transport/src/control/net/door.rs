@@ -3,10 +3,12 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
+use std::net::Shutdown;
 use std::time::{Duration, Instant};
 
 use mio::net::{TcpListener, TcpStream};
 use mio::{Interest, Token};
+use socket2::SockRef;
 
 use super::Listeners;
 use super::greeter::Greeter;
@@ -113,5 +115,14 @@ impl Door {
             callers.pop_first();
         }
         callers.insert(token, caller);
+    }
+}
+
+impl Drop for Door {
+    fn drop(&mut self) {
+        // A forked child has copies of these, which would keep the port taken and callers waiting.
+        for listener in &self.listeners {
+            _ = SockRef::from(listener).shutdown(Shutdown::Both);
+        }
     }
 }

@@ -65,12 +65,20 @@ impl Gather {
         Ok(())
     }
 
-    /// Sends `error` in place of the rounds that remain, so that nobody waits for this rank.
-    pub(crate) fn abandon(&mut self, error: &Error) {
+    /// Sends `error` in place of the rounds that remain, so that nobody waits for this rank, and returns it.
+    pub(crate) fn abandon(&mut self, mut error: Error) -> Error {
+        // Only in the first round does a rank send without having waited for another.
+        if let Error::TimedOut { missing, detail, .. } = &mut error
+            && self.distance > 1
+            && missing.first().copied() == self.awaited()
+        {
+            *detail = "that rank may itself be waiting for another".into();
+        }
         for distance in distances(self.size).filter(|&distance| distance > self.distance) {
             let piece = Piece::Failed(error.for_peers_of(self.rank).into());
             self.outbox.push_back(((self.rank + distance) % self.size, piece));
         }
+        error
     }
 
     /// The next piece to send, and to whom.
