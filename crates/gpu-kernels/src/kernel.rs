@@ -70,3 +70,10 @@ macro_rules! kernel_enum {
 }
 
 with_kernels!(kernel_enum);
+
+impl Kernel {
+    /// Whether only jobs that span hosts use it.
+    pub const fn is_for_network(self) -> bool {
+        matches!(self, Kernel::AcrossHosts | Kernel::MessagesAcrossHosts)
+    }
+}

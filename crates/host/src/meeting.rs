@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use quoit_transport::control::{self, Abort, Id, Meeting, Secret};
 use quoit_transport::launcher;
 
-use crate::config::{self, Settings};
+use crate::config::Settings;
 use crate::{Config, Device, Error, Result, backend};
 
 /// What ranks need in order to [`join`](crate::Communicator::join) one job: where to check in, and a
@@ -114,12 +114,8 @@ impl Launcher {
     }
 
     pub(crate) fn meeting(&self, number: u64, settings: &Settings, abort: &Abort) -> Result<Meeting> {
-        let (hosts, port) = match &settings.address {
-            Some(address) => {
-                let (host, port) =
-                    config::parse_address(address).map_err(|reason| config::invalid("QUOIT_ADDRESS", reason))?;
-                (vec![host], port)
-            }
+        let (hosts, port) = match settings.address()? {
+            Some((host, port)) => (vec![host], port),
             None => (self.first_host(settings, abort)?, None),
         };
         if settings.secret.is_none() && !self.0.is_private() {

@@ -18,8 +18,6 @@ impl Orders {
     pub const END_HOLD: u64 = 4;
     /// Trap rather than wait any longer for a peer to let go of this rank's buffers.
     pub const END_DRAIN: u64 = 8;
-    /// Give up sends and receives that wait long, since a call has failed on some rank.
-    pub const END_MESSAGES: u64 = 16;
 }
 
 /// What a rank knew when it failed.
@@ -80,16 +78,10 @@ impl Control {
         self.flag(1)
     }
 
-    /// From the host: the value of `waiting` whose deadline has passed.
+    /// From the host: the value of `waiting` whose deadline has passed, or that is known to be in vain.
     #[inline(always)]
     pub fn expired(self) -> Flag {
         self.flag(2)
-    }
-
-    /// From the host: the first collective that some rank will not complete, as a word; or 0.
-    #[inline(always)]
-    pub fn doomed(self) -> Flag {
-        self.flag(3)
     }
 
     /// From kernels: what tells the latest launch that waited long from any other, or 0.

@@ -55,7 +55,7 @@ impl CallNumber {
 pub enum Cause {
     /// The rank's host stopped it, and knows why.
     Withdrew = 1,
-    /// The rank's deadline passed.
+    /// The rank's host ended its wait.
     TimedOut,
     /// The rank saw a header that differed from its own.
     Mismatch,
@@ -67,8 +67,8 @@ pub enum Cause {
     MessageMismatch,
     /// The rank's counts and offsets did not fit its buffers.
     BadRouting,
-    /// The rank's host had news that a rank which the call needs has failed or gone.
-    Elsewhere,
+    /// A far rank that one of the rank's messages needs has gone.
+    MissedAfar,
 }
 
 /// A call, a cause, and the rank where it arose. Never zero as a word.
@@ -123,7 +123,7 @@ impl Fault {
             5 => Cause::FailedInput,
             6 => Cause::MessageMismatch,
             7 => Cause::BadRouting,
-            _ => Cause::Elsewhere,
+            _ => Cause::MissedAfar,
         }
     }
 }
@@ -142,7 +142,7 @@ mod tests {
     #[test]
     fn a_fault_keeps_its_parts() {
         use Cause::*;
-        for cause in [Withdrew, TimedOut, Mismatch, Overlap, FailedInput, MessageMismatch, BadRouting, Elsewhere] {
+        for cause in [Withdrew, TimedOut, Mismatch, Overlap, FailedInput, MessageMismatch, BadRouting, MissedAfar] {
             let (first, later) = (CallNumber::in_word(0), CallNumber::in_word(7 << 16));
             let fault = Fault::in_word(Fault::new(first, cause, 63).word()).unwrap().during(later);
             assert_eq!((fault.call(), fault.cause(), fault.origin()), (later, cause, 63));

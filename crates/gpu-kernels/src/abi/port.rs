@@ -65,10 +65,14 @@ impl Port {
     /// The requests that the queue holds.
     pub const QUEUE_DEPTH: u64 = 256;
 
-    /// Lays out a port whose slots take about `scratch` bytes at most. It is not yet anywhere.
+    /// Lays out a port of at most `scratch` bytes, unless slots would be empty. It is not yet anywhere.
     pub fn new(ranks: u32, blocks: u32, scratch: u32, largest_tile: u32) -> Port {
-        let slot = |wires: u32| (scratch / 2 / (2 * WIRE_SLOTS) / wires.max(1)).min(largest_tile).max(128) & !127;
-        Port { address: 0, ranks, blocks, tile: slot(2 * blocks), pair_tile: slot(ranks) }
+        let slot = |room: u32, wires: u32| {
+            let bytes = (room / (2 * WIRE_SLOTS) / wires.max(1)).min(largest_tile);
+            bytes.max(16) & if bytes < 128 { !15 } else { !127 }
+        };
+        let rings = Port { address: 0, ranks, blocks, tile: slot(scratch / 2, 2 * blocks), pair_tile: 0 };
+        Port { pair_tile: slot(u64::from(scratch).saturating_sub(rings.bytes()) as u32, ranks), ..rings }
     }
 
     /// # Safety

@@ -177,7 +177,8 @@ impl Pipe for SimplePipe<'_> {
         if fifo.is_receiver(hop) {
             WaitFlag(fifo.own().tail).wait(fifo.block, fifo.received.wrapping_add(1))?;
         }
-        hop.transfer(fifo.block, hop.recipe(fifo.block), || fifo.incoming(), || fifo.outgoing())?;
+        let (incoming, outgoing) = (fifo.incoming(), fifo.outgoing());
+        hop.transfer(fifo.block, hop.recipe(fifo.block), || incoming, || outgoing)?;
         fifo.advance(hop)?;
         if fifo.is_sender(hop) {
             fifo.next_tail().post(fifo.sent);

@@ -88,7 +88,7 @@ impl Wire {
     }
 
     #[inline(always)]
-    pub(super) fn of_far_pair(launch: &Launch, peer: u32, receives: bool) -> Wire {
+    pub(crate) fn of_far_pair(launch: &Launch, peer: u32, receives: bool) -> Wire {
         Wire::far(launch, Track::Pair(peer), Track::Pair(launch.network.rank), peer, receives)
     }
 

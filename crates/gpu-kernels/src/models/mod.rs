@@ -19,3 +19,4 @@ mod queues;
 mod rank;
 mod revocation;
 mod search;
+mod wires;

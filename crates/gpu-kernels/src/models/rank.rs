@@ -3,8 +3,8 @@
 
 use super::std::vec::Vec;
 use crate::abi::{
-    CallNumber, Cause, Collective, Control, DataType, Flow, Header, Inbox, Label, Launch, Layout, Message, Operator,
-    Orders, Party, Ring, Schedule, Signature, Upstream, PAIR_SLOTS,
+    CallNumber, Cause, Collective, Control, DataType, Flow, Header, Inbox, Label, Launch, Layout, Message, Network,
+    Operator, Orders, Party, Ring, Schedule, Signature, Upstream, PAIR_SLOTS,
 };
 use crate::arch::{self, model_memory, run_grid, Address};
 use crate::sync::{Aborted, Arrival, Block};
@@ -41,6 +41,7 @@ pub(super) type Failure = (Cause, usize);
 
 pub(super) struct Rank {
     pub(super) index: u32,
+    pub(super) network: Network,
     calls: u64,
     messages: u64,
 }
@@ -65,7 +66,7 @@ fn pair(values: [f32; 2]) -> u64 {
 
 impl Rank {
     pub(super) fn new(index: u32) -> Rank {
-        Rank { index, calls: 0, messages: 0 }
+        Rank { index, network: Network::default(), calls: 0, messages: 0 }
     }
 
     pub(super) fn connect_all() {
@@ -229,7 +230,7 @@ impl Rank {
             list_words: 0,
             scalar: Default::default(),
             routes: Default::default(),
-            network: Default::default(),
+            network: self.network,
             far_ends: 0,
             inboxes: core::array::from_fn(|rank| inbox(rank as u32 % RANKS)),
         }

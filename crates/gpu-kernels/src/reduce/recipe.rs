@@ -14,13 +14,13 @@ use crate::sync::SharedTable;
 pub(crate) struct Recipe {
     pub(super) data_type: DataType,
     operator: Operator,
-    ranks: u16,
     /// The rank of the first source that is an input. The others follow it.
     first_rank: u8,
     /// Whether the first source is a partial result.
     carries: bool,
     /// Whether the result is final.
     finishes: bool,
+    ranks: u16,
 }
 
 impl Recipe {

@@ -100,6 +100,6 @@ impl Block<'_> {
         self.launch.control.missed_afar().store(u64::from(peer) + 1, Relaxed);
         // Release: as in `fail_labels`.
         arch::fence(Release);
-        self.fail(Cause::Elsewhere)
+        self.fail(Cause::MissedAfar)
     }
 }

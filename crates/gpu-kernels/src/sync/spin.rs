@@ -6,8 +6,6 @@ use crate::abi::{CallNumber, Cause, Control, Fault, Inbox, Orders};
 use crate::arch::{self, Strided, FAULT_PERIOD, HOST_PERIOD};
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
-const LONG_WAIT: u32 = 128 * HOST_PERIOD;
-
 /// Polls `ready`. Now and then it asks `give_up`, which is told how long the wait has been.
 #[inline(always)]
 pub(super) fn spin(mut ready: impl FnMut() -> bool, mut give_up: impl FnMut(u32) -> bool) -> Result<(), Aborted> {
@@ -41,7 +39,7 @@ pub(super) fn has_failed(inbox: Inbox, control: Control, call: CallNumber, rank:
         let departed = control.departed().load(Acquire);
         let missing = header::missing(inbox, call, ranks) & !(1 << rank);
         let lost = Fault::new(call, Cause::Withdrew, (departed & missing).trailing_zeros());
-        consult_host(control, call, rank, spins, (call.word(1), missing)).or((departed & missing != 0).then_some(lost))
+        consult_host(control, call, rank, (call.word(1), missing)).or((departed & missing != 0).then_some(lost))
     })
 }
 
@@ -57,8 +55,8 @@ pub(super) fn has_failed_awaiting(
 ) -> bool {
     // All messages between two calls bear one number, so a notice may be of a later one. Theirs
     // count only in a long wait, whose peer may have learnt of the fault and given up.
-    let heeded = if wait.0 == call.word(1) || spins >= LONG_WAIT { ranks } else { 0 };
-    look_for_fault(inbox, call, heeded, spins, || consult_host(control, call, rank, spins, wait))
+    let heeded = if wait.0 == call.word(1) || spins >= 128 * HOST_PERIOD { ranks } else { 0 };
+    look_for_fault(inbox, call, heeded, spins, || consult_host(control, call, rank, wait))
 }
 
 #[inline(always)]
@@ -99,24 +97,15 @@ fn read_notices(inbox: Inbox, call: CallNumber, ranks: u32) -> Option<Fault> {
 
 /// Tells the host what this wait is for, and learns whether to go on with it.
 #[inline(always)]
-fn consult_host(control: Control, call: CallNumber, rank: u32, spins: u32, wait: (u64, u64)) -> Option<Fault> {
-    let (launch, awaited) = wait;
+fn consult_host(control: Control, call: CallNumber, rank: u32, (launch, awaited): (u64, u64)) -> Option<Fault> {
     // Relaxed: none of these vouches for other memory.
     let (orders, expired) = (control.orders().load(Relaxed), control.expired().load(Relaxed));
-    let doomed = control.doomed().load(Relaxed);
     control.waiting_for().store(awaited, Relaxed);
     control.waiting_call().store(call.word(0), Relaxed);
     control.waiting().store(launch, Relaxed);
-    let is_hopeless = if launch == call.word(1) {
-        doomed != 0 && !call.is_before(CallNumber::in_word(doomed))
+    if orders & Orders::STOP != 0 {
+        Some(Fault::new(call, Cause::Withdrew, rank))
     } else {
-        orders & Orders::END_MESSAGES != 0 && spins >= LONG_WAIT
-    };
-    let cause = match () {
-        () if orders & Orders::STOP != 0 => Cause::Withdrew,
-        () if expired == launch => Cause::TimedOut,
-        () if is_hopeless => Cause::Elsewhere,
-        () => return None,
-    };
-    Some(Fault::new(call, cause, rank))
+        (expired == launch).then_some(Fault::new(call, Cause::TimedOut, rank))
+    }
 }

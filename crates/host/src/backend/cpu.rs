@@ -89,6 +89,10 @@ impl Backend for Cpu {
         Ok(Reach::Peers)
     }
 
+    fn load_network_kernels(&self) -> Result<()> {
+        Ok(())
+    }
+
     fn queue(self: Arc<Self>, proxy: Option<Arc<Proxy>>) -> Result<Arc<dyn Queue>> {
         let (sender, tasks) = channel::unbounded();
         let queue = Arc::new(CpuQueue { sender: Mutex::new(Some(sender)), proxy, ..CpuQueue::default() });

@@ -86,6 +86,9 @@ pub(crate) trait Backend: Any + Send + Sync {
     /// Refuses a caller's buffer if the device plainly cannot use it, and says who else can.
     fn inspect(&self, address: u64, bytes: u64) -> Result<Reach>;
 
+    /// Makes ready the kernels of jobs that span hosts.
+    fn load_network_kernels(&self) -> Result<()>;
+
     /// `proxy` is the rank's, if it has one.
     fn queue(self: Arc<Self>, proxy: Option<Arc<Proxy>>) -> Result<Arc<dyn Queue>>;
 }

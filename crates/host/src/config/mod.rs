@@ -13,7 +13,7 @@ use std::fmt;
 use std::time::Duration;
 
 pub use choices::{Algorithm, OnFault};
-pub(crate) use parse::{address as parse_address, parse_choice};
+pub(crate) use parse::parse_choice;
 use rig::Rig;
 pub(crate) use settings::Settings;
 

@@ -58,7 +58,7 @@ pub(super) fn device(text: &str) -> Result<Device, String> {
 }
 
 /// `HOST` or `HOST:PORT`, where an IPv6 address needs brackets only before a port.
-pub(crate) fn address(text: &str) -> Result<(String, Option<u16>), String> {
+pub(super) fn address(text: &str) -> Result<(String, Option<u16>), String> {
     let text = text.trim();
     let (host, port) = match text.rsplit_once(':') {
         Some((host, port)) if host.ends_with(']') || !host.contains(':') => {

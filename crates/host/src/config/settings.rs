@@ -6,7 +6,7 @@ use std::time::Duration;
 use quoit_kernels::abi::MAX_BLOCKS;
 use quoit_transport::control::InterfaceFilter;
 
-use super::{Algorithm, Hidden, OnFault, Rig, invalid};
+use super::{Algorithm, Hidden, OnFault, Rig, invalid, parse};
 use crate::{AbortHandle, Device, Result};
 
 #[derive(Clone, Debug)]
@@ -21,7 +21,7 @@ pub(crate) struct Settings {
     pub(crate) scratch: usize,
     pub(super) join_timeout: Option<Duration>,
     pub(crate) device: Option<Device>,
-    pub(crate) address: Option<String>,
+    pub(super) address: Option<String>,
     pub(crate) secret: Option<Hidden>,
     pub(crate) interface: Option<String>,
     pub(crate) host_id: Option<String>,
@@ -46,6 +46,7 @@ impl Settings {
             return Err(invalid("QUOIT_ALGORITHM", "a ring cannot reduce in rank order, as QUOIT_RANK_ORDER asks"));
         }
         self.interfaces()?;
+        self.address()?;
         Ok(self)
     }
 
@@ -56,6 +57,10 @@ impl Settings {
     pub(crate) fn interfaces(&self) -> Result<InterfaceFilter> {
         let parsed = self.interface.as_deref().map_or(Ok(InterfaceFilter::default()), str::parse);
         parsed.map_err(|reason| invalid("QUOIT_INTERFACE", reason))
+    }
+
+    pub(crate) fn address(&self) -> Result<Option<(String, Option<u16>)>> {
+        self.address.as_deref().map(parse::address).transpose().map_err(|reason| invalid("QUOIT_ADDRESS", reason))
     }
 
     /// What all ranks must share, as it shapes their plans.

@@ -25,6 +25,30 @@ fn values_are_read_as_people_type_them() {
     }
     assert_eq!(with("QUOIT_TIMEOUT", "Off").timeout, Duration::MAX);
     assert_eq!(with("QUOIT_MAX_BLOCKS", " ").max_blocks, None);
+    for (text, device) in [(" CPU", Device::cpu()), ("cuda:1", Device::cuda(1)), ("GPU 2", Device::cuda(2))] {
+        assert_eq!(with("QUOIT_DEVICE", text).device, Some(device));
+    }
+    let addresses = [
+        (" node1 ", "node1", None),
+        ("10.0.0.1: 80", "10.0.0.1", Some(80)),
+        ("fd00::1", "fd00::1", None),
+        ("[fd00::1]", "fd00::1", None),
+        ("[::1]:80", "::1", Some(80)),
+    ];
+    for (text, host, port) in addresses {
+        assert_eq!(with("QUOIT_ADDRESS", text).address(), Ok(Some((host.into(), port))));
+    }
+}
+
+#[test]
+fn start_up_has_a_deadline_even_if_calls_have_none() {
+    assert_eq!(with("QUOIT_TIMEOUT", "5").join_timeout(), Duration::from_secs(5));
+    assert_eq!(with("QUOIT_TIMEOUT", "off").join_timeout(), Duration::from_secs(600));
+}
+
+#[test]
+fn the_secret_is_not_shown() {
+    assert!(!format!("{:?}", Config::default().secret("swordfish")).contains("swordfish"));
 }
 
 #[test]
@@ -40,6 +64,11 @@ fn a_bad_value_names_its_variable() {
         ("QUOIT_SCRATCH", "2G"),
         ("QUOIT_SCRATCH", "99999999999999999999999"),
         ("QUOIT_ALGORITHM", "tree"),
+        ("QUOIT_JOIN_TIMEOUT", "0"),
+        ("QUOIT_DEVICE", "cuda:-1"),
+        ("QUOIT_DEVICE", "tpu"),
+        ("QUOIT_ADDRESS", "node:65536"),
+        ("QUOIT_ADDRESS", ":80"),
     ];
     for (name, text) in bad {
         let error = resolve(Config::default(), &[(name, text)]).unwrap_err();

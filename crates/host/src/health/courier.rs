@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use quoit_kernels::abi::{CallNumber, Orders};
+use quoit_kernels::abi::{CallNumber, Control};
 use quoit_transport::control::{Mesh, News};
 
 use super::inquiry::{Inquiry, PATIENCE};
@@ -16,6 +16,9 @@ use crate::{Error, lock};
 
 /// A rank that ends without a word may have finished a call that is still running here. It gets this long.
 const LAST_CALL: Duration = Duration::from_millis(500);
+
+/// Once a call has failed anywhere, a message's peer may have given up. One that waits this long does too.
+const LAST_MESSAGE: Duration = Duration::from_millis(100);
 
 pub(super) struct Courier {
     pub(super) mesh: Arc<Mesh>,
@@ -27,8 +30,12 @@ pub(super) struct Courier {
 
 struct State {
     inquiry: Inquiry,
-    /// The call that the control block has as doomed, and the rank whose departure did that, if one did.
+    /// The first collective that some rank will not complete, and that rank if it has departed.
     doom: Option<(CallNumber, Option<usize>)>,
+    /// What this rank's kernels were last seen waiting in, and since when.
+    wait: (u64, Instant),
+    /// Whether a wait has been ended as being in vain.
+    has_given_up: bool,
     /// The first rank to end without a word, and when.
     lost: Option<(usize, Instant)>,
     /// When this rank's kernels were first seen to have failed.
@@ -38,13 +45,26 @@ struct State {
 
 impl Courier {
     pub(super) fn new(mesh: Arc<Mesh>) -> Courier {
-        let state =
-            State { inquiry: Inquiry::new(mesh.size()), doom: None, lost: None, failed_at: None, is_closed: false };
+        let state = State {
+            inquiry: Inquiry::new(mesh.size()),
+            doom: None,
+            wait: (0, Instant::now()),
+            has_given_up: false,
+            lost: None,
+            failed_at: None,
+            is_closed: false,
+        };
         Courier { mesh, state: Mutex::new(state), concluded: Condvar::new(), is_inquiring: AtomicBool::new(false) }
     }
 
     pub(super) fn is_inquiring(&self) -> bool {
         self.is_inquiring.load(Relaxed)
+    }
+
+    /// Whether a wait of this rank's may have to be ended.
+    pub(super) fn is_alert(&self) -> bool {
+        let state = lock(&self.state);
+        state.doom.is_some() && state.failed_at.is_none()
     }
 
     pub(super) fn announce(&self, notice: &Notice) {
@@ -63,7 +83,7 @@ impl Courier {
                 Ok(Notice::Testified(testimony)) => state.inquiry.hear(rank, testimony, Instant::now()),
                 Ok(Notice::Departed { first_unfinished, departure }) => {
                     health.record_departure(rank, departure);
-                    self.doom(health, &mut state, first_unfinished, Some(rank));
+                    state.doom(first_unfinished, Some(rank));
                 }
                 Err(error) => tracing::warn!(rank, %error, "cannot read a rank's notice"),
             },
@@ -76,26 +96,20 @@ impl Courier {
         }
     }
 
-    /// Has this rank's kernels give up `call` and all later collectives, should they have to wait in them.
-    fn doom(&self, health: &Health, state: &mut State, call: u64, culprit: Option<usize>) {
-        let call = CallNumber::in_word(call << 16);
-        if state.doom.is_none_or(|(doomed, _)| call.is_before(doomed)) {
-            state.doom = Some((call, culprit));
-            // Relaxed: the reason is behind the lock.
-            health.control(self.mesh.rank()).doomed().store(call.word(1), Relaxed);
-        }
-    }
-
     /// Testifies if it is time to, and gives `health` the verdict once there is one. It never waits.
     pub(super) fn advance(&self, health: &Health) {
         let (rank, now, state) = (self.mesh.rank(), Instant::now(), &mut *lock(&self.state));
         if let Some((lost, _)) = state.lost.take_if(|(_, at)| now >= *at + LAST_CALL) {
-            self.doom(health, state, health.next_call(rank), Some(lost));
+            state.doom(health.next_call(rank), Some(lost));
+        }
+        match health.control(rank).report() {
+            Some(_) => _ = state.failed_at.get_or_insert(now),
+            None => state.end_wait_in_vain(health.control(rank), now),
         }
         if !state.inquiry.has_heard(rank) {
             let finding = health.control(rank).report().and_then(|report| {
-                let culprit = state.doom.and_then(|(_, culprit)| culprit);
-                let is_overdue = state.is_closed || now >= *state.failed_at.get_or_insert(now) + PATIENCE;
+                let culprit = state.has_given_up.then(|| state.doom.and_then(|(_, culprit)| culprit));
+                let is_overdue = state.is_closed || state.failed_at.is_some_and(|at| now >= at + PATIENCE);
                 let guess = || (is_overdue && !state.inquiry.is_open()).then(|| diagnosis::guess(health, report));
                 Some((report.fault.call().get(), diagnosis::diagnose(health, rank, report, culprit).or_else(guess)?))
             });
@@ -112,8 +126,7 @@ impl Courier {
             return;
         }
         if let Some(&(call, _)) = state.inquiry.finding() {
-            self.doom(health, state, call, None);
-            health.order(rank, Orders::END_MESSAGES);
+            state.doom(call, None);
         }
         if let Some(story) = state.inquiry.verdict(if state.is_closed { now + PATIENCE } else { now }) {
             health.fault.get_or_init(|| story.into());
@@ -131,6 +144,33 @@ impl Courier {
                 return health.fault.get_or_init(|| Error::bootstrap("a call failed, and no rank said why"));
             }
             drop(self.concluded.wait_timeout(state, Duration::from_millis(10)).unwrap_or_else(PoisonError::into_inner));
+        }
+    }
+}
+
+impl State {
+    fn doom(&mut self, call: u64, culprit: Option<usize>) {
+        let call = CallNumber::in_word(call << 16);
+        if self.doom.is_none_or(|(doomed, _)| call.is_before(doomed)) {
+            self.doom = Some((call, culprit));
+        }
+    }
+
+    /// Kernels hear of near ranks' faults by themselves, but not of far ones', nor of a death in mid-call.
+    fn end_wait_in_vain(&mut self, control: Control, now: Instant) {
+        let Some((doomed, _)) = self.doom else { return };
+        // Relaxed: both words stand alone.
+        let waiting = control.waiting().load(Relaxed);
+        if waiting != self.wait.0 {
+            self.wait = (waiting, now);
+        }
+        let is_in_vain = match CallNumber::in_word(waiting) {
+            call if waiting == call.word(1) => !call.is_before(doomed),
+            _ => waiting != 0 && self.inquiry.is_open() && now >= self.wait.1 + LAST_MESSAGE,
+        };
+        if is_in_vain {
+            self.has_given_up = true;
+            control.expired().store(waiting, Relaxed);
         }
     }
 }

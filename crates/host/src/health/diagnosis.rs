@@ -10,9 +10,14 @@ use super::story::{Plot, Story};
 use crate::calls::{describe_call, describe_message};
 use crate::error::Ranks;
 
-/// Explains `reporter`'s report, unless it takes news that has not come. `culprit` is the rank whose
-/// departure doomed its calls, if one did.
-pub(super) fn diagnose(health: &Health, reporter: usize, report: Report, culprit: Option<usize>) -> Option<Story> {
+/// Explains `reporter`'s report, unless it takes news that has not come. There is a `culprit` if its
+/// host ended a wait as being in vain: the rank whose departure made it so, or none if a fault did.
+pub(super) fn diagnose(
+    health: &Health,
+    reporter: usize,
+    report: Report,
+    culprit: Option<Option<usize>>,
+) -> Option<Story> {
     let (rank, cause, call) =
         (*health.near.get(report.fault.origin())?, report.fault.cause(), report.fault.call().get());
     let for_want_of = |rank| health.departure(rank).map(|departure| departure.story(call));
@@ -24,9 +29,8 @@ pub(super) fn diagnose(health: &Health, reporter: usize, report: Report, culprit
     let report = if rank == reporter { report } else { control.report()? };
     let plot = match cause {
         // Relaxed, here and below: reading the report acquired these.
-        Cause::Withdrew | Cause::Elsewhere => {
-            return for_want_of(far_rank(control.missed_afar().load(Relaxed)).or(culprit)?);
-        }
+        Cause::Withdrew | Cause::MissedAfar => return for_want_of(far_rank(control.missed_afar().load(Relaxed))?),
+        Cause::TimedOut if culprit.is_some() => return for_want_of(culprit??),
         Cause::TimedOut => {
             let ask_all =
                 health.near.len() < health.size && control.expired().load(Relaxed) == report.fault.call().word(1);

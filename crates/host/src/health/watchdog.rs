@@ -10,12 +10,15 @@ use std::time::{Duration, Instant};
 use crossbeam::channel::{self, Sender, select};
 use quoit_kernels::abi::Orders;
 
-use super::Health;
+use super::{Courier, Health};
 use crate::config::Settings;
 use crate::{Error, OnFault, Result};
 
 /// How long a failed rank waits for a frozen peer to let go of its buffers.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// How often it looks once calls are doomed.
+const ALERT_PERIOD: Duration = Duration::from_millis(2);
 
 /// What the watchdog remembers about one rank.
 #[derive(Clone, Copy)]
@@ -42,11 +45,11 @@ impl Watchdog {
             let mut going_on = true;
             // One last round follows the drop, so that no fault goes unlogged.
             while going_on {
-                let mut heard = None;
+                let (mut heard, is_alert) = (None, health.courier.as_ref().is_some_and(Courier::is_alert));
                 select! {
                     recv(dropped) -> _ => going_on = false,
                     recv(news) -> item => heard = Some(item.ok()),
-                    default(period) => {}
+                    default(if is_alert { period.min(ALERT_PERIOD) } else { period }) => {}
                 }
                 if let Some(courier) = &health.courier {
                     if let Some(None) = heard {

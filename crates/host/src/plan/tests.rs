@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 use super::*;
+use crate::Config;
+use crate::topology::Topology;
+use crate::topology::tests::{bridged_pairs, machines, no_peer_access, on_a_switch, two_sockets};
 
 fn planner(ranks: u32, link: Link) -> Planner {
     let max_blocks = (132 / ranks).min(32);
@@ -74,5 +77,60 @@ fn every_plan_fits_its_scratch_and_covers_its_call() {
             };
             assert!(needed <= slot.into(), "{plan:?}");
         }
+    }
+}
+
+fn planner_for(topology: &Topology, config: Config) -> crate::Result<Planner> {
+    Planner::agree(topology, &config.resolve([]).unwrap(), true, 132)
+}
+
+#[test]
+fn each_described_machine_gets_its_schedules() {
+    use Schedule::*;
+    let cases = [
+        (machines(&[8], 1, on_a_switch), [OneShot, Direct]),
+        (machines(&[4], 1, bridged_pairs), [OneShot, RingSimple]),
+        (machines(&[8], 1, two_sockets), [Swap, RingSimple]),
+        (machines(&[4], 1, no_peer_access), [Hierarchical, Hierarchical]),
+        (machines(&[8, 8], 8, on_a_switch), [Swap, Swap]),
+        (machines(&[8; 4], 8, on_a_switch), [Hierarchical, Hierarchical]),
+        (machines(&[8, 8, 2], 8, on_a_switch), [Hierarchical, RingSimple]),
+    ];
+    for (topology, expected) in cases {
+        let planner = planner_for(&topology, Config::default()).unwrap();
+        assert_eq!([KIB, 64 << 20].map(|bytes| planner.plan(all_reduce(bytes)).schedule), expected, "{topology:?}");
+    }
+}
+
+#[test]
+fn a_large_ring_has_a_block_for_each_of_eight_nics() {
+    let planner = planner_for(&machines(&[8; 4], 8, on_a_switch), Config::default()).unwrap();
+    let plan = planner.plan(Shape { collective: Collective::Broadcast, ..all_reduce(64 << 20) });
+    assert_eq!((plan.schedule, plan.blocks, planner.hosts.unwrap().rings), (Schedule::RingSimple, 8, 8));
+}
+
+#[test]
+fn rank_order_is_kept_across_hosts_or_refused() {
+    let config = Config::default().rank_order(true);
+    let planner = planner_for(&machines(&[8; 8], 8, on_a_switch), config.clone()).unwrap();
+    assert_eq!(planner.plan(all_reduce(64 << 20)).schedule, Schedule::InOrder);
+    let error = planner_for(&machines(&[8; 9], 8, on_a_switch), config).unwrap_err();
+    assert_eq!(error.to_string(), "invalid QUOIT_RANK_ORDER: at most 64 ranks can reduce in rank order, not 72");
+}
+
+#[test]
+fn a_rank_holds_no_more_memory_in_a_larger_job() {
+    use quoit_kernels::abi::Ledger;
+    for hosts in [2, 16, 2048] {
+        let topology = machines(&vec![8; hosts], 8, on_a_switch);
+        let planner = planner_for(&topology, Config::default()).unwrap();
+        let port = planner.hosts.unwrap().port;
+        let tables = 4 * topology.directory(0, &topology.rings(8)).len() as u64;
+        let inbox = u64::from(planner.layout.bytes) + Ledger::counters(planner.ranks, port.blocks).end + tables;
+        assert!(
+            inbox <= Layout::most_bytes(32 << 20).into() && Layout::most_bytes(32 << 20) <= 32 << 20,
+            "{hosts}: {inbox}"
+        );
+        assert!(port.bytes() <= 32 << 20, "{hosts}: {}", port.bytes());
     }
 }

@@ -103,7 +103,7 @@ impl Context {
         Ok(Context {
             uuid: links::uuid(device)?,
             multiprocessors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
-            kernels: Kernels::load(attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?)?,
+            kernels: Kernels::new(attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?)?,
             pool: memory::new_pool(device)?,
             service: new_stream()?,
             handle,

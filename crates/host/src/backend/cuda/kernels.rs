@@ -3,6 +3,7 @@
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
+use std::sync::{Mutex, OnceLock};
 
 use cust::function::Function;
 use cust::module::Module;
@@ -12,7 +13,7 @@ use quoit_kernels::abi::Launch;
 
 use super::driver::{call, check};
 use crate::plan::Plan;
-use crate::{Error, Result};
+use crate::{Error, Result, lock};
 
 macro_rules! built {
     ($include:ident, $name:literal) => {
@@ -44,9 +45,10 @@ struct LaunchConfig {
 type LaunchKernelEx = unsafe extern "C" fn(&LaunchConfig, sys::CUfunction, *mut *mut c_void, *mut *mut c_void) -> u32;
 
 pub(super) struct Kernels {
-    functions: Vec<Function<'static>>,
+    functions: Vec<OnceLock<Function<'static>>>,
+    loading: Mutex<()>,
     launch: LaunchKernelEx,
-    overlaps: bool,
+    compute_major: usize,
 }
 
 /// It is newer than cust's bindings.
@@ -60,11 +62,35 @@ fn find_launch_kernel_ex() -> Result<LaunchKernelEx> {
     found.ok_or_else(|| Error::unavailable("the driver has no cuLaunchKernelEx"))
 }
 
+/// The module without the entry points of the kernels that are not `wanted`.
+fn only(ptx: &str, wanted: impl Fn(Kernel) -> bool) -> String {
+    let mut ptx = ptx.to_string();
+    for kernel in Kernel::ALL.iter().filter(|&&kernel| !wanted(kernel)) {
+        if let Some(start) = ptx.find(&format!(".visible .entry {}(", kernel.name()))
+            && let Some(length) = ptx[start..].find("\n}")
+        {
+            ptx.replace_range(start..start + length + 2, "");
+        }
+    }
+    ptx
+}
+
 impl Kernels {
-    /// Loads into the current context. Loading can wait for the whole GPU, so no kernel is left to
-    /// be loaded at its first launch.
-    pub(super) fn load(compute_major: usize) -> Result<Kernels> {
-        let (cubin, ptx): (&[u8], _) = match compute_major {
+    /// Loads those for one host into the current context.
+    pub(super) fn new(compute_major: usize) -> Result<Kernels> {
+        let functions = Kernel::ALL.iter().map(|_| OnceLock::new()).collect();
+        let kernels = Kernels { functions, loading: Mutex::new(()), launch: find_launch_kernel_ex()?, compute_major };
+        kernels.load(false).map(|()| kernels)
+    }
+
+    /// Loads the kernels that are for the network, or the others, unless it has. Loading can wait
+    /// for the whole GPU, so no kernel is left to be loaded at its first launch.
+    pub(super) fn load(&self, for_network: bool) -> Result<()> {
+        let (_loading, wanted) = (lock(&self.loading), |kernel: Kernel| kernel.is_for_network() == for_network);
+        if Kernel::ALL.iter().all(|&kernel| !wanted(kernel) || self.functions[kernel as usize].get().is_some()) {
+            return Ok(());
+        }
+        let (cubin, ptx): (&[u8], _) = match self.compute_major {
             ..7 => return Err(Error::unavailable("quoit needs a GPU of compute capability 7.0 or later")),
             7 => (built!(include_bytes, "sm_70.cubin"), built!(include_str, "sm_70.ptx")),
             8 => (built!(include_bytes, "sm_80.cubin"), built!(include_str, "sm_70.ptx")),
@@ -74,12 +100,16 @@ impl Kernels {
         let failed = |error| Error::unavailable(format_args!("cannot load quoit's kernels: {error}"));
         // Machine code is refused by a driver older than the assembler that made it.
         let assembled = if cubin.is_empty() { None } else { Module::from_cubin(cubin, &[]).ok() };
-        tracing::debug!(assembled = assembled.is_some(), "loading kernels");
-        let module = assembled.map_or_else(|| Module::from_ptx(ptx, &[]), Ok).map_err(failed)?;
+        tracing::debug!(assembled = assembled.is_some(), for_network, "loading kernels");
+        let is_whole = assembled.is_some();
+        // The driver compiles all that it is given, which takes seconds.
+        let module = assembled.map_or_else(|| Module::from_ptx(only(ptx, wanted), &[]), Ok).map_err(failed)?;
         let module = &*Box::leak(Box::new(module));
-        let functions = Kernel::ALL.iter().map(|kernel| module.get_function(kernel.name()).map_err(failed));
-        let functions = functions.collect::<Result<_>>()?;
-        Ok(Kernels { functions, launch: find_launch_kernel_ex()?, overlaps: compute_major >= 9 })
+        for &kernel in Kernel::ALL.iter().filter(|&&kernel| is_whole || wanted(kernel)) {
+            let function = module.get_function(kernel.name()).map_err(failed)?;
+            self.functions[kernel as usize].get_or_init(|| function);
+        }
+        Ok(())
     }
 
     /// # Safety
@@ -91,10 +121,30 @@ impl Kernels {
             shared_bytes: 0,
             stream,
             attributes: &PROGRAMMATIC_STREAM_SERIALIZATION,
-            attribute_count: self.overlaps.into(),
+            attribute_count: (self.compute_major >= 9).into(),
         };
-        let (function, mut parameters) = (self.functions[plan.kernel as usize].to_raw(), [(&raw mut *launch).cast()]);
+        let function =
+            self.functions[plan.kernel as usize].get().ok_or_else(|| Error::unavailable("a kernel is not loaded"))?;
+        let (function, mut parameters) = (function.to_raw(), [(&raw mut *launch).cast()]);
         // SAFETY: every kernel takes one `Launch`, which the driver copies.
         check("cuLaunchKernelEx", unsafe { (self.launch)(&config, function, parameters.as_mut_ptr(), null_mut()) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_driver_compiles_either_half_of_the_ptx() {
+        let context = super::super::Context::primary(0).unwrap();
+        let _current = context.enter().unwrap();
+        for for_network in [false, true] {
+            let half = only(built!(include_str, "sm_70.ptx"), |kernel| kernel.is_for_network() == for_network);
+            let module = Box::leak(Box::new(Module::from_ptx(half, &[]).unwrap()));
+            for kernel in Kernel::ALL {
+                assert_eq!(module.get_function(kernel.name()).is_ok(), kernel.is_for_network() == for_network);
+            }
+        }
     }
 }

@@ -82,6 +82,11 @@ impl Backend for Context {
         peers::inspect(self, address, bytes)
     }
 
+    fn load_network_kernels(&self) -> Result<()> {
+        let _current = self.enter()?;
+        self.kernels.load(true)
+    }
+
     fn queue(self: Arc<Self>, proxy: Option<Arc<Proxy>>) -> Result<Arc<dyn Queue>> {
         Ok(Arc::new(queue::GpuQueue::new(self, proxy)?))
     }
