@@ -15,8 +15,10 @@ use super::protocol::{Action, Delivery, Guest, Overlay};
 use super::wire::{Card, Mail, Purpose};
 use super::{Error, News, Result, StreamEvent};
 
-/// How long a rank that leaves waits for its mail to get out, before it says goodbye.
+/// How long a rank that leaves waits for its mail to get out, which it does before it says goodbye.
 const LAST_POST: Duration = Duration::from_secs(4);
+/// How often it looks meanwhile, since no event says that bytes have been acknowledged.
+const GLANCE: Duration = Duration::from_millis(10);
 
 pub(super) enum Command {
     /// `reserved` is what the mailbox has counted for it.
@@ -54,8 +56,9 @@ pub(super) struct Service {
     commands: Receiver<Command>,
     mailbox: Arc<Mailbox>,
     news: Sender<News>,
-    /// The reason for leaving, and when to give it at the latest.
-    goodbye: Option<(String, Instant)>,
+    /// The reason for leaving, until it has been given.
+    goodbye: Option<String>,
+    leave_by: Option<Instant>,
 }
 
 impl Service {
@@ -69,7 +72,7 @@ impl Service {
         let (sender, commands) = unbounded();
         let remote = Remote { commands: sender, waker: Arc::downgrade(&board.waker) };
         let (overlay, early) = guest.into_overlay();
-        let mut service = Service { overlay, board, cards, commands, mailbox, news, goodbye: None };
+        let mut service = Service { overlay, board, cards, commands, mailbox, news, goodbye: None, leave_by: None };
         early.into_iter().for_each(|delivery| service.deliver(delivery));
         let thread = thread::Builder::new().name("quoit-control".into()).spawn(move || {
             if let Err(error) = service.run() {
@@ -94,16 +97,21 @@ impl Service {
             }
             let unsent = self.board.unsent() + self.overlay.backlog();
             self.mailbox.account(taken, unsent);
-            if let Some((reason, _)) = self.goodbye.take_if(|(_, latest)| unsent == 0 || now >= *latest) {
-                self.overlay.leave(&reason, now);
-                self.act();
+            let mut until = self.overlay.poll_timeout();
+            if let Some(latest) = self.leave_by {
+                if let Some(reason) = self.goodbye.take_if(|_| unsent == 0 || now >= latest) {
+                    self.overlay.leave(&reason, now);
+                    self.act();
+                }
+                if self.overlay.has_left(now) {
+                    self.overlay.spent_links().for_each(|link| self.board.close(link));
+                    if now >= latest || self.board.has_delivered() {
+                        return Ok(());
+                    }
+                }
+                until = Some(now + GLANCE);
             }
-            if self.overlay.has_left(now) {
-                self.overlay.spent_links().for_each(|link| self.board.close(link));
-                return Ok(());
-            }
-            let goodbye = self.goodbye.as_ref().map(|&(_, latest)| latest);
-            self.board.turn(self.overlay.poll_timeout().into_iter().chain(goodbye).min())?;
+            self.board.turn(until)?;
         }
     }
 
@@ -121,7 +129,8 @@ impl Service {
                     Some(card) => self.board.dial(call(peer, Purpose::Stream, card, first)),
                     None => self.board.streams.push(StreamEvent::Failed { peer, reason: "no such rank".into() }),
                 },
-                Command::Leave(reason) => _ = self.goodbye.get_or_insert((reason, now + LAST_POST)),
+                Command::Leave(_) if self.leave_by.is_some() => {}
+                Command::Leave(reason) => (self.goodbye, self.leave_by) = (Some(reason), Some(now + LAST_POST)),
             }
         }
         taken

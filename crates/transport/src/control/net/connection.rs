@@ -2,14 +2,18 @@
 //! A socket that carries frames.
 
 use std::collections::VecDeque;
+use std::ffi::c_int;
 use std::io::{ErrorKind, Read, Write};
 
 use mio::net::TcpStream;
+use rustix::ioctl::{Getter, Opcode, ioctl};
 
 use crate::control::wire::{Decoder, Frame, encode};
 
 /// Reads in a turn, so that one busy peer does not starve the others.
 const READS: usize = 16;
+/// Asks how many bytes the peer's kernel has not acknowledged. This is its number on x86 and Arm.
+const SIOCOUTQ: Opcode = 0x5411;
 
 pub(super) struct Connection {
     pub(super) stream: TcpStream,
@@ -28,6 +32,13 @@ impl Connection {
 
     pub(super) fn unsent(&self) -> usize {
         self.unsent.len()
+    }
+
+    /// Whether all that was queued is on the peer's host, where closing this socket cannot drop it.
+    pub(super) fn has_delivered(&self) -> bool {
+        // SAFETY: this request writes one `int`.
+        let unacknowledged = unsafe { ioctl(&self.stream, Getter::<SIOCOUTQ, c_int>::new()) };
+        self.unsent.is_empty() && unacknowledged.unwrap_or(0) == 0
     }
 
     pub(super) fn flush(&mut self) {

@@ -119,6 +119,10 @@ impl Switchboard {
         self.connections.values().map(Connection::unsent).sum()
     }
 
+    pub(crate) fn has_delivered(&self) -> bool {
+        self.connections.values().all(Connection::has_delivered)
+    }
+
     pub(crate) fn poll_event(&mut self) -> Option<Event> {
         self.events.pop_front()
     }

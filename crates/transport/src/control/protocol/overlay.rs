@@ -18,8 +18,9 @@ use crate::control::wire::{Frame, Item, Mail, clip};
 
 /// How long a rank that cannot be dialed has for its goodbye to come by another way.
 const BENEFIT_OF_DOUBT: Duration = Duration::from_secs(2);
-/// How long mail is still read from a rank that is known to have gone.
-const LAST_MAIL: Duration = Duration::from_secs(2);
+/// How long mail is still read from a rank that is lost, and from one that left, which ends it itself.
+const MAIL_OF_LOST: Duration = Duration::from_secs(2);
+const MAIL_OF_LEFT: Duration = Duration::from_secs(30);
 /// How long a rank that leaves waits for its goodbye to be noted.
 const PARTING: Duration = Duration::from_secs(1);
 
@@ -224,7 +225,7 @@ impl Overlay {
             if self.journal.has_gone(rank) {
                 self.suspects.remove(&rank);
                 self.links.give_up(rank);
-                self.fading.insert(rank, now + LAST_MAIL);
+                self.fading.insert(rank, now + if self.journal.is_lost(rank) { MAIL_OF_LOST } else { MAIL_OF_LEFT });
             }
         }
     }
