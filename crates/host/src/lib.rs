@@ -3,7 +3,8 @@
 //! silently wrong.
 //!
 //! A [`Communicator`] is one rank's end of a job. Its calls only queue work, so one thread can
-//! drive several ranks. Without the `cuda` feature the same kernels run on the CPU.
+//! drive several ranks; ranks in other processes come by [`Communicator::from_env`] or
+//! [`Communicator::join`]. Without the `cuda` feature the same kernels run on the CPU.
 //!
 //! ```
 //! use quoit::{Communicator, Config, Device, Op};
