@@ -1,0 +1,153 @@
+// SPDX-License-Identifier: Apache-2.0
+//! One rank's thread, and the kernels that wait for it.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crossbeam::channel::{self, Receiver, Sender};
+use quoit_kernels::arch::{run_grid, with_errand};
+
+use crate::backend::{Queue, Ticket, Work};
+use crate::proxy::Proxy;
+use crate::{Error, RawStream, Result, lock};
+
+/// Waking a thread takes many times as long as a small call, so a waiter first yields for this long.
+const VIGIL: Duration = Duration::from_micros(20);
+
+// Kernels are the usual task, and a box for each would be an allocation at every launch.
+#[allow(clippy::large_enum_variant)]
+enum Task {
+    Run(Work),
+    Follow(Arc<dyn Queue>, Ticket),
+}
+
+#[derive(Default)]
+pub(super) struct CpuQueue {
+    sender: Mutex<Option<Sender<Task>>>,
+    /// Relaxed: it changes under the sender's lock.
+    issued: AtomicU64,
+    ended: AtomicU64,
+    /// The earliest ticket that a sleeper wants. It changes under `sleepers`. SeqCst, as is the store to
+    /// `ended`: either the rank's thread sees the sleeper, or the sleeper sees that its call has ended.
+    wanted: AtomicU64,
+    sleepers: Mutex<()>,
+    progress: Condvar,
+    /// Relaxed: it is a hint.
+    following: AtomicBool,
+    proxy: Option<Arc<Proxy>>,
+}
+
+/// Polls for a moment, and gives way to other threads meanwhile.
+fn briefly<T>(mut poll: impl FnMut() -> Option<T>) -> Option<T> {
+    let mut began = None;
+    loop {
+        let found = poll();
+        if found.is_some() || began.get_or_insert_with(Instant::now).elapsed() > VIGIL {
+            return found;
+        }
+        thread::yield_now();
+    }
+}
+
+impl CpuQueue {
+    pub(super) fn start(proxy: Option<Arc<Proxy>>) -> Result<Arc<CpuQueue>> {
+        let (sender, tasks) = channel::unbounded();
+        let queue = Arc::new(CpuQueue { sender: Mutex::new(Some(sender)), proxy, ..CpuQueue::default() });
+        let worker = Arc::clone(&queue);
+        let serve = move || match worker.proxy.clone() {
+            Some(proxy) => with_errand(&move || proxy.assist(), || worker.serve(&tasks)),
+            None => worker.serve(&tasks),
+        };
+        let spawned = thread::Builder::new().name("quoit-rank".into()).spawn(serve);
+        spawned.map(|_| queue).map_err(|error| Error::no_thread(&error))
+    }
+
+    fn serve(&self, tasks: &Receiver<Task>) {
+        loop {
+            briefly(|| (!tasks.is_empty()).then_some(()));
+            match tasks.recv() {
+                Ok(Task::Run(work)) => self.end(self.run(work)),
+                Ok(Task::Follow(other, ticket)) => {
+                    self.following.store(true, Relaxed);
+                    while other.wait(ticket, Duration::from_secs(1)) == Ok(false) {}
+                    self.following.store(false, Relaxed);
+                }
+                Err(_) => return,
+            }
+        }
+    }
+
+    fn run(&self, work: Work) -> Ticket {
+        let Work { plan, launch, rank, health, .. } = &work;
+        // Only this thread has the proxy's errand, and a larger grid runs on others.
+        if let Some(proxy) = self.proxy.as_ref().filter(|_| plan.blocks * plan.threads > 1) {
+            proxy.expect_work();
+        }
+        // SAFETY: `submit` was promised a sound launch, and the kernel keeps no thread.
+        let run = |blocks, threads| unsafe { run_grid(blocks, threads, |thread| plan.kernel.run(thread, launch)) };
+        if let Err(error) = run(plan.blocks, plan.threads) {
+            health.stop(*rank, Error::no_thread(&error));
+            // One thread needs no starting. The call fails as it enters, and tells the peers.
+            let _ = run(1, 1);
+        }
+        drop(work.keepsakes);
+        work.launch.ticket
+    }
+
+    fn end(&self, ticket: Ticket) {
+        self.ended.store(ticket, SeqCst);
+        if self.wanted.load(SeqCst) <= ticket {
+            let _sleepers = lock(&self.sleepers);
+            self.wanted.store(Ticket::MAX, SeqCst);
+            self.progress.notify_all();
+        }
+    }
+}
+
+fn send(sender: Option<&Sender<Task>>, task: Task) -> Result<()> {
+    let sent = sender.is_some_and(|sender| sender.send(task).is_ok());
+    if sent { Ok(()) } else { Err(Error::unavailable("the rank's thread has ended")) }
+}
+
+impl Queue for CpuQueue {
+    unsafe fn submit(&self, mut work: Work, _: &[Option<RawStream>]) -> Result<()> {
+        let sender = lock(&self.sender);
+        work.set_ticket(self.issued.fetch_add(1, Relaxed) + 1);
+        send(sender.as_ref(), Task::Run(work))
+    }
+
+    fn follow(&self, other: &Arc<dyn Queue>, ticket: Ticket) -> Result<()> {
+        send(lock(&self.sender).as_ref(), Task::Follow(Arc::clone(other), ticket))
+    }
+
+    fn last_ticket(&self) -> Ticket {
+        self.issued.load(Relaxed)
+    }
+
+    fn wait(&self, ticket: Ticket, patience: Duration) -> Result<bool> {
+        // Acquire: the caller goes on to read what the kernel wrote.
+        let ended = || self.ended.load(Acquire);
+        let is_next = || !patience.is_zero() && ended() + 1 >= ticket;
+        if ended() >= ticket || is_next() && briefly(|| (ended() >= ticket).then_some(())).is_some() {
+            return Ok(true);
+        } else if patience.is_zero() {
+            return Ok(false);
+        }
+        let waited = self.progress.wait_timeout_while(lock(&self.sleepers), patience, |()| {
+            self.wanted.fetch_min(ticket, SeqCst);
+            self.ended.load(SeqCst) < ticket
+        });
+        Ok(!waited.unwrap_or_else(PoisonError::into_inner).1.timed_out())
+    }
+
+    fn is_sure_to_drain(&self) -> bool {
+        !self.following.load(Relaxed)
+    }
+
+    fn close(self: Arc<Self>) {
+        lock(&self.sender).take();
+    }
+}
