@@ -1,59 +1,19 @@
 // SPDX-License-Identifier: Apache-2.0
 //! `quoit perf`, run as a user runs it.
 
-use std::process::{Output, Stdio};
-use std::time::{Duration, Instant};
-use std::{env, io, process, thread};
+mod command;
 
-use serde_json::Value;
+use command::{assert_fails, column, finish_unread, perf, rows, stdout};
 
-const LIMIT: Duration = Duration::from_secs(120);
 const IN_PLACE: &str = "all_reduce,all_gather,reduce_scatter,broadcast,reduce,gather,scatter";
 const OTHERS: &str = "all_to_all,all_to_all_v,sendrecv,barrier";
 const TYPES: &str = "i8,u8,i32,u32,i64,u64,f16,bf16,f32,f64,f8e4m3,f8e5m2";
 const OPERATORS: &str = "sum,prod,min,max,avg,premul_sum";
 
-fn perf(arguments: &str) -> process::Command {
-    let program = env::var_os("BUNDLED_QUOIT").unwrap_or_else(|| env!("CARGO_BIN_EXE_quoit").into());
-    let mut command = process::Command::new(program);
-    for (name, _) in env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("QUOIT_")) {
-        command.env_remove(name);
-    }
-    command.arg("perf").args(arguments.split(' '));
-    command
-}
-
-fn finish(command: process::Command) -> Output {
-    assert_cmd::Command::from_std(command).timeout(LIMIT).output().unwrap()
-}
-
-fn stdout(command: process::Command) -> String {
-    let output = finish(command);
-    assert!(output.status.success(), "{output:?}");
-    String::from_utf8(output.stdout).unwrap()
-}
-
-/// The objects of a run that must succeed.
-fn rows(mut command: process::Command) -> Vec<Value> {
-    command.arg("--json");
-    let rows: Vec<Value> = stdout(command).lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    assert!(rows.iter().all(|row| row["wrong"] == 0 && row["time_us"].as_f64().unwrap() > 0.0), "{rows:?}");
-    rows
-}
-
-fn column(rows: &[Value], field: &str) -> Vec<Value> {
-    rows.iter().map(|row| row[field].clone()).collect()
-}
-
-fn assert_fails(command: process::Command, message: &str) {
-    let output = finish(command);
-    assert!(matches!(output.status.code(), Some(1 | 2)), "{message}: {output:?}");
-    assert!(String::from_utf8_lossy(&output.stderr).contains(message), "{message}: {output:?}");
-}
-
 fn every_algorithm_and_type_is_right(device: &str) {
-    let sweep = "--algorithm auto,one-shot,two-shot,direct,staged,ring,ring-ll -d f32,f16,bf16 --sizes 1002";
-    assert_eq!(rows(perf(&format!("all_reduce --device {device} --ranks 3 {sweep}"))).len(), 21);
+    let sweep =
+        "--algorithm auto,one-shot,two-shot,direct,staged,ring,ring-ll,hierarchical -d f32,f16,bf16 --sizes 1002";
+    assert_eq!(rows(perf(&format!("all_reduce --device {device} --ranks 3 {sweep}"))).len(), 24);
 }
 
 fn every_kind_of_buffer_is_right(device: &str) {
@@ -211,6 +171,15 @@ fn bad_flags_are_explained() {
         ("--ranks 3 -o avg --against libnccl.so.2", "power of two"),
         ("--max-blocks 0", "--max-blocks"),
         ("--against libnccl.so.2", "--device cuda"),
+        ("--against libmpi.so.40", "start this command with its mpirun"),
+        ("--against libmpi.so.40 -d bf16", "cannot time all_reduce (bf16, sum) against Open MPI"),
+        ("--against libmpi.so.40 --sizes 8G", "at most 2147483647 elements"),
+        ("--against Socket", "only sendrecv"),
+        ("--hosts 0", "--hosts"),
+        ("--hosts 65", "at most 64"),
+        ("--hosts 18446744073709551615,2", "at most 64"),
+        ("--hosts 3 --ranks 2", "at least as many ranks"),
+        ("--hosts 3,1 --ranks 5", "add up to 4"),
     ];
     for (flags, message) in cases {
         assert_fails(perf(&format!("all_reduce --device cpu {flags}")), message);
@@ -231,15 +200,7 @@ fn a_missing_gpu_is_an_error() {
 
 #[test]
 fn a_closed_pipe_ends_the_run_quietly() {
-    let (reader, writer) = io::pipe().unwrap();
-    drop(reader);
-    let mut child = perf("all_reduce --device cpu -e 4K").stdout(writer).stderr(Stdio::piped()).spawn().unwrap();
-    let began = Instant::now();
-    while child.try_wait().unwrap().is_none() && began.elapsed() < LIMIT {
-        thread::sleep(Duration::from_millis(10));
-    }
-    child.kill().unwrap();
-    let output = child.wait_with_output().unwrap();
+    let output = finish_unread(perf("all_reduce --device cpu -e 4K"));
     assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
 }
 

@@ -4,28 +4,31 @@
 use std::env;
 
 use super::options::{Buffers, Options, variable};
+use super::peer::Against;
 
 const BLOCK_LIMITS: [&str; 2] = ["NCCL_MIN_CTAS", "NCCL_MAX_CTAS"];
 
 pub(super) struct Environment<'a> {
     options: &'a Options,
+    /// The ranks of this process. Those of others never run at the same time on its GPUs.
+    threads: usize,
     sets_block_limits: bool,
 }
 
 impl<'a> Environment<'a> {
     /// # Safety
     /// The process has no other thread.
-    pub(super) unsafe fn prepare(options: &'a Options) -> Environment<'a> {
+    pub(super) unsafe fn prepare(options: &'a Options, threads: usize) -> Environment<'a> {
         // Ranks that share a GPU need a hardware queue each.
         let mut defaults = vec![("CUDA_DEVICE_MAX_CONNECTIONS", "32")];
-        let nccl = options.against.is_some();
+        let nccl = matches!(options.against, Some(Against::Nccl(_)));
         if nccl {
             defaults.extend([("NCCL_MULTI_RANK_GPU_ENABLE", "1"), ("NCCL_GRAPH_MIXING_SUPPORT", "0")]);
             defaults.extend((options.buffers == Some(Buffers::Staged)).then_some(("NCCL_P2P_DIRECT_DISABLE", "1")));
         }
         // One limit of ours could contradict the other one of the user's.
         let sets_block_limits = nccl && BLOCK_LIMITS.iter().all(|name| variable(name).is_none());
-        let environment = Environment { options, sets_block_limits };
+        let environment = Environment { options, threads, sets_block_limits };
         // SAFETY: passed on to the caller.
         unsafe {
             for (name, value) in defaults.into_iter().filter(|(name, _)| variable(name).is_none()) {
@@ -43,7 +46,7 @@ impl<'a> Environment<'a> {
     /// No thread but the driver's has started, and NCCL is not loaded.
     pub(super) unsafe fn share_out_blocks(&self, gpus: usize) {
         let wanted = self.options.max_blocks.or_else(|| variable("QUOIT_MAX_BLOCKS")?.parse().ok());
-        let blocks = wanted.unwrap_or(32).min(128 / self.options.ranks.div_ceil(gpus)).to_string();
+        let blocks = wanted.unwrap_or(32).min(128 / self.threads.div_ceil(gpus)).to_string();
         for name in BLOCK_LIMITS {
             if self.sets_block_limits && variable(name).as_ref() != Some(&blocks) {
                 // SAFETY: passed on to the caller; the driver never reads these two.
@@ -55,7 +58,10 @@ impl<'a> Environment<'a> {
 
 /// The variables that bear on a run's figures, as `NAME=value`.
 pub(super) fn settings() -> Vec<String> {
-    let all = env::vars_os().map(|(name, value)| format!("{}={}", name.display(), value.display()));
+    let all = env::vars_os().map(|(name, value)| match name == "QUOIT_SECRET" {
+        true => "QUOIT_SECRET=(hidden)".into(),
+        false => format!("{}={}", name.display(), value.display()),
+    });
     let mut settings: Vec<_> = all.filter(|text| text.starts_with("QUOIT_") || text.starts_with("NCCL_")).collect();
     settings.sort();
     settings

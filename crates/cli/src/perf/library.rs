@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-//! What is asked of a library, so that the same code times quoit and NCCL.
+//! What is asked of a library, so that the same code times quoit and its peers.
 
 use anyhow::Result;
 use quoit::{Communicator, Group};
@@ -7,7 +7,7 @@ use quoit::{Communicator, Group};
 use super::call::Call;
 use super::collective::Collective;
 
-/// One rank's communicator.
+/// One rank's communicator. The defaults suit one whose calls have ended when `enqueue` returns.
 pub(super) trait Library: Sync {
     /// # Safety
     /// The call's buffers and stream are those of this rank's workspace, which is current, and
@@ -15,10 +15,22 @@ pub(super) trait Library: Sync {
     unsafe fn enqueue(&self, call: &Call) -> Result<()>;
 
     /// Fails if a call has. It never blocks.
-    fn check(&self) -> Result<()>;
+    fn check(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// Waits for calls on the CPU device, which has no stream to ask.
-    fn wait_on_cpu(&self) -> Result<()>;
+    fn wait_on_cpu(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whatever all ranks must do together before they are dropped.
+    ///
+    /// # Safety
+    /// It is not used again.
+    unsafe fn leave(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 impl Library for Communicator {

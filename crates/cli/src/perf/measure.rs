@@ -5,6 +5,7 @@ use std::array;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 
 use super::call::{Call, Routes};
 use super::dataset::Dataset;
@@ -33,9 +34,12 @@ pub(super) struct Case<'a> {
     pub(super) dataset: &'a Dataset,
     pub(super) layout: Layout,
     pub(super) on_gpu: bool,
+    /// On the CPU: whether to spend longer on a sample, so that the waking of threads does not decide it.
+    pub(super) long_samples: bool,
 }
 
 /// What one rank saw.
+#[derive(Deserialize, Serialize)]
 pub(super) struct Observation {
     eager: Samples,
     replayed: Option<Samples>,
@@ -83,8 +87,12 @@ impl Case<'_> {
 
     /// Enough to hide the cost of starting and ending a sample, and no more.
     fn eager_calls(&self) -> usize {
-        let (traffic, fewest) = if self.on_gpu { (1 << 30, 8) } else { (16 << 20, 1) };
-        (traffic / self.layout.shape.bytes.max(1)).clamp(fewest, 100)
+        let (traffic, fewest, most) = match (self.on_gpu, self.long_samples) {
+            (true, _) => (1 << 30, 8, 100),
+            (false, true) => (64 << 20, 2, 1000),
+            (false, false) => (16 << 20, 1, 100),
+        };
+        (traffic / self.layout.shape.bytes.max(1)).clamp(fewest, most)
     }
 }
 
@@ -128,10 +136,10 @@ impl Trial<'_, '_> {
         calls: usize,
         work: impl FnOnce(&mut Self, &dyn Fn() -> Result<()>) -> Result<T>,
     ) -> Result<Option<T>> {
-        self.rank.meet();
+        self.rank.meet()?;
         let Some(graph) = self.rank.workspace.capture(&|| self.enqueue(calls))? else { return Ok(None) };
         let result = work(self, &|| graph.launch())?;
-        self.rank.meet();
+        self.rank.meet()?;
         graph.destroy()?;
         Ok(Some(result))
     }
@@ -141,7 +149,7 @@ impl Trial<'_, '_> {
         self.reset_output()?;
         let mut samples = [0.0; SAMPLES];
         for sample in &mut samples {
-            *sample = self.run(&|| enqueue(self))?.as_secs_f64() * 1e6 / calls as f64;
+            *sample = self.time(&|| enqueue(self))?.as_secs_f64() * 1e6 / calls as f64;
         }
         // In place each call feeds on the last, and the values soon overflow.
         if !self.case.layout.in_place {
@@ -150,9 +158,23 @@ impl Trial<'_, '_> {
         Ok(samples)
     }
 
-    /// Starts together with the other ranks, and returns how long the queued work took.
-    fn run(&self, enqueue: &dyn Fn() -> Result<()>) -> Result<Duration> {
-        self.rank.meet();
+    /// Starts together with the other ranks, and waits for the queued work.
+    fn run(&self, enqueue: &dyn Fn() -> Result<()>) -> Result<()> {
+        self.rank.meet()?;
+        self.complete(enqueue).map(drop)
+    }
+
+    /// The same, and returns how long the work took.
+    fn time(&self, enqueue: &dyn Fn() -> Result<()>) -> Result<Duration> {
+        self.rank.meet()?;
+        if self.rank.is_process() {
+            // Processes leave their meeting far apart, but a call of the subject's own ends on all together.
+            self.complete(&|| self.enqueue(1))?;
+        }
+        self.complete(enqueue)
+    }
+
+    fn complete(&self, enqueue: &dyn Fn() -> Result<()>) -> Result<Duration> {
         let began = Instant::now();
         enqueue()?;
         if self.case.on_gpu {
@@ -168,7 +190,7 @@ impl Trial<'_, '_> {
             return (0..calls)
                 .try_for_each(|_| self.rank.workspace.copy_input_to_output(self.case.layout.shape.bytes, 0));
         };
-        // SAFETY: these are the workspace's buffers and stream. The calls run only within `run`,
+        // SAFETY: these are the workspace's buffers and stream. The calls run only within `complete`,
         // which waits for them or else fails, and a failure ends the process.
         (0..calls).try_for_each(|_| unsafe { library.enqueue(&self.call) })
     }

@@ -1,17 +1,19 @@
 // SPDX-License-Identifier: Apache-2.0
-//! `quoit perf`: times and verifies collectives, beside NCCL if asked.
+//! `quoit perf`: times and verifies collectives, beside a peer if asked.
 
 mod call;
 mod collective;
 mod dataset;
 mod element;
 mod environment;
+mod hosts;
+mod job;
 mod layout;
 mod library;
 mod measure;
-mod nccl;
 mod operator;
 mod options;
+mod peer;
 mod report;
 mod series;
 mod sweep;
@@ -21,69 +23,67 @@ mod tests;
 mod values;
 mod workspace;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use quoit::Communicator;
 
 use environment::Environment;
-use options::DeviceKind;
+use job::Job;
 pub(crate) use options::Options;
+use peer::Against;
 use report::Report;
 use series::Series;
-use sweep::{NCCL_LIMIT, Sweep};
+use sweep::Sweep;
 use team::Team;
 
 /// # Safety
 /// The process has no other thread.
 pub(crate) unsafe fn run(options: &Options) -> Result<()> {
+    let job = Job::new(options)?;
     // SAFETY: passed on to the caller.
-    let environment = unsafe { Environment::prepare(options) };
-    let (series, sizes) = (Series::all(options)?, options.sizes()?);
-    let capacity = capacity(options, &sizes).context("out of memory: the size and offset exceed the address space")?;
-    ensure!(
-        options.against.is_none() || options.device == DeviceKind::Cuda,
-        "--against needs --device cuda, as NCCL runs only on GPUs"
-    );
+    let environment = unsafe { Environment::prepare(options, job.here().len()) };
+    let (series, sizes) = (Series::all(options, job.ranks)?, options.sizes()?);
+    let capacity =
+        capacity(options, job.ranks, &sizes).context("out of memory: the size and offset exceed the address space")?;
+    options.against.iter().try_for_each(|against| against.check(&job, options.device, &series, &sizes))?;
     let devices = options.devices()?;
     // SAFETY: only the driver can have started threads, and NCCL is loaded below.
     unsafe { environment.share_out_blocks(devices.len()) };
-    let placement: Vec<_> = devices.iter().copied().cycle().take(options.ranks).collect();
 
-    let progress = progress_bar()?;
-    let mut report = Report::new(options, &placement, progress.clone())?;
-    let api = options.against.as_deref().map(nccl::Api::load).transpose()?;
+    let prints = job.here().contains(&0);
+    let progress = if prints { progress_bar()? } else { ProgressBar::hidden() };
+    let mut report = Report::new(options, &job, progress.clone())?;
+    let loaded = options.against.as_ref().map(Against::load).transpose()?;
 
     // Making a stream or a buffer can wait for the whole GPU, so all are made before any call.
-    let connect = |(algorithm, config)| Ok((algorithm, Communicator::local(&placement, &config)?));
+    let connect = |(algorithm, config)| Ok((algorithm, job.connect(&devices, &config)?));
     let quoit = options.configs().into_iter().map(connect).collect::<Result<Vec<_>>>()?;
-    let workspaces = workspace::for_ranks(options.ranks, &devices, capacity)?;
-    let mut team = Team { workspaces, comms: quoit.iter().flat_map(|(_, comms)| comms).collect(), progress };
-    let nccl = api.as_ref().map(|api| start_nccl(api, &mut team)).transpose()?;
+    let (_, ranks_here) = &quoit[0];
+    let workspaces = workspace::for_ranks(ranks_here, &devices, capacity)?;
+    let mut team = Team { job: &job, workspaces, comms: quoit.iter().flat_map(|(_, comms)| comms).collect(), progress };
+    let peer = loaded.as_ref().map(|loaded| loaded.start(&mut team)).transpose()?;
 
-    report.begin(api.as_ref().map(nccl::Api::version).transpose()?.as_deref())?;
-    let swept = Sweep { options, series: &series, sizes: &sizes, quoit: &quoit, nccl: nccl.as_deref() }
-        .run(&mut team, &mut report);
-    let verdict = swept.and_then(|()| report.finish());
-    if let Some(comms) = nccl {
-        // SAFETY: each is destroyed once, and then dropped.
-        team.run("stopping NCCL", NCCL_LIMIT, |rank| unsafe { comms[rank.index].destroy() });
+    let seats = team.gather(ranks_here.iter().map(|comm| job.seat(comm)).collect())?;
+    let sweep = Sweep { options, series: &series, sizes: &sizes, quoit: &quoit, peer: peer.as_ref() };
+    let swept = report.begin(seats, sweep.peer).and_then(|()| sweep.run(&mut team, &mut report));
+    // Other processes have not stopped, so a peer could not be.
+    swept.unwrap_or_else(|error| team.give_up(&error));
+    let verdict = report.finish();
+    // A launcher may kill the job when its first rank fails, so none leaves until all is printed.
+    team.gather(vec![()])?;
+    if let Some(peer) = peer {
+        peer.stop(&mut team);
     }
     verdict
 }
 
 /// The bytes that each buffer needs for every size and type. NCCL's barrier takes one for each rank.
-fn capacity(options: &Options, sizes: &[usize]) -> Option<usize> {
+fn capacity(options: &Options, ranks: usize, sizes: &[usize]) -> Option<usize> {
     let widest = options.data_types.iter().map(|data_type| data_type.size()).max()?;
-    options.offset.checked_mul(widest)?.checked_add(options.ranks.max(*sizes.iter().max()?))
+    options.offset.checked_mul(widest)?.checked_add(ranks.max(*sizes.iter().max()?))
 }
 
 /// It draws on stderr, and only if that is a terminal.
 fn progress_bar() -> Result<ProgressBar> {
     let style = ProgressStyle::with_template("{bar:24} {pos}/{len} {wide_msg}")?;
     Ok(ProgressBar::new(1).with_style(style).with_finish(ProgressFinish::AndClear))
-}
-
-fn start_nccl<'a>(api: &'a nccl::Api, team: &mut Team) -> Result<Vec<nccl::Comm<'a>>> {
-    let (id, ranks) = (api.unique_id()?, team.workspaces.len());
-    Ok(team.run("starting NCCL", NCCL_LIMIT, |rank| nccl::Comm::join(api, id, rank.index, ranks)))
 }

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 //! The flags of `quoit perf`, and what follows from them.
 
-use std::path::PathBuf;
 use std::time::Duration;
 use std::{env, iter};
 
@@ -12,8 +11,11 @@ use quoit::{Algorithm, Config, DataType, Device};
 use serde::Serialize;
 
 use super::collective::Collective;
+use super::hosts::Hosts;
 use super::operator::Operator;
+use super::peer::Against;
 
+pub(super) const MAX_THREADS: usize = 64;
 const DEFAULT_BEGIN: usize = 1 << 10;
 const DEFAULT_END: usize = 64 << 20;
 /// No rank of a benchmark is late for a good reason, so the library's ten minutes are too long.
@@ -30,9 +32,13 @@ pub(crate) struct Options {
     #[arg(long, ignore_case = true, default_value = if cfg!(feature = "cuda") { "cuda" } else { "cpu" })]
     pub(super) device: DeviceKind,
 
-    /// How many ranks, spread over all visible GPUs
-    #[arg(long, value_name = "N", default_value_t = 2, value_parser = from_one_to(64))]
-    pub(super) ranks: usize,
+    /// How many ranks to run as threads, spread over all visible GPUs [default: the launcher's processes, or 2]
+    #[arg(long, value_name = "N", value_parser = from_one_to(MAX_THREADS as u64))]
+    pub(super) ranks: Option<usize>,
+
+    /// Make the ranks pose as so many hosts, or as hosts of these sizes, such as 3,1
+    #[arg(long, value_name = "N|SIZES")]
+    pub(super) hosts: Option<Hosts>,
 
     /// The first size, such as 8, 4M or "4 MiB" [default: 1K]
     #[arg(short, long, value_name = "SIZE", value_parser = parse_size)]
@@ -62,7 +68,7 @@ pub(crate) struct Options {
     #[arg(short, long, value_name = "RANK", default_value_t = 0)]
     pub(super) root: usize,
 
-    /// quoit's schedules, such as auto,direct,ring [default: QUOIT_ALGORITHM, or auto]
+    /// quoit's schedules, such as auto,ring,hierarchical [default: QUOIT_ALGORITHM, or auto]
     #[arg(long = "algorithm", value_name = "ALGORITHMS", value_delimiter = ',')]
     algorithms: Vec<Algorithm>,
 
@@ -82,9 +88,9 @@ pub(crate) struct Options {
     #[arg(long, value_name = "ELEMENTS", default_value_t = 0)]
     pub(super) offset: usize,
 
-    /// Load this NCCL library, and time it in the same run
-    #[arg(long, value_name = "LIBNCCL")]
-    pub(super) against: Option<PathBuf>,
+    /// Time a peer in the same run: NCCL's library, Open MPI's (libmpi.so.40, under mpirun), or "socket"
+    #[arg(long, value_name = "PEER")]
+    pub(super) against: Option<Against>,
 
     /// Print one JSON object a line, in place of the table
     #[arg(long)]

@@ -6,7 +6,7 @@ use std::fmt;
 use anyhow::{Result, ensure};
 
 use super::collective::{Collective, Shape};
-use super::element::{Element, Kind};
+use super::element::Element;
 use super::operator::Operator;
 use super::options::Options;
 
@@ -20,11 +20,13 @@ pub(super) struct Series {
 
 impl Series {
     /// A collective is not repeated for types or operators that it does not take.
-    pub(super) fn all(options: &Options) -> Result<Vec<Series>> {
-        let Options { root, ranks, .. } = *options;
+    pub(super) fn all(options: &Options, ranks: usize) -> Result<Vec<Series>> {
+        let Options { root, in_place, .. } = *options;
         ensure!(root < ranks, "--root {root} is not one of the ranks, which are 0 to {}", ranks - 1);
         let mut all = Vec::new();
         for &collective in &options.collectives {
+            let name = collective.name();
+            ensure!(!in_place || collective.has_in_place_form(), "{name} has no in-place form; leave out --in-place");
             let types = if collective.has_data() { usize::MAX } else { 1 };
             let operators = match collective.reduces() {
                 true => options.operators.iter().copied().map(Some).collect(),
@@ -35,22 +37,7 @@ impl Series {
                 all.extend(operators.iter().map(|&operator| Series { collective, element, operator }));
             }
         }
-        all.iter().try_for_each(|series| series.check(options))?;
         Ok(all)
-    }
-
-    fn check(self, options: &Options) -> Result<()> {
-        let Options { ranks, in_place, .. } = *options;
-        let name = self.collective.name();
-        ensure!(!in_place || self.collective.has_in_place_form(), "{name} has no in-place form; leave out --in-place");
-        let averages_floats = self.operator == Some(Operator::Avg) && matches!(self.element.kind, Kind::Float { .. });
-        ensure!(
-            !averages_floats || options.against.is_none() || ranks.is_power_of_two(),
-            "cannot verify NCCL's avg of {} on {ranks} ranks: it multiplies each input by 1/{ranks}, which is exact \
-             only if the ranks are a power of two",
-            self.element.data_type
-        );
-        Ok(())
     }
 
     pub(super) fn shapes(self, sizes: &[usize], ranks: usize) -> Vec<Shape> {

@@ -10,27 +10,26 @@ use super::dataset::Dataset;
 use super::layout::Layout;
 use super::library::Library;
 use super::measure::{Case, Measurement, Subject};
-use super::nccl;
 use super::options::{DeviceKind, Options};
+use super::peer::{self, Peer};
 use super::report::{Baselines, Report};
 use super::series::Series;
 use super::team::Team;
-
-/// NCCL has no deadline of its own.
-pub(super) const NCCL_LIMIT: Option<Duration> = Some(Duration::from_secs(120));
 
 pub(super) struct Sweep<'a, Q> {
     pub(super) options: &'a Options,
     pub(super) series: &'a [Series],
     pub(super) sizes: &'a [usize],
-    /// Each algorithm's ranks.
+    /// Each algorithm's ranks in this process.
     pub(super) quoit: &'a [(Algorithm, Vec<Q>)],
-    pub(super) nccl: Option<&'a [nccl::Comm<'a>]>,
+    pub(super) peer: Option<&'a Peer<'a>>,
 }
 
 impl<Q: Library> Sweep<'_, Q> {
     pub(super) fn run(&self, team: &mut Team, report: &mut Report) -> Result<()> {
-        let Options { ranks, root, in_place, offset, device, .. } = *self.options;
+        let Options { root, in_place, offset, device, .. } = *self.options;
+        let ranks = team.job.ranks;
+        let long_samples = team.job.process.is_some() || self.peer.is_some();
         team.progress.set_length(self.series.iter().map(|series| series.shapes(self.sizes, ranks).len() as u64).sum());
 
         for &series in self.series {
@@ -43,11 +42,11 @@ impl<Q: Library> Sweep<'_, Q> {
                 dataset.load(rank.index, rank.workspace)
             });
             for shape in shapes {
-                if !report.has_reader() {
+                if !team.hear_from(0, || Ok(report.has_reader()))? {
                     return Ok(());
                 }
                 let layout = Layout { collective, shape, ranks, root, in_place };
-                let case = Case { dataset: &dataset, layout, on_gpu: device == DeviceKind::Cuda };
+                let case = Case { dataset: &dataset, layout, on_gpu: device == DeviceKind::Cuda, long_samples };
                 self.compare(series, &case, team, report)?;
                 team.progress.inc(1);
             }
@@ -58,14 +57,19 @@ impl<Q: Library> Sweep<'_, Q> {
     fn compare(&self, series: Series, case: &Case, team: &mut Team, report: &mut Report) -> Result<()> {
         let doing = |name: &str| format!("timing {name} on {} bytes of {series}", case.layout.shape.bytes);
         let baselines = Baselines {
-            copy: measure(team, case, &doing("a copy"), None, |_| Subject::Copy),
+            copy: measure(team, case, &doing("a copy"), None, |_| Subject::Copy)?,
             peer: self
-                .nccl
-                .map(|comms| measure(team, case, &doing("NCCL"), NCCL_LIMIT, |rank| Subject::Collective(&comms[rank]))),
+                .peer
+                .map(|peer| {
+                    measure(team, case, &doing(&peer.title), peer::LIMIT, |slot| {
+                        Subject::Collective(&*peer.ranks[slot])
+                    })
+                })
+                .transpose()?,
         };
         for (algorithm, comms) in self.quoit {
             let doing = doing(&format!("quoit ({algorithm})"));
-            let quoit = measure(team, case, &doing, None, |rank| Subject::Collective(&comms[rank]));
+            let quoit = measure(team, case, &doing, None, |slot| Subject::Collective(&comms[slot]))?;
             report.add(series, case.layout.shape, *algorithm, quoit, &baselines)?;
         }
         Ok(())
@@ -78,6 +82,7 @@ fn measure<'a>(
     doing: &str,
     limit: Option<Duration>,
     subject: impl Fn(usize) -> Subject<'a> + Sync,
-) -> Measurement {
-    Measurement::of(&team.run(doing, limit, |rank| case.observe(rank, subject(rank.index))))
+) -> Result<Measurement> {
+    let observations = team.run(doing, limit, |rank| case.observe(rank, subject(rank.slot)));
+    Ok(Measurement::of(&team.gather(observations)?))
 }

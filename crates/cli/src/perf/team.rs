@@ -2,62 +2,108 @@
 //! Running a step on every rank, a thread each, so that one rank's failure leaves none waiting.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Barrier;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Barrier, mpsc};
+use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Error, Result, anyhow};
+use anyhow::{Context, Error, Result, anyhow, bail};
 use indicatif::ProgressBar;
 use quoit::Communicator;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
+use super::job::Job;
 use super::workspace::Workspace;
 use crate::exit;
 
-/// How often the main thread looks for a failure that no rank can report, being stuck in a launch.
+/// How often the watch looks for a failure that no rank can report, being stuck in a launch.
 const GLANCE: Duration = Duration::from_millis(100);
 
+/// The ranks of this process.
 pub(super) struct Team<'a> {
+    pub(super) job: &'a Job,
     pub(super) workspaces: Vec<Box<dyn Workspace>>,
     /// All of quoit's, to watch and to abort.
     pub(super) comms: Vec<&'a Communicator>,
     pub(super) progress: ProgressBar,
 }
 
-/// One thread's part in a step.
+/// One rank's part in a step.
 pub(super) struct Rank<'a> {
     pub(super) index: usize,
+    /// Its number among the ranks of this process.
+    pub(super) slot: usize,
     pub(super) workspace: &'a mut dyn Workspace,
-    meeting: &'a Meeting,
+    meeting: &'a Meeting<'a>,
 }
 
-struct Meeting {
-    ranks: usize,
+struct Meeting<'a> {
+    threads: usize,
     barrier: Barrier,
     arrivals: AtomicUsize,
+    processes: Option<&'a Communicator>,
 }
 
 impl Rank<'_> {
-    /// Waits for all ranks, and lets them go within microseconds of each other.
-    pub(super) fn meet(&self) {
+    pub(super) fn is_process(&self) -> bool {
+        self.meeting.processes.is_some()
+    }
+
+    /// Waits for all ranks, and lets threads go within microseconds of each other.
+    pub(super) fn meet(&self) -> Result<()> {
+        if let Some(comm) = self.meeting.processes {
+            return Ok(comm.bootstrap().barrier()?);
+        }
         self.meeting.barrier.wait();
         // Sleepers wake one by one.
         self.meet_awake();
+        Ok(())
     }
 
-    /// The same without sleeping, for ranks that are close together.
+    /// The same without sleeping, for threads that are close together.
     pub(super) fn meet_awake(&self) {
-        let Meeting { ranks, arrivals, .. } = self.meeting;
+        let Meeting { threads, arrivals, .. } = self.meeting;
         // Relaxed: it only lines threads up in time.
-        let everyone = (arrivals.fetch_add(1, Relaxed) + 1).next_multiple_of(*ranks);
+        let everyone = (arrivals.fetch_add(1, Relaxed) + 1).next_multiple_of(*threads);
         while arrivals.load(Relaxed) < everyone {
             thread::yield_now();
         }
     }
 }
 
-impl Team<'_> {
+impl<'a> Team<'a> {
+    /// What reaches the other processes, if a launcher started any.
+    fn processes(&self) -> Option<&'a Communicator> {
+        self.job.launcher().and(self.comms.first().copied())
+    }
+
+    /// Every process's values, in the order of their ranks.
+    pub(super) fn gather<T: Serialize + DeserializeOwned>(&self, values: Vec<T>) -> Result<Vec<T>> {
+        let Some(comm) = self.processes() else { return Ok(values) };
+        let mut all = Vec::new();
+        for message in comm.bootstrap().all_gather(&serde_json::to_vec(&values)?)? {
+            all.extend(serde_json::from_slice::<Vec<T>>(&message).context("the ranks' flags or versions differ")?);
+        }
+        Ok(all)
+    }
+
+    /// Gives every process what `speak` returns in the one that has `rank`.
+    pub(super) fn hear_from<T: Serialize + DeserializeOwned>(
+        &self,
+        rank: usize,
+        speak: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let spoken = self.job.here().contains(&rank).then(speak).transpose()?;
+        self.gather(Vec::from_iter(spoken))?.pop().with_context(|| format!("rank {rank} said nothing"))
+    }
+
+    pub(super) fn give_up(&self, error: &Error) -> ! {
+        abandon(&self.comms, &self.progress, error)
+    }
+
     /// Returns what `step` returned on each rank. If it fails on any, or takes longer than `limit`,
     /// the process ends, as the other ranks may be where nothing can wake them.
     pub(super) fn run<T: Send>(
@@ -66,43 +112,66 @@ impl Team<'_> {
         limit: Option<Duration>,
         step: impl Fn(&mut Rank) -> Result<T> + Sync,
     ) -> Vec<T> {
-        let Team { workspaces, comms, progress } = self;
+        let (threads, processes, first) = (self.workspaces.len(), self.processes(), self.job.here().start);
+        let Team { workspaces, comms, progress, .. } = self;
         progress.set_message(doing.to_owned());
-        let give_up = |error: Error| -> ! {
-            comms.iter().for_each(|comm| comm.abort());
-            progress.finish_and_clear();
-            exit::at_once(&error.context(doing.to_owned()))
-        };
-        let ranks = workspaces.len();
-        let meeting = Meeting { ranks, barrier: Barrier::new(ranks), arrivals: AtomicUsize::new(0) };
-        let (began, mut results) = (Instant::now(), Vec::new());
+        let give_up = |error: Error| -> ! { abandon(comms, progress, &error.context(doing.to_owned())) };
+        let meeting = Meeting { threads, barrier: Barrier::new(threads), arrivals: AtomicUsize::new(0), processes };
         let (sender, outcomes) = mpsc::channel();
+
+        let take_part = |slot: usize, workspace: &mut dyn Workspace| {
+            let mut rank = Rank { index: first + slot, slot, workspace, meeting: &meeting };
+            let attempt = AssertUnwindSafe(|| rank.workspace.make_current().and_then(|()| step(&mut rank)));
+            let outcome = catch_unwind(attempt).unwrap_or_else(|_| Err(anyhow!("its thread panicked")));
+            // The watch lasts until every rank has sent, or else ends the process.
+            let _ = sender.send(outcome.map(|result| (slot, result)).with_context(|| format!("rank {}", first + slot)));
+        };
+        let mut results = Vec::new();
+        let keep_watch = || results = watch(outcomes, threads, comms, limit).unwrap_or_else(|error| give_up(error));
         thread::scope(|scope| {
-            for (index, workspace) in workspaces.iter_mut().enumerate() {
-                let (sender, step, meeting) = (&sender, &step, &meeting);
-                let spawned = thread::Builder::new().name(format!("rank-{index}")).spawn_scoped(scope, move || {
-                    let mut rank = Rank { index, workspace: &mut **workspace, meeting };
-                    let attempt = AssertUnwindSafe(|| rank.workspace.make_current().and_then(|()| step(&mut rank)));
-                    let outcome = catch_unwind(attempt).unwrap_or_else(|_| Err(anyhow!("its thread panicked")));
-                    // The receiver outlives the scope.
-                    let _ = sender.send((index, outcome));
-                });
+            let spawn = |name: String, work: Box<dyn FnOnce() + Send>| {
+                let spawned = thread::Builder::new().name(name).spawn_scoped(scope, work);
                 spawned.context("cannot start a thread").unwrap_or_else(|error| give_up(error));
-            }
-            while results.len() < ranks {
-                match outcomes.recv_timeout(GLANCE) {
-                    Ok((index, Ok(result))) => results.push((index, result)),
-                    Ok((index, Err(error))) => give_up(error.context(format!("rank {index}"))),
-                    Err(_) => {
-                        comms.iter().try_for_each(|comm| comm.check()).unwrap_or_else(|error| give_up(error.into()));
-                        if let Some(limit) = limit.filter(|&limit| began.elapsed() > limit) {
-                            give_up(anyhow!("timed out after {limit:?}"));
-                        }
-                    }
+            };
+            if processes.is_some() {
+                // MPI is at its fastest when it may assume that one thread makes all the calls.
+                spawn("watch".into(), Box::new(keep_watch));
+                take_part(0, &mut *workspaces[0]);
+            } else {
+                for (slot, workspace) in workspaces.iter_mut().enumerate() {
+                    spawn(format!("rank-{slot}"), Box::new(move || take_part(slot, &mut **workspace)));
                 }
+                keep_watch();
             }
         });
-        results.sort_by_key(|&(index, _)| index);
-        results.into_iter().map(|(_, result)| result).collect()
+        results
     }
+}
+
+/// Collects the result of each slot, or the first sign of trouble.
+fn watch<T>(
+    outcomes: Receiver<Result<(usize, T)>>,
+    slots: usize,
+    comms: &[&Communicator],
+    limit: Option<Duration>,
+) -> Result<Vec<T>> {
+    let (began, mut results) = (Instant::now(), Vec::new());
+    while results.len() < slots {
+        if let Ok(outcome) = outcomes.recv_timeout(GLANCE) {
+            results.push(outcome?);
+            continue;
+        }
+        comms.iter().try_for_each(|comm| comm.check())?;
+        if let Some(limit) = limit.filter(|&limit| began.elapsed() > limit) {
+            bail!("timed out after {limit:?}");
+        }
+    }
+    results.sort_by_key(|&(slot, _)| slot);
+    Ok(results.into_iter().map(|(_, result)| result).collect())
+}
+
+fn abandon(comms: &[&Communicator], progress: &ProgressBar, error: &Error) -> ! {
+    comms.iter().for_each(|comm| comm.abort());
+    progress.finish_and_clear();
+    exit::at_once(error)
 }

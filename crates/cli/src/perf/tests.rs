@@ -3,9 +3,11 @@
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+use std::time::Duration;
 
 use clap::Parser;
-use quoit::{Algorithm, Config, Device};
+use quoit::{Algorithm, Communicator, Config, Device};
 
 use super::call::Call;
 use super::collective::Collective;
@@ -50,20 +52,45 @@ impl Library for Faulty {
     }
 }
 
+fn parse(flags: &str) -> Options {
+    let Command::Perf(options) =
+        Command::parse_from("quoit perf --device cpu --ranks 2".split(' ').chain(flags.split(' ')));
+    options
+}
+
+fn two_ranks() -> Vec<Communicator> {
+    Communicator::local(&[Device::cpu(); 2], &Config::default().timeout(Duration::from_secs(60))).unwrap()
+}
+
 fn verdict(flags: &str, fault: Fault, good_calls: usize) -> Result<()> {
-    let words = "quoit perf --device cpu".split(' ').chain(flags.split(' '));
-    let Command::Perf(options) = Command::parse_from(words);
-    let (placement, sizes) = ([Device::cpu(); 2], options.sizes()?);
-    let comms = Communicator::local(&placement, &Config::default())?;
+    let options = parse(flags);
+    verdict_of(&options, &Job::new(&options)?, two_ranks(), fault, good_calls)
+}
+
+fn verdict_of(options: &Options, job: &Job, comms: Vec<Communicator>, fault: Fault, good_calls: usize) -> Result<()> {
+    let (series, sizes) = (Series::all(options, job.ranks)?, options.sizes()?);
+    let workspaces = workspace::for_ranks(&comms, &[Device::cpu()], sizes[0])?;
     let faulty = comms.into_iter().map(|comm| Faulty { fault, comm, good_calls, calls: AtomicUsize::new(0) });
-    let quoit = [(Algorithm::Auto, faulty.collect())];
-    let workspaces = workspace::for_ranks(2, &placement, sizes[0])?;
-    let mut team = Team { workspaces, comms: Vec::new(), progress: ProgressBar::hidden() };
-    let mut report = Report::new(&options, &placement, ProgressBar::hidden())?;
-    let series = Series::all(&options)?;
-    Sweep { options: &options, series: &series, sizes: &sizes, quoit: &quoit, nccl: None }
-        .run(&mut team, &mut report)?;
+    let quoit = [(Algorithm::Auto, faulty.collect::<Vec<_>>())];
+    let comms = quoit[0].1.iter().map(|faulty| &faulty.comm).collect();
+    let mut team = Team { job, workspaces, comms, progress: ProgressBar::hidden() };
+    let mut report = Report::new(options, job, ProgressBar::hidden())?;
+    Sweep { options, series: &series, sizes: &sizes, quoit: &quoit, peer: None }.run(&mut team, &mut report)?;
     report.finish()
+}
+
+#[test]
+fn an_element_that_is_wrong_in_one_process_fails_every_process() {
+    let act_as_process = |comm: Communicator| {
+        let options = parse("reduce --root 1 --sizes 4M");
+        let mut job = Job::new(&options)?;
+        job.process = Some(job::Process { launcher: "a test".into(), rank: comm.rank(), local_rank: 0 });
+        verdict_of(&options, &job, vec![comm], Fault::OneElementShort, 0)
+    };
+    let processes: Vec<_> = two_ranks().into_iter().map(|comm| thread::spawn(move || act_as_process(comm))).collect();
+    for process in processes {
+        assert_eq!(process.join().unwrap().unwrap_err().to_string(), "quoit gave 1 wrong elements");
+    }
 }
 
 #[test]

@@ -9,12 +9,14 @@ use std::os::fd::AsFd;
 
 use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
-use quoit::{Algorithm, Device};
+use quoit::Algorithm;
 use serde::Serialize;
 
 use super::collective::Shape;
+use super::job::{Job, Seat};
 use super::measure::Measurement;
 use super::options::{Buffers, Options};
+use super::peer::{Against, Peer};
 use super::series::Series;
 
 /// The type or the operator of a collective that takes none.
@@ -27,7 +29,9 @@ struct Row {
     series: Series,
     collective: &'static str,
     ranks: usize,
+    launcher: Option<String>,
     devices: Vec<String>,
+    hosts: Vec<String>,
     bytes: usize,
     count: usize,
     r#type: String,
@@ -45,11 +49,12 @@ struct Row {
     busbw_gbs: f64,
     wrong: usize,
     #[serde(flatten)]
-    peer: Option<Peer>,
+    peer: Option<Comparison>,
 }
 
 #[derive(Serialize)]
-struct Peer {
+struct Comparison {
+    peer: &'static str,
     peer_time_us: f64,
     peer_eager_us: f64,
     peer_wrong: usize,
@@ -64,30 +69,40 @@ pub(super) struct Baselines {
 
 pub(super) struct Report<'a> {
     options: &'a Options,
-    placement: &'a [Device],
-    /// Gone once the reader is.
+    job: &'a Job,
+    /// Every rank's, once the run has begun.
+    seats: Vec<Seat>,
+    /// Only rank 0's process has one, and it is gone once the reader is.
     out: Option<File>,
     progress: ProgressBar,
     rows: Vec<Row>,
 }
 
 impl<'a> Report<'a> {
-    pub(super) fn new(options: &'a Options, placement: &'a [Device], progress: ProgressBar) -> Result<Report<'a>> {
+    pub(super) fn new(options: &'a Options, job: &'a Job, progress: ProgressBar) -> Result<Report<'a>> {
         let out = io::stdout().as_fd().try_clone_to_owned().context("cannot write to stdout")?;
         if options.json {
             // NCCL logs to stdout, which must hold only JSON.
             // SAFETY: both descriptors stay open.
             unsafe { libc::dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO) };
         }
-        Ok(Report { options, placement, out: Some(out.into()), progress, rows: Vec::new() })
+        Ok(Report {
+            options,
+            job,
+            seats: Vec::new(),
+            out: job.here().contains(&0).then(|| out.into()),
+            progress,
+            rows: Vec::new(),
+        })
     }
 
     pub(super) fn has_reader(&self) -> bool {
         self.out.is_some()
     }
 
-    pub(super) fn begin(&mut self, nccl_version: Option<&str>) -> Result<()> {
-        if self.options.json { Ok(()) } else { self.print(&table::head(self.options, self.placement, nccl_version)) }
+    pub(super) fn begin(&mut self, seats: Vec<Seat>, peer: Option<&Peer>) -> Result<()> {
+        self.seats = seats;
+        if self.options.json { Ok(()) } else { self.print(&table::head(self, peer)) }
     }
 
     pub(super) fn add(
@@ -98,14 +113,17 @@ impl<'a> Report<'a> {
         quoit: Measurement,
         baselines: &Baselines,
     ) -> Result<()> {
-        let Options { ranks, root, buffers, in_place, offset, json, .. } = *self.options;
+        let Options { root, buffers, in_place, offset, json, ref against, .. } = *self.options;
+        let ranks = self.job.ranks;
         let Series { collective, element, operator } = series;
         let algbw_gbs = shape.bytes as f64 / quoit.time_us / 1e3;
         let row = Row {
             series,
             collective: collective.name(),
             ranks,
-            devices: self.placement.iter().map(Device::to_string).collect(),
+            launcher: self.job.launcher().map(Into::into),
+            devices: self.seats.iter().map(|seat| seat.device.clone()).collect(),
+            hosts: self.seats.iter().map(|seat| seat.host.clone()).collect(),
             bytes: shape.bytes,
             count: shape.count,
             r#type: if collective.has_data() { element.data_type.to_string() } else { NONE.into() },
@@ -122,7 +140,8 @@ impl<'a> Report<'a> {
             algbw_gbs,
             busbw_gbs: algbw_gbs * collective.bus_factor(ranks),
             wrong: quoit.wrong,
-            peer: baselines.peer.map(|peer| Peer {
+            peer: baselines.peer.zip(against.as_ref()).map(|(peer, against)| Comparison {
+                peer: against.label(),
                 peer_time_us: peer.time_us,
                 peer_eager_us: peer.eager_us,
                 peer_wrong: peer.wrong,
@@ -140,12 +159,13 @@ impl<'a> Report<'a> {
     /// Fails if any element was wrong.
     pub(super) fn finish(mut self) -> Result<()> {
         self.progress.finish_and_clear();
+        let peer_name = self.options.against.as_ref().map_or("", Against::name);
         if !self.options.json {
-            self.print(&table::foot(&self.rows))?;
+            self.print(&table::foot(&self.rows, peer_name))?;
         }
         let (quoit, peer) = wrong_elements(&self.rows);
         ensure!(quoit == 0, "quoit gave {quoit} wrong elements");
-        ensure!(peer == 0, "NCCL gave {peer} wrong elements");
+        ensure!(peer == 0, "{peer_name} gave {peer} wrong elements");
         Ok(())
     }
 
@@ -159,7 +179,7 @@ impl<'a> Report<'a> {
     }
 }
 
-/// quoit's and NCCL's. The rows of all algorithms repeat NCCL's, so only the first one's count.
+/// quoit's and the peer's. The rows of all algorithms repeat the peer's, so only the first one's count.
 fn wrong_elements(rows: &[Row]) -> (usize, usize) {
     let first_algorithm = rows.iter().filter(|row| row.algorithm == rows[0].algorithm);
     let peer = first_algorithm.filter_map(|row| row.peer.as_ref()).map(|peer| peer.peer_wrong).sum();

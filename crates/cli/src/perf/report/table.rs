@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: Apache-2.0
 //! The table, after that of nccl-tests: a row for each size, and a `#` before every other line.
 
-use quoit::Device;
-
-use super::{Row, wrong_elements};
+use super::{Report, Row, wrong_elements};
 use crate::perf::environment;
-use crate::perf::options::{Buffers, Options};
+use crate::perf::job::Seat;
+use crate::perf::options::Buffers;
+use crate::perf::peer::{Against, Peer};
 
 /// Title, unit and width.
 type Column = (&'static str, &'static str, usize);
@@ -15,7 +15,7 @@ const COLUMNS: [Column; 11] = [
     ("count", "(elements)", 12),
     ("type", "", 6),
     ("redop", "", 10),
-    ("algorithm", "", 9),
+    ("algorithm", "", 12),
     ("time", "(us)", 9),
     ("algbw", "(GB/s)", 7),
     ("busbw", "(GB/s)", 7),
@@ -23,23 +23,31 @@ const COLUMNS: [Column; 11] = [
     ("eager", "(us)", 9),
     ("copy", "(us)", 9),
 ];
-const PEER_COLUMNS: [Column; 4] =
-    [("nccl", "(us)", 9), ("nccl-eager", "(us)", 10), ("nccl-wrong", "", 10), ("ratio", "", 6)];
+/// The peer's label takes the place of `*`.
+const PEER_COLUMNS: [Column; 4] = [("*", "(us)", 9), ("*-eager", "(us)", 12), ("*-wrong", "", 12), ("ratio", "", 6)];
 
-pub(super) fn head(options: &Options, placement: &[Device], nccl_version: Option<&str>) -> String {
-    let mut title = format!("# quoit {}: ranks {}", env!("CARGO_PKG_VERSION"), options.ranks);
+pub(super) fn head(Report { options, job, seats, .. }: &Report, peer: Option<&Peer>) -> String {
+    let mut title = format!("# quoit {}: ranks {}", env!("CARGO_PKG_VERSION"), job.ranks);
+    title.extend(job.launcher().map(|launcher| format!(" from {launcher}")));
     title += if options.in_place { ", in place" } else { ", out of place" };
     title.extend((options.buffers == Some(Buffers::Staged)).then_some(", staged"));
     title.extend((options.offset != 0).then(|| format!(", offset {}", options.offset)));
     title.extend(options.max_blocks.map(|blocks| format!(", max blocks {blocks}")));
-    title.extend(nccl_version.map(|version| format!(", against NCCL {version}")));
+    title.extend(peer.map(|peer| format!(", against {}", peer.title)));
 
     let mut lines = vec![title];
-    lines.extend(placement.iter().enumerate().map(|(rank, device)| format!("#   rank {rank:>2} on {device}")));
+    for (rank, Seat { device, host, cores }) in seats.iter().enumerate() {
+        let mut line = format!("#   rank {rank:>2} on {device}");
+        line.extend(job.is_spread().then(|| format!(", host {}", host.escape_debug())));
+        line.extend(job.launcher().and(cores.as_ref()).map(|cores| format!(", cores {cores}")));
+        lines.push(line);
+    }
     lines.extend(environment::settings().iter().map(|setting| format!("#   {}", setting.escape_debug())));
     lines.push("#".into());
-    let columns = || COLUMNS.iter().chain(nccl_version.map_or(&[][..], |_| &PEER_COLUMNS));
-    for heading in [align(columns().map(|column| column.0.into())), align(columns().map(|column| column.1.into()))] {
+    let columns = || COLUMNS.iter().chain(peer.map_or(&[][..], |_| &PEER_COLUMNS));
+    let label = options.against.as_ref().map_or("", Against::label);
+    let titles = columns().map(|column| column.0.replace('*', label));
+    for heading in [align(titles), align(columns().map(|column| column.1.into()))] {
         lines.push(format!("#{}", heading[1..].trim_end()));
     }
     lines.join("\n")
@@ -63,7 +71,7 @@ pub(super) fn line(row: &Row) -> String {
     align(cells.into_iter())
 }
 
-pub(super) fn foot(rows: &[Row]) -> String {
+pub(super) fn foot(rows: &[Row], peer_name: &str) -> String {
     let (quoit, peer) = wrong_elements(rows);
     let verdict = if quoit + peer == 0 { "OK" } else { "FAILED" };
     let mut lines = vec![format!("# Out of bounds values : {} {verdict}", quoit + peer)];
@@ -73,13 +81,14 @@ pub(super) fn foot(rows: &[Row]) -> String {
         let mean = mean(rows.iter().map(|row| row.busbw_gbs));
         lines.extend(mean.map(|mean| format!("# Avg bus bandwidth    : {mean:.2} ({collective})")));
     }
-    // NCCL launches nothing for an empty call, so that ratio says nothing.
+    // A peer does nothing for an empty call, so that ratio says nothing.
     let launched = rows.iter().filter(|row| row.bytes != 0 || !row.series.collective.has_data());
     for (label, rows) in grouped(launched, |row| format!("{}, {}", row.series, row.algorithm)) {
         let ratio = mean(rows.iter().filter_map(|row| Some(row.peer.as_ref()?.ratio.ln()))).map(f64::exp);
-        lines.extend(
-            ratio.map(|ratio| format!("# Geometric mean ratio : {ratio:.2} (NCCL's time over quoit's; {label})")),
-        );
+        lines
+            .extend(ratio.map(|ratio| {
+                format!("# Geometric mean ratio : {ratio:.2} ({peer_name}'s time over quoit's; {label})")
+            }));
     }
     lines.join("\n")
 }

@@ -9,8 +9,8 @@ mod driver;
 
 use std::ops::Range;
 
-use anyhow::{Context, Result, ensure};
-use quoit::{Device, RawStream};
+use anyhow::{Context, Result, bail, ensure};
+use quoit::{Communicator, Device, RawStream};
 
 use super::library::Library;
 
@@ -81,20 +81,25 @@ impl Buffers {
     }
 }
 
-/// Makes a workspace for each rank, with buffers of `capacity` bytes. Ranks are dealt to `devices` in turn.
-pub(super) fn for_ranks(ranks: usize, devices: &[Device], capacity: usize) -> Result<Vec<Box<dyn Workspace>>> {
+/// Makes a workspace for each rank, with buffers of `capacity` bytes, on its one of `devices`.
+pub(super) fn for_ranks(
+    ranks: &[Communicator],
+    devices: &[Device],
+    capacity: usize,
+) -> Result<Vec<Box<dyn Workspace>>> {
     if !devices[0].is_cuda() {
-        check_host_memory(2 * ranks, capacity)?;
+        check_host_memory(2 * ranks.len(), capacity)?;
     }
-    let open = |rank: usize| -> Result<Box<dyn Workspace>> {
-        let capacity = capacity.max(1);
-        #[cfg(feature = "cuda")]
-        if devices[0].is_cuda() {
-            return Ok(Box::new(cuda::GpuWorkspace::new(rank % devices.len(), capacity)?));
+    let open = |comm: &Communicator| -> Result<Box<dyn Workspace>> {
+        let (device, capacity) = (comm.device(), capacity.max(1));
+        match devices.iter().position(|&known| known == device) {
+            None => bail!("QUOIT_DEVICE is {device}, which --device does not allow"),
+            #[cfg(feature = "cuda")]
+            Some(ordinal) if device.is_cuda() => Ok(Box::new(cuda::GpuWorkspace::new(ordinal, capacity)?)),
+            Some(_) => Ok(Box::new(cpu::CpuWorkspace::new(capacity).with_context(|| format!("rank {}", comm.rank()))?)),
         }
-        Ok(Box::new(cpu::CpuWorkspace::new(capacity).with_context(|| format!("rank {rank}"))?))
     };
-    (0..ranks).map(open).collect()
+    ranks.iter().map(open).collect()
 }
 
 /// Linux grants more memory than it has, and kills the process that then uses it.

@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
 use super::api::{Api, Handle, SUCCESS, UniqueId};
 use crate::perf::call::Call;
@@ -18,7 +18,7 @@ const TYPES: usize = 12;
 const SCALAR_ON_HOST: c_int = 1;
 
 /// It has no `Drop`, since ranks must leave together.
-pub(in crate::perf) struct Comm<'a> {
+pub(in crate::perf::peer) struct Comm<'a> {
     pub(super) api: &'a Api,
     pub(super) handle: Handle,
     /// By type. Each is made at its first call, which is not timed, and freed with the communicator.
@@ -32,7 +32,7 @@ unsafe impl Sync for Comm<'_> {}
 
 impl<'a> Comm<'a> {
     /// Makes a rank on the current context's GPU. It waits for all the other ranks.
-    pub(in crate::perf) fn join(api: &'a Api, id: UniqueId, rank: usize, ranks: usize) -> Result<Comm<'a>> {
+    pub(super) fn join(api: &'a Api, id: UniqueId, rank: usize, ranks: usize) -> Result<Comm<'a>> {
         let mut handle = null_mut();
         // SAFETY: it writes one handle.
         let status = unsafe { (api.comm_init_rank)(&raw mut handle, ranks as c_int, id, rank as c_int) };
@@ -61,13 +61,6 @@ impl<'a> Comm<'a> {
         self.api.check("ncclRedOpCreatePreMulSum", status)?;
         Ok(*premul_sum.get_or_init(|| code))
     }
-
-    /// # Safety
-    /// It is not used again.
-    pub(in crate::perf) unsafe fn destroy(&self) -> Result<()> {
-        // SAFETY: passed on to the caller.
-        self.api.check("ncclCommDestroy", unsafe { (self.api.comm_destroy)(self.handle) })
-    }
 }
 
 impl Library for Comm<'_> {
@@ -84,7 +77,8 @@ impl Library for Comm<'_> {
         self.api.check("an NCCL call", state)
     }
 
-    fn wait_on_cpu(&self) -> Result<()> {
-        bail!("NCCL does not run on the CPU")
+    unsafe fn leave(&self) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        self.api.check("ncclCommDestroy", unsafe { (self.api.comm_destroy)(self.handle) })
     }
 }

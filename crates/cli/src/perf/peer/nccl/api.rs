@@ -22,7 +22,7 @@ type WithTwo = unsafe extern "C" fn(*const c_void, *mut c_void, usize, c_int, c_
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(in crate::perf) struct UniqueId([u8; 128]);
+pub(super) struct UniqueId(pub(super) [u8; 128]);
 
 pub(in crate::perf) struct Api {
     get_version: unsafe extern "C" fn(*mut c_int) -> Status,
@@ -50,9 +50,7 @@ pub(in crate::perf) struct Api {
 
 impl Api {
     pub(in crate::perf) fn load(path: &Path) -> Result<Api> {
-        // The loader would look for a bare name everywhere but in the current folder.
-        let found = if path.is_file() { Path::new(".").join(path) } else { path.to_owned() };
-        Api::open(&found).with_context(|| format!("cannot load NCCL from {}", path.display()))
+        Api::open(path).with_context(|| format!("cannot load NCCL from {}", path.display()))
     }
 
     fn open(path: &Path) -> Result<Api, libloading::Error> {
@@ -92,7 +90,7 @@ impl Api {
         Ok(format!("{}.{}.{}", code / 10000, code / 100 % 100, code % 100))
     }
 
-    pub(in crate::perf) fn unique_id(&self) -> Result<UniqueId> {
+    pub(super) fn unique_id(&self) -> Result<UniqueId> {
         let mut id = UniqueId([0; 128]);
         // SAFETY: it writes one id.
         self.check("ncclGetUniqueId", unsafe { (self.get_unique_id)(&raw mut id) })?;
