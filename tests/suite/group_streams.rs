@@ -4,9 +4,9 @@
 use cust::sys::CUresult;
 use quoit::{Algorithm, Communicator, DataType, Group};
 
-use crate::support::call::Call;
-use crate::support::call::Collective::{AllGather, AllReduce, ReduceScatter};
-use crate::support::*;
+use quoit_tests::call::Call;
+use quoit_tests::call::Collective::{AllGather, AllReduce, ReduceScatter};
+use quoit_tests::*;
 
 /// Adds a send of all of `source` to the other rank of two, on `sender`'s stream, and the receive that mirrors it.
 fn swap<'a>(group: &mut Group<'a>, comm: &'a Communicator, source: &Mapping, sender: &Caller, receiver: &Caller) {
@@ -20,26 +20,30 @@ fn swap<'a>(group: &mut Group<'a>, comm: &'a Communicator, source: &Mapping, sen
 
 #[test]
 fn a_group_follows_the_work_on_each_of_its_streams_and_holds_up_each() {
-    limited(|| {
+    anywhere(|| {
         let [comms, upstream] = [(); 2].map(|()| job(2, &crowded(Algorithm::Auto)));
         let [firsts, senders, receivers] = [(); 3].map(|()| Caller::for_each(&comms, 1000));
-        let latecomer = Caller::new(&upstream[1], 1000);
+        let latecomer = upstream.on(1, |comm| Caller::new(comm, 1000));
         // Rank 0 has nothing to send until the latecomer has called.
-        senders[0].sum(&upstream[0]).unwrap();
-        for (rank, source) in [&senders[0].output, &senders[1].input].into_iter().enumerate() {
-            let mut group = Group::new();
+        upstream.on(0, |comm| senders[0].sum(comm).unwrap());
+        for rank in comms.ranks() {
+            let (mut group, source) = (Group::new(), [&senders[rank].output, &senders[rank].input][rank]);
             Call::new(AllReduce, 1000).join_raw(&mut group, &comms[rank], &firsts[rank]).unwrap();
             swap(&mut group, &comms[rank], source, &senders[rank], &receivers[rank]);
             group.end().unwrap();
         }
         settle();
-        assert_eq!(receivers[1].stream.query(), CUresult::CUDA_ERROR_NOT_READY);
-        latecomer.sum(&upstream[1]).unwrap();
-        for (caller, expected) in
-            [(&receivers[1], ramp_sum(2, 1000)), (&receivers[0], ramp(1, 1000)), (&firsts[0], ramp_sum(2, 1000))]
+        upstream.on(1, |comm| {
+            assert_eq!(receivers[1].stream.query(), CUresult::CUDA_ERROR_NOT_READY);
+            latecomer.as_ref().unwrap().sum(comm).unwrap();
+        });
+        for (callers, rank, expected) in
+            [(&receivers, 1, ramp_sum(2, 1000)), (&receivers, 0, ramp(1, 1000)), (&firsts, 0, ramp_sum(2, 1000))]
         {
-            caller.stream.synchronize();
-            assert!(caller.holds(&expected));
+            comms.on(rank, |_| {
+                callers[rank].stream.synchronize();
+                assert!(callers[rank].holds(&expected));
+            });
         }
         comms.iter().chain(&upstream).for_each(|comm| comm.synchronize().unwrap());
     });
@@ -47,11 +51,11 @@ fn a_group_follows_the_work_on_each_of_its_streams_and_holds_up_each() {
 
 #[test]
 fn a_captured_group_replays_and_matches_an_eager_one() {
-    limited(|| {
+    anywhere(|| {
         for count in [50, 200_001] {
             let [comms, others] = [(); 2].map(|()| job(2, &crowded(Algorithm::Auto)));
             let calls = [AllGather, ReduceScatter, AllReduce].map(|collective| Call::new(collective, count));
-            let callers = [0, 1].map(|rank| [(); 4].map(|()| Caller::new(&comms[rank], 2 * count)));
+            let callers = comms.map(|comm| [(); 4].map(|()| Caller::new(comm, 2 * count)));
             // One stream forks into four, which carry a group on two communicators, and joins them again.
             let step = |rank: usize| {
                 let ([main, sides @ ..], mut group) = (&callers[rank], Group::new());
@@ -63,16 +67,16 @@ fn a_captured_group_replays_and_matches_an_eager_one() {
                 group.end().unwrap();
                 sides.iter().for_each(|side| main.stream.follow(&side.stream));
             };
-            let graphs = [0, 1].map(|rank| callers[rank][0].stream.capture(|| step(rank)));
+            let graphs = comms.map(|comm| callers[comm.rank()][0].stream.capture(|| step(comm.rank())));
             for round in 0..5 {
-                for (rank, callers) in callers.iter().enumerate() {
+                for (rank, callers) in comms.ranks().zip(callers.iter()) {
                     callers.iter().for_each(|caller| caller.input.copy_from(&ramp(rank + round, 2 * count)));
                 }
-                for (rank, graph) in graphs.iter().enumerate() {
+                for (rank, graph) in comms.ranks().zip(graphs.iter()) {
                     if round == 2 * rank + 1 { step(rank) } else { graph.replay(&callers[rank][0].stream) }
                 }
                 callers.iter().for_each(|[main, ..]| main.stream.synchronize());
-                for (rank, [main, sides @ ..]) in callers.iter().enumerate() {
+                for (rank, [main, sides @ ..]) in comms.ranks().zip(callers.iter()) {
                     assert!(main.holds(&ramp(1 - rank + round, 2 * count)), "round {round}");
                     for (call, side) in calls.iter().zip(sides) {
                         assert!(side.holds(&call.ramp_outputs(2, round)[rank]), "{call}, round {round}");

@@ -1,11 +1,10 @@
 // SPDX-License-Identifier: Apache-2.0
-//! Whole-system tests. They run on the CPU device, or with `--features cuda` on every GPU in sight,
-//! where a missing GPU is a failure.
+//! Whole-system tests that run in any layout. They run on the CPU device, or with `--features cuda` on every GPU
+//! in sight, where a missing GPU is a failure.
 
 mod arguments;
+mod bootstrap;
 mod buffers;
-#[cfg(feature = "cuda")]
-mod capacity;
 mod faults;
 #[cfg(feature = "cuda")]
 mod graphs;
@@ -21,4 +20,3 @@ mod revocation;
 mod routing;
 #[cfg(feature = "cuda")]
 mod streams;
-mod support;

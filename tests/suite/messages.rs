@@ -5,17 +5,17 @@ use std::time::Duration;
 
 use quoit::{Algorithm, Buffer, Communicator, DataType, Error, Group};
 
-use crate::support::number::TYPES;
-use crate::support::script::{Script, grouped, ungrouped};
-use crate::support::*;
+use quoit_tests::number::TYPES;
+use quoit_tests::script::{Script, grouped, ungrouped};
+use quoit_tests::*;
 
 #[test]
 fn messages_of_one_size_arrive_in_the_order_sent() {
-    limited(|| {
+    sampled(|| {
         let comms = job(3, &crowded(Algorithm::Auto));
         let mut script = Script::new(&comms, Algorithm::Auto, 1);
         for (from, to) in [(0, 1), (0, 1), (2, 1), (1, 0), (0, 2), (0, 1)].repeat(10) {
-            script.add_message(&comms[from], &comms[to], DataType::U32, 100);
+            script.add_message(&comms, (from, to), DataType::U32, 100);
         }
         script.run(&comms, ungrouped);
     });
@@ -23,15 +23,16 @@ fn messages_of_one_size_arrive_in_the_order_sent() {
 
 #[test]
 fn any_size_type_and_alignment_keeps_every_bit() {
-    limited(|| {
-        for config in [config(), config().direct(false), crowded(Algorithm::Auto).testing_unreachable_rank(1)] {
+    anywhere(|| {
+        let configs = [config(), config().direct(false), crowded(Algorithm::Auto).testing_unreachable_rank(1)];
+        for config in share_of(configs) {
             let comms = job(2, &config);
             let mut script = Script::new(&comms, Algorithm::Auto, 2);
             let bytes = (0..18).flat_map(|shift| [(1 << shift) - 1, 1 << shift, (1 << shift) + 1]);
             let small = bytes.map(|count| (DataType::U8, count)).chain(TYPES.map(|data_type| (data_type, 777)));
             let large = [(DataType::U64, 700_001), (DataType::I8, 1_000_003)];
             for (index, (data_type, count)) in small.chain(large).enumerate() {
-                script.add_message(&comms[index % 2], &comms[1 - index % 2], data_type, count);
+                script.add_message(&comms, (index % 2, 1 - index % 2), data_type, count);
             }
             script.run(&comms, ungrouped);
         }
@@ -40,12 +41,12 @@ fn any_size_type_and_alignment_keeps_every_bit() {
 
 #[test]
 fn a_rank_sends_to_itself() {
-    limited(|| {
+    anywhere(|| {
         for ranks in [1, 3] {
             let comms = job(ranks, &crowded(Algorithm::Auto));
             let mut script = Script::new(&comms, Algorithm::Auto, 3);
             for count in [0, 1, 1, 300_001, 17] {
-                script.add_message(&comms[ranks - 1], &comms[ranks - 1], DataType::F16, count);
+                script.add_message(&comms, (ranks - 1, ranks - 1), DataType::F16, count);
             }
             script.shuffle();
             script.run(&comms, grouped);
@@ -55,16 +56,16 @@ fn a_rank_sends_to_itself() {
 
 #[test]
 fn counters_wrap_around_between_messages_and_within_them() {
-    limited(|| {
+    anywhere(|| {
         // Any closer, and the wrap would find labels that were never written, as no real one can.
-        for short_of_wrap in [5u64, 6, 7, 12] {
+        for short_of_wrap in share_of([5u64, 6, 7, 12]) {
             let config = crowded(Algorithm::Auto).scratch(1 << 20).direct(short_of_wrap % 2 == 0);
             let comms = job(2, &config.testing_counters_start(short_of_wrap.wrapping_neg()));
             for is_grouped in [ungrouped, grouped] {
                 let mut script = Script::new(&comms, Algorithm::Auto, short_of_wrap);
                 for count in [1, 0, 2, 3, 300, 100_000, 5000, 4] {
-                    script.add_message(&comms[0], &comms[1], DataType::U64, count);
-                    script.add_message(&comms[1], &comms[0], DataType::U8, count);
+                    script.add_message(&comms, (0, 1), DataType::U64, count);
+                    script.add_message(&comms, (1, 0), DataType::U8, count);
                 }
                 script.run(&comms, is_grouped);
             }
@@ -74,7 +75,7 @@ fn counters_wrap_around_between_messages_and_within_them() {
 
 #[test]
 fn ends_that_differ_both_fail_and_say_how() {
-    limited(|| {
+    anywhere(|| {
         let (f32, u32) = (DataType::F32, DataType::U32);
         let cases = [
             (10, 12, f32),
@@ -85,13 +86,17 @@ fn ends_that_differ_both_fail_and_say_how() {
             (1 << 20, 3, f32),
             (3, 1 << 20, f32),
         ];
-        for (sent, received, data_type) in cases {
+        for (sent, received, data_type) in share_of(cases) {
             let comms = job(2, &config().on_fault(quoit::OnFault::Continue));
-            let [sender, receiver] = [0, 1].map(|rank| Caller::new(&comms[rank], sent.max(received)));
-            // SAFETY: each mapping is long enough, and outlives the calls.
-            unsafe {
-                comms[0].send_raw(sender.input.address(), sent, f32, 1, sender.stream.raw()).unwrap();
-                comms[1].recv_raw(receiver.output.address(), received, data_type, 0, receiver.stream.raw()).unwrap();
+            let callers = Caller::for_each(&comms, sent.max(received));
+            for (comm, Caller { input, output, stream, .. }) in comms.iter().zip(callers.iter()) {
+                // SAFETY: each mapping is long enough, and outlives the calls.
+                unsafe {
+                    match comm.rank() {
+                        0 => comm.send_raw(input.address(), sent, f32, 1, stream.raw()).unwrap(),
+                        _ => comm.recv_raw(output.address(), received, data_type, 0, stream.raw()).unwrap(),
+                    }
+                }
             }
             for error in errors(&comms) {
                 assert!(matches!(error, Error::Mismatch { .. }), "{error}");
@@ -99,28 +104,29 @@ fn ends_that_differ_both_fail_and_say_how() {
                     assert!(error.to_string().contains(&format!("rank {side}")), "{error}");
                 }
             }
-            assert!(receiver.holds(&[]));
+            assert!(callers.iter().all(|caller| caller.holds(&[])));
         }
     });
 }
 
 #[test]
 fn ends_that_differ_fail_on_one_rank_too() {
-    limited(|| {
-        let comm = job(1, &config()).remove(0);
-        let (input, mut output) = (comm.buffer::<f32>(10).unwrap(), comm.buffer::<f32>(12).unwrap());
-        let mut group = Group::new();
-        group.on(&comm).send(&input, 0).unwrap();
-        group.on(&comm).recv(&mut output, 0).unwrap();
-        // Both ends are known to the host, so either it or the kernel may be the one to notice.
-        let error = group.end().and_then(|()| comm.synchronize()).unwrap_err();
-        assert!(matches!(error, Error::Mismatch { .. } | Error::InvalidArgument { .. }), "{error}");
+    anywhere(|| {
+        job(1, &config()).on(0, |comm| {
+            let (input, mut output) = (comm.buffer::<f32>(10).unwrap(), comm.buffer::<f32>(12).unwrap());
+            let mut group = Group::new();
+            group.on(comm).send(&input, 0).unwrap();
+            group.on(comm).recv(&mut output, 0).unwrap();
+            // Both ends are known to the host, so either it or the kernel may be the one to notice.
+            let error = group.end().and_then(|()| comm.synchronize()).unwrap_err();
+            assert!(matches!(error, Error::Mismatch { .. } | Error::InvalidArgument { .. }), "{error}");
+        });
     });
 }
 
 /// Gives `test` each way for rank 0 to wait for rank 1: sending or receiving nothing, little or much.
 fn for_each_wait(test: impl Fn(&dyn Fn(&Communicator) -> Buffer<f32>)) {
-    for (count, sends) in [0, 10, 1 << 20].into_iter().flat_map(|count| [(count, true), (count, false)]) {
+    for (count, sends) in share_of([0, 10, 1 << 20].into_iter().flat_map(|count| [(count, true), (count, false)])) {
         test(&|comm| {
             let mut values = comm.buffer(count).unwrap();
             if sends { comm.send(&values, 1) } else { comm.recv(&mut values, 1) }.unwrap();
@@ -131,15 +137,16 @@ fn for_each_wait(test: impl Fn(&dyn Fn(&Communicator) -> Buffer<f32>)) {
 
 #[test]
 fn an_abort_at_either_end_ends_the_wait() {
-    limited(|| {
+    anywhere(|| {
         for aborted in 0..2 {
             for_each_wait(|wait| {
                 let comms = job(2, &crowded(Algorithm::Auto));
-                let _values = [wait(&comms[0]), wait(&comms[0])];
+                let _values = comms.on(0, |comm| [wait(comm), wait(comm)]);
                 settle();
-                comms[aborted].abort();
-                let error = comms[0].synchronize().unwrap_err();
-                assert!(matches!(error, Error::Aborted { rank, .. } if rank == aborted), "{error}");
+                comms.on(aborted, Communicator::abort);
+                for error in errors(&comms[..1]) {
+                    assert!(matches!(error, Error::Aborted { rank, .. } if rank == aborted), "{error}");
+                }
             });
         }
     });
@@ -147,36 +154,38 @@ fn an_abort_at_either_end_ends_the_wait() {
 
 #[test]
 fn the_deadline_names_the_peer_and_no_bystander() {
-    limited(|| {
+    anywhere(|| {
         for_each_wait(|wait| {
             let comms = job(3, &config().timeout(Duration::from_millis(30)));
-            let _values = wait(&comms[0]);
-            let error = comms[0].synchronize().unwrap_err();
-            assert!(matches!(&error, Error::Timeout { missing, .. } if *missing == [1]), "{error}");
+            let _values = comms.on(0, wait);
+            for error in errors(&comms[..1]) {
+                assert!(matches!(&error, Error::Timeout { missing, .. } if *missing == [1]), "{error}");
+            }
         });
     });
 }
 
 #[test]
 fn a_dropped_peer_is_named() {
-    limited(|| {
+    anywhere(|| {
         for_each_wait(|wait| {
             let mut comms = job(2, &config());
-            let _values = wait(&comms[0]);
-            drop(comms.pop());
-            let error = comms[0].synchronize().unwrap_err();
-            assert!(matches!(error, Error::PeerLost { rank: 1, .. }), "{error}");
+            let _values = comms.on(0, wait);
+            comms.dismiss(1);
+            for error in errors(&comms[..1]) {
+                assert!(matches!(error, Error::PeerLost { rank: 1, .. }), "{error}");
+            }
         });
     });
 }
 
 #[test]
 fn a_dropped_bystander_spoils_nothing() {
-    limited(|| {
+    anywhere(|| {
         let mut comms = job(3, &config());
         let mut script = Script::new(&comms, Algorithm::Auto, 4);
-        script.add_message(&comms[0], &comms[1], DataType::F32, 5000);
-        drop(comms.pop());
+        script.add_message(&comms, (0, 1), DataType::F32, 5000);
+        comms.dismiss(2);
         script.issue(&comms[..1], ungrouped);
         // Only a long wait looks for ranks that have gone.
         settle();
@@ -187,19 +196,19 @@ fn a_dropped_bystander_spoils_nothing() {
 
 #[test]
 fn either_end_may_leave_once_its_own_call_has_ended() {
-    limited(|| {
-        for (round, count) in [0, 10, 5000, 300_000].repeat(4).into_iter().enumerate() {
+    anywhere(|| {
+        for (round, count) in share_of([0, 10, 5000, 300_000].repeat(4).into_iter().enumerate()) {
             let (leaver, aborts) = (round / 4 % 2, round >= 8);
             let mut comms = job(2, &crowded(Algorithm::Auto).direct(!aborts));
             let mut script = Script::new(&comms, Algorithm::Auto, 5);
-            script.add_message(&comms[0], &comms[1], DataType::U32, count);
+            script.add_message(&comms, (0, 1), DataType::U32, count);
             script.issue(&comms, ungrouped);
-            let leaver = comms.remove(leaver);
-            leaver.synchronize().unwrap();
-            if aborts {
-                leaver.abort();
+            if let Some(leaver) = comms.take(leaver) {
+                leaver.synchronize().unwrap();
+                if aborts {
+                    leaver.abort();
+                }
             }
-            drop(leaver);
             script.check(&comms);
         }
     });

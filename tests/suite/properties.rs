@@ -6,15 +6,15 @@ use proptest::sample::select;
 use proptest::test_runner::{RngSeed, TestRunner};
 use quoit::{Algorithm, Config};
 
-use crate::support::call::{COLLECTIVES, Call, OPERATORS, REDUCTIONS};
-use crate::support::number::TYPES;
-use crate::support::script::{Script, ungrouped};
-use crate::support::step::Case;
-use crate::support::*;
+use quoit_tests::call::{COLLECTIVES, Call, OPERATORS, REDUCTIONS};
+use quoit_tests::number::TYPES;
+use quoit_tests::script::{Script, ungrouped};
+use quoit_tests::step::Case;
+use quoit_tests::*;
 
 fn any_case(ranks: usize) -> impl Strategy<Value = Case> {
     let collective = prop_oneof![3 => select(&COLLECTIVES[..]), 1 => select(&REDUCTIONS[..])];
-    let count = prop_oneof![1 => 0..=ranks, 2 => 0..600usize, 2 => 0..if ON_GPU { 60_000 } else { 5_000usize }];
+    let count = prop_oneof![1 => 0..=ranks, 2 => 0..600usize, 2 => 0..if ON_GPU && !takes_turns() { 60_000 } else { 5_000usize }];
     let call = (collective, select(&TYPES[..]), select(&OPERATORS[..]), count, 0..ranks).prop_map(
         move |(collective, data_type, operator, count, root)| {
             let count = if collective.has_parts() && count > 600 { count / ranks } else { count };
@@ -39,26 +39,32 @@ fn any_config() -> impl Strategy<Value = Config> {
 }
 
 fn holds_for_any_calls(algorithm: Algorithm) {
-    limited(move || {
-        let (rng_seed, failure_persistence) = (RngSeed::Fixed(algorithm as u64), None);
-        let settings =
-            ProptestConfig { cases: 30, rng_seed, failure_persistence, max_shrink_time: 10_000, ..Default::default() };
-        let jobs = (1..=10usize)
-            .prop_flat_map(|ranks| (Just(ranks), any_config(), prop::collection::vec(any_case(ranks), 1..24)));
-        let outcome = TestRunner::new(settings).run(&jobs, |(ranks, config, cases)| {
-            let comms = job(ranks, &config.algorithm(algorithm));
-            Script::of_cases(&comms, algorithm, &cases).run(&comms, ungrouped);
-            Ok(())
-        });
-        outcome.unwrap();
+    let (rng_seed, failure_persistence) = (RngSeed::Fixed(algorithm as u64), None);
+    // A process that shrank a failure would make its jobs without the others.
+    let (cases, max_shrink_iters) = (share_of(0..30).len() as u32, if on_threads() { u32::MAX } else { 0 });
+    let settings = ProptestConfig {
+        cases,
+        max_shrink_iters,
+        rng_seed,
+        failure_persistence,
+        max_shrink_time: 10_000,
+        ..Default::default()
+    };
+    let jobs =
+        (1..=10usize).prop_flat_map(|ranks| (Just(ranks), any_config(), prop::collection::vec(any_case(ranks), 1..24)));
+    let outcome = TestRunner::new(settings).run(&jobs, |(ranks, config, cases)| {
+        let comms = job(ranks, &config.algorithm(algorithm));
+        Script::of_cases(&comms, algorithm, &cases).run(&comms, ungrouped);
+        Ok(())
     });
+    outcome.unwrap();
 }
 
 macro_rules! properties {
     ($($name:ident $algorithm:ident)*) => {$(
         #[test]
         fn $name() {
-            holds_for_any_calls(Algorithm::$algorithm);
+            anywhere(|| holds_for_any_calls(Algorithm::$algorithm));
         }
     )*};
 }
@@ -71,4 +77,5 @@ properties! {
     any_calls_staged Staged
     any_calls_round_the_ring Ring
     any_calls_round_the_ll_ring RingLl
+    any_calls_host_by_host Hierarchical
 }

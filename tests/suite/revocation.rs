@@ -9,9 +9,9 @@ use quoit::{Algorithm, Communicator, Error, OnFault, Op};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
-use crate::support::call::Collective::{AllReduce, Barrier};
-use crate::support::call::{COLLECTIVES, Call};
-use crate::support::*;
+use quoit_tests::call::Collective::{AllReduce, Barrier};
+use quoit_tests::call::{COLLECTIVES, Call};
+use quoit_tests::*;
 
 /// Rank 0 calls, and the first `early` of its peers too. Then it aborts and unmaps, and the rest call.
 fn abort_and_unmap(algorithm: Algorithm, call: Call, early: usize, delay: Duration) {
@@ -20,7 +20,7 @@ fn abort_and_unmap(algorithm: Algorithm, call: Call, early: usize, delay: Durati
     let callers = Caller::for_each(&comms, room);
     // The host refuses a call once it knows of the fault, so late peers are queued behind a gate.
     let gate_for = |late: &Communicator| Communicator::local(&[late.device(); 2], &config()).unwrap();
-    let gates: Vec<_> = comms[1 + early..].iter().map(gate_for).collect();
+    let gates: Held<_> = comms[1 + early..].iter().map(|late| (late.rank(), gate_for(late))).collect();
     let buffers_for = |comm: &Communicator| {
         let (reads, writes) = call.lengths(comm.rank(), 3);
         [comm.buffer_from(&ramp(comm.rank(), reads)).unwrap(), comm.buffer(writes).unwrap()]
@@ -29,19 +29,21 @@ fn abort_and_unmap(algorithm: Algorithm, call: Call, early: usize, delay: Durati
     for (comm, [input, output]) in comms[1..].iter().zip(&mut buffers) {
         if comm.rank() > early {
             let used = if input.is_empty() { &mut *output } else { &mut *input };
-            gates[comm.rank() - 1 - early][0].all_reduce_in_place(used.slice_mut(..1).unwrap(), Op::Min).unwrap();
+            gates[comm.rank()][0].all_reduce_in_place(used.slice_mut(..1).unwrap(), Op::Min).unwrap();
         }
         call.issue(comm, (Some((&*input).into()), output.into()), Op::Sum).unwrap();
     }
 
-    call.issue_raw(&comms[0], &callers[0]).unwrap();
-    thread::sleep(delay);
-    comms[0].abort();
-    callers[0].stream.finish(&comms[0]);
-    callers[0].input.unmap();
-    callers[0].output.unmap();
+    comms.on(0, |comm| {
+        call.issue_raw(comm, &callers[0]).unwrap();
+        thread::sleep(delay);
+        comm.abort();
+        callers[0].stream.finish(comm);
+        callers[0].input.unmap();
+        callers[0].output.unmap();
+    });
 
-    for gate in &gates {
+    for gate in gates.iter() {
         gate[1].all_reduce_in_place(&mut gate[1].buffer_from(&[f32::INFINITY]).unwrap(), Op::Min).unwrap();
     }
     let expected = call.ramp_outputs(3, 0);
@@ -53,7 +55,7 @@ fn abort_and_unmap(algorithm: Algorithm, call: Call, early: usize, delay: Durati
         }
     }
     // This fails if a peer's kernel has killed the context.
-    assert_eq!(callers[1].input.to_vec(), ramp(1, room));
+    comms.on(1, |_| assert_eq!(callers[1].input.to_vec(), ramp(1, room)));
 }
 
 /// Every collective that has buffers, with the rank that unmaps them as the root and not.
@@ -66,9 +68,10 @@ fn calls_on(elements: usize) -> impl Iterator<Item = Call> {
 
 #[test]
 fn late_peers_keep_out_of_unmapped_buffers() {
-    limited(|| {
+    anywhere(|| {
         let sums = SCHEDULES.map(|algorithm| (algorithm, Call::new(AllReduce, 100_000)));
-        for (algorithm, call) in calls_on(100_000).skip(1).map(|call| (Algorithm::Direct, call)).chain(sums) {
+        let direct = calls_on(100_000).skip(1).map(|call| (Algorithm::Direct, call));
+        for (algorithm, call) in share_of(direct.chain(sums)) {
             for early in 0..2 {
                 abort_and_unmap(algorithm, call, early, Duration::from_millis(20));
             }
@@ -78,11 +81,12 @@ fn late_peers_keep_out_of_unmapped_buffers() {
 
 #[test]
 fn peers_in_mid_call_are_out_before_the_call_ends() {
-    limited(|| {
+    anywhere(|| {
         let random = &mut SmallRng::seed_from_u64(2);
         let sums = SCHEDULES.into_iter().chain([Algorithm::Direct; 8]);
         let direct = calls_on(400_000).chain(calls_on(400_001)).map(|call| (Algorithm::Direct, call));
-        for (algorithm, call) in sums.map(|algorithm| (algorithm, Call::new(AllReduce, 400_000))).chain(direct) {
+        let sums = sums.map(|algorithm| (algorithm, Call::new(AllReduce, 400_000)));
+        for (algorithm, call) in share_of(sums.chain(direct)) {
             let delay = Duration::from_micros(random.random_range(0..if ON_GPU { 100 } else { 1500 }));
             abort_and_unmap(algorithm, call, 2, delay);
         }

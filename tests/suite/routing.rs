@@ -5,16 +5,18 @@ use quoit::{Algorithm, Communicator, Error, OnFault, Routing, f16};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
-use crate::support::guarded::{Guarded, blank};
-use crate::support::number::Number;
-use crate::support::routes::Routes;
-use crate::support::values::any_values;
-use crate::support::*;
+use quoit_tests::guarded::{Guarded, blank};
+use quoit_tests::number::Number;
+use quoit_tests::routes::Routes;
+use quoit_tests::values::{any_values, random_for};
+use quoit_tests::*;
 
 /// Each rank picks for itself where its routing is held. Whatever no part covers must not change.
-fn exchange<T: Number>(comms: &[Communicator], routes: &[Routes], random: &mut SmallRng) {
+fn exchange<T: Number>(comms: &Job, routes: &[Routes], random: &mut SmallRng) {
     let inputs: Vec<Vec<T>> = routes.iter().map(|routes| any_values(random, routes.lengths()[0])).collect();
-    let prepare = |(comm, own): (&Communicator, &Routes)| {
+    let seed = random.random();
+    let prepare = |comm: &Communicator| {
+        let (own, random) = (&routes[comm.rank()], &mut random_for(comm.rank(), seed));
         let input = Guarded::new(comm, random.random_range(0..3), &inputs[comm.rank()]);
         let mut output = Guarded::new(comm, random.random_range(0..3), &blank(own.lengths()[1]));
         for (peer, range) in own.receives.iter().enumerate() {
@@ -22,23 +24,24 @@ fn exchange<T: Number>(comms: &[Communicator], routes: &[Routes], random: &mut S
         }
         (input, output, random.random::<bool>().then(|| comm.buffer_from(&own.table()).unwrap()))
     };
-    let mut buffers: Vec<_> = comms.iter().zip(routes).map(prepare).collect();
-    for ((comm, own), (input, output, table)) in comms.iter().zip(routes).zip(&mut buffers) {
+    let mut buffers = comms.map(prepare);
+    for comm in comms {
+        let (own, (input, output, table)) = (&routes[comm.rank()], &mut buffers[comm.rank()]);
         let routing = match table {
             Some(table) => Routing::on_device(&*table),
             None => Routing::new(&own.sends, &own.receives),
         };
         comm.all_to_all_v(input.slice(), output.slice_mut(), &routing).unwrap();
     }
-    comms.iter().for_each(|comm| comm.synchronize().unwrap());
-    for (rank, (input, output, _)) in buffers.iter().enumerate() {
+    comms.synchronize();
+    for (rank, (input, output, _)) in buffers.ranks().zip(buffers.iter()) {
         assert_eq!(output.verdict().and(input.verdict()), Ok(()), "{}, rank {rank} of {routes:?}", T::DATA_TYPE);
     }
 }
 
 #[test]
 fn any_routing_moves_its_parts_and_nothing_else() {
-    limited(|| {
+    anywhere(|| {
         let random = &mut SmallRng::seed_from_u64(4);
         let cramped = crowded(Algorithm::Auto).scratch(1 << 20).testing_counters_start(9u64.wrapping_neg());
         let jobs = [
@@ -48,7 +51,7 @@ fn any_routing_moves_its_parts_and_nothing_else() {
             (4, cramped.testing_unreachable_rank(2)),
             (9, config()),
         ];
-        for (ranks, config) in jobs {
+        for (ranks, config) in share_of(jobs) {
             let comms = job(ranks, &config);
             for largest in [0, 30, 2000, 30, 600_000 / (ranks * ranks), 1] {
                 exchange::<u8>(&comms, &Routes::random(random, ranks, largest), random);
@@ -61,7 +64,7 @@ fn any_routing_moves_its_parts_and_nothing_else() {
 
 #[test]
 fn one_large_part_among_empty_ones_and_one_part_for_all() {
-    limited(|| {
+    anywhere(|| {
         let random = &mut SmallRng::seed_from_u64(5);
         for direct in [true, false] {
             let comms = job(3, &config().direct(direct));
@@ -82,7 +85,7 @@ fn even_routes() -> Routes {
 
 #[test]
 fn bad_routing_on_the_device_fails_everywhere_and_stays_in_bounds() {
-    limited(|| {
+    anywhere(|| {
         let (send_counts, send_offsets, receive_offsets) = (0, 3, 9);
         let mistakes = [
             (send_offsets, 9),
@@ -92,14 +95,14 @@ fn bad_routing_on_the_device_fails_everywhere_and_stays_in_bounds() {
             (receive_offsets, 1 << 62),
             (receive_offsets + 1, 3),
         ];
-        for (index, value) in mistakes {
+        for (index, value) in share_of(mistakes) {
             let comms = job(3, &config().on_fault(OnFault::Continue));
             let callers = Caller::for_each(&comms, 100);
             let mut tables = vec![even_routes().table(); 3];
             tables[2][index] = value;
-            let tables: Vec<_> = comms.iter().zip(&tables).map(|(comm, table)| Mapping::new(comm, table)).collect();
-            (0..3).for_each(|rank| callers[rank].route(&comms[rank], 12, &tables[rank]).unwrap());
-            for (error, caller) in errors(&comms).into_iter().zip(&callers) {
+            let tables = comms.map(|comm| Mapping::new(comm, &tables[comm.rank()]));
+            comms.in_turn(|comm| callers[comm.rank()].route(comm, 12, &tables[comm.rank()]).unwrap());
+            for (error, caller) in errors(&comms).into_iter().zip(callers.iter()) {
                 assert!(matches!(error, Error::BadRouting { rank: 2, call: 1, .. }), "{value} at {index}: {error}");
                 assert!(caller.output.to_vec()[12..].iter().all(|value| value.is_nan()), "{value} at {index}");
             }
@@ -110,21 +113,21 @@ fn bad_routing_on_the_device_fails_everywhere_and_stays_in_bounds() {
 /// Rank 0 fails too, though all of its own counts match.
 #[test]
 fn counts_that_differ_between_two_ends_fail_everywhere() {
-    limited(|| {
+    anywhere(|| {
         for (peer, received) in [(1, 4..7), (1, 4..4), (1, 12..100_000), (2, 8..11)] {
-            for on_device in [false, true] {
+            for on_device in share_of([false, true]) {
                 let comms = job(3, &config());
                 let mut routes = vec![even_routes(); 3];
                 routes[2].receives[peer] = received.clone();
-                let mut outputs = Vec::new();
-                for (comm, own) in comms.iter().zip(&routes) {
+                let outputs = comms.in_turn(|comm| {
+                    let own = &routes[comm.rank()];
                     let (input, table) = (comm.buffer::<f32>(12).unwrap(), comm.buffer_from(&own.table()).unwrap());
                     let mut output = comm.buffer(100_000).unwrap();
                     let routing =
                         if on_device { Routing::on_device(&table) } else { Routing::new(&own.sends, &own.receives) };
                     comm.all_to_all_v(&input, &mut output, &routing).unwrap();
-                    outputs.push(output);
-                }
+                    output
+                });
                 for error in errors(&comms) {
                     assert!(matches!(error, Error::Mismatch { call: 1, .. }), "{received:?} from {peer}: {error}");
                 }

@@ -9,14 +9,14 @@ use rand::seq::SliceRandom;
 
 /// One rank's ranges, for each peer.
 #[derive(Clone, Debug)]
-pub(crate) struct Routes {
-    pub(crate) sends: Vec<Range<usize>>,
-    pub(crate) receives: Vec<Range<usize>>,
+pub struct Routes {
+    pub sends: Vec<Range<usize>>,
+    pub receives: Vec<Range<usize>>,
 }
 
 impl Routes {
     /// Every rank's routes. A part is empty, short, or of up to `largest` elements.
-    pub(crate) fn random(random: &mut SmallRng, ranks: usize, largest: usize) -> Vec<Routes> {
+    pub fn random(random: &mut SmallRng, ranks: usize, largest: usize) -> Vec<Routes> {
         let mut count = || {
             let most = [0, 20, largest][random.random_range(0..3)].min(largest);
             random.random_range(0..=most)
@@ -30,12 +30,12 @@ impl Routes {
     }
 
     /// The least input and output that hold them.
-    pub(crate) fn lengths(&self) -> [usize; 2] {
+    pub fn lengths(&self) -> [usize; 2] {
         [&self.sends, &self.receives].map(|ranges| ranges.iter().map(|range| range.end).max().unwrap())
     }
 
     /// As device memory holds them: send counts, send offsets, receive counts, receive offsets.
-    pub(crate) fn table(&self) -> Vec<u64> {
+    pub fn table(&self) -> Vec<u64> {
         let rows = |ranges: &[Range<usize>]| -> Vec<usize> {
             ranges.iter().map(Range::len).chain(ranges.iter().map(|range| range.start)).collect()
         };

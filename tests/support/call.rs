@@ -9,7 +9,7 @@ use quoit::{Communicator, DataType, Element, Group, Op, Result, Routing, Scalar,
 use super::{Caller, ramp, reference};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Collective {
+pub enum Collective {
     AllReduce,
     AllGather,
     ReduceScatter,
@@ -25,32 +25,32 @@ pub(crate) enum Collective {
 
 use Collective::*;
 
-pub(crate) const COLLECTIVES: [Collective; 10] =
+pub const COLLECTIVES: [Collective; 10] =
     [AllReduce, AllGather, ReduceScatter, Broadcast, Reduce, Gather, Scatter, AllToAll, AllToAllV, Barrier];
 
-pub(crate) const REDUCTIONS: [Collective; 3] = [AllReduce, ReduceScatter, Reduce];
+pub const REDUCTIONS: [Collective; 3] = [AllReduce, ReduceScatter, Reduce];
 
 impl Collective {
-    pub(crate) fn reduces(self) -> bool {
+    pub fn reduces(self) -> bool {
         REDUCTIONS.contains(&self)
     }
 
-    pub(crate) fn has_a_root(self) -> bool {
+    pub fn has_a_root(self) -> bool {
         matches!(self, Broadcast | Reduce | Gather | Scatter)
     }
 
     /// Whether a buffer holds a part for each rank.
-    pub(crate) fn has_parts(self) -> bool {
+    pub fn has_parts(self) -> bool {
         !matches!(self, AllReduce | Broadcast | Reduce | Barrier)
     }
 
-    pub(crate) fn works_in_place(self) -> bool {
+    pub fn works_in_place(self) -> bool {
         !matches!(self, AllToAll | AllToAllV | Barrier)
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Operator {
+pub enum Operator {
     Sum,
     Product,
     Min,
@@ -60,17 +60,17 @@ pub(crate) enum Operator {
     PreMulSumOnDevice,
 }
 
-pub(crate) const OPERATORS: [Operator; 7] = {
+pub const OPERATORS: [Operator; 7] = {
     use Operator::*;
     [Sum, Product, Min, Max, Average, PreMulSum, PreMulSumOnDevice]
 };
 
 impl Operator {
-    pub(crate) fn takes_a_scalar(self) -> bool {
+    pub fn takes_a_scalar(self) -> bool {
         matches!(self, Operator::PreMulSum | Operator::PreMulSumOnDevice)
     }
 
-    pub(crate) fn op(self, scalar: Option<Scalar>) -> Op {
+    pub fn op(self, scalar: Option<Scalar>) -> Op {
         match self {
             Operator::Sum => Op::Sum,
             Operator::Product => Op::Product,
@@ -84,13 +84,13 @@ impl Operator {
 
 /// What all ranks must agree on.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Call {
-    pub(crate) collective: Collective,
-    pub(crate) data_type: DataType,
-    pub(crate) operator: Operator,
+pub struct Call {
+    pub collective: Collective,
+    pub data_type: DataType,
+    pub operator: Operator,
     /// The elements in each part.
-    pub(crate) count: usize,
-    pub(crate) root: usize,
+    pub count: usize,
+    pub root: usize,
 }
 
 /// Makes a call on a communicator or on a group, whose methods share names but no trait.
@@ -140,16 +140,16 @@ macro_rules! issue_raw {
 
 impl Call {
     /// Of `f32`s, summed, with rank 0 as the root.
-    pub(crate) fn new(collective: Collective, count: usize) -> Call {
+    pub fn new(collective: Collective, count: usize) -> Call {
         Call { collective, data_type: DataType::F32, operator: Operator::Sum, count, root: 0 }
     }
 
-    pub(crate) fn part(&self, rank: usize) -> Range<usize> {
+    pub fn part(&self, rank: usize) -> Range<usize> {
         rank * self.count..(rank + 1) * self.count
     }
 
     /// The elements in a rank's input and output: none, in one that the call ignores.
-    pub(crate) fn lengths(&self, rank: usize, ranks: usize) -> (usize, usize) {
+    pub fn lengths(&self, rank: usize, ranks: usize) -> (usize, usize) {
         let (one, all, at_root) = (self.count, self.count * ranks, usize::from(rank == self.root));
         match self.collective {
             AllReduce => (one, one),
@@ -165,7 +165,7 @@ impl Call {
     }
 
     /// Each rank's output, if each rank's input is the ramp of the rank that is `shift` above it.
-    pub(crate) fn ramp_outputs(&self, ranks: usize, shift: usize) -> Vec<Vec<f32>> {
+    pub fn ramp_outputs(&self, ranks: usize, shift: usize) -> Vec<Vec<f32>> {
         let inputs: Vec<_> = (0..ranks).map(|rank| ramp(rank + shift, self.lengths(rank, ranks).0)).collect();
         reference::outputs(self, &inputs, &[])
     }
@@ -176,7 +176,7 @@ impl Call {
     }
 
     /// With no input, the call is in place.
-    pub(crate) fn issue<'a, T: Element>(
+    pub fn issue<'a, T: Element>(
         &self,
         comm: &Communicator,
         (input, output): (Option<Slice<'a, T>>, SliceMut<'a, T>),
@@ -185,7 +185,7 @@ impl Call {
         issue!(comm, self, comm.size(), input, output, op)
     }
 
-    pub(crate) fn join<'a, T: Element>(
+    pub fn join<'a, T: Element>(
         &self,
         group: &mut Group<'a>,
         comm: &'a Communicator,
@@ -199,18 +199,18 @@ impl Call {
     ///
     /// # Safety
     /// As for the raw call.
-    pub(crate) unsafe fn issue_at(&self, comm: &Communicator, input: u64, output: u64, caller: &Caller) -> Result<()> {
+    pub unsafe fn issue_at(&self, comm: &Communicator, input: u64, output: u64, caller: &Caller) -> Result<()> {
         // SAFETY: passed on to the caller.
         unsafe { issue_raw!(comm, self, comm.size(), input, output, caller.stream.raw()) }
     }
 
-    pub(crate) fn issue_raw(&self, comm: &Communicator, caller: &Caller) -> Result<()> {
+    pub fn issue_raw(&self, comm: &Communicator, caller: &Caller) -> Result<()> {
         let (input, output) = self.addresses(comm, caller);
         // SAFETY: the call fits the mappings, and each test keeps them until its calls have ended.
         unsafe { self.issue_at(comm, input, output, caller) }
     }
 
-    pub(crate) fn join_raw<'a>(&self, group: &mut Group<'a>, comm: &'a Communicator, caller: &Caller) -> Result<()> {
+    pub fn join_raw<'a>(&self, group: &mut Group<'a>, comm: &'a Communicator, caller: &Caller) -> Result<()> {
         let (input, output) = self.addresses(comm, caller);
         // SAFETY: as for `issue_raw`.
         unsafe { issue_raw!(group.on(comm), self, comm.size(), input, output, caller.stream.raw()) }

@@ -5,43 +5,54 @@ use quoit::{Communicator, Group, Op, Result, Scalar};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
-use super::call::{Call, Operator};
+use super::call::{COLLECTIVES, Call, OPERATORS, Operator, REDUCTIONS};
 use super::guarded::{Guarded, blank};
 use super::number::Number;
-use super::values::{any_scalar, any_values, exact_scalar, exact_values};
-use super::{Mapping, reference};
+use super::values::{any_scalar, any_values, exact_scalar, exact_values, random_for};
+use super::{Held, Job, Mapping, reference};
 
 /// A call, and all that may differ between its ranks.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Case {
-    pub(crate) call: Call,
+pub struct Case {
+    pub call: Call,
     /// How far into its buffer each range begins: the same everywhere, or else at random.
-    pub(crate) offset: Option<usize>,
+    pub offset: Option<usize>,
     /// The same on every rank, or else at random.
-    pub(crate) in_place: Option<bool>,
-    pub(crate) seed: u64,
+    pub in_place: Option<bool>,
+    pub seed: u64,
 }
 
 impl Case {
-    pub(crate) fn aligned(call: Call) -> Case {
+    pub fn aligned(call: Call) -> Case {
         Case { call, offset: Some(0), in_place: Some(false), seed: call.count as u64 }
     }
 
-    pub(crate) fn ragged(call: Call) -> Case {
+    pub fn ragged(call: Call) -> Case {
         Case { offset: None, in_place: None, ..Case::aligned(call) }
     }
 }
 
+/// Each reduction with each operator, and each collective that only moves data.
+pub fn every_call_on(data_type: quoit::DataType, count: usize) -> Vec<Case> {
+    let reductions = REDUCTIONS.into_iter().flat_map(|collective| OPERATORS.map(|operator| (collective, operator)));
+    let moves = COLLECTIVES.into_iter().filter(|collective| !collective.reduces()).map(|moves| (moves, Operator::Sum));
+    let case = |(index, (collective, operator))| {
+        let call = Call { collective, data_type, operator, count: count + index, root: index % 3 };
+        if index % 2 == 0 { Case::aligned(call) } else { Case::ragged(call) }
+    };
+    reductions.chain(moves).enumerate().map(case).collect()
+}
+
 /// Steps in the same lane are matched by their order. Others may be swapped within a group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Lane {
+pub enum Lane {
     Collectives,
     To(usize),
     From(usize),
 }
 
 /// A step of any element type.
-pub(crate) trait Step {
+pub trait Step {
     fn lane(&self) -> Lane;
     fn issue(&mut self, comm: &Communicator) -> Result<()>;
     fn join<'a>(&'a mut self, group: &mut Group<'a>, comm: &'a Communicator) -> Result<()>;
@@ -61,8 +72,8 @@ struct CallStep<T> {
 }
 
 /// Each rank's step. Unless `in_rank_order`, the inputs are such that the order cannot matter.
-pub(crate) fn call_steps<T: Number>(comms: &[Communicator], case: Case, in_rank_order: bool) -> Vec<Box<dyn Step>> {
-    let (Case { call, .. }, ranks, random) = (case, comms.len(), &mut SmallRng::seed_from_u64(case.seed));
+pub fn call_steps<T: Number>(comms: &Job, case: Case, in_rank_order: bool) -> Held<Box<dyn Step>> {
+    let (Case { call, .. }, ranks, random) = (case, comms.size(), &mut SmallRng::seed_from_u64(case.seed));
     let rounds = T::FRACTION_BITS.is_some() && !matches!(call.operator, Operator::Min | Operator::Max);
     let exact = rounds && call.collective.reduces() && !in_rank_order;
     let draw = |rank: usize| match call.lengths(rank, ranks).0 {
@@ -72,7 +83,9 @@ pub(crate) fn call_steps<T: Number>(comms: &[Communicator], case: Case, in_rank_
     let (inputs, scalars): (Vec<Vec<T>>, Vec<T>) = (0..ranks).map(draw).unzip();
     let results = reference::outputs(&call, &inputs, &scalars);
 
+    let seed = random.random();
     let step = |comm: &Communicator| {
+        let random = &mut random_for(comm.rank(), seed);
         let (values, result) = (&inputs[comm.rank()], &results[comm.rank()]);
         let [from, to] = [(); 2].map(|()| case.offset.unwrap_or_else(|| random.random_range(0..17)));
         let (input, mut output, at);
@@ -105,7 +118,7 @@ pub(crate) fn call_steps<T: Number>(comms: &[Communicator], case: Case, in_rank_
         };
         Box::new(CallStep { case, op: call.operator.op(Some(scalar)), input, output, _scalar: mapping }) as _
     };
-    comms.iter().map(step).collect()
+    comms.map(step)
 }
 
 impl<T: Number> Step for CallStep<T> {
@@ -137,18 +150,22 @@ struct MessageStep<T> {
     buffer: Guarded<T>,
 }
 
-/// The sender's step and the receiver's, each with an alignment of its own.
-pub(crate) fn message_steps<T: Number>(
-    [from, to]: [&Communicator; 2],
+/// The sender's step and the receiver's, each with an alignment of its own, and with its rank, if that is held.
+pub fn message_steps<T: Number>(
+    comms: &Job,
+    (from, to): (usize, usize),
     count: usize,
     random: &mut SmallRng,
-) -> [Box<dyn Step>; 2] {
+) -> Vec<(usize, Box<dyn Step>)> {
     let values = any_values::<T>(random, count);
-    let mut offset = || if random.random() { 0 } else { random.random_range(0..17) };
-    let (source, mut target) = (Guarded::new(from, offset(), &values), Guarded::new(to, offset(), &blank(count)));
-    target.expect_moved(0, &values);
-    [(Lane::To(to.rank()), source), (Lane::From(from.rank()), target)]
-        .map(|(lane, buffer)| Box::new(MessageStep { lane, buffer }) as _)
+    let [first, second] = [(); 2].map(|()| if random.random() { 0 } else { random.random_range(0..17) });
+    let ends = [(from, Lane::To(to), first, &values), (to, Lane::From(from), second, &blank(count))];
+    let step = |(rank, lane, offset, before): (usize, Lane, usize, &Vec<T>)| {
+        let mut buffer = Guarded::new(&comms[rank], offset, before);
+        buffer.expect_moved(0, &values);
+        (rank, Box::new(MessageStep { lane, buffer }) as _)
+    };
+    ends.into_iter().filter(|(rank, ..)| comms.holds(*rank)).map(step).collect()
 }
 
 impl<T: Number> Step for MessageStep<T> {

@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: Apache-2.0
-//! The most that is asked of one GPU: elements in a call, and communicators at once.
+//! The most that is asked of one GPU: elements in a call, communicators at once, and memory.
 
 use quoit::{Algorithm, Op};
 
-use crate::support::call::{COLLECTIVES, Call};
-use crate::support::script::{Script, ungrouped};
-use crate::support::step::Case;
-use crate::support::*;
+use quoit_tests::call::{COLLECTIVES, Call};
+use quoit_tests::gpu::free_memory;
+use quoit_tests::script::{Script, ungrouped};
+use quoit_tests::step::Case;
+use quoit_tests::*;
 
 /// Only windows are written and read, around the places where 32 bits run out and where the halves meet.
 #[test]
@@ -30,7 +31,7 @@ fn more_elements_than_32_bits_can_count() {
                 .iter()
                 .zip(&mut buffers)
                 .for_each(|(comm, values)| comm.all_reduce_in_place(values, Op::Sum).unwrap());
-            comms.iter().for_each(|comm| comm.synchronize().unwrap());
+            comms.synchronize();
             for start in starts {
                 let sums: Vec<_> = pattern(0, start).zip(pattern(1, start)).map(|(a, b)| a.wrapping_add(b)).collect();
                 for buffer in &buffers {
@@ -48,7 +49,7 @@ fn four_communicators_in_opposite_orders_beside_a_kernel_that_fills_the_gpu() {
         const FILL: usize = 1 << 27;
         let jobs = [(); 4].map(|()| job(2, &config().max_blocks(16)));
         // With one rank a call waits for nobody, as a compute kernel does not.
-        let compute = job(1, &config().max_blocks(128)).remove(0);
+        let compute = alone(&config().max_blocks(128));
         let [mut source, mut copy] = [(); 2].map(|()| compute.buffer::<f32>(FILL).unwrap());
         source.slice_mut(FILL - 100..).unwrap().copy_from(&ramp(0, 100)).unwrap();
         for round in 0..3 {
@@ -67,5 +68,43 @@ fn four_communicators_in_opposite_orders_beside_a_kernel_that_fills_the_gpu() {
             scripts.iter().zip(&jobs).for_each(|(script, comms)| script.check(comms));
             assert_eq!(copy.slice(FILL - 100..).unwrap().to_vec().unwrap(), ramp(0, 100));
         }
+    });
+}
+
+#[test]
+fn a_graph_keeps_its_communicators_memory_and_no_longer() {
+    limited(|| {
+        const SCRATCH: usize = 1 << 30;
+        drop(job(1, &config()));
+        let is_held = {
+            let before = free_memory();
+            move || free_memory() + SCRATCH / 2 < before
+        };
+        let comms = job(2, &config().scratch(SCRATCH));
+        let callers = Caller::for_each(&comms, 1000);
+        let graphs = comms.map(|comm| callers[comm.rank()].stream.capture(|| callers[comm.rank()].sum(comm).unwrap()));
+        drop(comms);
+        settle();
+        assert!(is_held());
+        graphs[0].replay(&callers[0].stream);
+        callers[0].stream.synchronize();
+        drop(graphs);
+        eventually(|| !is_held());
+    });
+}
+
+#[test]
+fn a_joined_rank_holds_at_most_32_mib() {
+    Layout::posing("a").run(|| {
+        // It loads the module, and is kept so that its memory is not used again.
+        let _first = posing("aa", |_| config().testing_own_process());
+        let jobs = ["aaaaaaaa", "aaaabbbb"].map(|hosts| {
+            let before = free_memory();
+            let comms = posing(hosts, |_| config().testing_own_process());
+            let each = before.saturating_sub(free_memory()) / comms.size();
+            println!("{hosts}: {each} bytes a rank");
+            (comms, each)
+        });
+        assert!(jobs.iter().all(|(_, each)| (1..=32 << 20).contains(each)));
     });
 }

@@ -9,6 +9,7 @@ use cust::sys::{self, CUresult};
 use quoit::{Communicator, Device, RawStream};
 
 /// Calls the driver, which must succeed.
+#[macro_export]
 macro_rules! cuda {
     ($($call:tt)*) => {{
         // SAFETY: tests pass live handles, and places of the types that the driver writes.
@@ -17,22 +18,28 @@ macro_rules! cuda {
     }};
 }
 
-pub(crate) use cuda;
-
-pub(crate) fn devices(ranks: usize) -> Vec<Device> {
+pub fn devices(ranks: usize) -> Vec<Device> {
     Device::all_cuda().unwrap().into_iter().cycle().take(ranks).collect()
 }
 
 /// Makes the primary context of the GPU that `devices` gave to `rank` current.
-pub(crate) fn enter(rank: usize) -> (sys::CUdevice, sys::CUcontext) {
+pub fn enter(rank: usize) -> (sys::CUdevice, sys::CUcontext) {
     let (device, mut context) = ((rank % Device::all_cuda().unwrap().len()) as i32, null_mut());
     cuda!(cuDevicePrimaryCtxRetain(&raw mut context, device));
     cuda!(cuCtxSetCurrent(context));
     (device, context)
 }
 
+/// The bytes that no process holds on the first GPU.
+pub fn free_memory() -> usize {
+    let (mut free, mut total) = (0, 0);
+    enter(0);
+    cuda!(cuMemGetInfo_v2(&raw mut free, &raw mut total));
+    free
+}
+
 /// Memory that can be taken away without waiting for the GPU, so that any later access ends the context.
-pub(crate) struct Mapping<T = f32> {
+pub struct Mapping<T = f32> {
     rank: usize,
     address: u64,
     reserved: usize,
@@ -41,7 +48,7 @@ pub(crate) struct Mapping<T = f32> {
 }
 
 impl<T: Pod> Mapping<T> {
-    pub(crate) fn new(comm: &Communicator, values: &[T]) -> Mapping<T> {
+    pub fn new(comm: &Communicator, values: &[T]) -> Mapping<T> {
         let type_ = sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
         let location = sys::CUmemLocation { type_, id: enter(comm.rank()).0 };
         // SAFETY: zeroes are valid in every field.
@@ -60,24 +67,24 @@ impl<T: Pod> Mapping<T> {
         mapping
     }
 
-    pub(crate) fn address(&self) -> u64 {
+    pub fn address(&self) -> u64 {
         self.address
     }
 
-    pub(crate) fn copy_from(&self, values: &[T]) {
+    pub fn copy_from(&self, values: &[T]) {
         enter(self.rank);
         cuda!(cuMemcpyHtoD_v2(self.address, values.as_ptr().cast(), size_of_val(values)));
         cuda!(cuStreamSynchronize(null_mut()));
     }
 
-    pub(crate) fn to_vec(&self) -> Vec<T> {
+    pub fn to_vec(&self) -> Vec<T> {
         let mut values = vec![T::zeroed(); self.count];
         enter(self.rank);
         cuda!(cuMemcpyDtoH_v2(values.as_mut_ptr().cast(), self.address, self.count * size_of::<T>()));
         values
     }
 
-    pub(crate) fn unmap(&self) {
+    pub fn unmap(&self) {
         cuda!(cuMemUnmap(self.address, self.reserved));
     }
 }
@@ -92,35 +99,35 @@ impl<T> Drop for Mapping<T> {
     }
 }
 
-pub(crate) struct Stream(pub(crate) sys::CUstream);
+pub struct Stream(pub sys::CUstream);
 
 impl Stream {
-    pub(crate) fn new(comm: &Communicator) -> Stream {
+    pub fn new(comm: &Communicator) -> Stream {
         let mut stream = null_mut();
         enter(comm.rank());
         cuda!(cuStreamCreate(&raw mut stream, cust::stream::StreamFlags::NON_BLOCKING.bits()));
         Stream(stream)
     }
 
-    pub(crate) fn raw(&self) -> RawStream {
+    pub fn raw(&self) -> RawStream {
         RawStream::new(self.0.cast())
     }
 
-    pub(crate) fn query(&self) -> CUresult {
+    pub fn query(&self) -> CUresult {
         // SAFETY: the stream is live.
         unsafe { sys::cuStreamQuery(self.0) }
     }
 
     /// Returns as soon as the calls on it have ended, well or badly.
-    pub(crate) fn finish(&self, _: &Communicator) {
+    pub fn finish(&self, _: &Communicator) {
         self.synchronize();
     }
 
-    pub(crate) fn synchronize(&self) {
+    pub fn synchronize(&self) {
         cuda!(cuStreamSynchronize(self.0));
     }
 
-    pub(crate) fn capture(&self, work: impl FnOnce()) -> Graph {
+    pub fn capture(&self, work: impl FnOnce()) -> Graph {
         let (mut graph, mut instance) = (null_mut(), null_mut());
         cuda!(cuStreamBeginCapture_v2(self.0, sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL));
         work();
@@ -132,7 +139,7 @@ impl Stream {
     }
 
     /// Makes this stream wait for what is queued on `other`.
-    pub(crate) fn follow(&self, other: &Stream) {
+    pub fn follow(&self, other: &Stream) {
         let mut event = null_mut();
         cuda!(cuEventCreate(&raw mut event, cust::event::EventFlags::DISABLE_TIMING.bits()));
         cuda!(cuEventRecord(event, other.0));
@@ -148,10 +155,10 @@ impl Drop for Stream {
     }
 }
 
-pub(crate) struct Graph(sys::CUgraphExec);
+pub struct Graph(sys::CUgraphExec);
 
 impl Graph {
-    pub(crate) fn replay(&self, stream: &Stream) {
+    pub fn replay(&self, stream: &Stream) {
         cuda!(cuGraphLaunch(self.0, stream.0));
     }
 }

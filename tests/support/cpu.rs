@@ -8,19 +8,19 @@ use bytemuck::Pod;
 use quoit::{Communicator, Device, RawStream};
 use rustix::mm::{MapFlags, MprotectFlags, ProtFlags, mmap_anonymous, mprotect, munmap};
 
-pub(crate) fn devices(ranks: usize) -> Vec<Device> {
+pub fn devices(ranks: usize) -> Vec<Device> {
     vec![Device::cpu(); ranks]
 }
 
 /// Memory that can be taken away, so that any later access ends the process.
-pub(crate) struct Mapping<T = f32> {
+pub struct Mapping<T = f32> {
     address: usize,
     count: usize,
     element: PhantomData<T>,
 }
 
 impl<T: Pod> Mapping<T> {
-    pub(crate) fn new(_: &Communicator, values: &[T]) -> Mapping<T> {
+    pub fn new(_: &Communicator, values: &[T]) -> Mapping<T> {
         let (access, bytes) = (ProtFlags::READ | ProtFlags::WRITE, size_of_val(values));
         // SAFETY: the mapping is new, and as long as the values.
         unsafe {
@@ -30,16 +30,16 @@ impl<T: Pod> Mapping<T> {
         }
     }
 
-    pub(crate) fn address(&self) -> u64 {
+    pub fn address(&self) -> u64 {
         self.address as u64
     }
 
-    pub(crate) fn to_vec(&self) -> Vec<T> {
+    pub fn to_vec(&self) -> Vec<T> {
         // SAFETY: tests read only what is mapped, after their calls have ended.
         unsafe { std::slice::from_raw_parts(self.address as _, self.count) }.to_vec()
     }
 
-    pub(crate) fn unmap(&self) {
+    pub fn unmap(&self) {
         // SAFETY: the range is this mapping's. It stays reserved, so that nothing else can move in.
         unsafe { mprotect(self.address as _, self.count * size_of::<T>(), MprotectFlags::empty()) }.unwrap();
     }
@@ -54,19 +54,19 @@ impl<T> Drop for Mapping<T> {
     }
 }
 
-pub(crate) struct Stream;
+pub struct Stream;
 
 impl Stream {
-    pub(crate) fn new(_: &Communicator) -> Stream {
+    pub fn new(_: &Communicator) -> Stream {
         Stream
     }
 
-    pub(crate) fn raw(&self) -> RawStream {
+    pub fn raw(&self) -> RawStream {
         RawStream::NULL
     }
 
     /// Returns as soon as the calls on it have ended, well or badly.
-    pub(crate) fn finish(&self, comm: &Communicator) {
+    pub fn finish(&self, comm: &Communicator) {
         let _ = comm.synchronize();
     }
 }

@@ -5,12 +5,13 @@ use std::sync::LazyLock;
 
 use quoit::{DataType, Element, F8E4M3, F8E5M2, bf16, f16};
 
-pub(crate) const TYPES: [DataType; 12] = {
+pub const TYPES: [DataType; 12] = {
     use DataType::*;
     [I8, U8, I32, U32, I64, U64, F16, Bf16, F32, F64, F8E4M3, F8E5M2]
 };
 
 /// Calls a function that is generic over [`Number`] with the type that a [`DataType`] names.
+#[macro_export]
 macro_rules! with_type {
     ($data_type:expr, $function:ident $arguments:tt) => {
         match $data_type {
@@ -31,9 +32,7 @@ macro_rules! with_type {
     };
 }
 
-pub(crate) use with_type;
-
-pub(crate) trait Number: Element {
+pub trait Number: Element {
     type Wide: Wide;
     /// `None` for an integer.
     const FRACTION_BITS: Option<u32>;
@@ -60,7 +59,7 @@ pub(crate) trait Number: Element {
 }
 
 /// What a type is held in while it is reduced.
-pub(crate) trait Wide: Copy {
+pub trait Wide: Copy {
     fn near(value: f64) -> Self;
     fn is_nan(self) -> bool;
     fn plus(self, other: Self) -> Self;

@@ -11,11 +11,11 @@ use super::number::Number;
 const GUARD: usize = 40;
 
 /// Elements that no call has written.
-pub(crate) fn blank<T: Number>(count: usize) -> Vec<T> {
+pub fn blank<T: Number>(count: usize) -> Vec<T> {
     vec![T::with_bits(0xa5a5_a5a5_a5a5_a5a5); count]
 }
 
-pub(crate) struct Guarded<T> {
+pub struct Guarded<T> {
     buffer: Buffer<T>,
     range: Range<usize>,
     expected: Vec<T>,
@@ -25,7 +25,7 @@ pub(crate) struct Guarded<T> {
 
 impl<T: Number> Guarded<T> {
     /// The values begin `offset` elements later than they need to, and are expected to stay.
-    pub(crate) fn new(comm: &Communicator, offset: usize, values: &[T]) -> Guarded<T> {
+    pub fn new(comm: &Communicator, offset: usize, values: &[T]) -> Guarded<T> {
         // A whole number of cache lines, so that an offset of zero is aligned for every type.
         let start = GUARD.next_multiple_of(128) + offset;
         let expected = [&blank(start), values, &blank(GUARD)].concat();
@@ -33,19 +33,19 @@ impl<T: Number> Guarded<T> {
         Guarded { buffer, range: start..start + values.len(), expected, reduced: 0..0 }
     }
 
-    pub(crate) fn slice(&self) -> Slice<'_, T> {
+    pub fn slice(&self) -> Slice<'_, T> {
         self.buffer.slice(self.range.clone()).unwrap()
     }
 
-    pub(crate) fn slice_mut(&mut self) -> SliceMut<'_, T> {
+    pub fn slice_mut(&mut self) -> SliceMut<'_, T> {
         self.buffer.slice_mut(self.range.clone()).unwrap()
     }
 
-    pub(crate) fn expect_moved(&mut self, at: usize, values: &[T]) {
+    pub fn expect_moved(&mut self, at: usize, values: &[T]) {
         self.expected[self.range.clone()][at..at + values.len()].copy_from_slice(values);
     }
 
-    pub(crate) fn expect_reduced(&mut self, at: usize, values: &[T]) {
+    pub fn expect_reduced(&mut self, at: usize, values: &[T]) {
         self.expect_moved(at, values);
         self.reduced = self.range.start + at..self.range.start + at + values.len();
     }
@@ -56,13 +56,13 @@ impl<T: Number> Guarded<T> {
 
     /// All that it holds, with the payloads of a reduction's NaNs left out.
     #[cfg(feature = "cuda")]
-    pub(crate) fn contents(&self) -> Vec<u64> {
+    pub fn contents(&self) -> Vec<u64> {
         let values = self.buffer.to_vec().unwrap();
         values.into_iter().enumerate().map(|(index, value)| self.promised_bits(index, value)).collect()
     }
 
     /// Waits for the calls that write to it, and says what is wrong, if anything is.
-    pub(crate) fn verdict(&self) -> Result<(), String> {
+    pub fn verdict(&self) -> Result<(), String> {
         const STRETCH: usize = 64;
         let got = self.buffer.to_vec().map_err(|error| error.to_string())?;
         let stretches = got.chunks(STRETCH).zip(self.expected.chunks(STRETCH)).zip((0..).step_by(STRETCH));

@@ -5,7 +5,7 @@ use super::call::{Call, Collective, Operator};
 use super::number::{Number, Wide};
 
 /// In rank order, in the wide type, rounded once. Only a pre-multiplied sum reads `scalars`.
-pub(crate) fn reduce<T: Number>(operator: Operator, inputs: &[Vec<T>], scalars: &[T]) -> Vec<T> {
+pub fn reduce<T: Number>(operator: Operator, inputs: &[Vec<T>], scalars: &[T]) -> Vec<T> {
     let combine = |so_far: T::Wide, next: T::Wide| match operator {
         Operator::Product => so_far.times(next),
         Operator::Min | Operator::Max if so_far.is_nan() => so_far,
@@ -30,7 +30,7 @@ pub(crate) fn reduce<T: Number>(operator: Operator, inputs: &[Vec<T>], scalars: 
 }
 
 /// Each rank's output, which is empty where the call ignores it.
-pub(crate) fn outputs<T: Number>(call: &Call, inputs: &[Vec<T>], scalars: &[T]) -> Vec<Vec<T>> {
+pub fn outputs<T: Number>(call: &Call, inputs: &[Vec<T>], scalars: &[T]) -> Vec<Vec<T>> {
     use Collective::*;
     let reduced = if call.collective.reduces() { reduce(call.operator, inputs, scalars) } else { Vec::new() };
     let output = |rank: usize| match call.collective {

@@ -1,14 +1,19 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Inputs that are likely to show a mistake.
 
-use rand::RngExt;
 use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
 
 use super::call::Operator;
 use super::number::Number;
 
+/// For one rank's choices. Drawing them from a test's own generator would put its processes out of step.
+pub fn random_for(rank: usize, seed: u64) -> SmallRng {
+    SmallRng::seed_from_u64(seed ^ rank as u64)
+}
+
 /// Extreme integers; or zeroes, subnormals, the largest values, infinities and NaNs of both signs.
-pub(crate) fn edges<T: Number>() -> Vec<T> {
+pub fn edges<T: Number>() -> Vec<T> {
     let sign = 1u64 << (8 * size_of::<T>() - 1);
     let mut magnitudes = vec![0, 1, 2, sign - 2, sign - 1];
     if let Some(fraction_bits) = T::FRACTION_BITS {
@@ -21,7 +26,7 @@ pub(crate) fn edges<T: Number>() -> Vec<T> {
 }
 
 /// Mostly floats of like size, whose sum depends on the order; also edge values, and random bits.
-pub(crate) fn any_values<T: Number>(random: &mut SmallRng, count: usize) -> Vec<T> {
+pub fn any_values<T: Number>(random: &mut SmallRng, count: usize) -> Vec<T> {
     let edges = edges();
     let value = |_| match random.random::<u32>() % 32 {
         0..3 => edges[random.random_range(0..edges.len())],
@@ -32,13 +37,13 @@ pub(crate) fn any_values<T: Number>(random: &mut SmallRng, count: usize) -> Vec<
 }
 
 /// What a rank multiplies its input by: seldom an edge value, which would hide all the others.
-pub(crate) fn any_scalar<T: Number>(random: &mut SmallRng) -> T {
+pub fn any_scalar<T: Number>(random: &mut SmallRng) -> T {
     let plain = T::FRACTION_BITS.is_some() && random.random_ratio(3, 4);
     if plain { T::near(random.random_range(-2.0..2.0)) } else { any_values(random, 1)[0] }
 }
 
 /// Floats that reduce with no rounding at any step, so that the order of a ring does not show.
-pub(crate) fn exact_values<T: Number>(
+pub fn exact_values<T: Number>(
     random: &mut SmallRng,
     count: usize,
     operator: Operator,
@@ -63,6 +68,6 @@ pub(crate) fn exact_values<T: Number>(
 }
 
 /// A scalar that keeps [`exact_values`] exact.
-pub(crate) fn exact_scalar<T: Number>(rank: usize) -> T {
+pub fn exact_scalar<T: Number>(rank: usize) -> T {
     T::near([2.0, -1.0, -2.0, 1.0][rank % 4])
 }

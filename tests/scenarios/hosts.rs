@@ -1,0 +1,107 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Hosts of every shape give the results that one host gives. A letter stands for a rank, and names its host.
+
+use quoit::{Algorithm, DataType};
+use quoit_tests::call::{COLLECTIVES, Call, REDUCTIONS};
+use quoit_tests::script::{Script, grouped, ungrouped};
+use quoit_tests::step::Case;
+use quoit_tests::*;
+
+/// Every collective at each count, and then a message from each rank to the next.
+fn check(comms: &Job, algorithm: Algorithm, counts: &[usize]) {
+    let calls = counts.iter().flat_map(|&count| COLLECTIVES.map(|collective| Call::new(collective, count)));
+    let case = |(index, call): (usize, Call)| {
+        let data_type = [DataType::F32, DataType::F16, DataType::I64][index % 3];
+        Case::ragged(Call { data_type, root: index % comms.size(), ..call })
+    };
+    Script::of_cases(comms, algorithm, &calls.enumerate().map(case).collect::<Vec<_>>()).run(comms, ungrouped);
+
+    let mut messages = Script::new(comms, algorithm, 16);
+    for from in 0..comms.size() {
+        messages.add_message(comms, (from, (from + 1) % comms.size()), DataType::U32, counts[from % counts.len()]);
+    }
+    messages.run(comms, grouped);
+}
+
+fn check_every_schedule(shapes: &[&str]) {
+    for hosts in shapes {
+        for algorithm in share_of(SCHEDULES.into_iter().chain([Algorithm::Auto])) {
+            check(&posing(hosts, |_| config().algorithm(algorithm)), algorithm, &[0, 3, 20_001]);
+        }
+    }
+}
+
+#[test]
+fn three_and_four_hosts() {
+    POSING.run(|| check_every_schedule(&["abc", "abcd", "aabbccdd"]));
+}
+
+#[test]
+fn hosts_of_unequal_size() {
+    POSING.run(|| check_every_schedule(&["aaab", "abbbcc"]));
+}
+
+#[test]
+fn ranks_interleaved_among_hosts() {
+    POSING.run(|| check_every_schedule(&["abab", "cabacbc"]));
+}
+
+#[cfg(not(feature = "cuda"))]
+#[test]
+fn more_than_64_ranks() {
+    POSING.run(|| {
+        let hosts = ["a".repeat(40), "b".repeat(3), "c".repeat(23)].concat();
+        for algorithm in [Algorithm::Auto, Algorithm::Ring] {
+            check(&posing(&hosts, |_| config().algorithm(algorithm)), algorithm, &[70]);
+        }
+    });
+}
+
+#[test]
+fn rank_order_holds_across_hosts_on_request() {
+    POSING.run(|| {
+        let calls = [DataType::Bf16, DataType::F32].into_iter().flat_map(|data_type| {
+            [5, 3000, 100_001]
+                .map(|count| REDUCTIONS.map(|reduction| Call { data_type, ..Call::new(reduction, count) }))
+        });
+        let cases: Vec<_> = calls.flatten().map(Case::ragged).collect();
+        for hosts in share_of(["aabb", "abcab"]) {
+            let comms = posing(hosts, |_| config().rank_order(true));
+            Script::new(&comms, Algorithm::Auto, 0).with_cases(&comms, &cases, true).run(&comms, ungrouped);
+        }
+    });
+}
+
+#[test]
+fn every_rank_of_a_host_in_a_process_of_its_own() {
+    POSING.run(|| {
+        for (hosts, algorithm) in [("aaaa", Algorithm::Auto), ("aaa", Algorithm::Direct), ("aabb", Algorithm::Auto)] {
+            let comms = posing(hosts, |_| config().algorithm(algorithm).testing_own_process());
+            check(&comms, algorithm, &[3, 200_001]);
+        }
+    });
+}
+
+#[test]
+fn a_rank_whose_memory_cannot_be_shared_falls_back_to_tcp() {
+    POSING.run(|| {
+        for (hosts, loner) in [("aa", 0), ("aaaa", 2), ("aabb", 3)] {
+            let apart = config().testing_own_process();
+            let comms =
+                posing(hosts, |rank| if rank == loner { apart.clone().testing_unshared() } else { apart.clone() });
+            // The loner counts as another host, so the order of a sum may not show.
+            check(&comms, Algorithm::Ring, &[3, 50_001]);
+        }
+    });
+}
+
+/// Every launch then waits for its kernel, so the proxy must get by with no help from the caller's thread.
+#[cfg(feature = "cuda")]
+#[test]
+fn launches_that_block_do_not_stall_the_network() {
+    Layout::processes("ab").with_variable("CUDA_LAUNCH_BLOCKING", "1").run(|| {
+        for algorithm in [Algorithm::Auto, Algorithm::Ring] {
+            check(&job(2, &config().algorithm(algorithm)), algorithm, &[3, 100_001]);
+        }
+    });
+}

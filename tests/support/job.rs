@@ -1,0 +1,137 @@
+// SPDX-License-Identifier: Apache-2.0
+//! A job's communicators, wherever the layout puts them.
+
+use std::ops::Deref;
+use std::{panic, slice, thread};
+
+use quoit::{Algorithm, Communicator, Config, Device, UniqueId};
+
+use crate::layout::Worker;
+use crate::{Held, devices, gather, together};
+
+/// The ranks of a job that this process holds, which may be none. Every process must make, use and drop its
+/// jobs in the same order, because they wait for each other to do so.
+pub struct Job {
+    comms: Held<Communicator>,
+    size: usize,
+    spans_hosts: bool,
+}
+
+/// Deals `size` ranks over the layout's seats in order. The last seat always gets one, so that two ranks are on
+/// two hosts, and jobs of one size are dealt alike.
+pub fn job(size: usize, config: &Config) -> Job {
+    let Some(worker) = Worker::current() else { return Job::local(&devices(size), config) };
+    let seat = |rank: usize| ((rank + 1) * worker.hosts.len() - 1) / size;
+    let hosts: String = (0..size).map(|rank| &worker.hosts[seat(rank)..][..1]).collect();
+    Job::join(&hosts, |rank| worker.seat.is_none_or(|own| own == seat(rank)), |_| config.clone())
+}
+
+/// A job of this process's threads, with a rank for each letter of `hosts`, which names its host.
+pub fn posing(hosts: &str, config: impl Fn(usize) -> Config + Sync) -> Job {
+    Job::join(hosts, |_| true, config)
+}
+
+/// The one rank of a job of this process's own.
+pub fn alone(config: &Config) -> Communicator {
+    Communicator::local(&devices(1), config).unwrap().remove(0)
+}
+
+/// Runs `work` on every item at once, for work that blocks.
+pub fn at_once<T: Send, U: Send>(items: impl IntoIterator<Item = T>, work: impl Fn(T) -> U + Sync) -> Vec<U> {
+    thread::scope(|scope| {
+        let threads: Vec<_> = items.into_iter().map(|item| scope.spawn(|| work(item))).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap_or_else(|cause| panic::resume_unwind(cause))).collect()
+    })
+}
+
+impl Job {
+    pub fn local(devices: &[Device], config: &Config) -> Job {
+        let comms = Communicator::local(devices, config).unwrap().into_iter().enumerate().collect();
+        Job { comms, size: devices.len(), spans_hosts: false }
+    }
+
+    fn join(hosts: &str, is_held: impl Fn(usize) -> bool, config: impl Fn(usize) -> Config + Sync) -> Job {
+        let is_first = Worker::current().and_then(|worker| worker.seat).is_none_or(|seat| seat == 0);
+        let id = gather(is_first.then(|| UniqueId::new(&config(0)).unwrap().to_string()));
+        let (id, size, devices): (UniqueId, _, _) = (id[0].parse().unwrap(), hosts.len(), devices(hosts.len()));
+        let comms = at_once((0..size).filter(|&rank| is_held(rank)), |rank| {
+            let config = config(rank).host_id(&hosts[rank..=rank]);
+            (rank, Communicator::join(&id, rank, size, devices[rank], &config).unwrap())
+        });
+        together();
+        Job { comms: Held::from_iter(comms), size, spans_hosts: hosts.chars().any(|host| !hosts.starts_with(host)) }
+    }
+
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Whether it reduces in rank order, if it was made with `algorithm`.
+    pub fn keeps_rank_order(&self, algorithm: Algorithm) -> bool {
+        match algorithm {
+            Algorithm::Ring | Algorithm::RingLl => false,
+            Algorithm::Auto | Algorithm::Hierarchical => !self.spans_hosts,
+            _ => true,
+        }
+    }
+
+    /// Acts in the process that holds `rank`: after all that any process did before, and before all that any
+    /// does next. The others get `None`.
+    pub fn on<T>(&self, rank: usize, act: impl FnOnce(&Communicator) -> T) -> Option<T> {
+        together();
+        let outcome = self.holds(rank).then(|| act(&self[rank]));
+        together();
+        outcome
+    }
+
+    /// Acts on one rank after another, for calls that would be refused if the last rank's came first.
+    pub fn in_turn<T>(&self, mut act: impl FnMut(&Communicator) -> T) -> Held<T> {
+        (0..self.size).filter_map(|rank| Some((rank, self.on(rank, &mut act)?))).collect()
+    }
+
+    /// Takes a rank's communicator out, once every process has come this far.
+    pub fn take(&mut self, rank: usize) -> Option<Communicator> {
+        together();
+        self.comms.take(rank)
+    }
+
+    /// Drops a rank's communicator before any process goes on.
+    pub fn dismiss(&mut self, rank: usize) {
+        drop(self.take(rank));
+        together();
+    }
+
+    /// Waits for each rank's calls, which must succeed.
+    #[track_caller]
+    pub fn synchronize(&self) {
+        for comm in self {
+            assert_eq!(comm.synchronize(), Ok(()), "{comm:?}");
+        }
+    }
+}
+
+impl Deref for Job {
+    type Target = Held<Communicator>;
+
+    fn deref(&self) -> &Held<Communicator> {
+        &self.comms
+    }
+}
+
+impl<'a> IntoIterator for &'a Job {
+    type Item = &'a Communicator;
+    type IntoIter = slice::Iter<'a, Communicator>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.iter()
+    }
+}
+
+impl Drop for Job {
+    /// A rank that left early would change how a slower process's calls end.
+    fn drop(&mut self) {
+        if !thread::panicking() {
+            together();
+        }
+    }
+}

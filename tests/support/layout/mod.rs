@@ -1,0 +1,138 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Where a test's ranks are: on which hosts, and in which processes.
+//!
+//! Every process of a layout runs the whole test, with the same seeds, and acts on the ranks that it holds.
+
+mod crew;
+mod network;
+mod worker;
+
+use std::env;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+use std::{panic, thread};
+
+use crew::Crew;
+pub(crate) use worker::Worker;
+pub use worker::{die, gather, share_of, together};
+
+use crate::ON_GPU;
+
+/// Seats, over which each job's ranks are dealt, and the processes and the network that they are in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Layout {
+    /// A letter for each seat, which names its host.
+    hosts: &'static str,
+    process_each: bool,
+    network: Option<&'static str>,
+    variable: Option<(&'static str, &'static str)>,
+    /// A test runs one in this many of its cases.
+    thinning: usize,
+}
+
+pub const POSING: Layout = Layout::posing("ab").thinned(if ON_GPU { 2 } else { 1 });
+/// Processes that share a GPU take turns of about 2 ms, and each step of a call waits for one.
+pub const PROCESSES: Layout = if ON_GPU { Layout::processes("aa").thinned(6) } else { Layout::processes("aaaa") };
+
+const NAMED: [(&str, Layout); 4] = [
+    ("posing", POSING),
+    ("processes", PROCESSES),
+    ("2+2", Layout::processes("aabb").in_namespaces(ONE_NIC).thinned(PROCESSES.thinning)),
+    ("3+1", Layout::processes("aaab").in_namespaces(ONE_NIC).thinned(PROCESSES.thinning)),
+];
+
+const ONE_NIC: &str = "ip address add 10.0.0.$HOST/24 dev eth0";
+
+pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(if ON_GPU { 30 } else { 150 });
+
+impl Layout {
+    /// One new process, whose threads pose as the hosts.
+    pub const fn posing(hosts: &'static str) -> Layout {
+        Layout { hosts, process_each: false, network: None, variable: None, thinning: 1 }
+    }
+
+    /// A new process for each seat.
+    pub const fn processes(hosts: &'static str) -> Layout {
+        Layout { process_each: true, ..Layout::posing(hosts) }
+    }
+
+    /// Puts hosts `a` and `b` in network namespaces, joined by their `eth0` and by their `eth1`, which needs root.
+    /// Each runs the shell commands in `set_up`, with `HOST` as 1 or 2.
+    pub const fn in_namespaces(self, set_up: &'static str) -> Layout {
+        Layout { network: Some(set_up), ..self }
+    }
+
+    pub const fn with_variable(self, name: &'static str, value: &'static str) -> Layout {
+        Layout { variable: Some((name, value)), ..self }
+    }
+
+    const fn thinned(self, thinning: usize) -> Layout {
+        Layout { thinning, ..self }
+    }
+
+    /// Runs `test` in each of the layout's processes, under a time limit.
+    pub fn run(self, test: fn()) {
+        static IDLE: Mutex<Vec<Crew>> = Mutex::new(Vec::new());
+        worker::serve_if_hired();
+        let _turn = take_turn();
+        let idle = IDLE.lock().unwrap().extract_if(.., |crew| crew.layout == self).next();
+        let mut crew = idle.unwrap_or_else(|| Crew::hire(self));
+        crew.run(test);
+        // Starting CUDA takes a second, so the suite's processes go on to its next test.
+        if NAMED.iter().any(|(_, named)| *named == self) {
+            IDLE.lock().unwrap().push(crew);
+        }
+    }
+}
+
+/// The value of one of the suite's variables. An empty one counts as unset.
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().map(|text| text.trim().to_lowercase()).filter(|text| !text.is_empty())
+}
+
+/// Runs a test in the layout that `SUITE_LAYOUT` names, or else on threads.
+pub fn anywhere(test: fn()) {
+    worker::serve_if_hired();
+    let Some(name) = variable("SUITE_LAYOUT").filter(|name| name != "threads") else { return limited(test) };
+    let named = NAMED.iter().find(|(known, _)| *known == name.replace(' ', ""));
+    let (_, layout) = named.expect("SUITE_LAYOUT must be threads, posing, processes, 2+2 or 3+1");
+    layout.run(test);
+}
+
+/// The same, but if no layout is named, then on the CPU in each that needs no root.
+pub fn sampled(test: fn()) {
+    anywhere(test);
+    if variable("SUITE_LAYOUT").is_none() && !ON_GPU {
+        POSING.run(test);
+        PROCESSES.run(test);
+    }
+}
+
+/// Runs a test in this process, under a time limit.
+pub fn limited(test: fn()) {
+    let _turn = take_turn();
+    let (running, ended) = mpsc::channel::<()>();
+    let test = thread::spawn(move || {
+        let _running = running;
+        test();
+    });
+    assert_eq!(ended.recv_timeout(TIME_LIMIT), Err(RecvTimeoutError::Disconnected), "no end after {TIME_LIMIT:?}");
+    test.join().unwrap_or_else(|cause| panic::resume_unwind(cause));
+}
+
+/// On a GPU tests take turns, as each needs all its kernels resident.
+fn take_turn() -> Option<MutexGuard<'static, ()>> {
+    static GPU: Mutex<()> = Mutex::new(());
+    ON_GPU.then(|| GPU.lock().unwrap_or_else(PoisonError::into_inner))
+}
+
+/// Whether jobs are made by `Communicator::local`, in the process that was started by hand.
+pub fn on_threads() -> bool {
+    Worker::current().is_none()
+}
+
+/// Whether ranks in several processes take turns on a GPU, which makes every step of a pipeline slow.
+pub fn takes_turns() -> bool {
+    ON_GPU && Worker::current().is_some_and(|worker| worker.seat.is_some())
+}

@@ -1,0 +1,60 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Two hosts in network namespaces. These have no names, so they end with their processes and leave nothing behind.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+
+pub(super) struct Network {
+    /// Each keeps its namespaces until its standard input is closed.
+    keepers: [Child; 2],
+}
+
+impl Network {
+    pub(super) fn new(set_up: &str) -> Network {
+        let network = Network { keepers: [keeper(), keeper()] };
+        let other = network.keepers[1].id();
+        for nic in ["eth0", "eth1"] {
+            network.shell('a', &format!("ip link add {nic} type veth peer name {nic} netns {other}"));
+        }
+        for host in ['a', 'b'] {
+            network.shell(host, &format!("{set_up}\nfor nic in lo eth0 eth1; do ip link set $nic up; done"));
+        }
+        // The kernel may take a second to notice a carrier.
+        let wait = "for nic in eth0 eth1; do until ip link show $nic | grep -q 'state UP'; do sleep 0.02; done; done";
+        ['a', 'b'].into_iter().for_each(|host| network.shell(host, wait));
+        network
+    }
+
+    /// A command that runs `program` on host `a` or `b`.
+    pub(super) fn on(&self, host: char, program: &str) -> Command {
+        let (mut command, index) = (Command::new("nsenter"), usize::from(host != 'a'));
+        command.args(["--net", "--mount", "--target", &self.keepers[index].id().to_string(), program]);
+        command.env("HOST", (index + 1).to_string());
+        command
+    }
+
+    fn shell(&self, host: char, script: &str) {
+        let output = self.on(host, "timeout").args(["30", "sh", "-ec", script]).output().expect("nsenter is needed");
+        assert!(output.status.success(), "{script}: {}: {}", output.status, String::from_utf8_lossy(&output.stderr));
+    }
+}
+
+fn keeper() -> Child {
+    // A sysfs shows the interfaces of the namespace that mounted it.
+    let script = "mount -t sysfs sysfs /sys; echo; exec cat";
+    let mut command = Command::new("unshare");
+    command.args(["--net", "--mount", "--propagation=private", "sh", "-ec", script]);
+    let mut keeper = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().expect("unshare is needed");
+    let is_ready = BufReader::new(keeper.stdout.take().unwrap()).lines().next().is_some();
+    assert!(is_ready, "cannot make a network namespace, which needs root: {:?}", keeper.wait());
+    keeper
+}
+
+impl Drop for Network {
+    fn drop(&mut self) {
+        for keeper in &mut self.keepers {
+            // Waiting closes its input first.
+            keeper.wait().unwrap();
+        }
+    }
+}
