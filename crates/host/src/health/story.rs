@@ -30,6 +30,10 @@ pub(super) enum Plot {
         missing: Vec<usize>,
         ask_all: bool,
     },
+    Network {
+        rank: usize,
+        reason: String,
+    },
     Mismatch {
         sides: String,
     },
@@ -50,6 +54,7 @@ impl From<Story> for Error {
             Plot::Aborted { rank, missing } => Error::Aborted { rank, call: Some(call), missing },
             Plot::PeerLost { rank, reason } => Error::PeerLost { rank, call, reason },
             Plot::Timeout { timeout, missing, .. } => Error::Timeout { call, timeout, missing },
+            Plot::Network { rank, reason } => Error::Network { rank, reason },
             Plot::Mismatch { sides } => Error::Mismatch { call, sides },
             Plot::Overlap { rank } => Error::Overlap { rank, call },
             Plot::FailedInput { rank } => Error::FailedInput { rank, call },
@@ -77,6 +82,7 @@ impl Departure {
             Error::Timeout { call, timeout, missing } => {
                 Departure { call: Some(call), plot: Plot::Timeout { timeout, missing, ask_all: false } }
             }
+            Error::Network { rank, reason } => Departure { call: None, plot: Plot::Network { rank, reason } },
             error => Departure::gone(rank, error.to_string()),
         }
     }
