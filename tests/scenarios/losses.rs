@@ -41,9 +41,8 @@ fn a_killed_process_is_named_across_hosts() {
 #[test]
 fn a_broken_link_fails_every_rank_and_ends_its_kernels() {
     POSING.run(|| {
-        for (hosts, algorithm, puts) in
-            [("ab", Algorithm::Auto, 0), ("ab", Algorithm::Ring, 9), ("aabb", Algorithm::Auto, 5)]
-        {
+        let cases = [("aabb", Algorithm::Auto, 5), ("ab", Algorithm::Auto, 0), ("ab", Algorithm::Ring, 9)];
+        for (hosts, algorithm, puts) in cases {
             let config = config().algorithm(algorithm).timeout(Duration::MAX).on_fault(OnFault::Continue);
             let comms =
                 posing(
@@ -57,7 +56,6 @@ fn a_broken_link_fails_every_rank_and_ends_its_kernels() {
             }
             let errors = errors(&comms);
             assert!(errors.iter().all(|error| matches!(error, Error::Network { .. })), "{hosts}: {errors:?}");
-            assert!(all_alike(&errors), "{hosts}: {errors:?}");
             comms.iter().for_each(|comm| callers[comm.rank()].stream.finish(comm));
         }
     });

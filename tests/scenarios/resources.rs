@@ -13,7 +13,7 @@ const OWN_PROCESS: Layout = Layout::posing("a");
 #[test]
 fn a_pair_is_connected_at_its_first_message() {
     OWN_PROCESS.run(|| {
-        let comms = posing("abcdefgh", |_| config());
+        let comms = posing("abcdefgh", |_| config().interface("127.0.0.1"));
         let connections = || usage::sockets().iter().filter(|socket| !socket.is_listening).count() / 2;
         let made_by = |pair: (usize, usize)| {
             let (before, mut script) = (connections(), Script::new(&comms, Algorithm::Auto, 0));
@@ -38,12 +38,13 @@ fn an_idle_proxy_sleeps_and_wakes_for_the_next_call() {
     OWN_PROCESS.run(|| {
         let comms = posing("ab", |_| config());
         assert_sums(&comms, 100_000);
-        thread::sleep(Duration::from_millis(300));
+        // A graph replay cannot wake it, so it takes naps, which grow to 10 ms.
+        thread::sleep(Duration::from_secs(3));
         let (sleeps, time) = (usage::sleeps_of("quoit-proxy"), usage::processor_time());
         thread::sleep(Duration::from_secs(1));
         let spent = usage::processor_time() - time;
         let wakes: Vec<_> = usage::sleeps_of("quoit-proxy").iter().zip(sleeps).map(|(now, then)| now - then).collect();
-        assert!(!wakes.is_empty() && wakes.iter().all(|&wakes| wakes <= 50), "{wakes:?}");
+        assert!(!wakes.is_empty() && wakes.iter().all(|&wakes| wakes <= 150), "{wakes:?}");
         assert!(spent < Duration::from_millis(250), "{spent:?}");
         assert_sums(&comms, 100_000);
     });

@@ -75,14 +75,15 @@ fn even_an_empty_collective_waits_for_every_rank() {
 fn an_abort_says_who_was_missing() {
     anywhere(|| {
         // The message is this full only once the wait has been long.
-        eventually(|| {
+        let messages = || {
             let comms = job(4, &config());
             let _results = try_ramps(&comms[..2], |_| 10);
             settle();
             comms.on(0, Communicator::abort);
-            let expected = "call 1: rank 0 was aborted while waiting for ranks 2-3";
-            gather(errors(&comms[..2]).iter().map(Error::to_string)) == [expected; 2]
-        });
+            gather(errors(&comms[..2]).iter().map(Error::to_string))
+        };
+        let expected = ["call 1: rank 0 was aborted while waiting for ranks 2-3"; 2];
+        assert_eq!((0..50).map(|_| messages()).find(|got| *got == expected).unwrap_or_else(messages), expected);
     });
 }
 

@@ -45,7 +45,14 @@ impl Crew {
         let program = format!("/proc/{}/exe", process::id());
         let member = |(seat, host): (usize, char)| {
             let mut command = network.as_ref().map_or(Command::new(&program), |network| network.on(host, &program));
-            command.args([&current_test(), "--exact", "--include-ignored", "--nocapture", "--quiet"]);
+            command.args([
+                &current_test(),
+                "--exact",
+                "--include-ignored",
+                "--nocapture",
+                "--quiet",
+                "--test-threads=1",
+            ]);
             command.env(worker::HOSTS, layout.hosts).envs(layout.variable);
             command.envs(layout.process_each.then(|| (worker::SEAT, seat.to_string())));
             command.env("QUOIT_INTERFACE", if network.is_some() { "" } else { "lo" });
