@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 pub(crate) fn failure(error: &anyhow::Error) -> ExitCode {
-    // With stderr closed, the status is all that can be said.
-    let _ = writeln!(io::stderr(), "error: {error:#}");
+    // One write, as a job's ranks share stderr. If that is closed, the status is all that can be said.
+    let _ = io::stderr().write_all(format!("error: {error:#}\n").as_bytes());
     ExitCode::FAILURE
 }
 

@@ -31,7 +31,10 @@ fn job(variables: &str, size: usize, arguments: &str) -> Vec<process::Command> {
     let name = format!("job-{}-{}", process::id(), JOBS.fetch_add(1, Relaxed));
     let variables = variables.replace("{job}", &name).replace("{size}", &size.to_string());
     let rank = |rank: usize| {
-        let mut command = perf(&format!("{arguments} --device cpu"));
+        let mut command = perf(arguments);
+        if !arguments.contains("--device") {
+            command.args(["--device", "cpu"]);
+        }
         let variables = variables.replace("{rank}", &rank.to_string());
         command.env("QUOIT_INTERFACE", "lo").envs(variables.split_whitespace().filter_map(|pair| pair.split_once('=')));
         command
@@ -156,4 +159,14 @@ fn a_socket_is_timed_beside_threads_and_processes() {
     let rows = parse_rows(&printed(job(TORCHRUN, 2, &format!("{arguments} --json"))));
     assert_eq!((column(&rows, "peer"), column(&rows, "peer_wrong")), (vec![json!("socket"); 2], vec![json!(0); 2]));
     assert!(rows[1]["ratio"].as_f64().unwrap() > 0.0);
+}
+
+/// One test, since processes that share a GPU take turns on it.
+#[cfg(feature = "cuda")]
+#[test]
+fn on_the_gpu() {
+    let posed = rows(perf("all_reduce,all_gather,sendrecv --hosts 2,1 --sizes 1K,2M"));
+    assert_eq!(column(&posed, "timing"), ["graph", "eager"].repeat(3));
+    let launched = parse_rows(&printed(job(TORCHRUN, 2, "all_reduce --device cuda --sizes 64M --json")));
+    assert_eq!(launched[0]["devices"][0], "cuda:0");
 }
