@@ -89,8 +89,9 @@ fn a_rank_whose_memory_cannot_be_shared_falls_back_to_tcp() {
             let apart = config().testing_own_process();
             let comms =
                 posing(hosts, |rank| if rank == loner { apart.clone().testing_unshared() } else { apart.clone() });
-            // The loner counts as another host, so the order of a sum may not show.
+            // The loner counts as another host, so it needs the inputs of a ring, whose order cannot show.
             check(&comms, Algorithm::Ring, &[3, 50_001]);
+            assert!(!usage::sleeps_of("quoit-proxy").is_empty(), "{hosts}");
         }
     });
 }
