@@ -11,9 +11,7 @@ use crate::backend::Backend;
 use crate::calls::Request;
 use crate::job::{self, Job, Seat};
 use crate::lane::Lane;
-use crate::{
-    AbortHandle, Bootstrap, Buffer, Config, Device, Element, Error, Launcher, Result, UniqueId, health, launch,
-};
+use crate::{AbortHandle, Bootstrap, Buffer, Config, Device, Element, Error, Launcher, Result, UniqueId, launch};
 
 /// One rank's end of a job.
 ///
@@ -155,15 +153,16 @@ impl Communicator {
 
 impl Drop for Communicator {
     fn drop(&mut self) {
+        const DROPPED: &str = "its communicator was dropped";
         let queue = &self.lane.queue;
-        self.job.health.leave(self.rank());
+        self.job.health.leave(self.rank(), DROPPED);
         if queue.is_sure_to_drain() {
             // How the aborted calls ended no longer matters.
             let _ = self.lane.wait(queue.last_ticket());
         }
         Arc::clone(queue).close();
         self.job.proxy.iter().for_each(|proxy| proxy.close());
-        self.seat.mesh.close(health::DROPPED);
+        self.seat.mesh.close(DROPPED);
     }
 }
 

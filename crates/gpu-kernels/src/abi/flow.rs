@@ -34,4 +34,6 @@ pub struct Flow {
     pub destinations: Party,
     /// Whether an owner lays its sources' pieces side by side in its own output, unreduced.
     pub places: bool,
+    /// Whether a staged result goes back in the slot that its input came in. Only for CPU blocks of one thread.
+    pub hands_back: bool,
 }

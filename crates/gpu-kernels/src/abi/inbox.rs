@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-//! A rank's device memory. Peers only write to it, and only its owner reads it.
+//! A rank's device memory. Peers write to it, and only its owner polls it.
 
 use super::{CallNumber, Header, FIFO_SLOTS, LINE_BYTES, MAX_BLOCKS, MAX_RANKS, PAIR_SLOTS, WIRE_SLOTS};
 use crate::arch::{Address, Flag};
@@ -235,7 +235,7 @@ pub struct Area {
 pub struct Layout {
     /// LL lines, by side and sender.
     pub lines: Area,
-    /// Staged tiles, by block, side, leg and sender.
+    /// Staged tiles, by block, side, leg and sender other than the owner.
     pub staging: Area,
     /// The Simple ring's queue, by block and slot.
     pub ring: Area,
@@ -251,6 +251,10 @@ pub struct Layout {
     pub bytes: u32,
 }
 
+fn peers_of(ranks: u32) -> u32 {
+    ranks.max(2) - 1
+}
+
 impl Layout {
     /// Divides at most `scratch` bytes among the protocols, unless a slot would be empty.
     pub fn new(ranks: u32, blocks: u32, scratch: u32) -> Option<Layout> {
@@ -259,13 +263,13 @@ impl Layout {
             ranks,
             blocks,
             scratch,
-            [(16, 2 * ranks), (32, blocks * 4 * ranks), (4, ring_slots), (2, ring_slots)],
+            [(16, 2 * ranks), (32, blocks * 4 * peers_of(ranks)), (4, ring_slots), (2, ring_slots)],
         )
     }
 
     /// The same for a host among others. Its collectives send no lines, and have `few_blocks`.
     pub fn among_hosts(ranks: u32, blocks: u32, few_blocks: u32, scratch: u32) -> Option<Layout> {
-        let shares = [(1, 2 * ranks), (32, few_blocks * 4 * ranks), (16, few_blocks * WIRE_SLOTS), (1, 1)];
+        let shares = [(1, 2 * ranks), (32, few_blocks * 4 * peers_of(ranks)), (16, few_blocks * WIRE_SLOTS), (1, 1)];
         Layout::divide(ranks, blocks, scratch, shares)
     }
 

@@ -15,6 +15,7 @@ pub(crate) use super::soft_float::narrow_bf16_pair;
 // Nothing runs in step, and no memory is farther than any other.
 pub(crate) const WARP: u32 = 1;
 pub(crate) const LOADS_EARLY: bool = false;
+pub(crate) const READS_PEERS: bool = true;
 pub(crate) const FAULT_PERIOD: u32 = 1;
 pub(crate) const HOST_PERIOD: u32 = super::SPINS_BEFORE_YIELD;
 pub(crate) const CHORES_PERIOD: u32 = 2;

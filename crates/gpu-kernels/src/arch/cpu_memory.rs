@@ -8,7 +8,8 @@ use core::sync::atomic::{AtomicU64, Ordering};
 
 pub(crate) use core::sync::atomic::fence;
 
-pub(super) const SPINS_BEFORE_YIELD: u32 = 16;
+pub(crate) const VECTORISES: bool = true;
+pub(super) const SPINS_BEFORE_YIELD: u32 = 64;
 const SPINS_BEFORE_SLEEP: u32 = 2048;
 
 /// Does a little of the proxy's work, and tells whether there was any.
@@ -32,7 +33,7 @@ pub fn with_errand<T>(errand: &Errand<'static>, body: impl FnOnce() -> T) -> T {
     body()
 }
 
-pub(crate) fn run_errand() -> bool {
+fn run_errand() -> bool {
     // SAFETY: `with_errand` borrows it for as long as it is set.
     matches!(ERRAND.with(Cell::get), Some(errand) if unsafe { (*errand)() })
 }

@@ -12,6 +12,10 @@ use cuda_std::thread;
 pub(crate) const WARP: u32 = 32;
 /// Whether to read the input before the call is known to go ahead, to hide the latency.
 pub(crate) const LOADS_EARLY: bool = true;
+/// Whether one thread does best with plain loops over long runs.
+pub(crate) const VECTORISES: bool = false;
+/// Whether a peer's memory is as quick to read as to write.
+pub(crate) const READS_PEERS: bool = false;
 /// A wait looks for a fault once in this many spins.
 pub(crate) const FAULT_PERIOD: u32 = 16;
 /// A wait reads host memory, which takes a microsecond, once in this many spins.
@@ -179,12 +183,6 @@ pub(crate) fn pinned(value: u64) -> u64 {
 
 #[inline(always)]
 pub(crate) fn pause(_spins: u32) {}
-
-/// A GPU can do none of the proxy's work.
-#[inline(always)]
-pub(crate) fn run_errand() -> bool {
-    false
-}
 
 /// Ends the context, so that every later CUDA call fails.
 #[inline(always)]

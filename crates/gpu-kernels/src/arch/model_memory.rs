@@ -14,6 +14,8 @@ use loom::sync::atomic::AtomicU64;
 
 pub(crate) use loom::sync::atomic::fence;
 
+/// Every access must go through this module.
+pub(crate) const VECTORISES: bool = false;
 /// Every spin also consults the host.
 pub(super) const SPINS_BEFORE_YIELD: u32 = 1;
 
@@ -84,10 +86,6 @@ pub(crate) fn free(at: Address) {
 
 pub(crate) fn pause(_spins: u32) {
     loom::thread::yield_now();
-}
-
-pub(crate) fn run_errand() -> bool {
-    false
 }
 
 pub(super) unsafe fn load_flag(at: Address, order: Ordering) -> u64 {

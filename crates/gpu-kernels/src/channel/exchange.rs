@@ -57,11 +57,12 @@ pub(crate) unsafe fn exchange(block: &Block, messages: &impl Messages) -> Result
         // No thread gives up between this barrier and the two votes, so they count only what they ask.
         block.sync()?;
         if thread.vote(busy) {
-            // Sends come first, as a receive waits for lines that the peer's step is writing.
-            for receives in Strided::below(2).map(|pass| pass == 1) {
-                act(block, receives)?;
-            }
             all_far().for_each(|place| far(place).act());
+            // Waits for lines come last. The peer's step is writing them, and a thread that gives up
+            // must not leave the rest of its warp in a copy, where they would wait for it.
+            for waits in Strided::below(2).map(|pass| pass == 1) {
+                act(block, waits)?;
+            }
             block.sync()?;
             own_connections().for_each(|connection| connection.publish());
             for place in own_far() {
@@ -98,16 +99,19 @@ fn awaiting_afar(block: &Block, peer: u32) -> u64 {
     1 << block.launch.rank
 }
 
-/// Shares the block among the connections of one direction that have something to do.
+/// Shares the block among the near connections that are to receive lines, or else among all others that are busy.
 #[inline(always)]
-unsafe fn act(block: &Block, receives: bool) -> Result<(), Aborted> {
-    let connection = |peer| Connection::at(block, End { peer, receives });
-    let busy = |&peer: &u32| matches!(connection(peer).action(), Action::Lines | Action::Tile);
-    let peers = || Strided::below(block.launch.ranks).filter(busy);
-    let (crew, jobs) = Crew::block(block.thread).divide(peers().fold(0, |count, _| count + 1));
+unsafe fn act(block: &Block, waits: bool) -> Result<(), Aborted> {
+    let end = |index| End::at(index, block.launch.ranks);
+    let has_work = |&index: &u32| match Connection::at(block, end(index)).action() {
+        Action::Lines => end(index).receives == waits,
+        action => action == Action::Tile && !waits,
+    };
+    let busy = || Strided::new(if waits { block.launch.ranks } else { 0 }, 1, 2 * block.launch.ranks).filter(has_work);
+    let (crew, jobs) = Crew::block(block.thread).divide(busy().fold(0, |count, _| count + 1));
     for job in jobs {
-        if let Some(peer) = peers().nth(job as usize) {
-            connection(peer).act(crew)?;
+        if let Some(index) = busy().nth(job as usize) {
+            Connection::at(block, end(index)).act(crew)?;
         }
     }
     Ok(())

@@ -3,7 +3,6 @@
 
 use crate::abi::Port;
 use crate::abi::Request;
-use crate::arch;
 use crate::sync::{Aborted, Block, WaitFlag};
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -48,7 +47,6 @@ impl<'a> ProxyChannel<'a> {
         WaitFlag(network.port.taken()).wait(self.block, ticket.wrapping_sub(Port::QUEUE_DEPTH - 1))?;
         let Signal { offset: signal, value } = signal;
         network.port.write_request(ticket, Request { peer: self.peer, bytes, source, target, signal, value, words });
-        arch::run_errand();
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 //! Scratch slots between every pair of ranks, for buffers that peers cannot address.
 
 use super::Leg;
-use crate::arch::Address;
+use crate::arch::{Address, READS_PEERS};
 use crate::sync::{Aborted, Barrier, Block};
 
 /// A pipeline whose steps end at barriers. What a block writes in one step, its peer reads in the
@@ -31,6 +31,33 @@ impl<'a> Staging<'a> {
         self.slot(self.block.launch.rank, self.barrier.meetings() ^ 1, leg, peer)
     }
 
+    /// Whether results go back in their inputs' slots, which must then be emptied before they are refilled.
+    /// A core pays dearly to write a line that another has only read, and little if that one has written it.
+    #[inline(always)]
+    pub(crate) fn hands_back(&self) -> bool {
+        READS_PEERS && self.block.launch.flow.hands_back
+    }
+
+    /// Where this step's result for `peer` goes.
+    #[inline(always)]
+    pub(crate) fn result_to(&self, peer: u32) -> Address {
+        if self.hands_back() {
+            self.from(Leg::First, peer)
+        } else {
+            self.to(Leg::Second, peer)
+        }
+    }
+
+    /// Where `peer` put its result in the step before.
+    #[inline(always)]
+    pub(crate) fn result_from(&self, peer: u32) -> Address {
+        if self.hands_back() {
+            self.to(Leg::First, peer)
+        } else {
+            self.from(Leg::Second, peer)
+        }
+    }
+
     #[inline(always)]
     pub(crate) fn end_step(&mut self) -> Result<(), Aborted> {
         self.barrier.meet()
@@ -40,6 +67,8 @@ impl<'a> Staging<'a> {
     fn slot(&self, owner: u32, side: u64, leg: Leg, sender: u32) -> Address {
         let launch = self.block.launch;
         let row = self.block.index() * 4 + (side as u32 & 1) * 2 + leg as u32;
-        launch.inbox_of(owner).slot(launch.layout.staging, row * launch.ranks + sender)
+        launch
+            .inbox_of(owner)
+            .slot(launch.layout.staging, row * (launch.ranks - 1) + sender - u32::from(sender > owner))
     }
 }

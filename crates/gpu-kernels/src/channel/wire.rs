@@ -10,9 +10,8 @@ use crate::arch::{Address, Flag};
 use crate::sync::{Aborted, Block, PostFlag, WaitFlag};
 use core::sync::atomic::Ordering::Relaxed;
 
-/// A far receiver answers only every so many small tiles, as an answer costs as much as one of them.
+/// A far receiver answers only every so many tiles, as each answer costs both proxies a system call.
 const UNANSWERED: u32 = WIRE_SLOTS / 2;
-const SMALL_TILE: u64 = 16 << 10;
 /// The tiles that a sender can always have ahead of its receiver and still send one more, in a ring or on a rail.
 pub(crate) const LEAD: u32 = WIRE_SLOTS - UNANSWERED;
 
@@ -159,7 +158,7 @@ impl Wire {
             PostFlag(unsafe { Flag::at(self.signal) }).post(value);
             return Ok(());
         }
-        if self.receives && bytes <= SMALL_TILE && value as u32 % UNANSWERED != 0 {
+        if self.receives && value as u32 % UNANSWERED != 0 {
             return Ok(());
         }
         let source = self.slots - block.launch.network.port.address_of(0) + offset;

@@ -22,18 +22,27 @@ pub(super) unsafe fn run(block: &Block, mut staging: Staging) -> Result<(), Abor
         }
         let (crew, hops) = Crew::block(block.thread).divide(launch.ranks - 1 + u32::from(launch.flow.places));
         for peer in hops.map(|hop| rank_after(launch.rank, hop + 1, launch.ranks)) {
-            let sent = tile_from(0).filter(|_| peer != launch.rank).map_or(Span::EMPTY, |at| pieces.given(peer, at));
-            if sent.bytes > 0 {
-                copy(crew, sent.bytes, sent.address, staging.to(Leg::First, peer));
+            let send = || {
+                let sent =
+                    tile_from(0).filter(|_| peer != launch.rank).map_or(Span::EMPTY, |at| pieces.given(peer, at));
+                if sent.bytes > 0 {
+                    copy(crew, sent.bytes, sent.address, staging.to(Leg::First, peer));
+                }
+            };
+            if !staging.hands_back() {
+                send();
             }
             let (from, to) = match (launch.flow.places, tile_from(if launch.flow.places { 1 } else { 2 })) {
-                (_, None) => continue,
-                (false, Some(at)) => (staging.from(Leg::Second, peer), pieces.result(peer, at)),
+                (_, None) => (0, Span::EMPTY),
+                (false, Some(at)) => (staging.result_from(peer), pieces.result(peer, at)),
                 (true, Some(at)) if peer == launch.rank => (pieces.given(peer, at).address, pieces.placed(peer, at)),
                 (true, Some(at)) => (staging.from(Leg::First, peer), pieces.placed(peer, at)),
             };
             if to.bytes > 0 {
                 copy(crew, to.bytes, from, to.address);
+            }
+            if staging.hands_back() {
+                send();
             }
         }
         block.verify()?;
@@ -56,7 +65,7 @@ unsafe fn reduce_tile(block: &Block, staging: &Staging, at: u64) -> Result<(), A
     };
     let to = |index| match pieces.member(destinations, index, rank) {
         destination if destination == rank => launch.output + pieces.output_offset(rank) + at,
-        destination => staging.to(Leg::Second, destination),
+        destination => staging.result_to(destination),
     };
     let (from, to) = (Places(pieces.size_of(sources), from), Places(pieces.size_of(destinations), to));
     reduce_copy(block, Workers::Block, Recipe::whole(launch), pieces.tile_bytes(rank, at), from, to)

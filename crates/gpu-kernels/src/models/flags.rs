@@ -49,6 +49,15 @@ fn a_quick_rank_does_not_overwrite_what_its_last_call_staged() {
     });
 }
 
+/// Each rank has three tiles, so a slot is refilled after its result has been collected.
+#[test]
+fn a_result_that_is_handed_back_is_read_before_its_slot_is_refilled() {
+    ONE_PREEMPTION.ranks(|mut rank| {
+        rank.hands_back = true;
+        rank.all_reduce(Plan { bytes: 96, ..Plan::STAGED }).unwrap();
+    });
+}
+
 #[test]
 fn the_simple_ring_sums() {
     ONE_PREEMPTION.ranks(|mut rank| rank.all_reduce(Plan::RING).unwrap());

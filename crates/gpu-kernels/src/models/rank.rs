@@ -42,6 +42,7 @@ pub(super) type Failure = (Cause, usize);
 pub(super) struct Rank {
     pub(super) index: u32,
     pub(super) network: Network,
+    pub(super) hands_back: bool,
     calls: u64,
     messages: u64,
 }
@@ -66,7 +67,7 @@ fn pair(values: [f32; 2]) -> u64 {
 
 impl Rank {
     pub(super) fn new(index: u32) -> Rank {
-        Rank { index, network: Network::default(), calls: 0, messages: 0 }
+        Rank { index, network: Network::default(), hands_back: false, calls: 0, messages: 0 }
     }
 
     pub(super) fn connect_all() {
@@ -210,6 +211,7 @@ impl Rank {
                 owners: Party::All,
                 destinations,
                 places: false,
+                hands_back: self.hands_back,
             },
             tile: TILE,
             header: Header::new(bytes / 4, signature, input, output, schedule == Schedule::Direct),

@@ -8,6 +8,7 @@ mod number;
 mod recipe;
 mod reduce_copy;
 mod rows;
+mod runs;
 mod span;
 mod sweep;
 mod words;

@@ -97,8 +97,10 @@ unsafe fn fan_out(
 
 #[inline(always)]
 unsafe fn move_bytes(sweep: Sweep<impl Fn(u32) -> Address, impl Fn(u32) -> Address>, by_fours: bool) {
-    let done = sweep.whole_pieces::<First<8>, 1, 8>();
-    sweep.body::<First<8>, 1, 1>(done);
+    if !sweep.body_alone::<First<8>>() {
+        let done = sweep.whole_pieces::<First<8>, 1, 8>();
+        sweep.body::<First<8>, 1, 1>(done);
+    }
     if by_fours {
         sweep.edges::<First<4>, 1, 4>();
     } else {
@@ -116,13 +118,15 @@ unsafe fn reduce<R: Reduction>(
     skewed: bool,
 ) {
     let sweep = from_tables(thread, crew, dealer, bytes, counts, skewed);
-    // Eight loads in flight in each thread, however many sources there are.
-    let done = match sweep.sources {
-        0..=2 => sweep.whole_pieces::<R, 2, 4>(),
-        3..=4 => sweep.whole_pieces::<R, 4, 2>(),
-        _ => 0,
-    };
-    sweep.body::<R, 8, 1>(done);
+    if !sweep.body_alone::<R>() {
+        // Eight loads in flight in each thread, however many sources there are.
+        let done = match sweep.sources {
+            0..=2 => sweep.whole_pieces::<R, 2, 4>(),
+            3..=4 => sweep.whole_pieces::<R, 4, 2>(),
+            _ => 0,
+        };
+        sweep.body::<R, 8, 1>(done);
+    }
     sweep.edges::<R, 4, 1>();
 }
 

@@ -31,6 +31,20 @@ impl<S: Fn(u32) -> Address, D: Fn(u32) -> Address> Sweep<S, D> {
         (start, (self.bytes - start) & !15)
     }
 
+    /// Moves the whole body if the crew is one thread of the CPU, and tells whether it did.
+    ///
+    /// # Safety
+    /// As for `whole_pieces`.
+    #[inline(always)]
+    pub(super) unsafe fn body_alone<R: Reduction>(&self) -> bool {
+        let is_alone = arch::VECTORISES && self.crew.size == 1;
+        if is_alone {
+            let (start, bytes) = self.extent();
+            self.in_runs::<R>(start, bytes);
+        }
+        is_alone
+    }
+
     /// Moves as much of the body as makes whole pieces, with `WIDTH` sources and `DEPTH` packs of
     /// each in flight in every thread. Returns how much that was.
     ///

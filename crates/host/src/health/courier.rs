@@ -10,13 +10,14 @@ use quoit_kernels::abi::{CallNumber, Control};
 use quoit_transport::control::{Mesh, News};
 
 use super::inquiry::{Inquiry, PATIENCE};
-use super::story::{Departure, Notice, Testimony};
+use super::story::{Departure, Notice, Story, Testimony};
 use super::{Health, diagnosis};
 use crate::{Error, lock};
 
-/// A rank that ends without a word may have finished a call that is still running here. It gets this long.
-const LAST_CALL: Duration = Duration::from_millis(500);
-
+/// A rank that was killed may have finished the call that is still running here. That call gets this long.
+const AFTER_DEATH: Duration = Duration::from_millis(500);
+/// One that left has named its last call, but only that call's first block is sure to have ended.
+const AFTER_GOODBYE: Duration = Duration::from_secs(10);
 /// Once a call has failed anywhere, a message's peer may have given up. One that waits this long does too.
 const LAST_MESSAGE: Duration = Duration::from_millis(100);
 
@@ -36,8 +37,9 @@ struct State {
     wait: (u64, Instant),
     /// Whether a wait has been ended as being in vain.
     has_given_up: bool,
-    /// The first rank to end without a word, and when.
-    lost: Option<(usize, Instant)>,
+    /// When the running call is to be doomed, and for want of which rank.
+    reprieve: Option<(Instant, usize)>,
+    has_lost_neighbour: bool,
     /// When this rank's kernels were first seen to have failed.
     failed_at: Option<Instant>,
     is_closed: bool,
@@ -50,7 +52,8 @@ impl Courier {
             doom: None,
             wait: (0, Instant::now()),
             has_given_up: false,
-            lost: None,
+            reprieve: None,
+            has_lost_neighbour: false,
             failed_at: None,
             is_closed: false,
         };
@@ -89,9 +92,10 @@ impl Courier {
             },
             Some(News::Left { rank, reason } | News::Lost { rank, reason }) => {
                 state.inquiry.excuse(rank);
-                if health.record_departure(rank, Departure::gone(rank, reason)) {
-                    state.lost.get_or_insert((rank, Instant::now()));
-                }
+                let was_killed = health.record_departure(rank, Departure::gone(rank, reason));
+                let reprieve = (Instant::now() + if was_killed { AFTER_DEATH } else { AFTER_GOODBYE }, rank);
+                state.reprieve = Some(state.reprieve.map_or(reprieve, |earlier| earlier.min(reprieve)));
+                state.has_lost_neighbour |= was_killed && health.near.contains(&rank);
             }
         }
     }
@@ -99,7 +103,7 @@ impl Courier {
     /// Testifies if it is time to, and gives `health` the verdict once there is one. It never waits.
     pub(super) fn advance(&self, health: &Health) {
         let (rank, now, state) = (self.mesh.rank(), Instant::now(), &mut *lock(&self.state));
-        if let Some((lost, _)) = state.lost.take_if(|(_, at)| now >= *at + LAST_CALL) {
+        if let Some((_, lost)) = state.reprieve.take_if(|(end, _)| now >= *end) {
             state.doom(health.next_call(rank), Some(lost));
         }
         match health.control(rank).report() {
@@ -116,11 +120,7 @@ impl Courier {
             if finding.is_none() && !state.inquiry.is_open() {
                 return;
             }
-            // Before any peer can reach its verdict, so that none sees the error sooner than this rank would.
-            self.is_inquiring.store(true, Relaxed);
-            let testimony = Testimony { finding, begun: health.control(rank).latest_begun().get() };
-            self.announce(&Notice::Testified(testimony.clone()));
-            state.inquiry.hear(rank, testimony, now);
+            self.testify(health, state, finding);
         }
         if health.fault.get().is_some() {
             return;
@@ -132,6 +132,22 @@ impl Courier {
             health.fault.get_or_init(|| story.into());
             self.concluded.notify_all();
         }
+    }
+
+    /// Opens an inquiry with `story`, unless this rank has testified.
+    pub(super) fn confess(&self, health: &Health, story: Story) {
+        let state = &mut *lock(&self.state);
+        if !state.inquiry.has_heard(self.mesh.rank()) {
+            self.testify(health, state, Some((story.call, story)));
+        }
+    }
+
+    fn testify(&self, health: &Health, state: &mut State, finding: Option<(u64, Story)>) {
+        // Before any peer can reach its verdict, so that none sees the error sooner than this rank would.
+        self.is_inquiring.store(true, Relaxed);
+        let testimony = Testimony { finding, begun: health.control(self.mesh.rank()).latest_begun().get() };
+        self.announce(&Notice::Testified(testimony.clone()));
+        state.inquiry.hear(self.mesh.rank(), testimony, Instant::now());
     }
 
     /// Waits for the verdict, which is due within two spells of `PATIENCE` of a fault.
@@ -159,14 +175,18 @@ impl State {
     /// Kernels hear of near ranks' faults by themselves, but not of far ones', nor of a death in mid-call.
     fn end_wait_in_vain(&mut self, control: Control, now: Instant) {
         let Some((doomed, _)) = self.doom else { return };
-        // Relaxed: both words stand alone.
+        // Relaxed: these words stand alone.
         let waiting = control.waiting().load(Relaxed);
         if waiting != self.wait.0 {
             self.wait = (waiting, now);
         }
         let is_in_vain = match CallNumber::in_word(waiting) {
             call if waiting == call.word(1) => !call.is_before(doomed),
-            _ => waiting != 0 && self.inquiry.is_open() && now >= self.wait.1 + LAST_MESSAGE,
+            _ => {
+                // A wait for the lines of a message that has begun names no rank, and so heeds no departure.
+                let is_blind = self.has_lost_neighbour && control.waiting_for().load(Relaxed) == 0;
+                waiting != 0 && (self.inquiry.is_open() || is_blind) && now >= self.wait.1 + LAST_MESSAGE
+            }
         };
         if is_in_vain {
             self.has_given_up = true;

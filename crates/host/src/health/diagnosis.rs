@@ -31,29 +31,24 @@ pub(super) fn diagnose(
         // Relaxed, here and below: reading the report acquired these.
         Cause::Withdrew | Cause::MissedAfar => return for_want_of(far_rank(control.missed_afar().load(Relaxed))?),
         Cause::TimedOut if culprit.is_some() => return for_want_of(culprit??),
-        Cause::TimedOut => {
-            let ask_all =
-                health.near.len() < health.size && control.expired().load(Relaxed) == report.fault.call().word(1);
-            Plot::Timeout {
-                timeout: health.timeout,
-                missing: awaited(health, rank, control.waiting_for().load(Relaxed)),
-                ask_all,
-            }
-        }
+        Cause::TimedOut => Plot::Timeout {
+            timeout: health.timeout,
+            missing: awaited(health, rank, control.waiting_for().load(Relaxed)),
+        },
         Cause::Mismatch => Plot::Mismatch { sides: sides(health, control, report) },
         Cause::MessageMismatch => Plot::Mismatch { sides: ends(health, rank) },
         Cause::BadRouting => Plot::BadRouting { rank },
         Cause::Overlap => Plot::Overlap { rank },
         Cause::FailedInput => Plot::FailedInput { rank },
     };
-    Some(Story { call: report.fault.call().get(), plot })
+    let needs_roll_call = cause == Cause::TimedOut && health.needs_roll_call(rank, report.fault.call());
+    Some(Story { call: report.fault.call().get(), plot, needs_roll_call })
 }
 
 /// For when the rank where a fault arose never explains it.
 pub(super) fn guess(health: &Health, report: Report) -> Story {
     let (rank, call) = (health.near.get(report.fault.origin()).copied().unwrap_or(0), report.fault.call().get());
-    let unexplained =
-        || Story { call, plot: Plot::PeerLost { rank, reason: "it failed, and has not said why".into() } };
+    let unexplained = || Story::new(call, Plot::PeerLost { rank, reason: "it failed, and has not said why".into() });
     health.departure(rank).map_or_else(unexplained, |departure| departure.story(call))
 }
 

@@ -43,9 +43,12 @@ impl Inquiry {
         self.testimony.contains_key(&rank)
     }
 
-    /// The earliest finding so far. Of equals, the lowest rank's.
+    /// The earliest finding so far. Of equals, one that will name all missing ranks, and then the lowest rank's.
     pub(super) fn finding(&self) -> Option<&(u64, Story)> {
-        self.testimony.values().filter_map(|testimony| testimony.finding.as_ref()).min_by_key(|(call, _)| *call)
+        self.testimony
+            .values()
+            .filter_map(|testimony| testimony.finding.as_ref())
+            .min_by_key(|(call, story)| (*call, !story.needs_roll_call))
     }
 
     pub(super) fn verdict(&self, now: Instant) -> Option<Story> {
@@ -53,7 +56,9 @@ impl Inquiry {
             return None;
         }
         let mut story = self.finding()?.1.clone();
-        if let Plot::Timeout { missing, ask_all: true, .. } = &mut story.plot {
+        if let Plot::Timeout { missing, .. } | Plot::Aborted { missing, .. } = &mut story.plot
+            && story.needs_roll_call
+        {
             let has_begun =
                 |rank: &usize| self.testimony.get(rank).is_some_and(|testimony| testimony.begun >= story.call);
             *missing = (0..self.size).filter(|rank| !has_begun(rank)).collect();
@@ -67,7 +72,7 @@ mod tests {
     use super::*;
 
     fn found(call: u64, plot: Plot) -> Testimony {
-        Testimony { finding: Some((call, Story { call, plot })), begun: call }
+        Testimony { finding: Some((call, Story { call, plot, needs_roll_call: true })), begun: call }
     }
 
     #[test]
@@ -84,18 +89,18 @@ mod tests {
                 assert_eq!(inquiry.verdict(now), None);
                 inquiry.hear(rank, answers[rank].clone(), now);
             }
-            assert_eq!(inquiry.verdict(now), Some(Story { call: 4, plot: Plot::Overlap { rank: 1 } }));
+            assert_eq!(inquiry.verdict(now), answers[1].clone().finding.map(|(_, story)| story));
         }
     }
 
     #[test]
     fn a_timeout_names_the_ranks_that_are_behind_or_silent() {
-        let timeout = |missing| Plot::Timeout { timeout: Duration::ZERO, missing, ask_all: true };
+        let timeout = |missing| Plot::Timeout { timeout: Duration::ZERO, missing };
         let (mut inquiry, now) = (Inquiry::new(4), Instant::now());
         inquiry.hear(1, found(7, timeout(Vec::new())), now);
         inquiry.hear(0, Testimony { finding: None, begun: 6 }, now);
         inquiry.hear(2, Testimony { finding: None, begun: 7 }, now);
         assert_eq!(inquiry.verdict(now + PATIENCE / 2), None);
-        assert_eq!(inquiry.verdict(now + PATIENCE), Some(Story { call: 7, plot: timeout(vec![0, 3]) }));
+        assert_eq!(inquiry.verdict(now + PATIENCE).unwrap().plot, timeout(vec![0, 3]));
     }
 }

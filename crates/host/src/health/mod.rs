@@ -4,6 +4,7 @@
 
 mod courier;
 mod diagnosis;
+mod farewell;
 mod inquiry;
 mod story;
 mod watchdog;
@@ -16,15 +17,14 @@ use std::time::Duration;
 
 use courier::Courier;
 use crossbeam::channel::{self, Receiver, Sender};
+pub(crate) use farewell::say_goodbye_at_exit;
 use quoit_kernels::abi::{CallNumber, Control, Orders};
 use quoit_transport::control::Mesh;
-use story::{Departure, Notice};
+use story::{Departure, Notice, Plot, Story};
 pub(crate) use watchdog::Watchdog;
 
 use crate::backend::Memory;
 use crate::{Error, Result, lock};
-
-pub(crate) const DROPPED: &str = "its communicator was dropped";
 
 /// One rank's part of the state. Its flags are relaxed, as neither vouches for other memory.
 struct Record {
@@ -166,8 +166,20 @@ impl Health {
     pub(crate) fn abort(&self, rank: usize) {
         let stall = self.control(rank).stall();
         let missing = stall.map_or(Vec::new(), |(_, mask)| diagnosis::awaited(self, rank, mask));
+        if let (Some(courier), Some((call, _))) = (&self.courier, stall)
+            && self.needs_roll_call(rank, call)
+            && !self.is_stopping(rank)
+        {
+            let plot = Plot::Aborted { rank, missing: Vec::new() };
+            courier.confess(self, Story { call: call.get(), plot, needs_roll_call: true });
+        }
         self.stop(rank, Error::Aborted { rank, call: stall.map(|(call, _)| call.get()), missing });
         self.order(rank, Orders::RELEASE);
+    }
+
+    /// Whether the rank has waited long in collective `call`, perhaps for ranks that its kernels cannot see.
+    fn needs_roll_call(&self, rank: usize, call: CallNumber) -> bool {
+        self.near.len() < self.size && self.control(rank).latest_begun() == call
     }
 
     /// Stops the rank for a reason that arose on the host. It never waits.
@@ -184,12 +196,12 @@ impl Health {
         self.own_error(rank).cloned().unwrap_or(error)
     }
 
-    pub(crate) fn leave(&self, rank: usize) {
+    pub(crate) fn leave(&self, rank: usize, reason: &str) {
         if let Some(courier) = &self.courier {
             // Only this rank may know why a call failed.
             courier.advance(self);
         }
-        self.depart(rank, Departure::gone(rank, DROPPED));
+        self.depart(rank, Departure::gone(rank, reason));
         self.order(rank, Orders::RELEASE);
     }
 

@@ -12,48 +12,34 @@ use crate::Error;
 pub(super) struct Story {
     pub(super) call: u64,
     pub(super) plot: Plot,
+    /// Whether the plot's missing ranks are to be found from all ranks' testimony, as a kernel sees only its own host.
+    pub(super) needs_roll_call: bool,
+}
+
+impl Story {
+    pub(super) fn new(call: u64, plot: Plot) -> Story {
+        Story { call, plot, needs_roll_call: false }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Plot {
-    Aborted {
-        rank: usize,
-        missing: Vec<usize>,
-    },
-    PeerLost {
-        rank: usize,
-        reason: String,
-    },
-    /// A kernel sees only its own host. If `ask_all`, `missing` is to be found from all ranks' testimony.
-    Timeout {
-        timeout: Duration,
-        missing: Vec<usize>,
-        ask_all: bool,
-    },
-    Network {
-        rank: usize,
-        reason: String,
-    },
-    Mismatch {
-        sides: String,
-    },
-    Overlap {
-        rank: usize,
-    },
-    FailedInput {
-        rank: usize,
-    },
-    BadRouting {
-        rank: usize,
-    },
+    Aborted { rank: usize, missing: Vec<usize> },
+    PeerLost { rank: usize, reason: String },
+    Timeout { timeout: Duration, missing: Vec<usize> },
+    Network { rank: usize, reason: String },
+    Mismatch { sides: String },
+    Overlap { rank: usize },
+    FailedInput { rank: usize },
+    BadRouting { rank: usize },
 }
 
 impl From<Story> for Error {
-    fn from(Story { call, plot }: Story) -> Error {
+    fn from(Story { call, plot, .. }: Story) -> Error {
         match plot {
             Plot::Aborted { rank, missing } => Error::Aborted { rank, call: Some(call), missing },
             Plot::PeerLost { rank, reason } => Error::PeerLost { rank, call, reason },
-            Plot::Timeout { timeout, missing, .. } => Error::Timeout { call, timeout, missing },
+            Plot::Timeout { timeout, missing } => Error::Timeout { call, timeout, missing },
             Plot::Network { rank, reason } => Error::Network { rank, reason },
             Plot::Mismatch { sides } => Error::Mismatch { call, sides },
             Plot::Overlap { rank } => Error::Overlap { rank, call },
@@ -80,7 +66,7 @@ impl Departure {
         match error.clone() {
             Error::Aborted { rank, call, missing } => Departure { call, plot: Plot::Aborted { rank, missing } },
             Error::Timeout { call, timeout, missing } => {
-                Departure { call: Some(call), plot: Plot::Timeout { timeout, missing, ask_all: false } }
+                Departure { call: Some(call), plot: Plot::Timeout { timeout, missing } }
             }
             Error::Network { rank, reason } => Departure { call: None, plot: Plot::Network { rank, reason } },
             error => Departure::gone(rank, error.to_string()),
@@ -88,7 +74,7 @@ impl Departure {
     }
 
     pub(super) fn story(&self, call: u64) -> Story {
-        Story { call: self.call.unwrap_or(call), plot: self.plot.clone() }
+        Story::new(self.call.unwrap_or(call), self.plot.clone())
     }
 }
 

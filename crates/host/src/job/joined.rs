@@ -15,8 +15,9 @@ use super::{Job, Seat, age, introduce, name_from, network, next_serial};
 use crate::abort::Switch;
 use crate::backend::{self, Reach};
 use crate::config::Settings;
-use crate::health::{Health, Watchdog};
+use crate::health::{Health, Watchdog, say_goodbye_at_exit};
 use crate::plan::Planner;
+use crate::proxy::Proxy;
 use crate::topology::{self, Link, Topology};
 use crate::{Communicator, Device, Error, Result};
 
@@ -117,6 +118,7 @@ impl Joiner {
         let (name, control) = (name_from(&self.mesh.secret()), backend.host_mapped(Control::BYTES)?);
         let health =
             Arc::new(Health::joined(name, control, self.settings.timeout, host.ranks.clone(), Arc::clone(&self.mesh)));
+        say_goodbye_at_exit(&health);
         let inboxes = introduce(&memory, &health, &self.settings);
 
         let addresses = surveys.iter().map(|survey| survey.nic.map(|(_, address)| address)).collect();
@@ -135,7 +137,7 @@ impl Joiner {
             _watchdog: Watchdog::start(Arc::clone(&health), &self.settings)?,
             health,
             settings: self.settings.clone(),
-            proxy: engine.map(crate::proxy::Proxy::start).transpose()?,
+            proxy: engine.map(Proxy::start).transpose()?,
         };
         let (backend, mesh, switch) = (Arc::clone(backend), Arc::clone(&self.mesh), Arc::clone(&self.switch));
         let comm =

@@ -27,6 +27,7 @@ pub(super) fn flow(collective: Collective, schedule: Schedule, part: u64, ranks:
         owners: All,
         destinations: Own,
         places: false,
+        hands_back: false,
     };
     let sliced = Flow { piece: slice, input_stride: slice, output_stride: slice, destinations: All, ..whole };
     let dealt = Flow { bytes: part * ranks, input_stride: part, ..whole };

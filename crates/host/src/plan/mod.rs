@@ -59,7 +59,9 @@ impl Planner {
             return self.plan_across(hosts, shape);
         }
         let (layout, ranks, schedule) = (self.layout, u64::from(self.ranks), self.schedule(shape));
-        let flow = flows::flow(shape.collective, schedule, shape.bytes, ranks);
+        let flow_of = if self.stages_in_one_step(schedule, shape) { Schedule::OneShot } else { schedule };
+        let hands_back = self.cpu_threads == Some(1) && shape.collective == Collective::AllReduce;
+        let flow = Flow { hands_back, ..flows::flow(shape.collective, flow_of, shape.bytes, ranks) };
         // The kernel, the share of a piece that is worth a block, and the room for tiles.
         let (kernel, worth_a_block, room) = match schedule {
             Schedule::OneShot => match self.quick(shape, flow).or_else(|| self.duet(shape, flow)) {
@@ -67,7 +69,7 @@ impl Planner {
                 None => (Kernel::LowLatency, 4 * KIB / ranks, Room::Shared(self.mail_bytes())),
             },
             Schedule::TwoShot => (Kernel::LowLatency, 4 * KIB / ranks, Room::Shared(self.mail_bytes() / 2)),
-            Schedule::Direct | Schedule::Staged => (Kernel::Bulk, 8 * KIB, Room::Each(layout.staging.slot)),
+            Schedule::Direct | Schedule::Staged => (Kernel::Bulk, 8 * KIB, Room::Each(self.staged_tile())),
             Schedule::RingSimple => (Kernel::Bulk, 8 * KIB, Room::Each(layout.ring.slot)),
             Schedule::RingLl => {
                 let one_of_two_rows = ROW_WORDS as u32 / 2 * 8;
@@ -116,7 +118,7 @@ impl Planner {
     fn fastest(&self, Shape { collective, bytes, .. }: Shape, bulk: Schedule) -> Schedule {
         // Lines double the bytes, so they pay only while a fence costs more than that.
         let (one_shot, two_shot) = match self.link {
-            Link::HostMemory => (4 * KIB, 0),
+            Link::HostMemory => (if self.ranks <= 2 { 128 } else { 4 * KIB }, 0),
             Link::SameGpu | Link::Nvlink => (384 * KIB, 2048 * KIB),
             Link::Pcie => (32 * KIB, 256 * KIB),
         };
@@ -175,6 +177,19 @@ impl Planner {
             _ => largest.bytes.div_ceil(tile).min(self.max_blocks.into()) as u32,
         };
         Plan { schedule: Schedule::Messages, kernel, blocks, threads: self.threads(kernel), flow, tile }
+    }
+
+    /// Between two CPU ranks slices save no bytes, and cost a barrier.
+    fn stages_in_one_step(&self, schedule: Schedule, shape: Shape) -> bool {
+        (schedule, shape.collective, self.link, self.ranks)
+            == (Schedule::Staged, Collective::AllReduce, Link::HostMemory, 2)
+            && shape.bytes <= 2 * KIB
+    }
+
+    /// A step ends in a barrier, which must be worth its time; but what it sends should stay in cache until it is read.
+    fn staged_tile(&self) -> u32 {
+        const BYTES_IN_STEP: u32 = 128 << 10;
+        (BYTES_IN_STEP / (self.ranks - 1).next_power_of_two()).max(BYTES_IN_STEP / 8).min(self.layout.staging.slot)
     }
 
     fn threads(&self, kernel: Kernel) -> u32 {

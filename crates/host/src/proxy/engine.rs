@@ -31,7 +31,7 @@ pub(crate) struct Engine {
     sent: u64,
     in_flight: VecDeque<bool>,
     departed: BTreeSet<usize>,
-    /// Departed ranks whose last puts may be still on their way.
+    /// Departed ranks whose last puts may be still on their way, and since when nothing has moved.
     draining: Vec<(usize, Instant)>,
     /// Connections that have ended, with ranks that are not known to have left.
     broken: BTreeMap<usize, (Instant, String)>,
@@ -86,11 +86,14 @@ impl Engine {
         let has_taken = self.take_requests();
         let Some(transport) = &mut self.transport else { return false };
         let has_moved = transport.progress(&mut self.events);
-        self.draining.retain(|&(peer, since)| {
-            let is_draining = transport.is_hearing(peer) && since.elapsed() < LAG;
+        self.draining.retain_mut(|(peer, since)| {
+            if has_moved {
+                *since = Instant::now();
+            }
+            let is_draining = transport.is_hearing(*peer) && since.elapsed() < LAG;
             if !is_draining {
                 // Release: a kernel that sees this must see all that the peer sent.
-                self.port.gone(peer as u32).store(1, Release);
+                self.port.gone(*peer as u32).store(1, Release);
             }
             is_draining
         });

@@ -69,8 +69,6 @@ impl Tcp {
     }
 
     fn take_streams(&mut self, events: &mut Vec<Event>) {
-        // It fails only if it was not rung.
-        let _ = rustix::io::read(&self.bell, &mut [0; 8]);
         while let Some(event) = self.streams.next() {
             match event {
                 StreamEvent::Opened { peer, stream } => {
@@ -182,6 +180,7 @@ impl Transport for Tcp {
     }
 
     fn progress(&mut self, events: &mut Vec<Event>) -> bool {
+        self.take_streams(events);
         let mut has_worked = false;
         self.backlog.retain(|&peer| {
             let Some(outgoing) = self.outgoing.get_mut(&peer) else { return false };
@@ -199,7 +198,8 @@ impl Transport for Tcp {
         let Ok((ready, _)) = epoll::wait(&self.poller, &mut ready, Some(&Timespec::default())) else { return true };
         for event in &*ready {
             match { event.data }.u64() {
-                NEW_STREAMS => self.take_streams(events),
+                // It fails only if it was not rung. The next call takes what it was rung for.
+                NEW_STREAMS => _ = rustix::io::read(&self.bell, &mut [0; 8]),
                 WRITABLE => {}
                 peer => self.receive(peer as usize, events),
             }

@@ -7,15 +7,17 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crossbeam::channel::{self, Receiver, Sender};
 use quoit_kernels::arch::{run_grid, with_errand};
 
-use crate::backend::{Queue, Ticket, Work};
+use crate::backend::{Keepsakes, Queue, Ticket, Work};
 use crate::proxy::Proxy;
 use crate::{Error, RawStream, Result, lock};
 
 /// Waking a thread takes many times as long as a small call, so a waiter first yields for this long.
 const VIGIL: Duration = Duration::from_micros(20);
+
+/// The most room that a list of tasks keeps once it is empty.
+const KEPT_TASKS: usize = 1024;
 
 // Kernels are the usual task, and a box for each would be an allocation at every launch.
 #[allow(clippy::large_enum_variant)]
@@ -24,10 +26,20 @@ enum Task {
     Follow(Arc<dyn Queue>, Ticket),
 }
 
+/// The rank's thread takes all tasks at once, in exchange for an empty list. A task is a kilobyte,
+/// and a channel would copy it twice more and allocate for it.
+#[derive(Default)]
+struct Backlog {
+    tasks: Vec<Task>,
+    is_closed: bool,
+    is_awaited: bool,
+}
+
 #[derive(Default)]
 pub(super) struct CpuQueue {
-    sender: Mutex<Option<Sender<Task>>>,
-    /// Relaxed: it changes under the sender's lock.
+    backlog: Mutex<Backlog>,
+    arrival: Condvar,
+    /// Relaxed: it changes under the backlog's lock.
     issued: AtomicU64,
     ended: AtomicU64,
     /// The earliest ticket that a sleeper wants. It changes under `sleepers`. SeqCst, as is the store to
@@ -54,34 +66,45 @@ fn briefly<T>(mut poll: impl FnMut() -> Option<T>) -> Option<T> {
 
 impl CpuQueue {
     pub(super) fn start(proxy: Option<Arc<Proxy>>) -> Result<Arc<CpuQueue>> {
-        let (sender, tasks) = channel::unbounded();
-        let queue = Arc::new(CpuQueue { sender: Mutex::new(Some(sender)), proxy, ..CpuQueue::default() });
+        let queue = Arc::new(CpuQueue { proxy, ..CpuQueue::default() });
         let worker = Arc::clone(&queue);
         let serve = move || match worker.proxy.clone() {
-            Some(proxy) => with_errand(&move || proxy.assist(), || worker.serve(&tasks)),
-            None => worker.serve(&tasks),
+            Some(proxy) => with_errand(&move || proxy.assist(), || worker.serve()),
+            None => worker.serve(),
         };
         let spawned = thread::Builder::new().name("quoit-rank".into()).spawn(serve);
         spawned.map(|_| queue).map_err(|error| Error::no_thread(&error))
     }
 
-    fn serve(&self, tasks: &Receiver<Task>) {
+    fn serve(&self) {
+        let mut tasks = Vec::new();
         loop {
-            briefly(|| (!tasks.is_empty()).then_some(()));
-            match tasks.recv() {
-                Ok(Task::Run(work)) => self.end(self.run(work)),
-                Ok(Task::Follow(other, ticket)) => {
-                    self.following.store(true, Relaxed);
-                    while other.wait(ticket, Duration::from_secs(1)) == Ok(false) {}
-                    self.following.store(false, Relaxed);
-                }
-                Err(_) => return,
+            // Relaxed: it only says when to take the lock.
+            briefly(|| (self.issued.load(Relaxed) != self.ended.load(Relaxed)).then_some(()));
+            let waited = self.arrival.wait_while(lock(&self.backlog), |backlog| {
+                backlog.is_awaited = backlog.tasks.is_empty() && !backlog.is_closed;
+                backlog.is_awaited
+            });
+            std::mem::swap(&mut waited.unwrap_or_else(PoisonError::into_inner).tasks, &mut tasks);
+            if tasks.is_empty() {
+                return;
             }
+            for task in &mut tasks {
+                match task {
+                    Task::Run(work) => self.run(work),
+                    Task::Follow(other, ticket) => {
+                        self.following.store(true, Relaxed);
+                        while other.wait(*ticket, Duration::from_secs(1)) == Ok(false) {}
+                        self.following.store(false, Relaxed);
+                    }
+                }
+            }
+            tasks.clear();
+            tasks.shrink_to(KEPT_TASKS);
         }
     }
 
-    fn run(&self, work: Work) -> Ticket {
-        let Work { plan, launch, rank, health, .. } = &work;
+    fn run(&self, Work { plan, launch, rank, health, keepsakes }: &mut Work) {
         // Only this thread has the proxy's errand, and a larger grid runs on others.
         if let Some(proxy) = self.proxy.as_ref().filter(|_| plan.blocks * plan.threads > 1) {
             proxy.expect_work();
@@ -93,8 +116,23 @@ impl CpuQueue {
             // One thread needs no starting. The call fails as it enters, and tells the peers.
             let _ = run(1, 1);
         }
-        drop(work.keepsakes);
-        work.launch.ticket
+        *keepsakes = Keepsakes::default();
+        self.end(launch.ticket);
+    }
+
+    /// Lets `change` add a task, unless the queue is closed.
+    fn with_backlog(&self, change: impl FnOnce(&mut Backlog)) -> Result<()> {
+        let mut backlog = lock(&self.backlog);
+        if backlog.is_closed {
+            return Err(Error::unavailable("the rank's thread has ended"));
+        }
+        change(&mut backlog);
+        let is_awaited = std::mem::take(&mut backlog.is_awaited);
+        drop(backlog);
+        if is_awaited {
+            self.arrival.notify_one();
+        }
+        Ok(())
     }
 
     fn end(&self, ticket: Ticket) {
@@ -107,20 +145,18 @@ impl CpuQueue {
     }
 }
 
-fn send(sender: Option<&Sender<Task>>, task: Task) -> Result<()> {
-    let sent = sender.is_some_and(|sender| sender.send(task).is_ok());
-    if sent { Ok(()) } else { Err(Error::unavailable("the rank's thread has ended")) }
-}
-
 impl Queue for CpuQueue {
     unsafe fn submit(&self, mut work: Work, _: &[Option<RawStream>]) -> Result<()> {
-        let sender = lock(&self.sender);
-        work.set_ticket(self.issued.fetch_add(1, Relaxed) + 1);
-        send(sender.as_ref(), Task::Run(work))
+        self.with_backlog(|backlog| {
+            let ticket = self.issued.load(Relaxed) + 1;
+            work.set_ticket(ticket);
+            backlog.tasks.push(Task::Run(work));
+            self.issued.store(ticket, Relaxed);
+        })
     }
 
     fn follow(&self, other: &Arc<dyn Queue>, ticket: Ticket) -> Result<()> {
-        send(lock(&self.sender).as_ref(), Task::Follow(Arc::clone(other), ticket))
+        self.with_backlog(|backlog| backlog.tasks.push(Task::Follow(Arc::clone(other), ticket)))
     }
 
     fn last_ticket(&self) -> Ticket {
@@ -148,6 +184,7 @@ impl Queue for CpuQueue {
     }
 
     fn close(self: Arc<Self>) {
-        lock(&self.sender).take();
+        // It fails only if the queue is closed already.
+        let _ = self.with_backlog(|backlog| backlog.is_closed = true);
     }
 }

@@ -111,7 +111,7 @@ pub(super) unsafe fn copy(context: &Context, to: u64, from: u64, bytes: usize) -
 /// Pinned host memory that every context maps.
 pub(super) struct Pinned {
     address: u64,
-    /// A power of two.
+    /// One of few, so that blocks can be reused.
     size: usize,
 }
 
@@ -120,7 +120,7 @@ static SPARE: Mutex<BTreeMap<usize, Vec<u64>>> = Mutex::new(BTreeMap::new());
 
 impl Pinned {
     pub(super) fn zeroed(context: &Context, bytes: usize) -> Result<Pinned> {
-        let size = bytes.max(512).next_power_of_two();
+        let size = bytes.max(512).next_power_of_two().min(bytes.max(1).next_multiple_of(2 << 20));
         let spare = lock(&SPARE).get_mut(&size).and_then(Vec::pop);
         let mut address = spare.unwrap_or(0) as *mut std::ffi::c_void;
         if address.is_null() {
