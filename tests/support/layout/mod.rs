@@ -15,7 +15,7 @@ use std::{panic, thread};
 
 use crew::Crew;
 pub(crate) use worker::Worker;
-pub use worker::{die, gather, share_of, together};
+pub use worker::{die, exit, gather, share_of, together};
 
 use crate::ON_GPU;
 

@@ -113,6 +113,12 @@ pub fn die() -> ! {
     kill_this_process()
 }
 
+/// The same, but the process exits in good order, with nothing dropped.
+pub fn exit() -> ! {
+    Worker::current().expect("the test has processes of its own").say("dying");
+    std::process::exit(0)
+}
+
 fn kill_this_process() -> ! {
     kill_process(getpid(), Signal::KILL).unwrap();
     unreachable!("the signal cannot be caught")

@@ -21,6 +21,9 @@ pub struct Network {
     pub rails: u32,
     /// The size of the largest host over `rails`, rounded up.
     pub turns: u32,
+    /// Whether the proxy sends messages straight from their buffers. Only on the CPU, and only if
+    /// the host takes those back from it before a failed launch counts as ended.
+    pub lends_buffers: bool,
     /// Who is where.
     pub directory: Directory,
     /// The memory that this rank shares with its proxy.

@@ -30,7 +30,7 @@ pub struct Request {
     pub peer: u32,
     /// How much to write. It may be nothing.
     pub bytes: u32,
-    /// The offset of those bytes in this rank's port, or [`Request::WORDS`].
+    /// The address of those bytes, or [`Request::WORDS`].
     pub source: u64,
     /// Their offset in the peer's.
     pub target: u64,

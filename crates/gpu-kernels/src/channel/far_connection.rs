@@ -58,6 +58,11 @@ impl FarConnection<'_> {
     }
 
     #[inline(always)]
+    fn lends(&self) -> bool {
+        !self.end.receives && self.block.launch.network.lends_buffers
+    }
+
+    #[inline(always)]
     unsafe fn next_tile(&self) -> Span {
         let rest = Span { address: self.get(Field::Address), bytes: self.get(Field::Bytes) };
         rest.part(0, self.block.launch.network.port.pair_tile.into())
@@ -146,7 +151,7 @@ impl FarConnection<'_> {
     /// The whole block calls this.
     #[inline(always)]
     pub(super) unsafe fn act(&self) {
-        if self.action() == Action::Tile {
+        if self.action() == Action::Tile && !self.lends() {
             let (tile, slot) = (self.next_tile(), self.wire().slot());
             let (from, to) = if self.end.receives { (slot, tile.address) } else { (tile.address, slot) };
             copy(Crew::block(self.block.thread), tile.bytes, from, to);
@@ -162,6 +167,6 @@ impl FarConnection<'_> {
         let tile = self.next_tile();
         self.set(Field::Address, tile.address + tile.bytes);
         self.set(Field::Bytes, self.get(Field::Bytes) - tile.bytes);
-        self.wire().advance(self.block, tile.bytes)
+        self.wire().advance_from(self.block, if self.lends() { tile.address } else { self.wire().slot() }, tile.bytes)
     }
 }

@@ -3,6 +3,7 @@
 
 use crate::abi::Port;
 use crate::abi::Request;
+use crate::arch::Address;
 use crate::sync::{Aborted, Block, WaitFlag};
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -14,7 +15,7 @@ pub(crate) struct Signal {
 }
 
 /// One thread's way to a far rank's port. Writes to one rank land in the order in which they were
-/// asked for. Offsets are in ports.
+/// asked for. Targets are offsets in that port.
 #[derive(Clone, Copy)]
 pub(crate) struct ProxyChannel<'a> {
     block: &'a Block<'a>,
@@ -30,7 +31,13 @@ impl<'a> ProxyChannel<'a> {
     /// Sends bytes that the block wrote before its last barrier. They must stay as they are until
     /// the peer has answered, or until a `flush`.
     #[inline(always)]
-    pub(crate) fn put_with_signal(self, source: u64, target: u64, bytes: u32, signal: Signal) -> Result<(), Aborted> {
+    pub(crate) fn put_with_signal(
+        self,
+        source: Address,
+        target: u64,
+        bytes: u32,
+        signal: Signal,
+    ) -> Result<(), Aborted> {
         self.ask(source, target, bytes, [0; 2], signal)
     }
 

@@ -150,6 +150,12 @@ impl Wire {
     /// Counts a tile of `bytes`, which the block finished with before its last barrier.
     #[inline(always)]
     pub(crate) fn advance(self, block: &Block, bytes: u64) -> Result<(), Aborted> {
+        self.advance_from(block, self.slot(), bytes)
+    }
+
+    /// The same for a tile at `source`. Unless that is its slot, the wire goes to a far rank.
+    #[inline(always)]
+    pub(super) fn advance_from(self, block: &Block, source: Address, bytes: u64) -> Result<(), Aborted> {
         let tile = self.moved();
         let (value, offset) = (tile.wrapping_add(1), self.offset_of(tile));
         self.moved.store(value, Relaxed);
@@ -161,7 +167,6 @@ impl Wire {
         if self.receives && value as u32 % UNANSWERED != 0 {
             return Ok(());
         }
-        let source = self.slots - block.launch.network.port.address_of(0) + offset;
         let (bytes, signal) = (if self.receives { 0 } else { bytes as u32 }, Signal { offset: self.signal, value });
         ProxyChannel::to(block, self.peer).put_with_signal(source, self.target + offset, bytes, signal)
     }

@@ -53,7 +53,7 @@ fn the_proxy_reads_a_tile_after_it_is_written_and_before_it_is_refilled() {
         let port = network().port;
         for tile in 1..=TILES {
             let request = await_request(port, tile - 1);
-            assert_eq!((request.value, read(port.address_of(request.source))), (tile, tile));
+            assert_eq!((request.value, read(request.source)), (tile, tile));
             // One answer is enough to free a slot.
             if tile == 1 {
                 port.flag(port.peer_tiles(TRACK, false)).store(tile, Release);

@@ -128,7 +128,7 @@ impl Health {
     }
 
     /// Whether a call is known to have failed. The reason may be still on its way.
-    fn has_fault(&self) -> bool {
+    pub(crate) fn has_fault(&self) -> bool {
         self.records.iter().any(|record| record.control.report().is_some())
             || self.courier.as_ref().is_some_and(Courier::is_inquiring)
     }

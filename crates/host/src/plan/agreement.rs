@@ -11,7 +11,7 @@ use crate::topology::Topology;
 /// The most blocks that a collective has across hosts. They can fill any NIC.
 const FEW_BLOCKS: u32 = 8;
 /// A larger tile saves the proxy no time, and no longer fits a core's cache.
-const LARGEST_TILE: u32 = 512 << 10;
+const LARGEST_TILE: u32 = 256 << 10;
 
 impl Planner {
     /// `room` is the most blocks that every rank can have running.

@@ -24,12 +24,12 @@ pub(crate) struct Engine {
     port: Port,
     /// None once this rank has stopped. It is dropped before the memory that it writes to.
     transport: Option<Box<dyn Transport>>,
-    memory: Arc<dyn Memory>,
+    _memory: Arc<dyn Memory>,
     health: Arc<Health>,
     departures: Receiver<usize>,
-    /// How many requests are sent, from the first on; and for each later one that is taken, whether it is.
+    /// How many requests are sent, from the first on; and for each later one that is taken, its peer until it is.
     sent: u64,
-    in_flight: VecDeque<bool>,
+    in_flight: VecDeque<Option<usize>>,
     departed: BTreeSet<usize>,
     /// Departed ranks whose last puts may be still on their way, and since when nothing has moved.
     draining: Vec<(usize, Instant)>,
@@ -54,7 +54,7 @@ impl Engine {
             rank,
             port,
             transport,
-            memory,
+            _memory: memory,
             health,
             departures,
             sent,
@@ -78,6 +78,14 @@ impl Engine {
     /// Calls that have finished need nothing more, as their kernels waited for their puts to be sent.
     pub(super) fn disconnect(&mut self) {
         self.transport = None;
+    }
+
+    /// Gives up all that a failed launch has asked for and that is not yet sent.
+    pub(super) fn give_back_buffers(&mut self) {
+        self.take_requests();
+        if let Some(transport) = &mut self.transport {
+            self.in_flight.iter().flatten().for_each(|&peer| transport.forget(peer));
+        }
     }
 
     /// Does what can be done without waiting, and tells whether that was anything.
@@ -125,11 +133,12 @@ impl Engine {
             }
             let payload = match source {
                 Request::WORDS => Payload::Words(words, bytes / 8),
-                offset => Payload::Bytes(self.memory.address() + offset, bytes),
+                address => Payload::Bytes(address, bytes),
             };
-            // SAFETY: kernels name slots of the port, and refill one only once the peer has answered.
+            // SAFETY: kernels name slots of the port, which they refill only once the peer has answered; or
+            // buffers, which stay until a flush or `give_back_buffers`.
             unsafe { transport.put(Put { id, peer: peer as usize, payload, target, signal, value }) };
-            self.in_flight.push_back(false);
+            self.in_flight.push_back(Some(peer as usize));
             id += 1;
         }
         if id > first {
@@ -142,19 +151,22 @@ impl Engine {
     fn note_events(&mut self) {
         for event in self.events.drain(..) {
             match event {
-                Event::Sent(id) => self.in_flight[(id - self.sent) as usize] = true,
+                Event::Sent(id) => self.in_flight[(id - self.sent) as usize] = None,
                 Event::Broken(peer, _) if self.departed.contains(&peer) => {}
                 Event::Broken(peer, reason) => _ = self.broken.entry(peer).or_insert((Instant::now(), reason)),
             }
         }
-        let newly_sent = self.in_flight.iter().take_while(|&&is_sent| is_sent).count();
+        let newly_sent = self.in_flight.iter().take_while(|peer| peer.is_none()).count();
         if newly_sent > 0 {
             self.in_flight.drain(..newly_sent);
             self.sent += newly_sent as u64;
             // Release: kernels go on to overwrite what those requests read.
             self.port.sent().store(self.sent, Release);
         }
-        if let Some((&peer, (_, reason))) = self.broken.iter().find(|(_, (since, _))| since.elapsed() > LAG) {
+        // After a fault, ranks close connections without leaving.
+        if let Some((&peer, (_, reason))) = self.broken.iter().find(|(_, (since, _))| since.elapsed() > LAG)
+            && !self.health.has_fault()
+        {
             self.fail(peer, reason.clone());
         }
     }

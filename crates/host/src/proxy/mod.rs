@@ -62,6 +62,11 @@ impl Proxy {
         self.engine.try_lock().is_ok_and(|mut engine| engine.step())
     }
 
+    /// Returns once the proxy will read no more of the buffers of a launch that has failed.
+    pub(crate) fn give_back_buffers(&self) {
+        lock(&self.engine).give_back_buffers();
+    }
+
     /// Ends the thread and the connections.
     pub(crate) fn close(&self) {
         self.is_closing.store(true, Relaxed);

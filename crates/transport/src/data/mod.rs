@@ -70,7 +70,7 @@ pub trait Transport: Send {
     /// Queues a put.
     ///
     /// # Safety
-    /// Its payload stays mapped and unchanged until it is sent, or the transport is dropped.
+    /// Its payload stays mapped and unchanged until it is sent, its peer is forgotten, or the transport is dropped.
     unsafe fn put(&mut self, put: Put);
 
     /// Does what can be done, and tells whether that was anything.

@@ -116,6 +116,9 @@ impl CpuQueue {
             // One thread needs no starting. The call fails as it enters, and tells the peers.
             let _ = run(1, 1);
         }
+        if let Some(proxy) = self.proxy.as_ref().filter(|_| launch.control.report().is_some()) {
+            proxy.give_back_buffers();
+        }
         *keepsakes = Keepsakes::default();
         self.end(launch.ticket);
     }
