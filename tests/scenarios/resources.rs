@@ -2,7 +2,7 @@
 //! A communicator takes only what it needs, and gives all of it back.
 
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use quoit::{Algorithm, DataType};
 use quoit_tests::script::{Script, ungrouped};
@@ -85,4 +85,24 @@ fn creations_and_drops_leak_nothing_on_one_host() {
 #[test]
 fn creations_and_drops_leak_nothing_on_two_hosts() {
     OWN_PROCESS.run(|| assert_nothing_leaks("ab"));
+}
+
+#[test]
+#[ignore = "a measurement, for an idle machine"]
+fn time_for_eight_processes_to_be_ready() {
+    Layout::processes("aaaaaaaa").run(|| {
+        let time = |_| {
+            together();
+            let began = Instant::now();
+            let (comms, took) = (job(8, &config()), began.elapsed());
+            assert_sums(&comms, 1);
+            (took, comms.holds(0))
+        };
+        let mut times: Vec<_> = (0..21).map(time).collect();
+        let (first, is_rank_0) = times[0];
+        times.sort();
+        if is_rank_0 {
+            println!("from making the id until all have joined: first {first:.1?}, median {:.1?}", times[10].0);
+        }
+    });
 }

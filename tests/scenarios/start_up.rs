@@ -4,7 +4,7 @@
 use std::io::Write;
 use std::net::{Ipv4Addr, TcpStream};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use quoit::{AbortHandle, Algorithm, Communicator, Config, Device, Error, Result, UniqueId};
 use quoit_tests::*;
@@ -194,25 +194,5 @@ fn a_job_runs_over_ipv6() {
         assert_sums(&comms, 100_000);
         let sockets = usage::sockets();
         assert!(!sockets.is_empty() && sockets.iter().all(|socket| socket.is_ipv6), "{sockets:?}");
-    });
-}
-
-#[test]
-#[ignore = "a measurement, for an idle machine"]
-fn time_for_eight_processes_to_be_ready() {
-    Layout::processes("aaaaaaaa").run(|| {
-        let time = |_| {
-            together();
-            let began = Instant::now();
-            let (comms, took) = (job(8, &config()), began.elapsed());
-            assert_sums(&comms, 1);
-            (took, comms.holds(0))
-        };
-        let mut times: Vec<_> = (0..21).map(time).collect();
-        let (first, is_rank_0) = times[0];
-        times.sort();
-        if is_rank_0 {
-            println!("from making the id until all have joined: first {first:.1?}, median {:.1?}", times[10].0);
-        }
     });
 }

@@ -66,9 +66,8 @@ impl<'a> Staging<'a> {
     #[inline(always)]
     fn slot(&self, owner: u32, side: u64, leg: Leg, sender: u32) -> Address {
         let launch = self.block.launch;
-        let row = self.block.index() * 4 + (side as u32 & 1) * 2 + leg as u32;
-        launch
-            .inbox_of(owner)
-            .slot(launch.layout.staging, row * (launch.ranks - 1) + sender - u32::from(sender > owner))
+        let row = self.block.index() * 2 + (side as u32 & 1);
+        let pair = row * (launch.ranks - 1) + sender - u32::from(sender > owner);
+        launch.inbox_of(owner).slot(launch.layout.staging, pair * 2 + leg as u32)
     }
 }

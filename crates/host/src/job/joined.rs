@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::neighbours::{Card, Home};
 use super::{Job, Seat, age, introduce, name_from, network, next_serial};
 use crate::abort::Switch;
-use crate::backend::{self, Reach};
+use crate::backend::{self, Memory, Reach};
 use crate::config::Settings;
 use crate::health::{Health, Watchdog, say_goodbye_at_exit};
 use crate::plan::Planner;
@@ -61,6 +61,17 @@ pub(crate) fn join(
     joiner.set_up(serial, device).inspect_err(|error| mesh.close(&error.to_string()))
 }
 
+/// What the surveys come to.
+struct Findings {
+    topology: Topology,
+    planner: Planner,
+    /// Those of this rank's host, in order.
+    inboxes: Vec<Arc<dyn Memory>>,
+    is_one_backend: bool,
+    /// Where each rank prefers to receive.
+    addresses: Vec<Option<IpAddr>>,
+}
+
 struct Joiner {
     mesh: Arc<Mesh>,
     home: Home,
@@ -82,7 +93,7 @@ impl Joiner {
         met.map_err(|error| Error::from_control(self.mesh.rank(), error))
     }
 
-    fn set_up(self, serial: u64, device: Device) -> Result<Communicator> {
+    fn explore(&self, device: Device) -> Result<Findings> {
         let (rank, home, backend) = (self.mesh.rank(), &self.home, &self.home.backend);
         let cards: Vec<Card> = self.all_gather(&home.card)?;
         let neighbourhoods = topology::neighbourhoods(&cards.iter().map(|card| card.machine).collect::<Vec<_>>());
@@ -110,10 +121,22 @@ impl Joiner {
         let mut planner = Planner::agree(&topology, &self.settings, device.is_cuda(), room)?;
         planner.direct &= surveys.iter().all(|survey| survey.is_direct);
 
-        let (host, index) = topology.find(rank);
-        let (host, own_inbox) = (&topology.hosts[host], home.inbox.address());
+        let near = &topology.hosts[topology.find(rank).0].ranks;
         let inbox_of = |&peer: &usize| paths[places[peer].1].as_ref().map(|path| Arc::clone(&path.inbox));
-        let mut memory: Vec<_> = host.ranks.iter().filter_map(inbox_of).collect();
+        Ok(Findings {
+            inboxes: near.iter().filter_map(inbox_of).collect(),
+            is_one_backend: near.iter().all(|&peer| cards[peer].context == home.card.context),
+            addresses: surveys.iter().map(|survey| survey.nic.map(|(_, address)| address)).collect(),
+            topology,
+            planner,
+        })
+    }
+
+    fn set_up(self, serial: u64, device: Device) -> Result<Communicator> {
+        let Findings { topology, planner, inboxes: mut memory, is_one_backend, addresses } = self.explore(device)?;
+        let (rank, backend, own_inbox) = (self.mesh.rank(), &self.home.backend, self.home.inbox.address());
+        let (host, index) = topology.find(rank);
+        let host = &topology.hosts[host];
         age(&**backend, own_inbox, 0..Inbox::FLAG_BYTES, &self.settings, Inbox::aged)?;
         let (name, control) = (name_from(&self.mesh.secret()), backend.host_mapped(Control::BYTES)?);
         let health =
@@ -121,11 +144,9 @@ impl Joiner {
         say_goodbye_at_exit(&health);
         let inboxes = introduce(&memory, &health, &self.settings);
 
-        let addresses = surveys.iter().map(|survey| survey.nic.map(|(_, address)| address)).collect();
         let site = network::Site { topology: &topology, planner: &planner, backend: &**backend, inbox: own_inbox };
         let (network, engine) = site.connect(&self.mesh, addresses, &health, &self.settings, &mut memory)?;
-        let is_one_backend = host.ranks.iter().all(|&peer| cards[peer].context == home.card.context);
-        tracing::debug!(rank, ranks = cards.len(), hosts = topology.hosts.len(), link = ?planner.link, "communicator joined");
+        tracing::debug!(rank, ranks = planner.ranks, hosts = topology.hosts.len(), link = ?planner.link, "communicator joined");
         let job = Job {
             serial,
             planner,
@@ -142,7 +163,7 @@ impl Joiner {
         let (backend, mesh, switch) = (Arc::clone(backend), Arc::clone(&self.mesh), Arc::clone(&self.switch));
         let comm =
             Communicator::new(Arc::new(job), Seat { index, backend, ring: host.ring(index), mesh, switch }, device)?;
-        // No rank may launch until all are ready: a driver call of set-up can wait for a kernel that is waiting for its caller.
+        // No rank may launch sooner: a driver call of set-up can wait for a kernel that is waiting for its caller.
         self.barrier().inspect_err(|error| self.mesh.close(&error.to_string()))?;
         Ok(comm)
     }

@@ -7,7 +7,7 @@ mod flows;
 
 pub(crate) use across::Hosts;
 use quoit_kernels::Kernel;
-use quoit_kernels::abi::{Collective, Flow, LINE_BYTES, Layout, Schedule};
+use quoit_kernels::abi::{Collective, Flow, LINE_BYTES, Layout, Party, Schedule};
 use quoit_kernels::arch::ROW_WORDS;
 
 use crate::Algorithm;
@@ -69,7 +69,7 @@ impl Planner {
                 None => (Kernel::LowLatency, 4 * KIB / ranks, Room::Shared(self.mail_bytes())),
             },
             Schedule::TwoShot => (Kernel::LowLatency, 4 * KIB / ranks, Room::Shared(self.mail_bytes() / 2)),
-            Schedule::Direct | Schedule::Staged => (Kernel::Bulk, 8 * KIB, Room::Each(self.staged_tile())),
+            Schedule::Direct | Schedule::Staged => (Kernel::Bulk, 8 * KIB, Room::Each(self.staged_tile(flow))),
             Schedule::RingSimple => (Kernel::Bulk, 8 * KIB, Room::Each(layout.ring.slot)),
             Schedule::RingLl => {
                 let one_of_two_rows = ROW_WORDS as u32 / 2 * 8;
@@ -187,9 +187,11 @@ impl Planner {
     }
 
     /// A step ends in a barrier, which must be worth its time; but what it sends should stay in cache until it is read.
-    fn staged_tile(&self) -> u32 {
+    fn staged_tile(&self, flow: Flow) -> u32 {
         const BYTES_IN_STEP: u32 = 128 << 10;
-        (BYTES_IN_STEP / (self.ranks - 1).next_power_of_two()).max(BYTES_IN_STEP / 8).min(self.layout.staging.slot)
+        let room = self.layout.staging.slot * if flow.destinations == Party::Own { 2 } else { 1 };
+        // A power of two divides evenly among a block's warps.
+        (BYTES_IN_STEP / (self.ranks - 1).next_power_of_two()).max(BYTES_IN_STEP / 8).min(1 << room.ilog2())
     }
 
     fn threads(&self, kernel: Kernel) -> u32 {

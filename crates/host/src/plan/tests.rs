@@ -70,7 +70,9 @@ fn every_plan_fits_its_scratch_and_covers_its_call() {
             let (needed, slot) = match plan.schedule {
                 Schedule::OneShot => (2 * blocks * plan.tile, layout.lines.slot),
                 Schedule::TwoShot => (4 * blocks * plan.tile, layout.lines.slot),
-                Schedule::Direct | Schedule::Staged => (plan.tile, layout.staging.slot),
+                Schedule::Direct | Schedule::Staged => {
+                    (plan.tile * if plan.flow.destinations == Party::Own { 1 } else { 2 }, 2 * layout.staging.slot)
+                }
                 Schedule::RingSimple => (plan.tile, layout.ring.slot),
                 Schedule::RingLl => (2 * plan.tile, layout.ring_lines.slot),
                 _ => panic!("{plan:?}"),
