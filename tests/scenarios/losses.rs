@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use quoit::{Algorithm, DataType, Error, OnFault};
+use quoit::{Algorithm, Error, OnFault};
 use quoit_tests::*;
 
 /// No deadline comes to the rescue.
@@ -52,26 +52,6 @@ fn exit_after_a_call() {
 fn a_process_that_exits_says_goodbye() {
     Layout::processes("aa").run(exit_after_a_call);
     Layout::processes("ab").run(exit_after_a_call);
-}
-
-/// The send fails while its connection is still being made. A later read of its buffer would end the process.
-#[test]
-fn the_proxy_lets_go_of_a_failed_send() {
-    POSING.run(|| {
-        for _ in 0..if ON_GPU { 3 } else { 30 } {
-            let comms = posing("ab", |_| config().on_fault(OnFault::Continue));
-            let (sender, mut wrong) = (Caller::new(&comms[0], 1 << 20), comms[1].buffer::<f32>(1).unwrap());
-            comms[1].recv(&mut wrong, 0).unwrap();
-            settle();
-            // SAFETY: the mapping is that long, and is unmapped only once the call has ended.
-            unsafe { comms[0].send_raw(sender.input.address(), 1 << 20, DataType::F32, 1, sender.stream.raw()) }
-                .unwrap();
-            sender.stream.finish(&comms[0]);
-            sender.input.unmap();
-            settle();
-            assert!(errors(&comms).iter().all(|error| matches!(error, Error::Mismatch { .. })));
-        }
-    });
 }
 
 #[test]

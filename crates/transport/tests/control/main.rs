@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: Apache-2.0
-//! The control plane over real sockets, on loopback.
+//! The control plane, and the puts that use its streams, over real sockets, on loopback.
 
 mod job;
 mod messages;
 mod news;
 mod processes;
+mod puts;
 mod start_up;
 mod strangers;
 mod streams;
