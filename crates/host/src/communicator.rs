@@ -61,7 +61,7 @@ impl Communicator {
     }
 
     pub(crate) fn new(job: Arc<Job>, seat: Seat, device: Device) -> Result<Communicator> {
-        let (rank, health) = (job.near[seat.index], Arc::clone(&job.health));
+        let (rank, health) = (job.health.near[seat.index], Arc::clone(&job.health));
         let queue = Arc::clone(&seat.backend).queue(job.proxy.clone());
         let queue = queue.inspect_err(|_| job.proxy.iter().for_each(|proxy| proxy.close()))?;
         seat.switch.wire_to(&health, rank);

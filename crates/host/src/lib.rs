@@ -58,7 +58,8 @@ pub use half::{bf16, f16};
 pub use meeting::{Launcher, UniqueId};
 pub use op::{Op, Scalar};
 
-/// Locks a mutex whose contents stay valid even if a thread panicked while holding it.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+use quoit_transport::lock;
+
+unsafe extern "C" {
+    safe fn atexit(handler: extern "C" fn()) -> i32;
 }

@@ -5,6 +5,7 @@
 //! Programs use the `quoit` crate. All that this one exports serves that crate alone, and may
 //! change in any release.
 
+mod bell;
 #[doc(hidden)]
 pub mod control;
 #[doc(hidden)]
@@ -15,4 +16,10 @@ pub mod launcher;
 mod region;
 
 #[doc(hidden)]
-pub use {hatch::Hatch, region::Region};
+pub use {bell::Bell, hatch::Hatch, region::Region};
+
+/// Locks a mutex whose contents stay valid even if a thread panicked while holding it.
+#[doc(hidden)]
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -4,16 +4,12 @@
 use std::sync::{Arc, Mutex, Once, Weak};
 
 use super::Health;
-use crate::lock;
+use crate::{atexit, lock};
 
 const EXITED: &str = "its process exited";
 
 /// Each with the id of its process, as a forked child must not speak for its parent.
 static JOINED: Mutex<Vec<(u32, Weak<Health>)>> = Mutex::new(Vec::new());
-
-unsafe extern "C" {
-    safe fn atexit(handler: extern "C" fn()) -> i32;
-}
 
 pub(crate) fn say_goodbye_at_exit(health: &Arc<Health>) {
     static HANDLER: Once = Once::new();

@@ -43,7 +43,7 @@ pub(crate) struct Health {
     pub(crate) job: u128,
     size: usize,
     /// The ranks of this host.
-    near: Vec<usize>,
+    pub(crate) near: Vec<usize>,
     /// For the ranks from `first` on.
     records: Vec<Record>,
     first: usize,

@@ -150,7 +150,6 @@ impl Joiner {
         let job = Job {
             serial,
             planner,
-            near: host.ranks.clone(),
             inboxes,
             reach_needed: if is_one_backend { Reach::Local } else { Reach::Peers },
             network,

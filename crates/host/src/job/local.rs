@@ -64,7 +64,6 @@ fn share(backends: &[Arc<dyn Backend>], topology: &Topology, settings: Settings,
     Ok(Job {
         serial: next_serial(),
         planner,
-        near: health.ranks().collect(),
         inboxes: introduce(&memory, &health, &settings),
         reach_needed: if is_one_backend { Reach::Local } else { Reach::Peers },
         network: Network::default(),

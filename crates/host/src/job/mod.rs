@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 pub(crate) use joined::join;
 pub(crate) use local::local;
-use quoit_kernels::abi::{CallNumber, Inbox, MAX_RANKS, Network, Ring};
+use quoit_kernels::abi::{Inbox, MAX_RANKS, Network, Ring};
 use quoit_transport::control::{Mesh, Secret};
 
 use crate::abort::Switch;
@@ -30,8 +30,6 @@ pub(crate) struct Job {
     pub(crate) serial: u64,
     pub(crate) settings: Settings,
     pub(crate) planner: Planner,
-    /// The ranks of this host.
-    pub(crate) near: Vec<usize>,
     pub(crate) inboxes: [Inbox; MAX_RANKS as usize],
     pub(crate) health: Arc<Health>,
     /// What a buffer needs for every rank to address it.
@@ -73,7 +71,7 @@ fn introduce(memory: &[Arc<dyn Memory>], health: &Health, settings: &Settings) -
     for control in health.ranks().map(|rank| health.control(rank)) {
         (0..).zip(memory).for_each(|(peer, inbox)| control.set_inbox(peer, inbox.address()));
         // Relaxed: written before any launch.
-        control.finished().store(CallNumber::in_word(settings.rig.counters_start << 16).word(0), Ordering::Relaxed);
+        control.finished().store(settings.rig.counters_start << 16, Ordering::Relaxed);
     }
     // SAFETY: each was zeroed or aged, and is as large as the job's layout.
     std::array::from_fn(|index| unsafe { Inbox::at(memory[index % memory.len()].address()) })

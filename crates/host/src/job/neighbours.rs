@@ -88,10 +88,11 @@ impl Home {
             true => Err(Error::unavailable("a test forbids it")),
             false => Arc::clone(&backend).allocate_shareable(bytes),
         };
-        let (name, (inbox, descriptor)) = match shareable {
-            Ok((inbox, descriptor)) => (random_name()?, (inbox, Ok(Arc::new(descriptor)))),
-            Err(error) => (random_name()?, (Arc::clone(&backend).allocate(bytes)?, Err(error.to_string()))),
+        let (inbox, descriptor) = match shareable {
+            Ok((inbox, descriptor)) => (inbox, Ok(Arc::new(descriptor))),
+            Err(error) => (Arc::clone(&backend).allocate(bytes)?, Err(error.to_string())),
         };
+        let name = random_name()?;
         let offer =
             Offer { backend: Arc::clone(&backend), inbox: Arc::clone(&inbox), descriptor: descriptor.clone().ok() };
         let hatch = || Hatch::open(name).map_err(|error| format!("cannot open a Unix socket: {error}"));

@@ -51,7 +51,7 @@ impl Ordered<'_, '_> {
             ticket: 0,
             upstream: self.upstream(),
             rank: comm.seat.index as u32,
-            ranks: job.near.len() as u32,
+            ranks: job.health.near.len() as u32,
             signature,
             holds_on_fault: self.holds_on_fault(comm),
             layout: job.planner.layout,
@@ -145,7 +145,7 @@ pub(super) fn chain(comm: &Communicator, calls: &[Ordered]) -> Result<Work> {
 /// One or more sends and receives, in one launch.
 pub(super) fn messages(comm: &Communicator, messages: &[Ordered]) -> Result<Work> {
     // Near ends come first, in the kernel's order. Far ones follow, as the kernel names them.
-    let near = &comm.job.near;
+    let near = &comm.job.health.near;
     let end_of = |message: &Ordered| {
         let (verb, near_ends) = (message.request.call.verb, 2 * near.len());
         let receives = usize::from(matches!(verb, Verb::Recv { .. }));

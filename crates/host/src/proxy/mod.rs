@@ -4,7 +4,7 @@
 
 mod engine;
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
@@ -12,7 +12,8 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 pub(crate) use engine::Engine;
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use quoit_transport::Bell;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::{Error, Result, lock};
 
@@ -26,7 +27,7 @@ const LONGEST_NAP: Duration = Duration::from_millis(10);
 /// Its flags are relaxed: each is a hint, and naps are short.
 pub(crate) struct Proxy {
     engine: Mutex<Engine>,
-    bell: OwnedFd,
+    bell: Bell,
     is_napping: AtomicBool,
     is_expecting: AtomicBool,
     is_assisted: AtomicBool,
@@ -38,7 +39,7 @@ impl Proxy {
     pub(crate) fn start(engine: Engine) -> Result<Arc<Proxy>> {
         let failed = |error: std::io::Error| Error::unavailable(format_args!("cannot start the proxy: {error}"));
         let readiness = engine.readiness().map_err(failed)?;
-        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).map_err(|error| failed(error.into()))?;
+        let bell = Bell::new().map_err(failed)?;
         let (is_napping, is_expecting, is_assisted, is_closing, thread) = Default::default();
         let proxy =
             Arc::new(Proxy { engine: engine.into(), bell, is_napping, is_expecting, is_assisted, is_closing, thread });
@@ -52,7 +53,7 @@ impl Proxy {
     pub(crate) fn expect_work(&self) {
         self.is_expecting.store(true, Relaxed);
         if self.is_napping.swap(false, Relaxed) {
-            self.ring();
+            self.bell.ring();
         }
     }
 
@@ -70,17 +71,12 @@ impl Proxy {
     /// Ends the thread and the connections.
     pub(crate) fn close(&self) {
         self.is_closing.store(true, Relaxed);
-        self.ring();
+        self.bell.ring();
         if let Some(thread) = lock(&self.thread).take() {
             // If it panicked, that has been printed.
             let _ = thread.join();
         }
         lock(&self.engine).disconnect();
-    }
-
-    fn ring(&self) {
-        // It fails only if it has been rung 2^64 times.
-        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
     }
 
     fn serve(&self, readiness: BorrowedFd) {
@@ -110,8 +106,7 @@ impl Proxy {
         let _ = poll(&mut wakers, Timespec::try_from(length).ok().as_ref());
         self.is_napping.store(false, Relaxed);
         if !wakers[0].revents().is_empty() {
-            // It has been rung, so this cannot fail.
-            let _ = rustix::io::read(&self.bell, &mut [0; 8]);
+            self.bell.silence();
         }
     }
 }

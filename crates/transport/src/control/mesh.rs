@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! A rank's place among the others.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -138,14 +138,14 @@ impl Mesh {
         match &self.carrier {
             Carrier::Sockets { service, thread } => {
                 service.send(Command::Leave(reason.into()));
-                let mut thread = thread.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut thread = crate::lock(thread);
                 // A `wake` that drops the mesh runs on that very thread.
                 if let Some(thread) = thread.take_if(|thread| thread.thread().id() != thread::current().id()) {
                     _ = thread.join();
                 }
             }
             Carrier::Memory { mailboxes, news } => {
-                if news.lock().unwrap_or_else(PoisonError::into_inner).take().is_some() {
+                if crate::lock(news).take().is_some() {
                     mailboxes.iter().for_each(|mailbox| mailbox.silence(self.rank, reason.into()));
                 }
             }

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::net::{IpAddr, TcpStream};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use super::service::{Command, Remote};
 use super::wire::ADMITTED;
@@ -86,7 +86,7 @@ impl StreamQueue {
     }
 
     fn events(&self) -> MutexGuard<'_, VecDeque<StreamEvent>> {
-        self.events.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::lock(&self.events)
     }
 
     fn wake(&self) {

@@ -12,13 +12,14 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::slice;
 use std::sync::Arc;
 
+use rustix::event::Timespec;
 use rustix::event::epoll::{self, EventData, EventFlags};
-use rustix::event::{EventfdFlags, Timespec, eventfd};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags};
 
 use super::frame::{self, Decoder, HEADER_BYTES};
 use super::{Event, Landing, Payload, Put, Transport};
+use crate::Bell;
 use crate::control::{Mesh, StreamEvent, Streams};
 
 /// Headers and small payloads are read through a buffer of this size. Larger ones go straight to their place.
@@ -36,7 +37,7 @@ pub struct Tcp {
     addresses: Vec<Option<IpAddr>>,
     landing: Landing,
     poller: OwnedFd,
-    bell: Arc<OwnedFd>,
+    bell: Arc<Bell>,
     incoming: BTreeMap<usize, (TcpStream, Decoder)>,
     outgoing: BTreeMap<usize, Outgoing>,
     /// The peers that have puts queued.
@@ -58,12 +59,12 @@ impl Tcp {
     /// Takes over `mesh`'s streams. `addresses` has the one to prefer for each rank.
     pub fn new(mesh: &Mesh, addresses: Vec<Option<IpAddr>>, landing: Landing) -> io::Result<Tcp> {
         let poller = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-        // It starts rung, for streams that have come already.
-        let bell = Arc::new(eventfd(1, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
+        let bell = Arc::new(Bell::new()?);
+        // For streams that have come already.
+        bell.ring();
         epoll::add(&poller, &bell, EventData::new_u64(NEW_STREAMS), EventFlags::IN)?;
         let ringer = Arc::clone(&bell);
-        // It fails only if it has been rung 2^64 times.
-        let streams = mesh.streams(Box::new(move || _ = rustix::io::write(&ringer, &1u64.to_ne_bytes())));
+        let streams = mesh.streams(Box::new(move || ringer.ring()));
         let (incoming, outgoing, backlog) = Default::default();
         Ok(Tcp { streams, addresses, landing, poller, bell, incoming, outgoing, backlog })
     }
@@ -198,8 +199,8 @@ impl Transport for Tcp {
         let Ok((ready, _)) = epoll::wait(&self.poller, &mut ready, Some(&Timespec::default())) else { return true };
         for event in &*ready {
             match { event.data }.u64() {
-                // It fails only if it was not rung. The next call takes what it was rung for.
-                NEW_STREAMS => _ = rustix::io::read(&self.bell, &mut [0; 8]),
+                // The next call takes what it was rung for.
+                NEW_STREAMS => self.bell.silence(),
                 WRITABLE => {}
                 peer => self.receive(peer as usize, events),
             }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crossbeam::channel::{self, Receiver, Sender};
 
-use crate::{Error, Result, lock};
+use crate::{Error, Result, atexit, lock};
 
 /// Returns whether it is done. If not, it is run again a little later.
 type Chore = Box<dyn FnMut() -> bool + Send>;
@@ -15,10 +15,6 @@ type Chore = Box<dyn FnMut() -> bool + Send>;
 static CHORES: OnceLock<Sender<Chore>> = OnceLock::new();
 /// Locked while chores run. It turns true as the process exits, when the driver is no longer safe to call.
 static EXITING: Mutex<bool> = Mutex::new(false);
-
-unsafe extern "C" {
-    safe fn atexit(handler: extern "C" fn()) -> i32;
-}
 
 /// Callers take turns, and have initialised the driver, whose exit handlers thus run after this one's.
 pub(super) fn start() -> Result<()> {

@@ -2,7 +2,7 @@
 //! Looking up host names. The system's resolver cannot be interrupted, so it gets threads of its own.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::thread;
 use std::time::Duration;
 
@@ -45,7 +45,7 @@ impl Resolver {
 
     /// For each host: its addresses, why it has none, or nothing yet.
     fn answers(&self) -> impl Iterator<Item = (&String, Option<std::result::Result<Vec<IpAddr>, String>>)> {
-        self.answers.iter().map(|(host, answer)| (host, answer.lock().unwrap_or_else(PoisonError::into_inner).clone()))
+        self.answers.iter().map(|(host, answer)| (host, crate::lock(answer).clone()))
     }
 
     /// The addresses found so far.
@@ -72,7 +72,7 @@ fn look_up(host: &str, answer: &Weak<Answer>) {
         let found = (host, 0).to_socket_addrs().map(|found| found.map(|it| it.ip()).take(MAX_ADDRESSES).collect());
         let done = found.is_ok();
         if let Some(answer) = answer.upgrade() {
-            *answer.lock().unwrap_or_else(PoisonError::into_inner) = Some(found.map_err(|error| error.to_string()));
+            *crate::lock(&answer) = Some(found.map_err(|error| error.to_string()));
         }
         if done {
             return;
