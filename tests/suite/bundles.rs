@@ -64,7 +64,7 @@ fn two_legs_give_the_same_sums() {
 fn ranks_may_cut_their_groups_anywhere() {
     anywhere(|| {
         let random = &mut SmallRng::seed_from_u64(2);
-        let cuts = [[12, 12, 1], [3, 5, 7], [4, 4, 6], [3, 3, 3]];
+        let cuts = [[12, 12, 1], [3, 5, 7], [4, 4, 6], [3, 3, 3], [4, 4, 4]];
         for (lengths, saving) in share_of(cuts).into_iter().flat_map(|lengths| [(lengths, "1G"), (lengths, "0")]) {
             let comms = job(3, &crowded(Algorithm::Auto).knobs(format!("bundle_saving_bytes={saving}")));
             let mut script = Script::of_cases(&comms, Algorithm::Auto, &any_sums(random, 12, 6));

@@ -4,7 +4,8 @@
 use crate::abi::Launch;
 use crate::arch::Thread;
 use crate::collectives::{
-    across_hosts, bulk, bundle, low_latency, messages, quick, quick_all_reduce, quick_messages, quick_staged, sheets,
+    across_hosts, bulk, bundle, low_latency, messages, quick, quick_all_reduce, quick_messages, quick_routes,
+    quick_staged, sheets,
 };
 use crate::multicast::{multicast_all_reduce, multicast_proof};
 
@@ -28,6 +29,7 @@ macro_rules! with_kernels {
             QuickStaged quoit_quick_staged 512 quick_staged;
             Bulk quoit_bulk 512 bulk;
             QuickMessages quoit_quick_messages 1024 quick_messages;
+            QuickRoutes quoit_quick_routes 1024 quick_routes;
             Messages quoit_messages 512 messages::<false>;
             AcrossHosts quoit_across_hosts 256 across_hosts;
             MessagesAcrossHosts quoit_messages_across_hosts 256 messages::<true>;

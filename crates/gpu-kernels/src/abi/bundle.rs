@@ -6,9 +6,9 @@ use crate::arch::Address;
 
 /// The second parameter of a launch whose chain holds the same calls.
 ///
-/// It is sound if the calls are an odd number of one-shot sums of hot types among at most eight ranks, none writes
+/// It is sound if the calls are one-shot sums of hot types among at most eight ranks, none writes
 /// what another reads or writes, their words are numbered on from 0, their lines fit a slot, and equal offers
-/// in the first's headers imply equal calls and legs.
+/// in the first's headers imply equal calls, legs and grids.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Bundle {

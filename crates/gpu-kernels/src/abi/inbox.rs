@@ -158,7 +158,7 @@ impl Inbox {
         self.0 + HEADERS + call.side() * HEADER_SIDE + u64::from(index) * LINE_BYTES
     }
 
-    /// How many barriers this rank's `block` has reached.
+    /// How many barriers this rank's `block` has reached. An unfenced one counts twice.
     #[inline(always)]
     pub(crate) fn meetings(self, block: u32) -> Flag {
         self.counter(block, 0)
@@ -171,7 +171,7 @@ impl Inbox {
         FifoFlags { sent: flag(0), received: flag(1), tail: flag(2), head: flag(3) }
     }
 
-    /// How many barriers `peer`'s `block` has reached.
+    /// How many barriers `peer`'s `block` has reached, counted likewise.
     #[inline(always)]
     pub(crate) fn arrived(self, block: u32, peer: u32) -> Flag {
         self.counter(block, 128 + u64::from(peer) * WORD)

@@ -14,7 +14,8 @@ use core::sync::atomic::Ordering::Relaxed;
 /// A launch is sound if the inboxes, the control block and the network's memory stay mapped while it runs, all inboxes
 /// have this `layout`, `input` and `output` hold what `flow` or `routes` says, aligned for the
 /// element type and either in place or disjoint, `header` describes the same call, and equal
-/// headers imply equal grids, flows and tiles. A GPU's blocks are whole warps.
+/// headers imply equal flows, tiles and grids. But a rank that has work for only its first block may launch
+/// that alone. A GPU's blocks are whole warps.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Launch {

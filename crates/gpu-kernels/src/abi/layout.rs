@@ -98,4 +98,10 @@ impl Layout {
     pub fn short_message(&self) -> u64 {
         (self.pair_lines.slot / 2).min(64 << 10).into()
     }
+
+    /// Whether a part of an uneven all-to-all travels as lines. One block must move those of all `ranks`.
+    #[inline(always)]
+    pub fn is_short_route(&self, bytes: u64, ranks: u32) -> bool {
+        bytes <= self.short_message() && bytes * u64::from(ranks) <= 128 << 10
+    }
 }

@@ -5,13 +5,10 @@
 //! tiles, each block having a queue with head and tail credits.
 
 use super::{rank_after, Envelope};
-use crate::abi::{Cause, Collective, Message, MAX_RANKS, PAIR_SLOTS};
+use crate::abi::{Cause, Collective, Launch, Message, MAX_RANKS, PAIR_SLOTS};
 use crate::reduce::{copy, Crew, Span};
 use crate::sync::{Aborted, Block, PostFlag, WaitFlag};
 use core::sync::atomic::Ordering::Relaxed;
-
-/// The most that an uneven all-to-all sends to all ranks as lines, which one block must move.
-const CROWDED_LINES: u64 = 128 << 10;
 
 /// This rank's end of a connection.
 #[derive(Clone, Copy)]
@@ -182,7 +179,7 @@ impl<'a> Connection<'a> {
         Ok(())
     }
 
-    /// Whether every rank has all its blocks, and a message for every other.
+    /// Whether every rank has a message for every other, and all its blocks if one of them is long.
     #[inline(always)]
     fn is_crowded(&self) -> bool {
         self.block.launch.signature.collective == Collective::AllToAllV
@@ -190,9 +187,12 @@ impl<'a> Connection<'a> {
 
     #[inline(always)]
     fn is_short(&self, bytes: u64) -> bool {
-        let launch = self.block.launch;
-        bytes <= launch.layout.short_message()
-            && (!self.is_crowded() || bytes * u64::from(launch.ranks) <= CROWDED_LINES)
+        let Launch { layout, ranks, .. } = self.block.launch;
+        if self.is_crowded() {
+            layout.is_short_route(bytes, *ranks)
+        } else {
+            bytes <= layout.short_message()
+        }
     }
 
     /// This block's first tile of a message. In a crowd each pair begins at another block, which spreads the work.

@@ -8,15 +8,17 @@
 
 use super::lines;
 use crate::abi::{Bundle, BundledCall, Launch};
-use crate::arch::{admit_next_kernel, unroll, Address, Thread, WARP};
+use crate::arch::{admit_next_kernel, converge, unroll, Address, Thread, WARP};
 use crate::channel::Postcards;
 use crate::reduce::{nothing_to_add, sum_words, Crew, Span, Word};
-use crate::sync::{Aborted, Arrival, Block};
+use crate::sync::{Aborted, Arrival, Barrier, Block};
 
 #[inline(always)]
 pub(crate) unsafe fn bundle(thread: Thread, first: &Launch, bundle: &Bundle) {
     let (later, mut has_calls_left) = (bundle.count - 1, false);
-    Arrival::new(thread, first).run(|block| {
+    let arrival = Arrival::new(thread, first);
+    let meetings = Barrier::meetings_so_far(thread, first);
+    arrival.run(|block| {
         block.heed_orders_for(later)?;
         block.post_header();
         each_word(block, bundle, bundle.count, |item| {
@@ -29,7 +31,16 @@ pub(crate) unsafe fn bundle(thread: Thread, first: &Launch, bundle: &Bundle) {
         let count = if carries { bundle.count } else { 1 };
         let summed = each_word(block, bundle, count, |item| sum_if_owned(block, bundle, item));
         let returned = if bundle.second_leg != 0 { count } else { 0 };
-        block.settle(summed.and_then(|()| each_word(block, bundle, returned, |item| collect(block, bundle, item))))?;
+        let mut outcome = summed.and_then(|()| each_word(block, bundle, returned, |item| collect(block, bundle, item)));
+        if carries && bundle.count % 2 == 0 {
+            converge();
+            outcome?;
+            // The next call has this one's side, so it may not begin until every rank has read that.
+            let mut barrier = Barrier::after(block, meetings);
+            barrier.arrive_unfenced()?;
+            outcome = barrier.await_peers();
+        }
+        block.settle(outcome)?;
         if carries {
             admit_next_kernel();
             block.carry(later, bundle.last_summary);

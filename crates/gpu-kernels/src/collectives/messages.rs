@@ -33,7 +33,11 @@ pub(crate) unsafe fn messages<const HOSTS: bool>(thread: Thread, launch: &Launch
         // Only two ranks compare a pair's counts, and no other may succeed until they have.
         match is_uneven() && block.index() == 0 {
             true if HOSTS => Verdict::meet_all(block)?,
-            true => Barrier::new(block).meet()?,
+            true => {
+                let mut barrier = Barrier::new(block);
+                barrier.arrive_unfenced()?;
+                barrier.wait()?;
+            }
             false => {}
         }
         if HOSTS && block.index() == 0 {

@@ -22,7 +22,7 @@ pub(crate) use bundle::bundle;
 pub(crate) use messages::messages;
 use pieces::Pieces;
 pub(crate) use quick::{quick, quick_all_reduce};
-pub(crate) use quick_messages::quick_messages;
+pub(crate) use quick_messages::{quick_messages, quick_routes};
 pub(crate) use quick_staged::quick_staged;
 pub(crate) use sheets::sheets;
 use steps::Steps;

@@ -8,7 +8,7 @@ use crate::abi::Launch;
 use crate::arch::{self, unroll, Strided, Thread};
 use crate::channel::{End, Envelope};
 use crate::reduce::{Crew, Span};
-use crate::sync::{Aborted, Arrival, Block, SharedTable};
+use crate::sync::{Aborted, Arrival, Barrier, Block, FewHeaders, SharedTable};
 use core::sync::atomic::Ordering::Relaxed;
 
 /// One of the launch's messages. Its list has three words for each, sends first: the buffer; the label; and the size,
@@ -54,30 +54,81 @@ impl Entry {
     }
 }
 
+/// For entry `index` of `count`. Where as many go each way, they begin at different warps, and so move side by side.
+#[inline(always)]
+fn crew(block: &Block, index: u32, count: u32) -> Crew {
+    Crew::block(block.thread).starting_at(index, count / 2)
+}
+
 #[inline(always)]
 pub(crate) unsafe fn quick_messages(thread: Thread, launch: &Launch) {
     let arrival = Arrival::between_calls(thread, launch);
-    let (count, entry) = (launch.list_words as u32 / 3, move |index| Entry::load(thread, index));
-    for index in Strided::new(thread.block_size() - 1 - thread.index(), thread.block_size(), count) {
-        Entry::store(thread, launch, index);
-    }
+    let count = store_entries(thread, launch);
     arrival.run(|block| {
-        for entry in block.share_from_last(count).map(entry) {
-            entry.envelope(block).post_label(entry.label);
-        }
-        for entry in Strided::below(count).map(entry).take_while(|entry| !entry.end.receives) {
-            entry.envelope(block).send(Crew::block(thread), entry.buffer);
-        }
-        if thread.index() + arch::WARP >= thread.block_size() {
-            await_labels(block, count)?;
-        }
+        send_and_compare(block, count)?;
         block.sync()?;
-        let mut receives = Strided::below(count).map(entry).filter(|entry| entry.end.receives);
-        block
-            .settle(receives.try_for_each(|entry| entry.envelope(block).receive(Crew::block(thread), entry.buffer)))?;
+        block.settle(receive(block, count))?;
         arch::admit_next_kernel();
         Ok(())
     });
+}
+
+/// The messages of an uneven all-to-all among at most eight ranks, if the host has seen that this rank's are all short.
+#[inline(always)]
+pub(crate) unsafe fn quick_routes(thread: Thread, launch: &Launch) {
+    let arrival = Arrival::new(thread, launch);
+    let meetings = Barrier::meetings_so_far(thread, launch);
+    let count = store_entries(thread, launch);
+    let headers = FewHeaders::new(thread, launch);
+    arrival.run(|block| {
+        block.refuse_running_messages()?;
+        headers.exchange(block)?;
+        block.sync()?;
+        send_and_compare(block, count)?;
+        // As in the general kernel, no rank may succeed until all have compared their labels.
+        let mut barrier = Barrier::after(block, meetings);
+        barrier.arrive_unfenced()?;
+        block.settle(receive(block, count).and_then(|()| barrier.await_peers()))?;
+        arch::admit_next_kernel();
+        Ok(())
+    });
+}
+
+/// Returns how many there are. They may be loaded after the block's next barrier.
+#[inline(always)]
+unsafe fn store_entries(thread: Thread, launch: &Launch) -> u32 {
+    let count = launch.list_words as u32 / 3;
+    for index in Strided::new(thread.block_size() - 1 - thread.index(), thread.block_size(), count) {
+        Entry::store(thread, launch, index);
+    }
+    count
+}
+
+/// All labels are known to match at the block's next barrier.
+#[inline(always)]
+unsafe fn send_and_compare(block: &Block, count: u32) -> Result<(), Aborted> {
+    let (thread, entry) = (block.thread, |index| Entry::load(block.thread, index));
+    for entry in block.share_from_last(count).map(entry) {
+        entry.envelope(block).post_label(entry.label);
+    }
+    for index in Strided::below(count).take_while(|&index| !entry(index).end.receives) {
+        entry(index).envelope(block).send(crew(block, index, count), entry(index).buffer);
+    }
+    if thread.index() + arch::WARP >= thread.block_size() {
+        await_labels(block, count)?;
+    }
+    Ok(())
+}
+
+#[inline(always)]
+unsafe fn receive(block: &Block, count: u32) -> Result<(), Aborted> {
+    for index in Strided::below(count) {
+        let entry = Entry::load(block.thread, index);
+        if entry.end.receives {
+            entry.envelope(block).receive(crew(block, index, count), entry.buffer)?;
+        }
+    }
+    Ok(())
 }
 
 /// One warp does this, so that the host hears of all the awaited ranks together.

@@ -62,7 +62,7 @@ fn a_bundle_gives_what_its_calls_would() {
     for (other, second_leg) in [(Some(1), 0), (Some(1), 2), (Some(2), 0), (None, 0), (None, 2)] {
         ONE_PREEMPTION.ranks(move |mut rank| {
             match if rank.index == 0 { Some(1) } else { other } {
-                Some(digest) => rank.bundle(digest, second_leg).unwrap(),
+                Some(digest) => rank.bundle::<3>(digest, second_leg).unwrap(),
                 None => (0..3).for_each(|_| rank.all_reduce(Plan::QUICK).unwrap()),
             }
             if other == Some(1) {
@@ -70,4 +70,30 @@ fn a_bundle_gives_what_its_calls_would() {
             }
         });
     }
+}
+
+/// The very next call uses the bundle's lines and headers.
+#[test]
+fn a_bundle_of_an_even_number_is_read_before_the_next_call_begins() {
+    for (other, second_leg) in [(1, 0), (1, 3), (2, 0)] {
+        ONE_PREEMPTION.ranks(move |mut rank| {
+            rank.bundle::<4>(if rank.index == 0 { 1 } else { other }, second_leg).unwrap();
+            if other == 1 {
+                rank.all_reduce(Plan::QUICK).unwrap();
+            }
+        });
+    }
+}
+
+/// The leaver's next header replaces the one that shows that it made the bundle's calls.
+#[test]
+fn a_rank_that_leaves_after_such_a_bundle_does_not_spoil_it() {
+    TWO_PREEMPTIONS.ranks(|mut rank| {
+        rank.bundle::<4>(1, 0).unwrap();
+        if rank.index == 0 {
+            rank.expire_next_call();
+            rank.all_reduce(Plan::QUICK).unwrap_err();
+            rank.depart();
+        }
+    });
 }

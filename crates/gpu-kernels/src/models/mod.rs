@@ -18,6 +18,7 @@ mod messages;
 mod queues;
 mod rank;
 mod revocation;
+mod routes;
 mod search;
 mod users;
 mod wires;

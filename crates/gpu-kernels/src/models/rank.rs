@@ -36,6 +36,7 @@ impl Plan {
     pub(super) const QUICK_STAGED: Plan = Plan { kernel: Kernel::QuickStaged, ..Plan::STAGED };
     pub(super) const DIRECT: Plan = Plan { kernel: Kernel::Bulk, schedule: Schedule::Direct, bytes: 24 };
     pub(super) const STAGED: Plan = Plan { kernel: Kernel::Bulk, schedule: Schedule::Staged, bytes: 24 };
+    pub(super) const MESSAGES: Plan = Plan { kernel: Kernel::Messages, schedule: Schedule::Messages, bytes: 0 };
     pub(super) const RING: Plan = Plan { kernel: Kernel::Bulk, schedule: Schedule::RingSimple, bytes: 24 };
     pub(super) const RING_LL: Plan = Plan { kernel: Kernel::LowLatency, schedule: Schedule::RingLl, bytes: 24 };
 }
@@ -47,7 +48,9 @@ pub(super) struct Rank {
     pub(super) index: u32,
     pub(super) network: Network,
     pub(super) hands_back: bool,
-    /// Whether a lone short message takes the quick kernel.
+    /// Whether every rank sums the whole of any call, as in one shot.
+    pub(super) has_one_leg: bool,
+    /// Whether a lone short message, or an uneven all-to-all, takes its quick kernel.
     pub(super) is_quick: bool,
     calls: u64,
     messages: u64,
@@ -78,7 +81,15 @@ fn element(launch: &Launch, rank: u32, offset: u64) -> f32 {
 
 impl Rank {
     pub(super) fn new(index: u32) -> Rank {
-        Rank { index, network: Network::default(), hands_back: false, is_quick: false, calls: 0, messages: 0 }
+        Rank {
+            index,
+            network: Network::default(),
+            hands_back: false,
+            has_one_leg: false,
+            is_quick: false,
+            calls: 0,
+            messages: 0,
+        }
     }
 
     pub(super) fn connect_all() {
@@ -102,17 +113,19 @@ impl Rank {
         self.check_sums(&[launch])
     }
 
-    /// The same for three calls of one word, in a bundle that has this `digest` and `second_leg`.
-    pub(super) fn bundle(&mut self, digest: u64, second_leg: u32) -> Result<(), Failure> {
-        let mut chain = [(); 3].map(|()| self.filled_launch(Plan::ONE_SHOT));
+    /// The same for so many `CALLS` of one word, in a bundle that has this `digest` and `second_leg`.
+    pub(super) fn bundle<const CALLS: usize>(&mut self, digest: u64, second_leg: u32) -> Result<(), Failure> {
+        let mut chain = [(); CALLS].map(|()| self.filled_launch(Plan::ONE_SHOT));
         let call = |place: usize| {
-            let Launch { input, output, .. } = chain[place % 3];
+            let Launch { input, output, .. } = chain[place % CALLS];
             BundledCall { input, output, first_word: place as u32, bytes: 8, data_type: DataType::F32 }
         };
-        let bundle = Box::new(Bundle { count: 3, second_leg, last_summary: 0, calls: core::array::from_fn(call) });
+        let calls = core::array::from_fn(call);
+        let bundle = Box::new(Bundle { count: CALLS as u32, second_leg, last_summary: 0, calls });
         chain[0].header.offer_bundle([digest; 2]);
-        chain[1].next = addr_of!(chain[2]) as Address;
-        chain[0].next = addr_of!(chain[1]) as Address;
+        for place in (1..CALLS).rev() {
+            chain[place - 1].next = addr_of!(chain[place]) as Address;
+        }
         // SAFETY: as above; and the chain outlives the kernel.
         unsafe { run_grid(1, 1, |thread| Kernel::Bundle.run(thread, &chain[0], addr_of!(*bundle).cast())) }.unwrap();
         self.check_sums(&chain)
@@ -145,7 +158,7 @@ impl Rank {
     /// Makes one launch of messages of these sizes, which rank 0 sends and rank 1 receives. Checks
     /// them unless it failed, and frees their buffers at once.
     pub(super) fn pass(&mut self, sizes: &[u64]) -> Result<(), Failure> {
-        let mut launch = self.next_launch(Plan { kernel: Kernel::Messages, schedule: Schedule::Messages, bytes: 0 });
+        let mut launch = self.next_launch(Plan::MESSAGES);
         launch.signature.collective = Collective::Messages;
         let (sends, count) = (self.index == 0, sizes.len() as u64);
         // Rank 0's sends to rank 1 are its second connection, and rank 1's receives from rank 0 its third.
@@ -211,7 +224,7 @@ impl Rank {
         control(self.index).report().is_some()
     }
 
-    fn outcome(&self) -> Result<(), Failure> {
+    pub(super) fn outcome(&self) -> Result<(), Failure> {
         let control = control(self.index);
         if control.failed_ticket().load(Relaxed) == 0 {
             return Ok(());
@@ -220,7 +233,7 @@ impl Rank {
         Err((fault.cause(), fault.origin()))
     }
 
-    fn next_launch(&mut self, Plan { schedule, bytes, .. }: Plan) -> Launch {
+    pub(super) fn next_launch(&mut self, Plan { schedule, bytes, .. }: Plan) -> Launch {
         self.calls += 1;
         let input = inbox_address(self.index) + (2 << 24) + (self.calls << 12);
         let output = input + (1 << 11);
@@ -232,8 +245,11 @@ impl Rank {
             root: 0,
         };
         let slice = (bytes / u64::from(RANKS) + TILE - 1) & !(TILE - 1);
-        let (piece, stride, destinations) =
-            if schedule == Schedule::OneShot { (bytes, 0, Party::Own) } else { (slice, slice, Party::All) };
+        let (piece, stride, destinations) = if self.has_one_leg || schedule == Schedule::OneShot {
+            (bytes, 0, Party::Own)
+        } else {
+            (slice, slice, Party::All)
+        };
         let mut layout = Layout::new(RANKS, 1, 16 << 10, false).unwrap();
         // Fewer lines to restamp.
         layout.lines.slot = 128;

@@ -74,6 +74,14 @@ impl Crew {
         Crew { index: if index < self.size { index } else { index - self.size }, ..self }
     }
 
+    /// The same the other way round, and for any `part`. No part begins at a warp that is left over.
+    #[inline(always)]
+    pub(crate) fn starting_at(self, part: u32, parts: u32) -> Crew {
+        let log = ceiling_log2(parts);
+        let first = (part & ((1 << log) - 1)) * ((self.size / WARP) >> log) * WARP;
+        Crew { index: if self.index < first { self.index + self.size - first } else { self.index - first }, ..self }
+    }
+
     /// This thread's share of `0..count`, where `count` is below 2^31. Unlike `step_by` it cannot trap.
     #[inline(always)]
     pub fn share_of(self, count: u32) -> impl Iterator<Item = u32> {

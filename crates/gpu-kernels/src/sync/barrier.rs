@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! A barrier among the blocks that have the same index on every rank.
 
-use super::{Aborted, Block, PostFlag, WaitFlag};
+use super::{spin, Aborted, Block, PostFlag, WaitFlag};
 use crate::abi::Launch;
 use crate::arch::Thread;
 use core::sync::atomic::Ordering::Relaxed;
@@ -29,7 +29,7 @@ impl<'a> Barrier<'a> {
         Barrier { block, meetings }
     }
 
-    /// How often these blocks have met, in all calls.
+    /// How often these blocks have met, in all calls. An unfenced meeting counts twice.
     #[inline(always)]
     pub(crate) fn meetings(&self) -> u64 {
         self.meetings
@@ -45,14 +45,27 @@ impl<'a> Barrier<'a> {
     /// The first half of `meet`. Only the block's first threads have anything to do in either, after its barrier.
     #[inline(always)]
     pub(crate) fn arrive(&mut self) -> Result<(), Aborted> {
+        self.arrive_by(1, PostFlag::post)
+    }
+
+    /// The same for a meeting that puts nothing in view. It says only that the block has read some LL lines.
+    /// The call must be verified, so that no peer can take this for an earlier meeting.
+    #[inline(always)]
+    pub(crate) fn arrive_unfenced(&mut self) -> Result<(), Aborted> {
+        // It counts twice, as only a fenced meeting may change the side on which calls are staged.
+        self.arrive_by(2, PostFlag::acknowledge)
+    }
+
+    #[inline(always)]
+    fn arrive_by(&mut self, count: u64, raise: impl Fn(PostFlag, u64)) -> Result<(), Aborted> {
         let (block, launch, index) = (self.block, self.block.launch, self.block.index());
-        self.meetings = self.meetings.wrapping_add(1);
+        self.meetings = self.meetings.wrapping_add(count);
         block.sync()?;
         for peer in block.share_of(launch.ranks) {
             if peer == launch.rank {
                 launch.inbox.meetings(index).store(self.meetings, Relaxed);
             } else {
-                PostFlag(launch.inbox_of(peer).arrived(index, launch.rank)).post(self.meetings);
+                raise(PostFlag(launch.inbox_of(peer).arrived(index, launch.rank)), self.meetings);
             }
         }
         Ok(())
@@ -67,5 +80,21 @@ impl<'a> Barrier<'a> {
             }
         }
         block.sync()
+    }
+
+    /// This thread's share of `wait`, which the block's next barrier completes. It names the ranks that it awaits, and
+    /// takes no notice of headers, which a peer that has passed may have replaced.
+    #[inline(always)]
+    pub(crate) fn await_peers(&self) -> Result<(), Aborted> {
+        let block = self.block;
+        let Launch { inbox, control, rank, ranks, .. } = *block.launch;
+        for peer in block.share_of(ranks).filter(|&peer| peer != rank) {
+            let (flag, wait) = (WaitFlag(inbox.arrived(block.index(), peer)), (block.call.word(1), 1 << peer));
+            spin::spin(
+                || flag.has_reached(self.meetings),
+                |spins| spin::has_failed_awaiting(inbox, control, block.call, (rank, ranks), spins, wait),
+            )?;
+        }
+        Ok(())
     }
 }

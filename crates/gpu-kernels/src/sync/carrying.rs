@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
-//! A call that does the work of an even number of later calls too, which then exchange no headers.
+//! A call that does the work of later calls too, which then exchange no headers.
 //!
-//! To the peers it is one call. Sides still alternate, so no rank overwrites what another is reading.
+//! To the peers it is one call. After an odd number of later calls the next has its side, so then it must end with a barrier.
 
 use super::block::SharedTable;
 use super::{header, spin, Aborted, Block};

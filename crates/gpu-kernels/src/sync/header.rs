@@ -2,7 +2,8 @@
 //! The exchange of headers, by which a rank learns that all ranks made the same call.
 //!
 //! It is also what makes two copies of each line enough. A peer's header for a call shows that it
-//! has finished the call before, so no rank is ever more than one exchange ahead of another.
+//! has finished the call before, so no rank is ever more than one exchange ahead of another. A call that
+//! [carries](super::carrying) others may need a barrier besides.
 
 use super::block::{share_from_last, Progress, SharedTable};
 use super::{Aborted, Block, Line};

@@ -39,8 +39,8 @@ fn how_many_fit(room: BundleRoom, calls: impl Iterator<Item = [Extent; 2]>) -> O
         taken.push([input, output]);
         words += input.bytes.div_ceil(8);
         let Some(second_leg) = room.second_leg(taken[0][0].bytes.div_ceil(8), words) else { break };
-        // After an even number, the next call would use the lines of the first.
-        if taken.len() >= 3 && taken.len() % 2 == 1 {
+        // Two would end with a barrier, which costs as much as the second call.
+        if taken.len() >= 3 {
             longest = Some(Fit { calls: taken.len(), second_leg });
         }
     }
@@ -80,18 +80,18 @@ mod tests {
     }
 
     #[test]
-    fn a_bundle_has_an_odd_number_of_calls_that_fit() {
+    fn a_bundle_has_at_least_three_calls_and_all_that_fit() {
         let in_place = |calls| (0..calls).map(|place| [place; 2]);
         assert_eq!(
             [2, 3, 4, 100, 200].map(|calls| fit(1000, in_place(calls))),
-            [None, Some(3), Some(3), Some(99), Some(127)]
+            [None, Some(3), Some(4), Some(100), Some(127)]
         );
-        assert_eq!([5, 9, 10].map(|lines| fit(lines, in_place(9))), [None, Some(3), Some(5)]);
+        assert_eq!([5, 9, 10].map(|lines| fit(lines, in_place(9))), [None, Some(4), Some(5)]);
     }
 
     #[test]
     fn a_bundle_ends_before_a_call_that_depends_on_one_in_it() {
         let with_fifth = |fifth| fit(1000, [[0, 1], [2, 3], [4, 5], [6, 7], fifth]);
-        assert_eq!([[0, 8], [1, 8], [8, 1], [8, 0]].map(with_fifth), [Some(5), Some(3), Some(3), Some(3)]);
+        assert_eq!([[0, 8], [1, 8], [8, 1], [8, 0]].map(with_fifth), [Some(5), Some(4), Some(4), Some(4)]);
     }
 }

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Builds the launch of a group's sends and receives.
 
+use std::ops::Range;
+
 use quoit_kernels::abi::{Label, Launch, Message};
 
 use super::Ordered;
@@ -53,7 +55,7 @@ fn launch_of(comm: &Communicator, messages: &[Ordered], plan: &Plan) -> Launch {
 
 /// For the kernel that takes a few short ones, if they suit it.
 fn quick(comm: &Communicator, messages: &[Ordered]) -> Option<Work> {
-    let plan = comm.job.planner.quick_messages(largest(messages).shape())?;
+    let plan = comm.job.planner.quick_messages(largest(messages).shape(), messages.len())?;
     let (sorted, ranks) = (by_ends(comm, messages), comm.job.health.near.len());
     let shares_an_end = sorted.windows(2).any(|pair| end_of(comm, pair[0]) == end_of(comm, pair[1]));
     if shares_an_end || messages.iter().any(|message| message.upstream.is_some()) {
@@ -61,11 +63,35 @@ fn quick(comm: &Communicator, messages: &[Ordered]) -> Option<Work> {
     }
     let entry = |message: &&Ordered| {
         let (Message { address, bytes, label, .. }, end) = (message.message(), end_of(comm, message));
-        [address, label.0, bytes << 32 | (end % ranks * 2 + end / ranks) as u64]
+        quick_entry(address, bytes, label, end % ranks, end / ranks)
     };
     let mut launch = launch_of(comm, messages, &plan);
     let fits = launch.carry_list(&sorted.iter().flat_map(entry).collect::<Vec<_>>());
     fits.then(|| work(comm, plan, launch, [keep_all(messages)]))
+}
+
+/// An uneven all-to-all as a few short messages, if its sends and receives, in these `sides`, suit that kernel.
+pub(super) fn quick_routes(comm: &Communicator, ordered: &Ordered, sides: &[Vec<Range<usize>>; 2]) -> Option<Work> {
+    let call = &ordered.request.call;
+    let bytes = |elements: usize| (elements as u64).wrapping_mul(call.data_type.size() as u64);
+    let largest = sides.iter().flatten().map(|range| bytes(range.len())).max()?;
+    let plan = comm.job.planner.quick_routes(ordered.shape(), largest)?;
+    let mut entries = Vec::with_capacity(2 * comm.size());
+    for (side, (ranges, buffer)) in sides.iter().zip([call.input, call.output]).enumerate() {
+        for (peer, range) in ranges.iter().enumerate() {
+            // An empty range may begin anywhere.
+            let address = buffer.address.wrapping_add(bytes(range.start));
+            let label = Label::new(range.len() as u64, call.data_type.code(), true);
+            entries.push(quick_entry(address, bytes(range.len()), label, peer, side));
+        }
+    }
+    let mut launch = ordered.launch(comm, &plan);
+    launch.carry_list(entries.as_flattened()).then(|| work(comm, plan, launch, ordered.keepsakes()))
+}
+
+/// `side` is 0 to send, and 1 to receive.
+fn quick_entry(address: u64, bytes: u64, label: Label, peer: usize, side: usize) -> [u64; 3] {
+    [address, label.0, bytes << 32 | (peer * 2 + side) as u64]
 }
 
 /// For the kernel that takes any.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use quoit_kernels::abi::{Launch, Routes, Signature, Upstream};
 
-use super::{Ordered, bundle, lending};
+use super::{Ordered, bundle, lending, messages};
 use crate::backend::{Keepsake, Memory, Work};
 use crate::calls::{Summary, Table};
 use crate::plan::{Plan, Shape};
@@ -22,7 +22,7 @@ impl Ordered<'_, '_> {
         self.upstream.as_ref().map_or(Upstream::default(), |used| used.lane.as_upstream(used.ticket))
     }
 
-    fn keepsakes(&self) -> impl Iterator<Item = Keepsake> {
+    pub(super) fn keepsakes(&self) -> impl Iterator<Item = Keepsake> {
         let upstream = self.upstream.as_ref().map(|used| Arc::clone(&used.lane.health) as Keepsake);
         self.request.storages().filter_map(|storage| storage.keepsake()).chain(upstream)
     }
@@ -104,6 +104,11 @@ pub(super) fn attach(comm: &Communicator, launch: &mut Launch, words: &[u64]) ->
 
 /// One collective.
 pub(super) fn call(comm: &Communicator, ordered: &Ordered) -> Result<Work> {
+    if let Some(Table::Host(sides)) = &ordered.request.table
+        && let Some(work) = messages::quick_routes(comm, ordered, sides)
+    {
+        return Ok(work);
+    }
     let (mut plan, call) = (comm.job.planner.plan(ordered.shape()), &ordered.request.call);
     let mut launch = ordered.launch(comm, &plan);
     let (parts, memory) = match &ordered.request.table {

@@ -89,13 +89,26 @@ impl Planner {
         Some(Plan { schedule, kernel, blocks: blocks as u32, threads, flow, tile: 0 })
     }
 
-    /// How to run messages if no end has two, and the `largest` is short.
-    pub(crate) fn quick_messages(&self, largest: Shape) -> Option<Plan> {
+    /// How to run so many `messages` if no end has two, and the `largest` is short.
+    pub(crate) fn quick_messages(&self, largest: Shape, messages: usize) -> Option<Plan> {
         let plan = self.plan(largest);
         let suits = plan.kernel == Messages && self.ranks <= 32 && largest.bytes <= self.layout.short_message();
-        let threads = (suits && !self.is_traced)
-            .then(|| self.with_spare_warps(QuickMessages, largest.bytes.div_ceil(8) as u32))?;
-        Some(Plan { kernel: QuickMessages, threads, ..plan })
+        (suits && !self.is_traced).then(|| self.in_one_block(plan, QuickMessages, largest.bytes, messages))
+    }
+
+    /// How to run an uneven all-to-all if the `largest` part that this rank sends or receives is short.
+    pub(crate) fn quick_routes(&self, shape: Shape, largest: u64) -> Option<Plan> {
+        let plan = self.plan(shape);
+        let suits =
+            plan.kernel == Messages && self.specialises(shape) && self.layout.is_short_route(largest, self.ranks);
+        suits.then(|| self.in_one_block(plan, QuickRoutes, largest, 2 * self.ranks as usize))
+    }
+
+    /// A thread for each word that goes one way, as far as a block has them.
+    fn in_one_block(&self, plan: Plan, kernel: Kernel, largest: u64, messages: usize) -> Plan {
+        let crews = (messages / 2).next_power_of_two() as u32;
+        let threads = self.with_spare_warps(kernel, (largest.div_ceil(8) as u32).next_multiple_of(WARP) * crews);
+        Plan { kernel, blocks: 1, threads, ..plan }
     }
 
     fn with_spare_warps(&self, kernel: Kernel, busy_threads: u32) -> u32 {

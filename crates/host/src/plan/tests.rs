@@ -64,6 +64,15 @@ fn a_reduce_scatter_that_outgrows_its_sheets_is_staged_while_it_is_small() {
 }
 
 #[test]
+fn an_uneven_all_to_all_takes_one_block_while_a_few_ranks_have_short_parts() {
+    let shape = Shape { collective: Collective::AllToAllV, bytes: 0, hot: false };
+    let plan = |ranks, largest| planner(ranks, Link::Nvlink).quick_routes(shape, largest);
+    let grids = [(8, 0), (8, 256), (8, 16 * KIB), (8, 16 * KIB + 1), (9, 256)]
+        .map(|(ranks, largest)| plan(ranks, largest).map(|plan| (plan.blocks, plan.threads)));
+    assert_eq!(grids, [Some((1, 32)), Some((1, 288)), Some((1, 1024)), None, None]);
+}
+
+#[test]
 fn sharing_a_gpu_earns_no_shortcut() {
     for algorithm in [Algorithm::OneShot, Algorithm::TwoShot, Algorithm::Direct, Algorithm::Staged] {
         let planners = [Link::SameGpu, Link::Nvlink].map(|link| Planner { algorithm, ..planner(4, link) });

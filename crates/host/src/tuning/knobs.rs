@@ -73,7 +73,7 @@ knobs! {
     /// Calls of a group share a launch if all ranks' pieces come to no more than this.
     chain_bytes: u64 = 32 * KIB, 0..=ANY;
     /// The share of such calls that is worth a block, if they are all-reduces that run at once.
-    bundle_block_bytes: u64 = 2 * KIB, 8..=ANY;
+    bundle_block_bytes: u64 = KIB, 8..=ANY;
     /// They go in two legs if each rank then sends this much less.
     bundle_saving_bytes: u64 = 128 * KIB, 0..=ANY;
 
