@@ -3,7 +3,7 @@
 
 use std::mem;
 use std::ptr::null_mut;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cust::sys::{self, CUresult};
 use quoit::Error;
@@ -62,23 +62,40 @@ fn trap(stream: &Stream) {
     assert_eq!(outcome_of(stream), CUresult::CUDA_ERROR_LAUNCH_FAILED);
 }
 
-#[test]
-fn a_cuda_error_on_a_rank_that_makes_no_more_calls_is_named_to_its_peers() {
-    Layout::processes("aab").run(|| {
-        let comms = job(3, &patient());
-        assert_sums(&comms, COUNT);
+/// Rank 1's context ends between its calls. What it prints shows, after a timeout, whether the driver or quoit was slow.
+fn trap_on_an_idle_rank(peers_call_first: bool) {
+    let comms = job(3, &patient());
+    assert_sums(&comms, COUNT);
+    together();
+    if comms.holds(1) {
+        let began = Instant::now();
+        trap(&Stream::new(&comms[1]));
+        println!("the driver reported the trap after {:.1?}", began.elapsed());
+        news_of_a_fault(&comms[1]);
+        println!("the rank knew of it after {:.1?}", began.elapsed());
+    }
+    if !peers_call_first {
         together();
-        if comms.holds(1) {
-            trap(&Stream::new(&comms[1]));
-            // It lives on, and waits here for the others.
-            return together();
-        }
-        let error = sum_until_it_fails(own(&comms));
-        let names_it = |reason: &str| reason.contains("CUDA error 719");
-        assert!(matches!(&error, Error::PeerLost { rank: 1, call: 2, reason, .. } if names_it(reason)), "{error:?}");
-        carry_on(own(&comms), &[0, 2]);
-        assert!(all_alike(&[&error]), "{error:?}");
-    });
+    }
+    if comms.holds(1) {
+        // It lives on, and waits here for the others.
+        return together();
+    }
+    let error = sum_until_it_fails(own(&comms));
+    let names_it = |reason: &str| reason.contains("CUDA error 719");
+    assert!(matches!(&error, Error::PeerLost { rank: 1, call: 2, reason, .. } if names_it(reason)), "{error:?}");
+    carry_on(own(&comms), &[0, 2]);
+    assert!(all_alike(&[&error]), "{error:?}");
+}
+
+#[test]
+fn a_cuda_error_on_a_rank_that_makes_no_more_calls_is_named_to_peers_that_wait() {
+    Layout::processes("aab").run(|| trap_on_an_idle_rank(true));
+}
+
+#[test]
+fn a_cuda_error_on_a_rank_that_makes_no_more_calls_is_named_to_peers_that_call_later() {
+    Layout::processes("aab").run(|| trap_on_an_idle_rank(false));
 }
 
 #[test]

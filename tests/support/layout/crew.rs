@@ -69,11 +69,12 @@ impl Crew {
     /// Fails if any process does. Either way, their output becomes the test's.
     pub(super) fn run(&mut self, test: fn()) {
         let outcome = self.conduct(test);
+        // Before any is ended, or the others would report its death as if that were the failure.
         for (index, member) in self.members.iter_mut().enumerate() {
-            if outcome.is_err() {
-                member.end();
-            }
             member.take_output().lines().for_each(|line| println!("[process {index}] {line}"));
+        }
+        if outcome.is_err() {
+            self.members.iter_mut().for_each(|member| _ = member.end());
         }
         outcome.unwrap_or_else(|reason| panic!("{reason}, in {:?}", self.layout));
     }

@@ -144,7 +144,7 @@ impl Watch {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Communicator, Config, Device, Op};
+    use crate::{Communicator, Config, Device, Op, UniqueId};
 
     #[test]
     fn a_dead_device_ends_a_call_even_if_its_first_block_has_finished() {
@@ -162,5 +162,26 @@ mod tests {
             assert_eq!(error.to_string(), "call 1: rank 1 is gone: device unavailable: it has melted");
             assert!(began.elapsed() < Duration::from_secs(30), "it waited for the deadline");
         }
+    }
+
+    #[test]
+    fn the_dead_device_of_an_idle_rank_is_named_on_its_host_and_on_another() {
+        let config = Config::default().interface("lo").timeout(Duration::from_secs(30));
+        let id = UniqueId::new(&config).unwrap();
+        let join = |rank, host| Communicator::join(&id, rank, 3, Device::cpu(), &config.clone().host_id(host)).unwrap();
+        let comms = thread::scope(|scope| {
+            let joining = [(0, "a"), (1, "a"), (2, "b")].map(|(rank, host)| scope.spawn(move || join(rank, host)));
+            joining.map(|thread| thread.join().unwrap())
+        });
+        let (survivors, began) = ([&comms[0], &comms[2]], Instant::now());
+        for comm in survivors {
+            comm.all_reduce_in_place(&mut comm.buffer::<f32>(4).unwrap(), Op::Sum).unwrap();
+        }
+        comms[1].job.health.bury(1, Error::unavailable("it has melted"));
+        for comm in survivors {
+            let error = comm.synchronize().unwrap_err();
+            assert_eq!(error.to_string(), "call 1: rank 1 is gone: device unavailable: it has melted");
+        }
+        assert!(began.elapsed() < Duration::from_secs(30), "they waited for the deadline");
     }
 }
