@@ -4,6 +4,9 @@
 use super::{Inbox, FIFO_SLOTS, PAIR_SLOTS, WIRE_SLOTS};
 use core::ops::Range;
 
+/// The most bytes that one block sends as lines in an uneven all-to-all.
+const SHORT_ROUTES: u64 = 128 << 10;
+
 /// A run of equal slots in an inbox.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
@@ -102,6 +105,6 @@ impl Layout {
     /// Whether a part of an uneven all-to-all travels as lines. One block must move those of all `ranks`.
     #[inline(always)]
     pub fn is_short_route(&self, bytes: u64, ranks: u32) -> bool {
-        bytes <= self.short_message() && bytes * u64::from(ranks) <= 128 << 10
+        bytes <= self.short_message() && bytes * u64::from(ranks) <= SHORT_ROUTES
     }
 }

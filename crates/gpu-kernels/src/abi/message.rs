@@ -54,6 +54,34 @@ impl Message {
     }
 }
 
+/// A send or a receive for the quick kernels. Their list holds these alone, sends first.
+#[derive(Clone, Copy)]
+pub struct ShortMessage {
+    /// The buffer.
+    pub address: Address,
+    /// Its size, which is at most `Layout::short_message`.
+    pub bytes: u64,
+    /// What the other end is told.
+    pub label: Label,
+    /// The other end, among the near ranks.
+    pub peer: u32,
+    /// Whether this end receives.
+    pub receives: bool,
+}
+
+impl ShortMessage {
+    /// The message as it stands in a list.
+    pub fn words(self) -> [u64; 3] {
+        [self.address, self.label.0, self.bytes << 32 | u64::from(2 * self.peer + u32::from(self.receives))]
+    }
+
+    #[inline(always)]
+    pub(crate) fn from_words(word: impl Fn(usize) -> u64) -> ShortMessage {
+        let (address, bytes, end) = (word(0), word(2) >> 32, word(2));
+        ShortMessage { address, bytes, label: Label(word(1)), peer: end as u32 / 2, receives: end & 1 != 0 }
+    }
+}
+
 /// Where an all-to-all finds its counts and offsets, each an array of a word for every rank. If
 /// they are 0, the launch's list holds the send counts and offsets, then the receive counts and offsets.
 #[derive(Clone, Copy, Default)]

@@ -1,18 +1,17 @@
 // SPDX-License-Identifier: Apache-2.0
-//! Short sends and receives among at most 32 near ranks, at most one for each end, in one block.
+//! Short messages in one block, at most one for each end: a group's, or those of an uneven all-to-all.
 //!
-//! None has to wait for another, so all are begun at once and nothing is kept of their state. Peers cannot tell this
-//! from the general kernel.
+//! None has to wait for another, so all are begun at once and nothing is kept of their state. Peers cannot tell these
+//! two kernels from the general one.
 
-use crate::abi::Launch;
+use crate::abi::{Launch, ShortMessage};
 use crate::arch::{self, unroll, Strided, Thread};
 use crate::channel::{End, Envelope};
 use crate::reduce::{Crew, Span};
 use crate::sync::{Aborted, Arrival, Barrier, Block, FewHeaders, SharedTable};
 use core::sync::atomic::Ordering::Relaxed;
 
-/// One of the launch's messages. Its list has three words for each, sends first: the buffer; the label; and the size,
-/// above twice the peer plus one to receive.
+/// One of the launch's messages.
 #[derive(Clone, Copy)]
 struct Entry {
     end: End,
@@ -23,19 +22,14 @@ struct Entry {
 }
 
 impl Entry {
-    /// They hold the three words and the number.
+    /// They hold its three words and the number.
     const TABLES: [SharedTable; 4] =
         [SharedTable::Inputs, SharedTable::Outputs, SharedTable::Sources, SharedTable::Destinations];
 
     #[inline(always)]
-    fn end_in(word: u64) -> End {
-        End { peer: word as u32 / 2, receives: word & 1 != 0 }
-    }
-
-    #[inline(always)]
     unsafe fn store(thread: Thread, launch: &Launch, index: u32) {
         let word = |which: usize| launch.carried_word(3 * index + which as u32);
-        let End { peer, receives } = Entry::end_in(word(2));
+        let ShortMessage { peer, receives, .. } = ShortMessage::from_words(word);
         // Relaxed: the stream orders this kernel after the one that wrote it.
         let words = [word(0), word(1), word(2), launch.inbox.messages(receives, peer).load(Relaxed).wrapping_add(1)];
         unroll!(for which in 4 => { Entry::TABLES[which].set(thread, index, words[which]) });
@@ -44,8 +38,8 @@ impl Entry {
     #[inline(always)]
     unsafe fn load(thread: Thread, index: u32) -> Entry {
         let word = |which: usize| Entry::TABLES[which].get(thread, index);
-        let buffer = Span { address: word(0), bytes: word(2) >> 32 };
-        Entry { end: Entry::end_in(word(2)), buffer, label: word(1), number: word(3) }
+        let ShortMessage { address, bytes, label, peer, receives } = ShortMessage::from_words(word);
+        Entry { end: End { peer, receives }, buffer: Span { address, bytes }, label: label.0, number: word(3) }
     }
 
     #[inline(always)]
@@ -60,6 +54,7 @@ fn crew(block: &Block, index: u32, count: u32) -> Crew {
     Crew::block(block.thread).starting_at(index, count / 2)
 }
 
+/// Sends and receives among at most 32 near ranks.
 #[inline(always)]
 pub(crate) unsafe fn quick_messages(thread: Thread, launch: &Launch) {
     let arrival = Arrival::between_calls(thread, launch);

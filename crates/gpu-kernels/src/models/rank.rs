@@ -4,7 +4,7 @@
 use super::std::{boxed::Box, vec::Vec};
 use crate::abi::{
     Bundle, BundledCall, CallNumber, Cause, Collective, Control, DataType, Flow, Header, Inbox, Label, Launch, Layout,
-    Message, Network, Operator, Orders, Party, Ring, Schedule, Signature, Upstream, PAIR_SLOTS,
+    Message, Network, Operator, Orders, Party, Ring, Schedule, ShortMessage, Signature, Upstream, PAIR_SLOTS,
 };
 use crate::arch::{self, model_memory, run_grid, Address};
 use crate::sync::{Aborted, Arrival, Block};
@@ -175,7 +175,8 @@ impl Rank {
         }
         let is_quick = self.is_quick && sizes.len() == 1 && sizes[0] <= launch.layout.short_message();
         if is_quick {
-            list = Vec::from([list[5], list[7], sizes[0] << 32 | u64::from(2 * self.peer() + self.index)]);
+            let (address, bytes, label) = (launch.input, sizes[0], Label::new(sizes[0], DataType::U8, false));
+            list = Vec::from(ShortMessage { address, bytes, label, peer: self.peer(), receives: !sends }.words());
         }
         assert!(launch.carry_list(&list));
         let kernel = if is_quick { Kernel::QuickMessages } else { Kernel::Messages };

@@ -4,7 +4,7 @@
 use super::rank::{read, write, Failure, Plan, Rank};
 use super::search::ONE_PREEMPTION;
 use super::std::vec::Vec;
-use crate::abi::{Cause, Collective, DataType, Header, Label, Signature};
+use crate::abi::{Cause, Collective, DataType, Header, Label, ShortMessage, Signature};
 use crate::arch::{model_memory, run_grid};
 use crate::Kernel;
 
@@ -25,8 +25,8 @@ fn swap_words(rank: &mut Rank, from_itself: u64) -> Result<(), Failure> {
         let parts = [0, 1].map(|peer| part(receives, peer));
         if rank.is_quick {
             for (peer, (offset, bytes)) in (0..).zip(parts) {
-                let label = Label::new(bytes, DataType::U8, true);
-                list.extend([buffer + offset, label.0, bytes << 32 | (2 * peer + u64::from(receives))]);
+                let (address, label) = (buffer + offset, Label::new(bytes, DataType::U8, true));
+                list.extend(ShortMessage { address, bytes, label, peer, receives }.words());
             }
         } else {
             list.extend([parts[0].1, parts[1].1, parts[0].0, parts[1].0]);

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use quoit_kernels::abi::{Label, Launch, Message};
+use quoit_kernels::abi::{Label, Launch, Message, ShortMessage};
 
 use super::Ordered;
 use super::work::{attach, keep_all, work};
@@ -63,7 +63,7 @@ fn quick(comm: &Communicator, messages: &[Ordered]) -> Option<Work> {
     }
     let entry = |message: &&Ordered| {
         let (Message { address, bytes, label, .. }, end) = (message.message(), end_of(comm, message));
-        quick_entry(address, bytes, label, end % ranks, end / ranks)
+        ShortMessage { address, bytes, label, peer: (end % ranks) as u32, receives: end >= ranks }.words()
     };
     let mut launch = launch_of(comm, messages, &plan);
     let fits = launch.carry_list(&sorted.iter().flat_map(entry).collect::<Vec<_>>());
@@ -77,21 +77,16 @@ pub(super) fn quick_routes(comm: &Communicator, ordered: &Ordered, sides: &[Vec<
     let largest = sides.iter().flatten().map(|range| bytes(range.len())).max()?;
     let plan = comm.job.planner.quick_routes(ordered.shape(), largest)?;
     let mut entries = Vec::with_capacity(2 * comm.size());
-    for (side, (ranges, buffer)) in sides.iter().zip([call.input, call.output]).enumerate() {
-        for (peer, range) in ranges.iter().enumerate() {
+    for (ranges, (buffer, receives)) in sides.iter().zip([(call.input, false), (call.output, true)]) {
+        for (peer, range) in (0..).zip(ranges) {
             // An empty range may begin anywhere.
             let address = buffer.address.wrapping_add(bytes(range.start));
             let label = Label::new(range.len() as u64, call.data_type.code(), true);
-            entries.push(quick_entry(address, bytes(range.len()), label, peer, side));
+            entries.push(ShortMessage { address, bytes: bytes(range.len()), label, peer, receives }.words());
         }
     }
     let mut launch = ordered.launch(comm, &plan);
     launch.carry_list(entries.as_flattened()).then(|| work(comm, plan, launch, ordered.keepsakes()))
-}
-
-/// `side` is 0 to send, and 1 to receive.
-fn quick_entry(address: u64, bytes: u64, label: Label, peer: usize, side: usize) -> [u64; 3] {
-    [address, label.0, bytes << 32 | (peer * 2 + side) as u64]
 }
 
 /// For the kernel that takes any.
