@@ -48,10 +48,12 @@ impl Entry {
     }
 }
 
-/// For entry `index` of `count`. Where as many go each way, they begin at different warps, and so move side by side.
+/// This thread's crew, and which of `count` entries it moves. About half go one way, and those move side by side.
 #[inline(always)]
-fn crew(block: &Block, index: u32, count: u32) -> Crew {
-    Crew::block(block.thread).starting_at(index, count / 2)
+unsafe fn share(block: &Block, count: u32) -> (Crew, impl Iterator<Item = Entry>) {
+    let (thread, whole) = (block.thread, Crew::block(block.thread));
+    let (crew, indices) = if count < 4 { (whole, Strided::below(count)) } else { whole.divide_into(count / 2, count) };
+    (crew, indices.map(move |index| Entry::load(thread, index)))
 }
 
 /// Sends and receives among at most 32 near ranks.
@@ -83,7 +85,7 @@ pub(crate) unsafe fn quick_routes(thread: Thread, launch: &Launch) {
         // As in the general kernel, no rank may succeed until all have compared their labels.
         let mut barrier = Barrier::after(block, meetings);
         barrier.arrive_unfenced()?;
-        block.settle(receive(block, count).and_then(|()| barrier.await_peers()))?;
+        block.settle(barrier.await_peers().and_then(|()| receive(block, count)))?;
         arch::admit_next_kernel();
         Ok(())
     });
@@ -106,8 +108,9 @@ unsafe fn send_and_compare(block: &Block, count: u32) -> Result<(), Aborted> {
     for entry in block.share_from_last(count).map(entry) {
         entry.envelope(block).post_label(entry.label);
     }
-    for index in Strided::below(count).take_while(|&index| !entry(index).end.receives) {
-        entry(index).envelope(block).send(crew(block, index, count), entry(index).buffer);
+    let (crew, entries) = share(block, count);
+    for entry in entries.take_while(|entry| !entry.end.receives) {
+        entry.envelope(block).send(crew, entry.buffer);
     }
     if thread.index() + arch::WARP >= thread.block_size() {
         await_labels(block, count)?;
@@ -117,13 +120,8 @@ unsafe fn send_and_compare(block: &Block, count: u32) -> Result<(), Aborted> {
 
 #[inline(always)]
 unsafe fn receive(block: &Block, count: u32) -> Result<(), Aborted> {
-    for index in Strided::below(count) {
-        let entry = Entry::load(block.thread, index);
-        if entry.end.receives {
-            entry.envelope(block).receive(crew(block, index, count), entry.buffer)?;
-        }
-    }
-    Ok(())
+    let (crew, entries) = share(block, count);
+    entries.filter(|entry| entry.end.receives).try_for_each(|entry| entry.envelope(block).receive(crew, entry.buffer))
 }
 
 /// One warp does this, so that the host hears of all the awaited ranks together.

@@ -74,14 +74,6 @@ impl Crew {
         Crew { index: if index < self.size { index } else { index - self.size }, ..self }
     }
 
-    /// The same the other way round, and for any `part`. No part begins at a warp that is left over.
-    #[inline(always)]
-    pub(crate) fn starting_at(self, part: u32, parts: u32) -> Crew {
-        let log = ceiling_log2(parts);
-        let first = (part & ((1 << log) - 1)) * ((self.size / WARP) >> log) * WARP;
-        Crew { index: if self.index < first { self.index + self.size - first } else { self.index - first }, ..self }
-    }
-
     /// This thread's share of `0..count`, where `count` is below 2^31. Unlike `step_by` it cannot trap.
     #[inline(always)]
     pub fn share_of(self, count: u32) -> impl Iterator<Item = u32> {
@@ -92,7 +84,13 @@ impl Crew {
     /// this thread's crew, and the jobs that fall to it. Sizes are powers of two, to spare a division.
     #[inline(always)]
     pub(crate) fn divide(self, jobs: u32) -> (Crew, Strided) {
-        let shift = (31 - self.size.leading_zeros()).saturating_sub(ceiling_log2(jobs)).max(WARP.trailing_zeros());
+        self.divide_into(jobs, jobs)
+    }
+
+    /// The same, with crews for only so many jobs `at_once`.
+    #[inline(always)]
+    pub(crate) fn divide_into(self, at_once: u32, jobs: u32) -> (Crew, Strided) {
+        let shift = (31 - self.size.leading_zeros()).saturating_sub(ceiling_log2(at_once)).max(WARP.trailing_zeros());
         let (size, crew, crews) = (1 << shift, self.index >> shift, self.size >> shift);
         // Threads that are left over take no job.
         let jobs = if crew < crews { jobs } else { 0 };

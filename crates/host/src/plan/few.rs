@@ -107,8 +107,9 @@ impl Planner {
     /// A thread for each word that goes one way, as far as a block has them.
     fn in_one_block(&self, plan: Plan, kernel: Kernel, largest: u64, messages: usize) -> Plan {
         let crews = (messages / 2).next_power_of_two() as u32;
-        let threads = self.with_spare_warps(kernel, (largest.div_ceil(8) as u32).next_multiple_of(WARP) * crews);
-        Plan { kernel, blocks: 1, threads, ..plan }
+        let words = largest.div_ceil(8) as u32;
+        let busy_threads = if crews == 1 { words } else { crews * words.next_power_of_two().max(WARP) };
+        Plan { kernel, blocks: 1, threads: self.with_spare_warps(kernel, busy_threads), ..plan }
     }
 
     fn with_spare_warps(&self, kernel: Kernel, busy_threads: u32) -> u32 {

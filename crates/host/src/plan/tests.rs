@@ -69,7 +69,7 @@ fn an_uneven_all_to_all_takes_one_block_while_a_few_ranks_have_short_parts() {
     let plan = |ranks, largest| planner(ranks, Link::Nvlink).quick_routes(shape, largest);
     let grids = [(8, 0), (8, 256), (8, 16 * KIB), (8, 16 * KIB + 1), (9, 256)]
         .map(|(ranks, largest)| plan(ranks, largest).map(|plan| (plan.blocks, plan.threads)));
-    assert_eq!(grids, [Some((1, 32)), Some((1, 288)), Some((1, 1024)), None, None]);
+    assert_eq!(grids, [Some((1, 288)), Some((1, 288)), Some((1, 1024)), None, None]);
 }
 
 #[test]

@@ -67,12 +67,18 @@ pub(super) fn inspect(context: &Context, address: u64, bytes: u64) -> Result<Rea
         CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
         CU_POINTER_ATTRIBUTE_RANGE_SIZE,
     ];
-    let mut answers = [0u64; 5];
-    let mut places = answers.each_mut().map(|answer| ptr::from_mut(answer).cast());
-    let _current = context.enter()?;
-    // SAFETY: no answer is wider than its place.
-    unsafe { call!(cuPointerGetAttributes(5, attributes.as_mut_ptr(), places.as_mut_ptr(), address)) }?;
-    let [memory_type, owner, from_mem_alloc, start, size] = answers;
+    let mut ask = || {
+        let mut answers = [0u64; 5];
+        let mut places = answers.each_mut().map(|answer| ptr::from_mut(answer).cast());
+        // SAFETY: no answer is wider than its place.
+        unsafe { call!(cuPointerGetAttributes(5, attributes.as_mut_ptr(), places.as_mut_ptr(), address)) }?;
+        Ok(answers)
+    };
+    // Entering the context takes more calls than asking does. So only a failure is tried again within it.
+    let [memory_type, owner, from_mem_alloc, start, size] = match ask() {
+        Ok(answers @ [memory_type, ..]) if memory_type != 0 => answers,
+        _ => context.enter().and_then(|_current| ask())?,
+    };
     if memory_type == 0 {
         return Err(Error::invalid(format_args!("{address:#x} is not memory that CUDA knows")));
     }
