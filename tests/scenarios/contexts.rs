@@ -51,7 +51,10 @@ fn a_callers_context_is_adopted_with_its_allocations() {
             let call = |count| unsafe {
                 comms[0].all_reduce_raw(address, address, count, DataType::F32, Op::Sum, RawStream::NULL)
             };
-            assert!(call(count + 1).unwrap_err().to_string().contains("past the end of the allocation"));
+            for current in [null_mut(), own, primary, context] {
+                cuda!(cuCtxSetCurrent(current));
+                assert!(call(count + 1).unwrap_err().to_string().contains("past the end of the allocation"));
+            }
             call(count).unwrap();
             let _other = sum_ramp(&comms[1], count).unwrap();
             cuda!(cuMemcpyDtoH_v2(values.as_mut_ptr().cast(), address, count * 4));
