@@ -93,6 +93,12 @@ fn a_cuda_error_on_a_rank_that_makes_no_more_calls_is_named_to_peers_that_wait()
     Layout::processes("aab").run(|| trap_on_an_idle_rank(true));
 }
 
+/// Both peers poll host memory meanwhile, which slows the driver's handling of the trap unless they do it sparingly.
+#[test]
+fn a_cuda_error_on_a_rank_that_makes_no_more_calls_is_named_to_peers_that_wait_on_the_network() {
+    Layout::processes("aba").run(|| trap_on_an_idle_rank(true));
+}
+
 #[test]
 fn a_cuda_error_on_a_rank_that_makes_no_more_calls_is_named_to_peers_that_call_later() {
     Layout::processes("aab").run(|| trap_on_an_idle_rank(false));

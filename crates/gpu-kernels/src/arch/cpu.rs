@@ -21,6 +21,9 @@ pub(crate) const FAULT_PERIOD: u32 = 1;
 pub(crate) const HOST_PERIOD: u32 = super::SPINS_BEFORE_YIELD;
 pub(crate) const CHORES_PERIOD: u32 = 2;
 
+/// `pause` does all the resting here.
+pub(crate) fn nap() {}
+
 /// What a block's threads share.
 struct BlockState {
     barrier: Barrier,

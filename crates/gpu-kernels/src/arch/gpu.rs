@@ -173,6 +173,13 @@ pub(crate) fn pinned(value: u64) -> u64 {
 #[inline(always)]
 pub(crate) fn pause(_spins: u32) {}
 
+/// Does nothing for about as long as a read of host memory takes.
+#[inline(always)]
+pub(crate) fn nap() {
+    // SAFETY: touches no memory.
+    unsafe { asm!("nanosleep.u32 1000;") }
+}
+
 /// Nanoseconds, by a clock that the whole GPU shares.
 #[inline(always)]
 pub(crate) fn now() -> u64 {

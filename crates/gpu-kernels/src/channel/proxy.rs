@@ -51,7 +51,7 @@ impl<'a> PortChannel<'a> {
     fn ask(self, source: u64, target: u64, bytes: u32, words: [u64; 2], signal: Signal) -> Result<(), Aborted> {
         let network = &self.block.launch.network;
         let ticket = network.ledger.tickets().fetch_add(1);
-        WaitFlag(network.port.taken()).wait(self.block, ticket.wrapping_sub(Port::QUEUE_DEPTH - 1))?;
+        WaitFlag(network.port.taken()).wait_sparingly(self.block, ticket.wrapping_sub(Port::QUEUE_DEPTH - 1))?;
         let Signal { offset: signal, value } = signal;
         network.port.write_request(ticket, Request { peer: self.peer, bytes, source, target, signal, value, words });
         Ok(())
@@ -65,7 +65,7 @@ impl<'a> PortChannel<'a> {
         block.sync()?;
         if block.thread.index() == 0 {
             // Relaxed: the barrier orders it after the block's own additions.
-            WaitFlag(network.port.sent()).wait(block, network.ledger.tickets().load(Relaxed))?;
+            WaitFlag(network.port.sent()).wait_sparingly(block, network.ledger.tickets().load(Relaxed))?;
         }
         Ok(())
     }

@@ -8,7 +8,7 @@
 use super::{rank_after, PortChannel, Signal};
 use crate::abi::{Cause, Dispute, Header};
 use crate::arch::Strided;
-use crate::sync::{Aborted, Barrier, Block};
+use crate::sync::{sparingly, Aborted, Barrier, Block};
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
 pub(crate) struct Verdict<'a> {
@@ -94,7 +94,7 @@ impl<'a> Verdict<'a> {
         let (block, network) = (self.block, &self.block.launch.network);
         let word = |index: u64| network.port.flag(network.port.verdict(block.call, self.lap, round) + index * 8);
         // Acquire: pairs with the proxy, which wrote the words first.
-        block.spin(|| word(2).load(Acquire) == block.call.word(1))?;
+        block.spin(sparingly(|| word(2).load(Acquire) == block.call.word(1)))?;
         let (words, own) = ([word(0).load(Relaxed), word(1).load(Relaxed)], self.own_words());
         if words[0] == own[0] && words[1] == own[1] {
             return Ok(());

@@ -144,7 +144,7 @@ impl Wire {
 
     #[inline(always)]
     pub(crate) fn wait(self, block: &Block) -> Result<(), Aborted> {
-        WaitFlag(self.theirs).wait(block, self.awaited())
+        WaitFlag(self.theirs).wait_sparingly(block, self.awaited())
     }
 
     /// Counts a tile of `bytes`, which the block finished with before its last barrier.

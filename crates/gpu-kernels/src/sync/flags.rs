@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Counters that one rank raises and another waits on.
 
-use super::{Aborted, Block};
+use super::{sparingly, Aborted, Block};
 use crate::arch::Flag;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -11,7 +11,7 @@ pub(crate) fn has_reached(count: u64, target: u64) -> bool {
     count.wrapping_sub(target) as i64 >= 0
 }
 
-/// The owner's end of a counter in its own inbox.
+/// The owner's end of a counter in its own inbox or port.
 #[derive(Clone, Copy)]
 pub(crate) struct WaitFlag(pub(crate) Flag);
 
@@ -20,6 +20,12 @@ impl WaitFlag {
     #[inline(always)]
     pub(crate) fn wait(self, block: &Block, target: u64) -> Result<(), Aborted> {
         block.spin(|| self.has_reached(target))
+    }
+
+    /// The same for a counter that may be in host memory.
+    #[inline(always)]
+    pub(crate) fn wait_sparingly(self, block: &Block, target: u64) -> Result<(), Aborted> {
+        block.spin(sparingly(|| self.has_reached(target)))
     }
 
     #[inline(always)]

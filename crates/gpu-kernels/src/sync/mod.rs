@@ -21,7 +21,7 @@ pub(crate) use flags::{has_reached, PostFlag, WaitFlag};
 pub(crate) use header::FewHeaders;
 pub use journal::{Entry, Journal};
 pub(crate) use line::Line;
-pub(crate) use spin::{is_due, spin};
+pub(crate) use spin::{is_due, sparingly, spin};
 pub(crate) use visit::Visit;
 
 /// The communicator has failed, and its host can say why. A thread that has this returns from its kernel.

@@ -6,6 +6,9 @@ use crate::abi::{CallNumber, Cause, Control, Fault, Inbox, Orders};
 use crate::arch::{self, Strided, FAULT_PERIOD, HOST_PERIOD};
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
+/// A wait on host memory polls flat out for this many spins, which take some milliseconds.
+const EAGER_SPINS: u32 = 8 * HOST_PERIOD;
+
 /// Polls `ready`. Now and then it asks `give_up`, which is told how long the wait has been.
 #[inline(always)]
 pub(crate) fn spin(mut ready: impl FnMut() -> bool, mut give_up: impl FnMut(u32) -> bool) -> Result<(), Aborted> {
@@ -18,6 +21,21 @@ pub(crate) fn spin(mut ready: impl FnMut() -> bool, mut give_up: impl FnMut(u32)
         arch::pause(spins);
     }
     Ok(())
+}
+
+/// Wraps a `ready` that reads host memory, so that a long wait asks it only before each look for a fault, and naps
+/// in between. Blocks that poll flat out clog the GPU's way to the host, which the driver needs too.
+#[inline(always)]
+pub(crate) fn sparingly(mut ready: impl FnMut() -> bool) -> impl FnMut() -> bool {
+    let mut spins = 0u32;
+    move || {
+        spins = spins.wrapping_add(1);
+        if spins < EAGER_SPINS || is_due(spins, FAULT_PERIOD) {
+            return ready();
+        }
+        arch::nap();
+        false
+    }
 }
 
 #[inline(always)]

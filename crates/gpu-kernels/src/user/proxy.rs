@@ -3,6 +3,7 @@
 
 use super::{Context, Scope};
 use crate::abi::{Complaint, ProxyQueue, ProxyRequest, Spot, NOBODY};
+use crate::sync::sparingly;
 use crate::{Aborted, Crew};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -40,7 +41,7 @@ impl Proxy<'_> {
     pub fn flush(self, crew: Crew) -> Result<(), Aborted> {
         self.context.sync(crew)?;
         // Acquire: the caller goes on to overwrite what the proxy has read.
-        let await_done = |ticket| self.context.spin(|| NOBODY, || self.queue.done().load(Acquire) > ticket);
+        let await_done = |ticket| self.context.spin(|| NOBODY, sparingly(|| self.queue.done().load(Acquire) > ticket));
         self.context.agree(crew, if crew.index == 0 { self.ring().and_then(await_done) } else { Ok(()) })
     }
 
@@ -95,7 +96,7 @@ impl Proxy<'_> {
             let round = rounds.load(Relaxed) + 1;
             rounds.store(round, Relaxed);
             // Acquire: the caller goes on to read what the peer put.
-            context.spin(|| peer, || self.queue.signal(signal(peer)).load(Acquire) >= round)
+            context.spin(|| peer, sparingly(|| self.queue.signal(signal(peer)).load(Acquire) >= round))
         });
         context.agree(crew, heard)
     }
@@ -135,7 +136,7 @@ impl Proxy<'_> {
 
     #[inline(always)]
     fn await_room(self, end: u64) -> Result<(), Aborted> {
-        self.context.spin(|| NOBODY, || self.holds(end))
+        self.context.spin(|| NOBODY, sparingly(|| self.holds(end)))
     }
 }
 

@@ -4,7 +4,7 @@
 use super::{Context, Proxy};
 use crate::abi::{Complaint, Spot, NOBODY};
 use crate::arch::Flag;
-use crate::sync::has_reached;
+use crate::sync::{has_reached, sparingly};
 use crate::{Aborted, Crew, Window};
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
@@ -97,7 +97,7 @@ impl Count<'_> {
     /// Waits until it has come as far as `least`, even by wrapping. It syncs the crew.
     #[inline(always)]
     pub fn wait(self, crew: Crew, least: u64) -> Result<(), Aborted> {
-        let wait = || self.context.spin(|| self.awaited, || has_reached(self.get(), least));
+        let wait = || self.context.spin(|| self.awaited, sparingly(|| has_reached(self.get(), least)));
         self.context.agree(crew, if crew.index == 0 { wait() } else { Ok(()) })
     }
 
