@@ -62,24 +62,27 @@ fn trap(stream: &Stream) {
     assert_eq!(outcome_of(stream), CUresult::CUDA_ERROR_LAUNCH_FAILED);
 }
 
-/// Rank 1's context ends between its calls. What it prints shows, after a timeout, whether the driver or quoit was slow.
+/// Rank 1's context ends between its calls. What it prints shows whether the driver or quoit was slow.
 fn trap_on_an_idle_rank(peers_call_first: bool) {
     let comms = job(3, &patient());
     assert_sums(&comms, COUNT);
     together();
-    if comms.holds(1) {
-        let began = Instant::now();
+    let began = Instant::now();
+    let reported = comms.holds(1).then(|| {
         trap(&Stream::new(&comms[1]));
-        println!("the driver reported the trap after {:.1?}", began.elapsed());
+        let reported = Instant::now();
+        println!("the driver reported the trap after {:.1?}", reported - began);
         news_of_a_fault(&comms[1]);
-        println!("the rank knew of it after {:.1?}", began.elapsed());
-    }
+        println!("the rank knew of it {:.1?} later", reported.elapsed());
+        reported
+    });
     if !peers_call_first {
         together();
     }
-    if comms.holds(1) {
-        // It lives on, and waits here for the others.
-        return together();
+    if let Some(reported) = reported {
+        // It lives on, and waits here for the others. None of the driver's allowance is for them.
+        together();
+        return assert!(reported.elapsed() < PATIENCE, "the others took {:?}", reported.elapsed());
     }
     let error = sum_until_it_fails(own(&comms));
     let names_it = |reason: &str| reason.contains("CUDA error 719");
@@ -88,15 +91,14 @@ fn trap_on_an_idle_rank(peers_call_first: bool) {
     assert!(all_alike(&[&error]), "{error:?}");
 }
 
+/// The driver has taken 15 s to report a trap while other processes' kernels ran on the same GPU.
+const BUSY_DRIVER: Duration = Duration::from_secs(30);
+
 #[test]
 fn a_cuda_error_on_a_rank_that_makes_no_more_calls_is_named_to_peers_that_wait() {
-    Layout::processes("aab").run(|| trap_on_an_idle_rank(true));
-}
-
-/// Both peers poll host memory meanwhile, which slows the driver's handling of the trap unless they do it sparingly.
-#[test]
-fn a_cuda_error_on_a_rank_that_makes_no_more_calls_is_named_to_peers_that_wait_on_the_network() {
-    Layout::processes("aba").run(|| trap_on_an_idle_rank(true));
+    for hosts in ["aab", "aba"] {
+        Layout::processes(hosts).allowing(BUSY_DRIVER).run(|| trap_on_an_idle_rank(true));
+    }
 }
 
 #[test]

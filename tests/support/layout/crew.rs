@@ -19,7 +19,7 @@ use super::{Layout, TIME_LIMIT, variable, worker};
 use crate::ON_GPU;
 
 /// These processes can be killed, which leaves the GPU fit for the next test.
-const PATIENCE: Duration = if ON_GPU { Duration::from_secs(15) } else { TIME_LIMIT };
+pub const PATIENCE: Duration = if ON_GPU { Duration::from_secs(15) } else { TIME_LIMIT };
 
 pub(super) struct Crew {
     pub(super) layout: Layout,
@@ -80,7 +80,8 @@ impl Crew {
     }
 
     fn conduct(&mut self, test: fn()) -> Result<(), String> {
-        let deadline = Instant::now() + PATIENCE;
+        let limit = PATIENCE + self.layout.allowance;
+        let deadline = Instant::now() + limit;
         let chosen = variable("SUITE_THINNING").map(|text| text.parse().expect("SUITE_THINNING must be a number"));
         // Tests that share a list of cases should not all keep the same ones.
         let (thinning, phase) = (chosen.unwrap_or(self.layout.thinning).max(1), current_test().len());
@@ -92,7 +93,7 @@ impl Crew {
             }
             let mut answers = Vec::new();
             for (index, member) in self.members.iter_mut().enumerate().filter(|(_, member)| member.is_alive) {
-                let answer = member.hear(deadline).map_err(|reason| format!("process {index} {reason}"))?;
+                let answer = member.hear(deadline, limit).map_err(|reason| format!("process {index} {reason}"))?;
                 member.is_alive = answer != "dying";
                 answers.extend(member.is_alive.then_some(answer));
             }
@@ -115,14 +116,14 @@ impl Member {
         Member { process: command.spawn().unwrap(), line: BufReader::new(line), output, is_alive: true }
     }
 
-    fn hear(&mut self, deadline: Instant) -> Result<String, String> {
+    fn hear(&mut self, deadline: Instant, limit: Duration) -> Result<String, String> {
         let left = deadline.saturating_duration_since(Instant::now()).max(Duration::from_micros(1));
         self.line.get_ref().set_read_timeout(Some(left)).unwrap();
         match self.line.by_ref().lines().next() {
             Some(Ok(answer)) if answer == "failed" => Err("failed".into()),
             Some(Ok(answer)) => Ok(answer),
             Some(Err(error)) if error.kind() == std::io::ErrorKind::WouldBlock => {
-                Err(format!("had not ended after {PATIENCE:?}"))
+                Err(format!("had not ended after {limit:?}"))
             }
             _ => Err(format!("ended with {}", self.end())),
         }

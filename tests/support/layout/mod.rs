@@ -15,6 +15,7 @@ use std::time::Duration;
 use std::{panic, thread};
 
 use crew::Crew;
+pub use crew::PATIENCE;
 pub use network::{Network, ONE_NIC, cut_the_link};
 pub use signals::{Process, pause};
 pub(crate) use worker::Worker;
@@ -32,6 +33,7 @@ pub struct Layout {
     variable: Option<(&'static str, &'static str)>,
     /// A test runs one in this many of its cases.
     thinning: usize,
+    allowance: Duration,
 }
 
 pub const POSING: Layout = Layout::posing("ab").thinned(if ON_GPU { 2 } else { 1 });
@@ -55,7 +57,7 @@ pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(if ON_GPU { 30 } els
 impl Layout {
     /// One new process, whose threads pose as the hosts.
     pub const fn posing(hosts: &'static str) -> Layout {
-        Layout { hosts, process_each: false, network: None, variable: None, thinning: 1 }
+        Layout { hosts, process_each: false, network: None, variable: None, thinning: 1, allowance: Duration::ZERO }
     }
 
     /// A new process for each seat.
@@ -76,6 +78,11 @@ impl Layout {
     /// Gives hosts `a` and `b` their ends of the two Soft-RoCE rails.
     pub const fn with_verbs(self) -> Layout {
         self.with_variable(worker::VERBS, "1")
+    }
+
+    /// Adds to the time limit, for a step that is not quoit's.
+    pub const fn allowing(self, allowance: Duration) -> Layout {
+        Layout { allowance, ..self }
     }
 
     const fn thinned(self, thinning: usize) -> Layout {
