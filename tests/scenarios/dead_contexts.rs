@@ -82,7 +82,8 @@ fn trap_on_an_idle_rank(peers_call_first: bool) {
     if let Some(reported) = reported {
         // It lives on, and waits here for the others. None of the driver's allowance is for them.
         together();
-        return assert!(reported.elapsed() < PATIENCE, "the others took {:?}", reported.elapsed());
+        drop(comms);
+        return assert!(reported.elapsed() < PATIENCE, "the ranks took {:?}", reported.elapsed());
     }
     let error = sum_until_it_fails(own(&comms));
     let names_it = |reason: &str| reason.contains("CUDA error 719");
