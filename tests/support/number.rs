@@ -62,6 +62,7 @@ pub trait Number: Element {
 pub trait Wide: Copy {
     fn near(value: f64) -> Self;
     fn is_nan(self) -> bool;
+    fn is_finite(self) -> bool;
     fn plus(self, other: Self) -> Self;
     fn times(self, other: Self) -> Self;
     fn over(self, ranks: usize) -> Self;
@@ -75,6 +76,10 @@ impl Wide for i128 {
 
     fn is_nan(self) -> bool {
         false
+    }
+
+    fn is_finite(self) -> bool {
+        true
     }
 
     fn plus(self, other: i128) -> i128 {
@@ -103,6 +108,10 @@ macro_rules! wide_floats {
 
             fn is_nan(self) -> bool {
                 $type::is_nan(self)
+            }
+
+            fn is_finite(self) -> bool {
+                $type::is_finite(self)
             }
 
             fn plus(self, other: $type) -> $type {

@@ -22,6 +22,11 @@ pub fn reduce<T: Number>(operator: Operator, inputs: &[Vec<T>], scalars: &[T]) -
         let total = (1..inputs.len()).map(term).fold(term(0), combine);
         T::narrow(match (operator, T::FRACTION_BITS) {
             (Operator::Average, None) => T::narrow(total).widen().over(inputs.len()),
+            (Operator::Average, Some(_)) if !total.is_finite() => {
+                let shrunk = |rank| term(rank).over(1 << 16);
+                let total = (1..inputs.len()).map(shrunk).fold(shrunk(0), combine);
+                total.over(inputs.len()).times(Wide::near(65536.0))
+            }
             (Operator::Average, Some(_)) => total.over(inputs.len()),
             _ => total,
         })

@@ -4,7 +4,7 @@
 use super::Lines;
 use crate::abi::{Area, FifoFlags, FIFO_SLOTS, LINE_BYTES};
 use crate::arch::Address;
-use crate::reduce::{reduce_copy, Crew, Places, Recipe, Rows, Span, Workers};
+use crate::reduce::{reduce_copy, Crew, Places, Recipe, Rows, Span, Stop, Workers};
 use crate::sync::{Aborted, Block, PostFlag, WaitFlag};
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -13,6 +13,8 @@ use core::sync::atomic::Ordering::Relaxed;
 #[derive(Clone, Copy)]
 pub(crate) struct Hop {
     pub(crate) receives: bool,
+    /// How many ranks' inputs are in what it receives.
+    pub(crate) earlier: u32,
     pub(crate) input: Option<Address>,
     pub(crate) sends: bool,
     pub(crate) output: Option<Address>,
@@ -23,7 +25,8 @@ pub(crate) struct Hop {
 impl Hop {
     #[inline(always)]
     fn recipe(self, block: &Block) -> Recipe {
-        Recipe::partial(block.launch, self.receives, self.output.is_some())
+        let (inputs, finishes) = (self.input.is_some().into(), self.output.is_some());
+        Recipe::at_stop(block.launch, Stop { earlier: self.earlier, inputs, first_rank: block.launch.rank, finishes })
     }
 
     /// Moves it between slots of plain payload. It begins with a barrier.
@@ -34,13 +37,12 @@ impl Hop {
     pub(crate) unsafe fn transfer(
         self,
         block: &Block,
-        recipe: Recipe,
         incoming: impl Fn() -> Address,
         outgoing: impl Fn() -> Address,
     ) -> Result<(), Aborted> {
         let (sources, destinations) =
             (places(self.receives, incoming, self.input), places(self.sends, outgoing, self.output));
-        reduce_copy(block, Workers::Block, recipe, self.bytes, sources, destinations)
+        reduce_copy(block, Workers::Block, self.recipe(block), self.bytes, sources, destinations)
     }
 }
 
@@ -178,7 +180,7 @@ impl Pipe for SimplePipe<'_> {
             WaitFlag(fifo.own().tail).wait(fifo.block, fifo.received.wrapping_add(1))?;
         }
         let (incoming, outgoing) = (fifo.incoming(), fifo.outgoing());
-        hop.transfer(fifo.block, hop.recipe(fifo.block), || incoming, || outgoing)?;
+        hop.transfer(fifo.block, || incoming, || outgoing)?;
         fifo.advance(hop)?;
         if fifo.is_sender(hop) {
             fifo.next_tail().post(fifo.sent);

@@ -21,6 +21,8 @@ pub(super) struct Step {
     /// Where the tile begins in its piece.
     pub(super) at: u64,
     pub(super) receives: bool,
+    /// How many stops it has been through.
+    pub(super) earlier: u32,
     /// Whether this stop's inputs go into it.
     pub(super) adds: bool,
     pub(super) sends: bool,
@@ -34,6 +36,7 @@ impl Step {
     pub(super) fn as_hop(self, pieces: Pieces, owner: u32) -> Hop {
         Hop {
             receives: self.receives,
+            earlier: self.earlier,
             input: self.adds.then_some(pieces.input(owner) + self.at),
             sends: self.sends,
             output: self.delivers.then_some(pieces.output(owner) + self.at),
@@ -85,6 +88,7 @@ pub(super) unsafe fn run<C: Circuit>(block: &Block, circuit: &mut C) -> Result<(
                     turn,
                     at: start + u64::from(deep) * stride(),
                     receives: step > first(circuit),
+                    earlier: step - first(circuit),
                     adds: step <= middle,
                     sends: step < last(circuit),
                     delivers: step >= middle,

@@ -15,7 +15,7 @@ fn stream(block: &Block, mut pipe: impl Pipe) -> Result<(), Aborted> {
         write(buffer, if sends { word } else { 0 });
         let (input, output) = (sends.then_some(buffer), (!sends).then_some(buffer));
         // SAFETY: model memory checks every access.
-        unsafe { pipe.hop(Hop { receives: !sends, input, sends, output, bytes: 8 }) }?;
+        unsafe { pipe.hop(Hop { receives: !sends, earlier: (!sends).into(), input, sends, output, bytes: 8 }) }?;
         assert_eq!(read(buffer), word);
     }
     Ok(())

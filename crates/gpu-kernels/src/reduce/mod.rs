@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Element types, operators, and the loops that move data.
 
+mod average;
 mod crew;
 mod element;
 mod fp8;
@@ -14,13 +15,14 @@ mod span;
 mod sweep;
 mod words;
 
+pub(crate) use average::Total;
 pub use crew::Crew;
 pub(crate) use element::{for_reduction, First, Float, Reduction, Sum, F32};
 pub use element::{Bf16, F16};
 pub use fp8::Fp8;
 pub(crate) use number::{Arithmetic, Number};
 pub(crate) use packs::{Offsets, Packs, Stretch, NOWHERE};
-pub(crate) use recipe::Recipe;
+pub(crate) use recipe::{Recipe, Stop};
 pub(crate) use reduce_copy::{copy, copy_dealt, reduce_copy, Places, Workers};
 pub(crate) use rows::Rows;
 pub(crate) use span::{Column, Span, Word};

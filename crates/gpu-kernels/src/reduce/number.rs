@@ -21,6 +21,9 @@ pub trait Arithmetic: Copy {
     fn over(self, count: u32) -> Self;
     /// The greater of the two if `greater`, or else the lesser.
     fn extreme(self, other: Self, greater: bool) -> Self;
+    /// A float times 2^`exponent`, which is from -126 to 127. An integer stays as it is, since its sums wrap.
+    fn shifted(self, exponent: i32) -> Self;
+    fn is_finite(self) -> bool;
 }
 
 macro_rules! integers {
@@ -62,6 +65,16 @@ macro_rules! integers {
             fn extreme(self, other: $type, greater: bool) -> $type {
                 if (other > self) == greater { other } else { self }
             }
+
+            #[inline(always)]
+            fn shifted(self, _: i32) -> $type {
+                self
+            }
+
+            #[inline(always)]
+            fn is_finite(self) -> bool {
+                true
+            }
         }
     )*};
 }
@@ -91,6 +104,16 @@ macro_rules! floats {
             fn extreme(self, other: $type, greater: bool) -> $type {
                 let is_greater = (other > self) | (other == self) & (other.to_bits() < self.to_bits());
                 if other.is_nan() | !self.is_nan() & (is_greater == greater) { other } else { self }
+            }
+
+            #[inline(always)]
+            fn shifted(self, exponent: i32) -> $type {
+                self * $type::from(f32::from_bits(((127 + exponent) as u32) << 23))
+            }
+
+            #[inline(always)]
+            fn is_finite(self) -> bool {
+                (self > $type::NEG_INFINITY) & (self < $type::INFINITY)
             }
         }
     )*};

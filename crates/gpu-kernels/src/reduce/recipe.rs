@@ -1,14 +1,18 @@
 // SPDX-License-Identifier: Apache-2.0
 //! How to combine a transfer's sources, for any type and operator.
 
+use super::crew::ceiling_log2;
 use super::element::{Bf16, F16, F32};
 use super::number::{Arithmetic, Number};
-use super::{Crew, Fp8};
+use super::{Crew, Fp8, Total};
 use crate::abi::{DataType, Launch, Operator};
 use crate::arch::{Strided, Thread};
 use crate::sync::SharedTable;
 
 /// It fits one register, as an argument must if it is to stay out of local memory.
+///
+/// Between two stops of a ring, a float's average travels as the sum so far over the least power of two that is at least
+/// its number of terms. So it fits the element type as its terms do, and is rounded as the plain sum would be.
 #[derive(Clone, Copy)]
 #[repr(C, align(8))]
 pub(crate) struct Recipe {
@@ -16,44 +20,63 @@ pub(crate) struct Recipe {
     operator: Operator,
     /// The rank of the first source that is an input. The others follow it.
     first_rank: u8,
-    /// Whether the first source is a partial result.
-    carries: bool,
+    /// How many of the first sources are partial results: at most two.
+    partials: u8,
+    /// The exponent by which each of those has been scaled down, in four bits.
+    partial_shifts: u8,
+    /// An average is divided by two to this power, and by `divisor`.
+    shift: u8,
+    divisor: u16,
+}
+
+/// What one stop of a ring combines.
+#[derive(Clone, Copy)]
+pub(crate) struct Stop {
+    /// How many ranks' inputs are in the partial result that is its first source, or 0 if it has none.
+    pub(crate) earlier: u32,
+    /// How many inputs follow. They are those of consecutive ranks, as their factors are numbered.
+    pub(crate) inputs: u32,
+    pub(crate) first_rank: u32,
     /// Whether the result is final.
-    finishes: bool,
-    ranks: u16,
+    pub(crate) finishes: bool,
 }
 
 impl Recipe {
     /// For sources that are every rank's input, in rank order.
     #[inline(always)]
     pub(crate) fn whole(launch: &Launch) -> Recipe {
+        Recipe::of_inputs(launch, launch.ranks)
+    }
+
+    /// The same for so many ranks, which may be on several hosts.
+    #[inline(always)]
+    pub(crate) fn of_inputs(launch: &Launch, ranks: u32) -> Recipe {
         let (data_type, operator) = (launch.signature.data_type, launch.signature.operator);
-        Recipe { data_type, operator, ranks: launch.ranks as u16, first_rank: 0, carries: false, finishes: true }
+        Recipe { data_type, operator, first_rank: 0, partials: 0, partial_shifts: 0, shift: 0, divisor: ranks as u16 }
     }
 
-    /// For a partial result, this rank's input, or both in that order.
     #[inline(always)]
-    pub(crate) fn partial(launch: &Launch, carries: bool, finishes: bool) -> Recipe {
-        Recipe { first_rank: launch.rank as u8, carries, finishes, ..Recipe::whole(launch) }
+    pub(crate) fn at_stop(launch: &Launch, Stop { earlier, inputs, first_rank, finishes }: Stop) -> Recipe {
+        Recipe {
+            first_rank: first_rank as u8,
+            partials: (earlier != 0).into(),
+            partial_shifts: ceiling_log2(earlier) as u8,
+            shift: if finishes { 0 } else { ceiling_log2(earlier + inputs) as u8 },
+            ..Recipe::of_inputs(launch, if finishes { earlier + inputs } else { 1 })
+        }
     }
 
-    /// The same across hosts. The inputs are those of consecutive ranks, as their factors are numbered.
+    /// For the final result of two partial ones, which hold so many ranks' inputs each.
     #[inline(always)]
-    pub(crate) fn across_hosts(launch: &Launch, first_rank: u32, carries: bool, finishes: bool) -> Recipe {
-        let ranks = launch.network.directory.ranks as u16;
-        Recipe { ranks, first_rank: first_rank as u8, carries, finishes, ..Recipe::whole(launch) }
-    }
-
-    /// For sources that are all partial results, and so have had their factors applied.
-    #[inline(always)]
-    pub(crate) fn without_factors(self) -> Recipe {
-        Recipe { operator: if self.operator == Operator::PreMulSum { Operator::Sum } else { self.operator }, ..self }
+    pub(crate) fn of_two_partials(launch: &Launch, first: u32, second: u32) -> Recipe {
+        let partial_shifts = (ceiling_log2(first) | ceiling_log2(second) << 4) as u8;
+        Recipe { partials: 2, partial_shifts, ..Recipe::of_inputs(launch, first + second) }
     }
 
     /// Whether the result of so many sources is the first, bit for bit.
     #[inline(always)]
     pub(super) fn copies(self, sources: u32) -> bool {
-        sources == 1 && (self.carries || self.operator != Operator::PreMulSum)
+        sources == 1 && (self.partials != 0 || self.operator != Operator::PreMulSum)
     }
 
     /// Whether it has loops of its own, which work on whole words.
@@ -96,40 +119,38 @@ pub(super) unsafe fn reduce_elements(thread: Thread, recipe: Recipe, rows: u32, 
 impl Table {
     #[inline(always)]
     unsafe fn reduce<T: Number>(self, recipe: Recipe) {
-        let (operator, carries) = (recipe.operator, u32::from(recipe.carries));
+        let (operator, partials) = (recipe.operator, u32::from(recipe.partials));
         match operator {
-            Operator::Product => self.fold::<T>(|_, value| value, Arithmetic::times, |product| product),
+            Operator::Product => self.fold::<T, _>(|_, value| value, Arithmetic::times, T::narrow),
             Operator::Min | Operator::Max => {
-                self.fold::<T>(|_, value| value, |a, b| a.extreme(b, operator == Operator::Max), |extreme| extreme);
+                self.fold::<T, _>(|_, value| value, |a, b| a.extreme(b, operator == Operator::Max), T::narrow);
             }
-            Operator::Sum | Operator::Average | Operator::PreMulSum => {
-                let scalar = |row| SharedTable::Scalars.get(self.thread, u32::from(recipe.first_rank) + row - carries);
-                let scales = |row| operator == Operator::PreMulSum && row >= carries;
-                let divides = operator == Operator::Average && recipe.finishes;
-                self.fold::<T>(
-                    |row, value| if scales(row) { value.times(T::widen(scalar(row))) } else { value },
-                    Arithmetic::plus,
-                    |sum| if divides { sum.over(recipe.ranks.into()) } else { sum },
-                );
+            Operator::Sum | Operator::PreMulSum => {
+                let scalar = |row| SharedTable::Scalars.get(self.thread, u32::from(recipe.first_rank) + row - partials);
+                let scales = |row| operator == Operator::PreMulSum && row >= partials;
+                let term = |row, value: T::Wide| if scales(row) { value.times(T::widen(scalar(row))) } else { value };
+                self.fold::<T, _>(term, Arithmetic::plus, T::narrow);
             }
+            Operator::Average => self.fold::<T, _>(
+                |row, value| Total::of(value, i32::from(recipe.partial_shifts) >> (4 * row.min(2)) & 15),
+                Total::plus,
+                |total| total.share::<T>(recipe.divisor.into(), recipe.shift.into()),
+            ),
         }
     }
 
     #[inline(always)]
-    unsafe fn fold<T: Number>(
+    unsafe fn fold<T: Number, V: Copy>(
         self,
-        term: impl Fn(u32, T::Wide) -> T::Wide,
-        combine: impl Fn(T::Wide, T::Wide) -> T::Wide,
-        finish: impl Fn(T::Wide) -> T::Wide,
+        term: impl Fn(u32, T::Wide) -> V,
+        combine: impl Fn(V, V) -> V,
+        finish: impl Fn(V) -> u64,
     ) {
         let crew = Crew::block(self.thread);
         for at in Strided::new(crew.index * T::BYTES, crew.size * T::BYTES, self.width) {
-            let mut result = T::widen(0);
-            for row in Strided::below(self.rows) {
-                let value = term(row, T::widen(self.thread.row_bytes(row * self.pitch + at, T::BYTES)));
-                result = if row == 0 { value } else { combine(result, value) };
-            }
-            self.thread.set_row_bytes(at, T::BYTES, T::narrow(finish(result)));
+            let term = |row| term(row, T::widen(self.thread.row_bytes(row * self.pitch + at, T::BYTES)));
+            let result = Strided::new(1, 1, self.rows).fold(term(0), |so_far, row| combine(so_far, term(row)));
+            self.thread.set_row_bytes(at, T::BYTES, finish(result));
         }
     }
 }

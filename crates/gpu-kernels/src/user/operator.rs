@@ -3,7 +3,7 @@
 
 use super::Places;
 use crate::arch::{self, unroll};
-use crate::reduce::{Arithmetic, Number, Reduction};
+use crate::reduce::{Arithmetic, Number, Reduction, Total};
 use core::marker::PhantomData;
 
 /// How [`Context::reduce`](crate::Context::reduce) combines elements. The numerics are those of the collectives.
@@ -52,8 +52,8 @@ impl<T: Number> Elementwise<T> {
     }
 
     #[inline(always)]
-    fn each(value: impl Fn(usize) -> T::Wide) -> [T::Wide; 8] {
-        let mut values = [T::widen(0); 8];
+    fn each<V: Copy>(value: impl Fn(usize) -> V) -> [V; 8] {
+        let mut values = [value(0); 8];
         unroll!(for index in Self::PER_WORD => { values[index] = value(index) });
         values
     }
@@ -73,32 +73,37 @@ impl<T: Number> Elementwise<T> {
 }
 
 impl<T: Number> Reduction for Elementwise<T> {
-    type Wide = [T::Wide; 8];
+    /// Every operator but the average uses only each total's plain value.
+    type Wide = [Total<T::Wide>; 8];
     const ELEMENT: u64 = T::BYTES as u64;
 
     #[inline(always)]
     fn widen(self, word: u64) -> Self::Wide {
-        self.terms(0, word)
+        let terms = self.terms(0, word);
+        Self::each(|index| Total::of(terms[index], 0))
     }
 
     #[inline(always)]
     fn fold(self, so_far: Self::Wide, source: u32, word: u64) -> Self::Wide {
         let terms = self.terms(source, word);
+        let is_max = matches!(self.op, Op::Max);
         match self.op {
-            Op::Sum | Op::Average | Op::PreMulSum(_) => Self::each(|index| so_far[index].plus(terms[index])),
-            Op::Product => Self::each(|index| so_far[index].times(terms[index])),
-            Op::Min | Op::Max => Self::each(|index| so_far[index].extreme(terms[index], matches!(self.op, Op::Max))),
+            Op::Average => Self::each(|index| so_far[index].plus(Total::of(terms[index], 0))),
+            Op::Sum | Op::PreMulSum(_) => Self::each(|index| so_far[index].map(|sum| sum.plus(terms[index]))),
+            Op::Product => Self::each(|index| so_far[index].map(|product| product.times(terms[index]))),
+            Op::Min | Op::Max => Self::each(|index| so_far[index].map(|extreme| extreme.extreme(terms[index], is_max))),
         }
     }
 
     #[inline(always)]
-    fn narrow(self, mut results: Self::Wide) -> u64 {
-        if matches!(self.op, Op::Average) {
-            results = Self::each(|index| results[index].over(self.sources));
-        }
+    fn narrow(self, results: Self::Wide) -> u64 {
+        let elements = match self.op {
+            Op::Average => Self::each(|index| results[index].share::<T>(self.sources, 0)),
+            _ => Self::each(|index| T::narrow(results[index].plain)),
+        };
         let mut word = 0;
         unroll!(for index in Self::PER_WORD => {
-            word |= (T::narrow(results[index]) & u64::MAX >> (64 - Self::BITS)).wrapping_shl(index as u32 * Self::BITS);
+            word |= (elements[index] & u64::MAX >> (64 - Self::BITS)).wrapping_shl(index as u32 * Self::BITS);
         });
         word
     }

@@ -14,7 +14,7 @@ use crate::arch::Strided;
 use crate::channel::{between_wires, Leg, PeerBuffers, Staging, Wire, LEAD};
 use crate::collectives::laps::{self, Circuit, Step};
 use crate::collectives::Pieces;
-use crate::reduce::{copy, reduce_copy, Crew, Places, Recipe, Span, Workers};
+use crate::reduce::{copy, reduce_copy, Crew, Places, Recipe, Span, Stop, Workers};
 use crate::sync::{Aborted, Barrier, Block};
 
 struct Rails<'a, 'b> {
@@ -127,6 +127,19 @@ impl Rails<'_, '_> {
         }
     }
 
+    #[inline(always)]
+    fn recipe(&self, step: Step) -> Recipe {
+        let (launch, directory) = (self.block.launch, self.block.launch.network.directory);
+        if self.swaps() && step.receives {
+            return Recipe::of_two_partials(launch, directory.size_of(0), directory.size_of(1));
+        }
+        // A tile sets out from the host after its owner's.
+        let (here, origin) = (directory.first_seat(launch.network.host), directory.first_seat(step.home + 1));
+        let between = if here > origin { here - origin } else { here + directory.ranks - origin };
+        let (earlier, inputs) = (if step.receives { between } else { 0 }, if step.adds { launch.ranks } else { 0 });
+        Recipe::at_stop(launch, Stop { earlier, inputs, first_rank: 0, finishes: step.delivers })
+    }
+
     /// A gateway's hop along its rail.
     #[inline(always)]
     unsafe fn relay(&mut self, step: Step) -> Result<(), Aborted> {
@@ -161,10 +174,8 @@ impl Rails<'_, '_> {
         };
         let from = Places(u32::from(step.receives) + u32::from(ends_swap) + size_of(sources, step.adds), from);
         let to = Places(u32::from(step.sends) + size_of(destinations, step.delivers), to);
-        let recipe = Recipe::across_hosts(launch, 0, step.receives, step.delivers);
-        let recipe = if ends_swap { recipe.without_factors() } else { recipe };
         between_wires(block, (step.receives, step.sends), bytes, wire, || {
-            reduce_copy(block, Workers::Block, recipe, bytes, from, to)?;
+            reduce_copy(block, Workers::Block, self.recipe(step), bytes, from, to)?;
             if self.is_hybrid && step.adds && step.sends {
                 buffers.confirm_reads()?;
             }

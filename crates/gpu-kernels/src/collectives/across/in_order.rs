@@ -50,7 +50,7 @@ unsafe fn reduce_tile(block: &Block, at: u64) -> Result<(), Aborted> {
     };
     let (from, to) = (Places(pieces.ranks(), from), Places(pieces.size_of(destinations), to));
     wires.wait()?;
-    reduce_copy(block, Workers::Block, Recipe::across_hosts(launch, 0, false, true), bytes, from, to)?;
+    reduce_copy(block, Workers::Block, Recipe::of_inputs(launch, pieces.ranks()), bytes, from, to)?;
     wires.advance()
 }
 

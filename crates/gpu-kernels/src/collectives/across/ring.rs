@@ -5,7 +5,6 @@ use super::HeadStart;
 use crate::channel::{between_wires, rank_after, Wire, LEAD};
 use crate::collectives::laps::{self, Circuit, Step};
 use crate::collectives::Pieces;
-use crate::reduce::Recipe;
 use crate::sync::{Aborted, Block};
 
 struct Ring<'a, 'b> {
@@ -46,9 +45,8 @@ impl Circuit for Ring<'_, '_> {
             let neighbour = rank_after(self.position(), if receives { self.stops() - 1 } else { 1 }, self.stops());
             Wire::in_ring(launch, block.index(), rank_at(neighbour), receives)
         };
-        let recipe = Recipe::across_hosts(launch, launch.rank, step.receives, step.delivers);
         between_wires(block, (step.receives, step.sends), hop.bytes, wire, || {
-            hop.transfer(block, recipe, || wire(true).slot(), || wire(false).slot())
+            hop.transfer(block, || wire(true).slot(), || wire(false).slot())
         })
     }
 }
