@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Every type and operator gives the bits that are promised.
 
-use quoit::{F8E4M3, F8E5M2, Op, Scalar, f16};
+use quoit::{Algorithm, F8E4M3, F8E5M2, Op, Scalar, bf16, f16};
+use rand::RngExt;
 
 use quoit_tests::call::{OPERATORS, Operator};
 use quoit_tests::number::{Number, TYPES};
 use quoit_tests::script::{Script, ungrouped};
 use quoit_tests::step::every_call_on;
-use quoit_tests::values::edges;
+use quoit_tests::values::{edges, random_for};
 use quoit_tests::*;
 
 #[test]
@@ -75,6 +76,9 @@ fn worked_examples() {
         let comms = &job(3, &config().rank_order(true));
         assert_gives(comms, Sum, [2048.0, 1.0, 1.0], f16::from_f32(2050.0));
         assert_gives(comms, Average, [65504.0; 3], f16::MAX);
+        assert_gives(comms, Average, [f32::MAX.into(); 3], f32::MAX);
+        assert_gives(comms, Average, [f64::MIN, f64::MIN, f64::MAX], f64::MIN / 3.0);
+        assert_gives(comms, Average, [3e38, 3e38, f64::NEG_INFINITY], bf16::NEG_INFINITY);
         assert_gives(comms, Sum, [1e8, 1.0, -1e8], 0f32);
         assert_gives(comms, Sum, [-0.0; 3], -0f32);
         assert_gives(comms, Min, [0.0, -0.0, 0.0], -0f64);
@@ -87,5 +91,104 @@ fn worked_examples() {
         assert_gives(comms, Average, [-4.0, -3.0, -1.0], -2i32);
         assert_gives(comms, Average, [100.0, 100.0, 0.0], -18i8);
         assert_gives(comms, Average, [200.0; 3], 29u8);
+    });
+}
+
+/// Averages values at and near `largest`, whose sums no element can hold, by each of the three reductions.
+fn check_large_averages<T: Number>(comms: &Job, largest: f64, as_f64: fn(T) -> f64) {
+    const PART: usize = 40;
+    let ranks = comms.size();
+    let input_of = |rank: usize| {
+        let mut random = random_for(rank, 4);
+        let fraction = |index: usize| match index % 5 {
+            0 => 1.0,
+            1 => -1.0,
+            2 => [1.0, -1.0][2 * rank / ranks],
+            3 => random.random_range(0.5..1.0),
+            _ => random.random_range(-1.0..1.0),
+        };
+        (0..ranks * PART).map(fraction).map(|fraction| T::near(fraction * largest)).collect::<Vec<_>>()
+    };
+    let inputs: Vec<_> = (0..ranks).map(input_of).collect();
+    // Each rank's share of the way may round by half a unit in the last place, and so may the division.
+    let tolerance = largest / 2f64.powi(T::FRACTION_BITS.unwrap() as i32 + 2) * (ranks + 1) as f64;
+    let outputs = comms.map(|comm| {
+        let input = comm.buffer_from(&inputs[comm.rank()]).unwrap();
+        let [mut everywhere, mut at_root, mut part] = [ranks, ranks, 1].map(|parts| comm.buffer(parts * PART).unwrap());
+        comm.all_reduce(&input, &mut everywhere, Op::Average).unwrap();
+        comm.reduce(&input, &mut at_root, Op::Average, 1).unwrap();
+        comm.reduce_scatter(&input, &mut part, Op::Average).unwrap();
+        [Some((0, everywhere)), (comm.rank() == 1).then_some((0, at_root)), Some((comm.rank() * PART, part))]
+    });
+    for (first, output) in outputs.iter().flatten().flatten() {
+        for (index, got) in (*first..).zip(output.to_vec().unwrap().into_iter().map(as_f64)) {
+            let exact: f64 = inputs.iter().map(|input| as_f64(input[index]) / largest).sum::<f64>() / ranks as f64;
+            let error = (got - exact * largest).abs();
+            assert!(error <= tolerance, "element {index} of {}: {got}, not {}", T::DATA_TYPE, exact * largest);
+        }
+    }
+}
+
+fn check_large_averages_of_every_float(comms: &Job) {
+    check_large_averages(comms, f16::MAX.into(), f16::to_f64);
+    check_large_averages(comms, bf16::MAX.into(), bf16::to_f64);
+    check_large_averages::<f32>(comms, f32::MAX.into(), f64::from);
+    check_large_averages::<f64>(comms, f64::MAX, f64::from);
+    check_large_averages::<F8E4M3>(comms, 448.0, |value| value.widen().into());
+    check_large_averages::<F8E5M2>(comms, 57344.0, |value| value.widen().into());
+}
+
+#[test]
+fn an_average_of_finite_values_is_finite_on_every_schedule() {
+    anywhere(|| {
+        for algorithm in share_of(SCHEDULES.into_iter().chain([Algorithm::Auto])) {
+            for ranks in [2, 5] {
+                check_large_averages_of_every_float(&job(ranks, &config().algorithm(algorithm)));
+            }
+        }
+    });
+}
+
+#[test]
+fn an_average_of_finite_values_is_finite_on_hosts_of_every_shape() {
+    limited(|| {
+        for algorithm in [Algorithm::Auto, Algorithm::Ring, Algorithm::Hierarchical] {
+            for hosts in ["aabb", "abbb", "abcd", "aaabcc"] {
+                let comms = posing(hosts, |_| config().algorithm(algorithm));
+                check_large_averages_of_every_float(&comms);
+                if comms.size() == 4 {
+                    let values = vec![f16::from_f32(40000.0); 100];
+                    let averages = all_reduce(&comms, &vec![values.clone(); 4], |_| Op::Average);
+                    averages.iter().for_each(|average| assert_eq!(*average, values, "{algorithm:?} on {hosts}"));
+                }
+            }
+        }
+    });
+}
+
+#[test]
+fn with_batch_invariance_a_row_has_the_same_bits_in_any_batch() {
+    limited(|| {
+        const ROW: usize = 1000;
+        for algorithm in [Algorithm::Auto, Algorithm::Hierarchical] {
+            for hosts in ["aaaa", "aabb", "abcd", "aaabcc"] {
+                let comms = posing(hosts, |_| config().algorithm(algorithm).batch_invariant(true));
+                let row_of = |rank| {
+                    let mut random = random_for(rank, 5);
+                    (0..ROW).map(|_| bf16::from_f32(random.random_range(-4.0..4.0))).collect::<Vec<_>>()
+                };
+                let sum = |rows: usize| {
+                    let inputs: Vec<_> = (0..comms.size()).map(|rank| row_of(rank).repeat(rows)).collect();
+                    all_reduce(&comms, &inputs, |_| Op::Sum)
+                };
+                let alone = sum(1).iter().next().unwrap().clone();
+                for rows in [3, 130] {
+                    assert!(
+                        sum(rows).iter().all(|sums| *sums == alone.repeat(rows)),
+                        "{rows} rows, {algorithm:?} on {hosts}"
+                    );
+                }
+            }
+        }
     });
 }

@@ -127,6 +127,9 @@ settings! {
     /// Whether every reduction must be in rank order, which rules out rings and multicast.
     rank_order: bool = false, "QUOIT_RANK_ORDER", "off", parse::switch;
 
+    /// Whether an element's bits must not depend on the size of its call or its place there, in a job of any size.
+    batch_invariant: bool = false, "QUOIT_BATCH_INVARIANT", "off", parse::switch;
+
     /// Whether peers may address a rank's buffers. If not, large calls are staged.
     direct: bool = true, "QUOIT_DIRECT", "on", parse::switch;
 

@@ -22,6 +22,7 @@ pub(crate) struct Settings {
     pub(crate) order_graphs: bool,
     pub(crate) algorithm: Algorithm,
     pub(crate) rank_order: bool,
+    pub(crate) batch_invariant: bool,
     pub(crate) direct: bool,
     pub(crate) ll128: bool,
     pub(crate) hybrid: bool,
@@ -69,6 +70,10 @@ impl Settings {
         }
         if self.rank_order && matches!(self.algorithm, Algorithm::Ring | Algorithm::RingLl | Algorithm::Hierarchical) {
             return Err(invalid("QUOIT_ALGORITHM", "a ring cannot reduce in rank order, as QUOIT_RANK_ORDER asks"));
+        }
+        if self.batch_invariant && matches!(self.algorithm, Algorithm::Ring | Algorithm::RingLl) {
+            let reason = "a ring's order depends on the size of the call, which QUOIT_BATCH_INVARIANT rules out";
+            return Err(invalid("QUOIT_ALGORITHM", reason));
         }
         if self.transport_kind == TransportKind::Ib && !cfg!(feature = "ib") {
             return Err(invalid("QUOIT_TRANSPORT", "this program was built without quoit's `ib` feature"));
@@ -127,6 +132,7 @@ impl Settings {
             ("QUOIT_TRANSPORT", self.transport_kind.to_string()),
             ("QUOIT_ALGORITHM", self.algorithm.to_string()),
             ("QUOIT_RANK_ORDER", switch(self.rank_order)),
+            ("QUOIT_BATCH_INVARIANT", switch(self.batch_invariant)),
             ("QUOIT_DIRECT", switch(self.direct)),
             ("QUOIT_LL128", switch(self.ll128)),
             ("QUOIT_MULTICAST", switch(self.multicast)),

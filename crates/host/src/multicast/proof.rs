@@ -51,7 +51,7 @@ pub(crate) fn prove_together(comms: &mut [Communicator]) -> Result<()> {
 /// Finds what rules it out before anything is made or loaded.
 fn survey(comm: &Communicator) -> Result<()> {
     if comm.job.planner.keeps_rank_order() {
-        return Err(Error::invalid("QUOIT_RANK_ORDER or QUOIT_ALGORITHM asks for rank order"));
+        return Err(Error::invalid("QUOIT_RANK_ORDER, QUOIT_BATCH_INVARIANT or QUOIT_ALGORITHM asks for rank order"));
     }
     let (near, own) = (&comm.holdings.near, comm.backend().gpu());
     let gpus = comm.agree(USE, Ok(own))?;

@@ -26,7 +26,12 @@ impl Planner {
 
     pub(super) fn plan_across(&self, hosts: Hosts, shape: Shape) -> Plan {
         let (schedule, layout, port) = (self.schedule_across(shape), self.layout, hosts.port);
-        let pieces = if schedule == Schedule::Swap { hosts.rails } else { self.ranks };
+        let pieces = match (schedule, shape.collective) {
+            (Schedule::Swap, _) => hosts.rails,
+            // The order of hosts follows from the owner, so every element gets the same one.
+            (Schedule::Hierarchical, AllReduce) if self.batch_invariant => 1,
+            _ => self.ranks,
+        };
         let flow = self.flow(shape, schedule, pieces.into());
         let (most_blocks, room) = match schedule {
             Schedule::Messages => return self.messages(Kernel::MessagesAcrossHosts, shape, flow),
@@ -44,6 +49,7 @@ impl Planner {
             (AllToAll | AllToAllV | Gather | Scatter | Messages, _) => Schedule::Messages,
             (Barrier, _) => Schedule::Hierarchical,
             (AllReduce | ReduceScatter | Reduce, _) if self.keeps_rank_order() => Schedule::InOrder,
+            (AllReduce | ReduceScatter | Reduce, _) if self.batch_invariant => Schedule::Hierarchical,
             (_, Algorithm::Ring | Algorithm::RingLl) => Schedule::RingSimple,
             (_, Algorithm::Hierarchical) => Schedule::Hierarchical,
             _ => self.choices.get(shape),

@@ -4,9 +4,9 @@
 use quoit_kernels::abi::{LINE_BYTES, Layout, Ledger, MAX_RANKS, Port};
 
 use super::{Choices, Hosts, Model, Planner, Sheets};
-use crate::Result;
 use crate::config::{self, Settings};
 use crate::topology::{Link, Topology};
+use crate::{Algorithm, Result};
 
 impl Planner {
     /// `room` is the most blocks that every rank can have running.
@@ -39,7 +39,9 @@ impl Planner {
         let layout = layout.ok_or_else(|| config::invalid("QUOIT_SCRATCH", too_little))?;
         let (mail_bytes, stages) =
             (u64::from(layout.lines.slot) / LINE_BYTES * 8, gpu && (topology.is_apart || !settings.direct));
-        let model = Model { ranks, link, hosts, mail_bytes, sheets: None, rank_order: settings.rank_order, stages };
+        let can_keep_order = hosts.is_none() || ranks <= MAX_RANKS && settings.algorithm != Algorithm::Hierarchical;
+        let rank_order = settings.rank_order || settings.batch_invariant && can_keep_order;
+        let model = Model { ranks, link, hosts, mail_bytes, sheets: None, rank_order, stages };
         let mut planner = Planner {
             ranks,
             link,
@@ -47,7 +49,8 @@ impl Planner {
             max_blocks,
             cpu_threads,
             algorithm: settings.algorithm,
-            rank_order: settings.rank_order,
+            rank_order,
+            batch_invariant: settings.batch_invariant,
             direct: settings.direct,
             is_traced: settings.trace.is_some(),
             apart: topology.is_apart,

@@ -61,6 +61,8 @@ pub(crate) struct Planner {
     pub(crate) cpu_threads: Option<u32>,
     pub(crate) algorithm: Algorithm,
     pub(crate) rank_order: bool,
+    /// Whether an element's order must not depend on the call's size. If `rank_order` is set, that sees to it.
+    pub(crate) batch_invariant: bool,
     pub(crate) direct: bool,
     /// Whether it must keep to the general kernels, which alone keep a journal.
     pub(crate) is_traced: bool,

@@ -202,6 +202,18 @@ fn rank_order_is_kept_across_hosts_or_refused() {
 }
 
 #[test]
+fn batch_invariance_has_one_owner_where_rank_order_is_out_of_reach() {
+    let config = Config::default().batch_invariant(true);
+    let planner = planner_for(&machines(&[8; 8], 8, on_a_switch), config.clone()).unwrap();
+    assert_eq!(planner.plan(all_reduce(64 << 20)).schedule, Schedule::InOrder);
+    let planner = planner_for(&machines(&[8; 9], 8, on_a_switch), config).unwrap();
+    for bytes in [2, 4096, 64 << 20] {
+        let plan = planner.plan(all_reduce(bytes));
+        assert!(plan.schedule == Schedule::Hierarchical && plan.flow.piece >= bytes, "{plan:?}");
+    }
+}
+
+#[test]
 fn a_rank_holds_no_more_memory_in_a_larger_job() {
     use quoit_kernels::abi::Ledger;
     for hosts in [2, 16, 2048] {

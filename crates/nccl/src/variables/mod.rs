@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! NCCL's variables, from the environment and its files, and the `Config` that they come to.
 
+mod algorithms;
 mod file;
 mod rules;
 

@@ -3,19 +3,22 @@
 
 use std::hash::{BuildHasher, RandomState};
 
+use super::algorithms::{self, Wish};
+
 /// The setting's value, or none if the variable asks for the default; or why it is of no use.
 type Translation = Result<Option<String>, &'static str>;
 type Rule = (&'static str, &'static str, fn(&str) -> Translation);
 
 /// Of two that make one setting, the first wins.
-pub(super) const RULES: [Rule; 15] = [
+pub(super) const RULES: [Rule; 16] = [
     ("NCCL_COMM_ID", "QUOIT_ADDRESS", same),
     ("NCCL_SOCKET_IFNAME", "QUOIT_INTERFACE", same),
     ("NCCL_P2P_DISABLE", "QUOIT_HOST_ID", |text| Ok(is_on(text)?.then(host_of_its_own))),
     ("NCCL_HOSTID", "QUOIT_HOST_ID", same),
     ("NCCL_P2P_DIRECT_DISABLE", "QUOIT_DIRECT", |text| Ok(is_on(text)?.then(|| "off".into()))),
     ("NCCL_MAX_CTAS", "QUOIT_MAX_BLOCKS", blocks),
-    ("NCCL_ALGO", "QUOIT_ALGORITHM", algorithm),
+    ("NCCL_ALGO", "QUOIT_ALGORITHM", ring),
+    ("NCCL_ALGO", "QUOIT_BATCH_INVARIANT", batch_invariant),
     ("NCCL_CROSS_NIC", "QUOIT_ALGORITHM", |text| Ok((!is_on(text)?).then(|| "hierarchical".into()))),
     ("NCCL_CHECK_MODE", "QUOIT_CHECK", check),
     ("NCCL_SYM_GIN_KERNELS_ENABLE", "QUOIT_HYBRID", switch),
@@ -59,10 +62,13 @@ fn host_of_its_own() -> String {
     format!("alone-{:x}", RandomState::new().hash_one(std::process::id()))
 }
 
-fn algorithm(text: &str) -> Translation {
-    let mut names = text.split([',', ';']).map(str::trim).filter(|name| !name.is_empty()).peekable();
-    let is_ring = names.peek().is_some() && names.all(|name| name.eq_ignore_ascii_case("ring"));
-    if is_ring { same("ring") } else { Err("of NCCL's algorithms quoit has only Ring, for all calls or none") }
+fn ring(text: &str) -> Translation {
+    Ok((algorithms::parse(text)? == Wish::Ring).then(|| "ring".into()))
+}
+
+/// What is wrong with the text is for `ring` to say.
+fn batch_invariant(text: &str) -> Translation {
+    Ok((algorithms::parse(text) == Ok(Wish::BatchInvariant)).then(|| "on".into()))
 }
 
 fn check(text: &str) -> Translation {
@@ -76,16 +82,6 @@ fn check(text: &str) -> Translation {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn only_a_ring_for_all_calls_is_a_ring() {
-        for text in ["Ring", "RING", "ring,", "Ring;"] {
-            assert_eq!(algorithm(text), same("ring"), "{text}");
-        }
-        for text in ["Tree", "Ring,Tree", "^Ring", "allreduce:tree", "ring;allreduce:tree", ","] {
-            assert!(algorithm(text).is_err(), "{text}");
-        }
-    }
 
     #[test]
     fn numbers_read_as_in_nccl() {
