@@ -132,7 +132,6 @@ fn submit(
         comm.usable()?;
         let call =
             Call { verb: verb(&comm)?, input, output, count, data_type: abi::data_type(code)?, stream: stream.into() };
-        // In NCCL an empty call waits for nobody, so programs may leave it out on some ranks.
-        Ok(if count == 0 { Item::Nothing } else { Item::Call(comm, call) })
+        Ok(Item::Call(comm, call))
     })
 }
