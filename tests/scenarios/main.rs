@@ -12,6 +12,7 @@ mod contexts;
 mod dead_contexts;
 mod deaths;
 mod hosts;
+mod late_writes;
 mod local;
 mod losses;
 #[cfg(not(feature = "cuda"))]

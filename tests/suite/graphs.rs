@@ -172,6 +172,36 @@ fn replays_that_overlap_are_a_fault() {
     });
 }
 
+/// Rank 0 replays sums of ones and of twos on two streams. Whichever rank 1 meets, it must meet only that one.
+#[test]
+fn no_rank_succeeds_with_blocks_of_two_replays() {
+    limited(|| {
+        const COUNT: usize = 1 << 20;
+        for algorithm in [Algorithm::Auto, Algorithm::Staged, Algorithm::Ring].repeat(10) {
+            let comms = job(2, &config().algorithm(algorithm).on_fault(OnFault::Continue));
+            let [ones, twos, zeroes] = [(0, 1.0), (0, 2.0), (1, 0.0)].map(|(rank, value)| {
+                let caller = Caller::new(&comms[rank], COUNT);
+                caller.input.copy_from(&vec![value; COUNT]);
+                caller
+            });
+            let callers = [ones, twos];
+            let graphs = callers.each_ref().map(|caller| caller.stream.capture(|| caller.sum(&comms[0]).unwrap()));
+            zeroes.sum(&comms[1]).unwrap();
+            std::thread::scope(|scope| {
+                for (graph, caller) in graphs.iter().zip(&callers) {
+                    scope.spawn(|| graph.replay(&caller.stream));
+                }
+            });
+            if comms[1].synchronize().is_ok() {
+                let sums = zeroes.output.to_vec();
+                assert!(sums == vec![1.0; COUNT] || sums == vec![2.0; COUNT], "{algorithm:?}");
+            }
+            drop(comms);
+            callers.iter().chain([&zeroes]).for_each(|caller| caller.stream.synchronize());
+        }
+    });
+}
+
 #[test]
 fn a_mismatch_under_replay_is_reported() {
     anywhere(|| {

@@ -180,6 +180,35 @@ fn puts_and_signals_to_what_the_peer_has_dropped_harm_nobody() {
 }
 
 #[test]
+fn a_put_does_not_land_in_registered_memory_whose_window_is_dropped() {
+    sampled(|| {
+        const LEN: usize = 100_000;
+        at_once(&job(2, &config()), |comm| {
+            let (memory, device) = (Registrable::new(comm, LEN), comm.device_communicator(&one_context()).unwrap());
+            let (mut window, channel) = (memory.register(comm).ok(), device.host_channel(0, 1 - comm.rank()).unwrap());
+            // The first put opens the way for those that go straight to the window.
+            for round in 1..=2 {
+                match (&window, comm.rank()) {
+                    (Some(window), 0) => {
+                        memory.copy_from(&ramp(round, LEN));
+                        // SAFETY: nothing else uses the window.
+                        unsafe { channel.put((window, 0), (window, 0), LEN) }.unwrap();
+                        channel.signal(0, 1).and_then(|()| channel.flush()).unwrap();
+                    }
+                    _ => {
+                        channel.wait(0, round as u64).unwrap();
+                        assert!(memory.to_vec() == ramp(1, LEN), "round {round}");
+                        window = None;
+                    }
+                }
+                comm.bootstrap().barrier().unwrap();
+            }
+            assert_eq!(comm.check(), Ok(()));
+        });
+    });
+}
+
+#[test]
 fn a_wait_of_the_host_ends_at_the_deadline_or_an_abort() {
     anywhere(|| {
         let comms = job(2, &config().timeout(Duration::from_secs(2)));

@@ -14,6 +14,7 @@ mod faults;
 mod flight_record;
 #[cfg(feature = "cuda")]
 mod graphs;
+mod group_buffers;
 #[cfg(feature = "cuda")]
 mod group_streams;
 mod groups;

@@ -123,6 +123,21 @@ fn ranks_that_take_different_steps_or_leave_end_the_wait() {
     });
 }
 
+#[test]
+fn windows_can_be_read_if_a_rank_leaves_during_a_suspension() {
+    anywhere(|| {
+        let mut comms = job(2, &config());
+        let windows = ramps(&comms, COUNT);
+        on_all(&comms, Communicator::suspend);
+        comms.dismiss(1);
+        comms.on(0, |comm| {
+            assert_refused(comm.resume(), "rank 1 is gone");
+            assert!(windows[0].to_vec().unwrap() == ramp(0, COUNT));
+            assert!(windows[0].slice(1001..200_000).unwrap().to_vec().unwrap() == ramp(0, COUNT)[1001..200_000]);
+        });
+    });
+}
+
 #[cfg(feature = "cuda")]
 #[test]
 fn graphs_run_after_a_suspension_and_fail_during_one() {

@@ -12,6 +12,20 @@ pub fn devices(ranks: usize) -> Vec<Device> {
     vec![Device::cpu(); ranks]
 }
 
+/// # Safety
+/// The device of the rank can write that much at `address`, and no call is using it.
+pub unsafe fn write_to<T: Pod>(_rank: usize, address: u64, values: &[T]) {
+    // SAFETY: passed on to the caller.
+    unsafe { (address as *mut T).copy_from(values.as_ptr(), values.len()) };
+}
+
+/// # Safety
+/// The device of the rank can read that much at `address`, and no call is writing to it.
+pub unsafe fn read_from<T: Pod>(_rank: usize, address: u64, count: usize) -> Vec<T> {
+    // SAFETY: passed on to the caller.
+    unsafe { std::slice::from_raw_parts(address as _, count) }.to_vec()
+}
+
 /// Memory that can be taken away, so that any later access ends the process.
 pub struct Mapping<T = f32> {
     address: usize,
@@ -36,13 +50,13 @@ impl<T: Pod> Mapping<T> {
 
     pub fn copy_from(&self, values: &[T]) {
         assert!(values.len() <= self.count);
-        // SAFETY: the values fit, and tests write only what no call is using.
-        unsafe { (self.address as *mut T).copy_from(values.as_ptr(), values.len()) };
+        // SAFETY: the values fit.
+        unsafe { write_to(0, self.address(), values) };
     }
 
     pub fn to_vec(&self) -> Vec<T> {
-        // SAFETY: tests read only what is mapped, after their calls have ended.
-        unsafe { std::slice::from_raw_parts(self.address as _, self.count) }.to_vec()
+        // SAFETY: tests read only what is mapped.
+        unsafe { read_from(0, self.address(), self.count) }
     }
 
     pub fn unmap(&self) {

@@ -41,6 +41,23 @@ pub fn free_memory() -> usize {
     free
 }
 
+/// # Safety
+/// The device of the rank can write that much at `address`, and no call is using it.
+pub unsafe fn write_to<T: Pod>(rank: usize, address: u64, values: &[T]) {
+    enter(rank);
+    cuda!(cuMemcpyHtoD_v2(address, values.as_ptr().cast(), size_of_val(values)));
+    cuda!(cuStreamSynchronize(null_mut()));
+}
+
+/// # Safety
+/// The device of the rank can read that much at `address`, and no call is writing to it.
+pub unsafe fn read_from<T: Pod>(rank: usize, address: u64, count: usize) -> Vec<T> {
+    let mut values = vec![T::zeroed(); count];
+    enter(rank);
+    cuda!(cuMemcpyDtoH_v2(values.as_mut_ptr().cast(), address, count * size_of::<T>()));
+    values
+}
+
 /// Memory that can be taken away without waiting for the GPU, so that any later access ends the context.
 pub struct Mapping<T = f32> {
     rank: usize,
@@ -52,11 +69,21 @@ pub struct Mapping<T = f32> {
 
 impl<T: Pod> Mapping<T> {
     pub fn new(comm: &Communicator, values: &[T]) -> Mapping<T> {
+        Mapping::with_handles(comm, values, sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE)
+    }
+
+    /// One that other processes can map, as a framework's own allocator makes it.
+    pub fn exportable(comm: &Communicator, values: &[T]) -> Mapping<T> {
+        Mapping::with_handles(comm, values, sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)
+    }
+
+    fn with_handles(comm: &Communicator, values: &[T], handles: sys::CUmemAllocationHandleType) -> Mapping<T> {
         let type_ = sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
         let location = sys::CUmemLocation { type_, id: enter(comm.rank()).0 };
         // SAFETY: zeroes are valid in every field.
         let mut properties: sys::CUmemAllocationProp = unsafe { std::mem::zeroed() };
         (properties.type_, properties.location) = (sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED, location);
+        properties.requestedHandleTypes = handles;
         let access =
             sys::CUmemAccessDesc { location, flags: sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE };
         let (reserved, mut pages, mut address) = (size_of_val(values).next_multiple_of(2 << 20), 0, 0);
@@ -75,16 +102,14 @@ impl<T: Pod> Mapping<T> {
     }
 
     pub fn copy_from(&self, values: &[T]) {
-        enter(self.rank);
-        cuda!(cuMemcpyHtoD_v2(self.address, values.as_ptr().cast(), size_of_val(values)));
-        cuda!(cuStreamSynchronize(null_mut()));
+        assert!(values.len() <= self.count);
+        // SAFETY: the values fit.
+        unsafe { write_to(self.rank, self.address, values) };
     }
 
     pub fn to_vec(&self) -> Vec<T> {
-        let mut values = vec![T::zeroed(); self.count];
-        enter(self.rank);
-        cuda!(cuMemcpyDtoH_v2(values.as_mut_ptr().cast(), self.address, self.count * size_of::<T>()));
-        values
+        // SAFETY: tests read only what is mapped.
+        unsafe { read_from(self.rank, self.address, self.count) }
     }
 
     pub fn unmap(&self) {

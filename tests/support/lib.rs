@@ -15,6 +15,7 @@ pub mod kernel;
 mod layout;
 pub mod number;
 pub mod reference;
+mod registered;
 pub mod routes;
 pub mod script;
 pub mod step;
@@ -26,13 +27,14 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 #[cfg(not(feature = "cuda"))]
-pub use cpu::{Mapping, Stream, devices};
+pub use cpu::{Mapping, Stream, devices, read_from, write_to};
 #[cfg(feature = "cuda")]
-pub use gpu::{Mapping, Stream, devices};
+pub use gpu::{Mapping, Stream, devices, read_from, write_to};
 pub use held::Held;
 pub use job::*;
 pub use layout::*;
 use quoit::{Algorithm, Buffer, Communicator, Config, DataType, Error, Op, Result, Routing};
+pub use registered::Registrable;
 
 pub const ON_GPU: bool = cfg!(feature = "cuda");
 

@@ -12,8 +12,10 @@ use crate::calls::Request;
 use crate::holdings::Holdings;
 use crate::job::{self, Job, Seat};
 use crate::lane::Lane;
+use crate::launch::Snapshots;
 use crate::observe::Notebook;
 use crate::proxy::Carriers;
+use crate::window::Reclaimer;
 use crate::{
     AbortHandle, Bootstrap, Buffer, Config, Device, Element, Error, Launcher, Lineage, Result, UniqueId, launch,
 };
@@ -25,7 +27,7 @@ use crate::{
 /// same error.
 ///
 /// Dropping a communicator always returns. It aborts the rank's unfinished calls, and spoils none
-/// that it has finished.
+/// that it has finished. No peer can change memory that it had registered afterwards.
 ///
 /// ```
 /// use quoit::{Communicator, Config, Device, Op};
@@ -50,6 +52,8 @@ pub struct Communicator {
     pub(crate) seat: Seat,
     pub(crate) lane: Arc<Lane>,
     pub(crate) holdings: Arc<Holdings>,
+    pub(crate) reclaimer: Arc<Reclaimer>,
+    pub(crate) snapshots: Snapshots,
     pub(crate) carriers: Carriers,
     /// Whether its windows get multicast addresses.
     pub(crate) multicasts: bool,
@@ -109,8 +113,10 @@ impl Communicator {
         seat.switch.wire_to(&health, rank);
         let holdings = Arc::new(Holdings::new(rank, &health));
         let journal = job.notebooks.get(rank - health.ranks().start).map_or(0, Notebook::address);
-        let lane = Arc::new(Lane { rank, queue, health, collectives: 0.into() });
+        let lane = Arc::new(Lane::new(rank, queue, health));
         Ok(Communicator {
+            reclaimer: Reclaimer::new(&job, &holdings, &seat),
+            snapshots: Snapshots::default(),
             job,
             seat,
             lane,
@@ -224,7 +230,7 @@ impl Drop for Communicator {
     fn drop(&mut self) {
         const DROPPED: &str = "its communicator was dropped";
         let queue = &self.lane.queue;
-        self.job.health.leave(self.rank(), DROPPED);
+        self.reclaimer.reclaim_on_leaving(|| self.job.health.leave(self.rank(), DROPPED));
         if queue.is_sure_to_drain() {
             // How the aborted calls ended no longer matters.
             let _ = self.lane.wait(queue.last_ticket());

@@ -177,6 +177,15 @@ pub enum Error {
         call: u64,
     },
 
+    /// Two calls of a [`Group`](crate::Group) share memory, and would not have run in the order in which they were added.
+    /// None of the group was queued, and all its communicators have failed.
+    #[error("{reason}")]
+    #[non_exhaustive]
+    Conflict {
+        /// Which calls, in words.
+        reason: String,
+    },
+
     /// A rank's input was the result of a call that failed on another communicator.
     #[error("call {call}: the input of rank {rank} came from a call that failed")]
     #[non_exhaustive]

@@ -23,9 +23,19 @@ pub(crate) struct Lane {
     pub(crate) health: Arc<Health>,
     /// How many collectives have been issued. Relaxed: it only finds a caller's mistake.
     pub(crate) collectives: AtomicU64,
+    launches: AtomicU64,
 }
 
 impl Lane {
+    pub(crate) fn new(rank: usize, queue: Arc<dyn Queue>, health: Arc<Health>) -> Lane {
+        Lane { rank, queue, health, collectives: 0.into(), launches: 0.into() }
+    }
+
+    pub(crate) fn next_launch_id(&self) -> u64 {
+        // Relaxed: it only has to be unique.
+        self.launches.fetch_add(1, Relaxed)
+    }
+
     pub(crate) fn has_ended(&self, ticket: Ticket) -> bool {
         self.queue.wait(ticket, Duration::ZERO) == Ok(true)
     }

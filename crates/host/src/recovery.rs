@@ -109,6 +109,7 @@ impl Communicator {
             return Err(Error::invalid(format_args!("rank {} is excluded, and so must not call shrink", self.rank())));
         }
         let (members, outcasts): (Vec<_>, Vec<_>) = (0..self.size()).partition(|&rank| stays[rank]);
+        self.reclaimer.note_outcasts(&outcasts);
         self.come_to_rest();
         if members[0] == self.rank() {
             self.job.health.exclude(outcasts);
@@ -200,8 +201,9 @@ impl Communicator {
 
     /// Leaves no call of this rank's running or holding its stream.
     fn come_to_rest(&self) {
-        if self.synchronize().and_then(|()| self.check()).is_err() {
-            self.revoke();
+        if self.synchronize().and_then(|()| self.check()).is_err() || self.reclaimer.has_lost_a_borrower() {
+            // If it fails, `beget` tries again and says why.
+            let _ = self.revoke_and_reclaim();
             // Calls that are still behind the caller's own work will fail as they begin.
             let _ = self.synchronize();
         }
@@ -218,6 +220,7 @@ impl Communicator {
         settings: &Settings,
         link_up: impl FnOnce(Manner) -> control::Result<Mesh>,
     ) -> Result<Communicator> {
+        self.reclaimer.reclaim_if_failed()?;
         let (settings, device) = (settings.clone(), self.device());
         let switch = Switch::new(settings.abort_handle.as_ref());
         let heritage = Heritage { rank: self.rank(), last_completed_call: self.last_completed_call() };

@@ -148,13 +148,16 @@ impl Comm {
 
     /// Waits for its work, which has a fault or an abort to end it, and takes back its handles. Calls that other
     /// threads are in keep the communicator until they return.
-    pub(crate) fn free(&self, handle: Handle) {
+    ///
+    /// An error says that a late peer may yet write to one of its windows. It is freed all the same.
+    pub(crate) fn free(&self, handle: Handle) -> Result<()> {
         while self.is_busy() {
             thread::sleep(Duration::from_millis(1));
         }
+        let mut reclaimed = Ok(());
         if let Some(made) = self.made.get() {
             if made.check().and_then(|()| made.synchronize()).is_err() {
-                made.abort();
+                reclaimed = made.abort_and_reclaim();
                 // The caller may free its buffers once the aborted calls have ended.
                 let _ = made.synchronize();
             }
@@ -162,8 +165,9 @@ impl Comm {
             tracing::info!("rank {rank} of {size} is closed after {calls} collectives");
         }
         *lock(&self.phase) = Phase::Freed;
-        WINDOWS.find(|window| window.is_of(self)).into_iter().for_each(|(window, _)| WINDOWS.remove(window));
+        WINDOWS.find(|window| window.is_of(self)).into_iter().for_each(|(handle, window)| window.deregister(handle));
         COMMS.remove(handle);
+        Ok(reclaimed?)
     }
 }
 

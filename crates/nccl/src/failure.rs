@@ -65,9 +65,11 @@ impl From<Error> for Failure {
             Error::InvalidArgument { .. } | Error::InvalidSetting { .. } => Status::InvalidArgument,
             Error::Cuda { .. } => Status::UnhandledCudaError,
             Error::Unavailable { .. } | Error::OutOfMemory { .. } if !IS_ON_CPU => Status::UnhandledCudaError,
-            Error::Mismatch { .. } | Error::Deadlock { .. } | Error::Overlap { .. } | Error::Suspended { .. } => {
-                Status::InvalidUsage
-            }
+            Error::Mismatch { .. }
+            | Error::Deadlock { .. }
+            | Error::Overlap { .. }
+            | Error::Conflict { .. }
+            | Error::Suspended { .. } => Status::InvalidUsage,
             Error::Bootstrap { missing, .. } if !missing.is_empty() => Status::RemoteError,
             Error::Aborted { .. }
             | Error::Revoked { .. }

@@ -25,7 +25,8 @@ pub(crate) struct Group {
     failure: Option<Failure>,
     steps: Vec<Step>,
     calls: Vec<(Arc<Comm>, Call)>,
-    one_sided: Vec<(Arc<Comm>, OneSided)>,
+    /// Each with how many of the calls came before it.
+    one_sided: Vec<(Arc<Comm>, OneSided, usize)>,
 }
 
 thread_local! {
@@ -83,7 +84,7 @@ impl Group {
                 Some(halves) => self.calls.extend(halves.map(|half| (Arc::clone(&comm), half))),
                 None => self.calls.push((comm, call)),
             },
-            Item::OneSided(comm, operation) => self.one_sided.push((comm, operation)),
+            Item::OneSided(comm, operation) => self.one_sided.push((comm, operation, self.calls.len())),
             Item::Nothing => {}
         }
         Ok(())
@@ -97,7 +98,7 @@ impl Group {
         }
         let goes_on = step::take(take(&mut self.steps))?;
         let launched = self.launch();
-        let comms = self.calls.iter().map(|(comm, _)| comm).chain(self.one_sided.iter().map(|(comm, _)| comm));
+        let comms = self.calls.iter().map(|(comm, _)| comm).chain(self.one_sided.iter().map(|(comm, ..)| comm));
         // Even after a failure, each must have let go of the caller's buffers.
         comms.map(|comm| complete(comm)).fold(launched, Result::and)?;
         if goes_on { Err(Failure::IN_PROGRESS) } else { Ok(()) }
@@ -118,31 +119,37 @@ impl Group {
         self.steps.into_iter().for_each(|step| step.cancel(failure));
     }
 
-    fn launch(&mut self) -> Result<()> {
-        let unlinked = self.one_sided.iter().filter(|(comm, _)| lock(&comm.link).is_none());
-        step::take_now(unlinked.map(|(comm, _)| Step::new(Arc::clone(comm), |comm| comm.link().map(drop))).collect())?;
+    fn launch<'a>(&'a self) -> Result<()> {
+        let unlinked = self.one_sided.iter().filter(|(comm, ..)| lock(&comm.link).is_none());
+        step::take_now(unlinked.map(|(comm, ..)| Step::new(Arc::clone(comm), |comm| comm.link().map(drop))).collect())?;
 
-        // Launches that share a stream must go out in one order on all ranks. One group of quoit's would take that in
-        // which the communicators began to be made, which can differ for those that were made side by side.
-        self.calls.sort_by_key(|(comm, _)| comm.serial);
-        self.one_sided.sort_by_key(|(_, operation)| operation.is_wait());
-        let mut groups = Vec::new();
-        for calls in self.calls.chunk_by(|(a, _), (b, _)| a.serial == b.serial) {
-            let (made, mut group) = (calls[0].0.usable()?, quoit::Group::new());
-            calls.iter().try_for_each(|(_, call)| call.add_to(&group.on(made)))?;
-            groups.push((made, group));
-        }
-
-        let mut begun = Vec::new();
-        let launch_all = || {
-            groups.into_iter().try_for_each(|(made, group)| group.end().map(|()| begun.push(made)))?;
-            for (comm, operation) in &self.one_sided {
-                operation.issue(comm)?;
-                begun.push(comm.made()?);
+        // Launches that share a stream must go out in one order on all ranks. quoit's own is that in which the communicators
+        // began to be made, which can differ for those that were made side by side.
+        let mut comms: Vec<_> = self.calls.iter().map(|(comm, _)| comm).collect();
+        comms.sort_by_key(|comm| comm.serial);
+        comms.dedup_by_key(|comm| comm.serial);
+        let mut group = quoit::Group::new();
+        let mut begun = comms.iter().map(|comm| comm.usable()).collect::<Result<Vec<_>>>()?;
+        begun.iter().for_each(|made| _ = group.on(made));
+        let mut one_sided = self.one_sided.iter().peekable();
+        for place in 0..=self.calls.len() {
+            while let Some((comm, operation, _)) = one_sided.next_if(|(.., after)| *after == place) {
+                operation.note_in(&group.on(comm.usable()?))?;
             }
+            if let Some((comm, call)) = self.calls.get(place) {
+                call.add_to(&group.on(comm.made()?))?;
+            }
+        }
+        group.end_in_order()?;
+
+        let (waits, others): (Vec<_>, Vec<_>) =
+            self.one_sided.iter().partition(|(_, operation, _)| operation.is_wait());
+        let issue = |(comm, operation, _): &'a (Arc<Comm>, OneSided, usize)| {
+            operation.issue(comm)?;
+            begun.push(comm.made()?);
             Ok(())
         };
         // What has begun could be waiting for what now never will.
-        launch_all().inspect_err(|_| begun.iter().for_each(|made| made.revoke()))
+        others.into_iter().chain(waits).try_for_each(issue).inspect_err(|_| begun.iter().for_each(|made| made.revoke()))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use quoit::{Communicator, DataType, DeviceCommunicator, Group, RawStream, Requirements};
+use quoit::{Communicator, DataType, DeviceCommunicator, Group, Member, RawStream, Requirements};
 
 use crate::comm::Comm;
 use crate::failure::Result;
@@ -78,6 +78,14 @@ impl Comm {
 impl OneSided {
     pub(crate) fn is_wait(&self) -> bool {
         matches!(self.action, Action::Wait(_))
+    }
+
+    /// Has the group check that no later call of its own writes what a put sends.
+    pub(crate) fn note_in(&self, member: &Member) -> Result<()> {
+        if let Action::Signal { after: Some(Put { from: (window, offset), bytes, .. }), .. } = &self.action {
+            member.note_later_read(window.made()?.address() + *offset as u64, *bytes, self.stream);
+        }
+        Ok(())
     }
 
     pub(crate) fn issue(&self, comm: &Comm) -> Result<()> {

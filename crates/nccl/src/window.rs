@@ -31,6 +31,12 @@ impl Window {
         })
     }
 
+    /// A put that is queued or captured keeps the window, so its memory cannot wait for the drop.
+    pub(crate) fn deregister(&self, handle: Handle) {
+        WINDOWS.remove(handle);
+        self.made.get().inspect(|made| made.deregister());
+    }
+
     pub(crate) fn is_of(&self, comm: &Comm) -> bool {
         std::ptr::eq(self.owner.as_ptr(), comm)
     }

@@ -34,9 +34,6 @@ ON_RANKS(2, arguments_that_are_bad_are_refused_and_harm_nothing) {
         REFUSED(ncclInvalidArgument, "count is null", ncclCommCount(comm, NULL));
         REFUSED(ncclInvalidArgument, "is null", ncclCommGetAsyncError(comm, NULL));
         REFUSED(ncclInvalidUsage, "ncclDevCommCreate is not supported", ncclDevCommCreate(comm, NULL, NULL));
-        /* The other rank need not make these. */
-        OK(ncclAllReduce(NULL, NULL, 0, ncclInt, ncclSum, comm, 0));
-        OK(ncclSend(NULL, 0, ncclInt, 1, comm, 0));
     }
     GIVES(3, sum_over(r, comm, r->rank + 1));
 }
@@ -97,15 +94,18 @@ ON_RANKS(1, groups_with_a_failure_or_a_simulation_run_nothing) {
     REQUIRE(result == 1);
 }
 
-CASE(groups_that_fail_part_of_the_way_leave_no_rank_waiting) {
+CASE(groups_with_a_bad_call_queue_nothing_on_any_communicator) {
     ncclComm_t comms[2];
-    int value = 0;
+    int values[2] = {1, 2};
     OK(ncclCommInitAll(comms, 2, NULL));
     OK(ncclGroupStart());
-    OK(ncclRecv(&value, 1, ncclInt, 1, comms[0], 0));
-    OK(ncclSend(&value, 1, ncclInt, 1, comms[1], 0));
+    OK(ncclRecv(&values[0], 1, ncclInt, 1, comms[0], 0));
+    OK(ncclSend(&values[1], 1, ncclInt, 1, comms[1], 0));
     REFUSED(ncclInvalidArgument, "sends to itself", ncclGroupEnd());
-    GIVES(ncclRemoteError, async_error(comms[0]));
+    OK(ncclGroupStart());
+    for (int rank = 0; rank < 2; rank++) OK(ncclAllReduce(&values[rank], &values[rank], 1, ncclInt, ncclSum, comms[rank], 0));
+    OK(ncclGroupEnd());
+    REQUIRE(values[0] == 3 && values[1] == 3);
     for (int rank = 0; rank < 2; rank++) OK(ncclCommDestroy(comms[rank]));
 }
 

@@ -22,8 +22,11 @@ impl Process {
     /// Returns once it has stopped.
     pub fn stop(self) {
         kill_process(self.0, Signal::STOP).unwrap();
-        let status = format!("/proc/{}/status", self.0.as_raw_pid());
-        eventually(|| std::fs::read_to_string(&status).unwrap().contains("State:\tT"));
+        eventually(|| self.is_stopped());
+    }
+
+    pub fn is_stopped(self) -> bool {
+        std::fs::read_to_string(format!("/proc/{}/status", self.0.as_raw_pid())).unwrap().contains("State:\tT")
     }
 
     pub fn wake(self) {

@@ -151,6 +151,17 @@ impl Header {
         self.0[Header::INPUT as usize] & Header::IN_WINDOW != 0
     }
 
+    #[inline(always)]
+    pub(crate) fn offers_addresses(&self) -> bool {
+        self.0[Header::INPUT as usize] & (Header::PRIVATE | Header::IN_WINDOW) == 0
+    }
+
+    /// The key of the window that a header's word for a buffer offers, if it offers one.
+    pub(super) fn window_in(word: u64) -> Option<u32> {
+        let is_offered = word & (Header::PRIVATE | Header::IN_WINDOW) == Header::IN_WINDOW;
+        is_offered.then_some(((word & !Header::IN_WINDOW) / (Header::OFFSET + 1)) as u32)
+    }
+
     /// Whether a peer with these words offers its buffers as this rank does: by address, or in the same windows.
     #[inline(always)]
     pub(crate) fn offers_alike(&self, input: u64, output: u64) -> bool {

@@ -15,6 +15,7 @@ const FAILED: u64 = 32;
 const RELEASED: u64 = 40;
 const MESSAGE_TURNS: u64 = 48;
 const KERNEL_FAULT: u64 = 56;
+const OWNERS: u64 = 64;
 const DEALERS: u64 = 128;
 const NOTICES: u64 = DEALERS + RANK_WORDS;
 const PROOFS: u64 = NOTICES + RANK_WORDS;
@@ -105,15 +106,22 @@ impl Inbox {
         self.flag(FAULT)
     }
 
-    /// Set when a user's kernel has given up on this rank, so that no later call consumes what it left.
+    /// Set when a user's kernel has given up on this rank, so that no later call consumes what it left, and when the host
+    /// takes the rank's windows back. Later launches fail as they enter.
     #[inline(always)]
     pub fn kernel_fault(self) -> Flag {
         self.flag(KERNEL_FAULT)
     }
 
+    /// Tells which launch has the running call, or else the running sends and receives.
+    #[inline(always)]
+    pub(crate) fn owner(self, is_call: bool) -> Flag {
+        self.flag(OWNERS + u64::from(is_call) * WORD)
+    }
+
     /// Set for good by any peer that has failed. It revokes that peer's buffers.
     #[inline(always)]
-    pub(crate) fn alarm(self) -> Flag {
+    pub fn alarm(self) -> Flag {
         self.flag(ALARM)
     }
 

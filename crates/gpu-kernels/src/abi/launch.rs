@@ -49,6 +49,8 @@ pub struct Launch {
     pub header: Header,
     /// The host's own description of the call, which it gets back on success. So it knows what graphs ran.
     pub summary: u64,
+    /// Differs between any two of the rank's launches, in its low 48 bits.
+    pub id: u64,
     /// The call on another communicator that wrote the input.
     pub upstream: Upstream,
     /// This rank.

@@ -17,6 +17,7 @@ mod message;
 mod network;
 mod port;
 mod proxy_queue;
+mod visits;
 mod window;
 
 pub use beacon::{Beacon, Complaint, NOBODY};
@@ -37,6 +38,7 @@ pub(crate) use network::Track;
 pub use network::{Network, WIRE_SLOTS};
 pub use port::{Port, Request};
 pub use proxy_queue::{ProxyContexts, ProxyQueue, ProxyRequest, Spot};
+pub use visits::Visits;
 pub use window::Window;
 
 /// The most ranks on a host.

@@ -42,6 +42,11 @@ impl Window {
         Window { multicast, ..self }
     }
 
+    #[doc(hidden)]
+    pub fn emptied(self) -> Window {
+        Window { bytes: 0, ..self }
+    }
+
     /// The version of the release that made it. Later versions only add to earlier ones.
     #[doc(hidden)]
     #[inline(always)]

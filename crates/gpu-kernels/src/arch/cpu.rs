@@ -281,6 +281,11 @@ pub(crate) fn now() -> u64 {
     time[0] as u64 * 1_000_000_000 + time[1] as u64
 }
 
+/// The CPU device replays nothing, so a launch's own id is enough.
+pub(crate) fn grid_id() -> u64 {
+    0
+}
+
 /// The CPU device has no stream to hold and no context to end, so it goes on waiting.
 pub(crate) fn trap() {}
 

@@ -189,6 +189,15 @@ pub(crate) fn now() -> u64 {
     time
 }
 
+/// The same in all blocks of a grid, and seldom in two grids that run at once.
+#[inline(always)]
+pub(crate) fn grid_id() -> u64 {
+    let id;
+    // SAFETY: touches only registers.
+    unsafe { asm!("mov.u64 {}, %gridid;", out(reg64) id) }
+    id
+}
+
 /// Ends the context, so that every later CUDA call fails.
 #[inline(always)]
 pub(crate) fn trap() {

@@ -4,7 +4,7 @@
 use crate::abi::{Header, Window};
 use crate::arch::{self, Address};
 use crate::sync::{Aborted, Barrier, Block, SharedTable, Visit};
-use core::sync::atomic::Ordering::{Acquire, Release};
+use core::sync::atomic::Ordering::Acquire;
 
 /// Leave to use every rank's input and output, until the block next meets its peers.
 pub(crate) struct PeerBuffers<'a> {
@@ -15,8 +15,8 @@ impl<'a> PeerBuffers<'a> {
     /// Posts the header, and tells whether every rank's buffers may be used. If so, the call is
     /// verified too. All ranks get the same answer.
     ///
-    /// After a yes the caller must reach `barrier` without a wait that can fail, since a failing
-    /// peer stays until it does.
+    /// After a yes the caller must reach `barrier`. Unless the buffers are windows, it must do so without a wait that
+    /// can fail, since a failing peer stays until then.
     #[inline(always)]
     pub(crate) fn request(block: &'a Block<'a>, barrier: &Barrier) -> Result<bool, Aborted> {
         if !block.launch.header.is_reachable() {
@@ -30,23 +30,6 @@ impl<'a> PeerBuffers<'a> {
             visit.cancel();
         }
         admitted
-    }
-
-    /// The same for a schedule whose waits can fail meanwhile, and which so can use only windows. The call is verified either way.
-    #[inline(always)]
-    pub(crate) fn request_windows(block: &'a Block<'a>) -> Result<bool, Aborted> {
-        let (buffers, offers) = (PeerBuffers { block }, block.launch.header.offers_windows());
-        if offers && block.index() == 0 {
-            // Release: the header lends this rank's windows to the peers that will read them.
-            arch::fence(Release);
-        }
-        block.post_header();
-        block.verify()?;
-        if !offers || !buffers.are_offered_alike() {
-            return Ok(false);
-        }
-        buffers.find_windows();
-        block.sync().map(|()| true)
     }
 
     /// Follows the barrier that ends the leave.

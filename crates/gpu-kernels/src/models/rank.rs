@@ -277,6 +277,7 @@ impl Rank {
             tile: TILE,
             header: Header::new(bytes / 4, signature, input, output, schedule == Schedule::Direct),
             summary: 0,
+            id: self.calls,
             journal: 0,
             ticket: self.calls,
             upstream: Upstream::default(),

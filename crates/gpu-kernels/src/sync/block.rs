@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! One block's part in one call: how it enters, waits and leaves.
 
-use super::{between_calls, carrying, failure, journal, spin, turn::Turn, Aborted};
+use super::{between_calls, carrying, failure, journal, owner::Owner, spin, turn::Turn, visit, Aborted};
 use crate::abi::{CallNumber, Cause, Fault, Header, Launch, MAX_RANKS};
 use crate::arch::{self, Flag, Strided, Thread, SHARED_WORDS};
 use core::cell::Cell;
@@ -78,7 +78,9 @@ pub(crate) struct Arrival<'a> {
     thread: Thread,
     launch: &'a Launch,
     turn: Turn,
-    /// A reading of the inbox's `kernel_fault`.
+    /// A reading of the inbox's `owner`, or zero in a grid of one block.
+    owner: u64,
+    /// One of its `kernel_fault`.
     kernel_fault: u64,
     /// For sends and receives, one of its `turns`.
     calls: u64,
@@ -119,12 +121,35 @@ impl<'a> Arrival<'a> {
 
     #[inline(always)]
     fn at(thread: Thread, launch: &'a Launch) -> Arrival<'a> {
-        Arrival { thread, launch, turn: Turn::default(), kernel_fault: 0, calls: 0, is_call: true, is_alone: false }
+        Arrival {
+            thread,
+            launch,
+            turn: Turn::default(),
+            owner: 0,
+            kernel_fault: 0,
+            calls: 0,
+            is_call: true,
+            is_alone: false,
+        }
+    }
+
+    #[inline(always)]
+    fn blocks(&self) -> u32 {
+        if self.is_alone {
+            1
+        } else {
+            self.thread.blocks()
+        }
     }
 
     #[inline(always)]
     fn weight(&self) -> u32 {
-        Turn::weight(self.thread, if self.is_alone { 1 } else { self.thread.blocks() })
+        Turn::weight(self.thread, self.blocks())
+    }
+
+    #[inline(always)]
+    fn owner(&self) -> Owner {
+        Owner::new(self.launch, self.is_call)
     }
 
     #[inline(always)]
@@ -141,6 +166,9 @@ impl<'a> Arrival<'a> {
         arch::await_stream();
         if self.thread.index() == 0 {
             self.turn = Turn::take(self.weight(), self.launch.inbox, self.turns());
+            if self.blocks() > 1 {
+                self.owner = self.owner().enter(self.thread.block(), self.blocks());
+            }
             // Relaxed: the stream orders this kernel after those that wrote these.
             self.kernel_fault = self.launch.inbox.kernel_fault().load(Relaxed);
             self.calls = if self.is_call { 0 } else { self.launch.inbox.turns().load(Relaxed) };
@@ -164,9 +192,12 @@ impl<'a> Arrival<'a> {
     /// As an argument, `JOURNALED` would be folded too late, and the small kernels would spill.
     #[inline(always)]
     fn run_as<const JOURNALED: bool>(self, schedule: impl FnOnce(&Block) -> Result<(), Aborted>) {
-        let Arrival { thread, launch, turn, kernel_fault, calls, is_call, .. } = self;
+        let Arrival { thread, launch, mut turn, kernel_fault, calls, is_call, .. } = self;
         // SAFETY: `new` was promised a sound launch, and the barrier separates the writes from the reads.
         let (entry, messages) = unsafe {
+            if self.owner != 0 {
+                turn.is_shared = self.owner().is_foreign(self.owner);
+            }
             if thread.index() == 0 && is_call {
                 thread.share(ENTRY_WORD, turn.judge(thread, self.weight(), launch, kernel_fault));
             } else if thread.index() == 0 {
@@ -210,10 +241,15 @@ impl<'a> Arrival<'a> {
             // SAFETY: as above. Reading it again frees its registers meanwhile.
             let entry = unsafe { thread.shared(ENTRY_WORD) };
             let Launch { inbox, control, rank, ranks, .. } = *launch;
+            // Only the general kernels use windows.
+            if JOURNALED && is_call && entry as u16 == Turn::ADMITTED && launch.header.offers_windows() {
+                visit::abandon(inbox, control, rank, ranks, thread.block());
+            }
             if entry as u16 != Turn::AFTER_FAULT {
                 let own = (launch.header_word(Header::COUNT), launch.header_word(Header::SIGNATURE));
-                // Only a call lends its buffers to peers.
-                failure::withdraw(inbox, control, rank, ranks, if is_call { thread.blocks() } else { 0 }, own);
+                // Only a call lends its buffers to peers, and it is the host that takes windows back.
+                let visited = if is_call && launch.header.offers_addresses() { thread.blocks() } else { 0 };
+                failure::withdraw(inbox, control, rank, ranks, visited, own);
             }
             failure::end_call(inbox, control, launch.ticket, launch.holds_on_fault);
         } else if thread.block() == 0 {
@@ -229,6 +265,9 @@ impl<'a> Arrival<'a> {
                     launch.control.waiting().store(0, Relaxed);
                 }
             }
+        }
+        if succeeded && self.blocks() > 1 {
+            self.owner().leave();
         }
         Turn::give_back(self.weight(), launch, self.turns(), carried.map_or(0, |(later, _)| later));
     }

@@ -10,6 +10,7 @@ mod flags;
 mod header;
 mod journal;
 mod line;
+mod owner;
 mod scalars;
 mod spin;
 mod turn;

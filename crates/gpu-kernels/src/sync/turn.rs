@@ -17,6 +17,8 @@ use core::sync::atomic::Ordering::Relaxed;
 pub(super) struct Turn {
     turns: u64,
     fault: u64,
+    /// Whether another launch's blocks have a part in the call.
+    pub(super) is_shared: bool,
 }
 
 impl Turn {
@@ -38,7 +40,11 @@ impl Turn {
 
     #[inline(always)]
     pub(super) fn take(weight: u32, inbox: Inbox, turns: Flag) -> Turn {
-        Turn { turns: turns.fetch_add((weight << 9 | weight).into()), fault: inbox.fault().load(Relaxed) }
+        Turn {
+            turns: turns.fetch_add((weight << 9 | weight).into()),
+            fault: inbox.fault().load(Relaxed),
+            is_shared: false,
+        }
     }
 
     /// The last block to leave counts the calls that were `carried`. Until then they must not look done.
@@ -75,7 +81,7 @@ impl Turn {
 
     #[inline(always)]
     pub(super) fn overlaps(self, weight: u32) -> bool {
-        self.follows_running_call() | self.straddles_two_calls(weight)
+        self.follows_running_call() | self.straddles_two_calls(weight) | self.is_shared
     }
 
     #[inline(always)]
@@ -107,27 +113,41 @@ impl Turn {
             return call.word(Turn::ADMITTED);
         }
         let Launch { inbox, control, upstream, rank, ranks, .. } = *launch;
-        call.word(self.judge_closely((thread, weight), inbox, control, upstream, launch.layout.lines, (rank, ranks)))
+        let (words, entrant) = ((self.turns, self.fault), (weight, self.is_shared));
+        call.word(Turn::judge_closely(
+            words,
+            thread,
+            entrant,
+            inbox,
+            control,
+            upstream,
+            launch.layout.lines,
+            (rank, ranks),
+        ))
     }
 
+    /// Its arguments come in pairs, as anything larger would be passed in local memory.
     #[inline(never)]
+    #[allow(clippy::too_many_arguments)]
     unsafe fn judge_closely(
-        self,
-        (thread, weight): (Thread, u32),
+        (turns, fault): (u64, u64),
+        thread: Thread,
+        (weight, is_shared): (u32, bool),
         inbox: Inbox,
         control: Control,
         upstream: Upstream,
         lines: Area,
         (rank, ranks): (u32, u32),
     ) -> u16 {
-        let last = self.last();
+        let turn = Turn { turns, fault, is_shared };
+        let last = turn.last();
         let call = last.next();
-        let fault = match Fault::in_word(self.fault) {
+        let fault = match Fault::in_word(fault) {
             // After an overlap a block's turn may be the wrong one, and its launch may have begun.
             Some(fault) if fault.call().is_before(call) && fault.cause() != Cause::Overlap => return Turn::AFTER_FAULT,
             Some(fault) => fault,
-            None if self.follows_running_call() => Fault::new(last, Cause::Overlap, rank),
-            None if self.straddles_two_calls(weight) => Fault::new(call, Cause::Overlap, rank),
+            None if turn.follows_running_call() => Fault::new(last, Cause::Overlap, rank),
+            None if turn.straddles_two_calls(weight) | is_shared => Fault::new(call, Cause::Overlap, rank),
             // This lets an abort end a long queue of calls that never have to wait.
             None if control.orders().load(Relaxed) & Orders::STOP != 0 => Fault::new(call, Cause::Withdrew, rank),
             None if inbox.kernel_fault().load(Relaxed) != 0 => Fault::new(call, Cause::Withdrew, rank),

@@ -6,7 +6,8 @@
 //! least one sees the other. So the failing rank waits only for blocks that are running, and a
 //! block that starts later touches nothing.
 //!
-//! A visitor to windows is not waited for, as its process may be dead or stopped. It has mapped them,
+//! No kernel waits for a visitor to windows, as its process may be dead or stopped. The owner's host does the second half
+//! of the handshake when it recovers, and gives the windows new pages if a visitor stays. The visitor has mapped the old ones,
 //! so it comes to no harm, and it makes sure afterwards that no owner had taken them back.
 
 use super::{
@@ -17,7 +18,7 @@ use super::{
 };
 use crate::abi::{Control, Fault, Header, Inbox, Orders};
 use crate::arch::{self, Strided};
-use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 /// A block's claim on its peers' buffers. It ends at the next barrier, or when it is cancelled.
 pub(crate) struct Visit<'a> {
@@ -32,7 +33,7 @@ impl<'a> Visit<'a> {
     pub(crate) fn announce(block: &'a Block<'a>, barrier: &Barrier) -> Visit<'a> {
         let mut visit = Visit { block, meetings: barrier.meetings(), alarmed: false };
         if block.header_duties().next().is_some() {
-            visit.claim_until(visit.meetings.wrapping_add(u64::from(!block.launch.header.offers_windows())));
+            visit.claim_until(visit.meetings.wrapping_add(1));
             // SeqCst: pairs with `revoke`. As these threads go on to post the header, it also
             // releases this rank's buffers to the peers that will read them.
             arch::fence(SeqCst);
@@ -86,7 +87,19 @@ impl<'a> Visit<'a> {
     }
 }
 
-/// Returns once no peer is using this rank's buffers, and none ever will.
+/// Ends the claim of a `block` that has given up, and so will not come to its barrier.
+#[inline(never)]
+pub(super) fn abandon(inbox: Inbox, control: Control, rank: u32, ranks: u32, block: u32) {
+    // Relaxed: only this block writes it, before the barrier at which it gave up.
+    let meetings = inbox.meetings(block).load(Relaxed);
+    // Release: the block's accesses are over before an owner reuses its windows.
+    arch::fence(Release);
+    for peer in Strided::below(ranks).filter(|&peer| peer != rank) {
+        control.inbox(peer).visiting(block, rank).store(meetings, Relaxed);
+    }
+}
+
+/// Keeps peers out of this rank's buffers for good, and returns once the first so many of their `blocks` have left them.
 #[inline(always)]
 pub(super) fn revoke(inbox: Inbox, control: Control, rank: u32, ranks: u32, blocks: u32) {
     let peers = || Strided::below(ranks).filter(move |&peer| peer != rank);

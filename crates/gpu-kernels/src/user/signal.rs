@@ -101,7 +101,8 @@ impl Count<'_> {
         self.context.agree(crew, if crew.index == 0 { wait() } else { Ok(()) })
     }
 
-    /// Sets it to zero. An addition that is under way may be lost, or undo this.
+    /// Sets it to zero. Call it only when all additions have been waited for, and before any peer may add again. A count
+    /// that is never reset needs no such care, as waits allow for its wrapping.
     #[inline(always)]
     pub fn reset(self) {
         // Relaxed: whatever tells a peer that it may add again releases this.

@@ -83,6 +83,16 @@ pub(crate) trait Backend: Any + Send + Sync {
     /// What others need in order to map a range of the caller's.
     fn export(&self, address: u64, bytes: u64) -> Result<Export>;
 
+    /// What tells the exportable allocation at `address` from all that were or will be there, and from its own earlier pages.
+    fn allocation_id(&self, address: u64) -> Option<u64>;
+
+    /// Gives the shareable allocation that holds a range new pages, with the same contents. Those who have mapped the old
+    /// ones keep them. An access from this process meanwhile may fault, so that no write is lost unnoticed.
+    ///
+    /// # Safety
+    /// The range is in such an allocation of this device's, or is the whole of one from `allocate_shareable`.
+    unsafe fn replace_pages(&self, address: u64, bytes: usize) -> Result<()>;
+
     /// Zeroed host memory, at the same address for the host and all devices.
     fn host_mapped(&self, bytes: usize) -> Result<Arc<dyn Memory>>;
 
@@ -99,6 +109,12 @@ pub(crate) trait Backend: Any + Send + Sync {
     /// # Safety
     /// They are flags, in memory that this device has mapped.
     unsafe fn peek(&self, address: u64, words: &mut [u64]) -> Result<()>;
+
+    /// Sets words to 1 that kernels may be reading. Whatever is read afterwards is read after that.
+    ///
+    /// # Safety
+    /// As for `peek`.
+    unsafe fn raise_flags(&self, addresses: &[u64]) -> Result<()>;
 
     /// Fails if the device will run nothing more for this process. It waits for no work.
     fn pulse(&self) -> Result<()>;
@@ -246,6 +262,14 @@ pub(crate) struct Work {
 }
 
 impl Work {
+    /// For a launch of messages, which has room for one more keepsake.
+    pub(crate) fn keeping(mut self, keepsake: Keepsake) -> Work {
+        let [.., last] = &mut self.keepsakes;
+        debug_assert!(last.is_none());
+        *last = Some(keepsake);
+        self
+    }
+
     fn second_parameter(&self) -> *const () {
         self.bundle.as_deref().map_or(std::ptr::null(), |bundle| std::ptr::from_ref(bundle).cast())
     }
@@ -278,6 +302,14 @@ pub(crate) trait Queue: Any + Send + Sync {
     /// # Safety
     /// The stream is valid.
     unsafe fn submit_step(&self, step: HostStep, stream: RawStream) -> Result<()>;
+
+    /// Whether work for `stream` would go to a graph.
+    ///
+    /// # Safety
+    /// The stream is valid.
+    unsafe fn is_capturing(&self, _stream: Option<RawStream>) -> Result<bool> {
+        Ok(false)
+    }
 
     /// If the queue orders graphs, takes a ticket that ends after the replays launched so far.
     fn follow_replays(&self) -> Result<()> {

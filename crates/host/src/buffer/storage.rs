@@ -105,6 +105,11 @@ impl Storage {
             let mut uses = lock(&self.uses);
             (uses.writers, uses.group) = Default::default();
         }
+        if let Owner::Rank(holdings, window) = &self.owner
+            && window.upgrade().is_some_and(|window| holdings.salvage(&window, address, bytes))
+        {
+            return Ok(());
+        }
         // SAFETY: every writer has ended.
         self.access(|| unsafe { self.backend.read(address, bytes) })
     }
@@ -113,10 +118,10 @@ impl Storage {
     /// The bytes at `address` are in this storage, and the caller has sole access to it.
     pub(super) unsafe fn write(&self, address: u64, bytes: &[u8], overwrites: bool) -> Result<()> {
         let mut uses = lock(&self.uses);
-        let end = |used: &Use| match self.owner {
-            Owner::Itself(_) => used.lane.wait(used.ticket),
-            // Nothing tells when the peers of a call that failed have let go of a window.
-            Owner::Rank(..) => used.succeed(),
+        let end = |used: &Use| match &self.owner {
+            // The peers of a call that failed may still be writing to a window.
+            Owner::Rank(holdings, _) if !holdings.is_reclaimed() => used.succeed(),
+            _ => used.lane.wait(used.ticket),
         };
         uses.readers.iter().chain(&uses.writers).try_for_each(end)?;
         // SAFETY: every use has ended.

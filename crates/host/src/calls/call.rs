@@ -39,6 +39,24 @@ impl Verb {
         }
     }
 
+    /// That of its method.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Verb::AllReduce(_) => "all_reduce",
+            Verb::AllGather => "all_gather",
+            Verb::ReduceScatter(_) => "reduce_scatter",
+            Verb::Broadcast { .. } => "broadcast",
+            Verb::Reduce { .. } => "reduce",
+            Verb::Gather { .. } => "gather",
+            Verb::Scatter { .. } => "scatter",
+            Verb::AllToAll => "all_to_all",
+            Verb::AllToAllV => "all_to_all_v",
+            Verb::Barrier => "barrier",
+            Verb::Send { .. } => "send",
+            Verb::Recv { .. } => "recv",
+        }
+    }
+
     /// To the kernels, a call that only moves data is a sum of one term.
     pub(crate) fn op(self) -> Op {
         match self {

@@ -46,6 +46,15 @@ impl<'a> Request<'a> {
         Request::bare(comm, Call::new(Verb::Barrier, comm.rank(), 0, DataType::U8, [(0, 0); 2])?)
     }
 
+    /// A message of bytes between the rank and itself, which quoit makes for its own ends and so answers for.
+    pub(crate) fn to_self(comm: &Communicator, receives: bool, bytes: Extent, stream: Option<RawStream>) -> Self {
+        let (peer, none) = (comm.rank(), Extent::default());
+        let (verb, input, output) =
+            if receives { (Verb::Recv { peer }, none, bytes) } else { (Verb::Send { peer }, bytes, none) };
+        let call = Call { verb, count: bytes.bytes, data_type: DataType::U8, input, output, scalar: none };
+        Request { call, table: None, reads: [None; 2], writes: None, stream, reach: Reach::Peers, given: [0; 2] }
+    }
+
     pub(super) fn send<T: Element>(comm: &Communicator, input: Slice<'a, T>, peer: usize) -> Result<Self> {
         Request::on_slices(comm, Verb::Send { peer }, input, input)
     }
@@ -104,7 +113,7 @@ impl<'a> Request<'a> {
 
     /// # Safety
     /// As for [`Communicator::all_reduce_raw`].
-    pub(super) unsafe fn raw(
+    pub(crate) unsafe fn raw(
         comm: &Communicator,
         verb: Verb,
         [input, output]: [u64; 2],
@@ -151,6 +160,10 @@ impl<'a> Request<'a> {
             self.reads[1] = Some(values.storage);
         }
         Request { table: Some(table.clone()), ..self }.on_device_of(comm)
+    }
+
+    pub(crate) fn is_message(&self) -> bool {
+        matches!(self.call.verb, Verb::Send { .. } | Verb::Recv { .. })
     }
 
     pub(crate) fn storages(&self) -> impl Iterator<Item = &'a Storage> {

@@ -42,7 +42,7 @@ impl DeviceCommunicator {
 
 fn spot<T: Element>((window, index): (&Window<T>, usize), len: usize) -> Result<Spot> {
     window.slice(index..index.saturating_add(len))?;
-    Ok(Spot { key: window.handle().key(), address: window.address() + (index * size_of::<T>()) as u64 })
+    Ok(Spot { key: window.key(), address: window.address() + (index * size_of::<T>()) as u64 })
 }
 
 impl HostChannel<'_> {

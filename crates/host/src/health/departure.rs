@@ -136,6 +136,16 @@ impl Health {
         !lock(&self.departures).reasons.is_empty()
     }
 
+    pub(crate) fn has_departed(&self, rank: usize) -> bool {
+        lock(&self.departures).reasons.contains_key(&rank)
+    }
+
+    /// The ranks of this host that will touch no memory again, as their devices or processes have ended. One bit each.
+    pub(crate) fn dead(&self) -> u64 {
+        // Relaxed: what has ended has no accesses left to order.
+        self.records[0].control.dead().load(Relaxed)
+    }
+
     pub(super) fn departure(&self, rank: usize) -> Option<Departure> {
         lock(&self.departures).reasons.get(&rank).cloned()
     }

@@ -10,6 +10,7 @@ mod diagnosis;
 mod doom;
 mod farewell;
 mod followers;
+mod hold;
 mod inquiry;
 mod inspector;
 mod recording;
@@ -21,7 +22,7 @@ use std::io::Write;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, RwLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub(crate) use bridge::Bridge;
 use courier::Courier;
@@ -55,6 +56,8 @@ struct Record {
     /// Whether it has run calls on a caller's stream, where nobody may be checking for errors.
     unwatched: AtomicBool,
     resigned: AtomicBool,
+    /// Until when its held streams stay held, whatever is ordered.
+    held_until: Mutex<Option<Instant>>,
     mesh: OnceLock<Arc<Mesh>>,
     /// Read while its device memory is used from the host, or while work on that is queued.
     is_suspended: Arc<RwLock<bool>>,
@@ -120,6 +123,7 @@ impl Health {
                 stopped: AtomicBool::new(false),
                 unwatched: AtomicBool::new(false),
                 resigned: AtomicBool::new(false),
+                held_until: Mutex::default(),
                 mesh: OnceLock::new(),
                 is_suspended: Arc::default(),
                 placements: Mutex::default(),
@@ -289,13 +293,14 @@ impl Health {
     }
 
     /// Writes a line in one piece, as other ranks may be writing theirs.
-    fn warn_on_stderr(rank: usize, error: &Error) {
+    pub(crate) fn warn_on_stderr(rank: usize, error: &Error) {
         // There is nobody to tell if this fails.
         let _ = std::io::stderr().write_all(format!("quoit: rank {rank}: {error}\n").as_bytes());
     }
 
     fn order(&self, rank: usize, order: u64) {
         let writing = lock(&self.departures);
+        let order = if lock(&self.record(rank).held_until).is_some() { order & !Orders::RELEASE } else { order };
         let orders = self.control(rank).orders();
         // Relaxed: an order carries no data.
         orders.store(orders.load(Relaxed) | order, Relaxed);

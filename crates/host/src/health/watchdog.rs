@@ -81,6 +81,7 @@ impl Watchdog {
                     health.recorder(rank).look();
                     watch.keep_deadline(&health, rank);
                     watch.limit_canvass(&health, rank);
+                    health.end_stalled_hold(rank);
                     watch.follow_fault(&health, rank, hold_timeout);
                     // The rank that the others waited for has no failed call, and its record matters most.
                     health.fault.get().inspect(|fault| health.record_fault(rank, fault));

@@ -6,6 +6,8 @@ mod stats;
 mod suspension;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, Weak};
 
 use quoit_kernels::abi::MAX_RANKS;
@@ -14,14 +16,15 @@ use suspension::Suspension;
 
 use crate::backend::{Backend, Memory};
 use crate::health::Health;
-use crate::window::Symmetric;
+use crate::window::{AccessTables, Symmetric};
 use crate::{Error, Result, lock};
 
-const MOST_WINDOWS: usize = 4096;
+pub(crate) const MOST_WINDOWS: usize = 4096;
 const TABLE_BYTES: usize = MAX_RANKS as usize * 8;
 
 pub(crate) struct Holdings {
     rank: usize,
+    health: Weak<Health>,
     /// The ranks of its host.
     pub(crate) near: Vec<usize>,
     /// Held through each step that the ranks take together.
@@ -29,6 +32,8 @@ pub(crate) struct Holdings {
     is_suspended: Arc<RwLock<bool>>,
     /// Whether the carriers must wait. They go on until all ranks have come to suspend.
     is_parked: RwLock<bool>,
+    /// Whether its windows have been taken back. Release and Acquire: whoever sees that goes on to write to them.
+    is_reclaimed: AtomicBool,
     index: Mutex<Index>,
 }
 
@@ -43,6 +48,8 @@ struct Index {
     addresses: BTreeSet<(u64, u32)>,
     /// Room for all tables. Each would take a whole page of its own.
     tables: Option<Arc<dyn Memory>>,
+    /// From the first of the user's windows on.
+    access: Option<Arc<AccessTables>>,
     tallies: Vec<Weak<Tally>>,
     suspension: Option<Arc<Suspension>>,
 }
@@ -50,7 +57,7 @@ struct Index {
 /// Where kernels find the addresses of a window's parts.
 pub(crate) struct Table {
     tables: Arc<dyn Memory>,
-    slot: usize,
+    pub(crate) slot: usize,
 }
 
 impl Table {
@@ -66,14 +73,16 @@ pub(crate) struct Tally {
 }
 
 impl Holdings {
-    pub(crate) fn new(rank: usize, health: &Health) -> Holdings {
+    pub(crate) fn new(rank: usize, health: &Arc<Health>) -> Holdings {
         let (near, is_suspended) = (health.near.clone(), Arc::clone(health.suspension(rank)));
         Holdings {
             rank,
+            health: Arc::downgrade(health),
             near,
             turn: Mutex::default(),
             is_suspended,
             is_parked: RwLock::default(),
+            is_reclaimed: AtomicBool::new(false),
             index: Mutex::default(),
         }
     }
@@ -146,6 +155,26 @@ impl Holdings {
         Ok(Table { tables, slot })
     }
 
+    /// The caller has the turn.
+    pub(crate) fn access_tables(&self, set_up: impl FnOnce() -> Result<AccessTables>) -> Result<Arc<AccessTables>> {
+        let existing = lock(&self.index).access.clone();
+        let tables = existing.map_or_else(|| set_up().map(Arc::new), Ok)?;
+        Ok(Arc::clone(lock(&self.index).access.insert(tables)))
+    }
+
+    pub(crate) fn note_reclaimed(&self) {
+        self.is_reclaimed.store(true, Release);
+    }
+
+    pub(crate) fn is_reclaimed(&self) -> bool {
+        self.is_reclaimed.load(Acquire)
+    }
+
+    /// Tells the host's ranks that no kernel of this one will use their windows again.
+    pub(crate) fn forget_pointers(&self) {
+        lock(&self.index).open.values().flat_map(|window| &window.access).for_each(|access| access.forget_pointers());
+    }
+
     /// If it is a user's window, it is kept until it is closed.
     pub(crate) fn enter(&self, memory: &Arc<Symmetric>) {
         let mut index = lock(&self.index);
@@ -157,10 +186,16 @@ impl Holdings {
         }
     }
 
+    /// Keeps calls from finding the window, as its memory may be freed and other memory come to its address.
+    pub(crate) fn forget_address(&self, address: u64, key: u32) {
+        lock(&self.index).addresses.remove(&(address, key));
+    }
+
     pub(crate) fn close(&self, key: u32) {
         let mut index = lock(&self.index);
         if let Some(window) = index.open.remove(&key) {
             index.addresses.remove(&(window.address(), key));
+            window.access.iter().for_each(|access| access.forget_pointers());
             // Unmapping takes a while.
             drop(index);
         }

@@ -38,6 +38,18 @@ impl Snapshot {
         self.0.iter().try_for_each(|(address, bytes)| unsafe { backend.write(*address, bytes) })
     }
 
+    /// Fills `bytes` with what was at `address`, which was added.
+    pub(super) fn read(&self, address: u64, bytes: &mut [u8]) {
+        bytes.fill(0);
+        for (at, run) in &self.0 {
+            let (start, end) = (address.max(*at), (address + bytes.len() as u64).min(at + run.len() as u64));
+            if start < end {
+                let within = |first: u64| (start - first) as usize..(end - first) as usize;
+                bytes[within(address)].copy_from_slice(&run[within(*at)]);
+            }
+        }
+    }
+
     pub(super) fn bytes(&self) -> usize {
         self.0.iter().map(|(_, bytes)| bytes.len()).sum()
     }

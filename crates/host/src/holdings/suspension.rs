@@ -9,6 +9,7 @@ use std::sync::{Arc, PoisonError};
 
 use quoit_kernels::abi::Inbox;
 
+use super::Holdings;
 use super::snapshot::Snapshot;
 use crate::backend::{Memory, Pages};
 use crate::window::{Porter, Symmetric};
@@ -111,6 +112,15 @@ impl Communicator {
         let inboxes = (INBOX, &self.job.memory[..self.holdings.near.len()]);
         let all = windows.iter().map(|window| (window.key, &window.parts[..])).chain([inboxes]);
         all.filter(|(_, parts)| parts[self.seat.index].pages().is_some())
+    }
+}
+
+impl Holdings {
+    /// Reads part of a window from where a suspension has put it, if the rank can never resume. Tells whether it did.
+    pub(crate) fn salvage(&self, window: &Symmetric, address: u64, bytes: &mut [u8]) -> bool {
+        let suspension = lock(&self.index).suspension.clone().filter(|_| window.parts[window.index].pages().is_some());
+        let is_final = || self.health.upgrade().is_some_and(|health| health.has_any_departed() || health.has_fault());
+        suspension.filter(|_| is_final()).map(|suspension| suspension.snapshot.read(address, bytes)).is_some()
     }
 }
 

@@ -15,8 +15,8 @@ use crate::{Communicator, Result};
 impl Ordered<'_, '_> {
     fn message(&self) -> Message {
         let call = &self.request.call;
-        let (address, label) =
-            (call.input.address | call.output.address, Label::new(call.count, call.data_type.code(), false));
+        let address = self.copy.unwrap_or(call.input.address | call.output.address);
+        let label = Label::new(call.count, call.data_type.code(), false);
         Message { address, bytes: call.bytes(), label, upstream: self.upstream() }
     }
 }

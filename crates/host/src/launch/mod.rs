@@ -6,13 +6,17 @@ mod bundle;
 mod lending;
 mod messages;
 mod sentry;
+mod snapshot;
+#[cfg(test)]
+mod tests;
 mod work;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, RwLockReadGuard};
 
-use quoit_kernels::abi::Collective;
 pub(crate) use sentry::{Alarm, launch_step};
+use snapshot::Snapshot;
+pub(crate) use snapshot::Snapshots;
 
 use crate::backend::Work;
 use crate::buffer::Use;
@@ -24,6 +28,8 @@ use crate::{Communicator, Error, RawStream, Result};
 struct Ordered<'r, 'a> {
     request: &'r Request<'a>,
     upstream: Option<Use>,
+    /// For a send that goes from a snapshot, where its bytes are there.
+    copy: Option<u64>,
 }
 
 impl<'r, 'a> Ordered<'r, 'a> {
@@ -35,11 +41,16 @@ impl<'r, 'a> Ordered<'r, 'a> {
         if let Some((output, _)) = request.writes {
             output.order_write(&comm.lane)?;
         }
-        Ok(Ordered { request, upstream })
+        Ok(Ordered { request, upstream, copy: None })
+    }
+
+    /// For a request on no buffer.
+    fn unordered(request: &'r Request<'a>) -> Self {
+        Ordered { request, upstream: None, copy: None }
     }
 
     fn is_message(&self) -> bool {
-        self.request.call.verb.collective() == Collective::Messages
+        self.request.is_message()
     }
 }
 
@@ -59,6 +70,7 @@ pub(crate) fn launch_one(comm: &Communicator, request: &Request) -> Result<()> {
 pub(crate) struct Batch<'r, 'a> {
     comm: &'r Communicator,
     requests: Vec<Ordered<'r, 'a>>,
+    snapshot: Option<Snapshot>,
     _resident: RwLockReadGuard<'r, bool>,
 }
 
@@ -66,8 +78,10 @@ impl<'r, 'a> Batch<'r, 'a> {
     pub(crate) fn order(comm: &'r Communicator, requests: &'r [Request<'a>]) -> Result<Self> {
         let _resident = comm.holdings.resident()?;
         check_messages_to_self(comm, requests)?;
-        let requests = requests.iter().map(|request| Ordered::new(comm, request)).collect::<Result<_>>();
-        Ok(Batch { comm, requests: requests.map_err(|error| give_up(comm, error))?, _resident })
+        let requests = requests.iter().map(|request| Ordered::new(comm, request)).collect::<Result<Vec<_>>>();
+        let mut requests = requests.map_err(|error| give_up(comm, error))?;
+        let snapshot = Snapshot::prepare(comm, &mut requests).map_err(|error| give_up(comm, error))?;
+        Ok(Batch { comm, requests, snapshot, _resident })
     }
 
     /// Returns the communicator's last launch.
@@ -91,7 +105,11 @@ impl<'r, 'a> Batch<'r, 'a> {
                 streams.push(message.request.stream);
             }
         }
-        if messages.is_empty() { Ok(()) } else { submit(comm, messages::best(comm, &messages), &messages, &streams) }
+        match &self.snapshot {
+            Some(snapshot) => snapshot.submit(comm, &messages, &streams),
+            None if messages.is_empty() => Ok(()),
+            None => submit(comm, messages::best(comm, &messages), &messages, &streams),
+        }
     }
 }
 

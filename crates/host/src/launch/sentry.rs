@@ -11,8 +11,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use quoit_kernels::abi::{Label, Message, Upstream};
 
 use super::{Ordered, give_up, messages, submit, work};
-use crate::backend::{Keepsake, Memory, Reach, Work};
-use crate::calls::{Call, Request, Verb};
+use crate::backend::{Keepsake, Memory, Work};
+use crate::calls::{Extent, Request};
 use crate::host_step::HostStep;
 use crate::{Communicator, DataType, RawStream, Result};
 
@@ -48,14 +48,11 @@ pub(crate) unsafe fn launch_step(
 }
 
 fn sentry(comm: &Communicator, stream: RawStream) -> Result<(Work, Alarm)> {
-    let (verb, data_type, none) = (Verb::Recv { peer: comm.rank() }, DataType::U8, Default::default());
-    let call = Call { verb, count: 0, data_type, input: none, output: none, scalar: none };
-    let (stream, reach) = (Some(stream), Reach::Peers);
-    let request = Request { call, table: None, reads: [None; 2], writes: None, stream, reach, given: [0; 2] };
-    let mut sentry = messages::listed(comm, &[Ordered { request: &request, upstream: None }])?;
+    let request = Request::to_self(comm, true, Extent::default(), Some(stream));
+    let mut sentry = messages::listed(comm, &[Ordered::unordered(&request)])?;
 
     // Every connection's messages begin after the only one.
-    let (ranks, label) = (comm.job.health.near.len(), Label::new(0, data_type.code(), false));
+    let (ranks, label) = (comm.job.health.near.len(), Label::new(0, DataType::U8.code(), false));
     let mut words = vec![1; 2 * ranks + 1];
     words.extend(Message { address: 0, bytes: 0, label, upstream: Upstream::default() }.words());
     let list = work::list(comm, &words)?;

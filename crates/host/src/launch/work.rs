@@ -46,6 +46,7 @@ impl Ordered<'_, '_> {
             tile: plan.tile,
             header: lending::header(comm, self.request, plan, signature),
             summary: Summary::new(call.verb, call.count, signature).0,
+            id: comm.lane.next_launch_id(),
             ticket: 0,
             upstream: self.upstream(),
             rank: comm.seat.index as u32,

@@ -1,15 +1,19 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Symmetric memory: the same size on every rank, and addressable by all the ranks of a host.
 
+mod access;
 mod porter;
+mod reclaim;
 mod shareable;
 mod symmetric;
 
 use std::fmt;
 use std::ops::RangeBounds;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
+pub(crate) use access::{AccessTables, Permit};
 pub(crate) use porter::Porter;
+pub(crate) use reclaim::Reclaimer;
 pub use shareable::ShareableMemory;
 pub(crate) use symmetric::Symmetric;
 
@@ -31,11 +35,11 @@ pub enum WindowOrdering {
 /// One rank's part of symmetric memory, made by [`Communicator::window`].
 ///
 /// Calls on its own communicator take it wherever they take a [`Buffer`], and large ones then read
-/// and write it directly, even from other processes. Once such a call has failed a late peer may
-/// still do so, so the window can never again be written, nor read if it was that call's output.
+/// and write it directly, even from other processes. Once such a call has failed a late peer may still do so, and writes
+/// are refused, until the rank has shrunk or [reclaimed](Communicator::revoke_and_reclaim) its windows.
 ///
-/// Dropping it is local, never waits, and harms no peer. Its memory is freed once the ranks of its
-/// host have all dropped either it or their communicators.
+/// Dropping it is local, and harms no peer's calls. Its memory is freed once the ranks of its host have all dropped either
+/// it or their communicators. Only on [registered memory](Communicator::register_window) can a drop wait.
 ///
 /// ```
 /// # let comm = quoit::Communicator::local(&[quoit::Device::cpu()], &quoit::Config::default())?.remove(0);
@@ -49,6 +53,7 @@ pub struct Window<T> {
     buffer: Buffer<T>,
     handle: WindowHandle,
     holdings: Arc<Holdings>,
+    reclaimer: Weak<Reclaimer>,
 }
 
 impl Communicator {
@@ -71,14 +76,14 @@ impl Communicator {
     /// `address` must be a multiple of 16. Unless all the ranks of a host are in one process, the range must be
     /// within a [`ShareableMemory`], or within one allocation that `cuMemCreate` made for export as a file descriptor.
     ///
-    /// # Safety
-    /// The range must be memory that this rank's device can read and write, until all the ranks of this
-    /// process have dropped the window and ended their calls on it. Meanwhile it may be accessed by other
-    /// means only as a raw call's buffer could be, and not at all once a call on it has failed.
+    /// Dropping the window waits for the puts that are landing in it, and discards later ones. After a fault it
+    /// [reclaims](Self::revoke_and_reclaim) all the rank's windows.
     ///
-    /// Dropping the window does not stop a proxy channel's puts and signals, and after a fault nobody can know that
-    /// they have landed. So once one may be made to or from the window, all of this holds until all the ranks of this
-    /// process have dropped the communicator too.
+    /// # Safety
+    /// The range must be memory that this rank's device can read and write, until all the ranks of this process have
+    /// dropped the window, and ended their calls, kernels and puts on it. Meanwhile it may be accessed by other means only
+    /// as a raw call's buffer could be, and a call that fails counts as running until the rank's windows are reclaimed. If
+    /// the window is dropped while the communicator is suspended, all of this holds until that is dropped too.
     pub unsafe fn register_window<T: Element>(
         &self,
         address: u64,
@@ -93,7 +98,13 @@ impl Communicator {
 impl<T: Element> Window<T> {
     fn new(comm: &Communicator, memory: &Arc<Symmetric>, len: usize) -> Window<T> {
         let buffer = Buffer::on(Storage::in_window(comm, memory), len);
-        Window { buffer, handle: memory.handle(), holdings: Arc::clone(&comm.holdings) }
+        comm.reclaimer.lend(memory);
+        let (holdings, reclaimer) = (Arc::clone(&comm.holdings), Arc::downgrade(&comm.reclaimer));
+        Window { buffer, handle: memory.handle(), holdings, reclaimer }
+    }
+
+    pub(crate) fn key(&self) -> u32 {
+        self.handle.key()
     }
 
     /// How many elements each rank's part holds.
@@ -111,15 +122,27 @@ impl<T: Element> Window<T> {
         self.handle.address()
     }
 
-    /// Where this rank's device can address the part of `rank`, if that is on this host and the communicator lives.
+    /// Where this rank's device can address the part of `rank`, if that is on this host and the communicator lives. It is
+    /// None if `rank` took its memory back before this was first asked.
     pub fn address_on(&self, rank: usize) -> Option<u64> {
         let index = self.holdings.near.binary_search(&rank).ok()?;
-        Some(self.holdings.window(self.handle.key())?.address_on(index))
+        let window = self.holdings.window(self.key())?;
+        window.grant_pointers(1 << index).then(|| window.address_on(index))
     }
 
     /// What a kernel needs in order to use it. Such kernels must end before the window or the communicator is dropped.
+    ///
+    /// If a rank of the host took its memory back before this was first asked, the handle is that of an empty window.
     pub fn handle(&self) -> WindowHandle {
-        self.handle
+        let is_granted = self.holdings.window(self.key()).is_none_or(|window| window.grant_pointers(u64::MAX));
+        if is_granted { self.handle } else { self.handle.emptied() }
+    }
+
+    /// Does to this rank's part what a drop does, for a window that queued work keeps from being dropped. Raw calls no longer
+    /// know its addresses, and registered memory is the caller's again. Its own puts and pointers stay valid.
+    pub fn deregister(&self) {
+        self.holdings.forget_address(self.address(), self.key());
+        self.reclaimer.upgrade().inspect(|reclaimer| reclaimer.reclaim_dropped(self.key()));
     }
 
     /// A range of its elements, as a call's input.
@@ -147,6 +170,7 @@ impl<T: Element> Window<T> {
 impl<T> Drop for Window<T> {
     fn drop(&mut self) {
         self.holdings.close(self.handle.key());
+        self.reclaimer.upgrade().inspect(|reclaimer| reclaimer.reclaim_dropped(self.handle.key()));
     }
 }
 

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Porter, WindowOrdering};
+use super::access::Access;
+use super::{AccessTables, Porter, WindowOrdering};
 use crate::backend::{Export, Memory, Reach};
 use crate::holdings::Table;
 use crate::multicast::Binding;
@@ -30,6 +31,10 @@ pub(crate) struct Symmetric {
     /// Those of the host's ranks.
     pub(crate) parts: Vec<Arc<dyn Memory>>,
     pub(crate) table: Table,
+    /// Whether the ranks have mapped each other's parts, rather than using their addresses.
+    pub(super) is_mapped: bool,
+    /// None for quoit's own memory, which is never taken back.
+    pub(crate) access: Option<Arc<Access>>,
 }
 
 /// Memory that is the caller's, or that begins within a mapping of a peer's.
@@ -48,6 +53,8 @@ impl Memory for Range {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Card {
     key: u32,
+    /// Its place in the rank's tables.
+    slot: usize,
     bytes: usize,
     is_strict: bool,
     is_registered: bool,
@@ -82,15 +89,33 @@ impl Symmetric {
         let cards = comm.agree(MAKE, offer.as_ref().map(|offer| offer.card).map_err(Error::clone))?;
         let offer = offer?;
         compare(&cards)?;
-        let parts = offer.gather(comm, &cards);
+        let is_users = purpose != Purpose::DeviceCommunicators;
+        let tables = is_users.then(|| comm.holdings.access_tables(|| AccessTables::set_up(comm))).transpose()?;
+        let near_cards = || comm.holdings.near.iter().map(|&rank| cards[rank]);
+        let is_mapped = near_cards().any(|card| !card.is_within_reach);
+        let parts = offer.gather(comm, &cards, is_mapped);
         let Offer { card: Card { bytes, .. }, reach, table, porter: _shown_until_all_have_looked, .. } = offer;
         let (key, index) = (cards.iter().map(|card| card.key).max().unwrap_or(1), comm.seat.index);
         let bind = || Binding::new(comm, parts.as_deref().map_err(Error::clone), bytes);
         let unbound = |error: &Error| tracing::warn!(key, %error, "a window has no multicast address");
-        let is_wanted = comm.multicasts && purpose != Purpose::DeviceCommunicators;
+        let is_wanted = comm.multicasts && is_users;
         let multicast = is_wanted.then(bind).and_then(|binding| binding.inspect_err(unbound).ok());
         let made = parts.and_then(|parts| {
-            let made = Arc::new(Symmetric { key, bytes, ordering, purpose, reach, index, multicast, parts, table });
+            let slots = near_cards().map(|card| card.slot).collect();
+            let access = tables.map(|tables| Arc::new(Access::open(tables, key, index, slots, registered.is_some())));
+            let made = Arc::new(Symmetric {
+                key,
+                bytes,
+                ordering,
+                purpose,
+                reach,
+                index,
+                multicast,
+                parts,
+                table,
+                is_mapped,
+                access,
+            });
             comm.holdings.enter(&made);
             made.write_table(comm).map(|()| made)
         });
@@ -115,6 +140,11 @@ impl Symmetric {
     /// `index` is a place among the ranks of this host.
     pub(crate) fn address_on(&self, index: usize) -> u64 {
         self.parts[index].address()
+    }
+
+    /// Whether this rank may hand out pointers to the parts of `owners`, one bit each.
+    pub(super) fn grant_pointers(&self, owners: u64) -> bool {
+        self.access.as_ref().is_none_or(|access| access.grant_pointers(owners))
     }
 
     pub(crate) fn handle(&self) -> WindowHandle {
@@ -156,6 +186,7 @@ impl Offer {
         porter.show(&memory);
         let card = Card {
             key,
+            slot: table.slot,
             bytes,
             is_strict: ordering == WindowOrdering::Strict,
             is_registered: registered.is_some(),
@@ -167,11 +198,10 @@ impl Offer {
     }
 
     /// The parts of all the ranks of this host.
-    fn gather(&self, comm: &Communicator, cards: &[Card]) -> Result<Vec<Arc<dyn Memory>>> {
+    fn gather(&self, comm: &Communicator, cards: &[Card], by_descriptor: bool) -> Result<Vec<Arc<dyn Memory>>> {
         let near = &comm.holdings.near;
         let mut descriptors = Vec::new().into_iter();
         let is_mapped = |rank: usize| rank != comm.rank() && cards[rank].export.is_some() && self.export.is_ok();
-        let by_descriptor = near.iter().any(|&rank| !cards[rank].is_within_reach);
         if let (true, Ok(own)) = (by_descriptor, &self.export) {
             let peers = near.iter().filter(|&&rank| is_mapped(rank)).map(|&rank| (rank, cards[rank].porter));
             descriptors = self.porter.swap(comm, own.descriptor.as_fd(), &peers.collect::<Vec<_>>())?.into_iter();

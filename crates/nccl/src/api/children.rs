@@ -57,7 +57,7 @@ export!(
                 if flags == SHRINK_ABORT {
                     // First, or a watchdog that polls meanwhile would take the revocation for a fault.
                     retire();
-                    made.revoke();
+                    made.revoke_and_reclaim()?;
                 }
                 let child = made.shrink_with(&excluded, config);
                 if made.check().is_err() {

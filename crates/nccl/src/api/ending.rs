@@ -3,6 +3,8 @@
 
 use std::ffi::c_int;
 
+use quoit::Communicator;
+
 use crate::comm::{COMMS, Phase};
 use crate::export::export;
 use crate::failure::invalid;
@@ -35,10 +37,10 @@ export!(
         let comm = COMMS.get(handle)?;
         let made = comm.ready()?;
         comm.enter(Phase::Revoked, &[Phase::Active, Phase::Shrunk])?;
-        made.revoke();
+        let reclaimed = made.revoke_and_reclaim();
         // The calls end with the error that was asked for.
         let _ = made.synchronize();
-        Ok(())
+        Ok(reclaimed?)
     }
 
     fn ncclCommDestroy(handle: Handle) -> Result<()> {
@@ -47,7 +49,7 @@ export!(
             if comm.is_busy() || comm.failure.get().is_none() {
                 comm.ready()?;
             }
-            comm.free(handle);
+            comm.free(handle)?;
         }
         Ok(())
     }
@@ -55,8 +57,10 @@ export!(
     fn ncclCommAbort(handle: Handle) -> Result<()> {
         if handle != Handle::NULL {
             let comm = COMMS.get(handle)?;
+            // First, so that no held stream goes on before the windows are safe. `free` reports a failure.
+            let _ = comm.made().map(Communicator::abort_and_reclaim);
             comm.abort();
-            comm.free(handle);
+            comm.free(handle)?;
         }
         Ok(())
     }

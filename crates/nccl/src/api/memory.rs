@@ -93,7 +93,7 @@ export!(
 
     fn ncclCommWindowDeregister(comm: Handle, window: Handle) -> Result<()> {
         let comm = COMMS.get(comm)?;
-        if window == Handle::NULL { Ok(()) } else { Window::named(&comm, window).map(|_| WINDOWS.remove(window)) }
+        if window == Handle::NULL { Ok(()) } else { Window::named(&comm, window).map(|named| named.deregister(window)) }
     }
 
     fn ncclWinGetUserPtr(comm: Handle, window: Handle, pointer: Out<Address>) -> Result<()> {

@@ -9,7 +9,7 @@ use super::laps::Step;
 use crate::abi::{Launch, Schedule};
 use crate::arch::Thread;
 use crate::channel::{PeerBuffers, PortChannel, Verdict, LEAD};
-use crate::sync::{Aborted, Arrival};
+use crate::sync::{Aborted, Arrival, Barrier};
 
 #[inline(always)]
 pub(crate) unsafe fn across_hosts(thread: Thread, launch: &Launch) {
@@ -17,7 +17,9 @@ pub(crate) unsafe fn across_hosts(thread: Thread, launch: &Launch) {
     Arrival::new(thread, launch).run_journaled(|block| {
         block.refuse_running_messages()?;
         block.post_scalar();
-        let is_hybrid = PeerBuffers::request_windows(block)?;
+        // Across hosts a header offers windows or nothing.
+        let is_hybrid = PeerBuffers::request(block, &Barrier::new(block))?;
+        block.verify()?;
         let mut start = HeadStart { verdict: Verdict::open_verified(block)?, steps: LEAD };
         match launch.signature.schedule {
             Schedule::RingSimple => ring::run(block, &mut start)?,

@@ -2,10 +2,12 @@
 //! The CPU device's memory.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Mutex;
 
 use quoit_transport::Region;
+use rustix::mm::{self, MapFlags, MprotectFlags, ProtFlags};
 
 use crate::backend::{Export, Memory, Pages};
 use crate::{Device, Error, Result, lock};
@@ -115,6 +117,43 @@ pub(super) fn export(address: u64, bytes: u64) -> Result<Export> {
         }),
         _ => Err(Error::invalid(format_args!("{bytes} bytes at {address:#x} are not in one ShareableMemory"))),
     }
+}
+
+/// The start, the size and the descriptor of the [`Exportable`] that has `address`.
+fn around(all: &mut BTreeMap<u64, (usize, OwnedFd)>, address: u64) -> Option<(u64, usize, &mut OwnedFd)> {
+    let (&start, (size, descriptor)) = all.range_mut(..=address).next_back()?;
+    (address < start + *size as u64).then_some((start, *size, descriptor))
+}
+
+pub(super) fn allocation_id(address: u64) -> Option<u64> {
+    Some(rustix::fs::fstat(around(&mut lock(&EXPORTABLE), address)?.2).ok()?.st_ino)
+}
+
+/// # Safety
+/// As for [`Backend::replace_pages`](crate::backend::Backend::replace_pages).
+pub(super) unsafe fn replace_pages(address: u64, bytes: usize) -> io::Result<()> {
+    let mut all = lock(&EXPORTABLE);
+    let exportable = around(&mut all, address);
+    let (start, size) = exportable.as_ref().map_or((address, bytes), |&(start, size, _)| (start, size));
+    let (start, (copy, descriptor)) = (start as *mut std::ffi::c_void, Region::shareable(size)?);
+    // SAFETY: the range is one whole mapping, which has no references into it, and the copy is as large and new.
+    unsafe {
+        mm::mprotect(start, size, MprotectFlags::READ)?;
+        (copy.address() as *mut u8).copy_from_nonoverlapping(start.cast(), size);
+        let mapped = mm::mmap(
+            start,
+            size,
+            ProtFlags::READ | ProtFlags::WRITE,
+            MapFlags::FIXED | MapFlags::SHARED,
+            &descriptor,
+            0,
+        );
+        mapped.inspect_err(|_| _ = mm::mprotect(start, size, MprotectFlags::READ | MprotectFlags::WRITE))?;
+    }
+    if let Some((.., exported)) = exportable {
+        *exported = descriptor;
+    }
+    Ok(())
 }
 
 /// Looks the range up in the process's mappings, which Linux lists in order.

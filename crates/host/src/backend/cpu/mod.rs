@@ -9,8 +9,8 @@ mod queue;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 use std::ptr;
-use std::sync::atomic::Ordering::Acquire;
-use std::sync::{Arc, LazyLock};
+use std::sync::atomic::Ordering::{Acquire, SeqCst};
+use std::sync::{Arc, LazyLock, atomic};
 
 use memory::Mapping;
 use queue::CpuQueue;
@@ -18,9 +18,9 @@ use quoit_kernels::Family;
 use quoit_kernels::arch::{Flag, MulticastRange};
 
 use super::{Backend, Copier, Export, GpuId, Memory, Multicast, Queue, Reach};
-use crate::Result;
 use crate::proxy::Proxy;
 use crate::topology::Link;
+use crate::{Error, Result};
 
 struct Cpu;
 
@@ -75,6 +75,15 @@ impl Backend for Cpu {
         memory::export(address, bytes)
     }
 
+    fn allocation_id(&self, address: u64) -> Option<u64> {
+        memory::allocation_id(address)
+    }
+
+    unsafe fn replace_pages(&self, address: u64, bytes: usize) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe { memory::replace_pages(address, bytes) }.map_err(Error::unavailable)
+    }
+
     fn host_mapped(&self, bytes: usize) -> Result<Arc<dyn Memory>> {
         Ok(Arc::new(Mapping::private(bytes)?))
     }
@@ -96,6 +105,14 @@ impl Backend for Cpu {
             // SAFETY: the caller promised flags. Acquire: it keeps the reads in order.
             *word = unsafe { Flag::at(at) }.load(Acquire);
         }
+        Ok(())
+    }
+
+    unsafe fn raise_flags(&self, addresses: &[u64]) -> Result<()> {
+        // SAFETY: the caller promised flags. SeqCst, and the fence too: they pair with the fence of a kernel that writes a
+        // flag of its own and then reads one of these.
+        addresses.iter().for_each(|&address| unsafe { Flag::at(address) }.store(1, SeqCst));
+        atomic::fence(SeqCst);
         Ok(())
     }
 

@@ -24,6 +24,7 @@ mod pages;
 mod peers;
 mod queue;
 mod relay;
+mod replacement;
 mod shared;
 
 use std::any::Any;
@@ -92,6 +93,15 @@ impl Backend for Context {
         shared::export(self, address, bytes)
     }
 
+    fn allocation_id(&self, address: u64) -> Option<u64> {
+        janitor::unless_exiting(|| replacement::allocation_id(self, address))?
+    }
+
+    unsafe fn replace_pages(&self, address: u64, _: usize) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        janitor::fail_if_exiting(|| unsafe { replacement::replace_pages(self, address) })
+    }
+
     fn host_mapped(&self, bytes: usize) -> Result<Arc<dyn Memory>> {
         Ok(Arc::new(memory::Pinned::zeroed(self, bytes)?))
     }
@@ -110,6 +120,12 @@ impl Backend for Context {
         // SAFETY: the caller answers for the source, and a copy engine does not tear aligned words.
         let copy = || unsafe { memory::copy(self, words.as_mut_ptr() as u64, address, size_of_val(words)) };
         janitor::fail_if_exiting(copy)
+    }
+
+    unsafe fn raise_flags(&self, addresses: &[u64]) -> Result<()> {
+        // SAFETY: as in `peek`; and each copy is over before the next begins.
+        let raise = |&address| unsafe { self.write(address, &1u64.to_le_bytes()) };
+        janitor::fail_if_exiting(|| addresses.iter().try_for_each(raise))
     }
 
     fn pulse(&self) -> Result<()> {

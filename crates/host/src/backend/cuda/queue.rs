@@ -226,6 +226,12 @@ impl Queue for GpuQueue {
         }
     }
 
+    unsafe fn is_capturing(&self, stream: Option<RawStream>) -> Result<bool> {
+        let (_current, Some(stream)) = (self.context.enter()?, stream) else { return Ok(false) };
+        // SAFETY: passed on to the caller.
+        Ok(unsafe { Capture::on(stream.handle().cast()) }?.is_some())
+    }
+
     fn follow_replays(&self) -> Result<()> {
         if !self.orders_graphs || lock(&self.launching).relay.is_none() {
             return Ok(());

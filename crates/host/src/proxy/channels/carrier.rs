@@ -21,7 +21,7 @@ use crate::health::{Follower, Followers, Health};
 use crate::holdings::Holdings;
 use crate::observe::Activity;
 use crate::proxy::{Duty, Peers};
-use crate::window::Symmetric;
+use crate::window::Permit;
 use crate::{Communicator, Error, Result};
 
 const SWEEP_PERIOD: Duration = Duration::from_millis(10);
@@ -46,7 +46,7 @@ struct Running {
     /// None on one host.
     peers: Option<Peers>,
     exposures: Exposures,
-    targets: Vec<Arc<Symmetric>>,
+    permits: Vec<Permit>,
     links: BTreeMap<usize, Link>,
     contexts: BTreeMap<ContextId, Context>,
     depot: Depot,
@@ -67,12 +67,12 @@ impl Carrier {
         comm: &Communicator,
         commands: Receiver<Command>,
     ) -> Carrier {
-        let (targets, links, contexts, silent, followers) = Default::default();
+        let (permits, links, contexts, silent, followers) = Default::default();
         Carrier(Some(Running {
             copier,
             peers,
             exposures: Exposures::new(comm.device().is_cuda()),
-            targets,
+            permits,
             links,
             contexts,
             depot,
@@ -244,14 +244,14 @@ impl Running {
             transport: self.peers.as_mut().map(|peers| &mut *peers.transport as _),
             exposures: &mut self.exposures,
             holdings: &self.holdings,
-            targets: &mut self.targets,
+            permits: &mut self.permits,
             signals: Vec::new(),
         };
         if !self.links.values_mut().try_fold(false, |any, link| link.begin(&mut tools).map(|did| any | did))? {
             return Ok(false);
         }
         tools.copier.finish()?;
-        tools.targets.clear();
+        tools.permits.clear();
         for (peer, note) in std::mem::take(&mut tools.signals) {
             match note {
                 // Nobody waits for a signal of a device communicator, or in a window, that has been dropped.
@@ -264,6 +264,7 @@ impl Running {
                     if !offset.is_multiple_of(8) || offset.saturating_add(8) > window.bytes as u64 {
                         return Err(trespass(peer));
                     }
+                    let Some(_permit) = Permit::new(&window, window.index) else { continue };
                     // SAFETY: the word is in the window, and its sender was promised that it is a signal.
                     unsafe { tools.copier.add(window.key, window.address() + offset, amount) }?;
                 }

@@ -3,6 +3,7 @@
 //!
 //! A window is registered when a far put first needs it. A sender asks once for each peer and window, and says when it
 //! has dropped the window. The receiver keeps its part registered until all have, so a late put finds memory there.
+//! A receiver that is taking its memory back answers again, with a no, and each sender then says the same.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -11,7 +12,7 @@ use std::sync::Arc;
 use super::mailbox::Note;
 use crate::holdings::Holdings;
 use crate::transport::{Segment, Transport};
-use crate::window::Symmetric;
+use crate::window::{Permit, Symmetric};
 use crate::{Error, Result, WindowOrdering};
 
 /// How a put gets to a far rank.
@@ -31,6 +32,17 @@ struct Exposure {
     answers: BTreeMap<usize, Option<bool>>,
     /// The peers that this rank's part is open to.
     writers: BTreeSet<usize>,
+    /// Held while there are any.
+    permit: Option<Permit>,
+    /// Whether they have been told to stop.
+    is_recalled: bool,
+}
+
+impl Exposure {
+    fn remove_writer(&mut self, peer: usize) {
+        self.writers.remove(&peer);
+        self.permit.take_if(|_| self.writers.is_empty());
+    }
 }
 
 pub(super) struct Exposures {
@@ -49,8 +61,9 @@ impl Exposures {
         self.windows.entry(window.key).or_insert_with(|| {
             let refusal = register(window, self.is_on_gpu, transport).err();
             refusal.iter().for_each(|reason| tracing::debug!(window.key, %reason, "a window's puts are staged"));
-            let (lease, answers, writers) = Default::default();
-            Exposure { window: Arc::clone(window), is_registered: refusal.is_none(), lease, answers, writers }
+            let (window, is_registered) = (Arc::clone(window), refusal.is_none());
+            let (lease, answers, writers, permit, is_recalled) = Default::default();
+            Exposure { window, is_registered, lease, answers, writers, permit, is_recalled }
         })
     }
 
@@ -76,22 +89,28 @@ impl Exposures {
 
     /// Opens this rank's part to `peer`, if the transport can.
     pub(super) fn open(&mut self, window: &Arc<Symmetric>, peer: usize, transport: &mut dyn Transport) -> bool {
+        let Some(permit) = Permit::new(window, window.index) else { return false };
         let exposure = self.expose(window, transport);
-        exposure.writers.extend(exposure.is_registered.then_some(peer));
+        if exposure.is_registered {
+            exposure.writers.insert(peer);
+            exposure.permit = Some(permit);
+        }
         exposure.is_registered
     }
 
-    pub(super) fn note_answer(&mut self, window: u32, peer: usize, is_open: bool) {
-        self.windows.entry(window).and_modify(|exposure| _ = exposure.answers.insert(peer, Some(is_open)));
+    /// Returns the reply, if the answer takes back an earlier one.
+    pub(super) fn note_answer(&mut self, window: u32, peer: usize, is_open: bool) -> Option<Note> {
+        let earlier = self.windows.get_mut(&window)?.answers.insert(peer, Some(is_open));
+        (earlier == Some(Some(true)) && !is_open).then_some(Note::Close { window })
     }
 
     pub(super) fn close(&mut self, window: u32, peer: usize) {
-        self.windows.entry(window).and_modify(|exposure| _ = exposure.writers.remove(&peer));
+        self.windows.entry(window).and_modify(|exposure| exposure.remove_writer(peer));
     }
 
     /// For a peer that has left, and of whose puts no more will land.
     pub(super) fn close_all(&mut self, peer: usize) {
-        self.windows.values_mut().for_each(|exposure| _ = exposure.writers.remove(&peer));
+        self.windows.values_mut().for_each(|exposure| exposure.remove_writer(peer));
     }
 
     /// For a suspension. A NIC would keep the windows' pages, and go on writing to those.
@@ -118,6 +137,10 @@ impl Exposures {
     pub(super) fn sweep(&mut self, holdings: &Holdings, transport: &mut dyn Transport) -> Vec<(usize, Note)> {
         let mut notes = Vec::new();
         self.windows.retain(|&window, exposure| {
+            if !exposure.is_recalled && exposure.permit.as_ref().is_some_and(|permit| !permit.is_renewable()) {
+                exposure.is_recalled = true;
+                notes.extend(exposure.writers.iter().map(|&peer| (peer, Note::Answer { window, is_open: false })));
+            }
             if Arc::strong_count(&exposure.lease) > 1 || holdings.window(window).is_some() {
                 return true;
             }

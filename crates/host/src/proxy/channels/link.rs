@@ -15,7 +15,7 @@ use super::task::{Source, Task, Transfer};
 use crate::backend::Copier;
 use crate::holdings::Holdings;
 use crate::transport::Transport;
-use crate::window::Symmetric;
+use crate::window::{Permit, Symmetric};
 use crate::{Error, Result};
 
 /// The most that one put moves in a step: by copy engine, and straight through the transport.
@@ -31,8 +31,8 @@ pub(super) struct Tools<'a> {
     pub(super) transport: Option<&'a mut dyn Transport>,
     pub(super) exposures: &'a mut Exposures,
     pub(super) holdings: &'a Holdings,
-    /// The windows that copies are under way to.
-    pub(super) targets: &'a mut Vec<Arc<Symmetric>>,
+    /// For the copies that are under way.
+    pub(super) permits: &'a mut Vec<Permit>,
     /// The signals that are due once they are over, and from whom.
     pub(super) signals: Vec<(usize, Note)>,
 }
@@ -120,8 +120,9 @@ impl Link {
                     self.read += bytes.next_multiple_of(NOTE_BYTES);
                     // Nobody wants what is put to a window that has been dropped.
                     let Some(window) = window else { continue };
+                    let Some(permit) = Permit::new(&window, window.index) else { continue };
                     let target = window.address() + offset;
-                    tools.targets.push(window);
+                    tools.permits.push(permit);
                     // SAFETY: both ranges were checked, and stay until the copy is over. The sender answers for the rest.
                     unsafe { tools.copier.copy(target, source, bytes, is_words) }?;
                 }
@@ -132,7 +133,10 @@ impl Link {
                         parts.is_some_and(|(window, transport)| tools.exposures.open(&window, peer, transport));
                     self.notes.push_back(Note::Answer { window, is_open });
                 }
-                Note::Answer { window, is_open } => tools.exposures.note_answer(window, peer, is_open),
+                // What this writes lands behind the puts that have gone directly.
+                Note::Answer { window, is_open } => {
+                    self.notes.extend(tools.exposures.note_answer(window, peer, is_open))
+                }
                 Note::Close { window } => tools.exposures.close(window, peer),
             }
         }
@@ -171,9 +175,15 @@ impl Link {
         let Transfer { source, target: (target, offset), bytes: left, is_words, leases } = transfer;
         let route = match (&*source, tools.transport.as_deref_mut()) {
             (&Source::Window(_, from), _) if self.ends.theirs.is_some() => {
-                let (to, bytes) = (target.address_on(self.ends.their_slot as usize) + *offset, COPY_BYTES.min(*left));
-                // SAFETY: the task keeps both ranges, which were checked. Its maker answers for the rest.
-                unsafe { tools.copier.copy(to, from, bytes, *is_words) }?;
+                let owner = self.ends.their_slot as usize;
+                let (to, mut bytes) = (target.address_on(owner) + *offset, *left);
+                // Nobody wants what is put to a part that its owner has taken back.
+                if let Some(permit) = Permit::new(target, owner) {
+                    bytes = bytes.min(COPY_BYTES);
+                    tools.permits.push(permit);
+                    // SAFETY: the task keeps both ranges, which were checked. Its maker answers for the rest.
+                    unsafe { tools.copier.copy(to, from, bytes, *is_words) }?;
+                }
                 transfer.advance(bytes);
                 return Ok(true);
             }

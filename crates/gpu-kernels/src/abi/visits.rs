@@ -1,0 +1,63 @@
+// SPDX-License-Identifier: Apache-2.0
+//! What a copy of a rank's flags tells its host about the kernels that may be using its windows.
+
+use super::{CallNumber, Header, Inbox, MAX_BLOCKS, MAX_RANKS};
+use crate::arch::{self, Address, Flag};
+use crate::sync::has_reached;
+
+/// A copy of the first [`Inbox::FLAG_BYTES`] of the inbox of `rank`.
+#[derive(Clone, Copy)]
+pub struct Visits<'a> {
+    words: &'a [u64],
+    rank: u32,
+    /// At address 0, so that its flags' addresses are offsets.
+    inbox: Inbox,
+}
+
+impl<'a> Visits<'a> {
+    /// `rank` is the owner's place on its host.
+    pub fn new(words: &'a [u64], rank: u32) -> Visits<'a> {
+        Visits { words, rank, inbox: Inbox::from_word(0) }
+    }
+
+    fn word(self, offset: Address) -> u64 {
+        self.words[offset as usize / 8]
+    }
+
+    fn flag(self, flag: Flag) -> u64 {
+        self.word(flag.address())
+    }
+
+    /// Whether none of the owner's own blocks is running.
+    pub fn is_idle(self) -> bool {
+        (self.flag(self.inbox.turns()) | self.flag(self.inbox.message_turns())) as u16 == 0
+    }
+
+    /// The ranks that have a block which has announced itself and not left, one bit each.
+    pub fn visitors(self) -> u64 {
+        let is_inside = |peer, block| {
+            !has_reached(self.flag(self.inbox.arrived(block, peer)), self.flag(self.inbox.visiting(block, peer)))
+        };
+        let is_visiting = |&peer: &u32| peer != self.rank && (0..MAX_BLOCKS).any(|block| is_inside(peer, block));
+        (0..MAX_RANKS).filter(is_visiting).fold(0, |all, peer| all | 1 << peer)
+    }
+
+    /// Whether they may be using the window with this key. That takes an offer in one of the owner's last two headers,
+    /// or in one that a running call has yet to post.
+    pub fn may_reach(self, key: u32) -> bool {
+        let halves = |call: CallNumber, which| {
+            let line = self.inbox.header_line(call, self.rank * Header::WORDS + which);
+            [line, line + 8].map(|offset| arch::split(self.word(offset)))
+        };
+        let turns = self.flag(self.inbox.turns());
+        let call = Inbox::first_unfinished(turns, 0);
+        [Header::INPUT, Header::OUTPUT].iter().any(|&which| {
+            let offers = |call| {
+                let [[low, _], [high, _]] = halves(call, which);
+                Header::window_in(arch::join(low, high)) == Some(key)
+            };
+            let is_unposted = turns as u16 != 0 && halves(call, which).iter().any(|&[_, stamp]| stamp != call.stamp());
+            is_unposted || offers(call) || offers(call.next())
+        })
+    }
+}
