@@ -59,6 +59,8 @@ pub(crate) struct Shift {
     pub(crate) seed: u64,
     /// Whether it waits, in no call, for the first fault.
     pub(crate) rests: bool,
+    /// Whether it also makes calls on a window, until its first recovery.
+    pub(crate) has_window: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

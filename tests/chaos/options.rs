@@ -35,6 +35,9 @@ pub(crate) struct Options {
     /// Only kill, one process at a time on one host, amid back-to-back all-reduces: for timing the recovery
     #[arg(long, conflicts_with = "partitions")]
     pub(crate) kills_only: bool,
+    /// Make calls on a window in every round, with the default schedule, on one host or two
+    #[arg(long, conflicts_with = "kills_only")]
+    pub(crate) windows: bool,
     /// The ranks' heartbeat timeout
     #[arg(long, default_value = if ON_GPU { "2s" } else { "500ms" }, value_parser = time)]
     pub(crate) heartbeat_timeout: Duration,
@@ -54,6 +57,8 @@ pub(crate) enum Sabotage {
     Result,
     /// Never recover from an error
     Hang,
+    /// Change a window's memory after the recovery
+    LateWrite,
     /// Keep descriptors, threads, mappings and memory
     Leak,
 }

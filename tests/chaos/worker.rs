@@ -2,6 +2,7 @@
 //! A process that holds one rank at a time. It works, and recovers from errors, with no help from the conductor.
 
 mod listener;
+mod window;
 
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
@@ -13,6 +14,7 @@ use quoit::{Communicator, Config, Op, Result, UniqueId};
 use quoit_tests::{Caller, SCHEDULES, alone, devices};
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
+use window::Lent;
 
 use crate::batch::{Batch, MOST_STEPS, RAW_ROOM};
 use crate::leaks::{self, Usage};
@@ -23,6 +25,7 @@ struct Worker<'a> {
     options: &'a Options,
     orders: Receiver<Order>,
     callers: &'a [Caller],
+    lent: Lent,
     comm: Option<Arc<Communicator>>,
     /// Communicators that have been shrunk, and are yet to be dropped.
     parents: Vec<Arc<Communicator>>,
@@ -36,7 +39,15 @@ pub(crate) fn serve(options: &Options) -> ! {
     // This also starts CUDA, which a spare should have done before it is needed.
     let own = alone(&Config::default());
     let callers = [(); MOST_STEPS].map(|()| Caller::new(&own, RAW_ROOM));
-    let mut worker = Worker { options, orders, callers: &callers, comm: None, parents: Vec::new(), unchecked: None };
+    let mut worker = Worker {
+        options,
+        orders,
+        callers: &callers,
+        lent: Lent::new(&own),
+        comm: None,
+        parents: Vec::new(),
+        unchecked: None,
+    };
     say(&Report::Ready);
     loop {
         let order = worker.orders.recv().unwrap();
@@ -47,6 +58,7 @@ pub(crate) fn serve(options: &Options) -> ! {
 impl<'a> Worker<'a> {
     fn obey(&mut self, order: Order, own: &Communicator) -> Report {
         let size = self.options.processes;
+        self.lent.check();
         let made = match order {
             Order::Invite => return Report::Id(UniqueId::new(&self.config(Terms::default())).unwrap().to_string()),
             Order::Work(shift) => return self.play(shift),
@@ -87,9 +99,13 @@ impl<'a> Worker<'a> {
     }
 
     /// Works and shrinks until the round is over for this rank.
-    fn play(&mut self, Shift { seed, rests }: Shift) -> Report {
+    fn play(&mut self, Shift { seed, rests, has_window }: Shift) -> Report {
         if self.options.sabotage == Some(Sabotage::Leak) {
             leaks::leak();
+        }
+        if has_window {
+            let comm = self.comm();
+            self.lent.register(&comm);
         }
         let (mut members, mut generation) = (Vec::from_iter(0..self.options.processes), 0);
         loop {
@@ -104,12 +120,18 @@ impl<'a> Worker<'a> {
             }
             if shared().must_drop {
                 (self.comm, self.parents) = (None, Vec::new());
+                drop(comm);
+                self.lent.seal();
                 return Report::Dropped;
             }
             let child = match comm.shrink_to_survivors() {
                 Ok(child) => child,
                 Err(error) => return Report::Out(Complaint::new(&error, &members)),
             };
+            self.lent.seal();
+            if self.options.sabotage == Some(Sabotage::LateWrite) {
+                self.lent.spoil();
+            }
             let lineage = child.lineage().expect("a child has a lineage");
             members = lineage.parent_ranks().iter().map(|&rank| members[rank]).collect();
             let (completed, agreed) = (comm.last_completed_call(), lineage.last_completed_call());
@@ -158,6 +180,7 @@ impl<'a> Worker<'a> {
             }
             assert_eq!(comm.last_completed_call(), batch.last_call, "the number of the last call");
             batch.audit(batch.last_call, false).unwrap_or_else(|wrong| say(&Report::Wrong(wrong)));
+            self.lent.work(comm)?;
         }
         Ok(true)
     }

@@ -19,6 +19,11 @@ fn a_wrong_result_fails_the_run() {
 }
 
 #[test]
+fn a_late_write_fails_the_run() {
+    limited(|| assert_fails("--windows --faults abort --heartbeat-timeout 5 --sabotage late-write", &["a late write"]));
+}
+
+#[test]
 fn a_hang_fails_the_run() {
     limited(|| assert_fails("--kills-only --patience 5 --sabotage hang", &["round 1: a hang", "finish the round"]));
 }

@@ -80,7 +80,9 @@ impl Job {
 
     fn draw_settings(&mut self, options: &Options, random: &mut SmallRng) {
         (self.hosts, self.terms) = (b"a", Terms::default());
-        if !options.kills_only {
+        if options.windows {
+            self.hosts = &b"ab"[..random.random_range(1..=2)];
+        } else if !options.kills_only {
             self.hosts = &b"abcd"[..*[1, 1, 1, 2, 2, 4].choose(random).unwrap()];
             self.terms = Terms {
                 schedule: random.random_ratio(2, 3).then(|| random.random_range(0..SCHEDULES.len())),

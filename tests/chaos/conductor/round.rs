@@ -27,8 +27,10 @@ pub(super) fn play(
     random: &mut SmallRng,
 ) -> Result<Duration> {
     let seed = random.random();
+    let is_silent = plan.strikes.iter().any(|strike| strike.fault.is_silence());
+    let has_window = options.windows || !options.kills_only && (is_silent || random.random_ratio(1, 4));
     for (rank, process) in ranks.iter_mut().enumerate() {
-        process.assign(&Order::Work(Shift { seed, rests: plan.resting.contains(&rank) }))?;
+        process.assign(&Order::Work(Shift { seed, rests: plan.resting.contains(&rank), has_window }))?;
     }
     for process in ranks.iter_mut() {
         process.until("begin its work", |report| matches!(report, Report::Working).then_some(()))?;
