@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-//! `cargo xtask api`: the lists of all that users may rely on, and the check that none of it goes or changes.
+//! `cargo xtask api`: the lists of all that is public, and the check that no change to it goes unnoticed.
 
 mod crates;
 mod programs;
@@ -60,8 +60,8 @@ pub(crate) fn run(root: &Path, options: &Options) -> Result<()> {
     }
     ensure!(
         differences.is_empty(),
-        "the public interface is not as listed:\n{}\nPut back what is gone, as users rely on it. To keep what is new for \
-         good, run `cargo xtask api`.",
+        "the public interface is not as listed:\n{}\nIf that is meant, run `cargo xtask api`. A name that the \
+         user docs show may go or change only with an upgrade step in CHANGELOG.md.",
         differences.join("\n")
     );
     Ok(())
