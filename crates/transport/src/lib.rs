@@ -10,6 +10,8 @@ mod bell;
 pub mod control;
 #[doc(hidden)]
 pub mod data;
+#[doc(hidden)]
+pub mod fork;
 mod hatch;
 #[doc(hidden)]
 pub mod launcher;
@@ -17,11 +19,12 @@ mod region;
 #[cfg(test)]
 #[path = "../../../tests/frozen/samples.rs"]
 mod samples;
+mod threads;
 
 #[doc(inline)]
 pub use data::{Event, Key, Payload, Put, Segment, Signal, Transport};
 #[doc(hidden)]
-pub use {bell::Bell, hatch::Hatch, region::Region};
+pub use {bell::Bell, hatch::Hatch, region::Region, threads::Thread};
 
 /// Locks a mutex whose contents stay valid even if a thread panicked while holding it.
 #[doc(hidden)]
