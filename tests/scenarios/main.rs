@@ -11,6 +11,7 @@ mod contexts;
 #[cfg(feature = "cuda")]
 mod dead_contexts;
 mod deaths;
+mod forks;
 mod hosts;
 mod local;
 mod losses;

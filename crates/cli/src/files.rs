@@ -1,26 +1,19 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Reading and writing the files that flags name, with errors that name them too.
 
-use std::fs::{self, File, Permissions};
-use std::io::{self, Read, Write};
+use std::fs::{self, Permissions};
+use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use quoit::tools::TextFile;
 use tempfile::NamedTempFile;
 
-const MAX_BYTES: u64 = 256 << 20;
-
 /// Returns the text without a byte-order mark.
-pub(crate) fn read(path: &Path) -> Result<String> {
-    let read = || {
-        let mut bytes = Vec::new();
-        File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
-        ensure!(bytes.len() as u64 <= MAX_BYTES, "it is over {} MiB", MAX_BYTES >> 20);
-        let text = str::from_utf8(&bytes).ok().context("it is not UTF-8 text")?;
-        Ok(text.trim_start_matches('\u{feff}').to_owned())
-    };
-    read().with_context(|| format!("cannot read {}", path.display()))
+pub(crate) fn read(path: &Path, most_bytes: u64) -> Result<String> {
+    let text = TextFile::read_or_receive(path, most_bytes).and_then(TextFile::whole);
+    text.with_context(|| format!("cannot read {}", path.display()))
 }
 
 /// Fails as `write` would, so that a run need not end before its path is found to be bad.

@@ -8,7 +8,9 @@ use serde::Deserialize;
 
 use crate::files;
 
-/// Other fields are ignored.
+const MOST_BYTES: u64 = 256 << 20;
+
+/// Other fields are skipped, which takes no recursion however deep they are.
 #[derive(Clone, Deserialize)]
 pub(crate) struct Record {
     /// What `quoit report` calls the run, if its flags do not tell it from others.
@@ -48,8 +50,10 @@ pub(crate) struct Record {
 
 impl Record {
     pub(crate) fn load(path: &Path) -> Result<Vec<Record>> {
-        let text = files::read(path)?;
-        let lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty());
+        let text = files::read(path, MOST_BYTES)?;
+        // Files that have been joined have a byte-order mark where each began.
+        let lines = text.lines().map(|line| line.trim_start_matches('\u{feff}'));
+        let lines = (1..).zip(lines).filter(|(_, line)| !line.trim().is_empty());
         let parse = |(number, line)| Record::parse(line).with_context(|| format!("{}, line {number}", path.display()));
         lines.map(parse).collect()
     }

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Figures and tables, as they are shown.
 
+use std::collections::HashMap;
+use std::hash::Hash;
+
 /// Three digits, or all those before the point.
 pub(crate) fn figure(value: f64) -> String {
     match value.abs() {
@@ -31,14 +34,17 @@ pub(crate) fn table(titles: &[impl AsRef<str>], rows: impl IntoIterator<Item = V
 }
 
 /// The items of each key, in the order of their first.
-pub(crate) fn grouped<T, K: PartialEq>(items: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> Vec<(K, Vec<T>)> {
-    let mut groups: Vec<(K, Vec<T>)> = Vec::new();
+pub(crate) fn grouped<T, K: Clone + Eq + Hash>(
+    items: impl IntoIterator<Item = T>,
+    key: impl Fn(&T) -> K,
+) -> Vec<(K, Vec<T>)> {
+    let (mut groups, mut places) = (Vec::new(), HashMap::new());
     for item in items {
-        let key = key(&item);
-        match groups.iter_mut().rfind(|group| group.0 == key) {
-            Some(group) => group.1.push(item),
-            None => groups.push((key, vec![item])),
-        }
+        let place = *places.entry(key(&item)).or_insert_with_key(|key| {
+            groups.push((key.clone(), Vec::new()));
+            groups.len() - 1
+        });
+        groups[place].1.push(item);
     }
     groups
 }

@@ -203,7 +203,7 @@ fn quoit_log_sets_what_the_library_says_on_stderr() {
         let words = ["QUOIT_TYPO is not", "is ready rank=1 size=2", "schedules={AllReduce", "plan=", "QUOIT_LOG"];
         words.map(|words| String::from_utf8_lossy(&output.stderr).contains(words))
     };
-    for (count, level) in ["OFF", "", " Info ", "debug", "trace"].into_iter().enumerate() {
+    for (count, level) in [(1, "OFF"), (1, ""), (2, " Info "), (3, "debug"), (4, "trace")] {
         assert_eq!(said(level), [0, 1, 2, 3, 4].map(|index| index < count), "{level}");
     }
     let mut command = perf("barrier");

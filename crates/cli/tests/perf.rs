@@ -2,6 +2,8 @@
 //! `quoit perf`, run as a user runs it.
 
 mod command;
+#[path = "perf/files.rs"]
+mod files;
 #[path = "perf/pictures.rs"]
 mod pictures;
 #[path = "perf/report.rs"]

@@ -2,14 +2,18 @@
 //! Aborting a rank from anywhere, from the moment that it starts to join.
 
 use std::fmt;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak};
 
 use quoit_transport::control::Abort;
+use quoit_transport::fork::PerProcess;
 
 use crate::health::Health;
 use crate::lock;
 
-/// Aborts a rank from any thread. It may outlive its communicator.
+/// Aborts a rank from any thread. It may outlive its communicator. In a forked child it aborts only what the
+/// child has made.
 ///
 /// ```
 /// # let comms = quoit::Communicator::local(&[quoit::Device::cpu(); 2], &quoit::Config::default())?;
@@ -21,12 +25,13 @@ use crate::lock;
 /// # Ok::<(), quoit::Error>(())
 /// ```
 #[derive(Clone, Default)]
-pub struct AbortHandle(Arc<Mutex<Targets>>);
+pub struct AbortHandle(Arc<Targets>);
 
 #[derive(Default)]
 struct Targets {
-    is_aborted: bool,
-    switches: Vec<Weak<Switch>>,
+    /// Relaxed: the lock on the switches orders it.
+    is_aborted: AtomicBool,
+    switches: PerProcess<Mutex<Vec<Weak<Switch>>>>,
 }
 
 impl AbortHandle {
@@ -38,28 +43,28 @@ impl AbortHandle {
     /// Does what [`Communicator::abort`](crate::Communicator::abort) does, to every communicator that has been or will be made
     /// with this handle. One that is still being made ends with [`Error::Aborted`](crate::Error::Aborted).
     pub fn abort(&self) {
-        let mut targets = lock(&self.0);
-        targets.is_aborted = true;
-        targets.switches.iter().filter_map(Weak::upgrade).for_each(|switch| switch.throw());
+        let switches = lock(&self.0.switches);
+        self.0.is_aborted.store(true, Relaxed);
+        switches.iter().filter_map(Weak::upgrade).for_each(|switch| switch.throw());
     }
 
     pub(crate) fn attach(&self, switch: &Arc<Switch>) {
-        let mut targets = lock(&self.0);
-        targets.switches.retain(|switch| switch.strong_count() > 0);
-        targets.switches.push(Arc::downgrade(switch));
-        if targets.is_aborted {
+        let mut switches = lock(&self.0.switches);
+        switches.retain(|switch| switch.strong_count() > 0);
+        switches.push(Arc::downgrade(switch));
+        if self.0.is_aborted.load(Relaxed) {
             switch.throw();
         }
     }
 
     pub(crate) fn detach(&self, switch: &Arc<Switch>) {
-        lock(&self.0).switches.retain(|attached| !std::ptr::eq(attached.as_ptr(), &**switch));
+        lock(&self.0.switches).retain(|attached| !std::ptr::eq(attached.as_ptr(), &**switch));
     }
 }
 
 impl fmt::Debug for AbortHandle {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.debug_struct("AbortHandle").field("is_aborted", &lock(&self.0).is_aborted).finish()
+        f.debug_struct("AbortHandle").field("is_aborted", &self.0.is_aborted).finish()
     }
 }
 

@@ -48,6 +48,7 @@ impl Bootstrap<'_> {
     }
 
     fn with_mesh<T>(&self, call: impl FnOnce(&Mesh) -> control::Result<T>) -> Result<T> {
+        self.0.refuse_if_inherited()?;
         call(&self.0.seat.mesh).map_err(|error| Error::from_control(self.0.rank(), error))
     }
 }

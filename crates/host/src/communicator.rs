@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use quoit_transport::control::{Meeting, Secret};
+use quoit_transport::fork::Owned;
 
 use crate::abort::Switch;
 use crate::backend::Backend;
@@ -27,6 +28,8 @@ use crate::{
 /// Dropping a communicator always returns. It aborts the rank's unfinished calls, and spoils none
 /// that it has finished.
 ///
+/// A forked child can abort and drop its copy, which does nothing. Its calls are refused with [`Error::Forked`].
+///
 /// ```
 /// use quoit::{Communicator, Config, Device, Op};
 ///
@@ -46,11 +49,11 @@ use crate::{
 /// # Ok::<(), quoit::Error>(())
 /// ```
 pub struct Communicator {
-    pub(crate) job: Arc<Job>,
-    pub(crate) seat: Seat,
-    pub(crate) lane: Arc<Lane>,
-    pub(crate) holdings: Arc<Holdings>,
-    pub(crate) carriers: Carriers,
+    pub(crate) job: Owned<Arc<Job>>,
+    pub(crate) seat: Owned<Seat>,
+    pub(crate) lane: Owned<Arc<Lane>>,
+    pub(crate) holdings: Owned<Arc<Holdings>>,
+    pub(crate) carriers: Owned<Carriers>,
     /// Whether its windows get multicast addresses.
     pub(crate) multicasts: bool,
     /// What its launches are given of its notebook, or 0.
@@ -64,14 +67,14 @@ impl Communicator {
     ///
     /// There may be 1 to 64 ranks, either all on the CPU or all on GPUs.
     pub fn local(devices: &[Device], config: &Config) -> Result<Vec<Communicator>> {
-        job::local(devices, config.resolve(std::env::vars_os())?)
+        job::local(devices, config.settings()?)
     }
 
     /// Joins the job that `id` names, as `rank` of `size`, and returns once all ranks have.
     ///
     /// There may be up to 16,384 ranks, in any processes and on any hosts, either all on the CPU or all on GPUs.
     pub fn join(id: &UniqueId, rank: usize, size: usize, device: Device, config: &Config) -> Result<Communicator> {
-        let settings = config.resolve(std::env::vars_os())?;
+        let settings = config.settings()?;
         let switch = Switch::new(settings.abort_handle.as_ref());
         job::join(Meeting::Id(id.0), (rank, size), device, settings, switch)
     }
@@ -79,7 +82,7 @@ impl Communicator {
     /// Does what [`join`](Communicator::join) does, with no id: the ranks meet at [`Config::address`], where rank 0
     /// listens. One job at a time can start there, and only [`Config::secret`] keeps strangers out.
     pub fn join_at_address(rank: usize, size: usize, device: Device, config: &Config) -> Result<Communicator> {
-        let settings = config.resolve(std::env::vars_os())?;
+        let settings = config.settings()?;
         let (host, port) = settings.address()?.ok_or_else(|| Error::invalid("there is no address to meet at"))?;
         let secret = Secret::derive(&[b"address", settings.secret.as_ref().map_or("", |secret| &secret.0).as_bytes()]);
         let switch = Switch::new(settings.abort_handle.as_ref());
@@ -92,7 +95,7 @@ impl Communicator {
     /// With the `cuda` feature the rank takes the GPU of its local rank, or the only one that it sees.
     pub fn from_env(config: &Config) -> Result<Communicator> {
         let number = Launcher::next_meeting();
-        let settings = config.resolve(std::env::vars_os())?;
+        let settings = config.settings()?;
         let launcher = Launcher::detect()?.ok_or_else(|| {
             Error::bootstrap("no launcher found; use torchrun, mpirun or srun, or set RANK, WORLD_SIZE and MASTER_ADDR")
         })?;
@@ -111,11 +114,11 @@ impl Communicator {
         let journal = job.notebooks.get(rank - health.ranks().start).map_or(0, Notebook::address);
         let lane = Arc::new(Lane { rank, queue, health, collectives: 0.into() });
         Ok(Communicator {
-            job,
-            seat,
-            lane,
-            holdings,
-            carriers: Carriers::default(),
+            job: job.into(),
+            seat: seat.into(),
+            lane: lane.into(),
+            holdings: holdings.into(),
+            carriers: Carriers::default().into(),
             multicasts: false,
             journal,
             device,
@@ -140,6 +143,7 @@ impl Communicator {
 
     /// Makes a buffer of `len` zeroes on this rank's device.
     pub fn buffer<T: Element>(&self, len: usize) -> Result<Buffer<T>> {
+        self.refuse_if_inherited()?;
         Buffer::zeroed(self.backend(), len)
     }
 
@@ -155,6 +159,7 @@ impl Communicator {
     /// It never waits for a call or a device. Once a call has failed, a rank that has joined waits here
     /// for the others' accounts of that: for one round of messages, or seconds if one is frozen.
     pub fn check(&self) -> Result<()> {
+        self.refuse_if_inherited()?;
         self.job.health.check(self.rank())
     }
 
@@ -163,6 +168,7 @@ impl Communicator {
     ///
     /// On a GPU an error can come while a stream is still held, or is behind the caller's own work.
     pub fn synchronize(&self) -> Result<()> {
+        self.refuse_if_inherited()?;
         self.lane.queue.follow_replays().map_err(|error| self.job.health.fail(self.rank(), error))?;
         self.lane.wait(self.lane.queue.last_ticket())?;
         self.job.health.own_error(self.rank()).map_or(Ok(()), |error| Err(error.clone()))
@@ -171,24 +177,30 @@ impl Communicator {
     /// Ends this rank's unfinished calls, lets any stream that a failed call holds go on, and fails
     /// the calls of other ranks that still need this one. It never blocks.
     pub fn abort(&self) {
-        self.seat.switch.throw();
+        if !self.is_inherited() {
+            self.seat.switch.throw();
+        }
     }
 
     /// Does what [`abort`](Communicator::abort) does to the calls, but leaves this rank fit to
     /// [`split`](Communicator::split), to [`shrink`](Communicator::shrink) and to pass host messages. It never blocks.
     pub fn revoke(&self) {
-        self.job.health.revoke(self.rank());
+        if !self.is_inherited() {
+            self.job.health.revoke(self.rank());
+        }
     }
 
     /// The number of the latest collective that has succeeded on this rank, or 0. It is exact when none is running.
     pub fn last_completed_call(&self) -> u64 {
-        self.job.health.last_completed(self.rank())
+        if self.is_inherited() { 0 } else { self.job.health.last_completed(self.rank()) }
     }
 
     /// Returns a handle that aborts this rank from anywhere.
     pub fn abort_handle(&self) -> AbortHandle {
         let handle = AbortHandle::new();
-        handle.attach(&self.seat.switch);
+        if !self.is_inherited() {
+            handle.attach(&self.seat.switch);
+        }
         handle
     }
 
@@ -204,6 +216,15 @@ impl Communicator {
     /// suspended, and must not be read while `suspend` or `resume` is running.
     pub fn fault_address(&self) -> u64 {
         self.job.inboxes[self.seat.index].fault().address()
+    }
+
+    /// Whether this is a forked child's copy.
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.job.origin().is_ancestor()
+    }
+
+    pub(crate) fn refuse_if_inherited(&self) -> Result<()> {
+        Error::if_inherited_from(self.job.origin())
     }
 
     pub(crate) fn backend(&self) -> &Arc<dyn Backend> {
@@ -223,6 +244,9 @@ impl Communicator {
 impl Drop for Communicator {
     fn drop(&mut self) {
         const DROPPED: &str = "its communicator was dropped";
+        if self.is_inherited() {
+            return;
+        }
         let queue = &self.lane.queue;
         self.job.health.leave(self.rank(), DROPPED);
         if queue.is_sure_to_drain() {

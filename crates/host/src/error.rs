@@ -6,6 +6,7 @@ use std::fmt;
 use std::time::Duration;
 
 use quoit_transport::control::{self, Ranks};
+use quoit_transport::fork::Origin;
 
 use crate::Device;
 
@@ -205,6 +206,11 @@ pub enum Error {
         rank: usize,
     },
 
+    /// A forked child used its copy of a communicator, or of something made from one. It can only drop those.
+    #[error("this process was forked after the communicator was made, and only its parent can use that")]
+    #[non_exhaustive]
+    Forked,
+
     /// A user's own kernel on `rank` misused its [`DeviceCommunicator`](crate::DeviceCommunicator).
     #[error("a kernel of rank {rank} {reason}")]
     #[non_exhaustive]
@@ -259,6 +265,12 @@ pub enum Error {
 impl Error {
     pub(crate) fn invalid(reason: impl fmt::Display) -> Error {
         Error::InvalidArgument { reason: reason.to_string() }
+    }
+
+    /// Comes before anything that takes a lock, touches shared memory or counts on a thread.
+    #[inline]
+    pub(crate) fn if_inherited_from(origin: Origin) -> Result<()> {
+        if origin.is_ancestor() { Err(Error::Forked) } else { Ok(()) }
     }
 
     pub(crate) fn no_thread(cause: &std::io::Error) -> Error {

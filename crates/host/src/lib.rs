@@ -66,6 +66,7 @@ mod launch;
 mod meeting;
 mod multicast;
 mod name;
+mod notice;
 mod observe;
 mod op;
 mod plan;
@@ -75,6 +76,7 @@ mod recovery;
 #[cfg(test)]
 #[path = "../../../tests/frozen/samples.rs"]
 mod samples;
+mod text_file;
 #[doc(hidden)]
 pub mod tools;
 mod topology;

@@ -40,7 +40,7 @@ impl UniqueId {
     /// Makes the id of a new job. This process takes the ranks' check-ins, so it must live until all
     /// have joined, but need not be one of them.
     pub fn new(config: &Config) -> Result<UniqueId> {
-        UniqueId::with(&config.resolve(std::env::vars_os())?)
+        UniqueId::with(&config.settings()?)
     }
 
     pub(crate) fn with(settings: &Settings) -> Result<UniqueId> {

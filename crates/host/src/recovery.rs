@@ -53,10 +53,11 @@ impl Communicator {
 
     /// Does what [`split`](Communicator::split) does, with the settings of `config` in place of this one's.
     pub fn split_with(&self, colour: Option<u64>, key: i64, config: &Config) -> Result<Option<Communicator>> {
-        self.split_as(colour, key, &config.resolve(std::env::vars_os())?)
+        self.split_as(colour, key, &config.settings()?)
     }
 
     fn split_as(&self, colour: Option<u64>, key: i64, settings: &Settings) -> Result<Option<Communicator>> {
+        self.refuse_if_inherited()?;
         let _span = tracing::info_span!("split", rank = self.rank(), colour).entered();
         let wishes = self.roll().all_gather(&(colour, key))?;
         let mut members: Vec<_> = (0..self.size()).filter(|&rank| wishes[rank].0 == colour).collect();
@@ -67,6 +68,7 @@ impl Communicator {
     /// Makes a communicator of this rank and `peer` alone, in which the lower is rank 0. Only those two call it. They can
     /// then make windows and channels without the others.
     pub fn connect(&self, peer: usize) -> Result<Communicator> {
+        self.refuse_if_inherited()?;
         if peer >= self.size() || peer == self.rank() {
             return Err(Error::invalid(format_args!("rank {peer} is not another of {} ranks", self.size())));
         }
@@ -95,10 +97,11 @@ impl Communicator {
 
     /// Does what [`shrink`](Communicator::shrink) does, with the settings of `config` in place of this one's.
     pub fn shrink_with(&self, excluded: &[usize], config: &Config) -> Result<Communicator> {
-        self.shrink_as(excluded, &config.resolve(std::env::vars_os())?)
+        self.shrink_as(excluded, &config.settings()?)
     }
 
     fn shrink_as(&self, excluded: &[usize], settings: &Settings) -> Result<Communicator> {
+        self.refuse_if_inherited()?;
         let _span = tracing::info_span!("shrink", rank = self.rank(), ?excluded).entered();
         let mut stays = vec![true; self.size()];
         for &rank in excluded {
@@ -122,6 +125,7 @@ impl Communicator {
     /// Silent ranks may be alive beyond a partition, so the rest must outnumber them, or match them and have the lowest
     /// rank. Otherwise the error is [`Error::Minority`].
     pub fn shrink_to_survivors(&self) -> Result<Communicator> {
+        self.refuse_if_inherited()?;
         let _span = tracing::info_span!("shrink_to_survivors", rank = self.rank()).entered();
         self.come_to_rest();
         let agree = |is_ready: bool| {
@@ -158,10 +162,11 @@ impl Communicator {
 
     /// Does what [`grow`](Communicator::grow) does, with the settings of `config` in place of this one's.
     pub fn grow_with(&self, id: Option<&UniqueId>, size: usize, config: &Config) -> Result<Communicator> {
-        self.grow_as(id, size, &config.resolve(std::env::vars_os())?)
+        self.grow_as(id, size, &config.settings()?)
     }
 
     fn grow_as(&self, id: Option<&UniqueId>, size: usize, settings: &Settings) -> Result<Communicator> {
+        self.refuse_if_inherited()?;
         if !(self.size()..=control::MAX_RANKS).contains(&size) {
             return Err(Error::invalid(format_args!(
                 "{size} ranks is not from {} to {}",

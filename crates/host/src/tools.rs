@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-//! What the `quoit` command needs of the library's insides. It is no part of the API, and may change in any release.
-//! An error is a reason, for the command to put in context.
+//! What the `quoit` command needs of the library's insides, and the plumbing that the command and libnccl share with
+//! the library. It is no part of the API, and may change in any release. An error is a reason, to be put in context.
 
 mod fit;
 mod setup;
@@ -15,7 +15,12 @@ use crate::tuning::{Knobs, Links, TuningFile};
 use crate::{Algorithm, Communicator, Config};
 
 use fit::Contest;
-pub use setup::{Interface, Setup, parse_size, parse_time};
+pub use quoit_transport::Thread;
+pub use quoit_transport::fork::PerProcess;
+pub use setup::{Interface, Setup, parse_file, parse_size, parse_time};
+
+pub use crate::notice::{notice, write_all};
+pub use crate::text_file::TextFile;
 
 /// Says what is wrong with a value for [`Config::knobs`].
 pub fn check_knobs(text: &str) -> Result<(), String> {
@@ -23,7 +28,7 @@ pub fn check_knobs(text: &str) -> Result<(), String> {
 }
 
 /// A call, with the size of its count in bytes.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Call {
     AllReduce(u64),
     AllGather(u64),

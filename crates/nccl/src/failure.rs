@@ -4,6 +4,7 @@
 use std::sync::Mutex;
 
 use quoit::Error;
+use quoit::tools::PerProcess;
 
 use crate::abi::Status;
 use crate::{IS_ON_CPU, lock, log};
@@ -32,7 +33,7 @@ macro_rules! misuse {
 
 pub(crate) use {invalid, misuse};
 
-static LAST: Mutex<String> = Mutex::new(String::new());
+static LAST: PerProcess<Mutex<String>> = PerProcess::new();
 
 /// The message of the process's latest failure.
 pub(crate) fn last_message() -> String {
@@ -65,9 +66,11 @@ impl From<Error> for Failure {
             Error::InvalidArgument { .. } | Error::InvalidSetting { .. } => Status::InvalidArgument,
             Error::Cuda { .. } => Status::UnhandledCudaError,
             Error::Unavailable { .. } | Error::OutOfMemory { .. } if !IS_ON_CPU => Status::UnhandledCudaError,
-            Error::Mismatch { .. } | Error::Deadlock { .. } | Error::Overlap { .. } | Error::Suspended { .. } => {
-                Status::InvalidUsage
-            }
+            Error::Mismatch { .. }
+            | Error::Deadlock { .. }
+            | Error::Overlap { .. }
+            | Error::Suspended { .. }
+            | Error::Forked { .. } => Status::InvalidUsage,
             Error::Bootstrap { missing, .. } if !missing.is_empty() => Status::RemoteError,
             Error::Aborted { .. }
             | Error::Revoked { .. }

@@ -6,32 +6,60 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use crate::failure::{Result, invalid};
+use quoit::tools::PerProcess;
+
+use crate::failure::{Result, invalid, misuse};
 use crate::pointers::Place;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[repr(transparent)]
 pub(crate) struct Handle(usize);
 
+const FIRST: usize = 0x7100_0000_0000;
+/// Relaxed: it only has to be unique. A forked child goes on from where its parent was.
+static NEXT: AtomicUsize = AtomicUsize::new(FIRST);
+static FIRST_OWN: PerProcess<FirstOwn> = PerProcess::new();
+
+/// The first handle that this process gives.
+struct FirstOwn(usize);
+
+impl Default for FirstOwn {
+    fn default() -> FirstOwn {
+        FirstOwn(NEXT.load(Relaxed))
+    }
+}
+
 impl Handle {
     pub(crate) const NULL: Handle = Handle(0);
 
     /// It looks like an aligned pointer, for callers that tag theirs.
     pub(crate) fn new() -> Handle {
-        static NEXT: AtomicUsize = AtomicUsize::new(0x7100_0000_0000);
-        // Relaxed: it only has to be unique.
+        // It must be fixed before the count moves.
+        let _: &FirstOwn = &FIRST_OWN;
         Handle(NEXT.fetch_add(16, Relaxed))
+    }
+
+    /// Whether it was given before this process was forked. It can then only be ended, which does nothing.
+    pub(crate) fn is_inherited(self) -> bool {
+        (FIRST..FIRST_OWN.0).contains(&self.0)
+    }
+
+    pub(crate) fn refuse_if_inherited(self) -> Result<()> {
+        if self.is_inherited() {
+            return Err(misuse!("this process was forked after the handle was made, and only its parent can use that"));
+        }
+        Ok(())
     }
 }
 
 pub(crate) struct Registry<T> {
     kind: &'static str,
-    entries: RwLock<BTreeMap<Handle, Arc<T>>>,
+    entries: PerProcess<RwLock<BTreeMap<Handle, Arc<T>>>>,
 }
 
 impl<T> Registry<T> {
     pub(crate) const fn new(kind: &'static str) -> Registry<T> {
-        Registry { kind, entries: RwLock::new(BTreeMap::new()) }
+        Registry { kind, entries: PerProcess::new() }
     }
 
     pub(crate) fn insert(&self, value: Arc<T>) -> Handle {
@@ -48,6 +76,7 @@ impl<T> Registry<T> {
     }
 
     pub(crate) fn get(&self, handle: Handle) -> Result<Arc<T>> {
+        handle.refuse_if_inherited()?;
         self.read().get(&handle).cloned().ok_or_else(|| match handle {
             Handle::NULL => invalid!("the {} is null", self.kind),
             Handle(number) => invalid!("{number:#x} is not a {} of quoit's, or has been freed", self.kind),

@@ -5,6 +5,8 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::{Arc, OnceLock};
 use std::thread;
 
+use quoit::tools::Thread;
+
 use crate::abi::Status;
 use crate::comm::Comm;
 use crate::export::contain;
@@ -103,8 +105,8 @@ impl Errand {
     }
 }
 
-fn builder() -> thread::Builder {
-    thread::Builder::new().name("quoit-step".into())
+fn builder() -> Thread {
+    Thread::named("quoit-step")
 }
 
 fn no_thread(error: &std::io::Error) -> Failure {

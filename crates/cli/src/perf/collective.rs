@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use super::element::Element;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Collective {
     AllReduce,
     AllGather,

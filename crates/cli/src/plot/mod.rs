@@ -33,6 +33,10 @@ const COLOURS: [RGBColor; 6] = [
     RGBColor(0x56, 0xb4, 0xe9),
 ];
 
+/// The grid has a place for each collective with each number of ranks, so it could grow as the square of the input.
+const MOST_CHARTS: usize = 1024;
+const MOST_LINES: usize = 4096;
+
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 
 #[derive(Args)]
@@ -67,10 +71,13 @@ pub(crate) fn draw<'a>(records: impl IntoIterator<Item = &'a Record>, title: Opt
     let records: Vec<_> = records.into_iter().filter(|record| record.bytes > 0).collect();
     ensure!(!records.is_empty(), "there is nothing to plot: no call moved any bytes");
     let collectives = lines::arrange(&records);
-    let legend = Legend::of(collectives.iter().flat_map(|(_, panels)| panels).flat_map(|panel| &panel.lines));
+    let lines = || collectives.iter().flat_map(|(_, panels)| panels).flat_map(|panel| &panel.lines);
+    ensure!(lines().count() <= MOST_LINES, "the plot would have over {MOST_LINES} lines; give it fewer runs");
+    let legend = Legend::of(lines());
     // One number of ranks has its two charts side by side. Several have a column each.
     let columns = collectives.iter().map(|(_, panels)| panels.len()).max().unwrap_or(1);
     let grid = if columns == 1 { (collectives.len(), 2) } else { (2 * collectives.len(), columns) };
+    ensure!(grid.0 * grid.1 <= MOST_CHARTS, "the plot would have over {MOST_CHARTS} charts; give it fewer runs");
     let width = CHART.0 * grid.1 as u32;
 
     let is_shared = records.iter().any(|record| record.shares_a_gpu());

@@ -8,6 +8,7 @@ mod sections;
 mod tables;
 mod targets;
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -20,6 +21,11 @@ use sections::{RANKS, Section};
 use crate::perf::DeviceKind;
 use crate::record::Record;
 use crate::{files, forecast, plot};
+
+const MOST_PAGE_BYTES: u64 = 1 << 20;
+/// A section's rows are compared in pairs, and its tables have a column for each size.
+const MOST_ROWS: usize = 10_000;
+const MOST_SIZES: usize = 256;
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -59,7 +65,7 @@ struct Results(Vec<(Section, Vec<Record>)>);
 impl Results {
     fn load(options: &Options) -> Result<Results> {
         let measured = Section::value_variants().iter().filter(|&&section| options.file_of(section).exists());
-        let loaded = measured.map(|&section| Ok((section, Record::load(&options.file_of(section))?)));
+        let loaded = measured.map(|&section| Ok((section, load_section(&options.file_of(section))?)));
         Ok(Results(loaded.collect::<Result<_>>()?))
     }
 
@@ -76,8 +82,17 @@ impl Results {
     }
 }
 
+fn load_section(path: &Path) -> Result<Vec<Record>> {
+    let (records, path) = (Record::load(path)?, path.display());
+    ensure!(records.len() <= MOST_ROWS, "{path} has over {MOST_ROWS} rows");
+    let sizes: HashSet<_> = records.iter().map(|record| (record.bytes, record.group)).collect();
+    ensure!(sizes.len() <= MOST_SIZES, "{path} has over {MOST_SIZES} sizes");
+    Ok(records)
+}
+
 pub(crate) fn run(options: &Options) -> Result<()> {
-    let page = options.page.as_deref().map(|path| files::read(path).map(|text| (path, text))).transpose()?;
+    let page =
+        options.page.as_deref().map(|path| files::read(path, MOST_PAGE_BYTES).map(|text| (path, text))).transpose()?;
     let mut failures = 0;
     if let Some(sections) = &options.measure {
         create_folder(&options.folder)?;

@@ -22,6 +22,14 @@ impl Folder {
         command
     }
 
+    /// Runs a shell's `script` there, in which `"$0"` is the command.
+    pub(crate) fn shell(&self, script: &str) -> Command {
+        // Ending the shell would not end a command that hangs.
+        let (mut shell, script) = (Command::new("sh"), script.replace(r#""$0""#, r#"timeout 60 "$0""#));
+        shell.args(["-ec", &script]).arg(quoit("").get_program()).current_dir(&self.0);
+        shell
+    }
+
     pub(crate) fn write(&self, name: &str, text: &str) {
         fs::write(self.0.path().join(name), text).unwrap();
     }

@@ -56,6 +56,9 @@ pub(crate) trait Backend: Any + Send + Sync {
     /// Where the device is in the PCI tree, under `/sys/devices`.
     fn pci_path(&self) -> Option<PathBuf>;
 
+    /// Loads now what would otherwise be loaded on first use, as a library reads the environment when it starts.
+    fn load_libraries(&self) {}
+
     /// The link to a device of this machine whose memory has been mapped.
     fn link_to(&self, gpu: Option<GpuId>) -> Link;
 

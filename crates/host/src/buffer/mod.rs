@@ -9,6 +9,7 @@ use std::marker::PhantomData;
 use std::ops::RangeBounds;
 use std::sync::Arc;
 
+use quoit_transport::fork::Owned;
 pub use slice::{Slice, SliceMut};
 pub(crate) use storage::{Storage, Use};
 
@@ -31,7 +32,7 @@ use crate::{Device, Element, Error, Result};
 /// # Ok::<(), quoit::Error>(())
 /// ```
 pub struct Buffer<T> {
-    storage: Storage,
+    storage: Owned<Storage>,
     len: usize,
     element: PhantomData<T>,
 }
@@ -43,7 +44,7 @@ impl<T: Element> Buffer<T> {
 
     /// `storage` holds `len` elements.
     pub(crate) fn on(storage: Storage, len: usize) -> Buffer<T> {
-        Buffer { storage, len, element: PhantomData }
+        Buffer { storage: storage.into(), len, element: PhantomData }
     }
 
     /// How many elements it holds.

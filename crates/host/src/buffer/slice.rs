@@ -50,6 +50,7 @@ impl<'a, T: Element> Slice<'a, T> {
 
     /// Does what [`Buffer::to_vec`] does, for this range.
     pub fn to_vec(&self) -> Result<Vec<T>> {
+        Error::if_inherited_from(self.storage.origin)?;
         let mut values = host_zeroes(self.len)?;
         // SAFETY: the range is within the buffer, and while it is borrowed no new writer can be queued.
         unsafe { self.storage.read(self.address(), bytemuck::cast_slice_mut(&mut values)) }?;
@@ -84,6 +85,7 @@ impl<'a, T: Element> SliceMut<'a, T> {
     /// Does what [`Buffer::copy_from`] does, for this range.
     pub fn copy_from(&mut self, values: &[T]) -> Result<()> {
         let (slice, given) = (self.0, values.len());
+        Error::if_inherited_from(slice.storage.origin)?;
         if given != slice.len {
             return Err(Error::invalid(format_args!("{given} values cannot replace {} elements", slice.len)));
         }

@@ -4,6 +4,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak};
 
+use quoit_transport::fork::Origin;
+
 use crate::backend::{Backend, Keepsake, Memory, Reach, Ticket};
 use crate::holdings::Holdings;
 use crate::lane::Lane;
@@ -35,6 +37,7 @@ pub(crate) struct Storage {
     bytes: usize,
     pub(crate) reach: Reach,
     uses: Mutex<Uses>,
+    pub(super) origin: Origin,
 }
 
 enum Owner {
@@ -47,14 +50,30 @@ impl Storage {
     pub(super) fn new(backend: &Arc<dyn Backend>, bytes: usize) -> Result<Storage> {
         let (backend, memory) = (Arc::clone(backend), Arc::clone(backend).allocate(bytes)?);
         let (address, owner) = (memory.address(), Owner::Itself(memory));
-        Ok(Storage { backend, owner, address, bytes, reach: Reach::Peers, uses: Mutex::default() })
+        Ok(Storage {
+            backend,
+            owner,
+            address,
+            bytes,
+            reach: Reach::Peers,
+            uses: Mutex::default(),
+            origin: Origin::here(),
+        })
     }
 
     pub(crate) fn in_window(comm: &Communicator, window: &Arc<Symmetric>) -> Storage {
         let (backend, owner) =
             (Arc::clone(comm.backend()), Owner::Rank(Arc::clone(&comm.holdings), Arc::downgrade(window)));
         let Symmetric { bytes, reach, .. } = **window;
-        Storage { backend, owner, address: window.address(), bytes, reach, uses: Mutex::default() }
+        Storage {
+            backend,
+            owner,
+            address: window.address(),
+            bytes,
+            reach,
+            uses: Mutex::default(),
+            origin: Origin::here(),
+        }
     }
 
     pub(super) fn address(&self) -> u64 {
@@ -66,6 +85,7 @@ impl Storage {
     }
 
     pub(crate) fn check_usable_by(&self, comm: &Communicator) -> Result<()> {
+        Error::if_inherited_from(self.origin)?;
         match &self.owner {
             Owner::Rank(holdings, _) if !Arc::ptr_eq(holdings, &comm.holdings) => {
                 Err(Error::invalid("a window can be given only to the rank and the communicator that made it"))

@@ -166,6 +166,7 @@ fn count_of(name: &str, len: usize, parts: usize) -> Result<usize> {
 }
 
 fn inspect(comm: &Communicator, Extent { address, bytes }: Extent, is_written: bool) -> Result<Reach> {
+    comm.refuse_if_inherited()?;
     if bytes == 0 {
         return Ok(Reach::Peers);
     }

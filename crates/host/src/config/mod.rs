@@ -2,6 +2,7 @@
 //! Settings. One table yields the fields, their variables and their documentation.
 
 mod choices;
+mod environment;
 mod parse;
 mod rig;
 mod settings;
@@ -15,10 +16,14 @@ use std::time::Duration;
 use std::{fmt, io};
 
 pub use choices::{Algorithm, Check, OnFault, TransportKind};
-pub(crate) use parse::{device as parse_device, duration as parse_time, parse_choice, size as parse_size};
+use environment::Captured;
+pub(crate) use parse::{
+    device as parse_device, duration as parse_time, file as parse_file, parse_choice, size as parse_size,
+};
 use rig::Rig;
 pub(crate) use settings::Settings;
 
+use crate::notice::notice;
 use crate::transport::{Opener, Site, Transport};
 use crate::tuning::Tuning;
 use crate::{AbortHandle, Device, Error, Result};
@@ -69,6 +74,7 @@ macro_rules! settings {
             abort_handle: Option<AbortHandle>,
             transport: Option<Opener>,
             rig: Rig,
+            captured: Captured,
         }
 
         impl Config {
@@ -90,13 +96,13 @@ macro_rules! settings {
                         let value = $parse(text).map_err(|reason| invalid($variable, reason))?;
                         self.$field.get_or_insert(value);
                     })*
-                    _ => tracing::warn!("{name} is not one of quoit's settings"),
+                    _ => notice(format_args!("{name} is not one of quoit's settings")),
                 }
                 Ok(self)
             }
 
             fn or_defaults(self) -> Settings {
-                Settings { $($field: self.$field.map_or($default, Into::into),)* abort_handle: self.abort_handle, transport: self.transport, rig: self.rig, tuned: Tuning::default() }
+                Settings { $($field: self.$field.map_or($default, Into::into),)* abort_handle: self.abort_handle, transport: self.transport, rig: self.rig, lookup: self.captured.lookup, tuned: Tuning::default() }
             }
         }
 
@@ -149,13 +155,13 @@ settings! {
     scratch: usize = 32 << 20, "QUOIT_SCRATCH", "32 MiB", parse::size;
 
     /// A file from `quoit perf --tune`, whose figures for the links choose the schedules in place of the built-in ones.
-    tuning(impl Into<PathBuf>): PathBuf = None, "QUOIT_TUNING", "none", parse::text;
+    tuning(impl Into<PathBuf>): PathBuf = None, "QUOIT_TUNING", "none", parse::file;
 
     /// Overrides for the numbers that shape a launch, such as `threads=256,step_bytes=64K`. Their names may change in any release.
-    knobs(impl Into<String>): String = None, "QUOIT_KNOBS", "none", parse::text;
+    knobs(impl Into<String>): String = None, "QUOIT_KNOBS", "none", parse::text_or_none;
 
     /// A file to which each rank adds its timeline, for Perfetto. In its name `%h` is the machine and `%p` the process.
-    trace(impl Into<PathBuf>): PathBuf = None, "QUOIT_TRACE", "none", parse::text;
+    trace(impl Into<PathBuf>): PathBuf = None, "QUOIT_TRACE", "none", parse::file;
     /// How long `join` and `from_env` wait for the other ranks.
     join_timeout: Duration = None, "QUOIT_JOIN_TIMEOUT", "`timeout`, or 10 min if that is off", parse::duration;
 
@@ -197,11 +203,13 @@ impl Config {
     pub fn or_variable(&self, variable: &str, value: &str) -> Result<Config> {
         if !Config::VARIABLES.contains(&variable) {
             return Err(Error::invalid(format_args!("{variable} is not one of quoit's settings")));
-        } else if std::env::var_os(variable).is_some_and(|text| !text.to_string_lossy().trim().is_empty()) {
+        }
+        let variables = self.variables();
+        if variables.iter().any(|(name, text)| name == variable && !text.to_string_lossy().trim().is_empty()) {
             return Ok(self.clone());
         }
         let config = self.clone().with_variable(variable, value)?;
-        let known = std::env::vars_os().filter(|(name, _)| Config::VARIABLES.iter().any(|known| name == known));
+        let known = variables.iter().filter(|(name, _)| Config::VARIABLES.iter().any(|known| name == known)).cloned();
         config.resolve(known).map(|_| config)
     }
 
@@ -250,7 +258,7 @@ impl Config {
         for (name, text) in environment {
             let (name, text) = (name.to_string_lossy(), text.to_string_lossy());
             // Launch scripts often export a variable with nothing in it.
-            if name.starts_with("QUOIT_") && name != LOG_VARIABLE && !text.trim().is_empty() {
+            if name.to_ascii_uppercase().starts_with("QUOIT_") && name != LOG_VARIABLE && !text.trim().is_empty() {
                 config = config.with_variable(&name, &text)?;
             }
         }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Values as people type them. An error is the reason, for the caller to put in context.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::Device;
@@ -51,6 +52,20 @@ pub(crate) fn duration(text: &str) -> Result<Duration, String> {
 
 pub(super) fn text<T: From<String>>(text: &str) -> Result<T, String> {
     Ok(text.trim().to_string().into())
+}
+
+/// It is empty for a word such as `off`.
+pub(super) fn text_or_none(text: &str) -> Result<String, String> {
+    let is_none = switch(text) == Ok(false) || text.trim().eq_ignore_ascii_case("none");
+    Ok(if is_none { "" } else { text.trim() }.into())
+}
+
+/// Likewise. Nobody means a word such as `on` for a name.
+pub(crate) fn file(text: &str) -> Result<PathBuf, String> {
+    if switch(text) == Ok(true) {
+        return Err(format!("it takes a file's name or `off`; for a file called {0}, write ./{0}", text.trim()));
+    }
+    text_or_none(text).map(PathBuf::from)
 }
 
 pub(crate) fn device(text: &str) -> Result<Device, String> {

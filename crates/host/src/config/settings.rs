@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use quoit_kernels::abi::MAX_BLOCKS;
-use quoit_transport::control::{Abort, InterfaceFilter, Manner};
+use quoit_transport::control::{Abort, InterfaceFilter, Lookup, Manner};
 use quoit_transport::data::PortFilter;
 
 use super::{Algorithm, Check, Hidden, OnFault, Rig, TransportKind, invalid, parse};
@@ -47,6 +47,7 @@ pub(crate) struct Settings {
     pub(crate) abort_handle: Option<AbortHandle>,
     pub(crate) transport: Option<Opener>,
     pub(crate) rig: Rig,
+    pub(super) lookup: Option<Lookup>,
     /// What `tuning` and `knobs` come to.
     pub(crate) tuned: Tuning,
 }
@@ -79,6 +80,9 @@ impl Settings {
         self.interfaces()?;
         self.ib_ports()?;
         self.address()?;
+        for file in [&mut self.tuning, &mut self.trace] {
+            file.take_if(|path| path.as_os_str().is_empty());
+        }
         if let Some(path) = &self.tuning {
             (_, self.tuned.links) = TuningFile::load(path).map_err(|reason| invalid("QUOIT_TUNING", reason))?;
         }
@@ -111,7 +115,8 @@ impl Settings {
     /// How a rank on `device` is to meet the others.
     pub(crate) fn manner(&self, device: Device, abort: &Abort) -> Result<Manner> {
         let (terms, interfaces, abort) = (self.terms(device), self.interfaces()?, abort.clone());
-        Ok(Manner { terms, interfaces, timeout: self.join_timeout(), heartbeat: self.heartbeat_timeout, abort })
+        let lookup = self.lookup.clone();
+        Ok(Manner { terms, interfaces, timeout: self.join_timeout(), heartbeat: self.heartbeat_timeout, abort, lookup })
     }
 
     /// What all ranks must share, as it shapes their plans.

@@ -66,6 +66,7 @@ impl HostChannel<'_> {
     /// Waits until the peer has brought this rank's signal `index` as far as `least`, and returns its value. No signal
     /// lands while the rank is suspended, so the wait then ends with [`Error::Suspended`].
     pub fn wait(&self, index: u32, least: u64) -> Result<u64> {
+        self.owner.refuse_if_inherited()?;
         // SAFETY: both indices were checked, and the channels keep the memory.
         let signal = unsafe { self.channels.contexts().queue(self.context) }.signal(self.checked(index)?);
         self.channels.expect_work();
@@ -94,6 +95,7 @@ impl HostChannel<'_> {
     }
 
     fn is_usable(&self) -> Result<()> {
+        self.owner.refuse_if_inherited()?;
         self.owner.job.health.check(self.owner.rank).and_then(|()| self.owner.holdings.resident().map(drop))
     }
 

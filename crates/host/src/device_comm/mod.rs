@@ -12,6 +12,7 @@ pub use host_channel::HostChannel;
 use quoit_kernels::abi::{Beacon, Handle, ProxyContexts, Roster};
 use quoit_kernels::arch::run_grid;
 use quoit_kernels::{DeviceHandle, Thread};
+use quoit_transport::fork::Owned;
 pub use requirements::Requirements;
 use teams::Teams;
 
@@ -48,12 +49,12 @@ pub struct DeviceCommunicator {
     handle: Handle,
     device: Device,
     rank: usize,
-    job: Arc<Job>,
-    holdings: Arc<Holdings>,
-    bridge: Arc<Bridge>,
+    job: Owned<Arc<Job>>,
+    holdings: Owned<Arc<Holdings>>,
+    bridge: Owned<Arc<Bridge>>,
     /// None without proxy contexts.
-    channels: Option<Channels>,
-    _flags: Arc<Symmetric>,
+    channels: Owned<Option<Channels>>,
+    _flags: Owned<Arc<Symmetric>>,
 }
 
 /// Deals out a window's bytes.
@@ -74,6 +75,7 @@ impl Communicator {
     ///
     /// Every rank calls this with the same `requirements`, and it blocks until all have.
     pub fn device_communicator(&self, requirements: &Requirements) -> Result<DeviceCommunicator> {
+        self.refuse_if_inherited()?;
         let (rank, size, health) = (self.rank(), self.size(), &self.job.health);
         let beacon = requirements.check(size).and_then(|()| self.backend().host_mapped(Beacon::bytes(size as u32)));
         let own = beacon.as_ref().map(|_| (health.near[0], format!("{requirements:?}"))).map_err(Error::clone);
@@ -130,11 +132,11 @@ impl Communicator {
             handle,
             device: self.device(),
             rank,
-            job: Arc::clone(&self.job),
-            holdings: Arc::clone(&self.holdings),
-            bridge: health.bridge(rank, handle, beacon, departures, self.device().is_cuda()),
-            channels: proxied,
-            _flags: flags,
+            job: Arc::clone(&self.job).into(),
+            holdings: Arc::clone(&self.holdings).into(),
+            bridge: health.bridge(rank, handle, beacon, departures, self.device().is_cuda()).into(),
+            channels: proxied.into(),
+            _flags: flags.into(),
         })
     }
 }
@@ -155,6 +157,7 @@ impl DeviceCommunicator {
     ///
     /// On a GPU, launch the kernel's PTX yourself, and call [`Communicator::check`] once it has ended.
     pub fn run(&self, blocks: u32, threads: u32, kernel: impl Fn(Thread) + Sync) -> Result<()> {
+        self.refuse_if_inherited()?;
         let (health, most) = (&self.job.health, (Self::MAX_CPU_BLOCKS, Self::MAX_CPU_THREADS));
         if self.device.is_cuda() {
             return Err(Error::invalid(format_args!("rank {} is on {}, and not the CPU", self.rank, self.device)));
@@ -174,6 +177,10 @@ impl DeviceCommunicator {
         ran.map_err(|error| health.fail(self.rank, Error::no_thread(&error)))?;
         health.own_error(self.rank).map_or(Ok(()), |error| Err(error.clone()))
     }
+
+    fn refuse_if_inherited(&self) -> Result<()> {
+        Error::if_inherited_from(self.job.origin())
+    }
 }
 
 /// Spares the other threads and ranks their waits for a thread that has panicked.
@@ -189,7 +196,9 @@ impl Drop for StopOnPanic<'_> {
 
 impl Drop for DeviceCommunicator {
     fn drop(&mut self) {
-        self.job.health.hear_kernels();
+        if !self.job.origin().is_ancestor() {
+            self.job.health.hear_kernels();
+        }
     }
 }
 

@@ -3,11 +3,11 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::thread;
 use std::time::{Duration, Instant};
 
 use crossbeam::channel::{self, Select, Sender};
 use quoit_kernels::abi::Orders;
+use quoit_transport::Thread;
 
 use super::inquiry::CANVASS;
 use super::inspector::Inspector;
@@ -48,7 +48,7 @@ impl Watchdog {
         let hold_timeout = if settings.on_fault == OnFault::Trap { Duration::ZERO } else { settings.hold_timeout };
         let (leash, dropped) = channel::bounded::<()>(0);
         let spawn = |name: &str, work: Box<dyn FnOnce() + Send>| {
-            thread::Builder::new().name(name.into()).spawn(work).map_err(|error| Error::no_thread(&error))
+            Thread::named(name).spawn(work).map_err(|error| Error::no_thread(&error))
         };
         let (inspector, inspector_dropped) = (Inspector { health: Arc::clone(&health), evidence }, dropped.clone());
         spawn("quoit-inspector", Box::new(move || inspector.serve(&inspector_dropped)))?;
@@ -169,7 +169,7 @@ mod tests {
         let config = Config::default().interface("lo").timeout(Duration::from_secs(30));
         let id = UniqueId::new(&config).unwrap();
         let join = |rank, host| Communicator::join(&id, rank, 3, Device::cpu(), &config.clone().host_id(host)).unwrap();
-        let comms = thread::scope(|scope| {
+        let comms = std::thread::scope(|scope| {
             let joining = [(0, "a"), (1, "a"), (2, "b")].map(|(rank, host)| scope.spawn(move || join(rank, host)));
             joining.map(|thread| thread.join().unwrap())
         });

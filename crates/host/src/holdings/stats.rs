@@ -89,6 +89,9 @@ impl MemoryStats {
 impl Communicator {
     /// Reports the memory that this rank holds. It is local, and never waits for a call.
     pub fn memory_stats(&self) -> MemoryStats {
+        if self.is_inherited() {
+            return MemoryStats::default();
+        }
         let (holdings, planner) = (&self.holdings, &self.job.planner);
         let mut stats = MemoryStats { is_suspended: holdings.resident().is_err(), ..MemoryStats::default() };
         stats.add(Purpose::Scratch, &*self.job.memory[self.seat.index], planner.layout.bytes as usize);

@@ -48,6 +48,7 @@ impl Communicator {
     /// calls and copies to or from windows are refused with [`Error::Suspended`], and a graph that is
     /// replayed fails the communicator with that error. Buffers and registered memory are left alone.
     pub fn suspend(&self) -> Result<()> {
+        self.refuse_if_inherited()?;
         let _turn = lock(&self.holdings.turn);
         tracing::debug!(rank = self.rank(), "suspending");
         let was_suspended = self.set_suspended(true);
@@ -76,6 +77,7 @@ impl Communicator {
     /// All ranks must call it, and it blocks until they have. If it fails on any, as for want of
     /// memory, all are left suspended, and may try again.
     pub fn resume(&self) -> Result<()> {
+        self.refuse_if_inherited()?;
         let _turn = lock(&self.holdings.turn);
         tracing::debug!(rank = self.rank(), "resuming");
         let suspension =

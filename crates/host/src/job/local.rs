@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::thread;
 
 use quoit_kernels::abi::{Control, Inbox, MAX_RANKS, Network};
+use quoit_transport::Thread;
 use quoit_transport::control::{Meeting, Mesh};
 
 use super::{Job, Seat, age, announce, introduce, join, next_serial};
@@ -100,7 +101,7 @@ fn over_loopback(devices: &[Device], mut settings: Settings) -> Result<Vec<Commu
             let work = move || {
                 join(Meeting::Id(id.0), (rank, devices.len()), device, settings.clone(), switch).inspect_err(abandon)
             };
-            thread::Builder::new()
+            Thread::named("quoit-join")
                 .spawn_scoped(scope, work)
                 .map_err(|error| Error::no_thread(&error))
                 .inspect_err(abandon)

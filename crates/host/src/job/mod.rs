@@ -68,7 +68,7 @@ fn next_serial() -> u64 {
 
 /// Logs what has been chosen for a rank that is ready.
 fn announce(comm: &Communicator) {
-    let (Job { planner, hosts, health, fabric, .. }, rank) = (&*comm.job, comm.rank());
+    let (Job { planner, hosts, health, fabric, .. }, rank) = (&**comm.job, comm.rank());
     let transport = match comm.network_stats().transport() {
         Some(kind) => kind.to_string(),
         None => if fabric.is_some() { "custom" } else { "none" }.into(),

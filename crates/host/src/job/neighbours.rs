@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use quoit_kernels::abi::Inbox;
 use quoit_transport::Hatch;
 use quoit_transport::control::Secret;
+use quoit_transport::fork::PerProcess;
 use serde::{Deserialize, Serialize};
 
 use crate::backend::{Backend, GpuId, Memory};
@@ -38,7 +39,7 @@ struct Offer {
     descriptor: Option<Arc<OwnedFd>>,
 }
 
-static OFFERS: Mutex<BTreeMap<u128, Offer>> = Mutex::new(BTreeMap::new());
+static OFFERS: PerProcess<Mutex<BTreeMap<u128, Offer>>> = PerProcess::new();
 
 /// A joining rank's own inbox, and the means of sharing it.
 pub(super) struct Home {

@@ -4,6 +4,7 @@
 use std::thread;
 
 use quoit_kernels::Family;
+use quoit_transport::Thread;
 
 use crate::window::Symmetric;
 use crate::{Communicator, Error, Purpose, Result, WindowOrdering};
@@ -40,7 +41,7 @@ pub(crate) fn prove_together(comms: &mut [Communicator]) -> Result<()> {
     // The others would wait for a rank that has no thread.
     let abandon = |_: &Error| switches.iter().for_each(|switch| switch.throw());
     thread::scope(|scope| {
-        let start = |comm| thread::Builder::new().spawn_scoped(scope, || prove(comm));
+        let start = |comm| Thread::named("quoit-proof").spawn_scoped(scope, || prove(comm));
         let threads = comms.iter_mut().filter(|comm| comm.job.settings.multicast).map(start);
         let threads = threads.collect::<std::io::Result<Vec<_>>>().map_err(|error| Error::no_thread(&error));
         let mut threads = threads.inspect_err(abandon)?.into_iter();

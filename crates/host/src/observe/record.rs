@@ -70,11 +70,30 @@ impl Communicator {
     /// # Ok::<(), quoit::Error>(())
     /// ```
     pub fn flight_record(&self) -> FlightRecord {
+        if self.is_inherited() {
+            return FlightRecord::empty(self.rank());
+        }
         self.job.health.recorder(self.rank()).read()
     }
 }
 
 impl FlightRecord {
+    fn empty(rank: usize) -> FlightRecord {
+        let (issued, completed, stall, waited, waits) = Default::default();
+        FlightRecord {
+            rank,
+            issued,
+            completed,
+            stall,
+            collectives: 0,
+            replayed: 0,
+            bytes: 0,
+            waited,
+            waits,
+            failovers: 0,
+        }
+    }
+
     /// The last 32 calls that were issued outside graphs, oldest first, whether or not they have run. Their numbers
     /// leave out replays.
     pub fn issued(&self) -> &[CallRecord] {

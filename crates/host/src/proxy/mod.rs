@@ -20,7 +20,7 @@ pub(crate) use channels::{Carriers, Channels};
 pub(crate) use engine::Engine;
 pub(crate) use fabric::{Fabric, Medium};
 use peers::Peers;
-use quoit_transport::Bell;
+use quoit_transport::{Bell, Thread};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 pub(crate) use stats::Gauge;
 pub use stats::NetworkStats;
@@ -79,7 +79,7 @@ impl<D: Duty> Proxy<D> {
             Arc::new(Proxy { engine: engine.into(), bell, is_napping, is_expecting, is_assisted, is_closing, thread });
         let served = Arc::clone(&proxy);
         let serve = move || served.serve(readiness.as_ref().map(AsFd::as_fd));
-        let spawned = thread::Builder::new().name(D::THREAD.into()).spawn(serve);
+        let spawned = Thread::named(D::THREAD).spawn(serve);
         *lock(&proxy.thread) = Some(spawned.map_err(failed)?);
         Ok(proxy)
     }

@@ -32,6 +32,9 @@ impl NetworkStats {
 impl Communicator {
     /// Reports what carries this rank's data to other hosts. It is local, and never waits.
     pub fn network_stats(&self) -> NetworkStats {
+        if self.is_inherited() {
+            return NetworkStats::default();
+        }
         self.job.health.recorder(self.rank()).network()
     }
 }

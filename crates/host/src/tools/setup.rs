@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! What a communicator would choose on this host, for `quoit doctor` to show without making one.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use quoit_transport::control;
@@ -19,6 +20,11 @@ pub fn parse_size(text: &str) -> Result<usize, String> {
     config::parse_size(text)
 }
 
+/// The same for a file's name, which is none for a word such as `off`.
+pub fn parse_file(text: &str) -> Result<Option<PathBuf>, String> {
+    config::parse_file(text).map(|path| (!path.as_os_str().is_empty()).then_some(path))
+}
+
 /// The settings that the variables come to.
 pub struct Setup(Settings);
 
@@ -27,7 +33,7 @@ impl Setup {
     pub const VARIABLES: &[&str] = Config::VARIABLES;
 
     pub fn from_env() -> crate::Result<Setup> {
-        Config::default().resolve(std::env::vars_os()).map(Setup)
+        Config::default().settings().map(Setup)
     }
 
     /// The one that `QUOIT_DEVICE` names.

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! What plans depend on besides the call and the topology: what links cost, and the knobs that shape a launch.
 
+mod depth;
 mod file;
 mod knobs;
 mod links;

@@ -11,7 +11,20 @@ const PCIE: Path = Path::Within(Link::Pcie);
 const NVLINK: Path = Path::Within(Link::Nvlink);
 
 fn read(text: &str) -> Result<Links, String> {
-    TuningFile::parse(text.as_bytes())?.over(Links::default())
+    TuningFile::parse(text)?.over(Links::default())
+}
+
+/// So many inline tables, each in the last under a key of so many parts.
+fn nested(tables: usize, parts: usize, closing: &str) -> String {
+    format!("x = {}1{}", format!("{{{} = ", vec!["a"; parts].join(".")).repeat(tables), closing.repeat(tables))
+}
+
+#[test]
+fn only_depth_counts_against_the_limit_of_depth() {
+    let wide: String = (0..100).map(|n| format!("[later{n}.a]\nb.c = [{}]\n", "{d.e = 1.5}, ".repeat(40))).collect();
+    for rest in [nested(8, 4, "}"), wide, format!("x = \"{0}\" # {0}", "[{.".repeat(100))] {
+        assert!(TuningFile::parse(&format!("quoit_tuning = 1\n{rest}")).is_ok(), "{rest}");
+    }
 }
 
 #[test]
@@ -44,7 +57,7 @@ fn a_file_is_read_as_editors_and_people_leave_it() {
 fn what_a_later_release_adds_is_ignored_and_kept() {
     let later = format!("{VERSION_1}warp_drive_gbs = [9]\n[optical]\nlatency_us = \"none\"\n");
     assert_eq!(read(&later), read(VERSION_1));
-    let mut file = TuningFile::parse(later.as_bytes()).unwrap();
+    let mut file = TuningFile::parse(later).unwrap();
     let figures = Figures { bandwidth_gbs: 1e-5, ..Links::default()[PCIE] };
     file.set(PCIE, figures, "a \"host\"\n[nvlink]");
     let (text, mut expected) = (file.text(), read(VERSION_1).unwrap());
@@ -79,7 +92,11 @@ fn a_bad_file_is_named_with_its_cause() {
         (b"{\"quoit_tuning\": 1}".into(), "line 1 is not valid TOML"),
         (b"quoit_tuning = 2".into(), "its version is 2, and this release of quoit reads version 1"),
         (ours(&"#".repeat(64 << 10)), "it is over 64 KiB"),
-        (ours(&format!("a = {}", "[".repeat(60_000))), "line 2 is not valid TOML"),
+        (ours(&format!("a = {}", "[".repeat(60_000))), "line 2 nests more than 32 levels deep"),
+        (ours(&nested(70, 70, "}")), "line 2 nests more than 32 levels deep"),
+        (ours(&nested(70, 70, "]")), "line 2 nests more than 32 levels deep"),
+        (ours(&nested(11, 3, "}")), "line 2 nests more than 32 levels deep"),
+        (ours(&format!("[{0}]\n{0} = 1", ["a"; 17].join("."))), "line 3 nests more than 32 levels deep"),
         (ours("[pcie]\nlatency_us = 1,5"), "line 3 is not valid TOML"),
         (ours("pcie = 3"), "pcie must be a section"),
         (ours("[pcie]\nlatency_us = nan"), "pcie.latency_us must be a number from 0 to 1000000"),

@@ -13,6 +13,8 @@ pub(crate) use porter::Porter;
 pub use shareable::ShareableMemory;
 pub(crate) use symmetric::Symmetric;
 
+use quoit_transport::fork::Owned;
+
 use crate::buffer::{Storage, size_of_many};
 use crate::holdings::Holdings;
 use crate::{Buffer, Communicator, Element, Purpose, Result, Slice, SliceMut, WindowHandle};
@@ -48,7 +50,7 @@ pub enum WindowOrdering {
 pub struct Window<T> {
     buffer: Buffer<T>,
     handle: WindowHandle,
-    holdings: Arc<Holdings>,
+    holdings: Owned<Arc<Holdings>>,
 }
 
 impl Communicator {
@@ -93,7 +95,7 @@ impl Communicator {
 impl<T: Element> Window<T> {
     fn new(comm: &Communicator, memory: &Arc<Symmetric>, len: usize) -> Window<T> {
         let buffer = Buffer::on(Storage::in_window(comm, memory), len);
-        Window { buffer, handle: memory.handle(), holdings: Arc::clone(&comm.holdings) }
+        Window { buffer, handle: memory.handle(), holdings: Arc::clone(&comm.holdings).into() }
     }
 
     /// How many elements each rank's part holds.
@@ -113,6 +115,9 @@ impl<T: Element> Window<T> {
 
     /// Where this rank's device can address the part of `rank`, if that is on this host and the communicator lives.
     pub fn address_on(&self, rank: usize) -> Option<u64> {
+        if self.holdings.origin().is_ancestor() {
+            return None;
+        }
         let index = self.holdings.near.binary_search(&rank).ok()?;
         Some(self.holdings.window(self.handle.key())?.address_on(index))
     }
@@ -146,7 +151,9 @@ impl<T: Element> Window<T> {
 
 impl<T> Drop for Window<T> {
     fn drop(&mut self) {
-        self.holdings.close(self.handle.key());
+        if !self.holdings.origin().is_ancestor() {
+            self.holdings.close(self.handle.key());
+        }
     }
 }
 

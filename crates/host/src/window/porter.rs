@@ -7,13 +7,14 @@ use std::sync::{Arc, Mutex};
 
 use quoit_transport::Hatch;
 use quoit_transport::control::Secret;
+use quoit_transport::fork::PerProcess;
 
 use crate::backend::Memory;
 use crate::name::random_name;
 use crate::{Communicator, Error, Result, lock};
 
 /// What this process's porters show, by their names.
-static SHOWN: Mutex<BTreeMap<u128, Arc<dyn Memory>>> = Mutex::new(BTreeMap::new());
+static SHOWN: PerProcess<Mutex<BTreeMap<u128, Arc<dyn Memory>>>> = PerProcess::new();
 
 /// One rank's means for one exchange. The others must learn its name.
 pub(crate) struct Porter {

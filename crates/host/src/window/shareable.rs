@@ -4,6 +4,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use quoit_transport::fork::Owned;
+
 use crate::backend::{self, Memory};
 use crate::buffer::size_of_many;
 use crate::{Device, Result};
@@ -11,14 +13,15 @@ use crate::{Device, Result};
 /// Zeroed device memory that other processes can map, for
 /// [`Communicator::register_window`](crate::Communicator::register_window). Dropping it never waits.
 pub struct ShareableMemory {
-    memory: Arc<dyn Memory>,
+    memory: Owned<Arc<dyn Memory>>,
     bytes: usize,
 }
 
 impl ShareableMemory {
     /// Allocates `bytes` bytes on `device`. A GPU gives whole pages, which are usually of 2 MiB.
     pub fn new(device: Device, bytes: usize) -> Result<ShareableMemory> {
-        Ok(ShareableMemory { memory: backend::open(device)?.allocate_exportable(size_of_many::<u8>(bytes)?)?, bytes })
+        let memory = backend::open(device)?.allocate_exportable(size_of_many::<u8>(bytes)?)?;
+        Ok(ShareableMemory { memory: memory.into(), bytes })
     }
 
     /// Where it begins, which is at the start of a page.

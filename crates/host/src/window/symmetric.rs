@@ -77,6 +77,7 @@ impl Symmetric {
         ordering: WindowOrdering,
         purpose: Purpose,
     ) -> Result<Arc<Symmetric>> {
+        comm.refuse_if_inherited()?;
         let _turn = lock(&comm.holdings.turn);
         let offer = bytes.and_then(|bytes| Offer::new(comm, registered, bytes, ordering));
         let cards = comm.agree(MAKE, offer.as_ref().map(|offer| offer.card).map_err(Error::clone))?;

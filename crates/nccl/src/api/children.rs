@@ -96,7 +96,7 @@ export!(
                 return Err(invalid!("{size} ranks is no more than the {} that there are", made.size()));
             }
             let id = id.optional().map(|Id(bytes)| UniqueId::from_bytes(&bytes)).transpose()?;
-            make(child, parent.placement, Options::read(&config)?.unwrap_or(parent.options), move |config| {
+            make(child, parent.placement, Options::read(&config)?.unwrap_or(parent.options), None, move |config| {
                 Ok(parent.made()?.grow_with(id.as_ref(), size, config)?)
             })
         })

@@ -12,7 +12,7 @@ use crate::step::Step;
 
 export!(
     fn ncclCommFinalize(handle: Handle) -> Result<()> {
-        if handle == Handle::NULL {
+        if handle == Handle::NULL || handle.is_inherited() {
             return Ok(());
         }
         group::submit(|| {
@@ -27,7 +27,7 @@ export!(
     }
 
     fn ncclCommRevoke(handle: Handle, flags: c_int) -> Result<()> {
-        if handle == Handle::NULL {
+        if handle == Handle::NULL || handle.is_inherited() {
             return Ok(());
         } else if flags != 0 {
             return Err(invalid!("{flags:#x} are not flags of a revocation"));
@@ -42,7 +42,7 @@ export!(
     }
 
     fn ncclCommDestroy(handle: Handle) -> Result<()> {
-        if handle != Handle::NULL {
+        if handle != Handle::NULL && !handle.is_inherited() {
             let comm = COMMS.get(handle)?;
             if comm.is_busy() || comm.failure.get().is_none() {
                 comm.ready()?;
@@ -53,7 +53,7 @@ export!(
     }
 
     fn ncclCommAbort(handle: Handle) -> Result<()> {
-        if handle != Handle::NULL {
+        if handle != Handle::NULL && !handle.is_inherited() {
             let comm = COMMS.get(handle)?;
             comm.abort();
             comm.free(handle);

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::sync::{Arc, Mutex, OnceLock};
 
+use quoit::tools::PerProcess;
 use quoit::{Communicator, ShareableMemory, WindowOrdering};
 
 use crate::abi::Address;
@@ -22,7 +23,7 @@ use crate::window::{WINDOWS, Window};
 const STRICT_ORDERING: c_int = 2;
 const SUSPEND_MEMORY: c_int = 1;
 
-static ALLOCATIONS: Mutex<BTreeMap<Address, ShareableMemory>> = Mutex::new(BTreeMap::new());
+static ALLOCATIONS: PerProcess<Mutex<BTreeMap<Address, ShareableMemory>>> = PerProcess::new();
 
 export!(
     fn ncclMemAlloc(pointer: Out<Address>, bytes: usize) -> Result<()> {
@@ -37,7 +38,14 @@ export!(
 
     fn ncclMemFree(address: Address) -> Result<()> {
         let memory = lock(&ALLOCATIONS).remove(&address);
-        if memory.is_some() || address == 0 { Ok(()) } else { Err(invalid!("{address:#x} is not from ncclMemAlloc")) }
+        // A list that was being changed at the fork cannot be read, and may have had it.
+        let is_inherited =
+            || ALLOCATIONS.inherited().any(|list| list.try_lock().map_or(true, |it| it.contains_key(&address)));
+        if memory.is_some() || address == 0 || is_inherited() {
+            Ok(())
+        } else {
+            Err(invalid!("{address:#x} is not from ncclMemAlloc"))
+        }
     }
 
     // quoit gains nothing by knowing of a buffer, so there is only a handle to keep.
@@ -52,6 +60,9 @@ export!(
     }
 
     fn ncclCommDeregister(comm: Handle, registration: Handle) -> Result<()> {
+        if comm.is_inherited() {
+            return Ok(());
+        }
         let was_there = lock(&COMMS.get(comm)?.registrations).remove(&registration) || registration == Handle::NULL;
         if was_there {
             Ok(())
@@ -92,6 +103,9 @@ export!(
     }
 
     fn ncclCommWindowDeregister(comm: Handle, window: Handle) -> Result<()> {
+        if comm.is_inherited() {
+            return Ok(());
+        }
         let comm = COMMS.get(comm)?;
         if window == Handle::NULL { Ok(()) } else { Window::named(&comm, window).map(|_| WINDOWS.remove(window)) }
     }

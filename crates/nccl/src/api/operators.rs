@@ -43,6 +43,9 @@ export!(
     }
 
     fn ncclRedOpDestroy(op: c_int, comm: Handle) -> Result<()> {
+        if comm.is_inherited() {
+            return Ok(());
+        }
         lock(&COMMS.get(comm)?.operators).remove(&op).map(drop).ok_or_else(|| not_made(op))
     }
 );

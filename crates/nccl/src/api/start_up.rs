@@ -97,11 +97,10 @@ pub(super) fn join(
         _ if size == 1 => Some(new_id()?),
         Err(error) => return Err(error.into()),
     };
-    make(out, placement, options.unwrap_or(Options::DEFAULT), move |config| {
-        let config = address.map_or(Ok(config.clone()), |address| config.or_variable("QUOIT_ADDRESS", &address))?;
+    make(out, placement, options.unwrap_or(Options::DEFAULT), address, move |config| {
         Ok(match id {
-            Some(id) => Communicator::join(&id, rank, size, device, &config)?,
-            None => Communicator::join_at_address(rank, size, device, &config)?,
+            Some(id) => Communicator::join(&id, rank, size, device, config)?,
+            None => Communicator::join_at_address(rank, size, device, config)?,
         })
     })
 }
@@ -116,15 +115,21 @@ pub(super) fn make(
     out: Out<Handle>,
     placement: Placement,
     options: Options,
+    address: Option<String>,
     maker: impl FnOnce(&Config) -> Result<Communicator> + Send + 'static,
 ) -> Result<Item> {
     let comm = Comm::new(placement, options)?;
+    let config =
+        address.map_or(Ok(comm.config.clone()), |address| comm.config.or_variable("QUOIT_ADDRESS", &address))?;
+    let config = if comm.options.is_blocking { config } else { config.prepare(placement.device) };
     let mut promise = Some(COMMS.promise(comm.clone(), out.place("the place for the communicator")?));
     if let Some(promise) = promise.take_if(|_| !comm.options.is_blocking) {
         promise.keep();
     }
     Ok(Item::Step(Step::new(comm, move |comm| {
-        comm.adopt(maker(&comm.config)?);
+        // A group that was open at a fork would otherwise join twice.
+        comm.serial.refuse_if_inherited()?;
+        comm.adopt(maker(&config)?);
         promise.into_iter().for_each(|promise| promise.keep());
         Ok(())
     })))

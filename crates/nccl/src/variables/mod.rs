@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use quoit::Config;
+use quoit::tools::{PerProcess, Setup, notice};
 use rules::RULES;
 
 use crate::abi::Status;
@@ -21,19 +22,26 @@ use crate::{lock, log};
 /// Those that this library reads for itself.
 const OWN: [&str; 5] = ["QUOIT_LOG", "NCCL_DEBUG", "NCCL_DEBUG_FILE", "NCCL_CONF_FILE", "NCCL_COMM_BLOCKING"];
 
+/// A file that is something else could have half a million bad lines.
+const MOST_COMPLAINTS: usize = 20;
+
 #[derive(Default)]
 pub(crate) struct Variables {
     /// `NCCL_*` and `QUOIT_*`. None is empty.
     values: BTreeMap<String, String>,
-    /// They wait here, since the log itself depends on the variables.
-    complaints: Vec<String>,
 }
 
 impl Variables {
     /// The environment wins over the user's file, and that over the machine's.
     pub(crate) fn read() -> Variables {
         let mut variables = Variables::default();
-        env::vars_os().for_each(|(name, value)| variables.offer(&name.to_string_lossy(), &value.to_string_lossy()));
+        for (name, value) in env::vars_os() {
+            let name = name.to_string_lossy();
+            if let Some(meant) = misspelling_of(&name) {
+                notice(format_args!("{name} is ignored: did you mean {meant}?"));
+            }
+            variables.offer(&name, &value.to_string_lossy());
+        }
         let named = variables.get("NCCL_CONF_FILE").map(PathBuf::from);
         if let Some(path) = named.clone().or_else(|| Some(env::home_dir()?.join(".nccl.conf"))) {
             variables.read_file(&path, named.is_some());
@@ -49,16 +57,38 @@ impl Variables {
     }
 
     fn read_file(&mut self, path: &Path, is_expected: bool) {
-        let (text, path) = (file::read(path), path.display());
-        match text {
-            Err(error) if error.kind() == ErrorKind::NotFound && !is_expected => {}
-            Err(error) => self.complaints.push(format!("{path} is ignored: {error}")),
-            Ok(text) => file::parse(&text).for_each(|line| match line {
-                Ok((name, value)) => self.offer(&name, &value),
-                Err(number) => {
-                    self.complaints.push(format!("line {number} of {path} is ignored: it is not NAME=VALUE"))
+        let (lines, path) = (file::read(path), path.display());
+        let lines = match lines {
+            Ok(lines) => lines,
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) && !is_expected => {
+                return;
+            }
+            Err(error) => return notice(format_args!("{path} is ignored: {error}")),
+        };
+        let (mut complaints, mut unknown) = (Vec::new(), Vec::new());
+        for (number, line) in lines {
+            match line {
+                Err(why) => complaints.push((number, why)),
+                Ok((name, _)) if name == "NCCL_CONF_FILE" => {
+                    complaints.push((number, "no file can name another".into()))
                 }
-            }),
+                Ok((name, value)) => {
+                    self.offer(&name, &value);
+                    if !is_read(&name) {
+                        unknown.push(name);
+                    }
+                }
+            }
+        }
+        for (number, why) in complaints.iter().take(MOST_COMPLAINTS) {
+            notice(format_args!("line {number} of {path} is ignored: {why}"));
+        }
+        if complaints.len() > MOST_COMPLAINTS {
+            notice(format_args!("{} more lines of {path} are ignored", complaints.len() - MOST_COMPLAINTS));
+        }
+        // A machine's file often has many that only NCCL needs, so they share a line.
+        if !unknown.is_empty() {
+            notice(format_args!("{path} has settings that quoit does not, which are ignored: {}", unknown.join(", ")));
         }
     }
 
@@ -68,7 +98,7 @@ impl Variables {
 
     pub(crate) fn switch(&self, name: &str) -> Option<bool> {
         let text = self.get(name)?;
-        rules::is_on(text).inspect_err(|why| warn(format!("{name}={text} is ignored: {why}"))).ok()
+        rules::is_on(text).inspect_err(|why| notice(format_args!("{name}={text} is ignored: {why}"))).ok()
     }
 
     /// Whether ranks are to meet at an address, and not where an id says.
@@ -80,19 +110,15 @@ impl Variables {
     pub(crate) fn config(&self, options: Options) -> Result<Config> {
         log::show_version();
         log::own_level(self).map_err(|why| Failure::new(Status::InvalidArgument, why))?;
-        self.complaints.iter().cloned().for_each(warn);
         // No rule makes this setting. Coming first, it also finds any bad variable of quoit's in the environment.
-        let mut config = Config::default().or_variable("QUOIT_TIMEOUT", self.get("QUOIT_TIMEOUT").unwrap_or("off"))?;
+        let timeout = self.get("QUOIT_TIMEOUT").unwrap_or("off");
+        let mut config = Config::default().capture_environment().or_variable("QUOIT_TIMEOUT", timeout)?;
         for (name, text) in &self.values {
             if OWN.contains(&name.as_str()) {
                 continue;
-            } else if name.starts_with("QUOIT_") {
-                match config.or_variable(name, text) {
-                    Ok(with_it) => config = with_it,
-                    Err(error @ quoit::Error::InvalidSetting { .. }) => return Err(error.into()),
-                    Err(_) => warn(format!("{name} is not one of quoit's settings")),
-                }
-            } else if RULES.iter().all(|rule| rule.0 != name) {
+            } else if Setup::VARIABLES.contains(&name.as_str()) {
+                config = config.or_variable(name, text)?;
+            } else if name.starts_with("NCCL_") && !is_read(name) {
                 inform(format!("{name}={text} is ignored: quoit has no such setting"));
             }
         }
@@ -113,7 +139,7 @@ impl Variables {
                     config = with_it;
                 }
                 Ok(None) => {}
-                Err(why) => warn(format!("{name}={text} is ignored: {why}")),
+                Err(why) => notice(format_args!("{name}={text} is ignored: {why}")),
             }
         }
         if let Some(Ok(Some(blocks))) = options.max_ctas.map(|most| rules::blocks(&most.to_string())) {
@@ -123,10 +149,21 @@ impl Variables {
     }
 }
 
-fn warn(line: String) {
-    if tracing::enabled!(tracing::Level::WARN) && is_news(&line) {
-        tracing::warn!("{line}");
-    }
+/// The names that this library reads, besides quoit's settings.
+fn names() -> impl Iterator<Item = &'static str> {
+    OWN.into_iter().chain(RULES.iter().map(|rule| rule.0))
+}
+
+fn is_read(name: &str) -> bool {
+    names().any(|known| known == name) || Setup::VARIABLES.contains(&name)
+}
+
+/// NCCL has hundreds of variables that mean nothing here, so only one slip from a known name counts.
+fn misspelling_of(name: &str) -> Option<&'static str> {
+    let is_near = |known: &&str| {
+        known.len().abs_diff(name.len()) <= 1 && strsim::osa_distance(known, &name.to_ascii_uppercase()) <= 1
+    };
+    names().filter(|known| known.starts_with("NCCL_")).find(is_near).filter(|_| !is_read(name))
 }
 
 fn inform(line: String) {
@@ -137,6 +174,6 @@ fn inform(line: String) {
 
 /// The variables are read for each communicator, and a program may make hundreds.
 fn is_news(line: &str) -> bool {
-    static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    static SAID: PerProcess<Mutex<BTreeSet<String>>> = PerProcess::new();
     lock(&SAID).insert(line.into())
 }

@@ -12,7 +12,7 @@ use super::meeting::Venue;
 use super::net::{Call, Listeners, Switchboard};
 use super::protocol::Guest;
 use super::wire::{CheckIn, DESK, Purpose};
-use super::{Abort, Error, InterfaceFilter, MAX_RANKS, Meeting, Result, Secret, interfaces};
+use super::{Abort, Error, InterfaceFilter, Lookup, MAX_RANKS, Meeting, Result, Secret, interfaces};
 
 const MIN_HEARTBEAT: Duration = Duration::from_millis(16);
 
@@ -42,6 +42,8 @@ pub struct Manner {
     pub heartbeat: Duration,
     /// Ends the start-up, and later the mesh's waits.
     pub abort: Abort,
+    /// A name that is not to be looked up again.
+    pub lookup: Option<Lookup>,
 }
 
 /// A rank that has linked up.
@@ -71,7 +73,7 @@ impl Manner {
 impl Joining {
     pub(super) fn venue(&self) -> Result<Venue> {
         self.check()?;
-        Venue::new(&self.meeting, self.rank)
+        Venue::new(&self.meeting, self.rank, self.manner.lookup.as_ref())
     }
 
     /// Returns once all ranks have linked up. `watch` runs at every turn, and can have another by the
@@ -93,6 +95,9 @@ impl Joining {
         let (terms, hosts_desk) = (self.manner.all_terms(), venue.hosts_desk);
         let mut guest = Guest::new(self.rank, CheckIn { size: self.size, terms, card, hosts_desk, remote: false });
         loop {
+            if guest.seeks_desk() {
+                venue.look_up(&self.manner.abort, deadline)?;
+            }
             let now = Instant::now();
             while let Some(event) = board.poll_event() {
                 guest.handle(event, now);
@@ -111,9 +116,7 @@ impl Joining {
                 None if self.manner.abort.is_raised() => {}
                 None => watched?,
             }
-            let tick = Duration::from_millis(1);
-            let awaits_address = guest.seeks_desk() && venue.resolver().is_busy();
-            board.turn(Some(now + if awaits_address { tick } else { deadline.nap().max(tick) }))?;
+            board.turn(Some(now + deadline.nap().max(Duration::from_millis(1))))?;
         }
     }
 

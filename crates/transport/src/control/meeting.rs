@@ -3,11 +3,10 @@
 
 use std::io::ErrorKind;
 use std::net::{IpAddr, SocketAddr};
-use std::thread;
 use std::time::Duration;
 
 use super::abort::Deadline;
-use super::net::{Call, Listeners, Resolver};
+use super::net::{Call, Listeners, Lookup, Resolver};
 use super::reception::Reception;
 use super::wire::{DESK, Purpose};
 use super::{Abort, Error, Id, Result, Secret};
@@ -47,7 +46,7 @@ pub(super) struct Venue {
 }
 
 impl Venue {
-    pub(super) fn new(meeting: &Meeting, rank: usize) -> Result<Venue> {
+    pub(super) fn new(meeting: &Meeting, rank: usize, lookup: Option<&Lookup>) -> Result<Venue> {
         let (secret, hosts, ports, hosts_desk) = match meeting {
             Meeting::Id(id) => {
                 let id = id.contents()?;
@@ -70,15 +69,15 @@ impl Venue {
             hosts_desk,
             at_rank_zero: matches!(meeting, Meeting::At { .. }),
             ports,
-            resolver: Resolver::start(&hosts)?,
+            resolver: Resolver::new(&hosts, lookup),
             dialed: Vec::new(),
         })
     }
 
     /// Opens rank 0's desk. `chosen` has the addresses of the interfaces that the user asked for.
     pub(super) fn open_desk(&mut self, chosen: Option<&[IpAddr]>, abort: &Abort, end: Deadline) -> Result<Reception> {
-        while chosen.is_some() && self.resolver.is_busy() && !abort.is_raised() && !end.has_passed() {
-            thread::sleep(Duration::from_millis(1));
+        if chosen.is_some() {
+            self.resolver.refresh(abort, end)?;
         }
         let named = self.resolver.addresses();
         let only = match chosen {
@@ -96,8 +95,19 @@ impl Venue {
         let listeners = found.unwrap_or_else(|| Err(ErrorKind::AddrInUse.into()));
         let listeners = listeners.map_err(Error::cannot(format!("take check-ins on port {ports}")))?;
         self.ports = vec![listeners.card.port];
-        self.resolver = Resolver::start(&[listeners.card.addresses[0].to_string()])?;
+        self.resolver = Resolver::new(&[listeners.card.addresses[0].to_string()], None);
         Reception::open(listeners, self.secret, Duration::MAX, Vec::new())
+    }
+
+    /// Finds the desk's addresses, if that is still to be done.
+    pub(super) fn look_up(&mut self, abort: &Abort, end: Deadline) -> Result<()> {
+        if self.resolver.is_hopeless() {
+            return Err(Error::Failed(format!(
+                "cannot look up {}",
+                Vec::from_iter(self.resolver.problems()).join("; ")
+            )));
+        }
+        self.resolver.refresh(abort, end)
     }
 
     /// Makes `next_call` begin again.

@@ -35,6 +35,7 @@ pub use interface::{Interface, InterfaceFilter, interfaces};
 pub use join::{Joining, Manner};
 pub use meeting::Meeting;
 pub use mesh::Mesh;
+pub use net::Lookup;
 pub use protocol::{Agreement, News};
 pub use secret::Secret;
 pub use streams::{StreamEvent, Streams};

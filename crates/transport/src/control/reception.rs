@@ -2,7 +2,7 @@
 //! The thread that runs a desk.
 
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use mio::Waker;
@@ -12,6 +12,7 @@ use super::net::{Listeners, Switchboard};
 use super::protocol::{Action, Desk, Event};
 use super::wire::{DESK, Frame};
 use super::{Abort, Error, Result, Secret};
+use crate::Thread;
 
 /// How long the verdict has to get out once the desk is done.
 const FLUSH: Duration = Duration::from_secs(1);
@@ -37,7 +38,7 @@ impl Reception {
         let desk = Desk::new(Instant::now().checked_add(patience), names);
         let (stop, waker) = (Abort::default(), board.waker.clone());
         let stopped = stop.clone();
-        let thread = thread::Builder::new().name("quoit-desk".into()).spawn(move || {
+        let thread = Thread::named("quoit-desk").spawn(move || {
             if let Err(error) = serve(desk, board, &stopped) {
                 tracing::error!(%error, "check-in has stopped");
             }

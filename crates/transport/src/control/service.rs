@@ -3,7 +3,7 @@
 
 use std::net::IpAddr;
 use std::sync::{Arc, Weak};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use crossbeam::channel::{Receiver, Sender, unbounded};
@@ -15,6 +15,7 @@ use super::net::{Call, Switchboard};
 use super::protocol::{Delivery, Overlay};
 use super::wire::{Card, Mail, Purpose};
 use super::{Error, News, Result, StreamEvent};
+use crate::Thread;
 
 /// How long a rank that leaves waits for its mail to get out, which it does before it says goodbye.
 const LAST_POST: Duration = Duration::from_secs(4);
@@ -79,7 +80,7 @@ impl Service {
         let (overlay, early) = guest.into_overlay(heartbeat, Instant::now());
         let mut service = Service { overlay, board, cards, commands, mailbox, news, goodbye: None, leave_by: None };
         early.into_iter().for_each(|delivery| service.deliver(delivery));
-        let thread = thread::Builder::new().name("quoit-control".into()).spawn(move || {
+        let thread = Thread::named("quoit-control").spawn(move || {
             if let Err(error) = service.run() {
                 tracing::error!(%error, "the control connections have stopped");
             }

@@ -21,6 +21,8 @@ use std::time::{Duration, Instant};
 
 use variables::{Place, Variables};
 
+use crate::Thread;
+
 /// The program that started this process as one rank of a job.
 #[derive(Clone)]
 pub struct Launcher {
@@ -139,7 +141,7 @@ fn ask_once(ask: impl FnOnce() -> Answer + Send + 'static, timeout: Duration, ab
     static ANSWER: OnceLock<Answer> = OnceLock::new();
 
     ASKED.call_once(|| {
-        if let Err(error) = thread::Builder::new().name("quoit-launcher".into()).spawn(|| ANSWER.set(ask())) {
+        if let Err(error) = Thread::named("quoit-launcher").spawn(|| ANSWER.set(ask())) {
             ANSWER.get_or_init(|| Err(format!("cannot start a thread: {error}")));
         }
     });

@@ -60,6 +60,7 @@ impl Port {
 
 pub(crate) fn manner() -> Manner {
     Manner {
+        lookup: None,
         terms: Vec::new(),
         interfaces: loopback(),
         timeout: LONG,

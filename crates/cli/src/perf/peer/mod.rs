@@ -91,6 +91,10 @@ impl Against {
     }
 
     pub(super) fn load(&self) -> Result<Loaded> {
+        if let Against::Nccl(path) | Against::Mpi(path) = self {
+            // The loader would wait for a pipe's other end.
+            ensure!(path.is_file() || !path.exists(), "cannot load {}: it is not a regular file", path.display());
+        }
         // The loader would look for a bare name everywhere but in the current folder.
         let find = |path: &Path| if path.is_file() { Path::new(".").join(path) } else { path.to_owned() };
         Ok(match self {

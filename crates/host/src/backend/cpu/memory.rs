@@ -6,6 +6,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Mutex;
 
 use quoit_transport::Region;
+use quoit_transport::fork::PerProcess;
 
 use crate::backend::{Export, Memory, Pages};
 use crate::{Device, Error, Result, lock};
@@ -82,7 +83,7 @@ impl Pages for Mapping {
 }
 
 /// The size and the descriptor of each [`Exportable`], by its address.
-static EXPORTABLE: Mutex<BTreeMap<u64, (usize, OwnedFd)>> = Mutex::new(BTreeMap::new());
+static EXPORTABLE: PerProcess<Mutex<BTreeMap<u64, (usize, OwnedFd)>>> = PerProcess::new();
 
 pub(super) struct Exportable(Mapping);
 

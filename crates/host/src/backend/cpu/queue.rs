@@ -8,6 +8,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use quoit_kernels::arch::{run_grid, with_errand};
+use quoit_transport::Thread;
 
 use crate::backend::{Keepsakes, Queue, Ticket, Work};
 use crate::host_step::HostStep;
@@ -75,7 +76,7 @@ impl CpuQueue {
             Some(proxy) => with_errand(&move || proxy.assist(), || worker.serve()),
             None => worker.serve(),
         };
-        let spawned = thread::Builder::new().name("quoit-rank".into()).spawn(serve);
+        let spawned = Thread::named("quoit-rank").spawn(serve);
         spawned.map(|_| queue).map_err(|error| Error::no_thread(&error))
     }
 

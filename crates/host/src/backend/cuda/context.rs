@@ -23,6 +23,7 @@ pub(crate) struct Context {
     pub(super) device: sys::CUdevice,
     pub(super) uuid: GpuId,
     pub(super) multiprocessors: usize,
+    pub(super) hardware_queues: usize,
     pub(super) kernels: Kernels,
     pub(super) pool: Handle<sys::CUmemPoolHandle_st>,
     /// The other GPUs of this process that get access to all that is allocated here.
@@ -110,10 +111,12 @@ impl Context {
             return Err(Error::unavailable(format_args!("cuda:{device} has no stream-ordered memory pools")));
         }
         janitor::start()?;
+        let queues = std::env::var("CUDA_DEVICE_MAX_CONNECTIONS").ok().and_then(|text| text.trim().parse().ok());
         Ok(Context {
             id: id_of(&handle)?,
             uuid: links::uuid(device)?,
             multiprocessors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            hardware_queues: queues.filter(|&queues| queues > 0).unwrap_or(8).min(32),
             kernels: Kernels::new(attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?)?,
             pool: memory::new_pool(device)?,
             visitors: Mutex::default(),

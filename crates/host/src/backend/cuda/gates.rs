@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam::channel::{self, Receiver, Sender};
 use cust::sys;
+use quoit_transport::Thread;
 
 use super::Context;
 use super::driver::check;
@@ -64,7 +65,7 @@ impl Gate {
 impl Gatekeeper {
     pub(super) fn start() -> Result<Gatekeeper> {
         let (sender, receiver) = channel::unbounded();
-        let spawned = thread::Builder::new().name("quoit-gates".into()).spawn(move || serve(&receiver));
+        let spawned = Thread::named("quoit-gates").spawn(move || serve(&receiver));
         spawned.map(|_| Gatekeeper(sender)).map_err(|error| Error::no_thread(&error))
     }
 

@@ -39,10 +39,13 @@ unsafe impl Send for Api {}
 // SAFETY: likewise.
 unsafe impl Sync for Api {}
 
+pub(super) static LIBRARY: LazyLock<Option<Library>> = LazyLock::new(|| {
+    // SAFETY: loading it runs nothing unsound.
+    unsafe { Library::new("libgdrapi.so.2") }.ok()
+});
+
 impl Api {
     fn open() -> Option<Api> {
-        // SAFETY: loading it runs nothing unsound.
-        static LIBRARY: LazyLock<Option<Library>> = LazyLock::new(|| unsafe { Library::new("libgdrapi.so.2") }.ok());
         let library = LIBRARY.as_ref()?;
         // SAFETY: each has its declared type, and the library is never unloaded.
         unsafe {

@@ -3,10 +3,10 @@
 
 use std::cell::Cell;
 use std::sync::{OnceLock, PoisonError, RwLock};
-use std::thread;
 use std::time::Duration;
 
 use crossbeam::channel::{self, Receiver, Sender};
+use quoit_transport::Thread;
 
 use crate::{Error, Result, atexit};
 
@@ -29,7 +29,7 @@ pub(super) fn start() -> Result<()> {
 
     if CHORES.get().is_none() {
         let (sender, chores) = channel::unbounded();
-        let spawned = thread::Builder::new().name("quoit-janitor".into()).spawn(move || serve(&chores));
+        let spawned = Thread::named("quoit-janitor").spawn(move || serve(&chores));
         spawned.map_err(|error| Error::no_thread(&error))?;
         CHORES.get_or_init(|| sender);
         PROCESS.get_or_init(std::process::id);

@@ -15,6 +15,14 @@ use crate::Result;
 use crate::backend::GpuId;
 use crate::topology::Link;
 
+const SUCCESS: u32 = 0;
+
+// SAFETY: it is the driver's own library, and the type is as `nvml.h` declares it.
+pub(super) static NVML: LazyLock<Option<Library>> = LazyLock::new(|| unsafe {
+    let library = Library::new("libnvidia-ml.so.1").ok()?;
+    (library.get::<unsafe extern "C" fn() -> u32>(b"nvmlInit_v2").ok()?() == SUCCESS).then_some(library)
+});
+
 pub(super) fn uuid(device: sys::CUdevice) -> Result<GpuId> {
     let mut uuid = sys::CUuuid { bytes: [0; 16] };
     // SAFETY: it writes one UUID. This version tells the instances of a partitioned GPU apart.
@@ -50,20 +58,13 @@ fn carries_atomics(own: sys::CUdevice, peer: GpuId) -> Option<bool> {
 }
 
 fn nvml_sees_nvlink(own: GpuId, peer: GpuId) -> Option<bool> {
-    const SUCCESS: u32 = 0;
     const CAPS_INDEX_NVLINK: u32 = 2;
     const STATUS_OK: u32 = 0;
-    type Init = unsafe extern "C" fn() -> u32;
     type ByUuid = unsafe extern "C" fn(*const c_char, *mut *mut c_void) -> u32;
     type P2pStatus = unsafe extern "C" fn(*mut c_void, *mut c_void, u32, *mut u32) -> u32;
 
-    // SAFETY: it is the driver's own library, and the types are as `nvml.h` declares them.
-    static NVML: LazyLock<Option<Library>> = LazyLock::new(|| unsafe {
-        let library = Library::new("libnvidia-ml.so.1").ok()?;
-        (library.get::<Init>(b"nvmlInit_v2").ok()?() == SUCCESS).then_some(library)
-    });
     let (nvml, mut status) = (NVML.as_ref()?, 0);
-    // SAFETY: likewise; and each call writes one value.
+    // SAFETY: the types are as `nvml.h` declares them, and each call writes one value.
     unsafe {
         let handle = |uuid| {
             let (name, mut handle) = (CString::new(nvml_name(uuid)).ok()?, null_mut());

@@ -29,7 +29,7 @@ mod shared;
 use std::any::Any;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 pub(crate) use context::{Context, gpu_count};
 use quoit_kernels::Family;
@@ -46,6 +46,12 @@ impl Backend for Context {
 
     fn pci_path(&self) -> Option<PathBuf> {
         links::pci_path(self.device)
+    }
+
+    fn load_libraries(&self) {
+        LazyLock::force(&links::NVML);
+        #[cfg(feature = "ib")]
+        LazyLock::force(&gdrcopy::LIBRARY);
     }
 
     fn link_to(&self, gpu: Option<GpuId>) -> Link {

@@ -42,9 +42,7 @@ pub(super) fn connect(own: &Context, peer: &Context) -> Result<Option<Link>> {
 
 /// Every block gets a multiprocessor, since blocks that are not all resident would wait for ever.
 pub(super) fn room_for(context: &Context, ranks: usize, in_context: usize) -> Result<usize> {
-    let setting = std::env::var("CUDA_DEVICE_MAX_CONNECTIONS").ok().and_then(|text| text.trim().parse().ok());
-    let queues = setting.filter(|&queues| queues > 0).unwrap_or(8).min(32);
-    let device = context.device;
+    let (device, queues) = (context.device, context.hardware_queues);
     if ranks > context.multiprocessors.min(32) {
         let most = context.multiprocessors.min(32);
         return Err(Error::unavailable(format_args!("{ranks} ranks cannot share cuda:{device}; {most} fit")));

@@ -7,6 +7,7 @@
 use std::sync::Mutex;
 
 use quoit_transport::control::Secret;
+use quoit_transport::fork::PerProcess;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
@@ -17,7 +18,7 @@ const EXCHANGES: usize = 16;
 
 /// The size and the clock of the largest job that this process has traced. A smaller one that is led from here keeps to
 /// that clock, so the two line up in one file.
-static LARGEST: Mutex<(usize, Clock)> = Mutex::new((0, Clock { offset: 0, error: 0 }));
+static LARGEST: PerProcess<Mutex<(usize, Clock)>> = PerProcess::new();
 
 /// This machine's monotonic time, in nanoseconds.
 pub(crate) fn now() -> u64 {
@@ -26,7 +27,7 @@ pub(crate) fn now() -> u64 {
 }
 
 /// How to get from [`now`] to the job's time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Clock {
     pub(super) offset: i64,
     /// The most by which the offset may have been wrong when it was measured.

@@ -15,11 +15,15 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::{FlockOperation, OFlags, flock};
 
+use crate::notice::notice;
+
 /// The first line, with the format's version.
 pub(super) const HEAD: &str = "[{\"ph\":\"M\",\"name\":\"quoit_trace\",\"pid\":0,\"tid\":0,\"args\":{\"version\":1}}\n";
 pub(super) const TAIL: &str = "]\n";
 /// How long another's hold on the lock is waited out. It may be a process that has been stopped.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// How far back the last whole event is looked for. A writer that is killed leaves less than a line after it.
+const MOST_SEARCHED: u64 = 16 << 20;
 
 pub(super) struct TraceFile {
     pub(super) path: PathBuf,
@@ -46,7 +50,8 @@ impl TraceFile {
         }
         let path = PathBuf::from(OsString::from_vec(path));
         // The program may change its directory later.
-        let opened = std::path::absolute(&path).and_then(|path| open(&path).map(|_| TraceFile { path }));
+        let opened =
+            std::path::absolute(&path).and_then(|path| end_of_events(&open(&path)?).map(|_| TraceFile { path }));
         opened.map_err(|error| format!("cannot write to {}: {error}", path.display()))
     }
 
@@ -58,11 +63,8 @@ impl TraceFile {
             let own = crate::name::random_name().map_err(io::Error::other)? as u32;
             let shared = self.path.clone();
             self.path.as_mut_os_string().push(format!(".{own:08x}"));
-            tracing::warn!(
-                "cannot lock {}, so the trace goes on in {}: {error}",
-                shared.display(),
-                self.path.display()
-            );
+            let (shared, own) = (shared.display(), self.path.display());
+            notice(format_args!("cannot lock {shared}, so the trace goes on in {own}: {error}"));
             file = open(&self.path)?;
         }
         let written = write(&file, lines);
@@ -119,11 +121,16 @@ fn write(file: &File, lines: &[u8]) -> io::Result<()> {
 
 /// Where the last whole event ends. A writer that was killed may have left half a line, and no bracket.
 fn end_of_events(file: &File) -> io::Result<u64> {
-    let (mut end, mut buffer) = (file.metadata()?.len(), [0; 4096]);
+    let length = file.metadata()?.len();
+    let (mut end, mut buffer) = (length, [0; 4096]);
     while end > 1 {
+        if length - end >= MOST_SEARCHED {
+            return Err(io::Error::other(format!("its last {} MiB hold no whole event", MOST_SEARCHED >> 20)));
+        }
         let start = end.saturating_sub(buffer.len() as u64);
-        let bytes = &mut buffer[..(end - start) as usize];
-        file.read_exact_at(bytes, start)?;
+        // It may be short for a reader that has no lock.
+        let count = file.read_at(&mut buffer[..(end - start) as usize], start)?;
+        let bytes = &buffer[..count];
         match bytes.windows(2).rposition(|pair| pair == b"}\n") {
             Some(at) => return Ok(start + at as u64 + 2),
             None => end = start + 1,

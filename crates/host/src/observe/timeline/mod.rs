@@ -14,7 +14,7 @@ mod subject;
 
 use std::path::Path;
 use std::sync::{Arc, Mutex, Once};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 pub(crate) use clock::{Clock, now};
@@ -24,6 +24,8 @@ pub(super) use event::Tape;
 use file::TraceFile;
 use format::Format;
 pub(crate) use notebook::Notebook;
+use quoit_transport::Thread;
+use quoit_transport::fork::PerProcess;
 use scribe::{Order, Scribe};
 use subject::Subject;
 
@@ -34,7 +36,7 @@ use crate::{Error, Result, atexit, config, lock};
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// The scribes that may have something left to write as the process exits.
-static SCRIBES: Mutex<Vec<(Leash, JoinHandle<()>)>> = Mutex::new(Vec::new());
+static SCRIBES: PerProcess<Mutex<Vec<(Leash, JoinHandle<()>)>>> = PerProcess::new();
 
 /// That of a job's ranks in this process. Dropping it never waits.
 pub(crate) struct Timeline(Leash);
@@ -42,8 +44,6 @@ pub(crate) struct Timeline(Leash);
 #[derive(Clone)]
 struct Leash {
     orders: Sender<Order>,
-    /// The process that has the thread, which a forked child does not.
-    process: u32,
 }
 
 impl Timeline {
@@ -61,9 +61,8 @@ impl Timeline {
             ranks.map(|(recorder, notebook)| Subject::new(Arc::clone(recorder), notebook.reader())).collect();
         let scribe = Scribe::new(file, Format::new(communicator, clock), subjects, measures_cpu);
         let (orders, inbox) = channel::unbounded();
-        let thread = thread::Builder::new().name("quoit-scribe".into()).spawn(move || scribe.serve(&inbox));
-        let (leash, thread) =
-            (Leash { orders, process: std::process::id() }, thread.map_err(|error| Error::no_thread(&error))?);
+        let thread = Thread::named("quoit-scribe").spawn(move || scribe.serve(&inbox));
+        let (leash, thread) = (Leash { orders }, thread.map_err(|error| Error::no_thread(&error))?);
         HANDLER.call_once(|| _ = atexit(close_all));
         let mut scribes = lock(&SCRIBES);
         scribes.retain(|(_, thread)| !thread.is_finished());
@@ -86,7 +85,7 @@ impl Drop for Timeline {
 impl Leash {
     fn order(&self, is_last: bool, patience: Duration) {
         let (_receipt, obeyed) = channel::bounded(0);
-        if self.process == std::process::id() && self.orders.send(Order { is_last, _receipt }).is_ok() {
+        if self.orders.send(Order { is_last, _receipt }).is_ok() {
             // It ends as the order is dropped. A scribe that is late has nothing to tell.
             let _ = obeyed.recv_timeout(patience);
         }
@@ -94,8 +93,5 @@ impl Leash {
 }
 
 extern "C" fn close_all() {
-    // In a forked child the lock may be held by a thread that is not there.
-    if let Ok(scribes) = SCRIBES.try_lock() {
-        scribes.iter().for_each(|(leash, _)| leash.order(true, PATIENCE));
-    }
+    lock(&SCRIBES).iter().for_each(|(leash, _)| leash.order(true, PATIENCE));
 }

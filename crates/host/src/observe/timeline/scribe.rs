@@ -15,6 +15,7 @@ use super::format::Format;
 use super::now;
 use super::subject::Subject;
 use crate::backend::GpuId;
+use crate::notice::notice;
 
 const LOOK_PERIOD: Duration = Duration::from_micros(100);
 /// While a device's clock is rough, there is no pause between looks for this long after any event.
@@ -122,7 +123,8 @@ impl Scribe {
         }
         self.lost = if outcome.is_err() { lost + events } else { 0 };
         if let Some(error) = outcome.err().filter(|_| !was_failing) {
-            tracing::warn!("events are being lost, as {} cannot be written to: {error}", self.file.path.display());
+            let path = self.file.path.display();
+            notice(format_args!("the timeline is losing events, as {path} cannot be written to: {error}"));
         }
     }
 }

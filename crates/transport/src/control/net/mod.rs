@@ -12,6 +12,7 @@ mod switchboard;
 
 pub(super) use dial::Call;
 pub(super) use listeners::Listeners;
+pub use resolve::Lookup;
 pub(super) use resolve::Resolver;
 pub(super) use switchboard::Switchboard;
 

@@ -4,15 +4,16 @@
 //! On RoCE either may wait for seconds, while the kernel looks for the MAC address at the end of a dead path. The paths
 //! that work must not stand still meanwhile.
 
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
-use std::{io, thread};
 
 use rustix::event::{EventfdFlags, eventfd};
 
 use super::sys::{Completion, Outcome, QueuePair, Route};
+use crate::Thread;
 
 pub(super) struct Connector {
     timeout: Duration,
@@ -25,7 +26,7 @@ pub(super) struct Connector {
 pub(super) fn discard(pair: Arc<QueuePair>) {
     if pair.reset().is_ok() {
         // If no thread can be had, it is dropped here.
-        let _ = thread::Builder::new().name("quoit-discard".into()).spawn(|| drop(pair));
+        let _ = Thread::named("quoit-discard").spawn(|| drop(pair));
     }
 }
 
@@ -48,7 +49,7 @@ impl Connector {
                 reports.send(Completion { queue_pair, outcome: outcome.map_or_else(failed, |()| Outcome::Connected) });
             let _ = rustix::io::write(&*bell, &1u64.to_ne_bytes());
         };
-        thread::Builder::new().name("quoit-connect".into()).spawn(connect).map(drop)
+        Thread::named("quoit-connect").spawn(connect).map(drop)
     }
 
     /// It turns readable for `drain`.

@@ -1,11 +1,14 @@
 // SPDX-License-Identifier: Apache-2.0
 //! quoit's events, written where and when `QUOIT_LOG`, `NCCL_DEBUG` and `NCCL_DEBUG_FILE` say.
 
-use std::fmt::{self, Write as _};
-use std::fs::File;
-use std::io::{self, Write};
-use std::sync::{Mutex, Once};
+mod file;
 
+use std::fmt::{self, Write as _};
+use std::io;
+use std::sync::{Mutex, Once, OnceLock};
+
+use file::LogFile;
+use quoit::tools::{PerProcess, notice, write_all};
 use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Metadata, Subscriber, span};
@@ -13,23 +16,23 @@ use tracing::{Event, Level, Metadata, Subscriber, span};
 use crate::lock;
 use crate::variables::Variables;
 
+#[derive(Default)]
 struct Sink {
     /// None if not even the version is to be shown.
     level: Option<LevelFilter>,
     /// None for stdout.
-    file: Option<File>,
+    file: Option<LogFile>,
 }
 
-static SINK: Mutex<Sink> = Mutex::new(Sink { level: None, file: None });
+static SINK: PerProcess<Mutex<Sink>> = PerProcess::new();
 
 /// It is put off until there may be something to say, as programs set the variables after asking for the version.
 pub(crate) fn start() {
-    static STARTED: Once = Once::new();
-    STARTED.call_once(|| {
-        // This library has a `tracing` of its own, so there is no other.
-        let _ = tracing::subscriber::set_global_default(Log);
-        configure();
-    });
+    static INSTALLED: Once = Once::new();
+    static CONFIGURED: PerProcess<OnceLock<()>> = PerProcess::new();
+    // This library has a `tracing` of its own, so there is no other.
+    INSTALLED.call_once(|| _ = tracing::subscriber::set_global_default(Log));
+    CONFIGURED.get_or_init(configure);
 }
 
 /// Reads the variables again.
@@ -53,16 +56,12 @@ fn configure() {
     let own = own_level(&variables).unwrap_or_default();
     let (level, is_known) = own.map_or((level, is_known), |own| ((own != LevelFilter::OFF).then_some(own), true));
     let path = level.and(variables.get("NCCL_DEBUG_FILE")).map(expand);
-    // Ranks may have been given one file.
-    let opened = path.as_ref().map(|path| File::options().create(true).append(true).open(path)).transpose();
-    let (file, trouble) = opened.map_or_else(|error| (None, Some(error)), |file| (file, None));
+    let opened = path.map_or(Ok(None), |path| LogFile::open(&path));
+    let file = opened.inspect_err(|why| notice(format_args!("NCCL_DEBUG_FILE is ignored: {why}"))).unwrap_or_default();
     *lock(&SINK) = Sink { level, file };
     tracing::callsite::rebuild_interest_cache();
     if !is_known {
-        tracing::warn!("NCCL_DEBUG={name} is taken for WARN: it is not one of NONE, VERSION, WARN, INFO, TRACE");
-    }
-    if let Some((path, error)) = path.zip(trouble) {
-        tracing::warn!("NCCL_DEBUG_FILE is ignored: cannot open {path}: {error}");
+        notice(format_args!("NCCL_DEBUG={name} is taken for WARN: it is not one of NONE, VERSION, WARN, INFO, TRACE"));
     }
 }
 
@@ -85,12 +84,12 @@ pub(crate) fn show_version() {
 }
 
 fn write_line(line: &str) {
-    // There is nobody to tell if this fails.
-    let _ = match &mut *lock(&SINK) {
-        Sink { level: None, .. } => Ok(()),
-        Sink { file: Some(file), .. } => file.write_all(line.as_bytes()),
-        Sink { file: None, .. } => io::stdout().write_all(line.as_bytes()),
-    };
+    match &mut *lock(&SINK) {
+        Sink { level: None, .. } => {}
+        Sink { file: Some(file), .. } => file.write(line),
+        // A program may have closed it.
+        Sink { file: None, .. } => _ = write_all(io::stdout(), &mut line.as_bytes()),
+    }
 }
 
 fn host_name() -> String {
