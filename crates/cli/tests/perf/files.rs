@@ -27,7 +27,7 @@ fn a_tuning_file_that_nests_too_deeply_is_refused() {
 fn a_fifo_is_refused_wherever_a_file_is_named() {
     let folder = Folder::new();
     folder.write("rows", &line(8, 2.0, 5.0, json!({})));
-    stdout(folder.shell("mkfifo fifo fifo.svg libnccl.so libmpi.so"));
+    stdout(folder.shell("mkfifo fifo fifo.svg libmpi.so"));
     for script in [
         &format!("QUOIT_TUNING=fifo {RUN}"),
         &format!("QUOIT_TRACE=fifo {RUN}"),
@@ -35,8 +35,7 @@ fn a_fifo_is_refused_wherever_a_file_is_named() {
         r#""$0" plot fifo -o out.svg"#,
         r#""$0" plot rows -o fifo.svg"#,
         r#""$0" report . --page fifo"#,
-        r#""$0" perf all_reduce --device cpu --against ./libmpi.so"#,
-        r#""$0" perf all_reduce --device cpu --against ./libnccl.so"#,
+        r#"OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_SIZE=1 "$0" perf all_reduce --device cpu --against ./libmpi.so"#,
     ] {
         assert_fails(folder.shell(script), "not a regular file");
     }

@@ -57,7 +57,7 @@ fn a_file_is_read_as_editors_and_people_leave_it() {
 fn what_a_later_release_adds_is_ignored_and_kept() {
     let later = format!("{VERSION_1}warp_drive_gbs = [9]\n[optical]\nlatency_us = \"none\"\n");
     assert_eq!(read(&later), read(VERSION_1));
-    let mut file = TuningFile::parse(later).unwrap();
+    let mut file = TuningFile::parse(&later).unwrap();
     let figures = Figures { bandwidth_gbs: 1e-5, ..Links::default()[PCIE] };
     file.set(PCIE, figures, "a \"host\"\n[nvlink]");
     let (text, mut expected) = (file.text(), read(VERSION_1).unwrap());
