@@ -125,11 +125,13 @@ CASE(variables_that_say_off_name_no_file) {
 }
 
 static void add_up_often(struct rank* r) {
-    for (int call = 0; call < 2000; call++) add_up(r);
+    for (int call = 0; call < 50; call++) add_up(r);
 }
 
 CASE(variables_name_a_log_that_nobody_reads_or_a_disk_that_is_full) {
-    REQUIRE(!mkfifo("fifo", 0600) && open("fifo", O_RDONLY | O_NONBLOCK) >= 0);
+    char filler[4096] = {0};
+    REQUIRE(!mkfifo("fifo", 0600));
+    for (int fifo = open("fifo", O_RDWR | O_NONBLOCK); write(fifo, filler, sizeof filler) > 0;) continue;
     setenv("NCCL_DEBUG", "TRACE", 1);
     setenv("NCCL_DEBUG_FILE", "fifo", 1);
     on_ranks(2, NULL, add_up_often);
