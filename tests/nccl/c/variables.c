@@ -74,7 +74,7 @@ CASE(variables_come_from_a_file_in_any_unicode_that_has_a_mark) {
 
 CASE(variables_that_do_not_apply_are_named_without_a_debug_variable) {
     const char text[] =
-        "NCCL_P2P_DISABLE=1\nNCCL_P2P_DISABLE=0\noops\nQUOIT_TIMEOTU=5\nNCL_DEBUG=INFO\nNCCL_HOSTID=caf\xe9\n"
+        "NCCL_P2P_DISABLE=1\nNCCL_P2P_DISABLE=0\noops\nQUOIT_TIMEOTU=5\nNCL_DEBUG=INFO\nNCCL_HOSTID=r\xf4le\n"
         "NCCL_SOCKET_IFNAM=lo\nNCCL_MAX_CTAS=many\n";
     save("nccl.conf", text, sizeof text - 1);
     setenv("NCCL_CONF_FILE", "nccl.conf", 1);
