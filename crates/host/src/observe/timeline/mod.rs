@@ -36,7 +36,9 @@ use crate::{Error, Result, atexit, config, lock};
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// The scribes that may have something left to write as the process exits.
-static SCRIBES: PerProcess<Mutex<Vec<(Leash, JoinHandle<()>)>>> = PerProcess::new();
+static SCRIBES: PerProcess<Mutex<Vec<Started>>> = PerProcess::new();
+
+type Started = (Leash, JoinHandle<()>);
 
 /// That of a job's ranks in this process. Dropping it never waits.
 pub(crate) struct Timeline(Leash);
