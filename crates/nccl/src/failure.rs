@@ -4,6 +4,7 @@
 use std::sync::Mutex;
 
 use quoit::Error;
+use quoit::tools::PerProcess;
 
 use crate::abi::Status;
 use crate::{IS_ON_CPU, lock, log};
@@ -32,7 +33,7 @@ macro_rules! misuse {
 
 pub(crate) use {invalid, misuse};
 
-static LAST: Mutex<String> = Mutex::new(String::new());
+static LAST: PerProcess<Mutex<String>> = PerProcess::new();
 
 /// The message of the process's latest failure.
 pub(crate) fn last_message() -> String {
@@ -69,7 +70,8 @@ impl From<Error> for Failure {
             | Error::Deadlock { .. }
             | Error::Overlap { .. }
             | Error::Conflict { .. }
-            | Error::Suspended { .. } => Status::InvalidUsage,
+            | Error::Suspended { .. }
+            | Error::Forked { .. } => Status::InvalidUsage,
             Error::Bootstrap { missing, .. } if !missing.is_empty() => Status::RemoteError,
             Error::Aborted { .. }
             | Error::Revoked { .. }

@@ -13,6 +13,7 @@ use std::sync::{Arc, Weak};
 
 pub(crate) use access::{AccessTables, Permit};
 pub(crate) use porter::Porter;
+use quoit_transport::fork::Owned;
 pub(crate) use reclaim::Reclaimer;
 pub use shareable::ShareableMemory;
 pub(crate) use symmetric::Symmetric;
@@ -52,7 +53,7 @@ pub enum WindowOrdering {
 pub struct Window<T> {
     buffer: Buffer<T>,
     handle: WindowHandle,
-    holdings: Arc<Holdings>,
+    holdings: Owned<Arc<Holdings>>,
     reclaimer: Weak<Reclaimer>,
 }
 
@@ -99,12 +100,16 @@ impl<T: Element> Window<T> {
     fn new(comm: &Communicator, memory: &Arc<Symmetric>, len: usize) -> Window<T> {
         let buffer = Buffer::on(Storage::in_window(comm, memory), len);
         comm.reclaimer.lend(memory);
-        let (holdings, reclaimer) = (Arc::clone(&comm.holdings), Arc::downgrade(&comm.reclaimer));
+        let (holdings, reclaimer) = (Arc::clone(&comm.holdings).into(), Arc::downgrade(&comm.reclaimer));
         Window { buffer, handle: memory.handle(), holdings, reclaimer }
     }
 
     pub(crate) fn key(&self) -> u32 {
         self.handle.key()
+    }
+
+    fn is_inherited(&self) -> bool {
+        self.holdings.origin().is_ancestor()
     }
 
     /// How many elements each rank's part holds.
@@ -125,6 +130,9 @@ impl<T: Element> Window<T> {
     /// Where this rank's device can address the part of `rank`, if that is on this host and the communicator lives. It is
     /// None if `rank` took its memory back before this was first asked.
     pub fn address_on(&self, rank: usize) -> Option<u64> {
+        if self.is_inherited() {
+            return None;
+        }
         let index = self.holdings.near.binary_search(&rank).ok()?;
         let window = self.holdings.window(self.key())?;
         window.grant_pointers(1 << index).then(|| window.address_on(index))
@@ -134,13 +142,17 @@ impl<T: Element> Window<T> {
     ///
     /// If a rank of the host took its memory back before this was first asked, the handle is that of an empty window.
     pub fn handle(&self) -> WindowHandle {
-        let is_granted = self.holdings.window(self.key()).is_none_or(|window| window.grant_pointers(u64::MAX));
+        let is_granted = !self.is_inherited()
+            && self.holdings.window(self.key()).is_none_or(|window| window.grant_pointers(u64::MAX));
         if is_granted { self.handle } else { self.handle.emptied() }
     }
 
     /// Does to this rank's part what a drop does, for a window that queued work keeps from being dropped. Raw calls no longer
     /// know its addresses, and registered memory is the caller's again. Its own puts and pointers stay valid.
     pub fn deregister(&self) {
+        if self.is_inherited() {
+            return;
+        }
         self.holdings.forget_address(self.address(), self.key());
         self.reclaimer.upgrade().inspect(|reclaimer| reclaimer.reclaim_dropped(self.key()));
     }
@@ -169,8 +181,10 @@ impl<T: Element> Window<T> {
 
 impl<T> Drop for Window<T> {
     fn drop(&mut self) {
-        self.holdings.close(self.handle.key());
-        self.reclaimer.upgrade().inspect(|reclaimer| reclaimer.reclaim_dropped(self.handle.key()));
+        if !self.holdings.origin().is_ancestor() {
+            self.holdings.close(self.handle.key());
+            self.reclaimer.upgrade().inspect(|reclaimer| reclaimer.reclaim_dropped(self.handle.key()));
+        }
     }
 }
 

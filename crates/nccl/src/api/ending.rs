@@ -14,7 +14,7 @@ use crate::step::Step;
 
 export!(
     fn ncclCommFinalize(handle: Handle) -> Result<()> {
-        if handle == Handle::NULL {
+        if handle == Handle::NULL || handle.is_inherited() {
             return Ok(());
         }
         group::submit(|| {
@@ -29,7 +29,7 @@ export!(
     }
 
     fn ncclCommRevoke(handle: Handle, flags: c_int) -> Result<()> {
-        if handle == Handle::NULL {
+        if handle == Handle::NULL || handle.is_inherited() {
             return Ok(());
         } else if flags != 0 {
             return Err(invalid!("{flags:#x} are not flags of a revocation"));
@@ -44,7 +44,7 @@ export!(
     }
 
     fn ncclCommDestroy(handle: Handle) -> Result<()> {
-        if handle != Handle::NULL {
+        if handle != Handle::NULL && !handle.is_inherited() {
             let comm = COMMS.get(handle)?;
             if comm.is_busy() || comm.failure.get().is_none() {
                 comm.ready()?;
@@ -55,7 +55,7 @@ export!(
     }
 
     fn ncclCommAbort(handle: Handle) -> Result<()> {
-        if handle != Handle::NULL {
+        if handle != Handle::NULL && !handle.is_inherited() {
             let comm = COMMS.get(handle)?;
             // First, so that no held stream goes on before the windows are safe. `free` reports a failure.
             let _ = comm.made().map(Communicator::abort_and_reclaim);

@@ -13,6 +13,8 @@ use std::sync::{Arc, Mutex, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use quoit_transport::fork::PerProcess;
+
 use super::Symmetric;
 use super::access::Access;
 use crate::backend::Backend;
@@ -28,7 +30,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const NAP: Duration = Duration::from_micros(500);
 
 /// All in this process that have had windows. Its lock is also held while pages are replaced.
-static RECLAIMERS: Mutex<Vec<Weak<Reclaimer>>> = Mutex::new(Vec::new());
+static RECLAIMERS: PerProcess<Mutex<Vec<Weak<Reclaimer>>>> = PerProcess::new();
 
 pub(crate) struct Reclaimer {
     job: Arc<Job>,
@@ -82,11 +84,15 @@ impl Communicator {
     /// with the same contents. Nothing of the caller's may be using the allocation meanwhile, and any other communicator that
     /// has a window in it fails.
     pub fn revoke_and_reclaim(&self) -> Result<()> {
+        self.refuse_if_inherited()?;
         self.reclaimer.after(|| self.revoke(), Scope::All)
     }
 
     /// The same for [`abort`](Self::abort).
     pub fn abort_and_reclaim(&self) -> Result<()> {
+        if self.is_inherited() {
+            return Ok(());
+        }
         self.reclaimer.after(|| self.abort(), Scope::All)
     }
 }
