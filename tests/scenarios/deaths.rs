@@ -69,6 +69,20 @@ fn two_that_die_at_once_are_both_left_out() {
     }
 }
 
+/// Rank 5 has no connection to ranks 0 and 2, and still sees that they are dead.
+#[cfg(not(feature = "cuda"))]
+#[test]
+fn one_survivor_of_eight_on_a_host_goes_on() {
+    Layout::processes("aaaaaaaa").run(|| {
+        let comms = job(8, &patient());
+        if !comms.holds(5) {
+            die();
+        }
+        assert_eq!(carry_on(own(&comms), &[5]).size(), 1);
+        assert_eq!(own(&comms).shrink(&[0, 1, 2, 3, 4, 6, 7]).unwrap().size(), 1);
+    });
+}
+
 /// The child, like a data loader, holds a copy of every descriptor. It lives until the test's process hangs up.
 fn fork_a_sleeper() {
     // SAFETY: the child makes only system calls, and standard input is open.

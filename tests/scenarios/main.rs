@@ -16,6 +16,8 @@ mod local;
 mod losses;
 #[cfg(not(feature = "cuda"))]
 mod networks;
+#[cfg(not(feature = "cuda"))]
+mod partitions;
 #[cfg(feature = "ib")]
 mod rdma;
 mod recovery;

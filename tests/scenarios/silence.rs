@@ -11,7 +11,7 @@ use crate::survivors::*;
 
 const HEARTBEAT_TIMEOUT: Duration = Duration::from_millis(1500);
 
-fn watchful() -> Config {
+pub(crate) fn watchful() -> Config {
     patient().heartbeat_timeout(HEARTBEAT_TIMEOUT)
 }
 
@@ -32,6 +32,7 @@ fn stop_until_given_up() {
     processes[0].stop();
     let error = sum_until_it_fails(comm);
     assert_lost(&error, &[0]);
+    assert!(error.to_string().ends_with("may still be alive"), "{error}");
     let child = carry_on(comm, &[1, 2]);
     if child.rank() == 0 {
         processes[0].wake();
@@ -64,32 +65,4 @@ fn neither_a_short_stop_nor_one_of_all_processes_raises_an_alarm() {
         assert_sums(&comms, COUNT);
         carry_on(own(&comms), &[0, 1, 2]);
     });
-}
-
-#[cfg(not(feature = "cuda"))]
-#[test]
-#[ignore = "needs root"]
-fn of_a_partition_only_the_majority_or_the_side_of_rank_0_in_a_tie_carries_on() {
-    fn cut_off(losers: &[usize]) {
-        let (comms, winners) = (job(4, &watchful()), Vec::from_iter((0..4).filter(|rank| !losers.contains(rank))));
-        let comm = own(&comms);
-        assert_sums(&comms, COUNT);
-        together();
-        cut_the_link();
-        together();
-        let error = sum_until_it_fails(comm);
-        let has_won = winners.contains(&comm.rank());
-        if has_won {
-            assert_lost(&error, losers);
-            carry_on(comm, &winners);
-        } else {
-            let refusal = comm.shrink_to_survivors().unwrap_err();
-            assert!(matches!(refusal, Error::Minority { size: 4, .. } | Error::Expelled { .. }), "{refusal:?}");
-        }
-        assert!(all_alike(has_won.then_some(&error).as_slice()), "{error:?}");
-    }
-
-    Layout::processes("aaab").in_namespaces(ONE_NIC).run(|| cut_off(&[3]));
-    Layout::processes("abbb").in_namespaces(ONE_NIC).run(|| cut_off(&[0]));
-    Layout::processes("baab").in_namespaces(ONE_NIC).run(|| cut_off(&[1, 2]));
 }

@@ -191,6 +191,55 @@ fn a_late_rank_that_was_shrunk_away_does_not_carry_on_alone() {
 }
 
 #[test]
+fn of_two_shrinks_that_leave_each_other_out_one_goes_on_even_if_it_is_the_smaller() {
+    sampled(|| {
+        let comms = job(4, &config());
+        let alone = comms.on(3, |comm| comm.shrink(&[0, 1, 2]).unwrap());
+        at_once(&comms[..3], |comm| assert!(matches!(comm.shrink(&[3]), Err(Error::Expelled { .. }))));
+        alone.iter().for_each(assert_works);
+        assert_sums(&comms, 10);
+
+        let comms = job(4, &config());
+        let children = at_once(&comms, |comm| comm.shrink(if comm.rank() % 2 == 0 { &[1, 3] } else { &[0, 2] }));
+        assert!(children.iter().all(|child| matches!(child, Ok(_) | Err(Error::Expelled { .. }))), "{children:?}");
+        let sides = gather(children.iter().flatten().map(|child| format!("{:?}", child.lineage())));
+        assert!(sides.len() == 2 && sides[0] == sides[1], "{sides:?}");
+    });
+}
+
+#[test]
+fn a_caller_who_knows_better_forces_one_shrink_and_no_later_one() {
+    anywhere(|| {
+        let comms = job(3, &config());
+        let _alone = comms.on(2, |comm| comm.shrink(&[0, 1]).unwrap());
+        together();
+        let forced = with_transport(&config()).force_shrink(true);
+        let children = at_once(&comms[..2], |comm| comm.shrink_with(&[2], &forced).unwrap());
+        at_once(&children, assert_works);
+        let heirs = at_once(&children, |child| child.shrink(&[1 - child.rank()]));
+        assert_eq!(gather(heirs.iter().flatten().map(|heir| heir.size().to_string())), ["1"]);
+    });
+}
+
+#[test]
+fn a_survivor_cannot_go_back_to_the_parent_and_on_without_the_others() {
+    sampled(|| {
+        let mut comms = job(4, &config());
+        comms.dismiss(3);
+        let children = at_once(&comms, |comm| comm.shrink_to_survivors().unwrap());
+        at_once(&children, assert_works);
+        comms.on(2, |comm| assert!(matches!(comm.shrink(&[0, 1, 3]), Err(Error::Expelled { .. }))));
+        together();
+        (0..2).for_each(|rank| comms.dismiss(rank));
+        comms.on(2, |comm| {
+            let refusal = comm.shrink_to_survivors().unwrap_err();
+            assert!(matches!(refusal, Error::Expelled { .. } | Error::Minority { .. }), "{refusal:?}");
+        });
+        at_once(&children, assert_works);
+    });
+}
+
+#[test]
 fn survivors_that_timed_out_for_a_late_rank_can_try_again() {
     anywhere(|| {
         let comms = job(2, &config().join_timeout(Duration::from_secs(if ON_GPU { 1 } else { 3 })));

@@ -1,7 +1,11 @@
 // SPDX-License-Identifier: Apache-2.0
 //! `quoit perf` as several processes, with a launcher's variables set by hand, and as several hosts.
 
+#[path = "jobs/apart.rs"]
+mod apart;
 mod command;
+#[path = "jobs/keys.rs"]
+mod keys;
 
 use std::process::{self, Output};
 use std::sync::atomic::AtomicUsize;

@@ -4,8 +4,6 @@
 use std::fmt;
 use std::sync::Arc;
 
-use quoit_transport::control::{Meeting, Secret};
-
 use crate::abort::Switch;
 use crate::backend::Backend;
 use crate::calls::Request;
@@ -15,7 +13,8 @@ use crate::lane::Lane;
 use crate::observe::Notebook;
 use crate::proxy::Carriers;
 use crate::{
-    AbortHandle, Bootstrap, Buffer, Config, Device, Element, Error, Launcher, Lineage, Result, UniqueId, launch,
+    AbortHandle, Bootstrap, Buffer, Config, Device, Element, Error, Launcher, Lineage, Result, UniqueId, credentials,
+    launch,
 };
 
 /// One rank's end of a job.
@@ -73,17 +72,17 @@ impl Communicator {
     pub fn join(id: &UniqueId, rank: usize, size: usize, device: Device, config: &Config) -> Result<Communicator> {
         let settings = config.resolve(std::env::vars_os())?;
         let switch = Switch::new(settings.abort_handle.as_ref());
-        job::join(Meeting::Id(id.0), (rank, size), device, settings, switch)
+        job::join(id.meeting((rank, size), &settings)?, (rank, size), device, settings, switch)
     }
 
     /// Does what [`join`](Communicator::join) does, with no id: the ranks meet at [`Config::address`], where rank 0
-    /// listens. One job at a time can start there, and only [`Config::secret`] keeps strangers out.
+    /// listens. They need the same [`Config::secret`], or with none the same home folder. Give jobs that may start
+    /// there at the same time a [`Config::job`] each, or those that are found to be mixed fail.
     pub fn join_at_address(rank: usize, size: usize, device: Device, config: &Config) -> Result<Communicator> {
         let settings = config.resolve(std::env::vars_os())?;
-        let (host, port) = settings.address()?.ok_or_else(|| Error::invalid("there is no address to meet at"))?;
-        let secret = Secret::derive(&[b"address", settings.secret.as_ref().map_or("", |secret| &secret.0).as_bytes()]);
+        let meeting = credentials::at_address(None, (rank, size), &settings)?;
         let switch = Switch::new(settings.abort_handle.as_ref());
-        job::join(Meeting::At { hosts: vec![host], port, secret }, (rank, size), device, settings, switch)
+        job::join(meeting, (rank, size), device, settings, switch)
     }
 
     /// Joins the job of the [`Launcher`] that started this process. Each call makes a new communicator,

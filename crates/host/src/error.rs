@@ -106,7 +106,7 @@ pub enum Error {
         call: Option<u64>,
     },
 
-    /// The others gave this rank up for lost, as it was stopped or cut off.
+    /// The others gave this rank up for lost, as it was stopped or cut off, or have shrunk without it.
     #[error("rank {rank} is out of the job: {reason}")]
     #[non_exhaustive]
     Expelled {
@@ -116,7 +116,7 @@ pub enum Error {
         reason: String,
     },
 
-    /// A call needed a rank that has gone.
+    /// A call needed a rank that has gone. Unless it said goodbye, it may be alive where it cannot be reached.
     #[error("call {call}: rank {rank} is gone: {reason}")]
     #[non_exhaustive]
     PeerLost {

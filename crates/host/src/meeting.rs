@@ -5,11 +5,11 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use quoit_transport::control::{self, Abort, Id, Meeting, Secret};
+use quoit_transport::control::{self, Abort, AddressId, Id, Meeting};
 use quoit_transport::launcher;
 
 use crate::config::Settings;
-use crate::{Config, Device, Error, Result, backend};
+use crate::{Config, Device, Error, Result, backend, credentials};
 
 /// What ranks need in order to [`join`](crate::Communicator::join) one job: where to check in, and a
 /// random secret. Whoever has it can join, so keep it from strangers.
@@ -31,7 +31,14 @@ use crate::{Config, Device, Error, Result, backend};
 /// # Ok::<(), quoit::Error>(())
 /// ```
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct UniqueId(pub(crate) Id);
+pub struct UniqueId(Place);
+
+/// Where the ranks check in.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Place {
+    WithMaker(Id),
+    AtAddress(AddressId),
+}
 
 impl UniqueId {
     /// The size of an id.
@@ -45,18 +52,49 @@ impl UniqueId {
 
     pub(crate) fn with(settings: &Settings) -> Result<UniqueId> {
         Id::new(&settings.interfaces()?, settings.join_timeout())
-            .map(UniqueId)
+            .map(|id| UniqueId(Place::WithMaker(id)))
             .map_err(|error| Error::from_control(0, error))
+    }
+
+    /// Makes the id of a job whose ranks meet at [`Config::address`], where rank 0 listens. This process need not live on.
+    ///
+    /// If all ranks are handed this one id, no other job's can join them. If each process makes its own, they meet as by
+    /// [`join_at_address`](crate::Communicator::join_at_address).
+    pub fn at_address(config: &Config) -> Result<UniqueId> {
+        let address = config.resolve(std::env::vars_os())?.address;
+        let id = AddressId::new(&address.ok_or_else(|| Error::invalid("there is no address to meet at"))?);
+        id.map(|id| UniqueId(Place::AtAddress(id))).map_err(|error| Error::from_control(0, error))
+    }
+
+    /// The address that [`at_address`](UniqueId::at_address) was given, if it has at most 97 bytes. A rank that has a
+    /// [`Config::address`] of its own goes there instead.
+    pub fn address(&self) -> Option<&str> {
+        match &self.0 {
+            Place::WithMaker(_) => None,
+            Place::AtAddress(id) => id.address(),
+        }
+    }
+
+    pub(crate) fn meeting(&self, rank_and_size: (usize, usize), settings: &Settings) -> Result<Meeting> {
+        match &self.0 {
+            Place::WithMaker(id) => Ok(Meeting::Id(*id)),
+            Place::AtAddress(id) => credentials::at_address(Some(id), rank_and_size, settings),
+        }
     }
 
     /// The id, for sending to the other ranks.
     pub fn to_bytes(&self) -> [u8; UniqueId::BYTES] {
-        self.0.to_bytes()
+        match self.0 {
+            Place::WithMaker(id) => id.to_bytes(),
+            Place::AtAddress(id) => id.to_bytes(),
+        }
     }
 
     /// Reads what `to_bytes` gave.
     pub fn from_bytes(bytes: &[u8]) -> Result<UniqueId> {
-        Id::from_bytes(bytes).map(UniqueId).map_err(|error| Error::from_control(0, error))
+        let at_address = AddressId::from_bytes(bytes).map(|id| Ok(Place::AtAddress(id)));
+        let place = at_address.unwrap_or_else(|| Id::from_bytes(bytes).map(Place::WithMaker));
+        place.map(UniqueId).map_err(|error| Error::from_control(0, error))
     }
 }
 
@@ -90,7 +128,7 @@ pub struct Launcher(launcher::Launcher);
 impl Launcher {
     /// Looks for one in the environment.
     pub fn detect() -> Result<Option<Launcher>> {
-        Ok(launcher::Launcher::detect().map_err(Error::bootstrap)?.map(Launcher))
+        Ok(launcher::Launcher::detect(&Vec::from_iter(std::env::vars_os())).map_err(Error::bootstrap)?.map(Launcher))
     }
 
     /// What it is called.
@@ -133,12 +171,7 @@ impl Launcher {
             Some((host, port)) => (vec![host], port),
             None => (self.first_host(settings, abort)?, None),
         };
-        if settings.secret.is_none() && !self.0.is_private() {
-            tracing::info!("{} gives the job no secret; set QUOIT_SECRET to keep strangers out", self.name());
-        }
-        let own_secret = settings.secret.as_ref().map_or("", |secret| &secret.0);
-        let secret = Secret::derive(&[&self.0.identity(), own_secret.as_bytes(), &number.to_le_bytes()]);
-        Ok(Meeting::At { hosts, port, secret })
+        Ok(Meeting::At { hosts, port, credentials: credentials::under(&self.0, number, settings)? })
     }
 
     fn first_host(&self, settings: &Settings, abort: &Abort) -> Result<Vec<String>> {

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use quoit_transport::control::{self, Joining, Manner, Meeting, Mesh, Ranks, Secret};
+use quoit_transport::control::{self, Joining, Manner, Mesh, Ranks, Secret};
 use serde::{Deserialize, Serialize};
 
 use crate::abort::Switch;
@@ -73,8 +73,13 @@ impl Communicator {
         self.branch(&[peer.min(self.rank()), peer.max(self.rank())], &self.job.settings)
     }
 
-    /// Makes a communicator without the `excluded` ranks, which need not help. All others must call it, with the same
-    /// ranks, and keep their order. If one more is lost meanwhile, the error names it.
+    /// Makes a communicator without the `excluded` ranks, which need not call. All others must, with the same ranks, and
+    /// keep their order. If one more is lost meanwhile, the error names it.
+    ///
+    /// Of sides that leave each other out, at most one goes on. So a shrink needs the consent of most ranks that are not
+    /// known to have died or left, or of half and the lowest. Excluded ranks that can be reached give it unasked, to the
+    /// first side that they hear of. The error is [`Error::Minority`] if too few can be reached, and [`Error::Expelled`]
+    /// if another side came first. [`Config::force_shrink`] is for a caller who knows better.
     ///
     /// It first waits for this rank's queued calls; [`revoke`](Communicator::revoke) ends them. If any call has
     /// failed, it lets held streams go on. If none has, this communicator can still be used.
@@ -93,7 +98,8 @@ impl Communicator {
         self.shrink_as(excluded, &self.job.settings)
     }
 
-    /// Does what [`shrink`](Communicator::shrink) does, with the settings of `config` in place of this one's.
+    /// Does what [`shrink`](Communicator::shrink) does, with the settings of `config` in place of this one's. Its
+    /// [`force_shrink`](Config::force_shrink) holds for this call alone.
     pub fn shrink_with(&self, excluded: &[usize], config: &Config) -> Result<Communicator> {
         self.shrink_as(excluded, &config.resolve(std::env::vars_os())?)
     }
@@ -108,19 +114,21 @@ impl Communicator {
         if !stays[self.rank()] {
             return Err(Error::invalid(format_args!("rank {} is excluded, and so must not call shrink", self.rank())));
         }
-        let (members, outcasts): (Vec<_>, Vec<_>) = (0..self.size()).partition(|&rank| stays[rank]);
+        let members = Vec::from_iter((0..self.size()).filter(|&rank| stays[rank]));
         self.come_to_rest();
-        if members[0] == self.rank() {
-            self.job.health.exclude(outcasts);
-        }
-        self.branch(&members, settings)
+        let mut inherited = settings.clone();
+        inherited.force_shrink = self.job.settings.force_shrink;
+        let child = self.take_over(&members, settings.force_shrink, &inherited)?;
+        self.seat.mesh.set_lives_on(true);
+        Ok(child)
     }
 
     /// Does what [`shrink`](Communicator::shrink) does, but the ranks agree among themselves on who is left, however many
     /// more are lost meanwhile. They leave out those that have died, fallen silent, been aborted or been dropped.
     ///
-    /// Silent ranks may be alive beyond a partition, so the rest must outnumber them, or match them and have the lowest
-    /// rank. Otherwise the error is [`Error::Minority`].
+    /// A lost rank may be alive beyond a partition, unless a rank under the same kernel has seen its process end. The rest
+    /// must outnumber such ranks, or match them and have the lowest. Otherwise the error is [`Error::Minority`], whatever
+    /// [`Config::force_shrink`] says.
     pub fn shrink_to_survivors(&self) -> Result<Communicator> {
         let _span = tracing::info_span!("shrink_to_survivors", rank = self.rank()).entered();
         self.come_to_rest();
@@ -131,11 +139,8 @@ impl Communicator {
         let (mut members, mut attempts) = (agree(true)?.members, 0);
         loop {
             tracing::info!(rank = self.rank(), "the survivors are {}", Ranks(&members));
-            if self.job.health.are_outcasts(&members) {
-                return Err(Error::Expelled { rank: self.rank(), reason: "the others have shrunk without it".into() });
-            }
             // The attempt may fail on some ranks alone, so none takes it until all are known to have.
-            let attempt = self.branch(&members, &self.job.settings);
+            let attempt = self.take_over(&members, false, &self.job.settings);
             let outcome = agree(attempt.is_ok()).inspect_err(|error| {
                 // The others may have taken it, and must learn why this rank has not.
                 attempt.iter().for_each(|child| child.give_up(error));
@@ -143,7 +148,7 @@ impl Communicator {
             attempts = if outcome.members == members { attempts + 1 } else { 0 };
             match attempts {
                 0 => members = outcome.members,
-                _ if outcome.least == 1 => return attempt,
+                _ if outcome.least == 1 => return attempt.inspect(|_| self.seat.mesh.set_lives_on(true)),
                 ATTEMPTS => return attempt.and(Err(Error::bootstrap("another rank could not make the communicator"))),
                 _ => {}
             }
@@ -178,7 +183,7 @@ impl Communicator {
         if let Some((other, _)) = ids.find(|(_, other)| *other != id) {
             return Err(Error::invalid(format_args!("ranks {giver} and {other} gave different ids to grow with")));
         }
-        let (meeting, rank) = (Meeting::Id(UniqueId::from_bytes(&id)?.0), self.rank());
+        let (meeting, rank) = (UniqueId::from_bytes(&id)?.meeting((self.rank(), size), settings)?, self.rank());
         self.beget(&[], settings, |manner| self.seat.mesh.grow(Joining { meeting, rank, size, manner }))
     }
 
@@ -209,6 +214,13 @@ impl Communicator {
 
     fn branch(&self, members: &[usize], settings: &Settings) -> Result<Communicator> {
         self.beget(members, settings, |manner| self.seat.mesh.branch(members, manner))
+    }
+
+    /// A branch that is to go on as the job. A rank that fails to make it is still in the job by this communicator.
+    fn take_over(&self, members: &[usize], is_forced: bool, settings: &Settings) -> Result<Communicator> {
+        let child = self.beget(members, settings, |manner| self.seat.mesh.shrink(members, is_forced, manner))?;
+        child.seat.mesh.set_lives_on(false);
+        Ok(child)
     }
 
     /// Until the child is made, its errors call its ranks by their `names` here, and this rank's abort ends it.

@@ -121,6 +121,8 @@ QUOIT_API(ncclCommInitAll, (ncclComm_t* comms, int ndev, const int* devlist));
 #define NCCL_SPLIT_NOCOLOR -1
 #define NCCL_SHRINK_DEFAULT 0
 #define NCCL_SHRINK_ABORT 1
+/* quoit's own, which may be added to either: go on without the consent of most ranks. */
+#define QUOIT_SHRINK_FORCE 0x10000
 
 /* In these three, a null `config` means the parent's. */
 /* All ranks call it. Those of one colour make a communicator, in the order of their keys. */

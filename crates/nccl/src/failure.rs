@@ -72,6 +72,7 @@ impl From<Error> for Failure {
             Error::Aborted { .. }
             | Error::Revoked { .. }
             | Error::Expelled { .. }
+            | Error::Minority { .. }
             | Error::PeerLost { .. }
             | Error::Timeout { .. }
             | Error::Network { .. } => Status::RemoteError,

@@ -8,4 +8,4 @@ link_libraries(NCCL::nccl Threads::Threads)
 add_compile_options(-Wall -Wextra -Werror)
 
 add_executable(results results.c ranks.c)
-add_executable(suite suite.c ranks.c calls.c faults.c lifetimes.c memory.c variables.c)
+add_executable(suite suite.c ranks.c calls.c faults.c jobs.c lifetimes.c memory.c partitions.c variables.c)

@@ -1,20 +1,25 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Runs the cases whose names begin with one of the arguments, or all of them. */
+/* Runs the cases whose names begin with one of the arguments. With none it runs all but those that begin with `root_`,
+ * which make namespaces; with `all` it runs those too. */
 #include "suite.h"
 
+#include <arpa/inet.h>
+#include <fcntl.h>
 #include <signal.h>
+#include <stdarg.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
-enum { MOST_CASES = 64, SECONDS = 30 };
+enum { MOST_CASES = 128, SECONDS = 60 };
 
 static struct {
     const char* name;
     void (*body)(void);
 } cases[MOST_CASES];
 static int case_count, id_pipe[2];
+static char folder[32];
 
 void add_case(const char* name, void (*body)(void)) {
     REQUIRE(case_count < MOST_CASES);
@@ -83,8 +88,40 @@ bool succeeds(int process) {
     return waitpid(process, &status, 0) == process && status == 0;
 }
 
+void shell(const char* format, ...) {
+    char command[1024];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(command, sizeof command, format, arguments);
+    va_end(arguments);
+    if (system(command) != 0) fail(__FILE__, __LINE__, command);
+}
+
+void choose_an_address(const char* host) {
+    struct sockaddr_in free_port = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+    socklen_t size = sizeof free_port;
+    int probe = socket(AF_INET, SOCK_STREAM, 0);
+    REQUIRE(!bind(probe, (void*)&free_port, size) && !getsockname(probe, (void*)&free_port, &size) && !close(probe));
+    char address[64];
+    snprintf(address, sizeof address, "%s:%d", host, ntohs(free_port.sin_port));
+    setenv("NCCL_COMM_ID", address, 1);
+}
+
+bool file_has(const char* path, const char* words) {
+    static char text[1 << 20];
+    FILE* file = fopen(path, "r");
+    REQUIRE(file != NULL);
+    text[fread(text, 1, sizeof text - 1, file)] = 0;
+    fclose(file);
+    return strstr(text, words);
+}
+
+bool has_said(const char* words) { return file_has("stderr", words); }
+
 static void run_case(int index) {
     GIVES(0, pipe(id_pipe));
+    REQUIRE(!chdir(folder) && !setenv("HOME", folder, 1));
+    GIVES(STDERR_FILENO, dup2(open("stderr", O_WRONLY | O_CREAT | O_APPEND, 0600), STDERR_FILENO));
     cases[index].body();
 }
 
@@ -93,13 +130,16 @@ int main(int argc, char** argv) {
     setenv("NCCL_SOCKET_IFNAME", "lo", 1);
     setenv("NCCL_CONF_FILE", "/dev/null", 1);
     for (int index = 0; index < case_count; index++) {
-        bool is_wanted = argc == 1;
+        const char* name = cases[index].name;
+        bool is_wanted = argc == 1 && strncmp(name, "root_", 5);
         for (int word = 1; word < argc; word++)
-            is_wanted |= !strncmp(cases[index].name, argv[word], strlen(argv[word]));
+            is_wanted |= !strcmp(argv[word], "all") || !strncmp(name, argv[word], strlen(argv[word]));
         if (!is_wanted) continue;
         time_t began = time(NULL);
+        REQUIRE(mkdtemp(strcpy(folder, "/tmp/quoit-case-XXXXXX")));
         bool is_ok = succeeds(spawn(run_case, index));
-        printf("%-6s %2ld s  %s\n", is_ok ? "ok" : "FAILED", (long)(time(NULL) - began), cases[index].name);
+        shell("cat %s/stderr >&2; rm -r %s", folder, folder);
+        printf("%-6s %2ld s  %s\n", is_ok ? "ok" : "FAILED", (long)(time(NULL) - began), name);
         ran++, failed += !is_ok;
     }
     printf("%d of %d failed\n", failed, ran);

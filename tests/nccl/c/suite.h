@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The cases, each of which runs in a process of its own. */
+/* The cases. Each runs in a process of its own, in an empty folder that is also its home. */
 #pragma once
 
 #include "ranks.h"
@@ -36,3 +36,11 @@ int spawn(void (*body)(int), int argument);
 ncclUniqueId id_among(int rank, int size);
 /* Returns whether the child exited with 0. */
 bool succeeds(int process);
+/* Runs a shell command, which must succeed. */
+__attribute__((format(printf, 1, 2))) void shell(const char* format, ...);
+/* Sets NCCL_COMM_ID to a port of `host` that is free on loopback. */
+void choose_an_address(const char* host);
+/* Whether a file has `words` in it. */
+bool file_has(const char* path, const char* words);
+/* Whether the case has written `words` to its stderr. */
+bool has_said(const char* words);

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* NCCL's variables, its file and its log. */
-#include <arpa/inet.h>
 #include <unistd.h>
 
 #include "suite.h"
@@ -90,29 +89,4 @@ CASE(variables_of_quoit_win_and_are_strict) {
     on_ranks(2, NULL, add_up);
     setenv("QUOIT_SCRATCH", "plenty", 1);
     REFUSED(ncclInvalidArgument, "QUOIT_SCRATCH", ncclGetUniqueId(&id));
-}
-
-static void meet_at_the_address(int rank) {
-    for (int job = 0; job < 2; job++) {
-        ncclUniqueId id;
-        ncclComm_t comm;
-        int value = rank + 1;
-        OK(ncclGetUniqueId(&id));
-        OK(ncclCommInitRank(&comm, 2, id, rank));
-        OK(ncclAllReduce(&value, &value, 1, ncclInt, ncclSum, comm, 0));
-        REQUIRE(value == 3);
-        OK(ncclCommDestroy(comm));
-    }
-}
-
-CASE(variables_can_name_an_address_so_that_each_process_makes_the_id) {
-    struct sockaddr_in free_port = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
-    socklen_t size = sizeof free_port;
-    int probe = socket(AF_INET, SOCK_STREAM, 0);
-    REQUIRE(!bind(probe, (void*)&free_port, size) && !getsockname(probe, (void*)&free_port, &size) && !close(probe));
-    char address[32];
-    snprintf(address, sizeof address, "127.0.0.1:%d", ntohs(free_port.sin_port));
-    setenv("NCCL_COMM_ID", address, 1);
-    int processes[] = {spawn(meet_at_the_address, 1), spawn(meet_at_the_address, 0)};
-    REQUIRE(succeeds(processes[0]) && succeeds(processes[1]));
 }

@@ -16,7 +16,7 @@ use std::{panic, thread};
 
 use crew::Crew;
 pub use crew::PATIENCE;
-pub use network::{Network, ONE_NIC, cut_the_link};
+pub use network::{Network, ONE_NIC, cut_the_link, reset_connections};
 pub use signals::{Process, pause};
 pub(crate) use worker::Worker;
 pub use worker::{die, exit, gather, share_of, together, vanish};

@@ -11,10 +11,23 @@ pub const ONE_NIC: &str = "ip address add 10.0.0.$HOST/24 dev eth0";
 const CUT: &str = "ip neighbour replace 10.0.0.$((3 - HOST)) lladdr 02:00:00:00:00:01 dev eth0 nud permanent";
 const MEND: &str = "ip neighbour delete 10.0.0.$((3 - HOST)) dev eth0";
 
+/// A firewall that answers the other host's TCP with resets, as that host would if its processes had died.
+const RESET: &str = "nft 'add table ip wall; add chain ip wall in { type filter hook input priority 0; \
+    iif eth0 meta l4proto tcp tcp flags & rst == 0 reject with tcp reset; }'";
+
 /// From inside a host's namespace, loses all that it sends to the other host from now on.
 pub fn cut_the_link() {
+    in_own_namespace(CUT);
+}
+
+/// From there, resets all that comes from the other host from now on.
+pub fn reset_connections() {
+    in_own_namespace(RESET);
+}
+
+fn in_own_namespace(script: &str) {
     assert!(std::env::var_os("HOST").is_some() && !super::on_threads(), "the test has namespaces of its own");
-    assert!(Command::new("sh").args(["-ec", CUT]).status().unwrap().success());
+    assert!(Command::new("sh").args(["-ec", script]).status().unwrap().success());
 }
 
 pub struct Network {

@@ -24,7 +24,8 @@ pub(crate) fn quoit(arguments: &str) -> process::Command {
             command.env_remove(name);
         }
     }
-    command.args(arguments.split(' '));
+    // A job's key file goes there, and not to the user's own home.
+    command.env("HOME", env!("CARGO_TARGET_TMPDIR")).args(arguments.split(' '));
     command
 }
 

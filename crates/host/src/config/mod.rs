@@ -19,6 +19,7 @@ pub(crate) use parse::{device as parse_device, duration as parse_time, parse_cho
 use rig::Rig;
 pub(crate) use settings::Settings;
 
+use crate::credentials::Environment;
 use crate::transport::{Opener, Site, Transport};
 use crate::tuning::Tuning;
 use crate::{AbortHandle, Device, Error, Result};
@@ -96,7 +97,7 @@ macro_rules! settings {
             }
 
             fn or_defaults(self) -> Settings {
-                Settings { $($field: self.$field.map_or($default, Into::into),)* abort_handle: self.abort_handle, transport: self.transport, rig: self.rig, tuned: Tuning::default() }
+                Settings { $($field: self.$field.map_or($default, Into::into),)* abort_handle: self.abort_handle, transport: self.transport, rig: self.rig, tuned: Tuning::default(), environment: Environment::default() }
             }
         }
 
@@ -165,8 +166,14 @@ settings! {
     /// Where `from_env` and `join_at_address` find rank 0, as `HOST` or `HOST:PORT`.
     address(impl Into<String>): String = None, "QUOIT_ADDRESS", "what the launcher says", parse::text;
 
-    /// What a launcher's ranks must know to join the job. It is never sent.
-    secret(impl Into<String>): Hidden = None, "QUOIT_SECRET", "none", parse::text;
+    /// What ranks must know to join a job that they were handed no id for. Make it long and random. It is never sent.
+    secret(impl Into<String>): Hidden = None, "QUOIT_SECRET", "a key file's, unless the launcher gives one", parse::text;
+
+    /// A name that tells this job from all others that meet at the same address.
+    job(impl Into<String>): String = None, "QUOIT_JOB", "what the launcher says", parse::text;
+
+    /// Whether a shrink by name goes on without the consent of most ranks. The caller vouches that no other side does.
+    force_shrink: bool = false, "QUOIT_FORCE_SHRINK", "off", parse::switch;
 
     /// The network interfaces to use, such as `eth`, `=eth0,eth1`, `^docker` or an address.
     interface(impl Into<String>): String = None, "QUOIT_INTERFACE", "any that works", parse::text;
@@ -247,13 +254,14 @@ pub(crate) fn invalid(variable: &'static str, reason: impl Into<String>) -> Erro
 impl Config {
     pub(crate) fn resolve(&self, environment: impl IntoIterator<Item = (OsString, OsString)>) -> Result<Settings> {
         let mut config = self.clone();
-        for (name, text) in environment {
+        let environment = Environment(environment.into_iter().collect());
+        for (name, text) in environment.0.iter() {
             let (name, text) = (name.to_string_lossy(), text.to_string_lossy());
             // Launch scripts often export a variable with nothing in it.
             if name.starts_with("QUOIT_") && name != LOG_VARIABLE && !text.trim().is_empty() {
                 config = config.with_variable(&name, &text)?;
             }
         }
-        config.or_defaults().checked()
+        Settings { environment, ..config.or_defaults() }.checked()
     }
 }

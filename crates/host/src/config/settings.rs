@@ -9,6 +9,7 @@ use quoit_transport::control::{Abort, InterfaceFilter, Manner};
 use quoit_transport::data::PortFilter;
 
 use super::{Algorithm, Check, Hidden, OnFault, Rig, TransportKind, invalid, parse};
+use crate::credentials::Environment;
 use crate::transport::Opener;
 use crate::tuning::{Tuning, TuningFile};
 use crate::{AbortHandle, Device, Result};
@@ -34,8 +35,10 @@ pub(crate) struct Settings {
     pub(crate) trace: Option<PathBuf>,
     pub(super) join_timeout: Option<Duration>,
     pub(crate) device: Option<Device>,
-    pub(super) address: Option<String>,
+    pub(crate) address: Option<String>,
     pub(crate) secret: Option<Hidden>,
+    pub(crate) job: Option<String>,
+    pub(crate) force_shrink: bool,
     pub(crate) interface: Option<String>,
     pub(crate) host_id: Option<String>,
     pub(crate) transport_kind: TransportKind,
@@ -49,6 +52,7 @@ pub(crate) struct Settings {
     pub(crate) rig: Rig,
     /// What `tuning` and `knobs` come to.
     pub(crate) tuned: Tuning,
+    pub(crate) environment: Environment,
 }
 
 impl Settings {
@@ -105,7 +109,16 @@ impl Settings {
     }
 
     pub(crate) fn address(&self) -> Result<Option<(String, Option<u16>)>> {
-        self.address.as_deref().map(parse::address).transpose().map_err(|reason| invalid("QUOIT_ADDRESS", reason))
+        self.address_or(None)
+    }
+
+    pub(crate) fn address_or(&self, default: Option<&str>) -> Result<Option<(String, Option<u16>)>> {
+        self.address
+            .as_deref()
+            .or(default)
+            .map(parse::address)
+            .transpose()
+            .map_err(|reason| invalid("QUOIT_ADDRESS", reason))
     }
 
     /// How a rank on `device` is to meet the others.

@@ -95,7 +95,6 @@ impl Courier {
                     state.doom.note_gone(rank);
                 }
                 Ok(Notice::Died) => _ = health.note_dead(rank),
-                Ok(Notice::Excluded(ranks)) => health.note_excluded(ranks),
                 Ok(Notice::Examined { rank, first_unfinished }) => state.doom.note_examined(rank, first_unfinished),
                 Err(error) => unreadable(rank, error),
             },

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! The ways in which a rank stops making calls, and how the others come to know.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use quoit_kernels::abi::{CallNumber, Orders};
@@ -14,8 +14,6 @@ use crate::{Error, lock};
 pub(super) struct Departures {
     reasons: BTreeMap<usize, Departure>,
     followers: Followers,
-    /// The ranks that each shrink by name has left out.
-    exclusions: BTreeSet<Vec<usize>>,
 }
 
 impl Health {
@@ -70,23 +68,6 @@ impl Health {
     /// Fails the job, in the same words on both ends of the connection that broke.
     pub(crate) fn blame_network(&self, rank: usize, error: &Error) {
         self.raise(rank, Departure::failed(rank, error).story(self.next_call(rank)));
-    }
-
-    /// Makes it known that this rank means to go on without `ranks`, which rise.
-    pub(crate) fn exclude(&self, ranks: Vec<usize>) {
-        self.courier.iter().for_each(|courier| courier.announce(&Notice::Excluded(ranks.clone())));
-        self.note_excluded(ranks);
-    }
-
-    pub(super) fn note_excluded(&self, ranks: Vec<usize>) {
-        lock(&self.departures).exclusions.insert(ranks);
-    }
-
-    /// Whether some shrink has left out all of `ranks`.
-    pub(crate) fn are_outcasts(&self, ranks: &[usize]) -> bool {
-        self.courier.iter().for_each(|courier| courier.catch_up(self));
-        let has_all = |excluded: &Vec<usize>| ranks.iter().all(|rank| excluded.binary_search(rank).is_ok());
-        lock(&self.departures).exclusions.iter().any(has_all)
     }
 
     /// Stops a rank whose next call has not so much as begun by its deadline.

@@ -26,6 +26,7 @@ extern "C" fn say_goodbyes() {
     for health in own.filter_map(|(_, health)| health.upgrade()) {
         if let Some(courier) = &health.courier {
             health.leave(courier.mesh.rank(), EXITED);
+            courier.mesh.set_lives_on(false);
             courier.mesh.close(EXITED);
         }
     }

@@ -203,8 +203,6 @@ pub(super) enum Notice {
     },
     /// Its device has died.
     Died,
-    /// It leads a shrink without these ranks.
-    Excluded(Vec<usize>),
     Testified(Testimony),
 }
 

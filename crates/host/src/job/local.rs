@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::thread;
 
 use quoit_kernels::abi::{Control, Inbox, MAX_RANKS, Network};
-use quoit_transport::control::{Meeting, Mesh};
+use quoit_transport::control::Mesh;
 
 use super::{Job, Seat, age, announce, introduce, join, next_serial};
 use crate::abort::Switch;
@@ -98,7 +98,9 @@ fn over_loopback(devices: &[Device], mut settings: Settings) -> Result<Vec<Commu
         let start = |(rank, &device)| {
             let switch = Arc::clone(&switches[rank]);
             let work = move || {
-                join(Meeting::Id(id.0), (rank, devices.len()), device, settings.clone(), switch).inspect_err(abandon)
+                let place = (rank, devices.len());
+                let meeting = id.meeting(place, settings);
+                meeting.and_then(|meeting| join(meeting, place, device, settings.clone(), switch)).inspect_err(abandon)
             };
             thread::Builder::new()
                 .spawn_scoped(scope, work)

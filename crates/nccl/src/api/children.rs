@@ -20,6 +20,8 @@ use crate::step::Step;
 
 const NO_COLOUR: c_int = -1;
 const SHRINK_ABORT: c_int = 1;
+/// Far from the bits that NCCL may yet use.
+const SHRINK_FORCE: c_int = 1 << 16;
 
 export!(
     fn ncclCommSplit(comm: Handle, colour: c_int, key: c_int, child: Out<Handle>, config: RawConfig) -> Result<()> {
@@ -48,18 +50,19 @@ export!(
             let excluded = excluded.collect::<Result<Vec<_>>>()?;
             if excluded.contains(&rank) {
                 return Err(invalid!("rank {rank} is excluded, and so must not call shrink"));
-            } else if flags & !SHRINK_ABORT != 0 {
+            } else if flags & !(SHRINK_ABORT | SHRINK_FORCE) != 0 {
                 return Err(invalid!("{flags:#x} are not flags of a shrink"));
             }
             beget(parent, child, &config, move |parent, config| {
                 // One that the caller has revoked stays so.
                 let (made, retire) = (parent.made()?, || _ = parent.enter(Phase::Shrunk, &[Phase::Active]));
-                if flags == SHRINK_ABORT {
+                if flags & SHRINK_ABORT != 0 {
                     // First, or a watchdog that polls meanwhile would take the revocation for a fault.
                     retire();
                     made.revoke();
                 }
-                let child = made.shrink_with(&excluded, config);
+                let forced = (flags & SHRINK_FORCE != 0).then(|| config.clone().force_shrink(true));
+                let child = made.shrink_with(&excluded, forced.as_ref().unwrap_or(config));
                 if made.check().is_err() {
                     retire();
                 }

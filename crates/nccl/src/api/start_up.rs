@@ -17,21 +17,11 @@ use crate::pointers::{In, Out};
 use crate::step::Step;
 use crate::variables::Variables;
 
-/// How the id begins under `NCCL_COMM_ID`, which each process can then make for itself. The address follows.
-const AT_ADDRESS: &[u8] = b"quoit at ";
-
 export!(
     fn ncclGetUniqueId(id: Out<Id>) -> Result<()> {
         let (place, variables) = (id.place("uniqueId")?, Variables::read());
-        match variables.get("NCCL_COMM_ID").filter(|_| variables.has_address()) {
-            Some(address) => {
-                // One that does not fit is left to each process's own variable.
-                let text = [AT_ADDRESS, address.as_bytes()].concat();
-                let text = if text.len() <= size_of::<Id>() { &text } else { AT_ADDRESS };
-                place.set(Id(std::array::from_fn(|index| text.get(index).copied().unwrap_or(0))));
-            }
-            None => place.set(Id(new_id()?.to_bytes())),
-        }
+        let make = if variables.has_address() { UniqueId::at_address } else { UniqueId::new };
+        place.set(Id(make(&variables.config(Options::DEFAULT)?)?.to_bytes()));
         Ok(())
     }
 
@@ -88,15 +78,14 @@ pub(super) fn join(
     let (Id(id), placement, options) = terms()?;
     let size = abi::positive("ranks", size)?;
     let (rank, device) = (abi::rank("caller", rank, size)?, placement.device);
-    let address = id.strip_prefix(AT_ADDRESS).map(|text| String::from_utf8_lossy(text).replace('\0', ""));
-    let address = address.filter(|address| !address.is_empty());
     let id = match UniqueId::from_bytes(&id) {
         Ok(id) => Some(id),
-        _ if address.is_some() || Variables::read().has_address() => None,
+        _ if Variables::read().has_address() => None,
         // PyTorch makes no id for a rank's sends to itself.
         _ if size == 1 => Some(new_id()?),
         Err(error) => return Err(error.into()),
     };
+    let address = id.as_ref().and_then(UniqueId::address).map(String::from);
     make(out, placement, options.unwrap_or(Options::DEFAULT), move |config| {
         let config = address.map_or(Ok(config.clone()), |address| config.or_variable("QUOIT_ADDRESS", &address))?;
         Ok(match id {

@@ -30,8 +30,8 @@ impl Mesh {
     ///
     /// The k-th calls of all ranks belong together. One that times out is resumed by the next, with its own value. All that
     /// succeed get the same answer, whoever dies meanwhile, so a member may have died since it called.
-    /// Ranks that fell silent count against the members, who get [`Error::Minority`] if they are fewer,
-    /// or as many and without the lowest rank.
+    /// Lost ranks that no witness has seen dead count against the members, who get [`Error::Minority`] if they are
+    /// fewer, or as many and without the lowest rank.
     pub fn agree(&self, value: u64, timeout: Duration) -> Result<Agreement> {
         let deadline = Deadline::after(timeout);
         let _turn = self.mailbox.take_turn(Series::Agreements, deadline)?;

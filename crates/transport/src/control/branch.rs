@@ -13,7 +13,7 @@ use super::interface::addresses_to_offer;
 use super::join::Joined;
 use super::mailbox::Series;
 use super::net::Listeners;
-use super::protocol::Guest;
+use super::protocol::{Desk, Guest};
 use super::reception::{Reception, make_room};
 use super::secret::random;
 use super::standing::Standing;
@@ -86,7 +86,7 @@ impl Attempt<'_> {
         let own = Invitation { nonce, desk, rank: 0, size: self.members.len() };
         // Each member has a link to this rank in the parent too. If room is short, the desk says so.
         _ = make_room(2 * own.size as u64);
-        let _desk = Reception::open(listeners, self.secret(&own), Duration::MAX, self.members.to_vec())?;
+        let _desk = Reception::open(listeners, self.secret(&own).into(), Desk::new(None, self.members.to_vec()))?;
         let mut invited = HashMap::new();
         let outcome = self.attend(&own, |standing| {
             let requests =
@@ -178,7 +178,7 @@ fn give_up(guest: &mut Guest, error: Error, at_once: bool) -> Result<()> {
     Ok(())
 }
 
-fn renumber(error: Error, number: impl Fn(usize) -> usize) -> Error {
+pub(super) fn renumber(error: Error, number: impl Fn(usize) -> usize) -> Error {
     match error {
         // The same death reads the same whether the parent or the desk saw it first.
         Error::Gone { rank, reason } => {

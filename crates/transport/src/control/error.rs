@@ -56,6 +56,11 @@ impl Error {
         move |cause| Error::Failed(format!("cannot {what}: {cause}"))
     }
 
+    /// For the ranks of a shrink that another has left out.
+    pub(super) fn left_out() -> Error {
+        Error::Expelled("the others have shrunk without it".into())
+    }
+
     /// This error of `rank`'s, as its peers should hear it.
     pub(super) fn for_peers_of(&self, rank: usize) -> Error {
         match self {

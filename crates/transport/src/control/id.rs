@@ -4,17 +4,18 @@
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
 use super::interface::addresses_to_offer;
 use super::net::Listeners;
+use super::protocol::Desk;
 use super::reception::Reception;
 use super::wire::Card;
 use super::{Error, InterfaceFilter, Result, Secret, interfaces};
 
-const MAGIC: [u8; 5] = *b"quoit";
+pub(super) const MAGIC: [u8; 5] = *b"quoit";
 /// Apart from the wire version, so that ranks of different versions still meet and can say so.
 const LAYOUT: u8 = 1;
 
@@ -45,7 +46,8 @@ impl Id {
         let offered = addresses_to_offer(&interfaces(filter)?, false);
         let (listeners, desk) = Listeners::offering(offered, filter.is_automatic())?;
         let id = Id::pack(secret, desk);
-        Reception::open(listeners, secret, patience, Vec::new())?.detach();
+        Reception::open(listeners, secret.into(), Desk::new(Instant::now().checked_add(patience), Vec::new()))?
+            .detach();
         Ok(id)
     }
 
@@ -93,7 +95,7 @@ impl fmt::Debug for Id {
 }
 
 /// Differs between processes, whether forked or on other hosts.
-fn this_process() -> [u8; 8] {
+pub(super) fn this_process() -> [u8; 8] {
     static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
     KEY.hash_one(std::process::id()).to_le_bytes()
 }

@@ -10,11 +10,13 @@ use super::abort::Deadline;
 use super::interface::addresses_to_offer;
 use super::meeting::Venue;
 use super::net::{Call, Listeners, Switchboard};
-use super::protocol::Guest;
-use super::wire::{CheckIn, DESK, Purpose};
+use super::protocol::{Guest, secrets_differ};
+use super::wire::{CheckIn, DESK, Process, Purpose, Rebuff};
 use super::{Abort, Error, InterfaceFilter, MAX_RANKS, Meeting, Result, Secret, interfaces};
 
 const MIN_HEARTBEAT: Duration = Duration::from_millis(16);
+/// How long a rank looks on for its own desk once one for its job has turned out to have another secret.
+const SECOND_LOOK: Duration = Duration::from_secs(3);
 
 /// What a rank brings to a start-up.
 #[derive(Clone, Debug)]
@@ -89,23 +91,30 @@ impl Joining {
             .then(|| venue.open_desk((!automatic).then_some(&offered), &self.manner.abort, deadline))
             .transpose()?;
         let (listeners, card) = Listeners::offering(offered, automatic)?;
-        let mut board = Switchboard::new(listeners, venue.secret, self.rank, self.size)?;
+        let mut board = Switchboard::new(listeners, venue.keyring, self.rank, self.size)?;
         let (terms, hosts_desk) = (self.manner.all_terms(), venue.hosts_desk);
-        let mut guest = Guest::new(self.rank, CheckIn { size: self.size, terms, card, hosts_desk, remote: false });
+        let check_in =
+            CheckIn { size: self.size, terms, card, hosts_desk, remote: false, provenance: venue.provenance };
+        let (mut guest, mut locked_out) = (Guest::new(self.rank, check_in), None);
+        guest.process = Process::this();
         loop {
             let now = Instant::now();
             while let Some(event) = board.poll_event() {
                 guest.handle(event, now);
             }
+            let is_locked_out = guest.seeks_desk() && board.rebuff() == Some(Rebuff::OtherSecret);
+            locked_out = is_locked_out.then(|| locked_out.unwrap_or(now));
             if self.manner.abort.is_raised() {
                 guest.quit(Error::Aborted, now);
+            } else if locked_out.is_some_and(|since| now >= since + SECOND_LOOK || deadline.has_passed()) {
+                guest.quit(Error::Failed(secrets_differ(self.rank)), now);
             } else if deadline.has_passed() {
                 guest.quit(self.unanswered(&guest, &board, &venue), now);
             }
             let watched = watch(&mut guest, &board.waker);
             act(&mut guest, &mut board, &mut venue);
             match guest.outcome(now) {
-                Some(Ok(())) => return Ok(Joined { guest, board, secret: venue.secret }),
+                Some(Ok(())) => return Ok(Joined { secret: board.secret(), guest, board }),
                 Some(Err(_)) if self.manner.abort.is_raised() => return Err(Error::Aborted),
                 Some(Err(error)) => return Err(error),
                 None if self.manner.abort.is_raised() => {}
@@ -142,6 +151,9 @@ impl Joining {
 }
 
 fn act(guest: &mut Guest, board: &mut Switchboard, venue: &mut Venue) {
+    if let Some(has_one_id) = guest.has_one_id.take() {
+        board.settle_secret(has_one_id);
+    }
     while let Some(action) = guest.poll_action() {
         board.perform(action, |peer| {
             if peer == DESK {

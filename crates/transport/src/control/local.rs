@@ -1,27 +1,32 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Ranks that are threads of one process, and need no network.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, Mutex};
 
-use super::Agreement;
 use super::mailbox::Mailbox;
+use super::protocol::{are_rivals, prevails};
+use super::{Agreement, Error, Result};
 
 pub(super) struct Household {
     pub(super) mailboxes: Vec<Arc<Mailbox>>,
     table: Mutex<Table>,
 }
 
+#[derive(Default)]
 struct Table {
     /// For each rank that is not out, the values of its undecided calls to agree.
     values: BTreeMap<usize, VecDeque<u64>>,
     decided: u64,
+    /// The sides that have gone on, and the ranks that live on in one.
+    sides: Vec<Arc<[usize]>>,
+    living_on: BTreeSet<usize>,
 }
 
 impl Household {
     pub(super) fn new(mailboxes: Vec<Arc<Mailbox>>) -> Household {
         let values = (0..mailboxes.len()).map(|rank| (rank, VecDeque::new())).collect();
-        Household { mailboxes, table: Mutex::new(Table { values, decided: 0 }) }
+        Household { mailboxes, table: Mutex::new(Table { values, ..Table::default() }) }
     }
 
     /// `rank` has left or resigned.
@@ -47,6 +52,26 @@ impl Household {
         let table = crate::lock(&self.table);
         let late = table.values.iter().filter(|(_, values)| table.decided + (values.len() as u64) < call);
         late.map(|(&rank, _)| rank).collect()
+    }
+
+    pub(super) fn set_lives_on(&self, rank: usize, lives_on: bool) {
+        let living_on = &mut crate::lock(&self.table).living_on;
+        _ = if lives_on { living_on.insert(rank) } else { living_on.remove(&rank) };
+    }
+
+    /// Gives the outcome that an election would have. Here claims come one at a time, and no rank is silent.
+    pub(super) fn claim(&self, members: Arc<[usize]>, is_forced: bool) -> Result<()> {
+        let table = &mut *crate::lock(&self.table);
+        let has_loss = table.values.len() < self.mailboxes.len();
+        let objects = |rank: &&usize| has_loss && table.living_on.contains(rank) && !members.contains(rank);
+        let side = Vec::from_iter(table.values.keys().filter(|rank| !objects(rank)));
+        let rest = Vec::from_iter(table.living_on.iter().filter(objects));
+        let has_rival = table.sides.iter().any(|other| are_rivals(&members, other));
+        if !is_forced && (has_rival || !prevails(side.len(), rest.len(), || side < rest)) {
+            return Err(Error::left_out());
+        }
+        table.sides.push(members);
+        Ok(())
     }
 
     fn decide(&self, table: &mut Table) {

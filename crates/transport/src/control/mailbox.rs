@@ -26,6 +26,7 @@ pub(super) enum Series {
     Gathers(u8),
     Agreements,
     Branches,
+    Claims,
 }
 
 #[derive(Default)]
@@ -94,7 +95,7 @@ impl Mailbox {
                 state.standing.file(from, *note);
                 state.alert();
             }
-            Mail::Cards(_) | Mail::Told(_) | Mail::Vote(..) => {}
+            Mail::Cards(_) | Mail::Told(_) | Mail::Vote(..) | Mail::Ballot { .. } => {}
         });
     }
 

@@ -1,21 +1,24 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Where the desk is, and how a rank finds it.
 
-use std::io::ErrorKind;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::thread;
 use std::time::Duration;
 
 use super::abort::Deadline;
 use super::net::{Call, Listeners, Resolver};
+use super::protocol::Desk;
 use super::reception::Reception;
-use super::wire::{DESK, Purpose};
-use super::{Abort, Error, Id, Result, Secret};
+use super::rival::Rival;
+use super::wire::{DESK, Keyring, Provenance, Purpose};
+use super::{Abort, Credentials, Error, Id, Result, Secret};
 
-/// Where ports that follow from a secret lie: below those that Linux hands out by itself, and below
+/// Where ports that follow from a job's name lie: below those that Linux hands out by itself, and below
 /// Kubernetes' node ports.
 const PORTS: std::ops::Range<u16> = 20_000..29_000;
-const PORT_CHOICES: usize = 4;
+const PORT_CHOICES: usize = 8;
+/// How long a job that has no name of its own waits for ranks of another that was started with it.
+const PAUSE: Duration = Duration::from_millis(500);
 
 /// Where ranks check in.
 #[derive(Clone, Debug)]
@@ -26,16 +29,19 @@ pub enum Meeting {
     At {
         /// Names or addresses, all of rank 0's machine.
         hosts: Vec<String>,
-        /// With none, rank 0 takes the first free one of a few that follow from the secret.
+        /// With none, rank 0 takes the first free one of a few that follow from the job's name.
         port: Option<u16>,
-        /// What all ranks must prove that they know.
-        secret: Secret,
+        /// What tells the job from others that come there.
+        credentials: Box<Credentials>,
     },
 }
 
 /// A meeting, as one rank sees it.
 pub(super) struct Venue {
-    pub(super) secret: Secret,
+    pub(super) keyring: Keyring,
+    pub(super) provenance: Provenance,
+    /// Whether no other job has its name.
+    is_unique: bool,
     /// Whether the desk is on loopback, so that all ranks are on this host.
     pub(super) one_host: bool,
     pub(super) hosts_desk: bool,
@@ -48,24 +54,31 @@ pub(super) struct Venue {
 
 impl Venue {
     pub(super) fn new(meeting: &Meeting, rank: usize) -> Result<Venue> {
-        let (secret, hosts, ports, hosts_desk) = match meeting {
+        let (keyring, hosts, ports, hosts_desk) = match meeting {
             Meeting::Id(id) => {
                 let id = id.contents()?;
                 let hosts = id.desk.addresses.iter().map(IpAddr::to_string).collect();
-                (Secret(id.secret), hosts, vec![id.desk.port], id.made_here())
+                (Secret(id.secret).into(), hosts, vec![id.desk.port], id.made_here())
             }
             Meeting::At { hosts, .. } if hosts.is_empty() || hosts.iter().any(|host| host.trim().is_empty()) => {
                 return Err(Error::Invalid("rank 0's address is empty".into()));
             }
             Meeting::At { port: Some(0), .. } => return Err(Error::Invalid("rank 0's port cannot be 0".into())),
-            Meeting::At { hosts, port, secret } => {
-                (*secret, hosts.clone(), port.map_or_else(|| ports_for(secret), |port| vec![port]), rank == 0)
+            Meeting::At { hosts, port, credentials } => {
+                let ports = port.map_or_else(|| ports_for(&credentials.job), |port| vec![port]);
+                (credentials.keyring(), hosts.clone(), ports, rank == 0)
             }
+        };
+        let (provenance, is_unique) = match meeting {
+            Meeting::Id(_) => (Provenance::default(), true),
+            Meeting::At { credentials, .. } => (credentials.provenance(), credentials.is_unique),
         };
         // Only as written: a machine's own name often resolves to loopback there and nowhere else.
         let is_loopback = |host: &String| Resolver::literal(host).is_some_and(|it| it.iter().all(IpAddr::is_loopback));
         Ok(Venue {
-            secret,
+            keyring,
+            provenance,
+            is_unique,
             one_host: hosts.iter().all(is_loopback),
             hosts_desk,
             at_rank_zero: matches!(meeting, Meeting::At { .. }),
@@ -88,16 +101,14 @@ impl Venue {
             Some(chosen) => Some([chosen, &named].concat()),
             None => None,
         };
-        let listen =
-            |&port| only.as_ref().map_or_else(|| Listeners::everywhere(port), |only| Listeners::at(only, port));
-        let mut attempts = self.ports.iter().map(listen);
-        let found = attempts.find(|attempt| !attempt.as_ref().is_err_and(|error| error.kind() == ErrorKind::AddrInUse));
-        let ports = self.ports.iter().map(u16::to_string).collect::<Vec<_>>().join(" or ");
-        let listeners = found.unwrap_or_else(|| Err(ErrorKind::AddrInUse.into()));
-        let listeners = listeners.map_err(Error::cannot(format!("take check-ins on port {ports}")))?;
+        let listen = |port| only.as_ref().map_or_else(|| Listeners::everywhere(port), |only| Listeners::at(only, port));
+        let addresses = only.clone().unwrap_or_else(|| vec![Ipv4Addr::LOCALHOST.into()]);
+        let rival = Rival { addresses: &addresses, keyring: self.keyring, provenance: self.provenance, abort, end };
+        let listeners = rival.take_port(&self.ports, listen)?;
         self.ports = vec![listeners.card.port];
         self.resolver = Resolver::start(&[listeners.card.addresses[0].to_string()])?;
-        Reception::open(listeners, self.secret, Duration::MAX, Vec::new())
+        let pause = if self.is_unique { Duration::ZERO } else { PAUSE.min(end.timeout / 4) };
+        Reception::open(listeners, self.keyring, Desk::at_address(pause))
     }
 
     /// Makes `next_call` begin again.
@@ -129,8 +140,9 @@ impl Venue {
     }
 }
 
-fn ports_for(secret: &Secret) -> Vec<u16> {
-    let tag = secret.tag(&[b"ports"]);
+/// Not from the secret, or a rank with the wrong one would find nobody to tell it so.
+fn ports_for(job: &[u8]) -> Vec<u16> {
+    let tag = Secret::derive(&[job]).tag(&[b"ports"]);
     let port = |pair: &[u8]| PORTS.start + u16::from_le_bytes([pair[0], pair[1]]) % (PORTS.end - PORTS.start);
     tag.chunks(2).take(PORT_CHOICES).map(port).collect()
 }

@@ -17,6 +17,7 @@ use super::protocol::Gather;
 use super::service::{Command, Remote, Service};
 use super::streams::StreamQueue;
 use super::wire::{Card, Mail};
+use super::witness::Witness;
 use super::{Abort, Error, Joining, MAX_MESSAGE, Manner, News, Result, Secret, Streams};
 
 /// A rank's control connections.
@@ -32,6 +33,7 @@ pub struct Mesh {
     pub(super) mailbox: Arc<Mailbox>,
     news: Receiver<News>,
     streams: Arc<StreamQueue>,
+    witness: Witness,
     pub(super) carrier: Carrier,
 }
 
@@ -59,9 +61,12 @@ impl Mesh {
         let (secret, streams) = (joined.secret, joined.board.streams.clone());
         let mailbox = Arc::new(Mailbox::new(manner.abort));
         let (sender, news) = unbounded();
-        let (service, thread) = Service::start(joined, manner.heartbeat, mailbox.clone(), sender)?;
+        let (cards, processes) = joined.guest.directory()?;
+        let witness = Witness::new(rank, processes);
+        let (service, thread) =
+            Service::start(joined, (cards, witness.clone()), manner.heartbeat, mailbox.clone(), sender)?;
         let carrier = Carrier::Sockets { service, thread: Mutex::new(Some(thread)), process: process::id() };
-        Ok(Mesh { rank, size, secret, card, mailbox, news, streams, carrier })
+        Ok(Mesh { rank, size, secret, card, mailbox, news, streams, witness, carrier })
     }
 
     /// A mesh for each of `aborts`, within this process. They have host messages, but no sockets,
@@ -74,7 +79,17 @@ impl Mesh {
             let (sender, news) = unbounded();
             let carrier = Carrier::Memory { household: household.clone(), news: Mutex::new(Some(sender)) };
             let card = Card { port: 0, addresses: vec![Ipv4Addr::LOCALHOST.into()] };
-            Mesh { rank, size, secret, card, mailbox, news, streams: Arc::default(), carrier }
+            Mesh {
+                rank,
+                size,
+                secret,
+                card,
+                mailbox,
+                news,
+                streams: Arc::default(),
+                witness: Witness::default(),
+                carrier,
+            }
         };
         household.mailboxes.iter().cloned().enumerate().map(mesh).collect()
     }
@@ -92,6 +107,12 @@ impl Mesh {
     /// What all ranks have proved that they know.
     pub fn secret(&self) -> Secret {
         self.secret
+    }
+
+    /// Whether this rank's kernel shows that the process of `rank` has ended, and closed its files. That can come some
+    /// time after its loss. It is never so for a rank in this process, or under another kernel or pid namespace.
+    pub fn has_ended(&self, rank: usize) -> bool {
+        self.witness.has_ended(rank)
     }
 
     /// Queues a message. It waits only while 64 MiB are queued already.

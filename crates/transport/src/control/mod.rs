@@ -5,12 +5,14 @@
 //! *overlay* and gather everybody's addresses over it. Then the desk closes, and no rank is special.
 //!
 //! `wire` has the bytes, `protocol` the state machines, which have neither sockets nor a clock, and
-//! `net` the sockets. `reception`, `join` and `service` are the loops that put them together. `agree` and
-//! `branch` are how the ranks that remain after a fault make a new mesh.
+//! `net` the sockets. `reception`, `join` and `service` are the loops that put them together. `agree`,
+//! `branch` and `shrink` are how the ranks that remain after a fault make a new mesh.
 
 mod abort;
+mod address_id;
 mod agree;
 mod branch;
+mod credentials;
 mod error;
 mod id;
 mod interface;
@@ -22,13 +24,18 @@ mod mesh;
 mod net;
 mod protocol;
 mod reception;
+mod rival;
 mod secret;
 mod service;
+mod shrink;
 mod standing;
 mod streams;
 mod wire;
+mod witness;
 
 pub use abort::Abort;
+pub use address_id::AddressId;
+pub use credentials::{Credentials, Origin, Source};
 pub use error::{Error, Ranks, Result};
 pub use id::Id;
 pub use interface::{Interface, InterfaceFilter, interfaces};
@@ -42,7 +49,7 @@ pub use streams::{StreamEvent, Streams};
 pub use wire::fuzz;
 
 /// Changes with anything that ranks send each other. All ranks of a job must have the same.
-pub const WIRE_VERSION: u32 = 2;
+pub const WIRE_VERSION: u32 = 3;
 /// The most ranks in a job.
 pub const MAX_RANKS: usize = 16_384;
 /// The most bytes in a message, an announcement, or one rank's part of an all-gather.

@@ -10,8 +10,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::net::{Listeners, Switchboard};
 use super::protocol::{Action, Desk, Event};
-use super::wire::{DESK, Frame};
-use super::{Abort, Error, Result, Secret};
+use super::wire::{DESK, Frame, Keyring};
+use super::{Abort, Error, Result};
 
 /// How long the verdict has to get out once the desk is done.
 const FLUSH: Duration = Duration::from_secs(1);
@@ -26,15 +26,8 @@ pub(super) struct Reception {
 }
 
 impl Reception {
-    /// `names` are the numbers by which a disagreement names the ranks, if not their own.
-    pub(super) fn open(
-        listeners: Listeners,
-        secret: Secret,
-        patience: Duration,
-        names: Vec<usize>,
-    ) -> Result<Reception> {
-        let board = Switchboard::new(listeners, secret, DESK, 0)?;
-        let desk = Desk::new(Instant::now().checked_add(patience), names);
+    pub(super) fn open(listeners: Listeners, keyring: Keyring, desk: Desk) -> Result<Reception> {
+        let board = Switchboard::new(listeners, keyring, DESK, 0)?;
         let (stop, waker) = (Abort::default(), board.waker.clone());
         let stopped = stop.clone();
         let thread = thread::Builder::new().name("quoit-desk".into()).spawn(move || {

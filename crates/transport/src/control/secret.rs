@@ -47,6 +47,14 @@ impl fmt::Debug for Secret {
     }
 }
 
+/// Stands for something that ranks compare, and gives it away only to one who can guess it.
+pub(crate) type Digest = [u8; 16];
+
+pub(crate) fn digest(parts: &[&[u8]]) -> Digest {
+    let tag = Secret::derive(parts).tag(&[b"digest"]);
+    std::array::from_fn(|index| tag[index])
+}
+
 pub(super) fn random<const N: usize>() -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes).map_err(|error| io::Error::other(error.to_string()))?;

@@ -14,6 +14,7 @@ use super::mailbox::Mailbox;
 use super::net::{Call, Switchboard};
 use super::protocol::{Delivery, Overlay};
 use super::wire::{Card, Mail, Purpose};
+use super::witness::Witness;
 use super::{Error, News, Result, StreamEvent};
 
 /// How long a rank that leaves waits for its mail to get out, which it does before it says goodbye.
@@ -32,6 +33,12 @@ pub(super) enum Command {
     Agree(u64),
     /// Finds out whom the agreement waits for.
     Ask,
+    Claim {
+        number: u64,
+        members: Arc<[usize]>,
+        timeout: Option<Duration>,
+    },
+    SetLivesOn(bool),
     Resign(String),
     Open {
         peer: usize,
@@ -58,6 +65,7 @@ pub(super) struct Service {
     overlay: Overlay,
     board: Switchboard,
     cards: Vec<Card>,
+    witness: Witness,
     commands: Receiver<Command>,
     mailbox: Arc<Mailbox>,
     news: Sender<News>,
@@ -69,15 +77,16 @@ pub(super) struct Service {
 impl Service {
     pub(super) fn start(
         Joined { guest, board, .. }: Joined,
+        (cards, witness): (Vec<Card>, Witness),
         heartbeat: Duration,
         mailbox: Arc<Mailbox>,
         news: Sender<News>,
     ) -> Result<(Remote, JoinHandle<()>)> {
-        let cards = guest.cards()?;
         let (sender, commands) = unbounded();
         let remote = Remote { commands: sender, waker: Arc::downgrade(&board.waker) };
         let (overlay, early) = guest.into_overlay(heartbeat, Instant::now());
-        let mut service = Service { overlay, board, cards, commands, mailbox, news, goodbye: None, leave_by: None };
+        let mut service =
+            Service { overlay, board, cards, witness, commands, mailbox, news, goodbye: None, leave_by: None };
         early.into_iter().for_each(|delivery| service.deliver(delivery));
         let thread = thread::Builder::new().name("quoit-control".into()).spawn(move || {
             if let Err(error) = service.run() {
@@ -97,6 +106,7 @@ impl Service {
                 self.overlay.handle(event, now);
             }
             self.overlay.handle_timeout(looked);
+            let next_examination = self.witness.testify(&mut self.overlay, now);
             let taken = self.obey(now);
             self.act();
             while let Some(delivery) = self.overlay.poll_delivery() {
@@ -104,7 +114,7 @@ impl Service {
             }
             let unsent = self.board.unsent() + self.overlay.backlog();
             self.mailbox.account(taken, unsent);
-            let mut until = self.overlay.poll_timeout();
+            let mut until = self.overlay.poll_timeout().into_iter().chain(next_examination).min();
             if let Some(latest) = self.leave_by {
                 if let Some(reason) = self.goodbye.take_if(|_| unsent == 0 || now >= latest) {
                     self.overlay.leave(&reason, now);
@@ -138,6 +148,8 @@ impl Service {
                 Command::Announce(bytes) => self.overlay.announce(bytes, now),
                 Command::Agree(value) => self.overlay.agree(value, now),
                 Command::Ask => self.overlay.ask(now),
+                Command::Claim { number, members, timeout } => self.overlay.claim(number, members, timeout, now),
+                Command::SetLivesOn(lives_on) => self.overlay.lives_on = lives_on,
                 Command::Resign(reason) => self.overlay.resign(&reason, now),
                 Command::Open { peer, first } => match self.cards.get(peer) {
                     Some(card) => self.board.dial(call(peer, Purpose::Stream, card, first)),
@@ -171,6 +183,7 @@ impl Service {
             }
             Delivery::Resigned { rank, reason } => self.mailbox.amend(|it| it.depart(rank, &reason, false)),
             Delivery::Agreed { call, outcome } => self.mailbox.amend(|it| it.agreed = Some((call, outcome))),
+            Delivery::Judged { number, outcome } => self.mailbox.amend(|it| it.judged = Some((number, outcome))),
             Delivery::Awaited { ranks, by_root } => self.mailbox.amend(|it| it.awaited = (ranks, by_root)),
             Delivery::Mail { from, mail: Mail::Told(bytes) } => _ = self.news.send(News::Told { rank: from, bytes }),
             Delivery::Mail { from, mail } => self.mailbox.deliver(from, mail),

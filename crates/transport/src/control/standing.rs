@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-//! What a rank's calls to agree, branch and grow wait for.
+//! What a rank's calls to agree, branch, shrink and grow wait for.
 
 use std::collections::HashMap;
 
@@ -25,6 +25,8 @@ pub(super) struct Standing {
     pub(super) agreed: Option<(u64, Result<Agreement>)>,
     /// Whom an agreement waits for, and whether that is sure.
     pub(super) awaited: (Vec<usize>, bool),
+    /// How this rank's latest claim has ended, after its number.
+    pub(super) judged: Option<(u64, Result<()>)>,
     /// Each rank's latest wish to branch with this one: its ticket, and the attempt that it is done with.
     pub(super) requests: HashMap<usize, (u64, Option<Nonce>)>,
     /// The ticket of this rank's latest attempt to branch, and what has come for it.

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: Apache-2.0
 //! MPICH's `mpiexec`, which is called Hydra, and other launchers that set its `PMI_*` variables.
 
-use std::os::unix::process::parent_id;
-use std::{fs, iter};
+use std::fs;
 
-use super::{FirstHost, Launcher, Variables};
+use super::ancestors::ancestors;
+use super::{Distinction, FirstHost, Launcher, Variables};
 
 /// Slurm's PMI plug-ins set `PMI_RANK` too, but only Hydra sets this.
 const LOCAL_RANK: &str = "MPI_LOCALRANKID";
@@ -32,21 +32,17 @@ fn read(variables: &Variables, name: &'static str) -> Result<Launcher, String> {
     };
     let mut job = variables.values(&["PMI_JOBID"]);
     job.extend(control_port());
-    Ok(Launcher { name, place, job, private: false, first_host })
+    let distinction = Distinction::of(&job);
+    Ok(Launcher { name, place, job, distinction, key: None, first_host })
 }
 
 /// No variable of Hydra's names the job. But every rank descends from a proxy whose command line
 /// has the address at which this run of `mpiexec` listens.
 fn control_port() -> Option<String> {
-    iter::successors(Some(parent_id()), |&process| parent_of(process)).find_map(|process| {
+    ancestors().find_map(|process| {
         let command = fs::read_to_string(format!("/proc/{process}/cmdline")).ok()?;
         let mut words = command.split('\0');
         words.next().filter(|program| program.ends_with("pmi_proxy"))?;
         words.skip_while(|&word| word != "--control-port").nth(1).map(Into::into)
     })
-}
-
-fn parent_of(process: u32) -> Option<u32> {
-    let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-    status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok()
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! What `torchrun`, `mpirun` and `srun` tell a process about its job.
 
+mod ancestors;
 mod farewell;
 mod hydra;
 mod open_mpi;
@@ -12,6 +13,7 @@ mod tests;
 mod torchrun;
 mod variables;
 
+use std::ffi::OsString;
 use std::fmt;
 use std::net::IpAddr;
 use std::os::fd::RawFd;
@@ -21,6 +23,8 @@ use std::time::{Duration, Instant};
 
 use variables::{Place, Variables};
 
+use crate::control::Origin;
+
 /// The program that started this process as one rank of a job.
 #[derive(Clone)]
 pub struct Launcher {
@@ -29,8 +33,26 @@ pub struct Launcher {
     /// What sets the job apart from others of this launcher. It leaves out the size, so that ranks
     /// that disagree about that meet, and are told.
     job: Vec<String>,
-    private: bool,
+    distinction: Distinction,
+    /// A random number that only the job's own processes are given.
+    key: Option<String>,
     first_host: FirstHost,
+}
+
+/// How well a job is set apart from others.
+#[derive(Clone, Copy, PartialEq)]
+enum Distinction {
+    Unique,
+    /// Another job may have the same variables.
+    Partial,
+    /// Only the process that started its ranks tells.
+    Starter,
+}
+
+impl Distinction {
+    fn of(job: &[String]) -> Distinction {
+        if job.iter().all(String::is_empty) { Distinction::Partial } else { Distinction::Unique }
+    }
 }
 
 /// Where to learn which machine has rank 0.
@@ -49,9 +71,9 @@ impl FirstHost {
 }
 
 impl Launcher {
-    /// The launcher that this process's environment speaks of, if any. It never blocks.
-    pub fn detect() -> Result<Option<Launcher>, String> {
-        Launcher::among(&Variables::of_process())
+    /// The launcher that `environment` speaks of, if any. It never blocks.
+    pub fn detect(environment: &[(OsString, OsString)]) -> Result<Option<Launcher>, String> {
+        Launcher::among(&Variables::of(environment))
     }
 
     /// Variables are inherited, so those of several launchers may be set. They are tried from the
@@ -66,7 +88,9 @@ impl Launcher {
             (None, by_hand) => by_hand,
             // A larger job is one whose ranks have started processes of their own. Anything else is
             // a copy of the launcher's numbers, or was left by the script that ran it.
-            (Some(outer), Ok(Some(by_hand))) if by_hand.size() > outer.size() => Ok(Some(by_hand)),
+            (Some(outer), Ok(Some(by_hand))) if by_hand.size() > outer.size() => {
+                Ok(Some(Launcher { distinction: Distinction::Partial, ..by_hand }))
+            }
             (outer, _) => Ok(outer),
         }
     }
@@ -91,15 +115,28 @@ impl Launcher {
         self.place.local_rank
     }
 
-    /// What all ranks of this attempt at this job share, and other jobs and attempts do not.
+    /// What all ranks of this attempt at this job share. Other users can work it out.
     pub fn identity(&self) -> Vec<u8> {
         // No variable can hold a NUL.
         format!("{}\0{}", self.name, self.job.join("\0")).into_bytes()
     }
 
-    /// Whether the identity holds something random, which strangers cannot guess.
-    pub fn is_private(&self) -> bool {
-        self.private
+    /// Whether no other job or attempt has that identity.
+    pub fn is_unique(&self) -> bool {
+        self.distinction == Distinction::Unique
+    }
+
+    /// What started this rank, as far as that can be told.
+    pub fn origin(&self) -> Option<Origin> {
+        match self.distinction {
+            Distinction::Starter => Origin::process(ancestors::setter_of("RANK")?),
+            _ => Some(Origin::launcher(&self.identity())),
+        }
+    }
+
+    /// A random number that all ranks have and no other user can learn, if the launcher gives one.
+    pub fn key(&self) -> Option<&str> {
+        self.key.as_deref()
     }
 
     /// Names or addresses of rank 0's machine. `own` is this machine's addresses, best first.

@@ -2,7 +2,7 @@
 //! Open MPI's `mpirun`, versions 4 and 5.
 
 use super::pmix::Client;
-use super::{FirstHost, Launcher, Variables};
+use super::{Distinction, FirstHost, Launcher, Variables};
 
 /// 128 random bits, which only version 4 gives.
 const KEY: &str = "OMPI_MCA_orte_precondition_transports";
@@ -21,6 +21,7 @@ pub(super) fn detect(variables: &Variables) -> Result<Option<Launcher>, String> 
     } else {
         FirstHost::Unknown { reason: "it offers no PMIx server" }
     };
-    let job = variables.values(&["PMIX_NAMESPACE", KEY]);
-    Ok(Some(Launcher { name: "Open MPI", place, job, private: variables.has(KEY), first_host }))
+    let job = variables.values(&["PMIX_NAMESPACE"]);
+    let (distinction, key) = (Distinction::of(&job), variables.get(KEY).map(Into::into));
+    Ok(Some(Launcher { name: "Open MPI", place, job, distinction, key, first_host }))
 }

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use super::{FirstHost, Launcher, Variables};
+use super::{Distinction, FirstHost, Launcher, Variables};
 
 /// The steps that `srun` starts. Higher numbers stand for the likes of `salloc`'s shell, and a batch
 /// script has none, though both have a `SLURM_PROCID`.
@@ -24,7 +24,7 @@ pub(super) fn detect(variables: &Variables) -> Result<Option<Launcher>, String> 
         None => FirstHost::Unknown { reason: "SLURM_STEP_NODELIST is not set" },
     };
     let job = variables.values(&["SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_RESTART_COUNT", "SLURM_STEP_ID"]);
-    Ok(Some(Launcher { name: "Slurm", place, job, private: false, first_host }))
+    Ok(Some(Launcher { name: "Slurm", place, distinction: Distinction::of(&job), job, key: None, first_host }))
 }
 
 /// The first name in a list such as `rack[2-3]-gpu[07,09-12],spare`.

@@ -118,13 +118,15 @@ fn ranks_share_an_identity_that_other_jobs_and_attempts_lack() {
 }
 
 #[test]
-fn a_random_key_makes_a_job_private_and_is_never_shown() {
-    for [job, key] in [
-        [OPEN_MPI, "OMPI_MCA_orte_precondition_transports=448c282078d7d52c-4c9bbedcc55ee369"],
-        [TORCHRUN, "TORCHELASTIC_RUN_ID=448c2820-78d7-452c-8c9b-bedcc55ee369"],
-    ] {
-        assert!(!launcher(&[job]).is_private() && launcher(&[job, key]).is_private());
-        assert!(!format!("{:?}", launcher(&[job, key])).contains("448c"));
+fn only_a_random_number_that_other_users_cannot_see_is_a_key_and_it_is_never_shown() {
+    let keyed = launcher(&[OPEN_MPI, "OMPI_MCA_orte_precondition_transports=448c282078d7d52c-4c9bbedcc55ee369"]);
+    assert!(
+        keyed.key().is_some_and(|key| key.starts_with("448c")) && keyed.identity() == launcher(&[OPEN_MPI]).identity()
+    );
+    assert!(!format!("{keyed:?}").contains("448c"));
+    for job in [OPEN_MPI, MPICH, SRUN, &format!("{TORCHRUN} TORCHELASTIC_RUN_ID=448c2820-78d7-452c-8c9b-bedcc55ee369")]
+    {
+        assert_eq!(launcher(&[job]).key(), None);
     }
 }
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! PyTorch's `torchrun`, and its variables set by hand.
 
-use super::{FirstHost, Launcher, Variables};
+use super::{Distinction, FirstHost, Launcher, Variables};
 
 const RUN_ID: &str = "TORCHELASTIC_RUN_ID";
 
@@ -32,10 +32,12 @@ fn read(variables: &Variables, name: &'static str) -> Result<Launcher, String> {
     if !elastic {
         job.extend(variables.values(&["TORCHELASTIC_RESTART_COUNT"]));
     }
-    Ok(Launcher { name, place, job, private: is_uuid(run_id), first_host })
-}
-
-/// `--standalone` makes a random one for the run's id.
-fn is_uuid(text: &str) -> bool {
-    text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+    // `torchrun` holds its port, which no other job then has. By hand it is only a number.
+    let distinction = match (variables.has(RUN_ID), variables.has("MASTER_PORT")) {
+        (true, _) => Distinction::Unique,
+        (false, true) => Distinction::Partial,
+        (false, false) => Distinction::Starter,
+    };
+    // Even a random id is no key: it may stand on `torchrun`'s command line, where every user can read it.
+    Ok(Launcher { name, place, job, distinction, key: None, first_host })
 }

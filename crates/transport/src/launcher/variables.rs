@@ -2,7 +2,7 @@
 //! Environment variables, read with errors that name them.
 
 use std::collections::HashMap;
-use std::env;
+use std::ffi::OsString;
 use std::str::FromStr;
 
 /// A process's place in its job.
@@ -16,9 +16,9 @@ pub(super) struct Place {
 pub(super) struct Variables(pub(super) HashMap<String, String>);
 
 impl Variables {
-    pub(super) fn of_process() -> Variables {
-        let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
-        Variables(env::vars_os().map(|(name, value)| (text(name), text(value))).collect())
+    pub(super) fn of(environment: &[(OsString, OsString)]) -> Variables {
+        let text = |text: &OsString| text.to_string_lossy().into_owned();
+        Variables(environment.iter().map(|(name, value)| (text(name), text(value))).collect())
     }
 
     /// A blank variable counts as unset.

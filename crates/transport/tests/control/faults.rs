@@ -3,7 +3,7 @@
 
 use std::io::{BufRead, BufReader, Lines, Read};
 use std::process::{Child, ChildStderr, Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
 use quoit_transport::control::{Error, Joining, Manner, Meeting, Mesh, News, Secret};
@@ -44,7 +44,8 @@ impl Job {
 
     fn join(self, rank: usize) -> Mesh {
         let secret = Secret::derive(&[b"faults"]);
-        let meeting = Meeting::At { hosts: vec!["127.0.0.1".into()], port: Some(self.port), secret };
+        let meeting =
+            Meeting::At { hosts: vec!["127.0.0.1".into()], port: Some(self.port), credentials: credentials(secret) };
         let manner = Manner { heartbeat: self.heartbeat, ..manner() };
         let mesh = Mesh::join(Joining { meeting, rank, size: self.size, manner }).unwrap();
         mesh.barrier(0, LONG).unwrap();
@@ -104,13 +105,14 @@ fn a_stopped_rank_is_lost_and_learns_so_when_it_wakes() {
     let meshes = each(1..4, |rank| job.join(rank));
     assert_eq!(sleeper.report(), "ready");
     sleeper.signal(Signal::STOP);
-    let reason = String::from("it was silent for 1s");
+    let reason = String::from("it was silent for 1s, and it may still be alive");
     each(&meshes, |mesh| {
         assert_eq!(mesh.branch(&[0, 1, 2, 3], manner()).unwrap_err(), Error::Gone { rank: 0, reason: reason.clone() });
         assert_eq!(hear(mesh), News::Lost { rank: 0, reason: reason.clone() });
         assert_eq!(mesh.agree(0, LONG).unwrap().members, [1, 2, 3]);
     });
     sleeper.signal(Signal::CONT);
+    let reason = String::from("it was silent for 1s");
     assert_eq!(sleeper.report(), format!("{:?}", News::Expelled { reason: reason.clone() }));
     assert_eq!(sleeper.report(), format!("{:?}", [0; 2].map(|_| Err::<(), _>(Error::Expelled(reason.clone())))));
     each(&meshes, |mesh| assert_eq!(mesh.agree(0, LONG).unwrap().members, [1, 2, 3]));
@@ -134,12 +136,21 @@ fn a_rank_that_wakes_after_the_others_have_ended_is_still_expelled() {
 }
 
 #[test]
-fn ranks_that_cannot_hear_the_majority_are_a_minority() {
+fn ranks_that_cannot_hear_the_majority_are_a_minority_until_enough_of_it_is_killed() {
     let (_port, job) = Job::new(3, HEARTBEAT, |_mesh| await_cue());
     let sleepers = [1, 2].map(|rank| job.start(rank));
     let mesh = job.join(0);
     sleepers.iter().for_each(|sleeper| sleeper.signal(Signal::STOP));
-    assert_eq!(mesh.agree(0, LONG), Err(Error::Minority { reachable: vec![0] }));
+    let minority = Error::Minority { reachable: vec![0] };
+    assert_eq!(mesh.agree(0, LONG).unwrap_err(), minority);
+    assert_eq!(mesh.shrink(&[0], false, manner()).unwrap_err(), minority);
+    assert!(!mesh.has_ended(1));
+
+    sleepers[0].signal(Signal::KILL);
+    let began = Instant::now();
+    while !mesh.has_ended(1) || mesh.shrink(&[0], false, manner()).is_err() {
+        assert!(began.elapsed() < LONG);
+    }
 }
 
 #[test]

@@ -7,7 +7,9 @@ use std::net::{SocketAddr, TcpListener};
 use std::thread;
 use std::time::Duration;
 
-use quoit_transport::control::{Abort, Id, InterfaceFilter, Joining, Manner, Meeting, Mesh, News, Result, Secret};
+use quoit_transport::control::{
+    Abort, Credentials, Id, InterfaceFilter, Joining, Manner, Meeting, Mesh, News, Result, Secret,
+};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use socket2::{Domain, Socket, Type};
 
@@ -31,6 +33,10 @@ pub(crate) fn by_id() -> Meeting {
     Meeting::Id(Id::new(&loopback(), LONG).unwrap())
 }
 
+pub(crate) fn credentials(secret: Secret) -> Box<Credentials> {
+    Credentials::handed(Vec::new(), secret).into()
+}
+
 /// A port on which nobody listens, and which the system gives to nobody else while this lives.
 pub(crate) struct Port(Socket);
 
@@ -49,7 +55,7 @@ impl Port {
 
     pub(crate) fn meeting(&self, hosts: &[&str]) -> Meeting {
         let hosts = hosts.iter().map(|&host| host.into()).collect();
-        Meeting::At { hosts, port: Some(self.address().port()), secret: Secret::random().unwrap() }
+        Meeting::At { hosts, port: Some(self.address().port()), credentials: credentials(Secret::random().unwrap()) }
     }
 
     /// Takes connections at another loopback address, and never answers.

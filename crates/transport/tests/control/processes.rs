@@ -29,7 +29,11 @@ impl Drop for Process {
 }
 
 fn meeting(port: u16) -> Meeting {
-    Meeting::At { hosts: vec!["127.0.0.1".into()], port: Some(port), secret: Secret::derive(&[b"processes"]) }
+    Meeting::At {
+        hosts: vec!["127.0.0.1".into()],
+        port: Some(port),
+        credentials: credentials(Secret::derive(&[b"processes"])),
+    }
 }
 
 /// In a child, plays its rank and never returns.

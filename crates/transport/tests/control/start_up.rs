@@ -158,7 +158,8 @@ fn bad_arguments_are_refused() {
     let port = Port::new();
     let meeting = port.meeting(&["127.0.0.1"]);
     let good = joining(&meeting, 0, 2);
-    let no_port = Meeting::At { hosts: vec!["127.0.0.1".into()], port: Some(0), secret: Secret::derive(&[]) };
+    let no_port =
+        Meeting::At { hosts: vec!["127.0.0.1".into()], port: Some(0), credentials: credentials(Secret::derive(&[])) };
     let cases = [
         (joining(&meeting, 2, 2), "rank 2 is out of range"),
         (joining(&meeting, 0, 0), "not 0"),

@@ -61,9 +61,13 @@ fn a_rank_with_another_secret_neither_joins_nor_harms() {
 fn silent_and_dead_addresses_are_passed_over() {
     let port = Port::new();
     let _silent = port.black_hole("127.0.0.2");
-    let Meeting::At { port: number, secret, .. } = port.meeting(&[]) else { unreachable!() };
+    let Meeting::At { port: number, credentials, .. } = port.meeting(&[]) else { unreachable!() };
     each([&["127.0.0.1"][..], &["127.0.0.2", "127.0.0.3", "127.0.0.1"]].into_iter().enumerate(), |(rank, hosts)| {
-        let meeting = Meeting::At { hosts: hosts.iter().map(|&host| host.into()).collect(), port: number, secret };
+        let meeting = Meeting::At {
+            hosts: hosts.iter().map(|&host| host.into()).collect(),
+            port: number,
+            credentials: credentials.clone(),
+        };
         assert_eq!(Mesh::join(joining(&meeting, rank, 2)).unwrap().barrier(0, LONG), Ok(()));
     });
 }
@@ -73,7 +77,8 @@ fn with_no_port_ranks_find_the_one_that_was_free() {
     // An address of this test's own, so that the ports that it tries are nobody else's.
     let [.., high, low] = std::process::id().to_be_bytes();
     let host = format!("127.77.{high}.{low}");
-    let meeting = Meeting::At { hosts: vec![host.clone()], port: None, secret: Secret::random().unwrap() };
+    let meeting =
+        Meeting::At { hosts: vec![host.clone()], port: None, credentials: credentials(Secret::random().unwrap()) };
     let alone = Mesh::join(Joining { manner: Manner { timeout: SHORT, ..manner() }, ..joining(&meeting, 1, 2) })
         .unwrap_err()
         .to_string();

@@ -15,7 +15,7 @@ use super::greeter::Greeter;
 use super::switchboard::Context;
 use crate::control::WIRE_VERSION;
 use crate::control::secret::random;
-use crate::control::wire::{DESK, Greeting, Handshake, Purpose};
+use crate::control::wire::{DESK, Greeting, Handshake, Purpose, Rebuff};
 
 /// The head start of each address over the next. A stream's address decides which NIC carries its
 /// data, so that choice is given longer.
@@ -46,6 +46,10 @@ struct Candidate {
     address: SocketAddr,
     state: State,
     failure: Option<io::Error>,
+    /// How often a listener has refused the hello. One that has two secrets shows them in turn.
+    refusals: usize,
+    /// The strongest reason that it has given.
+    rebuff: Option<Rebuff>,
 }
 
 pub(super) struct Dial {
@@ -62,7 +66,7 @@ pub(super) struct Dial {
 impl Dial {
     pub(super) fn new(call: Call, first_token: Token, now: Instant) -> Dial {
         let Call { peer, purpose, candidates, persistent } = call;
-        let untried = |address| Candidate { address, state: State::Untried, failure: None };
+        let untried = |address| Candidate { address, state: State::Untried, failure: None, refusals: 0, rebuff: None };
         let candidates = candidates.into_iter().map(untried).collect();
         Dial { peer, purpose, persistent, candidates, first_token, began: now, next_start: now }
     }
@@ -88,7 +92,12 @@ impl Dial {
                 }
                 self.candidates[index].state = State::Trying(greeter);
             }
-            Err(error) => self.fail(index, error, now),
+            Err(error) => {
+                let (candidate, rebuff) = (&mut self.candidates[index], greeter.handshake.rebuff());
+                candidate.refusals += usize::from(rebuff.is_some());
+                candidate.rebuff = candidate.rebuff.max(rebuff);
+                self.fail(index, error, now)
+            }
         }
         None
     }
@@ -131,6 +140,11 @@ impl Dial {
         failure.is_some_and(|error| matches!(error.kind(), ErrorKind::ConnectionRefused | ErrorKind::InvalidData))
     }
 
+    /// Why a listener has refused it, if one has refused that many secrets.
+    pub(super) fn rebuff(&self, secrets: usize) -> Option<Rebuff> {
+        self.candidates.iter().filter(|it| it.refusals >= secrets).filter_map(|it| it.rebuff).max()
+    }
+
     /// What has come of each address. Of several ports, those that merely refused are left out.
     pub(super) fn report(&self) -> String {
         let first_port = self.candidates.first().map(|candidate| candidate.address.port());
@@ -163,7 +177,12 @@ impl Dial {
         let token = Token(self.first_token.0 + index);
         context.poll.registry().register(&mut stream, token, Interest::READABLE | Interest::WRITABLE)?;
         let me = Greeting { rank: context.rank, version: WIRE_VERSION, purpose: self.purpose };
-        let (handshake, hello) = Handshake::dial(context.secret, me, self.peer, random()?);
+        let (keyring, nonce) = (context.keyring, random()?);
+        let (secret, nonce) = match keyring.own_id {
+            Some(secret) if self.candidates[index].refusals.is_multiple_of(2) => (secret, nonce),
+            _ => (keyring.secret, keyring.label.map_or(nonce, |label| label.mark(nonce))),
+        };
+        let (handshake, hello) = Handshake::dial(secret, me, self.peer, nonce);
         Greeter::new(stream, handshake, hello, now)
     }
 

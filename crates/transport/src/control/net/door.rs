@@ -35,6 +35,8 @@ pub(super) struct Door {
     promising: BTreeMap<Token, Greeter>,
     /// When to accept again, if callers may be waiting.
     next_batch: Option<Instant>,
+    /// The ranks that callers for this job have claimed to be, with another secret.
+    pub(super) locked_out: Vec<usize>,
 }
 
 impl Door {
@@ -43,7 +45,13 @@ impl Door {
         for listener in &mut listeners {
             context.poll.registry().register(listener, DOOR, Interest::READABLE)?;
         }
-        Ok(Door { listeners, unknown: BTreeMap::new(), promising: BTreeMap::new(), next_batch: None })
+        Ok(Door {
+            listeners,
+            unknown: BTreeMap::new(),
+            promising: BTreeMap::new(),
+            next_batch: None,
+            locked_out: Vec::new(),
+        })
     }
 
     /// Serves the socket of `token`, if it is the door's. Returns a caller that has proved itself.
@@ -55,7 +63,10 @@ impl Door {
         match caller.advance() {
             Ok(Some(peer)) => return Some((caller.stream, peer)),
             Ok(None) => self.keep(token, caller),
-            Err(_) => tracing::debug!(from = ?caller.stream.peer_addr().ok(), "a caller did not prove the secret"),
+            Err(_) => {
+                tracing::debug!(from = ?caller.stream.peer_addr().ok(), "a caller did not prove the secret");
+                self.locked_out.extend(caller.handshake.locked_out);
+            }
         }
         None
     }
@@ -101,7 +112,7 @@ impl Door {
     fn greet(&mut self, mut stream: TcpStream, context: &mut Context, now: Instant) -> io::Result<()> {
         let token = context.tokens(1);
         context.poll.registry().register(&mut stream, token, Interest::READABLE | Interest::WRITABLE)?;
-        let handshake = Handshake::accept(context.secret, context.rank, WIRE_VERSION, random()?);
+        let handshake = Handshake::accept(context.keyring, context.rank, WIRE_VERSION, random()?);
         self.keep(token, Greeter::new(stream, handshake, Vec::new(), now)?);
         Ok(())
     }

@@ -34,6 +34,11 @@ impl Listeners {
         Ok((listeners, card))
     }
 
+    /// For one that only dials.
+    pub(crate) fn none() -> Listeners {
+        Listeners { sockets: Vec::new(), card: Card { port: 0, addresses: Vec::new() } }
+    }
+
     pub(crate) fn everywhere(port: u16) -> io::Result<Listeners> {
         let socket = match listen((Ipv6Addr::UNSPECIFIED, port).into()) {
             Err(error) if error.kind() != ErrorKind::AddrInUse => listen((Ipv4Addr::UNSPECIFIED, port).into()),

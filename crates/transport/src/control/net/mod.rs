@@ -12,6 +12,7 @@ mod switchboard;
 
 pub(super) use dial::Call;
 pub(super) use listeners::Listeners;
+pub(super) use process::Vitality;
 pub(super) use resolve::Resolver;
 pub(super) use switchboard::Switchboard;
 

@@ -18,7 +18,7 @@ use super::door::{DOOR, Door};
 use super::{Listeners, reset_on_close};
 use crate::control::protocol::{Action, Event, Link, Route};
 use crate::control::streams::StreamQueue;
-use crate::control::wire::{ADMITTED, DESK, Frame, Greeting, Process, Purpose};
+use crate::control::wire::{ADMITTED, DESK, Frame, Greeting, Keyring, Process, Purpose, Rebuff};
 use crate::control::{Error, Result, Secret, StreamEvent};
 
 const WAKER: Token = Token(0);
@@ -26,7 +26,7 @@ const WAKER: Token = Token(0);
 /// What it takes to begin a connection.
 pub(super) struct Context {
     pub(super) poll: Poll,
-    pub(super) secret: Secret,
+    pub(super) keyring: Keyring,
     pub(super) rank: usize,
     next_token: usize,
 }
@@ -62,9 +62,9 @@ pub(crate) struct Switchboard {
 
 impl Switchboard {
     /// For `rank`, which takes streams from ranks below `size`.
-    pub(crate) fn new(listeners: Listeners, secret: Secret, rank: usize, size: usize) -> Result<Switchboard> {
+    pub(crate) fn new(listeners: Listeners, keyring: Keyring, rank: usize, size: usize) -> Result<Switchboard> {
         let open = || {
-            let context = Context { poll: Poll::new()?, secret, rank, next_token: DOOR.0 + 1 };
+            let context = Context { poll: Poll::new()?, keyring, rank, next_token: DOOR.0 + 1 };
             io::Result::Ok(Switchboard {
                 waker: Arc::new(Waker::new(context.poll.registry(), WAKER)?),
                 door: Door::new(listeners, &context)?,
@@ -82,6 +82,22 @@ impl Switchboard {
             })
         };
         open().map_err(Error::cannot("watch sockets"))
+    }
+
+    /// Keeps only the job's secret.
+    pub(crate) fn settle_secret(&mut self, has_one_id: bool) {
+        let Keyring { own_id, secret, .. } = self.context.keyring;
+        self.context.keyring = own_id.filter(|_| has_one_id).unwrap_or(secret).into();
+    }
+
+    pub(crate) fn secret(&self) -> Secret {
+        self.context.keyring.secret
+    }
+
+    /// Why a listener of quoit's has refused a dial that is under way, with every secret that this end has.
+    pub(crate) fn rebuff(&self) -> Option<Rebuff> {
+        let secrets = 1 + usize::from(self.context.keyring.own_id.is_some());
+        self.dials.values().filter_map(|dial| dial.rebuff(secrets)).max()
     }
 
     pub(crate) fn dial(&mut self, call: Call) {
@@ -160,6 +176,7 @@ impl Switchboard {
         ready.sort_unstable();
         ready.dedup();
         ready.into_iter().for_each(|token| self.serve(token, now));
+        self.events.extend(self.door.locked_out.drain(..).map(|peer| Event::LockedOut { peer }));
         self.door.tick(&mut self.context, now);
         self.dials.retain(|_, dial| {
             dial.tick(&self.context, now);

@@ -10,6 +10,7 @@
 
 use std::collections::{HashSet, VecDeque};
 
+use super::election::prevails;
 use super::journal::Journal;
 use super::tree::Tree;
 use crate::control::wire::{Decision, Item, Mail, Round, Vote};
@@ -38,6 +39,8 @@ struct Tally {
     least: Option<u64>,
     latest: Option<(usize, Decision)>,
     proposal: Option<Decision>,
+    /// Whether all have called, and are a minority unless more deaths are proved.
+    is_held: bool,
 }
 
 /// A rank's part in agreements. It passes votes on whether it has called or not.
@@ -49,6 +52,7 @@ pub(super) struct Council {
     values: VecDeque<u64>,
     round: Round,
     has_called: bool,
+    awaits_proofs: bool,
     accepted: Option<(usize, Decision)>,
     tally: Tally,
     pub(super) outputs: VecDeque<Output>,
@@ -79,10 +83,14 @@ impl Council {
         })
     }
 
-    /// Catches up with the journal, and with this rank's calls.
-    pub(super) fn review(&mut self, journal: &Journal) {
+    /// Catches up with the journal, and with this rank's calls. While it `awaits_proofs` of deaths, it finds no minority.
+    pub(super) fn review(&mut self, journal: &Journal, awaits_proofs: bool) {
+        self.awaits_proofs = awaits_proofs;
         if self.round != journal.round() {
             (self.round, self.has_called, self.tally) = (journal.round(), false, Tally::default());
+        }
+        if std::mem::take(&mut self.tally.is_held) {
+            self.propose(&Tree { size: self.size, journal });
         }
         if let (false, Some(&value)) = (self.has_called, self.values.front()) {
             self.has_called = true;
@@ -132,13 +140,17 @@ impl Council {
     }
 
     fn propose(&mut self, tree: &Tree) {
-        let out = tree.journal.out().collect();
+        let out = || tree.journal.out().collect();
         // The missing may be deciding among themselves. The root is the lowest member.
         let (members, missing) = (self.tally.heard.len(), tree.journal.missing().count());
-        if members < missing || (members == missing && tree.journal.missing().any(|rank| rank < self.rank)) {
-            return self.decide(Decision { out, least: None });
+        if !prevails(members, missing, || tree.journal.missing().all(|rank| rank > self.rank)) {
+            self.tally.is_held = self.awaits_proofs;
+            if !self.tally.is_held {
+                self.decide(Decision { out: out(), least: None });
+            }
+            return;
         }
-        let proposal = self.tally.latest.take().map_or(Decision { out, least: self.tally.least }, |(_, it)| it);
+        let proposal = self.tally.latest.take().map_or(Decision { out: out(), least: self.tally.least }, |(_, it)| it);
         self.tally = Tally { proposal: Some(proposal.clone()), ..Tally::default() };
         self.handle(self.round, Vote::Proposed(proposal), tree.journal);
     }

@@ -4,7 +4,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
+use super::screening::{NAME_THE_JOBS, Screening, secrets_differ};
 use super::{Action, Event, Link, distances};
+use crate::control::secret::Digest;
 use crate::control::wire::{Card, CheckIn, Frame};
 use crate::control::{Error, Result, WIRE_VERSION};
 
@@ -12,6 +14,8 @@ use crate::control::{Error, Result, WIRE_VERSION};
 const LINGER: Duration = Duration::from_secs(10);
 /// How long a disagreement is kept from the desk's own process, which may exit on hearing of it.
 const HOLD: Duration = Duration::from_secs(2);
+/// The same if two jobs have come, so that the desk is there to tell the ranks of both.
+const LONG_HOLD: Duration = Duration::from_secs(8);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Progress {
@@ -42,6 +46,15 @@ pub(crate) struct Desk {
     host: Option<(usize, Link)>,
     remote: Option<usize>,
     secluded: Option<usize>,
+    screening: Screening,
+    /// At an address: how long to wait, once all have come, for ranks of another job that would show a mix-up.
+    pause: Option<Duration>,
+    welcome_time: Option<Instant>,
+    /// Other ranks 0 that wait for the port, and their ids.
+    rivals: HashMap<Link, Option<Digest>>,
+    /// Whether two jobs have come, and how many ranks of either.
+    is_contested: bool,
+    arrivals: usize,
     verdict: Option<Result<()>>,
     /// Until when the host is not told the verdict.
     hold: Option<Instant>,
@@ -55,6 +68,11 @@ impl Desk {
         Desk { closing_time, names, ..Desk::default() }
     }
 
+    /// Rank 0's, to which other jobs may come. Unless its ranks have one id, it welcomes them only after `pause`.
+    pub(crate) fn at_address(pause: Duration) -> Desk {
+        Desk { pause: Some(pause), ..Desk::default() }
+    }
+
     pub(crate) fn handle(&mut self, event: Event, now: Instant) {
         match event {
             Event::Linked { link, peer, version: WIRE_VERSION, .. } => _ = self.callers.insert(link, peer),
@@ -62,25 +80,37 @@ impl Desk {
                 self.seen.insert(peer);
                 self.disagree(versions_differ(peer, version, WIRE_VERSION), now);
             }
-            Event::Frame { link, frame } => self.received(link, frame, now),
+            Event::Frame { link, frame } => {
+                self.received(link, frame, now);
+                self.judge_rivals(now);
+            }
             Event::Closed { link, reason, .. } => {
+                self.rivals.remove(&link);
                 if let Some(rank) = self.callers.remove(&link).filter(|&rank| self.is_seated(rank, link)) {
                     self.fail(Error::Gone { rank, reason: format!("{reason} during start-up") }, now);
                 }
             }
+            Event::LockedOut { peer } => self.screening.note_locked_out(peer, now),
             Event::Unreachable { .. } => {}
         }
         self.handle_timeout(now);
     }
 
     pub(crate) fn handle_timeout(&mut self, now: Instant) {
+        if let Some(rank) = self.screening.overdue(now, |rank| rank < self.expected && !self.seats.contains_key(&rank))
+        {
+            self.disagree(secrets_differ(rank), now);
+        }
+        if self.welcome_time.take_if(|time| now >= *time).is_some() && self.verdict.is_none() {
+            self.welcome();
+        }
         if self.hold.is_some_and(|until| now >= until || self.all_have_come()) {
             self.release_host();
         }
     }
 
     pub(crate) fn poll_timeout(&self) -> Option<Instant> {
-        self.hold.or(self.closing_time)
+        [self.hold.or(self.closing_time), self.welcome_time, self.screening.poll_timeout()].into_iter().flatten().min()
     }
 
     pub(crate) fn poll_action(&mut self) -> Option<Action> {
@@ -99,8 +129,28 @@ impl Desk {
         }
     }
 
+    /// Fails the start-up of two jobs that both have `rank`. What is left of them could otherwise make up a third.
+    fn contest(&mut self, rank: usize, now: Instant) {
+        if self.verdict.is_none() {
+            (self.is_contested, self.hold) = (true, Some(now + LONG_HOLD));
+            self.fail(Error::Failed(format!("duplicate rank: rank {rank} came twice; {NAME_THE_JOBS}")), now);
+        }
+    }
+
+    /// A rival that has another id than all the ranks here is only waiting for its turn.
+    fn judge_rivals(&mut self, now: Instant) {
+        if self.rivals.values().any(|&id| self.screening.could_be_of(id)) {
+            self.contest(0, now);
+        }
+        if self.is_contested {
+            self.arrivals += self.rivals.len();
+            std::mem::take(&mut self.rivals).into_keys().for_each(|link| self.tell(link));
+        }
+    }
+
     fn all_have_come(&self) -> bool {
         self.expected > 0
+            && (!self.is_contested || self.arrivals >= 2 * self.expected)
             && self.seen.len() >= self.expected
             && self.seen.range(..self.expected).count() == self.expected
     }
@@ -115,6 +165,7 @@ impl Desk {
         match (self.seats.get_mut(&rank).filter(|seat| seat.link == link), frame) {
             _ if self.verdict == Some(Ok(())) => {}
             (None, Frame::CheckIn(check_in)) => self.check_in(link, rank, *check_in, now),
+            (None, Frame::Rival(provenance)) => _ = self.rivals.insert(link, provenance.id),
             (_, Frame::Quit(_)) if self.host == Some((rank, link)) && self.hold.is_some() => self.release_host(),
             _ if self.verdict.is_some() => {}
             (Some(seat), Frame::Linking) if all_seated && seat.progress == Progress::Seated => {
@@ -137,6 +188,7 @@ impl Desk {
 
     fn check_in(&mut self, link: Link, rank: usize, check_in: CheckIn, now: Instant) {
         self.seen.insert(rank);
+        self.arrivals += 1;
         self.expected = self.expected.max(check_in.size);
         if check_in.hosts_desk && self.host.is_none() {
             self.host = Some((rank, link));
@@ -144,7 +196,10 @@ impl Desk {
             self.actions.extend(seated);
         }
         self.actions.push_back(Action::Send(link, Frame::Seated { host: self.host.map(|(rank, _)| rank) }));
-        if let Some(problem) = self.objection(rank, &check_in) {
+        let other_job = self.screening.objection(rank, check_in.provenance);
+        if self.pause.is_some() && self.seats.contains_key(&rank) && !self.screening.has_one_id() {
+            self.contest(rank, now);
+        } else if let Some(problem) = other_job.or_else(|| self.objection(rank, &check_in)) {
             self.disagree(problem, now);
         }
         if self.verdict.is_some() {
@@ -153,11 +208,17 @@ impl Desk {
         self.closing_time = None;
         self.seats.insert(rank, Seat { link, card: check_in.card, progress: Progress::Seated });
         if self.seats.len() == self.expected {
-            for (rank, seat) in &self.seats {
-                let ahead = distances(self.expected).map(|distance| (rank + distance) % self.expected);
-                let cards = ahead.map(|peer| self.seats[&peer].card.clone()).collect();
-                self.actions.push_back(Action::Send(seat.link, Frame::Welcome(cards)));
-            }
+            let pause = self.pause.filter(|_| self.expected > 1 && !self.screening.has_one_id());
+            self.welcome_time = Some(now + pause.unwrap_or_default());
+        }
+    }
+
+    fn welcome(&mut self) {
+        let has_one_id = self.screening.has_one_id();
+        for (rank, seat) in &self.seats {
+            let ahead = distances(self.expected).map(|distance| (rank + distance) % self.expected);
+            let cards = ahead.map(|peer| self.seats[&peer].card.clone()).collect();
+            self.actions.push_back(Action::Send(seat.link, Frame::Welcome { cards, has_one_id }));
         }
     }
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::desk::versions_differ;
 use super::{Action, Delivery, Event, Gather, Link, News, Overlay, Route, distances};
-use crate::control::wire::{Card, CheckIn, DESK, Frame, Mail, Piece};
+use crate::control::wire::{Card, CheckIn, DESK, Frame, Mail, Piece, Process};
 use crate::control::{Error, Result, WIRE_VERSION};
 
 /// How long a rank that has quit still looks for the desk, and how long it then waits for the verdict.
@@ -27,6 +27,8 @@ pub(crate) struct Guest {
     rank: usize,
     /// The number by which messages name this rank.
     pub(crate) name: usize,
+    /// What this rank tells the others of its process, so that some may witness its death.
+    pub(crate) process: Option<Process>,
     check_in: CheckIn,
     stage: Stage,
     desk: Option<Link>,
@@ -41,6 +43,8 @@ pub(crate) struct Guest {
     /// Why this rank has quit, and when it stops waiting for a better reason.
     quit: Option<(Error, Instant)>,
     outcome: Option<Result<()>>,
+    /// What the welcome said, which decides the secret for the links that it brings.
+    pub(crate) has_one_id: Option<bool>,
     /// Whether a failure is the desk's verdict.
     pub(crate) has_verdict: bool,
     actions: VecDeque<Action>,
@@ -51,6 +55,7 @@ impl Guest {
         Guest {
             rank,
             name: rank,
+            process: None,
             overlay: Overlay::new(rank, check_in.size),
             check_in,
             stage: Stage::Arriving,
@@ -62,6 +67,7 @@ impl Guest {
             early: Vec::new(),
             quit: None,
             outcome: None,
+            has_one_id: None,
             has_verdict: false,
             actions: [Action::Dial(DESK)].into(),
         }
@@ -130,15 +136,15 @@ impl Guest {
 
     /// Only a neighbour's is known until this rank is ready.
     pub(crate) fn card(&self, peer: usize) -> Option<Card> {
-        self.neighbours.get(&peer).cloned().or_else(|| self.cards().ok()?.into_iter().nth(peer))
+        self.neighbours.get(&peer).cloned().or_else(|| self.directory().ok()?.0.into_iter().nth(peer))
     }
 
-    /// Every rank's card, once this one is ready.
-    pub(crate) fn cards(&self) -> Result<Vec<Card>> {
+    /// Every rank's card and process, once this one is ready.
+    pub(crate) fn directory(&self) -> Result<(Vec<Card>, Vec<Option<Process>>)> {
         let parts = self.gather.as_ref().map(Gather::parts).transpose()?.unwrap_or_default();
         let read = |(rank, part)| {
-            let card = postcard::from_bytes(part).ok().filter(Card::is_valid);
-            card.ok_or_else(|| Error::Failed(format!("rank {rank} sent malformed addresses")))
+            let entry = postcard::from_bytes::<(Card, Option<Process>)>(part).ok().filter(|(card, _)| card.is_valid());
+            entry.ok_or_else(|| Error::Failed(format!("rank {rank} sent malformed addresses")))
         };
         parts.into_iter().enumerate().map(read).collect()
     }
@@ -172,14 +178,16 @@ impl Guest {
             (Stage::Arriving | Stage::Seated, Frame::Seated { host }) => {
                 (self.stage, self.host) = (Stage::Seated, host)
             }
-            (Stage::Seated, Frame::Welcome(cards)) if cards.len() == distances(size).count() => {
+            (Stage::Seated, Frame::Welcome { cards, has_one_id }) if cards.len() == distances(size).count() => {
+                self.has_one_id = Some(has_one_id);
                 for (distance, card) in distances(size).zip(cards) {
                     let peer = (self.rank + distance) % size;
                     self.neighbours.insert(peer, card);
                     self.overlay.reach(peer);
                 }
-                let card = postcard::to_stdvec(&self.check_in.card).expect("a card can be serialized");
-                self.gather = Some(Gather::new(self.rank, size, Some(&card)));
+                let entry =
+                    postcard::to_stdvec(&(&self.check_in.card, &self.process)).expect("a card can be serialized");
+                self.gather = Some(Gather::new(self.rank, size, Some(&entry)));
                 self.stage = Stage::Linking;
                 self.tell_desk(Frame::Linking);
             }

@@ -3,12 +3,14 @@
 
 mod agreement;
 mod desk;
+mod election;
 mod gather;
 mod guest;
 mod journal;
 mod links;
 mod overlay;
 mod pulse;
+mod screening;
 #[cfg(test)]
 mod simulation;
 mod tree;
@@ -17,10 +19,12 @@ use std::net::IpAddr;
 
 pub use agreement::Agreement;
 pub(super) use desk::Desk;
+pub(super) use election::{are_rivals, prevails};
 pub(super) use gather::Gather;
 pub(super) use guest::Guest;
 pub use journal::News;
 pub(super) use overlay::{Delivery, Overlay};
+pub(super) use screening::secrets_differ;
 
 use super::wire::Frame;
 
@@ -60,6 +64,10 @@ pub(super) enum Event {
         peer: usize,
         reason: String,
         refused: bool,
+    },
+    /// A caller has claimed to be `peer` of this job, but has another secret. It may be a stranger.
+    LockedOut {
+        peer: usize,
     },
 }
 

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Beat, Decision, Note, Process, Round, Vote};
-use crate::control::{Error, MAX_MESSAGE, MAX_RANKS};
+use crate::control::secret::Digest;
+use crate::control::{Error, MAX_MESSAGE, MAX_RANKS, Origin};
 
 /// The most addresses that a rank offers.
 pub(crate) const MAX_ADDRESSES: usize = 16;
@@ -30,8 +31,13 @@ pub(crate) enum Frame {
     Seated {
         host: Option<usize>,
     },
-    /// Everybody has come. These are the cards of the ranks at each of `distances` ahead.
-    Welcome(Vec<Card>),
+    /// Everybody has come.
+    Welcome {
+        /// Of the ranks at each of `distances` ahead.
+        cards: Vec<Card>,
+        /// Whether all have one id, whose secret is then the job's.
+        has_one_id: bool,
+    },
     /// How the start-up ended, for all ranks.
     Verdict(Result<(), Box<Error>>),
 
@@ -45,6 +51,9 @@ pub(crate) enum Frame {
     Beat(Beat),
     /// The sender's process, which the receiver may be able to watch.
     Process(Process),
+
+    /// To a desk, from another rank 0 that wants its port.
+    Rival(Provenance),
 }
 
 /// Where somebody listens.
@@ -64,6 +73,16 @@ pub(crate) struct CheckIn {
     pub(crate) hosts_desk: bool,
     /// Whether the desk is on another host.
     pub(crate) remote: bool,
+    pub(crate) provenance: Provenance,
+}
+
+/// How a rank has come to meet at an address.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Provenance {
+    /// Of the id that it has, and whether another process made that.
+    pub(crate) id: Option<Digest>,
+    pub(crate) is_handed: bool,
+    pub(crate) origin: Option<Origin>,
 }
 
 /// What one rank sends to one other.
@@ -84,6 +103,11 @@ pub(crate) enum Mail {
     Told(Vec<u8>),
     Vote(Round, Vote),
     Note(Box<Note>),
+    /// The answer to the receiver's claim of this number.
+    Ballot {
+        number: u64,
+        consents: bool,
+    },
 }
 
 /// Part of a round of an all-gather or a barrier.
@@ -108,25 +132,43 @@ pub(crate) enum Item {
         number: u64,
         bytes: Arc<[u8]>,
     },
+    /// If it `lives_on`, it is still in the job, by another mesh.
     Left {
         rank: usize,
         reason: Arc<str>,
+        lives_on: bool,
     },
-    /// Unless it `is_dead`, it may be running where it cannot be heard.
+    /// If it `has_hung_up`, it was not silent: a connection was closed or refused, as a death or a firewall would do.
     Lost {
         rank: usize,
         reason: Arc<str>,
-        is_dead: bool,
+        has_hung_up: bool,
     },
     Resigned {
         rank: usize,
         reason: Arc<str>,
+        lives_on: bool,
     },
     /// `rank` was the root.
     Decided {
         rank: usize,
         instance: u64,
         decision: Decision,
+    },
+    /// A witness has seen the end of this lost rank's process.
+    Dead {
+        rank: usize,
+    },
+    /// `rank` asks that `members`, which rise, be the side that goes on.
+    Claimed {
+        rank: usize,
+        number: u64,
+        members: Arc<[usize]>,
+    },
+    /// That claim has failed, and binds nobody.
+    Withdrawn {
+        rank: usize,
+        number: u64,
     },
 }
 
@@ -139,7 +181,7 @@ impl Frame {
                     && CheckIn::admits(&check_in.terms).is_ok()
                     && check_in.card.is_valid()
             }
-            Frame::Welcome(cards) => cards.iter().all(Card::is_valid),
+            Frame::Welcome { cards, .. } => cards.iter().all(Card::is_valid),
             Frame::Mail(Mail::Message { bytes, .. } | Mail::Told(bytes)) => bytes.len() <= MAX_MESSAGE,
             Frame::Mail(Mail::Piece { piece, .. } | Mail::Cards(piece)) => match piece {
                 Piece::Parts { chunk, .. } => (1..=chunk.bytes.len()).contains(&chunk.count),

@@ -11,8 +11,9 @@
 //!
 //! Each tag signs its message's name and every byte before it. A hello could be a replay, so its tag
 //! admits nobody. It keeps strangers from getting a tag to guess the secret against, and tells at
-//! once whom not to turn out when there are too many callers.
+//! once whom not to turn out when there are too many callers. A hello that is refused gets a [`Rebuff`].
 
+use super::keyring::{Keyring, NONCE, Rebuff};
 use crate::control::{MAX_RANKS, Secret};
 
 /// Stands for the desk where a rank is expected.
@@ -21,7 +22,6 @@ pub(crate) const DESK: usize = u32::MAX as usize;
 pub(crate) const ADMITTED: [u8; 1] = *b"+";
 
 const MAGIC: [u8; 8] = *b"\x89quoit\r\n";
-const NONCE: usize = 16;
 const TAG: usize = 32;
 const HELLO: usize = MAGIC.len() + 16 + NONCE + TAG;
 const CHALLENGE: usize = MAGIC.len() + 4 + NONCE + TAG;
@@ -52,7 +52,7 @@ pub(crate) enum Step {
 
 #[derive(Clone, Copy)]
 enum Awaiting {
-    Hello { nonce: [u8; NONCE] },
+    Hello { nonce: [u8; NONCE], keyring: Keyring },
     Challenge { rank: usize, purpose: Purpose },
     Proof(Greeting),
     Admission(Greeting),
@@ -65,20 +65,31 @@ pub(crate) struct Handshake {
     awaiting: Awaiting,
     /// Every byte so far, in both directions.
     transcript: Vec<u8>,
+    /// The rank that a refused hello claimed to be, if it was for this job.
+    pub(crate) locked_out: Option<usize>,
 }
 
 impl Handshake {
     /// Begins as the dialer `me`, and returns the hello for rank `to`.
     pub(crate) fn dial(secret: Secret, me: Greeting, to: usize, nonce: [u8; NONCE]) -> (Handshake, Vec<u8>) {
         let awaiting = Awaiting::Challenge { rank: to, purpose: me.purpose };
-        let mut handshake = Handshake { secret, rank: me.rank, version: me.version, awaiting, transcript: Vec::new() };
+        let mut handshake = Handshake {
+            secret,
+            rank: me.rank,
+            version: me.version,
+            awaiting,
+            transcript: Vec::new(),
+            locked_out: None,
+        };
         let words = [me.version, me.purpose as u32, me.rank as u32, to as u32].map(u32::to_le_bytes);
         let hello = handshake.sign(b"hello", &[&MAGIC, words.as_flattened(), &nonce]);
         (handshake, hello)
     }
 
-    pub(crate) fn accept(secret: Secret, rank: usize, version: u32, nonce: [u8; NONCE]) -> Handshake {
-        Handshake { secret, rank, version, awaiting: Awaiting::Hello { nonce }, transcript: Vec::new() }
+    pub(crate) fn accept(keyring: impl Into<Keyring>, rank: usize, version: u32, nonce: [u8; NONCE]) -> Handshake {
+        let keyring = keyring.into();
+        let awaiting = Awaiting::Hello { nonce, keyring };
+        Handshake { secret: keyring.secret, rank, version, awaiting, transcript: Vec::new(), locked_out: None }
     }
 
     /// How many bytes the next message lacks. Any beyond those are not the handshake's.
@@ -89,6 +100,13 @@ impl Handshake {
     /// Whether the peer has sent a good tag.
     pub(crate) fn is_promising(&self) -> bool {
         matches!(self.awaiting, Awaiting::Proof(_) | Awaiting::Admission(_))
+    }
+
+    /// What a dialer has had in place of a challenge, if that is from a listener of quoit's.
+    pub(crate) fn rebuff(&self) -> Option<Rebuff> {
+        [Rebuff::OtherJob, Rebuff::OtherSecret]
+            .into_iter()
+            .find(|&it| self.transcript.get(HELLO..) == Some(&[it as u8]))
     }
 
     /// Takes at most [`Handshake::wanted`] bytes.
@@ -102,14 +120,7 @@ impl Handshake {
             return Step::Continue(Vec::new());
         }
         match self.awaiting {
-            Awaiting::Hello { nonce } => match self.caller() {
-                Some(peer) => {
-                    self.awaiting = Awaiting::Proof(peer);
-                    Step::Continue(self.sign(b"challenge", &[&MAGIC, &self.version.to_le_bytes(), &nonce]))
-                }
-                // A plain no, or a rank of another job would take it for a busy moment and try again.
-                None => Step::Refuse(vec![0]),
-            },
+            Awaiting::Hello { nonce, keyring } => self.answer_hello(nonce, keyring),
             Awaiting::Challenge { rank, purpose } if self.is_signed(b"challenge") => {
                 self.awaiting = Awaiting::Admission(Greeting { rank, version: self.word(HELLO, 0), purpose });
                 Step::Continue(self.sign(b"proof", &[]))
@@ -118,6 +129,21 @@ impl Handshake {
             Awaiting::Admission(peer) if message == ADMITTED => Step::Done(peer),
             _ => Step::Refuse(Vec::new()),
         }
+    }
+
+    fn answer_hello(&mut self, nonce: [u8; NONCE], keyring: Keyring) -> Step {
+        if !self.is_signed(b"hello") {
+            self.secret = keyring.own_id.unwrap_or(self.secret);
+        }
+        if let Some(peer) = self.caller().filter(|_| self.is_signed(b"hello")) {
+            self.awaiting = Awaiting::Proof(peer);
+            return Step::Continue(self.sign(b"challenge", &[&MAGIC, &self.version.to_le_bytes(), &nonce]));
+        }
+        let theirs = std::array::from_fn(|index| self.transcript[HELLO - TAG - NONCE + index]);
+        let is_for_this_job = keyring.label.is_some_and(|label| label.recognises(theirs));
+        self.locked_out = self.caller().filter(|_| is_for_this_job).map(|peer| peer.rank);
+        // A plain no, or a rank of another job would take it for a busy moment and try again.
+        Step::Refuse(vec![if self.locked_out.is_some() { Rebuff::OtherSecret } else { Rebuff::OtherJob } as u8])
     }
 
     /// Where in the transcript the next message lies.
@@ -131,11 +157,11 @@ impl Handshake {
         start..start + length
     }
 
-    /// Who sent the hello, if it is good and meant for this rank.
+    /// Who the hello says that it is from, if it is meant for this rank.
     fn caller(&self) -> Option<Greeting> {
         let [version, purpose, from, to] = [0, 1, 2, 3].map(|index| self.word(0, index));
         let purpose = *[Purpose::Control, Purpose::Stream].get(purpose as usize)?;
-        let good = self.is_signed(b"hello") && to as usize == self.rank && (from as usize) < MAX_RANKS;
+        let good = to as usize == self.rank && (from as usize) < MAX_RANKS;
         good.then_some(Greeting { rank: from as usize, version, purpose })
     }
 

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Card;
 use crate::control::Error;
+use crate::control::secret::Digest;
 
 /// A heartbeat.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -20,8 +21,10 @@ pub(crate) struct Beat {
 /// Tells a process from all others, past and present.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Process {
-    /// The kernel's boot id and the pid namespace.
-    pub(crate) realm: String,
+    /// Of the kernel's boot id and the pid namespace.
+    pub(crate) realm: Digest,
+    /// Of those and the network namespace.
+    pub(crate) host: Digest,
     pub(crate) pid: i32,
     /// In clock ticks since the boot.
     pub(crate) started: u64,

@@ -10,7 +10,7 @@ use proptest::test_runner::RngSeed;
 
 use super::codec::BadFrame;
 use super::*;
-use crate::control::{Error, Id, MAX_MESSAGE, MAX_RANKS, Secret, WIRE_VERSION};
+use crate::control::{AddressId, Error, Id, MAX_MESSAGE, MAX_RANKS, Secret, WIRE_VERSION};
 use crate::samples;
 
 fn decode(bytes: &[u8]) -> Result<Vec<Frame>, BadFrame> {
@@ -30,7 +30,14 @@ fn card(addresses: usize) -> Card {
 
 fn check_in(size: usize) -> Frame {
     let terms = vec![("name".into(), "value".into())];
-    Frame::CheckIn(CheckIn { size, terms, card: card(1), hosts_desk: true, remote: false }.into())
+    Frame::CheckIn(
+        CheckIn { size, terms, card: card(1), hosts_desk: true, remote: false, provenance: Provenance::default() }
+            .into(),
+    )
+}
+
+fn welcome(cards: Vec<Card>) -> Frame {
+    Frame::Welcome { cards, has_one_id: false }
 }
 
 fn parts(count: usize, bytes: &[u8]) -> Piece {
@@ -39,8 +46,9 @@ fn parts(count: usize, bytes: &[u8]) -> Piece {
 
 #[test]
 fn stored_frames_keep_their_meaning() {
-    assert_eq!(WIRE_VERSION, 2, "a new version needs samples of its own");
+    assert_eq!(WIRE_VERSION, 3, "a new version needs samples of its own");
     samples::check_message::<Frame>("control frame");
+    samples::check_message::<(Card, Option<Process>)>("directory entry");
     assert_eq!(encoded(&[Frame::Seated { host: Some(3) }]), [3, 0, 0, 0, 4, 1, 3]);
 }
 
@@ -51,6 +59,11 @@ fn a_stored_id_keeps_its_meaning() {
         assert!(contents.secret == SECRET.0 && bytes.starts_with(&postcard::to_stdvec(&contents).unwrap()));
         format!("{:?}", contents.desk)
     });
+    samples::check("unique id at an address", |bytes| {
+        let id = AddressId::from_bytes(bytes).unwrap();
+        assert!(id.secret() == Secret::derive(&[&[7; 16]]) && id.is_handed());
+        format!("{:?}", id.address())
+    });
 }
 
 #[test]
@@ -60,9 +73,10 @@ fn the_largest_frames_fit() {
     let called = Vote::Called { rank: MAX_RANKS, value: u64::MAX, accepted: Some((MAX_RANKS, decision)) };
     let frames = [
         Frame::Verdict(Err(Error::TimedOut { timeout: Duration::MAX, missing, detail: String::new() }.into())),
-        Frame::Welcome(vec![card(MAX_ADDRESSES); 14]),
+        welcome(vec![card(MAX_ADDRESSES); 14]),
         Frame::Mail(Mail::Vote(Round { instance: u64::MAX, out: MAX_RANKS }, called)),
         Frame::Mail(Mail::Piece { channel: 255, call: u64::MAX, piece: parts(1, &[0; MAX_MESSAGE + 3]) }),
+        Frame::News(Item::Claimed { rank: MAX_RANKS, number: u64::MAX, members: (0..MAX_RANKS).collect() }),
         Frame::News(Item::Announced { rank: MAX_RANKS, number: u64::MAX, bytes: [0; MAX_MESSAGE].into() }),
     ];
     assert!(decode(&encoded(&frames)).unwrap() == frames);
@@ -74,8 +88,8 @@ fn a_frame_past_a_limit_is_refused() {
     for frame in [
         check_in(0),
         check_in(MAX_RANKS + 1),
-        Frame::Welcome(vec![card(0)]),
-        Frame::Welcome(vec![card(MAX_ADDRESSES + 1)]),
+        welcome(vec![card(0)]),
+        welcome(vec![card(MAX_ADDRESSES + 1)]),
         Frame::Mail(Mail::Message { channel: 0, bytes: vec![0; MAX_MESSAGE + 1] }),
         Frame::Mail(Mail::Cards(parts(usize::MAX, &[0]))),
     ] {
@@ -118,6 +132,28 @@ fn the_handshake_has_a_fixed_layout_and_reports_versions() {
 fn another_secret_or_rank_gets_no_tag() {
     for (secret, rank) in [(Secret([8; 32]), 5), (SECRET, 6), (SECRET, DESK)] {
         assert_eq!(Handshake::accept(secret, rank, 1, [2; 16]).receive(&dialer(1, 1).1), Step::Refuse(vec![0]));
+    }
+}
+
+#[test]
+fn a_hello_for_this_job_with_another_secret_is_told_so_unless_secrets_name_both_jobs() {
+    let label = |job, secret_names_job| Label { job: Secret([job; 32]), secret_names_job };
+    for (ours, theirs, expected) in [
+        (label(1, false), label(1, false), Rebuff::OtherSecret),
+        (label(1, true), label(1, false), Rebuff::OtherSecret),
+        (label(1, false), label(1, true), Rebuff::OtherSecret),
+        (label(1, true), label(1, true), Rebuff::OtherJob),
+        (label(1, false), label(2, false), Rebuff::OtherJob),
+    ] {
+        let me = Greeting { rank: 3, version: 1, purpose: Purpose::Control };
+        let (mut dialer, hello) = Handshake::dial(Secret([8; 32]), me, DESK, theirs.mark([1; 16]));
+        let mut acceptor = Handshake::accept(Keyring { label: Some(ours), ..SECRET.into() }, DESK, 1, [2; 16]);
+        let Step::Refuse(reply) = acceptor.receive(&hello) else { panic!("it was admitted") };
+        assert_eq!(dialer.receive(&reply), Step::Refuse(Vec::new()));
+        assert_eq!(
+            (dialer.rebuff(), acceptor.locked_out),
+            (Some(expected), (expected == Rebuff::OtherSecret).then_some(3))
+        );
     }
 }
 

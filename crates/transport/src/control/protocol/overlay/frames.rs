@@ -9,7 +9,7 @@ use crate::control::protocol::links::{End, State};
 use crate::control::protocol::{Link, News};
 use crate::control::wire::{Frame, Item, Mail};
 
-/// How long mail is still read from a rank that is dead, and from one that left, which ends it itself.
+/// How long mail is still read from a rank that has hung up, and from one that left, which ends it itself.
 const MAIL_OF_DEAD: Duration = Duration::from_secs(2);
 const MAIL_OF_LEFT: Duration = Duration::from_secs(30);
 
@@ -55,8 +55,10 @@ impl Overlay {
                     pulse.confirm(&mut end.vitals, echo, now);
                 }
             }
-            (State::Open, Frame::Mail(Mail::Told(_) | Mail::Vote(..))) if self.journal.is_lost(peer) => {}
+            (State::Open, Frame::Mail(Mail::Told(_) | Mail::Vote(..) | Mail::Ballot { .. }))
+                if self.journal.is_lost(peer) => {}
             (State::Open, Frame::Mail(Mail::Vote(round, vote))) => self.council.handle(round, vote, &self.journal),
+            (State::Open, Frame::Mail(Mail::Ballot { number, consents })) => self.count(peer, number, consents),
             (State::Open, Frame::Mail(mail)) => self.deliveries.push_back(Delivery::Mail { from: peer, mail }),
             (State::Open, Frame::News(item)) if item.rank() < self.size => {
                 end.is_drained |= matches!(item, Item::Resigned { rank, .. } if rank == peer);
@@ -91,20 +93,23 @@ impl Overlay {
                 self.deliveries.extend(outcome.map(|outcome| Delivery::Agreed { call: instance + 1, outcome }));
             }
             Item::Lost { rank, reason, .. } if rank == self.rank => self.withdraw(reason.to_string()),
+            Item::Claimed { rank, number, members } => self.answer((rank, number), &members),
+            Item::Dead { .. } | Item::Withdrawn { .. } => {}
             _ if item.rank() == self.rank => {}
             Item::Announced { rank, bytes, .. } => self.report(News::Announced { rank, bytes: bytes.to_vec() }),
-            Item::Resigned { rank, reason } => {
+            Item::Resigned { rank, reason, .. } => {
                 self.deliveries.push_back(Delivery::Resigned { rank, reason: reason.to_string() });
                 self.fading.insert(rank, None);
             }
-            Item::Left { rank, reason } => {
+            Item::Left { rank, reason, .. } => {
                 self.report(News::Left { rank, reason: reason.to_string() });
                 self.forget(rank, now + MAIL_OF_LEFT);
             }
-            Item::Lost { rank, reason, is_dead } => {
-                self.report(News::Lost { rank, reason: reason.to_string() });
-                self.forget(rank, if is_dead { now + MAIL_OF_DEAD } else { now });
-                self.is_split |= !is_dead;
+            Item::Lost { rank, has_hung_up, .. } => {
+                self.report(News::Lost { rank, reason: self.journal.why_lost(rank).unwrap_or_default() });
+                self.expect_proof(has_hung_up, now);
+                self.forget(rank, if has_hung_up { now + MAIL_OF_DEAD } else { now });
+                self.is_split |= !has_hung_up;
             }
         }
     }
@@ -121,7 +126,7 @@ impl Overlay {
                 if self.journal.is_lost(rank) { self.links.retire(link) } else { self.links.close(link) }
             }
             let reason = self.journal.why_out(rank);
-            self.deliveries.extend(reason.map(|reason| Delivery::Silence { rank, reason: reason.to_string() }));
+            self.deliveries.extend(reason.map(|reason| Delivery::Silence { rank, reason }));
             false
         });
     }
@@ -144,6 +149,6 @@ impl Overlay {
         self.links.dialing.clear();
         self.suspects.clear();
         self.fading.clear();
-        self.pulse = None;
+        (self.pulse, self.campaign) = (None, None);
     }
 }

@@ -4,6 +4,7 @@
 //! A rank that leaves goes on mending until one that stays has noted its goodbye. So news is never
 //! lost with its bearers, however many leave at once.
 
+mod claims;
 mod frames;
 mod ring;
 mod watch;
@@ -14,6 +15,7 @@ use std::time::{Duration, Instant};
 
 use self::watch::Suspect;
 use super::agreement::{Council, Output};
+use super::election::{Campaign, Voter};
 use super::journal::{Journal, News};
 use super::links::{End, Links};
 use super::pulse::Pulse;
@@ -45,6 +47,11 @@ pub(crate) enum Delivery {
         call: u64,
         outcome: Result<Agreement>,
     },
+    /// How this rank's claim has ended.
+    Judged {
+        number: u64,
+        outcome: Result<()>,
+    },
     /// The answer to `ask`. Unless it is `by_root`, a better one may follow.
     Awaited {
         ranks: Vec<usize>,
@@ -68,6 +75,12 @@ pub(crate) struct Overlay {
     links: Links,
     journal: Journal,
     council: Council,
+    voter: Voter,
+    campaign: Option<Campaign>,
+    /// Whether this rank is in the job by another mesh too.
+    pub(crate) lives_on: bool,
+    /// Until when a witness may still report on the latest loss.
+    proofs_due: Option<Instant>,
     /// The next rank ahead that is not given up. It is this rank when no other is left.
     successor: usize,
     suspects: BTreeMap<usize, Suspect>,
@@ -90,6 +103,10 @@ impl Overlay {
             links: Links::default(),
             journal: Journal::default(),
             council: Council::new(rank, size),
+            voter: Voter::default(),
+            campaign: None,
+            lives_on: false,
+            proofs_due: None,
             successor: (rank + 1) % size,
             suspects: BTreeMap::new(),
             is_split: false,
@@ -143,7 +160,7 @@ impl Overlay {
     /// Says goodbye. Mail that still waits for a link is overtaken by it, and is not read.
     pub(crate) fn leave(&mut self, reason: &str, now: Instant) {
         self.leaving.get_or_insert(Leaving { noted: false, until: now + PARTING });
-        self.spread(Item::Left { rank: self.rank, reason: clip(reason).into() }, None, now);
+        self.spread(Item::Left { rank: self.rank, reason: clip(reason).into(), lives_on: self.lives_on }, None, now);
     }
 
     /// Whether this rank may now close its sockets.
@@ -173,6 +190,7 @@ impl Overlay {
             Event::Frame { link, frame } => self.received(link, frame, now),
             Event::Closed { link, reason, hung_up } => self.closed(link, &reason, hung_up, now),
             Event::Unreachable { peer, reason, refused } => self.unreachable(peer, &reason, refused, now),
+            Event::LockedOut { .. } => {}
         }
         self.settle(now);
     }
@@ -183,6 +201,7 @@ impl Overlay {
         if self.leaving.is_none() && self.poll_timeout().is_some_and(|due| now >= due) {
             self.tick(now);
             self.convict(now);
+            self.proofs_due.take_if(|due| now >= *due);
             self.settle(now);
         }
     }
@@ -192,6 +211,7 @@ impl Overlay {
             return Some(leaving.until);
         }
         let others = [self.pulse.as_ref().map(|pulse| pulse.next_tick), self.resigning.as_ref().map(|it| it.1)];
+        let others = others.into_iter().chain([self.proofs_due, self.campaign.as_ref().and_then(|it| it.deadline)]);
         let suspects = self.suspects.values().map(|suspect| suspect.due);
         self.fading.values().copied().chain(others).flatten().chain(suspects).min()
     }
@@ -211,15 +231,16 @@ impl Overlay {
     /// Takes the steps that any change may have made possible.
     fn settle(&mut self, now: Instant) {
         if let Some((reason, _)) = self.resigning.take_if(|(_, until)| now >= *until || self.links.backlog() == 0) {
-            self.spread(Item::Resigned { rank: self.rank, reason }, None, now);
+            self.spread(Item::Resigned { rank: self.rank, reason, lives_on: self.lives_on }, None, now);
         }
         if self.is_expelled() {
             return;
         }
         self.fade(now);
         self.mend();
+        self.judge_claim(now);
         loop {
-            self.council.review(&self.journal);
+            self.council.review(&self.journal, self.proofs_due.is_some());
             match self.council.outputs.pop_front() {
                 Some(Output::Post(peer, mail)) => self.post(peer, mail),
                 Some(Output::Spread(item)) => self.spread(item, None, now),

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
-//! When a rank is lost, and whether it is known to be dead.
+//! When a rank is lost. Only a witness says that it is dead.
 //!
 //! A connection also closes, or is refused, when the others have given this rank up and moved on. So
-//! either shows a death only while leases show that they cannot have.
+//! a peer is blamed at once for hanging up only while leases show that they cannot have.
 //!
 //! Both ends of a broken link find fault with the other. The one that waits longer hears first that it
 //! is out. That is the one that hears few others, or else the higher rank.
@@ -28,7 +28,7 @@ const GRACE: u32 = 2;
 pub(super) struct Suspect {
     pub(super) due: Instant,
     reason: String,
-    is_dead: bool,
+    has_hung_up: bool,
 }
 
 impl Overlay {
@@ -42,17 +42,17 @@ impl Overlay {
 
     pub(super) fn closed(&mut self, link: Link, reason: &str, hung_up: bool, now: Instant) {
         let Some(End { peer, state: State::Open, is_near, vitals, .. }) = self.links.ends.remove(&link) else { return };
-        let is_dead = hung_up && self.pulse.as_ref().is_none_or(|pulse| pulse.holds(vitals.confirmed, now));
+        let has_hung_up = hung_up && self.pulse.as_ref().is_none_or(|pulse| pulse.holds(vitals.confirmed, now));
         if self.leaving.is_some() {
             // Ranks that both leave hang up on each other without ceremony.
-            self.suspect(peer, reason.into(), is_dead, now + BENEFIT_OF_DOUBT);
-        } else if !self.has_begun || (is_dead && (is_near || self.rank < peer)) {
-            self.lose(peer, reason, is_dead, now);
+            self.suspect(peer, reason.into(), has_hung_up, now + BENEFIT_OF_DOUBT);
+        } else if !self.has_begun || (has_hung_up && (is_near || self.rank < peer)) {
+            self.lose(peer, reason, has_hung_up, now);
         } else if !self.journal.has_gone(peer) {
             // If the peer is there and has given this rank up, it will say so.
             self.links.actions.push_back(Action::Dial(peer));
             let wait = self.benefit_of_doubt();
-            self.suspect(peer, reason.into(), is_dead, now + if is_dead { DEFERENCE.min(wait) } else { wait });
+            self.suspect(peer, reason.into(), has_hung_up, now + if has_hung_up { DEFERENCE.min(wait) } else { wait });
         }
     }
 
@@ -63,12 +63,12 @@ impl Overlay {
             dialing.has_failed = true;
             return;
         }
-        let is_dead = refused && self.is_in_good_standing(now);
-        if let (true, Some(pulse)) = (is_dead, &mut self.pulse) {
+        let has_hung_up = refused && self.is_in_good_standing(now);
+        if let (true, Some(pulse)) = (has_hung_up, &mut self.pulse) {
             pulse.in_touch = now;
         }
         let reason = format!("rank {} cannot reach it: {reason}", self.rank);
-        self.suspect(peer, reason, is_dead, now + self.benefit_of_doubt());
+        self.suspect(peer, reason, has_hung_up, now + self.benefit_of_doubt());
     }
 
     /// Beats, and gives up the ranks that have been silent.
@@ -110,7 +110,7 @@ impl Overlay {
             return;
         }
         if let Some(pulse) = self.pulse.as_ref().filter(|pulse| pulse.has_overslept(now))
-            && self.suspects.values().filter(|suspect| !suspect.is_dead).count() > self.watched().count()
+            && self.suspects.values().filter(|suspect| !suspect.has_hung_up).count() > self.watched().count()
         {
             let reason = format!("it was silent for {:?}", pulse.timeout);
             return self.lose(self.rank, &reason, false, now);
@@ -119,19 +119,36 @@ impl Overlay {
             mem::take(&mut self.suspects).into_iter().partition(|it| now >= it.1.due);
         self.suspects = others;
         for (rank, suspect) in due {
-            self.lose(rank, &suspect.reason, suspect.is_dead, now);
+            self.lose(rank, &suspect.reason, suspect.has_hung_up, now);
         }
     }
 
-    pub(super) fn lose(&mut self, rank: usize, reason: &str, is_dead: bool, now: Instant) {
-        self.spread(Item::Lost { rank, reason: clip(reason).into(), is_dead }, None, now);
+    pub(super) fn lose(&mut self, rank: usize, reason: &str, has_hung_up: bool, now: Instant) {
+        self.spread(Item::Lost { rank, reason: clip(reason).into(), has_hung_up }, None, now);
     }
 
-    fn suspect(&mut self, peer: usize, reason: String, is_dead: bool, due: Instant) {
+    /// Whether a witness should examine `rank`.
+    pub(crate) fn awaits_proof(&self, rank: usize) -> bool {
+        self.journal.awaits_proof(rank) && !self.is_expelled()
+    }
+
+    /// Takes a witness's word that a lost rank's process is dead.
+    pub(crate) fn certify_death(&mut self, rank: usize, now: Instant) {
+        self.spread(Item::Dead { rank }, None, now);
+        self.settle(now);
+    }
+
+    /// Gives witnesses time to hear of a loss. A rank that has just hung up may take a while yet to end.
+    pub(super) fn expect_proof(&mut self, has_hung_up: bool, now: Instant) {
+        let wait = self.benefit_of_doubt();
+        self.proofs_due = self.proofs_due.max(Some(now + if has_hung_up { wait } else { DEFERENCE.min(wait) }));
+    }
+
+    fn suspect(&mut self, peer: usize, reason: String, has_hung_up: bool, due: Instant) {
         self.links.give_up(peer);
         if !self.journal.has_gone(peer) {
-            self.is_split |= !is_dead;
-            self.suspects.entry(peer).or_insert(Suspect { due, reason, is_dead });
+            self.is_split |= !has_hung_up;
+            self.suspects.entry(peer).or_insert(Suspect { due, reason, has_hung_up });
         }
     }
 

@@ -16,11 +16,11 @@ impl World {
         }
     }
 
-    fn call_all(&mut self) {
+    pub(super) fn call_all(&mut self) {
         (0..self.ranks.len()).for_each(|rank| self.call(rank));
     }
 
-    fn outcome(&self, rank: usize, number: u64) -> Option<&Result<Agreement>> {
+    pub(super) fn outcome(&self, rank: usize, number: u64) -> Option<&Result<Agreement>> {
         self.delivered[rank].iter().find_map(|delivery| match delivery {
             Delivery::Agreed { call, outcome } if *call == number => Some(outcome),
             _ => None,
@@ -108,14 +108,14 @@ fn a_decision_outlives_those_that_die_or_leave_on_hearing_it() {
 }
 
 #[test]
-fn however_many_die_the_rest_are_no_minority() {
+fn however_many_die_before_a_witness_the_rest_are_no_minority() {
     for seed in 0..200 {
         let size = 2 + seed as usize % 47;
         let mut world = World::running(size, 1 + seed % 20, seed, seed % 2 == 0);
         let (odds, spared) = (2 + world.random(30), world.random(size as u64) as usize);
         for rank in (0..size).filter(|&rank| rank != spared) {
             if world.random(odds) > 0 {
-                world.exit(rank, Rank::Absent);
+                world.kill(rank);
             }
         }
         world.call_all();
@@ -181,7 +181,7 @@ fn any_mix_of_faults_ends_in_at_most_one_agreement() {
                 .for_each(|rank| world.call(rank));
             let [one, other] = [0; 2].map(|_| world.random(size) as usize);
             match world.random(8) {
-                0 | 1 if !world.stopped.contains_key(&one) => world.exit(one, Rank::Absent),
+                0 | 1 if !world.stopped.contains_key(&one) => world.kill(one),
                 2 if callers.is_empty() && !world.stopped.contains_key(&one) => world.stop(one),
                 3 if world.held.is_empty() => world.is_cut = Box::new(move |from, to| (from < one) != (to < one)),
                 4 if world.held.is_empty() => world.is_cut = Box::new(move |from, to| [from, to] == [one, other]),

@@ -2,7 +2,6 @@
 //! Ranks that leave and die, in virtual time.
 
 use super::*;
-use crate::control::News;
 use crate::control::wire::{Frame, Item, Mail};
 
 /// What `listener` has heard of each rank, a letter an item.
@@ -18,7 +17,7 @@ pub(super) fn heard(world: &World, listener: usize) -> Vec<String> {
             Delivery::Mail { from, .. } => (from, 'm'),
             Delivery::Silence { rank, .. } => (rank, '.'),
             Delivery::Resigned { rank, .. } => (rank, 'R'),
-            Delivery::Agreed { .. } | Delivery::Awaited { .. } => continue,
+            Delivery::Agreed { .. } | Delivery::Judged { .. } | Delivery::Awaited { .. } => continue,
         };
         stories[*rank].push(letter);
     }
@@ -113,7 +112,8 @@ fn a_stopped_neighbour_delays_a_goodbye_by_a_second() {
 
 #[test]
 fn a_rank_that_breaks_the_protocol_is_lost_and_takes_nobody_with_it() {
-    for frame in [Frame::Noted, Frame::Ready, Frame::News(Item::Lost { rank: 9, reason: "".into(), is_dead: true })] {
+    for frame in [Frame::Noted, Frame::Ready, Frame::News(Item::Lost { rank: 9, reason: "".into(), has_hung_up: true })]
+    {
         let mut world = World::running(9, 1, 0, false);
         world.drive(3, Some(Event::Frame { link: world.link(3, 4), frame }));
         world.settle();

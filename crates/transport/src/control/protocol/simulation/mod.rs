@@ -3,6 +3,7 @@
 
 mod agreements;
 mod departures;
+mod elections;
 mod network;
 mod silences;
 mod start_up;
@@ -13,8 +14,8 @@ use std::time::{Duration, Instant};
 
 use self::network::{End, HANDSHAKE, Packet};
 use super::{Action, Delivery, Desk, Event, Guest, Link, Overlay, Route};
-use crate::control::wire::{Card, CheckIn, DESK};
-use crate::control::{Error, WIRE_VERSION};
+use crate::control::wire::{Card, CheckIn, DESK, Provenance};
+use crate::control::{Error, News, WIRE_VERSION};
 
 const TICK: Duration = Duration::from_micros(100);
 /// The heartbeat timeout, in ticks.
@@ -46,6 +47,8 @@ struct World {
     held: Vec<(usize, Packet)>,
     /// The ranks that do not run, and what their kernels have taken for them.
     stopped: BTreeMap<usize, Vec<Packet>>,
+    /// The ranks that have died where a witness could see it, which is from wherever they were not cut off.
+    witnessed: BTreeMap<usize, Vec<bool>>,
     heartbeat: Duration,
     /// How many frames have been sent.
     frames: usize,
@@ -60,7 +63,14 @@ fn card(rank: usize) -> Card {
 }
 
 fn check_in(rank: usize, size: usize) -> CheckIn {
-    CheckIn { size, terms: Vec::new(), card: card(rank), hosts_desk: rank == 0, remote: false }
+    CheckIn {
+        size,
+        terms: Vec::new(),
+        card: card(rank),
+        hosts_desk: rank == 0,
+        remote: false,
+        provenance: Provenance::default(),
+    }
 }
 
 impl World {
@@ -80,6 +90,7 @@ impl World {
             is_cut: Box::new(|_, _| false),
             held: Vec::new(),
             stopped: BTreeMap::new(),
+            witnessed: BTreeMap::new(),
             heartbeat: Duration::MAX,
             frames: 0,
             foreign: None,
@@ -138,6 +149,22 @@ impl World {
         links.into_iter().for_each(|end| self.close(Link(end)));
     }
 
+    /// Ends a rank in sight of all that are in touch with it.
+    fn kill(&mut self, victim: usize) {
+        let has_lost = |one: usize, other| {
+            self.delivered[one].iter().any(|it| matches!(it, Delivery::News(News::Lost { rank, .. }) if *rank == other))
+        };
+        let is_near = |rank| {
+            !(self.is_cut)(rank, victim)
+                && !(self.is_cut)(victim, rank)
+                && !has_lost(rank, victim)
+                && !has_lost(victim, rank)
+        };
+        let witnesses = (0..self.ranks.len()).map(is_near).collect();
+        self.witnessed.entry(victim).or_insert(witnesses);
+        self.exit(victim, Rank::Absent);
+    }
+
     fn most_links(&self) -> usize {
         let mut counts = vec![0; self.ranks.len()];
         self.ends.iter().filter(|end| end.open && end.owner != DESK).for_each(|end| counts[end.owner] += 1);
@@ -185,6 +212,11 @@ impl World {
             (Some(Rank::Running(overlay)), _) => {
                 event.into_iter().for_each(|event| overlay.handle(event, now));
                 overlay.handle_timeout(now);
+                for (&rank, _) in self.witnessed.iter().filter(|(_, witnesses)| witnesses[who]) {
+                    if overlay.awaits_proof(rank) {
+                        overlay.certify_death(rank, now);
+                    }
+                }
                 actions.extend(std::iter::from_fn(|| overlay.poll_action()));
                 self.delivered[who].extend(std::iter::from_fn(|| overlay.poll_delivery()));
                 timer = overlay.poll_timeout();
@@ -202,7 +234,7 @@ impl World {
     fn promote(&mut self, rank: usize) {
         let Rank::Starting(guest) = std::mem::replace(&mut self.ranks[rank], Rank::Absent) else { unreachable!() };
         if (self.sample)(rank) {
-            assert!(guest.cards().unwrap().into_iter().eq((0..self.ranks.len()).map(card)));
+            assert!(guest.directory().unwrap().0.into_iter().eq((0..self.ranks.len()).map(card)));
         }
         let (overlay, early) = guest.into_overlay(self.heartbeat, self.now());
         (self.ranks[rank], self.delivered[rank]) = (Rank::Running(overlay.into()), early);

@@ -2,8 +2,8 @@
 //! Start-ups in virtual time.
 
 use super::*;
+use crate::control::MAX_RANKS;
 use crate::control::wire::Frame;
-use crate::control::{MAX_RANKS, News};
 
 fn assert_all_fail(world: &World, ranks: impl IntoIterator<Item = usize>, words: &str) {
     for rank in ranks {

@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: Apache-2.0
+//! How rank 0 gets a port for its desk, where other jobs may be starting too.
+//!
+//! It calls at each port that is taken. A desk that has its secret hears that it has a rival, and fails both jobs if
+//! their ranks could be mixed up. Any other desk will close once its job has started.
+
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, SocketAddr};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::abort::Deadline;
+use super::net::{Call, Listeners, Switchboard};
+use super::protocol::Event;
+use super::wire::{DESK, Frame, Keyring, Provenance, Purpose};
+use super::{Abort, Error, Result};
+
+/// How long a port may be held by something that does not answer as a desk would.
+const PATIENCE: Duration = Duration::from_secs(2);
+const RETRY: Duration = Duration::from_millis(20);
+
+pub(super) struct Rival<'a> {
+    /// Where a desk on this host can be reached.
+    pub(super) addresses: &'a [IpAddr],
+    pub(super) keyring: Keyring,
+    pub(super) provenance: Provenance,
+    pub(super) abort: &'a Abort,
+    pub(super) end: Deadline,
+}
+
+impl Rival<'_> {
+    /// Listens on the first of `ports` that is free, once one is.
+    pub(super) fn take_port(&self, ports: &[u16], listen: impl Fn(u16) -> io::Result<Listeners>) -> Result<Listeners> {
+        let what = format!("take check-ins on port {}", Vec::from_iter(ports.iter().map(u16::to_string)).join(" or "));
+        let mut has_hope = true;
+        loop {
+            let mut has_desk = false;
+            for &port in ports {
+                match listen(port) {
+                    Err(error) if error.kind() == ErrorKind::AddrInUse && has_hope => has_desk |= self.call_at(port)?,
+                    Err(error) if error.kind() == ErrorKind::AddrInUse => {}
+                    outcome => return outcome.map_err(Error::cannot(what)),
+                }
+            }
+            // Only after a further round, as the desk may have closed just before the call.
+            if !has_hope {
+                return Err(Error::cannot(what)(io::Error::from(ErrorKind::AddrInUse)));
+            }
+            has_hope = has_desk;
+            thread::sleep(RETRY);
+        }
+    }
+
+    /// Returns whether a desk has the port. One that has this rank's secret is waited for.
+    fn call_at(&self, port: u16) -> Result<bool> {
+        let mut board = Switchboard::new(Listeners::none(), self.keyring, 0, 0)?;
+        let candidates = self.addresses.iter().map(|&address| SocketAddr::new(address, port)).collect();
+        board.dial(Call { peer: DESK, purpose: Purpose::Control, candidates, persistent: true });
+        let (began, mut is_linked) = (Instant::now(), false);
+        while is_linked || began.elapsed() < PATIENCE {
+            if self.abort.is_raised() {
+                return Err(Error::Aborted);
+            } else if self.end.has_passed() {
+                let detail = format!("port {port} is in use, perhaps by another job that has yet to start");
+                return Err(Error::TimedOut { timeout: self.end.timeout, missing: Vec::new(), detail });
+            }
+            board.turn(Some(Instant::now() + self.end.nap()))?;
+            while let Some(event) = board.poll_event() {
+                match event {
+                    Event::Linked { link, .. } => {
+                        is_linked = true;
+                        board.send(link, &Frame::Rival(self.provenance));
+                    }
+                    Event::Frame { frame: Frame::Verdict(Err(error)), .. } => return Err(*error),
+                    _ => return Ok(true),
+                }
+            }
+            if board.rebuff().is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
