@@ -11,16 +11,18 @@ pub const ONE_NIC: &str = "ip address add 10.0.0.$HOST/24 dev eth0";
 const CUT: &str = "ip neighbour replace 10.0.0.$((3 - HOST)) lladdr 02:00:00:00:00:01 dev eth0 nud permanent";
 const MEND: &str = "ip neighbour delete 10.0.0.$((3 - HOST)) dev eth0";
 
-/// A firewall that answers the other host's TCP with resets, as that host would if its processes had died.
-const RESET: &str = "nft 'add table ip wall; add chain ip wall in { type filter hook input priority 0; \
-    iif eth0 meta l4proto tcp tcp flags & rst == 0 reject with tcp reset; }'";
+/// A firewall that answers all TCP with resets, as the other host would if its processes had died. It stops both ways at
+/// once, or this host would blame some ranks of the other, and be heard, before that host has its own.
+const RESET: &str = "rule='meta l4proto tcp tcp flags & rst == 0 reject with tcp reset'
+    nft \"add table ip wall; add chain ip wall in { type filter hook input priority 0; iif eth0 $rule; }; \
+    add chain ip wall out { type filter hook output priority 0; oif eth0 $rule; }\"";
 
 /// From inside a host's namespace, loses all that it sends to the other host from now on.
 pub fn cut_the_link() {
     in_own_namespace(CUT);
 }
 
-/// From there, resets all that comes from the other host from now on.
+/// From there, resets every connection with the other host from now on.
 pub fn reset_connections() {
     in_own_namespace(RESET);
 }

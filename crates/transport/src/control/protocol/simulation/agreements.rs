@@ -100,7 +100,7 @@ fn a_decision_outlives_those_that_die_or_leave_on_hearing_it() {
         world.run_and_then(10 * HEARTBEAT, |world, rank| match seed % 3 {
             0 => world.with_overlay(rank, |overlay, now| overlay.leave("done", now)),
             1 if rank % 4 == 3 => {}
-            _ => world.exit(rank, Rank::Absent),
+            _ => world.kill(rank),
         });
         assert!(world.members(1, seed).into_iter().eq(0..size), "seed {seed}");
         assert!((0..size).all(|rank| world.outcome(rank, 1).is_some()), "seed {seed}");
