@@ -68,6 +68,7 @@ mod launch;
 mod meeting;
 mod multicast;
 mod name;
+mod notice;
 mod observe;
 mod op;
 mod plan;
@@ -77,6 +78,7 @@ mod recovery;
 #[cfg(test)]
 #[path = "../../../tests/frozen/samples.rs"]
 mod samples;
+mod text_file;
 #[doc(hidden)]
 pub mod tools;
 mod topology;

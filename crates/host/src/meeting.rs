@@ -47,7 +47,7 @@ impl UniqueId {
     /// Makes the id of a new job. This process takes the ranks' check-ins, so it must live until all
     /// have joined, but need not be one of them.
     pub fn new(config: &Config) -> Result<UniqueId> {
-        UniqueId::with(&config.resolve(std::env::vars_os())?)
+        UniqueId::with(&config.settings()?)
     }
 
     pub(crate) fn with(settings: &Settings) -> Result<UniqueId> {
@@ -61,7 +61,7 @@ impl UniqueId {
     /// If all ranks are handed this one id, no other job's can join them. If each process makes its own, they meet as by
     /// [`join_at_address`](crate::Communicator::join_at_address).
     pub fn at_address(config: &Config) -> Result<UniqueId> {
-        let address = config.resolve(std::env::vars_os())?.address;
+        let address = config.settings()?.address;
         let id = AddressId::new(&address.ok_or_else(|| Error::invalid("there is no address to meet at"))?);
         id.map(|id| UniqueId(Place::AtAddress(id))).map_err(|error| Error::from_control(0, error))
     }

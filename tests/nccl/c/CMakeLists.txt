@@ -8,4 +8,5 @@ link_libraries(NCCL::nccl Threads::Threads)
 add_compile_options(-Wall -Wextra -Werror)
 
 add_executable(results results.c ranks.c)
-add_executable(suite suite.c ranks.c calls.c faults.c jobs.c lifetimes.c memory.c partitions.c variables.c)
+add_executable(suite suite.c ranks.c calls.c environment.c faults.c forks.c jobs.c lifetimes.c memory.c partitions.c
+               variables.c)

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::thread;
 
 use quoit_kernels::abi::{Control, Inbox, MAX_RANKS, Network};
+use quoit_transport::Thread;
 use quoit_transport::control::Mesh;
 
 use super::{Job, Seat, age, announce, introduce, join, next_serial};
@@ -102,7 +103,7 @@ fn over_loopback(devices: &[Device], mut settings: Settings) -> Result<Vec<Commu
                 let meeting = id.meeting(place, settings);
                 meeting.and_then(|meeting| join(meeting, place, device, settings.clone(), switch)).inspect_err(abandon)
             };
-            thread::Builder::new()
+            Thread::named("quoit-join")
                 .spawn_scoped(scope, work)
                 .map_err(|error| Error::no_thread(&error))
                 .inspect_err(abandon)

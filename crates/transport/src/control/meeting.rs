@@ -2,11 +2,10 @@
 //! Where the desk is, and how a rank finds it.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::thread;
 use std::time::Duration;
 
 use super::abort::Deadline;
-use super::net::{Call, Listeners, Resolver};
+use super::net::{Call, Listeners, Lookup, Resolver};
 use super::protocol::Desk;
 use super::reception::Reception;
 use super::rival::Rival;
@@ -53,7 +52,7 @@ pub(super) struct Venue {
 }
 
 impl Venue {
-    pub(super) fn new(meeting: &Meeting, rank: usize) -> Result<Venue> {
+    pub(super) fn new(meeting: &Meeting, rank: usize, lookup: Option<&Lookup>) -> Result<Venue> {
         let (keyring, hosts, ports, hosts_desk) = match meeting {
             Meeting::Id(id) => {
                 let id = id.contents()?;
@@ -83,15 +82,15 @@ impl Venue {
             hosts_desk,
             at_rank_zero: matches!(meeting, Meeting::At { .. }),
             ports,
-            resolver: Resolver::start(&hosts)?,
+            resolver: Resolver::new(&hosts, lookup),
             dialed: Vec::new(),
         })
     }
 
     /// Opens rank 0's desk. `chosen` has the addresses of the interfaces that the user asked for.
     pub(super) fn open_desk(&mut self, chosen: Option<&[IpAddr]>, abort: &Abort, end: Deadline) -> Result<Reception> {
-        while chosen.is_some() && self.resolver.is_busy() && !abort.is_raised() && !end.has_passed() {
-            thread::sleep(Duration::from_millis(1));
+        if chosen.is_some() {
+            self.resolver.refresh(abort, end)?;
         }
         let named = self.resolver.addresses();
         let only = match chosen {
@@ -106,9 +105,20 @@ impl Venue {
         let rival = Rival { addresses: &addresses, keyring: self.keyring, provenance: self.provenance, abort, end };
         let listeners = rival.take_port(&self.ports, listen)?;
         self.ports = vec![listeners.card.port];
-        self.resolver = Resolver::start(&[listeners.card.addresses[0].to_string()])?;
+        self.resolver = Resolver::new(&[listeners.card.addresses[0].to_string()], None);
         let pause = if self.is_unique { Duration::ZERO } else { PAUSE.min(end.timeout / 4) };
         Reception::open(listeners, self.keyring, Desk::at_address(pause))
+    }
+
+    /// Finds the desk's addresses, if that is still to be done.
+    pub(super) fn look_up(&mut self, abort: &Abort, end: Deadline) -> Result<()> {
+        if self.resolver.is_hopeless() {
+            return Err(Error::Failed(format!(
+                "cannot look up {}",
+                Vec::from_iter(self.resolver.problems()).join("; ")
+            )));
+        }
+        self.resolver.refresh(abort, end)
     }
 
     /// Makes `next_call` begin again.
