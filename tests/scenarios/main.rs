@@ -18,6 +18,8 @@ mod local;
 mod losses;
 #[cfg(not(feature = "cuda"))]
 mod networks;
+#[cfg(not(feature = "cuda"))]
+mod partitions;
 #[cfg(feature = "ib")]
 mod rdma;
 mod recovery;

@@ -25,6 +25,7 @@ extern "C" fn say_goodbyes() {
     for health in lock(&JOINED).iter().filter_map(Weak::upgrade) {
         if let Some(courier) = &health.courier {
             health.leave(courier.mesh.rank(), EXITED);
+            courier.mesh.set_lives_on(false);
             courier.mesh.close(EXITED);
         }
     }

@@ -6,7 +6,7 @@ use std::thread;
 
 use quoit_kernels::abi::{Control, Inbox, MAX_RANKS, Network};
 use quoit_transport::Thread;
-use quoit_transport::control::{Meeting, Mesh};
+use quoit_transport::control::Mesh;
 
 use super::{Job, Seat, age, announce, introduce, join, next_serial};
 use crate::abort::Switch;
@@ -99,7 +99,9 @@ fn over_loopback(devices: &[Device], mut settings: Settings) -> Result<Vec<Commu
         let start = |(rank, &device)| {
             let switch = Arc::clone(&switches[rank]);
             let work = move || {
-                join(Meeting::Id(id.0), (rank, devices.len()), device, settings.clone(), switch).inspect_err(abandon)
+                let place = (rank, devices.len());
+                let meeting = id.meeting(place, settings);
+                meeting.and_then(|meeting| join(meeting, place, device, settings.clone(), switch)).inspect_err(abandon)
             };
             Thread::named("quoit-join")
                 .spawn_scoped(scope, work)
