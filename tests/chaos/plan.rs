@@ -115,8 +115,10 @@ impl Plan {
                 1 => {}
                 _ => second.is_in_recovery = first.is_felt(),
             }
-            // Two silent ranks of four could leave no majority.
-            let may_fall_silent = |fault: Fault| fault.is_silence() || fault == Fault::ShortStop;
+            // Two silent ranks of four could leave no majority. So could a kill that no rank of its namespace lives to witness.
+            let may_fall_silent = |fault: Fault| {
+                fault.is_silence() || fault == Fault::ShortStop || options.partitions && fault == Fault::Kill
+            };
             strikes.extend((!(may_fall_silent(first) && may_fall_silent(second.fault))).then_some(second));
         }
         let resting = match random.random_range(0..8) {

@@ -123,8 +123,11 @@ impl Health {
 
     /// The ranks of this host that will touch no memory again, as their devices or processes have ended. One bit each.
     pub(crate) fn dead(&self) -> u64 {
+        let has_ended =
+            |rank| self.has_departed(rank) && self.courier.as_ref().is_some_and(|courier| courier.mesh.has_ended(rank));
+        let ended: u64 = self.near.iter().enumerate().map(|(index, &rank)| u64::from(has_ended(rank)) << index).sum();
         // Relaxed: what has ended has no accesses left to order.
-        self.records[0].control.dead().load(Relaxed)
+        ended | self.records[0].control.dead().load(Relaxed)
     }
 
     pub(super) fn departure(&self, rank: usize) -> Option<Departure> {
