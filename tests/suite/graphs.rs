@@ -177,6 +177,8 @@ fn replays_that_overlap_are_a_fault() {
 fn no_rank_succeeds_with_blocks_of_two_replays() {
     limited(|| {
         const COUNT: usize = 1 << 20;
+        let gate = job(2, &config());
+        let gate_callers = Caller::for_each(&gate, 1);
         for algorithm in [Algorithm::Auto, Algorithm::Staged, Algorithm::Ring].repeat(10) {
             let comms = job(2, &config().algorithm(algorithm).on_fault(OnFault::Continue));
             let [ones, twos, zeroes] = [(0, 1.0), (0, 2.0), (1, 0.0)].map(|(rank, value)| {
@@ -187,11 +189,13 @@ fn no_rank_succeeds_with_blocks_of_two_replays() {
             let callers = [ones, twos];
             let graphs = callers.each_ref().map(|caller| caller.stream.capture(|| caller.sum(&comms[0]).unwrap()));
             zeroes.sum(&comms[1]).unwrap();
-            std::thread::scope(|scope| {
-                for (graph, caller) in graphs.iter().zip(&callers) {
-                    scope.spawn(|| graph.replay(&caller.stream));
-                }
-            });
+            // Both replays wait for this call, and so begin together.
+            gate_callers[0].sum(&gate[0]).unwrap();
+            for (graph, caller) in graphs.iter().zip(&callers) {
+                caller.stream.follow(&gate_callers[0].stream);
+                graph.replay(&caller.stream);
+            }
+            gate_callers[1].sum(&gate[1]).unwrap();
             if comms[1].synchronize().is_ok() {
                 let sums = zeroes.output.to_vec();
                 assert!(sums == vec![1.0; COUNT] || sums == vec![2.0; COUNT], "{algorithm:?}");
