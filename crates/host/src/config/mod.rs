@@ -176,7 +176,7 @@ settings! {
     address(impl Into<String>): String = None, "QUOIT_ADDRESS", "what the launcher says", parse::text;
 
     /// What ranks must know to join a job that they were handed no id for. Make it long and random. It is never sent.
-    secret(impl Into<String>): Hidden = None, "QUOIT_SECRET", "a key file's, unless the launcher gives one", parse::text;
+    secret(impl Into<String>): Hidden = None, "QUOIT_SECRET", "a key file's, unless the launcher gives one", parse::secret;
 
     /// A name that tells this job from all others that meet at the same address.
     job(impl Into<String>): String = None, "QUOIT_JOB", "what the launcher says", parse::text;

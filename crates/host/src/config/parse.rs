@@ -54,6 +54,14 @@ pub(super) fn text<T: From<String>>(text: &str) -> Result<T, String> {
     Ok(text.trim().to_string().into())
 }
 
+/// Somebody who writes `off` or `1` does not mean that for the secret, and anybody could guess it.
+pub(super) fn secret<T: From<String>>(value: &str) -> Result<T, String> {
+    if switch(value).is_ok() || text_or_none(value)?.is_empty() {
+        return Err("it is no switch: give a long random value, or unset it to use the key file".into());
+    }
+    text(value)
+}
+
 /// It is empty for a word such as `off`.
 pub(super) fn text_or_none(text: &str) -> Result<String, String> {
     let is_none = switch(text) == Ok(false) || text.trim().eq_ignore_ascii_case("none");

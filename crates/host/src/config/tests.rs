@@ -73,6 +73,8 @@ fn a_bad_value_names_its_variable() {
         ("QUOIT_TRANSPORT", "udp"),
         ("QUOIT_IB_TIMEOUT", "off"),
         ("QUOIT_CHECK", "off"),
+        ("QUOIT_SECRET", "off"),
+        ("QUOIT_SECRET", "1"),
         ("QUOIT_IB_GID_INDEX", "256"),
         ("QUOIT_IB_DEVICES", "mlx5_0:first"),
         #[cfg(not(feature = "ib"))]
