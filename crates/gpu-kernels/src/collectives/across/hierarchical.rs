@@ -11,7 +11,7 @@
 use super::HeadStart;
 use crate::abi::{Party, Schedule};
 use crate::arch::Strided;
-use crate::channel::{between_wires, Leg, PeerBuffers, Staging, Wire, LEAD};
+use crate::channel::{between_wires, rank_after, Leg, PeerBuffers, Staging, Wire, LEAD};
 use crate::collectives::laps::{self, Circuit, Step};
 use crate::collectives::Pieces;
 use crate::reduce::{copy, reduce_copy, Crew, Places, Recipe, Span, Stop, Workers};
@@ -133,8 +133,9 @@ impl Rails<'_, '_> {
         if self.swaps() && step.receives {
             return Recipe::of_two_partials(launch, directory.size_of(0), directory.size_of(1));
         }
-        // A tile sets out from the host after its owner's.
-        let (here, origin) = (directory.first_seat(launch.network.host), directory.first_seat(step.home + 1));
+        // A tile sets out from the host after its owner's, and has every rank's input when it comes back there.
+        let origin = directory.first_seat(rank_after(step.home, 1, directory.hosts));
+        let here = directory.first_seat(launch.network.host);
         let between = if here > origin { here - origin } else { here + directory.ranks - origin };
         let (earlier, inputs) = (if step.receives { between } else { 0 }, if step.adds { launch.ranks } else { 0 });
         Recipe::at_stop(launch, Stop { earlier, inputs, first_rank: 0, finishes: step.delivers })
