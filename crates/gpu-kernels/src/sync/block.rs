@@ -78,7 +78,7 @@ pub(crate) struct Arrival<'a> {
     thread: Thread,
     launch: &'a Launch,
     turn: Turn,
-    /// A reading of the inbox's `owner`, or zero in a grid of one block.
+    /// A reading of the inbox's `owner`.
     owner: u64,
     /// One of its `kernel_fault`.
     kernel_fault: u64,
@@ -166,9 +166,7 @@ impl<'a> Arrival<'a> {
         arch::await_stream();
         if self.thread.index() == 0 {
             self.turn = Turn::take(self.weight(), self.launch.inbox, self.turns());
-            if self.blocks() > 1 {
-                self.owner = self.owner().enter(self.thread.block(), self.blocks());
-            }
+            self.owner = self.owner().enter(self.thread.block(), self.blocks());
             // Relaxed: the stream orders this kernel after those that wrote these.
             self.kernel_fault = self.launch.inbox.kernel_fault().load(Relaxed);
             self.calls = if self.is_call { 0 } else { self.launch.inbox.turns().load(Relaxed) };
@@ -192,17 +190,15 @@ impl<'a> Arrival<'a> {
     /// As an argument, `JOURNALED` would be folded too late, and the small kernels would spill.
     #[inline(always)]
     fn run_as<const JOURNALED: bool>(self, schedule: impl FnOnce(&Block) -> Result<(), Aborted>) {
-        let Arrival { thread, launch, mut turn, kernel_fault, calls, is_call, .. } = self;
+        let Arrival { thread, launch, turn, kernel_fault, calls, is_call, .. } = self;
         // SAFETY: `new` was promised a sound launch, and the barrier separates the writes from the reads.
         let (entry, messages) = unsafe {
-            if self.owner != 0 {
-                turn.is_shared = self.owner().is_foreign(self.owner);
-            }
+            let turn = || turn.shared_if(self.owner().is_foreign(self.owner));
             if thread.index() == 0 && is_call {
-                thread.share(ENTRY_WORD, turn.judge(thread, self.weight(), launch, kernel_fault));
+                thread.share(ENTRY_WORD, turn().judge(thread, self.weight(), launch, kernel_fault));
             } else if thread.index() == 0 {
-                thread.share(ENTRY_WORD, between_calls::judge(self.weight(), launch, turn, calls, kernel_fault));
-                thread.share(MESSAGES_WORD, turn.last().word(2));
+                thread.share(ENTRY_WORD, between_calls::judge(self.weight(), launch, turn(), calls, kernel_fault));
+                thread.share(MESSAGES_WORD, turn().last().word(2));
             }
             if JOURNALED && thread.index() == 0 && launch.journal != 0 {
                 journal::enter(launch.journal, thread, thread.shared(ENTRY_WORD), launch.summary);
@@ -266,9 +262,7 @@ impl<'a> Arrival<'a> {
                 }
             }
         }
-        if succeeded && self.blocks() > 1 {
-            self.owner().leave();
-        }
+        self.owner().leave(succeeded);
         Turn::give_back(self.weight(), launch, self.turns(), carried.map_or(0, |(later, _)| later));
     }
 }

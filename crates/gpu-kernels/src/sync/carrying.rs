@@ -56,6 +56,7 @@ impl Block<'_> {
 /// Waits until the grid's other blocks have left their call, which they do by themselves unless the rank has failed.
 #[inline(always)]
 pub(super) fn await_other_blocks(inbox: Inbox) {
-    // Acquire: pairs with `hand_over`. Relaxed: the turn that follows reads the fault again.
-    let _ = spin::spin(|| inbox.turns().load(Acquire) as u16 == 0, |_| inbox.fault().load(Relaxed) != 0);
+    // Acquire: pairs with `hand_over`. Relaxed: the turn that follows reads the owner and the fault again.
+    let have_left = || (inbox.turns().load(Acquire) as u16 == 0) & (inbox.owner(true).load(Relaxed) == 0);
+    let _ = spin::spin(have_left, |_| inbox.fault().load(Relaxed) != 0);
 }

@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Keeps the blocks of two launches from sharing one call, as those of graph replays that run at once could.
 //!
-//! Turns count only weights, so one launch's first block and another's second would add up to a whole grid. So the blocks
-//! of a larger grid also add multiples of their launch's *tag* to a word. The multiples come to zero only when all have
+//! Turns count only weights, so one launch's first block and another's second would add up to a whole grid. So
+//! blocks also add multiples of their launch's *tag* to a word. The multiples come to zero only when all have
 //! entered and all have succeeded. A block that finds anything there but a multiple of its own tag is refused, and leaves
 //! its addition for all others to find.
+//!
+//! A grid of one block does the same, though it need not: a branch would cost a small call more than the addition does.
 //!
 //! All accesses are relaxed: the word vouches for no other memory.
 
@@ -41,10 +43,9 @@ impl Owner {
         found != self.tag.wrapping_mul(found as i16 as u64)
     }
 
-    /// For a block that has succeeded.
     #[inline(always)]
-    pub(super) fn leave(self) {
-        self.word.fetch_add(self.tag.wrapping_neg());
+    pub(super) fn leave(self, has_succeeded: bool) {
+        self.word.fetch_add(if has_succeeded { self.tag.wrapping_neg() } else { 0 });
     }
 }
 

@@ -18,7 +18,7 @@ pub(super) struct Turn {
     turns: u64,
     fault: u64,
     /// Whether another launch's blocks have a part in the call.
-    pub(super) is_shared: bool,
+    is_shared: bool,
 }
 
 impl Turn {
@@ -45,6 +45,11 @@ impl Turn {
             fault: inbox.fault().load(Relaxed),
             is_shared: false,
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn shared_if(self, is_shared: bool) -> Turn {
+        Turn { is_shared, ..self }
     }
 
     /// The last block to leave counts the calls that were `carried`. Until then they must not look done.
