@@ -15,7 +15,7 @@ const MEND: &str = "ip neighbour delete 10.0.0.$((3 - HOST)) dev eth0";
 /// once, or this host would blame some ranks of the other, and be heard, before that host has its own.
 const RESET: &str = "rule='meta l4proto tcp tcp flags & rst == 0 reject with tcp reset'
     nft \"add table ip wall; add chain ip wall in { type filter hook input priority 0; iif eth0 $rule; }; \
-    add chain ip wall out { type filter hook output priority 0; oif eth0 $rule; }\"";
+    add chain ip wall out { type filter hook output priority 0; oifname eth0 $rule; }\"";
 
 /// From inside a host's namespace, loses all that it sends to the other host from now on.
 pub fn cut_the_link() {
