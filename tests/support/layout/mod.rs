@@ -91,14 +91,19 @@ impl Layout {
 
     /// Runs `test` in each of the layout's processes, under a time limit.
     pub fn run(self, test: fn()) {
+        // A test that asks for a network of its own may cut it, so no other test gets it afterwards.
+        self.run_and_keep(test, self.network.is_none() && NAMED.iter().any(|(_, named)| *named == self));
+    }
+
+    /// If `keep`, the processes go on to the next test in this layout, since starting CUDA takes a second.
+    fn run_and_keep(self, test: fn(), keep: bool) {
         static IDLE: Mutex<Vec<Crew>> = Mutex::new(Vec::new());
         worker::serve_if_hired();
         let _turn = take_turn();
         let idle = IDLE.lock().unwrap().extract_if(.., |crew| crew.layout == self).next();
         let mut crew = idle.unwrap_or_else(|| Crew::hire(self));
         crew.run(test);
-        // Starting CUDA takes a second, so the suite's processes go on to its next test.
-        if crew.is_whole() && NAMED.iter().any(|(_, named)| *named == self) {
+        if keep && crew.is_whole() {
             IDLE.lock().unwrap().push(crew);
         }
     }
@@ -115,7 +120,7 @@ pub fn anywhere(test: fn()) {
     let Some(name) = variable("SUITE_LAYOUT").filter(|name| name != "threads") else { return limited(test) };
     let named = NAMED.iter().find(|(known, _)| *known == name.replace(' ', ""));
     let (_, layout) = named.expect("SUITE_LAYOUT must be threads, posing, courier, verbs, processes, 2+2 or 3+1");
-    layout.run(test);
+    layout.run_and_keep(test, true);
 }
 
 /// The same, but if no layout is named, then on the CPU in each that needs no root.
