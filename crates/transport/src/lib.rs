@@ -11,6 +11,8 @@ pub mod control;
 #[doc(hidden)]
 pub mod data;
 #[doc(hidden)]
+pub mod event_loop;
+#[doc(hidden)]
 pub mod fork;
 mod hatch;
 #[doc(hidden)]
