@@ -6,6 +6,7 @@ mod bundle;
 mod chaos;
 mod fingerprint;
 mod install;
+mod layers;
 mod process;
 mod ptx;
 mod rdma;
@@ -68,6 +69,11 @@ enum Task {
     },
     /// Rewrite the lists of all that is public, in the folder `api`
     Api(api::Options),
+    /// Check that no import goes up a crate's layers, or in a cycle
+    Layers {
+        /// Check only these, by the name of the package or of its folder
+        crates: Vec<String>,
+    },
     /// Compare a run against NCCL with the stored ratios
     Speed(speed::Options),
 }
@@ -108,6 +114,7 @@ fn run(task: Task) -> Result<()> {
         Task::Chaos { arguments } => chaos::run(&root, &arguments),
         Task::RdmaTest { filters } => rdma::test(&root, &filters),
         Task::Api(options) => api::run(&root, &options),
+        Task::Layers { crates } => layers::run(&root, &crates),
         Task::Speed(options) => speed::run(&root, &options),
     }
 }
