@@ -52,7 +52,7 @@ fn two_legs_give_the_same_sums() {
     anywhere(|| {
         let random = &mut SmallRng::seed_from_u64(3);
         for (ranks, config) in share_of([(2, config()), (3, crowded(Algorithm::Auto)), (6, config()), (8, config())]) {
-            let comms = job(ranks, &config.scratch(4 << 20).knobs("bundle_saving_bytes=0"));
+            let comms = job(ranks, &config.scratch(4 << 20).knobs("fused_saving_bytes=0"));
             for (calls, largest) in [(3, 1), (5, 300), (60, 1000), (140, 5)] {
                 Script::of_cases(&comms, Algorithm::Auto, &any_sums(random, calls, largest)).run(&comms, grouped);
             }
@@ -66,7 +66,7 @@ fn ranks_may_cut_their_groups_anywhere() {
         let random = &mut SmallRng::seed_from_u64(2);
         let cuts = [[12, 12, 1], [3, 5, 7], [4, 4, 6], [3, 3, 3], [4, 4, 4]];
         for (lengths, saving) in share_of(cuts).into_iter().flat_map(|lengths| [(lengths, "1G"), (lengths, "0")]) {
-            let comms = job(3, &crowded(Algorithm::Auto).knobs(format!("bundle_saving_bytes={saving}")));
+            let comms = job(3, &crowded(Algorithm::Auto).knobs(format!("fused_saving_bytes={saving}")));
             let mut script = Script::of_cases(&comms, Algorithm::Auto, &any_sums(random, 12, 6));
             together();
             for comm in comms.iter() {

@@ -32,14 +32,14 @@ fn rounds(wanted: u64) -> u64 {
 fn check_teams(comms: &Job) {
     let (size, rigs) = (comms.size(), Rig::for_each(comms, &Requirements::default(), 4096));
     run_on_all(comms, &rigs, Kernel::Teams, (1, 1), &[size as u64 + 1]);
-    let mut hosts = gather(rigs.iter().map(|rig| format!("{:?}", rig.mates(size))));
+    let mut hosts = gather(rigs.iter().map(|rig| format!("{:?}", rig.local_peers(size))));
     hosts.sort();
     hosts.dedup();
     let members = |host: &String| host.split(['[', ']', ',', ' ']).filter_map(|rank| rank.parse().ok()).collect();
     let hosts: Vec<Vec<usize>> = hosts.iter().map(members).collect();
     for rig in rigs.iter() {
         let place = |team: &[usize], rank| team.iter().position(|&member| member == rank).map_or(NONE, |at| at as u64);
-        let host = rig.mates(size);
+        let host = rig.local_peers(size);
         let rail = hosts.iter().filter_map(|other| other.get(place(&host, rig.rank) as usize).copied()).collect();
         let mut expected = Vec::new();
         for team in [(0..size).collect(), host, rail] {
@@ -85,8 +85,8 @@ fn check_ring(comms: &Job, rigs: &mut Held<Rig>, (kind, threads): (u64, u32), wa
     together();
     run_on_all(comms, rigs, Kernel::Ring, (BLOCKS, threads), &[kind, way, rounds, bytes, from, to]);
     for rig in rigs.iter() {
-        let mates = rig.windows[0].handle().host_size();
-        let previous = (rig.windows[0].handle().host_rank() + mates - 1) % mates;
+        let local_peers = rig.windows[0].handle().host_size();
+        let previous = (rig.windows[0].handle().host_rank() + local_peers - 1) % local_peers;
         let mut expected = vec![0; to as usize];
         expected.extend((0..bytes as u32).map(|index| pattern(previous, rounds as u32 - 1, index)));
         expected.resize(REGION as usize, 0);
@@ -127,7 +127,7 @@ fn a_barrier_shows_every_mates_copy() {
         let ((comms, rigs), rounds) = (rigs(4), rounds(if ON_GPU { 200 } else { 10 }));
         for (kind, threads) in CREWS {
             run_on_all(&comms, &rigs, Kernel::Barrier, (BLOCKS, threads), &[kind, rounds, 1004]);
-            rigs.iter().for_each(|rig| assert_eq!(rig.notes(2), [rounds * rig.mates(4).len() as u64; 2]));
+            rigs.iter().for_each(|rig| assert_eq!(rig.notes(2), [rounds * rig.local_peers(4).len() as u64; 2]));
         }
     });
 }
@@ -162,10 +162,10 @@ fn check_reductions<T: Number>(comms: &Job, rigs: &mut Held<Rig>, code: usize) {
             let numbers = [code, number, EACH, element, from, to].map(|number| number as u64);
             run_on_all(comms, rigs, Kernel::Reduce, (1, threads), &[&[kind][..], &numbers].concat());
             for rig in rigs.iter() {
-                let mates = rig.mates(size);
+                let local_peers = rig.local_peers(size);
                 let (inputs, factors): (Vec<_>, Vec<_>) =
-                    mates.iter().map(|&mate| (inputs(mate), factor(mate))).unzip();
-                let results = &reference::reduce(operator, &inputs, &factors)[..mates.len() * EACH];
+                    local_peers.iter().map(|&local_peer| (inputs(local_peer), factor(local_peer))).unzip();
+                let results = &reference::reduce(operator, &inputs, &factors)[..local_peers.len() * EACH];
                 let expected = [&[T::with_bits(1)], results, &[T::with_bits(1)]].concat();
                 let got = rig.read::<T>(1, to - element, expected.len());
                 let differs = |(got, expected): (&T, T)| got.bits_but_for_payload() != expected.bits_but_for_payload();
@@ -199,7 +199,7 @@ fn a_sum_goes_to_one_place_and_is_scaled_in_place() {
         for threads in [1, THREADS] {
             run_on_all(&comms, &rigs, Kernel::ReduceToOne, (1, threads), &[count as u64]);
             for rig in rigs.iter() {
-                let ramps: Vec<_> = rig.mates(3).into_iter().map(|mate| ramp(mate, count)).collect();
+                let ramps: Vec<_> = rig.local_peers(3).into_iter().map(|local_peer| ramp(local_peer, count)).collect();
                 let halves = (0..count).map(|index| ramps.iter().map(|ramp| ramp[index]).sum::<f32>() / 2.0);
                 assert!(rig.read::<f32>(1, 0, count + 1).into_iter().eq(halves.chain([0.0])));
             }

@@ -30,7 +30,7 @@ fn quartet(config: &Config) -> (Job, Held<Rig>) {
 /// Runs the waits, and does `meanwhile`. The onlookers wait for no rank in particular, unless the barrier needs them.
 fn stall(comms: &Job, rigs: &Held<Rig>, (kind, what): (u64, u64), meanwhile: impl FnOnce()) -> Vec<Result<()>> {
     let wait = |rig: &Rig| {
-        let is_needed = rig.rank == 1 || what == FOR_BARRIER && rig.mates(4).contains(&0);
+        let is_needed = rig.rank == 1 || what == FOR_BARRIER && rig.local_peers(4).contains(&0);
         rig.run(&comms[rig.rank], Kernel::Stall, GRID, &[kind, if is_needed { what } else { FOR_ANYBODY }, 0])
     };
     together();

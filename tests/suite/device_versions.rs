@@ -34,12 +34,20 @@ fn a_kernel_of_version_1_communicates() {
             together();
             assert!(at_once(rigs.iter(), |rig| tour(&comms, rig, None, 1)).iter().all(Result::is_ok));
             for rig in rigs.iter() {
-                let (mates, before) = (rig.mates(4), (rig.rank + 3) % 4);
-                let mate = mates.iter().rfind(|&&mate| mate < rig.rank).or(mates.last()).copied().unwrap();
-                assert_eq!(rig.read::<u64>(1, 0, 5), [word(mate), word(mate), before as u64, word(before), 5 * round]);
+                let (local_peers, before) = (rig.local_peers(4), (rig.rank + 3) % 4);
+                let local_peer = local_peers
+                    .iter()
+                    .rfind(|&&local_peer| local_peer < rig.rank)
+                    .or(local_peers.last())
+                    .copied()
+                    .unwrap();
+                assert_eq!(
+                    rig.read::<u64>(1, 0, 5),
+                    [word(local_peer), word(local_peer), before as u64, word(before), 5 * round]
+                );
                 let [stamp, rail_size, rail_rank, head, member] = rig.notes(5)[..] else { unreachable!() };
-                assert_eq!((stamp, head, member), (round, mates[0] as u64, rail_rank));
-                assert!(rail_rank < rail_size && rail_size <= 1 + u64::from(mates.len() < 4));
+                assert_eq!((stamp, head, member), (round, local_peers[0] as u64, rail_rank));
+                assert!(rail_rank < rail_size && rail_size <= 1 + u64::from(local_peers.len() < 4));
             }
         }
     });

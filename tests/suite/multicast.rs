@@ -248,7 +248,7 @@ fn assert_channel<T: Number>(comms: &Job, rigs: &mut Held<Rig>, code: u64, by_sw
     rigs.iter_mut().for_each(|rig| rig.write(0, 32, &terms[rig.rank]));
     run_on_all(comms, rigs, Kernel::Multicast, GRID, &[code, PACKS as u64, 32]);
     for rig in rigs.iter() {
-        let terms: Vec<_> = rig.mates(comms.size()).iter().map(|&mate| terms[mate].clone()).collect();
+        let terms: Vec<_> = rig.local_peers(comms.size()).iter().map(|&local_peer| terms[local_peer].clone()).collect();
         assert_eq!(bits(&rig.read::<T>(1, 32, count)), bits(&reduced(Operator::Sum, &terms, by_switch)));
     }
 }

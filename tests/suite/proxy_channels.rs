@@ -85,14 +85,15 @@ fn a_barrier_of_any_team_follows_the_puts_before_it() {
         let (comms, rounds) = (job(5, &config()), 4);
         for rail_only in [false, true] {
             let rigs = rigs(&comms, &requirements().rail_only(rail_only));
-            let places = gather(rigs.iter().map(|rig| rig.mates(5).binary_search(&rig.rank).unwrap().to_string()));
+            let places =
+                gather(rigs.iter().map(|rig| rig.local_peers(5).binary_search(&rig.rank).unwrap().to_string()));
             let widest = if rail_only { RAIL } else { WORLD };
             for (kind, putting, meeting) in share_of([(BLOCK, widest, WORLD), (WARP, HOST, HOST), (THREAD, RAIL, RAIL)])
             {
                 run_on_all(&comms, &rigs, Kernel::ProxyBarrier, GRID, &[kind, rounds, putting, meeting]);
                 for rig in rigs.iter() {
                     let on_rail = places.iter().filter(|index| **index == places[rig.rank]).count();
-                    let members = [5, rig.mates(5).len(), on_rail][putting as usize];
+                    let members = [5, rig.local_peers(5).len(), on_rail][putting as usize];
                     assert_eq!(rig.notes(2), [rounds * members as u64; 2]);
                 }
                 together();

@@ -106,7 +106,7 @@ impl Rig {
     }
 
     /// The ranks of its host.
-    pub fn mates(&self, size: usize) -> Vec<usize> {
+    pub fn local_peers(&self, size: usize) -> Vec<usize> {
         (0..size).filter(|&rank| self.windows[0].address_on(rank).is_some()).collect()
     }
 }

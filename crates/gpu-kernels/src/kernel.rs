@@ -2,13 +2,12 @@
 //! The list of kernels, from which both devices take their entry points.
 
 use crate::abi::Launch;
-use crate::arch::Thread;
-use crate::collectives::{
-    across_hosts, bulk, bundle, low_latency, messages, quick, quick_all_reduce, quick_messages, quick_routes,
-    quick_staged, sheets,
+use crate::algorithms::{
+    across_hosts, bulk, fused, ll128, low_latency, messages, multicast_all_reduce, multicast_proof, small,
+    small_all_reduce, small_all_to_all_v, small_messages, staged_aligned,
 };
-use crate::multicast::{multicast_all_reduce, multicast_proof};
-use crate::sync::await_peers;
+use crate::arch::Thread;
+use crate::call::await_peers;
 
 /// Hands `$then` each kernel's variant, entry point name, largest block and body, and the type of any second parameter.
 #[doc(hidden)]
@@ -16,25 +15,25 @@ use crate::sync::await_peers;
 macro_rules! with_kernels {
     ($then:ident) => {
         $then! {
-            QuickAllReduce2 quoit_quick_all_reduce_2 768 quick_all_reduce::<2>;
-            QuickAllReduce4 quoit_quick_all_reduce_4 512 quick_all_reduce::<4>;
-            QuickAllReduce8 quoit_quick_all_reduce_8 384 quick_all_reduce::<8>;
-            Quick2 quoit_quick_2 768 quick::<2>;
-            Quick4 quoit_quick_4 512 quick::<4>;
-            Quick8 quoit_quick_8 384 quick::<8>;
-            Sheets2 quoit_sheets_2 640 sheets::<2, false>;
-            Sheets4 quoit_sheets_4 512 sheets::<4, false>;
-            Sheets8 quoit_sheets_8 384 sheets::<8, false>;
-            UnevenSheets2 quoit_uneven_sheets_2 640 sheets::<2, true>;
-            UnevenSheets4 quoit_uneven_sheets_4 512 sheets::<4, true>;
-            UnevenSheets8 quoit_uneven_sheets_8 256 sheets::<8, true>;
-            Bundle quoit_bundle 512 bundle, $crate::abi::Bundle;
+            SmallAllReduce2 quoit_small_all_reduce_2 768 small_all_reduce::<2>;
+            SmallAllReduce4 quoit_small_all_reduce_4 512 small_all_reduce::<4>;
+            SmallAllReduce8 quoit_small_all_reduce_8 384 small_all_reduce::<8>;
+            Small2 quoit_small_2 768 small::<2>;
+            Small4 quoit_small_4 512 small::<4>;
+            Small8 quoit_small_8 384 small::<8>;
+            Ll128x2 quoit_ll128_2 640 ll128::<2, false>;
+            Ll128x4 quoit_ll128_4 512 ll128::<4, false>;
+            Ll128x8 quoit_ll128_8 384 ll128::<8, false>;
+            UnevenLl128x2 quoit_uneven_ll128_2 640 ll128::<2, true>;
+            UnevenLl128x4 quoit_uneven_ll128_4 512 ll128::<4, true>;
+            UnevenLl128x8 quoit_uneven_ll128_8 256 ll128::<8, true>;
+            FusedGroup quoit_fused_group 512 fused, $crate::abi::FusedGroup;
             LowLatency quoit_low_latency 512 low_latency;
-            QuickStaged quoit_quick_staged 512 quick_staged;
+            StagedAligned quoit_staged_aligned 512 staged_aligned;
             AwaitPeers quoit_await_peers 32 await_peers, $crate::abi::Partners;
             Bulk quoit_bulk 512 bulk;
-            QuickMessages quoit_quick_messages 544 quick_messages;
-            QuickRoutes quoit_quick_routes 544 quick_routes;
+            SmallMessages quoit_small_messages 544 small_messages;
+            SmallAllToAllV quoit_small_all_to_all_v 544 small_all_to_all_v;
             Messages quoit_messages 512 messages::<false>;
             AcrossHosts quoit_across_hosts 256 across_hosts;
             MessagesAcrossHosts quoit_messages_across_hosts 256 messages::<true>;

@@ -26,29 +26,27 @@
 //! |---|---|
 //! | `arch` | the machine: scoped memory accesses, the block's barrier, thread indices |
 //! | `abi` | the memory and parameters that the host and the kernels share |
-//! | `sync` | waits that can be aborted, the call header, and how a call begins and fails |
+//! | `sync` | primitives for waiting: the spin loop, counters and LL lines |
 //! | `reduce` | element types, operators and the loops that move data |
-//! | `channel` | the ways in which data reaches a peer |
-//! | `collectives` | the schedules |
-//! | `user` | what users' kernels are given, made of the same waits, lines and loops |
-//! | `multicast` | an all-reduce and a channel that go through NVSwitch |
+//! | `call` | a call's life: how a block enters it, checks the headers, fails and leaves |
+//! | `channel` | the ways in which data reaches a peer, for the built-in calls and for users' kernels |
+//! | `algorithms` | the schedules |
 #![no_std]
 #![cfg_attr(target_os = "cuda", feature(asm_experimental_arch, register_attr))]
 #![cfg_attr(target_os = "cuda", register_attr(nvvm_internal))]
 
 #[doc(hidden)]
 pub mod abi;
+mod algorithms;
 #[doc(hidden)]
 pub mod arch;
+mod call;
 mod channel;
-mod collectives;
 mod kernel;
 #[cfg(all(test, loom))]
 mod models;
-mod multicast;
 mod reduce;
 mod sync;
-mod user;
 
 #[doc(inline)]
 pub use {
@@ -57,13 +55,15 @@ pub use {
 };
 #[doc(hidden)]
 pub use {
+    call::{Entry, TraceRing},
     kernel::{bodies, Family, Kernel},
     reduce::Fp8,
-    sync::{Entry, Journal},
 };
 pub use {
-    multicast::MulticastChannel,
+    channel::{
+        Context, Count, DeviceHandle, Element, MemoryChannel, MulticastChannel, Op, Places, Proxy, ProxyChannel, Scope,
+        Signal, Team, F8E4M3, F8E5M2, PACKET_BYTES,
+    },
     reduce::{Bf16, Crew, F16},
     sync::Aborted,
-    user::*,
 };

@@ -61,7 +61,7 @@ pub struct Communicator {
     /// Whether its windows get multicast addresses.
     pub(crate) multicasts: bool,
     /// What its launches are given of its notebook, or 0.
-    pub(crate) journal: u64,
+    pub(crate) trace_ring: u64,
     device: Device,
     pub(crate) lineage: Option<Lineage>,
 }
@@ -115,7 +115,7 @@ impl Communicator {
         health.set_mesh(rank, &seat.mesh);
         seat.switch.wire_to(&health, rank);
         let holdings = Arc::new(Holdings::new(rank, &health));
-        let journal = job.notebooks.get(rank - health.ranks().start).map_or(0, Notebook::address);
+        let trace_ring = job.notebooks.get(rank - health.ranks().start).map_or(0, Notebook::address);
         let lane = Arc::new(Lane::new(rank, queue, health));
         Ok(Communicator {
             reclaimer: Reclaimer::new(&job, &holdings, &seat).into(),
@@ -126,7 +126,7 @@ impl Communicator {
             holdings: holdings.into(),
             carriers: Carriers::default().into(),
             multicasts: false,
-            journal,
+            trace_ring,
             device,
             lineage: None,
         })
@@ -221,7 +221,7 @@ impl Communicator {
     /// It is valid while the communicator lives, and must never be written. It is not zero while that is
     /// suspended, and must not be read while `suspend` or `resume` is running.
     pub fn fault_address(&self) -> u64 {
-        self.job.inboxes[self.seat.index].fault().address()
+        self.job.scratches[self.seat.index].fault().address()
     }
 
     /// Whether this is a forked child's copy.

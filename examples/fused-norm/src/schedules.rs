@@ -21,14 +21,14 @@ impl Round<'_> {
     }
 
     #[inline(always)]
-    unsafe fn send(self, mate: u32, packet: u32, word: u64) -> Result<(), Aborted> {
-        self.context.send_packet(self.window, mate, self.offset(packet), self.stamp, word)
+    unsafe fn send(self, local_peer: u32, packet: u32, word: u64) -> Result<(), Aborted> {
+        self.context.send_packet(self.window, local_peer, self.offset(packet), self.stamp, word)
     }
 
     /// `packet` gives a sender and a packet for each term of a sum.
     #[inline(always)]
     unsafe fn receive<const N: usize>(self, packet: impl Fn(u32) -> Option<(u32, u32)>) -> Result<[u64; N], Aborted> {
-        let place = |index| packet(index as u32).map(|(mate, packet)| (mate, self.offset(packet)));
+        let place = |index| packet(index as u32).map(|(local_peer, packet)| (local_peer, self.offset(packet)));
         self.context.receive_packets(self.window, self.stamp, NOTHING, place)
     }
 }
@@ -60,19 +60,21 @@ fn divide_up(count: u32, parts: u32) -> u32 {
 pub(crate) unsafe fn one_shot<const N: usize>(context: Context, thread: Thread, layer: &Layer) -> Result<(), Aborted> {
     let (rank, ranks, words) = (layer.partial.host_rank(), layer.partial.host_size(), layer.rows * layer.width);
     let stamp = context.next_stamp(Crew::block(thread), thread.block())?;
-    let (round, is_peer) = (Round { context, window: &layer.packets, stamp }, |mate| mate < ranks && mate != rank);
+    let (round, is_peer) =
+        (Round { context, window: &layer.packets, stamp }, |local_peer| local_peer < ranks && local_peer != rank);
     for word in spread(thread, words) {
         let term = *own(&layer.partial, word);
-        unroll!(for mate in N => {
-            if is_peer(mate as u32) {
-                round.send(mate as u32, rank * words + word, term)?;
+        unroll!(for local_peer in N => {
+            if is_peer(local_peer as u32) {
+                round.send(local_peer as u32, rank * words + word, term)?;
             }
         });
     }
     let sum = |word| {
         let term = *own(&layer.partial, word);
-        let mut terms = round.receive::<N>(|mate| is_peer(mate).then_some((mate, mate * words + word)))?;
-        unroll!(for mate in N => { terms[mate] = if mate as u32 == rank { term } else { terms[mate] } });
+        let mut terms =
+            round.receive::<N>(|local_peer| is_peer(local_peer).then_some((local_peer, local_peer * words + word)))?;
+        unroll!(for local_peer in N => { terms[local_peer] = if local_peer as u32 == rank { term } else { terms[local_peer] } });
         Ok(add(terms))
     };
     finish_own_rows(context, thread, layer, sum)
@@ -85,19 +87,20 @@ pub(crate) unsafe fn two_shot<const N: usize>(context: Context, thread: Thread, 
     let (round, slice) = (Round { context, window: &layer.packets, stamp }, divide_up(layer.rows * layer.width, ranks));
     for index in spread(thread, slice) {
         let mut terms = [0; N];
-        unroll!(for mate in N => { terms[mate] = *own(&layer.partial, (mate as u32).min(ranks - 1) * slice + index) });
-        unroll!(for mate in N => {
-            if (mate as u32) < ranks {
-                round.send(mate as u32, rank * slice + index, terms[mate])?;
+        unroll!(for local_peer in N => { terms[local_peer] = *own(&layer.partial, (local_peer as u32).min(ranks - 1) * slice + index) });
+        unroll!(for local_peer in N => {
+            if (local_peer as u32) < ranks {
+                round.send(local_peer as u32, rank * slice + index, terms[local_peer])?;
             }
         });
     }
     let first_sum = ranks * slice;
     for index in spread(thread, slice) {
-        let sum = add(round.receive::<N>(|mate| (mate < ranks).then_some((mate, mate * slice + index)))?);
-        unroll!(for mate in N => {
-            if (mate as u32) < ranks {
-                round.send(mate as u32, first_sum + rank * slice + index, sum)?;
+        let sum = add(round
+            .receive::<N>(|local_peer| (local_peer < ranks).then_some((local_peer, local_peer * slice + index)))?);
+        unroll!(for local_peer in N => {
+            if (local_peer as u32) < ranks {
+                round.send(local_peer as u32, first_sum + rank * slice + index, sum)?;
             }
         });
     }
@@ -108,20 +111,22 @@ pub(crate) unsafe fn two_shot<const N: usize>(context: Context, thread: Thread, 
 #[inline(always)]
 pub(crate) unsafe fn direct<const N: usize>(context: Context, thread: Thread, layer: &Layer) -> Result<(), Aborted> {
     let (rank, ranks, block) = (layer.partial.host_rank(), layer.partial.host_size(), Crew::block(thread));
-    let on = |window: &Window, mate: usize, word: u32| (window.address_on(mate as u32) as *mut u64).add(word as usize);
+    let on = |window: &Window, local_peer: usize, word: u32| {
+        (window.address_on(local_peer as u32) as *mut u64).add(word as usize)
+    };
     let sum = |word| {
         let mut terms = [NOTHING; N];
-        unroll!(for mate in N => {
-            if (mate as u32) < ranks {
-                terms[mate] = *on(&layer.partial, mate, word);
+        unroll!(for local_peer in N => {
+            if (local_peer as u32) < ranks {
+                terms[local_peer] = *on(&layer.partial, local_peer, word);
             }
         });
         Ok(add(terms))
     };
     let write = |window: &Window, word, value| {
-        unroll!(for mate in N => {
-            if (mate as u32) < ranks {
-                *on(window, mate, word) = value;
+        unroll!(for local_peer in N => {
+            if (local_peer as u32) < ranks {
+                *on(window, local_peer, word) = value;
             }
         });
     };

@@ -15,7 +15,7 @@ pub const FOR_FLAG: u64 = 4;
 pub const FOR_ANYBODY: u64 = 5;
 pub const FOR_NOTHING: u64 = 6;
 
-/// The last crew waits for the mate in `numbers[2]`. Then the block signals every mate, and notes that it got through.
+/// The last crew waits for the local peer in `numbers[2]`. Then the block signals every local peer, and notes that it got through.
 #[inline(always)]
 pub unsafe fn stall(context: Context, thread: Thread, arguments: &Arguments) -> Result<(), Aborted> {
     let ([kind, what, peer, ..], window) = (arguments.numbers, &arguments.windows[2]);
@@ -34,8 +34,8 @@ pub unsafe fn stall(context: Context, thread: Thread, arguments: &Arguments) -> 
             _ => context.wait_until(crew, (what == FOR_FLAG).then_some(peer), || flag.load(Acquire) != 0)?,
         }
     }
-    for mate in Crew::thread().share_of(context.team(Scope::Host).size()) {
-        context.memory_channel(mate, 0)?.signal(block)?;
+    for local_peer in Crew::thread().share_of(context.team(Scope::Host).size()) {
+        context.memory_channel(local_peer, 0)?.signal(block)?;
     }
     if thread.index() == 0 {
         arguments.note(0, 1);

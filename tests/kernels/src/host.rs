@@ -39,23 +39,23 @@ pub unsafe fn sum(context: Context, thread: Thread, arguments: &Arguments) -> Re
     Ok(())
 }
 
-/// Whether all `bytes` bytes at `data` are what `mate` writes in `round`. It looks at the last first.
+/// Whether all `bytes` bytes at `data` are what `local_peer` writes in `round`. It looks at the last first.
 #[inline(always)]
 pub(crate) unsafe fn all_match(
     context: Context,
     crew: Crew,
     data: *const u8,
     bytes: u32,
-    mate: u32,
+    local_peer: u32,
     round: u32,
 ) -> Result<bool, Aborted> {
-    let is_wrong = |&back: &u32| *data.add((bytes - 1 - back) as usize) != pattern(mate, round, bytes - 1 - back);
+    let is_wrong = |&back: &u32| *data.add((bytes - 1 - back) as usize) != pattern(local_peer, round, bytes - 1 - back);
     Ok(context.sum(crew, crew.share_of(bytes).filter(is_wrong).count() as f32)? == 0.0)
 }
 
 #[inline(always)]
-pub(crate) unsafe fn fill(crew: Crew, data: *mut u8, bytes: u32, mate: u32, round: u32) {
-    crew.share_of(bytes).for_each(|index| *data.add(index as usize) = pattern(mate, round, index));
+pub(crate) unsafe fn fill(crew: Crew, data: *mut u8, bytes: u32, local_peer: u32, round: u32) {
+    crew.share_of(bytes).for_each(|index| *data.add(index as usize) = pattern(local_peer, round, index));
 }
 
 pub const BY_PUT: u64 = 0;
@@ -63,13 +63,15 @@ pub const BY_GET: u64 = 1;
 pub const BY_POINTER: u64 = 2;
 pub const BY_PACKETS: u64 = 3;
 
-/// Passes new bytes from window 0 to the next mate's window 1 in each round. Each block notes the rounds that were right.
+/// Passes new bytes from window 0 to the next local peer's window 1 in each round. Each block notes the rounds that were right.
 #[inline(always)]
 pub unsafe fn ring(context: Context, thread: Thread, arguments: &Arguments) -> Result<(), Aborted> {
     let ([kind, way, rounds, bytes, from, to, ..], windows) = (arguments.numbers, &arguments.windows);
     let crew = if let Some(crew) = last_crew(thread, kind) { crew } else { return Ok(()) };
-    let (own, mates, block) = (context.team(Scope::Host).rank(), context.team(Scope::Host).size(), thread.block());
-    let (next, previous) = (if own + 1 == mates { 0 } else { own + 1 }, if own == 0 { mates - 1 } else { own - 1 });
+    let (own, local_peers, block) =
+        (context.team(Scope::Host).rank(), context.team(Scope::Host).size(), thread.block());
+    let (next, previous) =
+        (if own + 1 == local_peers { 0 } else { own + 1 }, if own == 0 { local_peers - 1 } else { own - 1 });
     let (ahead, behind) = (context.memory_channel(next, 2 * block)?, context.memory_channel(previous, 2 * block)?);
     let region = u64::from(block) * REGION;
     let (source, destination, mut right) = (arguments.at(0, region + from), arguments.at(1, region + to), 0);
@@ -103,13 +105,13 @@ pub unsafe fn ring(context: Context, thread: Thread, arguments: &Arguments) -> R
     Ok(())
 }
 
-/// Copies new bytes to every mate between barriers. Each block notes how many mates' bytes were right in all.
+/// Copies new bytes to every local peer between barriers. Each block notes how many local peers' bytes were right in all.
 #[inline(always)]
 pub unsafe fn barrier(context: Context, thread: Thread, arguments: &Arguments) -> Result<(), Aborted> {
     let [kind, rounds, bytes, ..] = arguments.numbers;
     let crew = if let Some(crew) = last_crew(thread, kind) { crew } else { return Ok(()) };
     let (host, block, mut right) = (context.team(Scope::Host), thread.block(), 0);
-    let slot = |mate| u64::from(block) * REGION + u64::from(mate) * bytes;
+    let slot = |local_peer| u64::from(block) * REGION + u64::from(local_peer) * bytes;
     for round in Crew::thread().share_of(rounds as u32) {
         fill(crew, arguments.at(0, slot(0)), bytes as u32, host.rank(), round);
         context.copy(
@@ -119,8 +121,15 @@ pub unsafe fn barrier(context: Context, thread: Thread, arguments: &Arguments) -
             bytes,
         )?;
         context.host_barrier(crew, block)?;
-        for mate in Crew::thread().share_of(host.size()) {
-            right += u64::from(all_match(context, crew, arguments.at(1, slot(mate)), bytes as u32, mate, round)?);
+        for local_peer in Crew::thread().share_of(host.size()) {
+            right += u64::from(all_match(
+                context,
+                crew,
+                arguments.at(1, slot(local_peer)),
+                bytes as u32,
+                local_peer,
+                round,
+            )?);
         }
         context.host_barrier(crew, block)?;
     }
@@ -130,20 +139,21 @@ pub unsafe fn barrier(context: Context, thread: Thread, arguments: &Arguments) -
     Ok(())
 }
 
-/// In each round every thread of one block swaps a packet with each of up to four mates, and notes the right rounds.
+/// In each round every thread of one block swaps a packet with each of up to four local peers, and notes the right rounds.
 #[inline(always)]
 pub unsafe fn packets(context: Context, thread: Thread, arguments: &Arguments) -> Result<(), Aborted> {
     let (host, window, mut right) = (context.team(Scope::Host), &arguments.windows[2], 0);
     for _ in Crew::thread().share_of(arguments.numbers[0] as u32) {
         let stamp = context.next_stamp(Crew::block(thread), 0)?;
-        let offset = |mate: u32| u64::from((thread.index() * 2 + stamp % 2) * 4 + mate) * PACKET_BYTES;
-        let data = |mate: u32| u64::from(stamp) << 40 | u64::from(thread.index()) << 8 | u64::from(mate);
-        for mate in Crew::thread().share_of(host.size()) {
-            context.send_packet(window, mate, offset(host.rank()), stamp, data(host.rank()))?;
+        let offset = |local_peer: u32| u64::from((thread.index() * 2 + stamp % 2) * 4 + local_peer) * PACKET_BYTES;
+        let data = |local_peer: u32| u64::from(stamp) << 40 | u64::from(thread.index()) << 8 | u64::from(local_peer);
+        for local_peer in Crew::thread().share_of(host.size()) {
+            context.send_packet(window, local_peer, offset(host.rank()), stamp, data(host.rank()))?;
         }
-        let sender = |index: usize| Some(index as u32).filter(|&mate| mate < host.size());
-        let words = context
-            .receive_packets::<4>(window, stamp, NONE, |index| sender(index).map(|mate| (mate, offset(mate))))?;
+        let sender = |index: usize| Some(index as u32).filter(|&local_peer| local_peer < host.size());
+        let words = context.receive_packets::<4>(window, stamp, NONE, |index| {
+            sender(index).map(|local_peer| (local_peer, offset(local_peer)))
+        })?;
         let mut is_right = true;
         unroll!(for index in 4 => { is_right &= words[index] == sender(index).map_or(NONE, data) });
         right += u64::from(is_right);
@@ -152,7 +162,7 @@ pub unsafe fn packets(context: Context, thread: Thread, arguments: &Arguments) -
     Ok(())
 }
 
-/// Each mate reduces its `count` elements of everybody's window 0 into everybody's window 1. Window 2 has factors.
+/// Each local peer reduces its `count` elements of everybody's window 0 into everybody's window 1. Window 2 has factors.
 #[inline(always)]
 pub unsafe fn reduce(context: Context, thread: Thread, arguments: &Arguments) -> Result<(), Aborted> {
     let ([kind, data_type, operator, count, size, from, to, _], windows) = (arguments.numbers, &arguments.windows);
@@ -179,7 +189,7 @@ pub unsafe fn reduce(context: Context, thread: Thread, arguments: &Arguments) ->
     context.host_barrier(crew, 0)
 }
 
-/// Sums all mates' window 0 into this rank's window 1, and then scales that in place by the first element of window 2.
+/// Sums all local peers' window 0 into this rank's window 1, and then scales that in place by the first element of window 2.
 #[inline(always)]
 pub unsafe fn reduce_to_one(context: Context, thread: Thread, arguments: &Arguments) -> Result<(), Aborted> {
     let (crew, count, sum) = (Crew::block(thread), arguments.numbers[0], Places::at(arguments.at(1, 0)));

@@ -99,8 +99,8 @@ pub fn last_crew(thread: Thread, kind: u64) -> Option<Crew> {
 
 /// A byte that depends on who wrote it, when and where. It is never zero.
 #[inline(always)]
-pub fn pattern(mate: u32, round: u32, index: u32) -> u8 {
-    (mate.wrapping_mul(59).wrapping_add(round.wrapping_mul(7)).wrapping_add(index) % 255) as u8 + 1
+pub fn pattern(local_peer: u32, round: u32, index: u32) -> u8 {
+    (local_peer.wrapping_mul(59).wrapping_add(round.wrapping_mul(7)).wrapping_add(index) % 255) as u8 + 1
 }
 
 impl Arguments {

@@ -4,7 +4,7 @@
 use crate::Arguments;
 use quoit_kernels::{Aborted, Bf16, Context, Crew, Scope, Thread};
 
-/// Each mate sums its so many packs of everybody's window 0, from an offset, into the same place in everybody's window 1.
+/// Each local peer sums its so many packs of everybody's window 0, from an offset, into the same place in everybody's window 1.
 #[inline(always)]
 pub(crate) unsafe fn all_reduce(context: Context, thread: Thread, arguments: &Arguments) -> Result<(), Aborted> {
     let ([data_type, packs, start, ..], crew) = (arguments.numbers, Crew::block(thread));

@@ -89,10 +89,11 @@ fn test(exam: &Exam, conference: &Communicator, device: Option<Device>, machine:
     let mut job = format!("{} on {}", count(exam.size(), "rank"), if device.is_cuda() { "GPUs" } else { "the CPU" });
     let outcome = Communicator::from_env(&config).map_err(Into::into).and_then(|comm| {
         job.extend(comm.network_stats().transport().map(|kind| format!(", over {}", links::name(kind))));
-        let (mates, neighbours) = (comm.properties().host().len(), conference.properties().host().len());
-        if mates < neighbours {
-            let message =
-                format!("only {mates} of its host's {neighbours} ranks share memory with it; the rest use the network");
+        let (local_peers, neighbours) = (comm.properties().host().len(), conference.properties().host().len());
+        if local_peers < neighbours {
+            let message = format!(
+                "only {local_peers} of its host's {neighbours} ranks share memory with it; the rest use the network"
+            );
             exam.add(
                 Check::PeerAccess.warning(message).advise("see `nvidia-smi topo -p2p r`, and choose GPUs that have it"),
             );

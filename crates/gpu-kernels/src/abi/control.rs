@@ -2,14 +2,14 @@
 //! A rank's host-mapped memory, through which host and kernels talk without a driver call.
 //! Each word is written from one side only.
 
-use super::{CallNumber, Fault, Inbox, MAX_RANKS};
+use super::{CallNumber, Fault, Scratch, MAX_RANKS};
 use crate::arch::{self, Address, Flag};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 /// The bits of [`Control::orders`]. The host only ever adds them.
-pub struct Orders;
+pub struct Commands;
 
-impl Orders {
+impl Commands {
     /// Fail the running call.
     pub const STOP: u64 = 1;
     /// Let a held stream go on.
@@ -19,7 +19,7 @@ impl Orders {
     /// Trap rather than wait any longer for a peer to let go of this rank's buffers.
     pub const END_DRAIN: u64 = 8;
     /// Report a mismatch without the headers that are still missing.
-    pub const END_CANVASS: u64 = 16;
+    pub const END_HEADER_WAIT: u64 = 16;
 }
 
 /// What a rank knew when it failed.
@@ -31,9 +31,9 @@ pub struct Report {
     pub missing: u64,
 }
 
-/// How a far rank differed from this one.
+/// How a remote rank differed from this one.
 #[derive(Clone, Copy, Debug)]
-pub struct Dispute {
+pub struct RemoteMismatch {
     /// That rank.
     pub peer: u32,
     /// For a message, whether this rank was to receive it.
@@ -48,8 +48,8 @@ pub struct Dispute {
 pub struct Control(Address);
 
 impl Control {
-    const INBOXES: u32 = 32;
-    const HEADERS: u32 = Control::INBOXES + MAX_RANKS;
+    const SCRATCHES: u32 = 32;
+    const HEADERS: u32 = Control::SCRATCHES + MAX_RANKS;
     const LABELS: u32 = Control::HEADERS + 2 * MAX_RANKS;
     /// The size of a control block.
     pub const BYTES: usize = (Control::LABELS + 4 * MAX_RANKS) as usize * 8;
@@ -68,9 +68,9 @@ impl Control {
         unsafe { Flag::at(self.0 + u64::from(index) * 8) }
     }
 
-    /// From the host: [`Orders`].
+    /// From the host: [`Commands`].
     #[inline(always)]
-    pub fn orders(self) -> Flag {
+    pub fn commands(self) -> Flag {
         self.flag(0)
     }
 
@@ -137,7 +137,7 @@ impl Control {
 
     /// From kernels: set while a mismatch waits for the remaining ranks' headers, so as to show every side.
     #[inline(always)]
-    pub fn canvassing(self) -> Flag {
+    pub fn collecting_headers(self) -> Flag {
         self.flag(29)
     }
 
@@ -153,42 +153,42 @@ impl Control {
         self.flag(20)
     }
 
-    /// From kernels: one more than a far rank that a send or a receive has waited long for, or 0.
+    /// From kernels: one more than a remote rank that a send or a receive has waited long for, or 0.
     #[inline(always)]
-    pub fn waiting_afar(self) -> Flag {
+    pub fn waiting_for_remote(self) -> Flag {
         self.flag(23)
     }
 
-    /// From kernels: one more than a far rank that a send or a receive found gone, or 0.
+    /// From kernels: one more than a remote rank that a send or a receive found gone, or 0.
     #[inline(always)]
-    pub fn missed_afar(self) -> Flag {
+    pub fn remote_gone(self) -> Flag {
         self.flag(24)
     }
 
-    /// Relaxed, like `dispute`: it is part of the report, which follows.
+    /// Relaxed, like `mismatch`: it is part of the report, which follows.
     #[inline(always)]
-    pub(crate) fn record_dispute(self, Dispute { peer, receives, words }: Dispute) {
+    pub(crate) fn record_remote_mismatch(self, RemoteMismatch { peer, receives, words }: RemoteMismatch) {
         self.flag(25).store(u64::from(peer) << 2 | u64::from(receives) << 1 | 1, Relaxed);
         self.flag(26).store(words[0], Relaxed);
         self.flag(27).store(words[1], Relaxed);
     }
 
-    /// The difference, if the reported mismatch was with a far rank.
-    pub fn dispute(self) -> Option<Dispute> {
+    /// The difference, if the reported mismatch was with a remote rank.
+    pub fn remote_mismatch(self) -> Option<RemoteMismatch> {
         let [end, first, second] = [25, 26, 27].map(|index| self.flag(index).load(Relaxed));
-        (end != 0).then_some(Dispute { peer: (end >> 2) as u32, receives: end & 2 != 0, words: [first, second] })
+        (end != 0).then_some(RemoteMismatch { peer: (end >> 2) as u32, receives: end & 2 != 0, words: [first, second] })
     }
 
-    /// Records a rank's inbox, for failing kernels, which are out of reach of their parameters.
-    pub fn set_inbox(self, rank: u32, address: Address) {
+    /// Records a rank's scratch, for failing kernels, which are out of reach of their parameters.
+    pub fn set_scratch(self, rank: u32, address: Address) {
         // Relaxed: written before any launch.
-        self.flag(Control::INBOXES + rank).store(address, Relaxed);
+        self.flag(Control::SCRATCHES + rank).store(address, Relaxed);
     }
 
     #[inline(always)]
-    pub(crate) fn inbox(self, rank: u32) -> Inbox {
-        // SAFETY: the host recorded every rank's inbox. Relaxed: it did so before any launch.
-        unsafe { Inbox::at(self.flag(Control::INBOXES + rank).load(Relaxed)) }
+    pub(crate) fn scratch(self, rank: u32) -> Scratch {
+        // SAFETY: the host recorded every rank's scratch. Relaxed: it did so before any launch.
+        unsafe { Scratch::at(self.flag(Control::SCRATCHES + rank).load(Relaxed)) }
     }
 
     /// From kernels, as part of the report: word 0 or 1 of the header that `rank` sent.

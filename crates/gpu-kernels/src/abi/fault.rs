@@ -7,6 +7,12 @@
 pub struct CallNumber(u64);
 
 impl CallNumber {
+    /// The call with this number, which wraps at 48 bits.
+    #[inline(always)]
+    pub const fn new(number: u64) -> CallNumber {
+        CallNumber::in_word(number << 16)
+    }
+
     /// The number in the top 48 bits of `word`.
     #[inline(always)]
     pub const fn in_word(word: u64) -> CallNumber {
@@ -33,7 +39,7 @@ impl CallNumber {
 
     #[inline(always)]
     pub(crate) const fn after(self, calls: u32) -> CallNumber {
-        CallNumber::in_word((self.0 + calls as u64) << 16)
+        CallNumber::new(self.0 + calls as u64)
     }
 
     /// Whether it comes first, however often both have wrapped.
@@ -44,7 +50,7 @@ impl CallNumber {
 
     /// Which copy of the double-buffered lines this call uses.
     #[inline(always)]
-    pub(crate) const fn side(self) -> u64 {
+    pub(crate) const fn parity(self) -> u64 {
         self.0 & 1
     }
 
@@ -72,8 +78,8 @@ pub enum Cause {
     MessageMismatch,
     /// The rank's counts and offsets did not fit its buffers.
     BadRouting,
-    /// A far rank that one of the rank's messages needs has gone.
-    MissedAfar,
+    /// A remote rank that one of the rank's messages needs has gone.
+    RemoteGone,
     /// The rank's memory had been given back.
     Suspended,
 }
@@ -130,7 +136,7 @@ impl Fault {
             5 => Cause::FailedInput,
             6 => Cause::MessageMismatch,
             7 => Cause::BadRouting,
-            8 => Cause::MissedAfar,
+            8 => Cause::RemoteGone,
             _ => Cause::Suspended,
         }
     }
@@ -151,9 +157,9 @@ mod tests {
     fn a_fault_keeps_its_parts() {
         use Cause::*;
         for cause in
-            [Withdrew, TimedOut, Mismatch, Overlap, FailedInput, MessageMismatch, BadRouting, MissedAfar, Suspended]
+            [Withdrew, TimedOut, Mismatch, Overlap, FailedInput, MessageMismatch, BadRouting, RemoteGone, Suspended]
         {
-            let (first, later) = (CallNumber::in_word(0), CallNumber::in_word(7 << 16));
+            let (first, later) = (CallNumber::in_word(0), CallNumber::new(7));
             let fault = Fault::in_word(Fault::new(first, cause, 63).word()).unwrap().during(later);
             assert_eq!((fault.call(), fault.cause(), fault.origin()), (later, cause, 63));
         }

@@ -4,7 +4,7 @@
 /// A set of ranks, as seen from the owner of a piece.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
-pub enum Party {
+pub enum RankSet {
     /// Every rank.
     All,
     /// The call's root.
@@ -38,13 +38,13 @@ pub struct Flow {
     /// The same in an output; or, if `places`, from one source's piece to the next.
     pub output_stride: u64,
     /// Whose inputs an owner takes.
-    pub sources: Party,
+    pub sources: RankSet,
     /// `All` or `Root`.
-    pub owners: Party,
+    pub owners: RankSet,
     /// Whose outputs an owner fills.
-    pub destinations: Party,
+    pub destinations: RankSet,
     /// Whether an owner lays its sources' pieces side by side in its own output, unreduced.
-    pub places: bool,
+    pub concatenates: bool,
     /// Whether the pieces are numbered from the rank after the root, which leaves the root the last and empty one.
     pub spares_root: bool,
     /// Whether a staged result goes back in the slot that its input came in. Only for CPU blocks of one thread.
@@ -59,7 +59,7 @@ pub struct Flow {
 impl Flow {
     /// Whether no rank sends another both inputs and results, so that a staged tile can fill the slots of both.
     #[inline(always)]
-    pub fn has_one_leg(&self) -> bool {
-        (self.sources == Party::Own) | (self.destinations == Party::Own) | self.spares_root
+    pub fn has_one_phase(&self) -> bool {
+        (self.sources == RankSet::Own) | (self.destinations == RankSet::Own) | self.spares_root
     }
 }

@@ -2,7 +2,7 @@
 //! What a user's kernel is told of a device communicator. Compiled kernels know this layout, so it is frozen: a new
 //! version may only give a meaning to reserved words.
 
-use super::{Beacon, ProxyContexts, Window};
+use super::{DeviceStatus, ProxyContexts, Window};
 use crate::arch::{Address, Flag};
 
 /// A team, as one of its members sees it.
@@ -30,10 +30,10 @@ pub struct Handle {
     pub channels: u32,
     /// How many stamp counters there are.
     pub stamps: u32,
-    /// In device memory: zero, or the rank's first complaint.
+    /// In device memory: zero, or the rank's first device error.
     pub latch: Flag,
     /// Shared with the host.
-    pub beacon: Beacon,
+    pub status: DeviceStatus,
     /// The offset of the barriers' semaphores, by barrier and then by rank of the host.
     pub first_barrier: u64,
     /// The offset of the channels' semaphores, likewise.
@@ -55,7 +55,7 @@ impl Handle {
     pub const VERSION: u32 = 1;
     /// The size of a semaphore.
     pub const SEMAPHORE_BYTES: u64 = 32;
-    /// Where it counts the signals that have come, been sent and been waited for. The mate writes the first.
+    /// Where it counts the signals that have come, been sent and been waited for. The local peer writes the first.
     pub(crate) const ARRIVED: u64 = 0;
     pub(crate) const SENT: u64 = 8;
     pub(crate) const AWAITED: u64 = 16;
@@ -76,7 +76,7 @@ mod tests {
             // SAFETY: it is never accessed.
             latch: unsafe { Flag::at(5) },
             // SAFETY: likewise.
-            beacon: unsafe { Beacon::at(6) },
+            status: unsafe { DeviceStatus::at(6) },
             first_barrier: 7,
             first_channel: 8,
             first_stamp: 9,

@@ -73,7 +73,7 @@ impl DataType {
 impl Operator {
     /// Whether the pair is a sum that a switch can do, and that has loops of its own on the CPU and in users' kernels.
     #[inline(always)]
-    pub fn is_hot(self, data_type: DataType) -> bool {
+    pub fn is_float_sum(self, data_type: DataType) -> bool {
         self == Operator::Sum && matches!(data_type, DataType::F32 | DataType::F16 | DataType::Bf16)
     }
 }
@@ -151,9 +151,9 @@ impl Header {
         }
     }
 
-    /// Offers to carry out a [`Bundle`](super::Bundle) that has this digest, of which 124 bits are kept. No other
+    /// Offers to carry out a [`FusedGroup`](super::FusedGroup) that has this digest, of which 124 bits are kept. No other
     /// header has both marks.
-    pub fn offer_bundle(&mut self, digest: [u64; 2]) {
+    pub fn offer_fusion(&mut self, digest: [u64; 2]) {
         self.0[Header::INPUT as usize..]
             .copy_from_slice(&digest.map(|word| word | Header::PRIVATE | Header::IN_WINDOW));
     }

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
-//! How an inbox's scratch is divided among the protocols.
+//! How a scratch region's scratch is divided among the protocols.
 
-use super::{Inbox, FIFO_SLOTS, LINE_BLOCKS, PAIR_SLOTS, PIECE_BYTES, WIRE_SLOTS};
+use super::{Scratch, FIFO_SLOTS, LINE_BLOCKS, PAIR_SLOTS, PIECE_BYTES, WIRE_SLOTS};
 use core::ops::Range;
 
 /// The most bytes that one block sends as lines in an uneven all-to-all.
@@ -11,21 +11,21 @@ const SHORT_MESSAGE: [u32; 2] = [64 << 10, 256 << 10];
 /// A smaller tile of a message is not worth another block's fence.
 const LEAST_TILE: u64 = 2 * PIECE_BYTES;
 
-/// A run of equal slots in an inbox.
+/// A run of equal slots in a scratch region.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub struct Area {
     pub(super) offset: u32,
-    /// The bytes in each slot: 64, or a multiple of 128; for sheets, of 2 KiB.
+    /// The bytes in each slot: 64, or a multiple of 128; for LL128 tiles, of 2 KiB.
     pub slot: u32,
 }
 
-/// The scratch in an inbox. Each protocol has its own area, and each sender its own slots there,
+/// The scratch in a scratch region. Each protocol has its own area, and each sender its own slots there,
 /// so ranks that disagree about a call cannot damage one another's data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub struct Layout {
-    /// Staged tiles, by block, side, sender other than the owner, and leg. A flow with one leg may use both.
+    /// Staged tiles, by block, side, sender other than the owner, and phase. A flow with one phase may use both.
     pub staging: Area,
     /// The Simple ring's queue, by block and slot.
     pub ring: Area,
@@ -38,20 +38,20 @@ pub struct Layout {
     /// The most blocks that a rank may have in the kernels that use these areas by block.
     pub blocks: u16,
     /// How many steps' tiles the staging area holds: 2 or 4.
-    pub sides: u16,
-    /// The size of the whole inbox.
+    pub staging_depth: u16,
+    /// The size of the whole scratch.
     pub bytes: u32,
     /// LL lines, by side and sender.
     pub lines: Area,
-    /// Sheets, by side and sender. It is empty where none are used.
-    pub sheets: Area,
+    /// LL128 tiles, by side and sender. It is empty where none are used.
+    pub ll128: Area,
 }
 
 /// Each area's 64ths of the scratch. They add up to at most 59. The fields are named as in [`Layout`].
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs)]
 pub struct Shares {
-    pub sheets: u32,
+    pub ll128: u32,
     pub lines: u32,
     pub staging: u32,
     pub ring: u32,
@@ -61,11 +61,11 @@ pub struct Shares {
 }
 
 impl Shares {
-    /// For one host that uses no sheets.
-    pub const WITHOUT_SHEETS: Shares =
-        Shares { sheets: 0, lines: 15, staging: 28, ring: 4, ring_lines: 2, pairs: 8, pair_lines: 2 };
+    /// For one host that uses no LL128 tiles.
+    pub const WITHOUT_LL128: Shares =
+        Shares { ll128: 0, lines: 15, staging: 28, ring: 4, ring_lines: 2, pairs: 8, pair_lines: 2 };
     const AMONG_HOSTS: Shares =
-        Shares { sheets: 0, lines: 1, staging: 32, ring: 16, ring_lines: 1, pairs: 8, pair_lines: 1 };
+        Shares { ll128: 0, lines: 1, staging: 32, ring: 16, ring_lines: 1, pairs: 8, pair_lines: 1 };
 }
 
 fn peers_of(ranks: u32) -> u32 {
@@ -83,10 +83,11 @@ fn slot_in(room: u32) -> u32 {
 
 impl Layout {
     /// Divides at most `scratch` bytes among the protocols, unless a slot would be empty.
-    pub fn new(ranks: u32, blocks: u32, scratch: u32, shares: Shares, sides: u32) -> Option<Layout> {
+    pub fn new(ranks: u32, blocks: u32, scratch: u32, shares: Shares, staging_depth: u32) -> Option<Layout> {
         let ring_slots = blocks * FIFO_SLOTS as u32;
-        let slots = [2 * ranks, blocks * sides * 2 * peers_of(ranks), ring_slots, ring_slots];
-        Layout::divide(ranks, blocks, scratch, shares, slots).map(|layout| Layout { sides: sides as u16, ..layout })
+        let slots = [2 * ranks, blocks * staging_depth * 2 * peers_of(ranks), ring_slots, ring_slots];
+        Layout::divide(ranks, blocks, scratch, shares, slots)
+            .map(|layout| Layout { staging_depth: staging_depth as u16, ..layout })
     }
 
     /// The same for a host among others. Its collectives send no lines, and have `few_blocks`.
@@ -97,14 +98,14 @@ impl Layout {
 
     /// No layout of `scratch` is larger than this. The rest is left for what the driver takes for a rank.
     pub fn most_bytes(scratch: u32) -> u32 {
-        Inbox::FLAG_BYTES as u32 + scratch / 64 * 59
+        Scratch::FLAG_BYTES as u32 + scratch / 64 * 59
     }
 
     /// Takes the number of `slots` for lines, staging, the ring and the LL ring.
     fn divide(ranks: u32, blocks: u32, scratch: u32, shares: Shares, slots: [u32; 4]) -> Option<Layout> {
-        let sheets =
-            Area { offset: Inbox::FLAG_BYTES as u32, slot: (scratch / 64 * shares.sheets / (2 * ranks)) & !2047 };
-        let mut bytes = sheets.offset + sheets.slot * 2 * ranks;
+        let ll128 =
+            Area { offset: Scratch::FLAG_BYTES as u32, slot: (scratch / 64 * shares.ll128 / (2 * ranks)) & !2047 };
+        let mut bytes = ll128.offset + ll128.slot * 2 * ranks;
         let mut area = |sixty_fourths: u32, slots: u32| {
             let slot = slot_in((scratch / 64 * sixty_fourths).checked_div(slots)?);
             let offset = bytes;
@@ -112,7 +113,7 @@ impl Layout {
             (slot > 0).then_some(Area { offset, slot })
         };
         let mut layout = Layout {
-            sheets,
+            ll128,
             lines: area(shares.lines, slots[0])?,
             staging: area(shares.staging, slots[1])?,
             ring: area(shares.ring, slots[2])?,
@@ -120,7 +121,7 @@ impl Layout {
             pairs: area(shares.pairs, blocks * ranks * PAIR_SLOTS as u32)?,
             pair_lines: area(shares.pair_lines, 2 * ranks)?,
             blocks: blocks as u16,
-            sides: 2,
+            staging_depth: 2,
             bytes,
         };
         let Area { offset, slot } = layout.pair_lines;

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: Apache-2.0
-//! Device memory that only one rank's kernels use, to keep count of its traffic with far ranks.
+//! Device memory that only one rank's kernels use, to keep count of its traffic with remote ranks.
 
 use super::Track;
 use crate::arch::{Address, Flag};
 use core::ops::Range;
 
 const TICKETS: u64 = 0;
-const DISPUTED: u64 = 8;
+const MISMATCH_CLAIM: u64 = 8;
 const MOVED: u64 = 128;
 
 /// A handle to a ledger. Tracks and peers given to its methods exist.
@@ -50,10 +50,10 @@ impl Ledger {
         self.flag(TICKETS)
     }
 
-    /// Claimed by the thread that records a difference with a far rank.
+    /// Claimed by the thread that records a difference with a remote rank.
     #[inline(always)]
-    pub(crate) fn disputed(self) -> Flag {
-        self.flag(DISPUTED)
+    pub(crate) fn mismatch_claim(self) -> Flag {
+        self.flag(MISMATCH_CLAIM)
     }
 
     /// How many tiles this rank has received, or sent.

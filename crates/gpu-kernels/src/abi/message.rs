@@ -31,7 +31,7 @@ impl Label {
 ///
 /// A launch's list of them begins with `2 * ranks + 1` words: the index of the first send to each
 /// rank, then of the first receive from each, then the total. The messages follow. Last
-/// come two words for each connection with a far rank: twice that rank, plus one to receive; and the
+/// come two words for each connection with a remote rank: twice that rank, plus one to receive; and the
 /// index of its first message, with the index after its last in the upper half.
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -59,7 +59,7 @@ impl Message {
     }
 }
 
-/// A send or a receive for the quick kernels. Their list holds these alone, sends first.
+/// A send or a receive for the small kernels. Their list holds these alone, sends first.
 #[derive(Clone, Copy)]
 pub struct ShortMessage {
     /// The buffer.
@@ -68,7 +68,7 @@ pub struct ShortMessage {
     pub bytes: u64,
     /// What the other end is told.
     pub label: Label,
-    /// The other end, among the near ranks.
+    /// The other end, among the local ranks.
     pub peer: u32,
     /// Whether this end receives.
     pub receives: bool,
@@ -100,7 +100,7 @@ pub struct Routes {
     pub lengths: [u64; 2],
 }
 
-/// The near ranks that a launch sends to and receives from, a bit for each. A collective has none.
+/// The local ranks that a launch sends to and receives from, a bit for each. A collective has none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C)]
 #[allow(missing_docs)]

@@ -1,44 +1,44 @@
 // SPDX-License-Identifier: Apache-2.0
 //! What the host and the kernels share: a launch's parameters, and the layout of a rank's memory.
 
-mod beacon;
-mod bundle;
 mod control;
 mod directory;
 mod fault;
 mod flow;
+mod fused;
 mod handle;
 mod header;
-mod inbox;
 mod launch;
 mod layout;
+mod leases;
 mod ledger;
 mod message;
 mod network;
 mod port;
 mod proxy_queue;
-mod visits;
+mod scratch;
+mod status;
 mod window;
 
-pub use beacon::{Beacon, Complaint, NOBODY};
-pub use bundle::{Bundle, BundledCall};
-pub use control::{Control, Dispute, Orders, Report};
+pub use control::{Commands, Control, RemoteMismatch, Report};
 pub use directory::Directory;
 pub use fault::{CallNumber, Cause, Fault};
-pub use flow::{Flow, Party, Uneven};
+pub use flow::{Flow, RankSet, Uneven};
+pub use fused::{FusedCall, FusedGroup};
 pub use handle::{Handle, Roster};
 pub use header::{Collective, DataType, Header, Operator, Schedule, Signature};
-pub(crate) use inbox::FifoFlags;
-pub use inbox::Inbox;
 pub use launch::{Launch, Ring, Scalar, Upstream};
 pub use layout::{Area, Layout, Shares};
+pub use leases::Leases;
 pub use ledger::Ledger;
 pub use message::{Label, Message, Partners, Routes, ShortMessage};
 pub(crate) use network::Track;
 pub use network::{Network, WIRE_SLOTS};
 pub use port::{Port, Request};
-pub use proxy_queue::{ProxyContexts, ProxyQueue, ProxyRequest, Spot};
-pub use visits::Visits;
+pub use proxy_queue::{ProxyContexts, ProxyQueue, ProxyRequest, WindowAddress};
+pub(crate) use scratch::FifoFlags;
+pub use scratch::Scratch;
+pub use status::{DeviceError, DeviceStatus, NOBODY};
 pub use window::Window;
 
 /// The most ranks on a host.

@@ -7,7 +7,7 @@ use super::{Directory, Ledger, Port};
 /// The slots in a wire: a queue of tiles from one rank to another.
 pub const WIRE_SLOTS: u32 = 8;
 
-/// All zeroes if there is one host. Otherwise a launch's own `rank`, `ranks` and `inboxes` are those
+/// All zeroes if there is one host. Otherwise a launch's own `rank`, `ranks` and `scratches` are those
 /// within its host, where ranks keep their order.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
@@ -20,7 +20,7 @@ pub struct Network {
     /// gateways with the same index form a rail.
     pub rails: u32,
     /// The size of the largest host over `rails`, rounded up.
-    pub turns: u32,
+    pub owners_per_rail: u32,
     /// Whether the proxy sends messages straight from their buffers. Only on the CPU, and only if
     /// the host takes those back from it before a failed launch counts as ended.
     pub lends_buffers: bool,
@@ -32,7 +32,7 @@ pub struct Network {
     pub ledger: Ledger,
 }
 
-/// Which of a rank's wires to far ranks.
+/// Which of a rank's wires to remote ranks.
 #[derive(Clone, Copy)]
 pub(crate) enum Track {
     /// A block's, to its neighbours in its ring.

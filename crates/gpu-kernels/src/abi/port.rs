@@ -5,7 +5,7 @@
 //! | part | written by | holds |
 //! |---|---|---|
 //! | the queue | kernels and the proxy | requests, how far the proxy has got, and who has gone |
-//! | the landing | far ranks, through the proxy | headers, labels, counts of tiles, and tiles |
+//! | the landing | remote ranks, through the proxy | headers, labels, counts of tiles, and tiles |
 //! | the rest | kernels | tiles on their way out |
 
 use super::{CallNumber, Track, WIRE_SLOTS};
@@ -23,10 +23,10 @@ const NOTE_BYTES: u64 = 32;
 /// Enough rounds of doubling for any number of hosts.
 const ROUNDS: u32 = 16;
 
-/// What a kernel asks of the proxy: to write to a far rank's port, and then set a flag there.
+/// What a kernel asks of the proxy: to write to a remote rank's port, and then set a flag there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Request {
-    /// The far rank.
+    /// The remote rank.
     pub peer: u32,
     /// How much to write. It may be nothing.
     pub bytes: u32,
@@ -83,20 +83,20 @@ impl Port {
     }
 
     #[inline(always)]
-    fn verdicts(self) -> u64 {
+    fn header_checks(self) -> u64 {
         GONE + u64::from(self.ranks) * 8
     }
 
     /// The offsets of the words that may all start at any one value.
     #[inline(always)]
     pub fn counters(self) -> Range<u64> {
-        let labels = self.verdicts() + u64::from(4 * ROUNDS) * NOTE_BYTES;
+        let labels = self.header_checks() + u64::from(4 * ROUNDS) * NOTE_BYTES;
         labels..labels + 2 * u64::from(self.ranks) * NOTE_BYTES + Track::count(self.ranks, self.blocks) * 16
     }
 
-    /// The offsets that far ranks may write to.
+    /// The offsets that remote ranks may write to.
     pub fn landing(self) -> Range<u64> {
-        self.verdicts()..self.slots(Track::Ring(0), false)
+        self.header_checks()..self.slots(Track::Ring(0), false)
     }
 
     /// The size of the whole port.
@@ -167,8 +167,8 @@ impl Port {
 
     /// The offset of a far host's count and signature for `call`, and of the signal after them.
     #[inline(always)]
-    pub(crate) fn verdict(self, call: CallNumber, lap: u32, round: u32) -> u64 {
-        self.verdicts() + u64::from((2 * lap + call.side() as u32) * ROUNDS + round) * NOTE_BYTES
+    pub(crate) fn header_check(self, call: CallNumber, pass: u32, round: u32) -> u64 {
+        self.header_checks() + u64::from((2 * pass + call.parity() as u32) * ROUNDS + round) * NOTE_BYTES
     }
 
     /// The offset of the two latest labels from `peer`'s end of a connection, and of their count after them.

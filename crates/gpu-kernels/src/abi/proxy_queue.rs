@@ -42,7 +42,7 @@ pub struct ProxyContexts {
     pub counters: u32,
     /// How many barriers each has.
     pub barriers: u32,
-    /// 1 if far ranks can be reached only along the rail, or else 0.
+    /// 1 if remote ranks can be reached only along the rail, or else 0.
     pub rail_only: u32,
 }
 
@@ -71,7 +71,7 @@ impl ProxyContexts {
 
 /// A place in a window.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Spot {
+pub struct WindowAddress {
     /// The window's key.
     pub key: u32,
     /// The place's address in the asking rank's own part, which gives away a window of another communicator.
@@ -86,13 +86,13 @@ pub struct ProxyRequest {
     /// The rank to put to and to signal.
     pub peer: u32,
     /// What to put. With `VALUE`, its address is the value.
-    pub source: Spot,
+    pub source: WindowAddress,
     /// Where to put it.
-    pub target: Spot,
+    pub target: WindowAddress,
     /// How much to put.
     pub bytes: u64,
     /// The signal. With the key 0, its address is its index.
-    pub signal: Spot,
+    pub signal: WindowAddress,
     /// What to add to it.
     pub amount: u64,
     /// The index of the counter.
@@ -206,8 +206,10 @@ impl ProxyQueue {
         let found = self.word(ticket, 0).load(Acquire).checked_sub(1).filter(|&found| found >= ticket)?;
         let [first, keys, source, target, bytes, last, signal, amount] =
             [1, 2, 3, 4, 5, 6, 7, 8].map(|index| self.word(ticket, index).load(Relaxed));
-        let (spot, high) = (|key: u64, address| Spot { key: key as u32, address }, |word: u64| (word >> 32) as u32);
-        let (source, target, signal) = (spot(keys, source), spot(keys >> 32, target), spot(last, signal));
+        let (window_address, high) =
+            (|key: u64, address| WindowAddress { key: key as u32, address }, |word: u64| (word >> 32) as u32);
+        let (source, target, signal) =
+            (window_address(keys, source), window_address(keys >> 32, target), window_address(last, signal));
         let (flags, peer, counter) = (first as u32, high(first), high(last));
         Some((found, ProxyRequest { flags, peer, source, target, bytes, signal, amount, counter }))
     }
@@ -234,7 +236,7 @@ mod tests {
         let offsets = [queue.tickets(), queue.seen_taken(), queue.rounds(1)];
         assert_eq!(offsets.map(|flag| flag.address() - on_device - 128), [0, 8, 72]);
 
-        let [source, target, signal] = [(3, 5), (4, 6), (8, 10)].map(|(key, address)| Spot { key, address });
+        let [source, target, signal] = [(3, 5), (4, 6), (8, 10)].map(|(key, address)| WindowAddress { key, address });
         let request = ProxyRequest { flags: 1, peer: 2, source, target, bytes: 7, signal, amount: 11, counter: 9 };
         queue.write(3, request);
         assert_eq!([1, 3, 5].map(|ticket| queue.read(ticket)), [Some((3, request)), Some((3, request)), None]);

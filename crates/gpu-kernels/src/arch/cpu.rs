@@ -19,10 +19,10 @@ pub(crate) const LOADS_EARLY: bool = false;
 pub(crate) const READS_PEERS: bool = true;
 pub(crate) const FAULT_PERIOD: u32 = 1;
 pub(crate) const HOST_PERIOD: u32 = super::SPINS_BEFORE_YIELD;
-pub(crate) const CHORES_PERIOD: u32 = 2;
+pub(crate) const ABORT_CHECK_PERIOD: u32 = 2;
 
 /// `pause` does all the resting here.
-pub(crate) fn nap() {}
+pub(crate) fn sleep() {}
 
 /// What a block's threads share.
 struct BlockState {

@@ -11,7 +11,7 @@ pub(crate) use core::sync::atomic::fence;
 pub(crate) const VECTORISES: bool = true;
 pub(super) const SPINS_BEFORE_YIELD: u32 = 64;
 const SPINS_BEFORE_SLEEP: u32 = 2048;
-/// Waits count spins between their looks at the host's news, which must not be many naps apart.
+/// Waits count spins between their looks at the host's news, which must not be many sleeps apart.
 const SPINS_IN_NAP: u32 = 8;
 
 /// Does a little of the proxy's work, and tells whether there was any.

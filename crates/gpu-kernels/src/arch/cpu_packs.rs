@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-//! The CPU's packs: payload, and the rows of sheets. Each unsafe function needs its address to be aligned and mapped,
+//! The CPU's packs: payload, and the rows of LL128 tiles. Each unsafe function needs its address to be aligned and mapped,
 //! if the access is `wanted`.
 
 use super::{Address, Pack, Reuse};

@@ -20,8 +20,8 @@ pub(crate) const READS_PEERS: bool = false;
 pub(crate) const FAULT_PERIOD: u32 = 16;
 /// A wait reads host memory, which takes a microsecond, once in this many spins.
 pub(crate) const HOST_PERIOD: u32 = 512;
-/// Two calls in this many read the host's orders even if they never wait.
-pub(crate) const CHORES_PERIOD: u32 = 512;
+/// Two calls in this many read the host's commands even if they never wait.
+pub(crate) const ABORT_CHECK_PERIOD: u32 = 512;
 
 /// The running thread's place in its grid.
 #[derive(Clone, Copy, Debug)]
@@ -177,7 +177,7 @@ pub(crate) fn pause(_spins: u32) {}
 
 /// Does nothing for about as long as a read of host memory takes.
 #[inline(always)]
-pub(crate) fn nap() {
+pub(crate) fn sleep() {
     // SAFETY: touches no memory.
     unsafe { asm!("nanosleep.u32 1000;") }
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-//! The GPU's packs under a predicate, which costs far less than a branch: payload, and the rows of sheets.
+//! The GPU's packs under a predicate, which costs far less than a branch: payload, and the rows of LL128 tiles.
 //!
 //! Each unsafe function needs its address to be aligned, mapped global memory, if the access is `wanted`.
 

@@ -1,17 +1,18 @@
 // SPDX-License-Identifier: Apache-2.0
-//! One block's share of the messages that go one way between two near ranks.
+//! One block's share of the messages that go one way between two local ranks.
 //!
-//! Block 0 has each message's [`Envelope`], which other blocks share if the message is short and its end's only one.
+//! Block 0 has each message's [`MessageEnd`], which other blocks share if the message is short and its end's only one.
 //! A long one is dealt out among the blocks in tiles, each block having a queue with head and tail credits.
 //!
 //! A credit costs a fence. So a receiving block ends a message without one for its last tile, and posts that as it begins
 //! its next, while the sender fills the other slot.
 
-use super::{rank_after, Envelope};
+use super::{rank_after, MessageEnd};
 use crate::abi::{Cause, Collective, Launch, Message, MAX_RANKS, PAIR_SLOTS};
 use crate::arch::Strided;
+use crate::call::Block;
 use crate::reduce::{copy_tile, Crew, Span};
-use crate::sync::{Aborted, Block, PostFlag, WaitFlag};
+use crate::sync::{Aborted, PostFlag, WaitFlag};
 use core::sync::atomic::Ordering::Relaxed;
 
 /// This rank's end of a connection.
@@ -127,10 +128,11 @@ impl<'a> Connection<'a> {
     /// `is_alone` says that the launch has at most one message for this end.
     #[inline(always)]
     pub(super) unsafe fn open(&self, is_alone: bool) {
-        let (inbox, End { peer, receives }) = (self.block.launch.inbox, self.end);
+        let (scratch, End { peer, receives }) = (self.block.launch.scratch, self.end);
         let (index, line_blocks) = (self.block.index(), self.block.launch.layout.line_blocks());
-        let messages = if index < line_blocks { inbox.block_messages(index, receives, peer).load(Relaxed) } else { 0 };
-        self.set(Field::Tiles, inbox.tiles(index, receives, peer).load(Relaxed));
+        let messages =
+            if index < line_blocks { scratch.block_messages(index, receives, peer).load(Relaxed) } else { 0 };
+        self.set(Field::Tiles, scratch.tiles(index, receives, peer).load(Relaxed));
         self.set(Field::Messages, messages);
         self.set(Field::LineBlocks, if is_alone { line_blocks.min(self.block.thread.blocks()).into() } else { 1 });
         self.set(Field::Action, Action::Wait as u64);
@@ -187,13 +189,13 @@ impl<'a> Connection<'a> {
         self.set(Field::Bytes, message.bytes);
         self.set(Field::Messages, self.get(Field::Messages).wrapping_add(1));
         if index == 0 {
-            self.envelope().post_label(message.label.0);
+            self.message_end().post_label(message.label.0);
             for absent in Strided::new(self.block.thread.blocks(), 1, launch.layout.line_blocks()) {
-                self.envelope().count_for(absent);
+                self.message_end().count_for(absent);
             }
         }
         if index < launch.layout.line_blocks() {
-            self.envelope().count_for(index);
+            self.message_end().count_for(index);
         }
         if is_short {
             self.set(Field::Offset, message.bytes);
@@ -208,7 +210,7 @@ impl<'a> Connection<'a> {
         if u64::from(index) < self.get(Field::LineBlocks) {
             self.set(Field::Label, message.label.0);
             self.set(Field::Unmatched, (index == 0 || self.end.receives).into());
-            self.set(Field::HasLines, (is_short || !self.end.receives && self.envelope().fills()).into());
+            self.set(Field::HasLines, (is_short || !self.end.receives && self.message_end().fills()).into());
         }
         Ok(())
     }
@@ -246,14 +248,14 @@ impl<'a> Connection<'a> {
     }
 
     #[inline(always)]
-    unsafe fn envelope(&self) -> Envelope<'a> {
+    unsafe fn message_end(&self) -> MessageEnd<'a> {
         let (number, blocks) = (self.get(Field::Messages), self.get(Field::LineBlocks) as u32);
-        Envelope { block: self.block, end: self.end, number, blocks }
+        MessageEnd { block: self.block, end: self.end, number, blocks }
     }
 
     #[inline(always)]
     unsafe fn is_matched(&self) -> Result<bool, Aborted> {
-        if self.get(Field::Unmatched) != 0 && self.envelope().is_matched(self.get(Field::Label))? {
+        if self.get(Field::Unmatched) != 0 && self.message_end().is_matched(self.get(Field::Label))? {
             self.set(Field::Unmatched, 0);
         }
         Ok(self.get(Field::Unmatched) == 0)
@@ -263,7 +265,7 @@ impl<'a> Connection<'a> {
     #[inline(always)]
     unsafe fn has_credit(&self) -> bool {
         let (End { peer, receives }, next) = (self.end, self.get(Field::Tiles).wrapping_add(1));
-        let theirs = WaitFlag(self.block.launch.inbox.peer_tiles(self.block.index(), receives, peer));
+        let theirs = WaitFlag(self.block.launch.scratch.peer_tiles(self.block.index(), receives, peer));
         theirs.has_reached(if receives { next } else { next.wrapping_sub(PAIR_SLOTS) })
     }
 
@@ -276,13 +278,13 @@ impl<'a> Connection<'a> {
                 (buffer.part(self.get(Field::Offset), self.get(Field::Tile)), self.end.ranks(launch.rank));
             let queue = self.block.index() * launch.ranks + sender;
             let place = queue * PAIR_SLOTS as u32 + (self.get(Field::Tiles) % PAIR_SLOTS) as u32;
-            let slot = launch.inbox_of(receiver).slot(launch.layout.pairs, place);
+            let slot = launch.scratch_of(receiver).slot(launch.layout.pairs, place);
             let (from, to) = if self.end.receives { (slot, tile.address) } else { (tile.address, slot) };
             copy_tile(crew, tile.bytes, from, to);
         } else if self.end.receives {
-            self.envelope().receive(crew, buffer)?;
+            self.message_end().receive(crew, buffer)?;
         } else {
-            self.envelope().send(crew, if self.is_short(buffer.bytes) { buffer } else { Span::EMPTY });
+            self.message_end().send(crew, if self.is_short(buffer.bytes) { buffer } else { Span::EMPTY });
         }
         Ok(())
     }
@@ -305,14 +307,14 @@ impl<'a> Connection<'a> {
                 let offset = self.get(Field::Offset) + u64::from(launch.layout.blocks) * self.get(Field::Tile);
                 self.set(Field::Tiles, tiles);
                 self.set(Field::Offset, offset);
-                launch.inbox.tiles(index, receives, peer).store(tiles, Relaxed);
+                launch.scratch.tiles(index, receives, peer).store(tiles, Relaxed);
                 offset < self.get(Field::Bytes) || !self.delays_credit()
             }
             Action::Wait | Action::Done => false,
         };
         // In one place, so that a warp's connections share a fence.
         if posts {
-            PostFlag(launch.inbox_of(peer).peer_tiles(index, !receives, launch.rank)).post(self.get(Field::Tiles));
+            PostFlag(launch.scratch_of(peer).peer_tiles(index, !receives, launch.rank)).post(self.get(Field::Tiles));
         }
     }
 }

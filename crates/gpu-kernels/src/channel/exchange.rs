@@ -5,11 +5,12 @@
 //! connection, and then does what it found to do. So no order of sends and receives can deadlock.
 
 use super::connection::{Action, Connection, End};
-use super::far_connection::FarConnection;
+use super::remote_connection::FarConnection;
 use crate::abi::{Message, Partners};
 use crate::arch::{self, Strided, HOST_PERIOD, WARP};
+use crate::call::Block;
 use crate::reduce::Crew;
-use crate::sync::{is_due, Aborted, Block};
+use crate::sync::{is_due, Aborted};
 use core::sync::atomic::Ordering::Relaxed;
 
 /// A launch's messages. Those of each connection are numbered from 0.
@@ -20,8 +21,8 @@ pub(crate) trait Messages {
     /// Whether such an end has at most one.
     unsafe fn is_alone(&self, end: End) -> bool;
 
-    /// How many connections with far ranks this block serves.
-    fn far_ends(&self) -> u32;
+    /// How many connections with remote ranks this block serves.
+    fn remote_ends(&self) -> u32;
 
     unsafe fn far_end(&self, place: u32) -> End;
 
@@ -39,7 +40,7 @@ pub(crate) unsafe fn exchange(block: &Block, messages: &impl Messages) -> Result
     let connection = |index| Connection::at(block, End::at(index, ranks()));
     let own_connections = || block.share_of(2 * ranks()).map(connection);
     let far = |place| FarConnection { block, end: messages.far_end(place) };
-    let (all_far, own_far) = (|| Strided::below(messages.far_ends()), || block.share_of(messages.far_ends()));
+    let (all_far, own_far) = (|| Strided::below(messages.remote_ends()), || block.share_of(messages.remote_ends()));
     own_connections().for_each(|connection| connection.open(messages.is_alone(connection.end)));
     own_far().for_each(|place| far(place).open());
     let (mut idle, mut departed, mut outcome) = (0u32, 0, Ok(()));
@@ -82,8 +83,8 @@ pub(crate) unsafe fn exchange(block: &Block, messages: &impl Messages) -> Result
                 let is_waiting = |&index: &u32| connection(index).action() == Action::Wait;
                 let peer_of = |index| 1 << End::at(index, ranks()).peer;
                 let near = Strided::below(2 * ranks()).filter(is_waiting).fold(0, |all, index| all | peer_of(index));
-                let afar = all_far().find(|&place| far(place).action() == Action::Wait);
-                afar.map_or(near, |place| near | awaiting_afar(block, messages.far_end(place).peer))
+                let remote = all_far().find(|&place| far(place).action() == Action::Wait);
+                remote.map_or(near, |place| near | awaiting_remote(block, messages.far_end(place).peer))
             });
         }
         if waiting {
@@ -96,11 +97,11 @@ pub(crate) unsafe fn exchange(block: &Block, messages: &impl Messages) -> Result
     }
 }
 
-/// Names a far rank to the host. Among the ranks awaited, this rank's own bit stands for it.
+/// Names a remote rank to the host. Among the ranks awaited, this rank's own bit stands for it.
 #[inline(always)]
-fn awaiting_afar(block: &Block, peer: u32) -> u64 {
+fn awaiting_remote(block: &Block, peer: u32) -> u64 {
     // Relaxed: it only words a message.
-    block.launch.control.waiting_afar().store(u64::from(peer) + 1, Relaxed);
+    block.launch.control.waiting_for_remote().store(u64::from(peer) + 1, Relaxed);
     1 << block.launch.rank
 }
 

@@ -4,8 +4,9 @@
 use super::Lines;
 use crate::abi::{Area, FifoFlags, FIFO_SLOTS, LINE_BYTES};
 use crate::arch::Address;
-use crate::reduce::{reduce_copy, Crew, Places, Recipe, Rows, Span, Stop, Workers};
-use crate::sync::{Aborted, Block, PostFlag, WaitFlag};
+use crate::call::Block;
+use crate::reduce::{reduce_copy, Crew, Places, RedOp, RingStep, Rows, Span, Workers};
+use crate::sync::{Aborted, PostFlag, WaitFlag};
 use core::sync::atomic::Ordering::Relaxed;
 
 /// One step round the ring. What is received is reduced with the input, in that order, and the
@@ -24,9 +25,12 @@ pub(crate) struct Hop {
 
 impl Hop {
     #[inline(always)]
-    fn recipe(self, block: &Block) -> Recipe {
+    fn red_op(self, block: &Block) -> RedOp {
         let (inputs, finishes) = (self.input.is_some().into(), self.output.is_some());
-        Recipe::at_stop(block.launch, Stop { earlier: self.earlier, inputs, first_rank: block.launch.rank, finishes })
+        RedOp::at_ring_step(
+            block.launch,
+            RingStep { earlier: self.earlier, inputs, first_rank: block.launch.rank, finishes },
+        )
     }
 
     /// Moves it between slots of plain payload. It begins with a barrier.
@@ -42,7 +46,7 @@ impl Hop {
     ) -> Result<(), Aborted> {
         let (sources, destinations) =
             (places(self.receives, incoming, self.input), places(self.sends, outgoing, self.output));
-        reduce_copy(block, Workers::Block, self.recipe(block), self.bytes, sources, destinations)
+        reduce_copy(block, Workers::Block, self.red_op(block), self.bytes, sources, destinations)
     }
 }
 
@@ -78,7 +82,7 @@ impl<'a> Fifo<'a> {
 
     #[inline(always)]
     fn flags_of(&self, rank: u32) -> FifoFlags {
-        self.block.launch.inbox_of(rank).fifo(self.block.index(), self.protocol as u64)
+        self.block.launch.scratch_of(rank).fifo(self.block.index(), self.protocol as u64)
     }
 
     #[inline(always)]
@@ -107,7 +111,7 @@ impl<'a> Fifo<'a> {
     #[inline(always)]
     fn slot(&self, owner: u32, step: u64) -> Address {
         let index = self.block.index() * FIFO_SLOTS as u32 + (step % FIFO_SLOTS) as u32;
-        self.block.launch.inbox_of(owner).slot(self.area(), index)
+        self.block.launch.scratch_of(owner).slot(self.area(), index)
     }
 
     #[inline(always)]
@@ -227,7 +231,7 @@ impl Pipe for LinePipe<'_> {
             incoming.receive_each(block, crew, lines, |column, word| rows.set(0, column, word))?;
         }
         block.sync()?;
-        rows.reduce(hop.recipe(block), words, |index, word| {
+        rows.reduce(hop.red_op(block), words, |index, word| {
             if hop.sends {
                 outgoing.put(index, word);
             }

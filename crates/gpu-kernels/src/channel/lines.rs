@@ -3,10 +3,11 @@
 
 use crate::abi::LINE_BYTES;
 use crate::arch::{unroll, Address, Strided};
+use crate::call::Block;
 use crate::reduce::{Crew, DEPTH};
-use crate::sync::{Aborted, Block, Line};
+use crate::sync::{Aborted, Line};
 
-/// Lines in the receiver's inbox, and the stamp that makes them fresh.
+/// Lines in the receiver's scratch, and the stamp that makes them fresh.
 #[derive(Clone, Copy)]
 pub(crate) struct Lines {
     first: Address,

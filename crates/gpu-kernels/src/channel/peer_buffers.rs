@@ -3,7 +3,8 @@
 
 use crate::abi::{Header, Window};
 use crate::arch::{self, Address};
-use crate::sync::{Aborted, Barrier, Block, SharedTable, Visit};
+use crate::call::{Barrier, Block, Lease};
+use crate::sync::{Aborted, SharedTable};
 use core::sync::atomic::Ordering::Acquire;
 
 /// Leave to use every rank's input and output, until the block next meets its peers.
@@ -23,11 +24,11 @@ impl<'a> PeerBuffers<'a> {
             block.post_header();
             return Ok(false);
         }
-        let visit = Visit::announce(block, barrier);
+        let lease = Lease::announce(block, barrier);
         block.post_header();
-        let admitted = PeerBuffers { block }.admit(&visit);
+        let admitted = PeerBuffers { block }.admit(&lease);
         if admitted != Ok(true) {
-            visit.cancel();
+            lease.cancel();
         }
         admitted
     }
@@ -36,7 +37,7 @@ impl<'a> PeerBuffers<'a> {
     #[inline(always)]
     pub(crate) fn confirm(self) -> Result<(), Aborted> {
         if self.block.launch.header.offers_windows() {
-            Visit::confirm(self.block)?;
+            Lease::confirm(self.block)?;
         }
         Ok(())
     }
@@ -47,7 +48,7 @@ impl<'a> PeerBuffers<'a> {
         self.block.sync()?;
         // Acquire: the reads must come before the look at the notices.
         arch::fence(Acquire);
-        Visit::confirm(self.block)
+        Lease::confirm(self.block)
     }
 
     /// # Safety
@@ -59,7 +60,7 @@ impl<'a> PeerBuffers<'a> {
     }
 
     #[inline(always)]
-    fn admit(&self, visit: &Visit) -> Result<bool, Aborted> {
+    fn admit(&self, lease: &Lease) -> Result<bool, Aborted> {
         self.block.verify()?;
         if !self.are_offered_alike() {
             return Ok(false);
@@ -67,7 +68,7 @@ impl<'a> PeerBuffers<'a> {
         if self.block.launch.header.offers_windows() {
             self.find_windows();
         }
-        visit.admit()?;
+        lease.admit()?;
         self.block.sync()?;
         Ok(true)
     }

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Scratch slots between every pair of ranks, for buffers that peers cannot address.
 
-use super::Leg;
+use super::Phase;
 use crate::arch::{Address, READS_PEERS};
-use crate::sync::{Barrier, Block};
+use crate::call::{Barrier, Block};
 
 /// The slots of one step of a pipeline whose steps end at barriers. What a block writes in one step, its peer reads in
 /// the next or the one after, while other sides' slots are filled. Sides follow the count of barriers, which runs
@@ -12,27 +12,27 @@ use crate::sync::{Barrier, Block};
 pub(crate) struct Staging<'a> {
     block: &'a Block<'a>,
     /// The low bits of that count.
-    meetings: u32,
+    epoch: u32,
 }
 
 impl<'a> Staging<'a> {
     /// For the step that ends when the block next arrives at `barrier`.
     #[inline(always)]
     pub(crate) fn before(block: &'a Block<'a>, barrier: &Barrier) -> Staging<'a> {
-        Staging { block, meetings: barrier.meetings() as u32 }
+        Staging { block, epoch: barrier.epoch() as u32 }
     }
 
     /// Where this step's tile for `peer` goes.
     #[inline(always)]
-    pub(crate) fn to(&self, leg: Leg, peer: u32) -> Address {
-        self.slot(peer, self.meetings, leg, self.block.launch.rank)
+    pub(crate) fn to(&self, phase: Phase, peer: u32) -> Address {
+        self.slot(peer, self.epoch, phase, self.block.launch.rank)
     }
 
     /// Where `peer` put the tile that this step reads.
     #[inline(always)]
-    pub(crate) fn from(&self, leg: Leg, peer: u32) -> Address {
+    pub(crate) fn from(&self, phase: Phase, peer: u32) -> Address {
         let launch = self.block.launch;
-        self.slot(launch.rank, self.meetings.wrapping_sub(launch.flow.lag.into()), leg, peer)
+        self.slot(launch.rank, self.epoch.wrapping_sub(launch.flow.lag.into()), phase, peer)
     }
 
     /// Whether results go back in their inputs' slots, which must then be emptied before they are refilled.
@@ -42,13 +42,13 @@ impl<'a> Staging<'a> {
         READS_PEERS && self.block.launch.flow.hands_back
     }
 
-    /// A flow with one leg takes the first, so that its tiles can fill the slots of both.
+    /// A flow with one phase takes the first, so that its tiles can fill the slots of both.
     #[inline(always)]
-    fn result_leg(&self) -> Leg {
-        if self.block.launch.flow.has_one_leg() {
-            Leg::First
+    fn result_phase(&self) -> Phase {
+        if self.block.launch.flow.has_one_phase() {
+            Phase::First
         } else {
-            Leg::Second
+            Phase::Second
         }
     }
 
@@ -56,9 +56,9 @@ impl<'a> Staging<'a> {
     #[inline(always)]
     pub(crate) fn result_to(&self, peer: u32) -> Address {
         if self.hands_back() {
-            self.from(Leg::First, peer)
+            self.from(Phase::First, peer)
         } else {
-            self.to(self.result_leg(), peer)
+            self.to(self.result_phase(), peer)
         }
     }
 
@@ -66,18 +66,18 @@ impl<'a> Staging<'a> {
     #[inline(always)]
     pub(crate) fn result_from(&self, peer: u32) -> Address {
         if self.hands_back() {
-            self.to(Leg::First, peer)
+            self.to(Phase::First, peer)
         } else {
-            self.from(self.result_leg(), peer)
+            self.from(self.result_phase(), peer)
         }
     }
 
     #[inline(always)]
-    fn slot(&self, owner: u32, meetings: u32, leg: Leg, sender: u32) -> Address {
+    fn slot(&self, owner: u32, epoch: u32, phase: Phase, sender: u32) -> Address {
         let launch = self.block.launch;
-        let sides = u32::from(launch.layout.sides);
-        let row = self.block.index() * sides + (meetings & (sides - 1));
+        let staging_depth = u32::from(launch.layout.staging_depth);
+        let row = self.block.index() * staging_depth + (epoch & (staging_depth - 1));
         let pair = row * (launch.ranks - 1) + (sender - u32::from(sender > owner));
-        launch.inbox_of(owner).slot(launch.layout.staging, pair * 2 + leg as u32)
+        launch.scratch_of(owner).slot(launch.layout.staging, pair * 2 + phase as u32)
     }
 }

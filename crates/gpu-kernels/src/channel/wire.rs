@@ -2,12 +2,13 @@
 //! One end of a queue of tiles between two ranks of a job that spans hosts.
 //!
 //! Each end counts the tiles that it has moved, and tells the other. A near rank's slots are in the
-//! receiver's inbox. A far one's are in both ranks' ports, and the proxies copy between them.
+//! receiver's scratch. A remote one's are in both ranks' ports, and the proxies copy between them.
 
-use super::{rank_after, PortChannel, Signal};
+use super::{rank_after, PortChannel, PortSignal};
 use crate::abi::{Launch, Track, PAIR_SLOTS, WIRE_SLOTS};
 use crate::arch::{Address, Flag};
-use crate::sync::{Aborted, Block, PostFlag, WaitFlag};
+use crate::call::Block;
+use crate::sync::{Aborted, PostFlag, WaitFlag};
 use core::sync::atomic::Ordering::Relaxed;
 
 /// A far receiver answers only every so many tiles, as each answer costs both proxies a system call.
@@ -24,7 +25,7 @@ pub(crate) struct Wire {
     slots: Address,
     slot_bytes: u32,
     depth: u32,
-    /// `NEAR`, or the far rank.
+    /// `NEAR`, or the remote rank.
     peer: u32,
     /// The other end's `theirs`: an address if it is near, or else an offset in its port.
     signal: u64,
@@ -42,8 +43,8 @@ impl Wire {
         if near >= launch.ranks {
             return Wire::far(launch, Track::Ring(block), Track::Ring(block), peer, receives);
         }
-        let (own, other) = (launch.inbox.fifo(block, 0), launch.inbox_of(near).fifo(block, 0));
-        let receiver = if receives { launch.inbox } else { launch.inbox_of(near) };
+        let (own, other) = (launch.scratch.fifo(block, 0), launch.scratch_of(near).fifo(block, 0));
+        let receiver = if receives { launch.scratch } else { launch.scratch_of(near) };
         Wire {
             receives,
             moved: if receives { own.received } else { own.sent },
@@ -75,13 +76,13 @@ impl Wire {
         let (receiver, sender) = if receives { (launch.rank, near) } else { (near, launch.rank) };
         Wire {
             receives,
-            moved: launch.inbox.tiles(0, receives, near),
-            theirs: launch.inbox.peer_tiles(0, receives, near),
-            slots: launch.inbox_of(receiver).slot(launch.layout.pairs, sender * PAIR_SLOTS as u32),
+            moved: launch.scratch.tiles(0, receives, near),
+            theirs: launch.scratch.peer_tiles(0, receives, near),
+            slots: launch.scratch_of(receiver).slot(launch.layout.pairs, sender * PAIR_SLOTS as u32),
             slot_bytes: launch.layout.pairs.slot,
             depth: PAIR_SLOTS as u32,
             peer: NEAR,
-            signal: launch.inbox_of(near).peer_tiles(0, !receives, launch.rank).address(),
+            signal: launch.scratch_of(near).peer_tiles(0, !receives, launch.rank).address(),
             target: 0,
         }
     }
@@ -153,21 +154,21 @@ impl Wire {
         self.advance_from(block, self.slot(), bytes)
     }
 
-    /// The same for a tile at `source`. Unless that is its slot, the wire goes to a far rank.
+    /// The same for a tile at `source`. Unless that is its slot, the wire goes to a remote rank.
     #[inline(always)]
     pub(super) fn advance_from(self, block: &Block, source: Address, bytes: u64) -> Result<(), Aborted> {
         let tile = self.moved();
         let (value, offset) = (tile.wrapping_add(1), self.offset_of(tile));
         self.moved.store(value, Relaxed);
         if self.peer == NEAR {
-            // SAFETY: it is the address of a flag in the peer's inbox.
+            // SAFETY: it is the address of a flag in the peer's scratch.
             PostFlag(unsafe { Flag::at(self.signal) }).post(value);
             return Ok(());
         }
         if self.receives && value as u32 % UNANSWERED != 0 {
             return Ok(());
         }
-        let (bytes, signal) = (if self.receives { 0 } else { bytes as u32 }, Signal { offset: self.signal, value });
+        let (bytes, signal) = (if self.receives { 0 } else { bytes as u32 }, PortSignal { offset: self.signal, value });
         PortChannel::to(block, self.peer).put_with_signal(source, self.target + offset, bytes, signal)
     }
 }

@@ -6,13 +6,13 @@ use super::search::{ONE_PREEMPTION, TWO_PREEMPTIONS};
 use crate::abi::Cause;
 
 const PLANS: [Plan; 9] = [
-    Plan::QUICK,
+    Plan::SMALL,
     Plan::ONE_SHOT,
     Plan::TWO_SHOT,
-    Plan::TWO_SHEETS,
+    Plan::TWO_SHOT_LL128,
     Plan::DIRECT,
     Plan::STAGED,
-    Plan::QUICK_STAGED,
+    Plan::STAGED_ALIGNED,
     Plan::RING,
     Plan::RING_LL,
 ];
@@ -49,11 +49,11 @@ fn a_notice_ends_the_peer_of_a_stopped_rank() {
 #[test]
 fn a_report_of_a_notice_follows_the_report_of_its_cause() {
     TWO_PREEMPTIONS.threads(3, |thread| match thread {
-        0 => assert!(Rank::new(0).all_reduce(Plan::QUICK).is_err()),
+        0 => assert!(Rank::new(0).all_reduce(Plan::SMALL).is_err()),
         1 => {
             let mut rank = Rank::new(1);
             rank.stop();
-            assert!(rank.all_reduce(Plan::QUICK).is_err());
+            assert!(rank.all_reduce(Plan::SMALL).is_err());
         }
         _ => assert!(!Rank::new(0).has_reported() || Rank::new(1).has_reported()),
     });
@@ -75,7 +75,7 @@ fn a_call_that_fails_midway_is_right_wherever_it_succeeds() {
 fn ranks_that_disagree_both_fail() {
     for plan in &PLANS[2..] {
         TWO_PREEMPTIONS.ranks(move |mut rank| {
-            let outcome = rank.all_reduce(if rank.index == 0 { *plan } else { Plan::QUICK });
+            let outcome = rank.all_reduce(if rank.index == 0 { *plan } else { Plan::SMALL });
             assert!(matches!(outcome, Err((Cause::Mismatch, _))));
         });
     }
@@ -84,18 +84,18 @@ fn ranks_that_disagree_both_fail() {
 #[test]
 fn a_departure_fails_only_the_calls_that_the_rank_did_not_make() {
     TWO_PREEMPTIONS.ranks(|mut rank| {
-        rank.all_reduce(Plan::QUICK).unwrap();
+        rank.all_reduce(Plan::SMALL).unwrap();
         if rank.index == 1 {
             rank.depart();
         } else {
-            assert_eq!(rank.all_reduce(Plan::QUICK), Err((Cause::Withdrew, 1)));
+            assert_eq!(rank.all_reduce(Plan::SMALL), Err((Cause::Withdrew, 1)));
         }
     });
 }
 
 #[test]
 fn a_notice_does_not_spoil_an_earlier_call() {
-    for plan in [Plan::QUICK, Plan::DIRECT] {
+    for plan in [Plan::SMALL, Plan::DIRECT] {
         ONE_PREEMPTION.ranks(move |mut rank| {
             rank.all_reduce(plan).unwrap();
             if rank.index == 1 {

@@ -3,14 +3,15 @@
 
 use super::rank::{read, write, Plan};
 use super::search::{ONE_PREEMPTION, TWO_PREEMPTIONS};
-use crate::sync::{Barrier, PostFlag, WaitFlag};
+use crate::call::Barrier;
+use crate::sync::{PostFlag, WaitFlag};
 
 #[test]
 fn payload_is_seen_after_the_wait() {
     TWO_PREEMPTIONS.ranks(|mut rank| {
         rank.run(|block| {
-            let inbox = block.launch.inbox_of(1);
-            let (slot, flag) = (inbox.slot(block.launch.layout.ring, 0), inbox.fifo(0, 0).tail);
+            let scratch = block.launch.scratch_of(1);
+            let (slot, flag) = (scratch.slot(block.launch.layout.ring, 0), scratch.fifo(0, 0).tail);
             if block.launch.rank == 0 {
                 write(slot, 7);
                 PostFlag(flag).post(1);
@@ -28,13 +29,13 @@ fn a_barrier_orders_writes_before_reads_and_reads_before_writes() {
     TWO_PREEMPTIONS.ranks(|mut rank| {
         let (own, peer) = (rank.index, rank.peer());
         rank.run(|block| {
-            let slot_of = |rank| block.launch.inbox_of(rank).slot(block.launch.layout.staging, 0);
+            let slot_of = |rank| block.launch.scratch_of(rank).slot(block.launch.layout.staging, 0);
             let mut barrier = Barrier::new(block);
             for round in 1..=2 {
                 write(slot_of(peer), round);
-                barrier.meet()?;
+                barrier.sync()?;
                 assert_eq!(read(slot_of(own)), round);
-                barrier.meet()?;
+                barrier.sync()?;
             }
             Ok(())
         });
@@ -62,8 +63,8 @@ fn a_result_that_is_handed_back_is_read_before_its_slot_is_refilled() {
 #[test]
 fn a_pipelined_slot_is_read_after_it_is_filled_and_before_it_is_refilled() {
     ONE_PREEMPTION.ranks(|mut rank| {
-        (rank.lag, rank.sides) = (2, 4);
-        let plan = if rank.index == 0 { Plan::STAGED } else { Plan::QUICK_STAGED };
+        (rank.lag, rank.staging_depth) = (2, 4);
+        let plan = if rank.index == 0 { Plan::STAGED } else { Plan::STAGED_ALIGNED };
         rank.all_reduce(Plan { bytes: 160, ..plan }).unwrap();
     });
 }
@@ -72,7 +73,7 @@ fn a_pipelined_slot_is_read_after_it_is_filled_and_before_it_is_refilled() {
 fn calls_of_either_lag_follow_each_other() {
     for lags in [[2, 2], [2, 1], [1, 2]] {
         ONE_PREEMPTION.ranks(move |mut rank| {
-            (rank.sides, rank.has_one_leg) = (4, true);
+            (rank.staging_depth, rank.has_one_phase) = (4, true);
             for lag in lags {
                 rank.lag = lag;
                 rank.all_reduce(Plan { bytes: 16, ..Plan::STAGED }).unwrap();

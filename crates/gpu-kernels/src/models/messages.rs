@@ -23,9 +23,9 @@ fn the_two_ends_may_group_their_messages_differently() {
 
 #[test]
 fn either_end_may_take_the_quick_kernel() {
-    for quick_rank in 0..2 {
+    for small_rank in 0..2 {
         ONE_PREEMPTION.ranks(move |mut rank| {
-            rank.is_quick = rank.index == quick_rank;
+            rank.is_small = rank.index == small_rank;
             (0..3).for_each(|_| rank.pass(&[8]).unwrap());
         });
     }
@@ -35,9 +35,9 @@ fn either_end_may_take_the_quick_kernel() {
 /// and although the launch before had no such block.
 #[test]
 fn two_blocks_at_either_end_share_a_short_message() {
-    for (wide_rank, is_quick) in [(0, false), (0, true), (1, false), (1, true)] {
+    for (wide_rank, is_small) in [(0, false), (0, true), (1, false), (1, true)] {
         TWO_WAITERS.ranks(move |mut rank| {
-            (rank.is_quick, rank.most_blocks) = (is_quick, 2);
+            (rank.is_small, rank.most_blocks) = (is_small, 2);
             rank.pass(&[8]).unwrap();
             rank.blocks = if rank.index == wide_rank { 2 } else { 1 };
             rank.pass(&[16]).unwrap();
@@ -58,7 +58,7 @@ fn the_first_block_alone_takes_several_messages_from_one_peer() {
 fn the_quick_kernel_sees_a_departure_and_a_difference() {
     for leaver in 0..2 {
         TWO_PREEMPTIONS.ranks(move |mut rank| {
-            rank.is_quick = true;
+            rank.is_small = true;
             rank.pass(&[8]).unwrap();
             if rank.index == leaver {
                 rank.depart();
@@ -68,7 +68,7 @@ fn the_quick_kernel_sees_a_departure_and_a_difference() {
         });
     }
     TWO_PREEMPTIONS.ranks(|mut rank| {
-        rank.is_quick = true;
+        rank.is_small = true;
         assert!(matches!(rank.pass(&[8 << rank.index]), Err((Cause::MessageMismatch, _))));
     });
 }

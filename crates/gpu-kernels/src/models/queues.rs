@@ -4,8 +4,9 @@
 use super::rank::{read, write};
 use super::search::TWO_PREEMPTIONS;
 use crate::abi::FIFO_SLOTS;
+use crate::call::Block;
 use crate::channel::{Hop, LinePipe, Pipe, SimplePipe};
-use crate::sync::{Aborted, Block};
+use crate::sync::Aborted;
 
 /// Passes more words from rank 0 to rank 1 than there are slots.
 fn stream(block: &Block, mut pipe: impl Pipe) -> Result<(), Aborted> {

@@ -4,12 +4,13 @@
 use super::search::spawn;
 use super::std::{boxed::Box, vec::Vec};
 use crate::abi::{
-    Bundle, BundledCall, CallNumber, Cause, Collective, Control, DataType, Flow, Header, Inbox, Label, Launch, Layout,
-    Message, Network, Operator, Orders, Partners, Party, Ring, Schedule, Shares, ShortMessage, Signature, Uneven,
-    Upstream, PAIR_SLOTS,
+    CallNumber, Cause, Collective, Commands, Control, DataType, Flow, FusedCall, FusedGroup, Header, Label, Launch,
+    Layout, Message, Network, Operator, Partners, RankSet, Ring, Schedule, Scratch, Shares, ShortMessage, Signature,
+    Uneven, Upstream, PAIR_SLOTS,
 };
 use crate::arch::{self, model_memory, run_block, run_grid, Address};
-use crate::sync::{Aborted, Arrival, Block};
+use crate::call::{Block, Prologue};
+use crate::sync::Aborted;
 use crate::Kernel;
 use core::ptr::addr_of;
 use core::sync::atomic::Ordering::{Relaxed, Release};
@@ -30,12 +31,12 @@ pub(super) struct Plan {
 
 // Each is the smallest call in which both ranks send and reduce.
 impl Plan {
-    pub(super) const QUICK: Plan = Plan { kernel: Kernel::QuickAllReduce2, schedule: Schedule::OneShot, bytes: 8 };
+    pub(super) const SMALL: Plan = Plan { kernel: Kernel::SmallAllReduce2, schedule: Schedule::OneShot, bytes: 8 };
     pub(super) const ONE_SHOT: Plan = Plan { kernel: Kernel::LowLatency, schedule: Schedule::OneShot, bytes: 8 };
     pub(super) const TWO_SHOT: Plan = Plan { kernel: Kernel::LowLatency, schedule: Schedule::TwoShot, bytes: 24 };
-    pub(super) const SHEET: Plan = Plan { kernel: Kernel::Sheets2, schedule: Schedule::OneShot, bytes: 16 };
-    pub(super) const TWO_SHEETS: Plan = Plan { kernel: Kernel::Sheets2, schedule: Schedule::TwoShot, bytes: 32 };
-    pub(super) const QUICK_STAGED: Plan = Plan { kernel: Kernel::QuickStaged, ..Plan::STAGED };
+    pub(super) const LL128: Plan = Plan { kernel: Kernel::Ll128x2, schedule: Schedule::OneShot, bytes: 16 };
+    pub(super) const TWO_SHOT_LL128: Plan = Plan { kernel: Kernel::Ll128x2, schedule: Schedule::TwoShot, bytes: 32 };
+    pub(super) const STAGED_ALIGNED: Plan = Plan { kernel: Kernel::StagedAligned, ..Plan::STAGED };
     pub(super) const DIRECT: Plan = Plan { kernel: Kernel::Bulk, schedule: Schedule::Direct, bytes: 24 };
     pub(super) const STAGED: Plan = Plan { kernel: Kernel::Bulk, schedule: Schedule::Staged, bytes: 24 };
     pub(super) const MESSAGES: Plan = Plan { kernel: Kernel::Messages, schedule: Schedule::Messages, bytes: 0 };
@@ -51,13 +52,13 @@ pub(super) struct Rank {
     pub(super) network: Network,
     pub(super) hands_back: bool,
     pub(super) lag: u8,
-    pub(super) sides: u32,
+    pub(super) staging_depth: u32,
     /// Whether a kernel of one warp waits for the peer before each all-reduce, and before each launch of `pass`.
     pub(super) awaits_peer: bool,
     /// Whether every rank sums the whole of any call, as in one shot.
-    pub(super) has_one_leg: bool,
-    /// Whether a lone short message, or an uneven all-to-all, takes its quick kernel.
-    pub(super) is_quick: bool,
+    pub(super) has_one_phase: bool,
+    /// Whether a lone short message, or an uneven all-to-all, takes its small kernel.
+    pub(super) is_small: bool,
     /// The blocks that the layout has, and those in a launch of messages.
     pub(super) most_blocks: u32,
     pub(super) blocks: u32,
@@ -65,18 +66,18 @@ pub(super) struct Rank {
     messages: u64,
 }
 
-fn inbox(rank: u32) -> Inbox {
+fn scratch(rank: u32) -> Scratch {
     // SAFETY: model memory holds zeroes at every address.
-    unsafe { Inbox::at(inbox_address(rank)) }
+    unsafe { Scratch::at(scratch_address(rank)) }
 }
 
-fn inbox_address(rank: u32) -> Address {
+fn scratch_address(rank: u32) -> Address {
     u64::from(rank + 1) << 32
 }
 
 fn control(rank: u32) -> Control {
     // SAFETY: model memory holds zeroes at every address.
-    unsafe { Control::at(inbox_address(rank) + (1 << 24)) }
+    unsafe { Control::at(scratch_address(rank) + (1 << 24)) }
 }
 
 fn pair(values: [f32; 2]) -> u64 {
@@ -95,10 +96,10 @@ impl Rank {
             network: Network::default(),
             hands_back: false,
             lag: 1,
-            sides: 2,
+            staging_depth: 2,
             awaits_peer: false,
-            has_one_leg: false,
-            is_quick: false,
+            has_one_phase: false,
+            is_small: false,
             most_blocks: 1,
             blocks: 1,
             calls: 0,
@@ -109,14 +110,14 @@ impl Rank {
     pub(super) fn connect_all() {
         for rank in 0..RANKS {
             for peer in 0..RANKS {
-                control(rank).set_inbox(peer, inbox_address(peer));
+                control(rank).set_scratch(peer, scratch_address(peer));
             }
         }
     }
 
     /// Makes the rank's first call follow call number `age`.
     pub(super) fn count_calls_from(&self, age: u64) {
-        inbox(self.index).turns().store(Inbox::aged(age, 0), Relaxed);
+        scratch(self.index).call_counter().store(Scratch::aged(age, 0), Relaxed);
     }
 
     /// Runs a kernel on new buffers, checks the sum unless the call failed, and frees them at once.
@@ -128,12 +129,12 @@ impl Rank {
         self.check_sums(&[launch])
     }
 
-    /// The same for so many `CALLS` of one word, in a bundle that has this `digest` and `second_leg`.
-    pub(super) fn bundle<const CALLS: usize>(&mut self, digest: u64, second_leg: u32) -> Result<(), Failure> {
+    /// The same for so many `CALLS` of one word, in a fused group that has this `digest` and `second_phase`.
+    pub(super) fn fused<const CALLS: usize>(&mut self, digest: u64, second_phase: u32) -> Result<(), Failure> {
         let mut chain = [(); CALLS].map(|()| self.filled_launch(Plan::ONE_SHOT));
         let call = |place: usize| {
             let Launch { input, output, .. } = chain[place % CALLS];
-            BundledCall {
+            FusedCall {
                 input,
                 output,
                 first_word: place as u32,
@@ -143,13 +144,13 @@ impl Rank {
             }
         };
         let calls = core::array::from_fn(call);
-        let bundle = Box::new(Bundle { count: CALLS as u32, second_leg, last_summary: 0, calls });
-        chain[0].header.offer_bundle([digest; 2]);
+        let fused = Box::new(FusedGroup { count: CALLS as u32, second_phase, last_summary: 0, calls });
+        chain[0].header.offer_fusion([digest; 2]);
         for place in (1..CALLS).rev() {
             chain[place - 1].next = addr_of!(chain[place]) as Address;
         }
         // SAFETY: as above; and the chain outlives the kernel.
-        unsafe { run_grid(1, 1, |thread| Kernel::Bundle.run(thread, &chain[0], addr_of!(*bundle).cast())) }.unwrap();
+        unsafe { run_grid(1, 1, |thread| Kernel::FusedGroup.run(thread, &chain[0], addr_of!(*fused).cast())) }.unwrap();
         self.check_sums(&chain)
     }
 
@@ -203,13 +204,13 @@ impl Rank {
             words.extend((0..bytes).step_by(8).map(|at| (address + at, arch::join(half(at), half(at + 4)))));
             address += (bytes + TILE - 1) & !(TILE - 1);
         }
-        let is_quick = self.is_quick && sizes.len() == 1 && sizes[0] <= launch.layout.short_message();
-        if is_quick {
+        let is_small = self.is_small && sizes.len() == 1 && sizes[0] <= launch.layout.short_message();
+        if is_small {
             let (address, bytes, label) = (launch.input, sizes[0], Label::new(sizes[0], DataType::U8, false));
             list = Vec::from(ShortMessage { address, bytes, label, peer: self.peer(), receives: !sends }.words());
         }
         assert!(launch.carry_list(&list));
-        let kernel = if is_quick { Kernel::QuickMessages } else { Kernel::Messages };
+        let kernel = if is_small { Kernel::SmallMessages } else { Kernel::Messages };
         for &(at, word) in &words {
             write(at, if sends { word } else { u64::MAX });
         }
@@ -239,17 +240,17 @@ impl Rank {
     pub(super) fn run(&mut self, schedule: impl Fn(&Block) -> Result<(), Aborted> + Sync) {
         let launch = self.next_launch(Plan::RING);
         // SAFETY: the launch is sound in model memory, and the block keeps no thread.
-        unsafe { run_grid(1, 1, |thread| Arrival::new(thread, &launch).run(&schedule)) }.unwrap();
+        unsafe { run_grid(1, 1, |thread| Prologue::new(thread, &launch).run(&schedule)) }.unwrap();
         assert_eq!(self.outcome(), Ok(()));
     }
 
     pub(super) fn stop(&self) {
-        control(self.index).orders().store(Orders::STOP, Relaxed);
+        control(self.index).commands().store(Commands::STOP, Relaxed);
     }
 
     /// Makes the rank's next call fail at the first wait that is not over at once.
     pub(super) fn expire_next_call(&self) {
-        control(self.index).expired().store(CallNumber::in_word(self.calls << 16).next().word(1), Relaxed);
+        control(self.index).expired().store(CallNumber::new(self.calls).next().word(1), Relaxed);
     }
 
     /// Tells the peer that this rank will start no more calls.
@@ -276,7 +277,7 @@ impl Rank {
 
     pub(super) fn next_launch(&mut self, Plan { schedule, bytes, .. }: Plan) -> Launch {
         self.calls += 1;
-        let input = inbox_address(self.index) + (2 << 24) + (self.calls << 12);
+        let input = scratch_address(self.index) + (2 << 24) + (self.calls << 12);
         let output = input + (1 << 11);
         let signature = Signature {
             collective: Collective::AllReduce,
@@ -286,20 +287,21 @@ impl Rank {
             root: 0,
         };
         let slice = (bytes / u64::from(RANKS) + TILE - 1) & !(TILE - 1);
-        let (piece, stride, destinations) = if self.has_one_leg || schedule == Schedule::OneShot {
-            (bytes, 0, Party::Own)
+        let (piece, stride, destinations) = if self.has_one_phase || schedule == Schedule::OneShot {
+            (bytes, 0, RankSet::Own)
         } else {
-            (slice, slice, Party::All)
+            (slice, slice, RankSet::All)
         };
-        let mut layout = Layout::new(RANKS, self.most_blocks, 16 << 10, Shares::WITHOUT_SHEETS, self.sides).unwrap();
+        let mut layout =
+            Layout::new(RANKS, self.most_blocks, 16 << 10, Shares::WITHOUT_LL128, self.staging_depth).unwrap();
         // Fewer lines to restamp.
         layout.lines.slot = 128;
         layout.pair_lines.slot = 64;
-        // No model has both sheets and a ring.
-        layout.sheets = layout.ring;
+        // No model has both LL128 tiles and a ring.
+        layout.ll128 = layout.ring;
         assert!(layout.short_message() < LONG_MESSAGE);
         Launch {
-            inbox: inbox(self.index),
+            scratch: scratch(self.index),
             control: control(self.index),
             input,
             output,
@@ -308,10 +310,10 @@ impl Rank {
                 piece,
                 input_stride: stride,
                 output_stride: stride,
-                sources: Party::All,
-                owners: Party::All,
+                sources: RankSet::All,
+                owners: RankSet::All,
                 destinations,
-                places: false,
+                concatenates: false,
                 spares_root: false,
                 hands_back: self.hands_back,
                 lag: self.lag,
@@ -321,7 +323,7 @@ impl Rank {
             header: Header::new(bytes / 4, signature, input, output, schedule == Schedule::Direct),
             summary: 0,
             id: self.calls,
-            journal: 0,
+            trace_ring: 0,
             ticket: self.calls,
             upstream: Upstream::default(),
             rank: self.index,
@@ -341,9 +343,9 @@ impl Rank {
             scalar: Default::default(),
             routes: Default::default(),
             network: self.network,
-            far_ends: 0,
+            remote_ends: 0,
             windows: [0; 2],
-            inboxes: core::array::from_fn(|rank| inbox(rank as u32 % RANKS)),
+            scratches: core::array::from_fn(|rank| scratch(rank as u32 % RANKS)),
         }
     }
 }

@@ -10,8 +10,8 @@ fn calls_follow_each_other_if_one_rank_waits_or_both_do() {
     for waiters in [1, 2] {
         ONE_PREEMPTION.ranks(move |mut rank| {
             rank.awaits_peer = rank.index < waiters;
-            rank.all_reduce(Plan::QUICK).unwrap();
-            rank.all_reduce(Plan::QUICK).unwrap();
+            rank.all_reduce(Plan::SMALL).unwrap();
+            rank.all_reduce(Plan::SMALL).unwrap();
         });
     }
 }

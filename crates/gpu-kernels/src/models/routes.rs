@@ -23,7 +23,7 @@ fn swap_words(rank: &mut Rank, from_itself: u64) -> Result<(), Failure> {
     let mut list = Vec::new();
     for (receives, buffer) in [(false, launch.input), (true, launch.output)] {
         let parts = [0, 1].map(|peer| part(receives, peer));
-        if rank.is_quick {
+        if rank.is_small {
             for (peer, (offset, bytes)) in (0..).zip(parts) {
                 let (address, label) = (buffer + offset, Label::new(bytes, DataType::U8, true));
                 list.extend(ShortMessage { address, bytes, label, peer, receives }.words());
@@ -37,7 +37,7 @@ fn swap_words(rank: &mut Rank, from_itself: u64) -> Result<(), Failure> {
     let word_of = |sender: u32| 0x1_0000_0002 * (launch.ticket << 8 | u64::from(sender));
     write(launch.input, word_of(rank.index));
     write(launch.output, u64::MAX);
-    let kernel = if rank.is_quick { Kernel::QuickRoutes } else { Kernel::Messages };
+    let kernel = if rank.is_small { Kernel::SmallAllToAllV } else { Kernel::Messages };
     rank.run_messages(kernel, launch);
     let outcome = rank.outcome();
     if outcome.is_ok() {
@@ -48,11 +48,11 @@ fn swap_words(rank: &mut Rank, from_itself: u64) -> Result<(), Failure> {
     outcome
 }
 
-/// Runs `part` with the quick kernel on both ranks, and on each alone.
+/// Runs `part` with the small kernel on both ranks, and on each alone.
 fn with_either_kernel(part: impl Fn(Rank) + Copy + Send + Sync + 'static) {
-    for is_quick in [[true, true], [true, false], [false, true]] {
+    for is_small in [[true, true], [true, false], [false, true]] {
         ONE_PREEMPTION.ranks(move |mut rank| {
-            rank.is_quick = is_quick[rank.index as usize];
+            rank.is_small = is_small[rank.index as usize];
             part(rank);
         });
     }
@@ -87,9 +87,9 @@ fn a_rank_may_leave_as_soon_as_its_call_has_ended() {
 /// Such a label would be a mismatch, and its lines must not be taken for the message's.
 #[test]
 fn a_send_or_a_receive_takes_no_notice_of_a_label_that_went_ahead_of_the_headers() {
-    for (caller, is_quick) in [(0, false), (0, true), (1, false), (1, true)] {
+    for (caller, is_small) in [(0, false), (0, true), (1, false), (1, true)] {
         ONE_PREEMPTION.ranks(move |mut rank| {
-            rank.is_quick = is_quick || rank.index == caller;
+            rank.is_small = is_small || rank.index == caller;
             let outcome = if rank.index == caller {
                 rank.expire_next_call();
                 swap_words(&mut rank, 0)
@@ -105,16 +105,16 @@ fn a_send_or_a_receive_takes_no_notice_of_a_label_that_went_ahead_of_the_headers
 #[test]
 fn a_rank_with_two_blocks_meets_one_with_one() {
     TWO_WAITERS.ranks(|mut rank| {
-        (rank.is_quick, rank.most_blocks, rank.blocks) = (true, 2, 1 + rank.index);
+        (rank.is_small, rank.most_blocks, rank.blocks) = (true, 2, 1 + rank.index);
         swap_words(&mut rank, 0).unwrap();
     });
 }
 
-/// A call with one leg reads its last tile after its last fence.
+/// A call with one phase reads its last tile after its last fence.
 #[test]
 fn a_staged_call_after_it_leaves_alone_the_tiles_of_one_before() {
     ONE_PREEMPTION.ranks(|mut rank| {
-        (rank.is_quick, rank.has_one_leg) = (true, true);
+        (rank.is_small, rank.has_one_phase) = (true, true);
         rank.all_reduce(Plan { bytes: 8, ..Plan::STAGED }).unwrap();
         swap_words(&mut rank, 0).unwrap();
         rank.all_reduce(Plan { bytes: 8, ..Plan::STAGED }).unwrap();

@@ -3,7 +3,7 @@
 
 use super::rank::{read, write};
 use super::search::TWO_PREEMPTIONS;
-use crate::abi::{Beacon, Complaint, Handle, ProxyContexts, Roster};
+use crate::abi::{DeviceError, DeviceStatus, Handle, ProxyContexts, Roster};
 use crate::arch::{run_grid, Address, Flag};
 use crate::{Aborted, Context, Crew, Window};
 use core::sync::atomic::Ordering::{Relaxed, Release};
@@ -13,9 +13,9 @@ fn place(rank: u32, part: u64) -> Address {
     u64::from(rank + 8) << 32 | part << 16
 }
 
-fn beacon(rank: u32) -> Beacon {
+fn status(rank: u32) -> DeviceStatus {
     // SAFETY: model memory holds zeroes at every address.
-    unsafe { Beacon::at(place(rank, 1)) }
+    unsafe { DeviceStatus::at(place(rank, 1)) }
 }
 
 fn payload(rank: u32) -> Address {
@@ -24,7 +24,7 @@ fn payload(rank: u32) -> Address {
 
 fn run(rank: u32, kernel: impl Fn(Context) -> Result<(), Aborted> + Sync, expected: Result<(), Aborted>) {
     let table = place(rank, 3);
-    (0..2).for_each(|mate| write(table + u64::from(mate) * 8, place(mate, 0)));
+    (0..2).for_each(|local_peer| write(table + u64::from(local_peer) * 8, place(local_peer, 0)));
     let handle = Handle {
         version: Handle::VERSION,
         barriers: 1,
@@ -32,7 +32,7 @@ fn run(rank: u32, kernel: impl Fn(Context) -> Result<(), Aborted> + Sync, expect
         stamps: 0,
         // SAFETY: as above.
         latch: unsafe { Flag::at(place(rank, 0)) },
-        beacon: beacon(rank),
+        status: status(rank),
         first_barrier: 128,
         first_channel: 256,
         first_stamp: 384,
@@ -48,9 +48,9 @@ fn run(rank: u32, kernel: impl Fn(Context) -> Result<(), Aborted> + Sync, expect
 
 /// What the host of rank 1 does once rank 0 has gone.
 fn leave() {
-    let (word, bit) = beacon(1).gone(0);
+    let (word, bit) = status(1).gone(0);
     word.store(bit, Release);
-    beacon(1).orders().store(Beacon::SOME_GONE, Relaxed);
+    status(1).commands().store(DeviceStatus::SOME_GONE, Relaxed);
 }
 
 #[test]
@@ -102,6 +102,6 @@ fn one_that_only_leaves_is_named_and_the_waiter_signals_no_more() {
         }
         run(1, |context| context.memory_channel(0, 0)?.wait(Crew::thread()), Err(Aborted));
         run(1, |context| context.memory_channel(0, 0)?.signal(Crew::thread()), Err(Aborted));
-        assert_eq!(beacon(1).report(), Some((Complaint::Lost, 0)));
+        assert_eq!(status(1).report(), Some((DeviceError::Lost, 0)));
     });
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-//! A wire to a far rank. Rank 0 is a kernel, and rank 1 stands in for its proxy and all beyond that.
+//! A wire to a remote rank. Rank 0 is a kernel, and rank 1 stands in for its proxy and all beyond that.
 
 use super::rank::{read, write, Rank};
 use super::search::TWO_PREEMPTIONS;

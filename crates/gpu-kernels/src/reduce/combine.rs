@@ -4,7 +4,7 @@
 //! The operator is chosen once for each source and not for each element, so one loop serves all of a type's operators
 //! at the speed of a loop of their own.
 
-use super::{Arithmetic, Lanes, Number, Recipe, Total};
+use super::{Arithmetic, Lanes, Number, RedOp, Total};
 use crate::abi::Operator;
 use crate::arch::{unroll, Strided, Thread};
 
@@ -67,8 +67,8 @@ impl<T: Number, const N: usize> Values<T, N> {
 
     /// Turns sums into averages. A power of two needs no division, and an integer's partial sum is not scaled.
     #[inline(always)]
-    fn divide(&mut self, recipe: Recipe) {
-        let (divisor, shift) = (u32::from(recipe.divisor), if T::Wide::IS_FLOAT { recipe.shift.into() } else { 0 });
+    fn divide(&mut self, red_op: RedOp) {
+        let (divisor, shift) = (u32::from(red_op.divisor), if T::Wide::IS_FLOAT { red_op.shift.into() } else { 0 });
         if divisor.is_power_of_two() && (T::Wide::IS_FLOAT || T::BYTES > 1) {
             self.change(|sum| sum.over_power_of_two(divisor.trailing_zeros() + shift));
         } else {
@@ -99,17 +99,17 @@ impl<T: Number, const N: usize> Values<T, N> {
 #[inline(always)]
 pub(super) unsafe fn try_combine<T: Number, const N: usize>(
     thread: Thread,
-    recipe: Recipe,
+    red_op: RedOp,
     count: u32,
     sources: &mut impl Sources<N>,
 ) -> ([u64; N], bool) {
     let mut results = Values::<T, N>::of(sources.words(0));
-    if let Some(factor) = recipe.factor_of::<T>(thread, 0) {
+    if let Some(factor) = red_op.factor_of::<T>(thread, 0) {
         results.change(|term| term.times(factor));
     }
     for source in Strided::new(1, 1, count) {
-        let (words, recipe) = (sources.words(source), recipe.pinned());
-        match (recipe.factor_of::<T>(thread, source), recipe.operator) {
+        let (words, red_op) = (sources.words(source), red_op.pinned());
+        match (red_op.factor_of::<T>(thread, source), red_op.operator) {
             (Some(factor), _) => results.merge(words, |sum, term| sum.plus(term.times(factor))),
             (_, Operator::Sum | Operator::Average | Operator::PreMulSum) => results.merge(words, Arithmetic::plus),
             (_, Operator::Product) => results.merge(words, Arithmetic::times),
@@ -117,9 +117,9 @@ pub(super) unsafe fn try_combine<T: Number, const N: usize>(
             (_, Operator::Max) => results.merge(words, |a, b| a.extreme(b, true)),
         }
     }
-    let (recipe, mut are_right) = (recipe.pinned(), true);
-    if recipe.operator == Operator::Average {
-        results.divide(recipe);
+    let (red_op, mut are_right) = (red_op.pinned(), true);
+    if red_op.operator == Operator::Average {
+        results.divide(red_op);
         are_right = results.are_in_range();
     }
     (results.words(), are_right)
@@ -132,20 +132,20 @@ pub(super) unsafe fn try_combine<T: Number, const N: usize>(
 #[inline(always)]
 pub(super) unsafe fn combine<T: Number, const N: usize>(
     thread: Thread,
-    recipe: Recipe,
+    red_op: RedOp,
     count: u32,
     sources: &mut impl Sources<N>,
 ) -> [u64; N] {
-    match try_combine::<T, N>(thread, recipe, count, sources) {
+    match try_combine::<T, N>(thread, red_op, count, sources) {
         (words, true) => words,
-        (_, false) => average_with_headroom::<T, N>(recipe, count, sources),
+        (_, false) => average_with_headroom::<T, N>(red_op, count, sources),
     }
 }
 
 /// It takes an element at a time, which needs the least code and the fewest registers.
 #[inline(always)]
 unsafe fn average_with_headroom<T: Number, const N: usize>(
-    recipe: Recipe,
+    red_op: RedOp,
     count: u32,
     sources: &mut impl Sources<N>,
 ) -> [u64; N] {
@@ -155,10 +155,10 @@ unsafe fn average_with_headroom<T: Number, const N: usize>(
         for source in Strided::below(count) {
             let (words, mut chosen) = (sources.words(source), 0);
             unroll!(for word in N => { chosen = if bit / 64 == word as u32 { words[word] } else { chosen } });
-            let term = Total::of(T::widen(chosen >> (bit % 64)), recipe.shift_of(source));
+            let term = Total::of(T::widen(chosen >> (bit % 64)), red_op.shift_of(source));
             total = if source == 0 { term } else { total.plus(term) };
         }
-        let bits = total.share::<T>(recipe.divisor.into(), recipe.shift.into()) & u64::MAX >> (64 - 8 * T::BYTES);
+        let bits = total.share::<T>(red_op.divisor.into(), red_op.shift.into()) & u64::MAX >> (64 - 8 * T::BYTES);
         unroll!(for word in N => { results[word] |= if bit / 64 == word as u32 { bits << (bit % 64) } else { 0 } });
     }
     results

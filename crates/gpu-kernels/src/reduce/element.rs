@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-//! Arithmetic on words, eight bytes of elements at a time, for sums of the hot types and for copies.
+//! Arithmetic on words, eight bytes of elements at a time, for sums of the specialised types and for copies.
 
 use crate::arch::{join, narrow_bf16_pair, narrow_f16_pair, split, widen_f16_pair};
 
@@ -16,7 +16,7 @@ pub(crate) trait Reduction: Copy {
     fn narrow(self, result: Self::Wide) -> u64;
 }
 
-/// Calls a function with the sum of a hot type, ahead of its other arguments.
+/// Calls a function with the sum of a specialised type, ahead of its other arguments.
 macro_rules! for_reduction {
     ($data_type:expr, $function:ident($($argument:expr),*)) => {{
         use $crate::abi::DataType;

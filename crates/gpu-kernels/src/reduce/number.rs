@@ -127,7 +127,7 @@ macro_rules! integer_elements {
 // A GPU has no narrower registers.
 integer_elements! { i8 in i32; u8 in u32; i32 in i32; u32 in u32; i64 in i64; u64 in u64; }
 
-macro_rules! hot_floats {
+macro_rules! specialised_floats {
     ($($type:ty, largest $bits:literal;)*) => {$(
         impl Number for $type {
             const BYTES: u32 = <$type as Float>::BYTES as u32;
@@ -162,7 +162,7 @@ macro_rules! hot_floats {
     )*};
 }
 
-hot_floats! {
+specialised_floats! {
     F32, largest 0x7f7f_ffff_u32;
     F16, largest 0x477f_e000_u32;
     Bf16, largest 0x7f7f_0000_u32;

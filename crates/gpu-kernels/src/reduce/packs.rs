@@ -9,7 +9,7 @@ pub(crate) const NOWHERE: u32 = 1 << 31;
 
 /// Less than 2 GiB of a buffer.
 #[derive(Clone, Copy)]
-pub(crate) struct Stretch {
+pub(crate) struct ShortSpan {
     address: Address,
     bytes: u32,
     /// A pack that begins below this offset can be accessed whole.
@@ -17,17 +17,17 @@ pub(crate) struct Stretch {
     reuse: Reuse,
 }
 
-impl Stretch {
+impl ShortSpan {
     /// Of a caller's buffer, which may begin and end anywhere.
     #[inline(always)]
-    pub(crate) fn of(address: Address, bytes: u32) -> Stretch {
-        Stretch { address, bytes, whole: if address & 15 == 0 { bytes & !15 } else { 0 }, reuse: Reuse::Unknown }
+    pub(crate) fn of(address: Address, bytes: u32) -> ShortSpan {
+        ShortSpan { address, bytes, whole: if address & 15 == 0 { bytes & !15 } else { 0 }, reuse: Reuse::Unknown }
     }
 
     /// Of aligned memory, without any bytes after its last whole pack.
     #[inline(always)]
-    pub(crate) fn whole_packs(address: Address, bytes: u32, reuse: Reuse) -> Stretch {
-        Stretch { address, bytes: bytes & !15, whole: bytes & !15, reuse }
+    pub(crate) fn whole_packs(address: Address, bytes: u32, reuse: Reuse) -> ShortSpan {
+        ShortSpan { address, bytes: bytes & !15, whole: bytes & !15, reuse }
     }
 }
 
@@ -41,8 +41,8 @@ pub(crate) struct Offsets<const DEPTH: usize> {
 impl<const DEPTH: usize> Offsets<DEPTH> {
     /// Whether a pack begins within a stretch, and its address.
     #[inline(always)]
-    fn find(self, deep: usize, stretch: Stretch) -> (bool, Address) {
-        (self.start + self.on[deep] < stretch.bytes, stretch.address + u64::from(self.start) + u64::from(self.on[deep]))
+    fn find(self, deep: usize, span: ShortSpan) -> (bool, Address) {
+        (self.start + self.on[deep] < span.bytes, span.address + u64::from(self.start) + u64::from(self.on[deep]))
     }
 }
 
@@ -56,7 +56,7 @@ impl<const WIDTH: usize, const DEPTH: usize> Packs<WIDTH, DEPTH> {
     /// # Safety
     /// The stretches are mapped, and nothing writes to these packs meanwhile.
     #[inline(always)]
-    pub(crate) unsafe fn read(from: impl Fn(u32) -> Stretch, offsets: Offsets<DEPTH>, otherwise: u64) -> Self {
+    pub(crate) unsafe fn read(from: impl Fn(u32) -> ShortSpan, offsets: Offsets<DEPTH>, otherwise: u64) -> Self {
         let mut packs = Packs([[[otherwise; 2]; DEPTH]; WIDTH]);
         packs.access::<false>(from, offsets);
         packs
@@ -65,26 +65,26 @@ impl<const WIDTH: usize, const DEPTH: usize> Packs<WIDTH, DEPTH> {
     /// # Safety
     /// The stretches are mapped, and nothing else accesses these packs meanwhile.
     #[inline(always)]
-    pub(crate) unsafe fn write(mut self, to: impl Fn(u32) -> Stretch, offsets: Offsets<DEPTH>) {
+    pub(crate) unsafe fn write(mut self, to: impl Fn(u32) -> ShortSpan, offsets: Offsets<DEPTH>) {
         self.access::<true>(to, offsets);
     }
 
     #[inline(always)]
-    unsafe fn access<const WRITES: bool>(&mut self, stretch: impl Fn(u32) -> Stretch, offsets: Offsets<DEPTH>) {
-        let (mut stretches, mut is_ragged) = ([Stretch::of(0, 0); WIDTH], false);
+    unsafe fn access<const WRITES: bool>(&mut self, span: impl Fn(u32) -> ShortSpan, offsets: Offsets<DEPTH>) {
+        let (mut spans, mut is_ragged) = ([ShortSpan::of(0, 0); WIDTH], false);
         unroll!(for index in WIDTH => {
-            stretches[index] = stretch(index as u32);
-            let Stretch { bytes, whole, .. } = stretches[index];
+            spans[index] = span(index as u32);
+            let ShortSpan { bytes, whole, .. } = spans[index];
             unroll!(for deep in DEPTH => {
                 is_ragged |= (offsets.start + offsets.on[deep]).wrapping_sub(whole) < bytes - whole;
             });
         });
         if is_ragged {
-            return self.access_in_parts::<WRITES>(stretches, offsets);
+            return self.access_in_parts::<WRITES>(spans, offsets);
         }
         unroll!(for index in WIDTH => {
             unroll!(for deep in DEPTH => {
-                let ((wanted, at), reuse) = (offsets.find(deep, stretches[index]), stretches[index].reuse);
+                let ((wanted, at), reuse) = (offsets.find(deep, spans[index]), spans[index].reuse);
                 if WRITES {
                     arch::store_pack_if(wanted, at, reuse, self.0[index][deep]);
                 } else {
@@ -96,10 +96,10 @@ impl<const WIDTH: usize, const DEPTH: usize> Packs<WIDTH, DEPTH> {
 
     /// Each part costs as much as a whole pack would, so it is as large as its addresses allow: 2, 4, 8 and 2 bytes, say.
     #[inline(always)]
-    unsafe fn access_in_parts<const WRITES: bool>(&mut self, stretches: [Stretch; WIDTH], offsets: Offsets<DEPTH>) {
-        let (first, mut differences, mut cuts) = (stretches[0].address as u32, 0, 0);
+    unsafe fn access_in_parts<const WRITES: bool>(&mut self, spans: [ShortSpan; WIDTH], offsets: Offsets<DEPTH>) {
+        let (first, mut differences, mut cuts) = (spans[0].address as u32, 0, 0);
         unroll!(for index in WIDTH => {
-            let Stretch { address, bytes, .. } = stretches[index];
+            let ShortSpan { address, bytes, .. } = spans[index];
             differences |= address as u32 ^ first;
             unroll!(for deep in DEPTH => {
                 cuts |= if (offsets.start + offsets.on[deep]) ^ bytes < 16 { bytes & 15 } else { 0 };
@@ -111,10 +111,10 @@ impl<const WIDTH: usize, const DEPTH: usize> Packs<WIDTH, DEPTH> {
             let bits = first.wrapping_add(done) | differences | if cuts != 0 { cuts | done } else { 0 };
             let (offsets, left) = (Offsets { start: offsets.start + done, ..offsets }, 16 - done);
             done += match bits {
-                _ if bits & 7 == 0 && left >= 8 => self.access_part::<WRITES, 8>(stretches, offsets),
-                _ if bits & 3 == 0 && left >= 4 => self.access_part::<WRITES, 4>(stretches, offsets),
-                _ if bits & 1 == 0 && left >= 2 => self.access_part::<WRITES, 2>(stretches, offsets),
-                _ => self.access_part::<WRITES, 1>(stretches, offsets),
+                _ if bits & 7 == 0 && left >= 8 => self.access_part::<WRITES, 8>(spans, offsets),
+                _ if bits & 3 == 0 && left >= 4 => self.access_part::<WRITES, 4>(spans, offsets),
+                _ if bits & 1 == 0 && left >= 2 => self.access_part::<WRITES, 2>(spans, offsets),
+                _ => self.access_part::<WRITES, 1>(spans, offsets),
             };
         }
     }
@@ -123,12 +123,12 @@ impl<const WIDTH: usize, const DEPTH: usize> Packs<WIDTH, DEPTH> {
     #[inline(always)]
     unsafe fn access_part<const WRITES: bool, const PART: u32>(
         &mut self,
-        stretches: [Stretch; WIDTH],
+        spans: [ShortSpan; WIDTH],
         offsets: Offsets<DEPTH>,
     ) -> u32 {
         unroll!(for index in WIDTH => {
             unroll!(for deep in DEPTH => {
-                let ((wanted, at), [low, high]) = (offsets.find(deep, stretches[index]), self.0[index][deep]);
+                let ((wanted, at), [low, high]) = (offsets.find(deep, spans[index]), self.0[index][deep]);
                 let mut part = low;
                 match (WRITES, PART) {
                     (true, 8) => arch::store_if(wanted, at, low),

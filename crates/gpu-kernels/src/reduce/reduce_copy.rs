@@ -1,15 +1,16 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Bulk transfers. Their loops are out of line, and all schedules share them.
 
+use super::copy_loop::{CopyLoop, NO_WORK_COUNTER};
 use super::element::First;
-use super::sweep::{Sweep, NO_DEALER};
-use super::{for_reduction, reduce_chunk, reduce_pack, Crew, Recipe, Reduction, Transfer, CHUNK_BYTES};
+use super::{for_reduction, reduce_chunk, reduce_pack, Crew, RedOp, Reduction, Transfer, CHUNK_BYTES};
 use crate::arch::{self, Address, Flag, Thread, WARP};
-use crate::sync::{Aborted, Block, SharedTable};
+use crate::call::Block;
+use crate::sync::{Aborted, SharedTable};
 
 // The entries of the table of sizes that hold what a reduction has no registers to spare for.
 const BYTES: u32 = 0;
-const DEALER: u32 = 1;
+const WORK_COUNTER: u32 = 1;
 const WARPS: u32 = 2;
 
 /// From 1 to `MAX_RANKS` addresses, by index.
@@ -34,7 +35,7 @@ pub(crate) enum Workers {
 pub(crate) unsafe fn reduce_copy(
     block: &Block,
     workers: Workers,
-    recipe: Recipe,
+    red_op: RedOp,
     bytes: u64,
     Places(sources, source): Places<impl Fn(u32) -> Address>,
     Places(destinations, destination): Places<impl Fn(u32) -> Address>,
@@ -49,23 +50,25 @@ pub(crate) unsafe fn reduce_copy(
         SharedTable::Destinations.set(thread, index, to);
         skew |= (from ^ first) | (to ^ first);
     }
-    let (crew, dealer) = match workers {
-        Workers::Grid if thread.blocks() > 1 => (Crew::grid_by_warps(thread), block.launch.inbox.dealer(0).address()),
-        _ => (Crew::block(thread), NO_DEALER),
+    let (crew, work_counter) = match workers {
+        Workers::Grid if thread.blocks() > 1 => {
+            (Crew::grid_by_warps(thread), block.launch.scratch.work_counter(0).address())
+        }
+        _ => (Crew::block(thread), NO_WORK_COUNTER),
     };
     if thread.index() == 0 {
         SharedTable::Sizes.set(thread, BYTES, bytes);
-        SharedTable::Sizes.set(thread, DEALER, dealer);
+        SharedTable::Sizes.set(thread, WORK_COUNTER, work_counter);
         SharedTable::Sizes.set(thread, WARPS, (crew.size / WARP).into());
     }
     let skewed = thread.vote(skew & 15 != 0);
-    if recipe.copies(sources) {
+    if red_op.copies(sources) {
         let by_fours = (first | bytes) & 3 == 0 && !(skewed && thread.vote(skew & 3 != 0));
-        fan_out(thread, crew, dealer, bytes, destinations, (skewed, by_fours));
+        fan_out(thread, crew, work_counter, bytes, destinations, (skewed, by_fours));
     } else {
         let transfer = Transfer { first: 0, sources: sources as u8, destinations: destinations as u8, outputs: 0 };
         let head = if skewed { bytes } else { (first.wrapping_neg() & 15).min(bytes) };
-        reduce(thread, crew, dealer, recipe, transfer, (head, bytes));
+        reduce(thread, crew, work_counter, red_op, transfer, (head, bytes));
     }
     Ok(())
 }
@@ -76,7 +79,7 @@ pub(crate) unsafe fn reduce_copy(
 /// Both buffers are mapped, and equal or apart, and only the crew accesses `to`.
 #[inline(always)]
 pub(crate) unsafe fn copy(crew: Crew, bytes: u64, from: Address, to: Address) {
-    copy_dealt(crew, NO_DEALER, bytes, from, to);
+    copy_dynamic(crew, NO_WORK_COUNTER, bytes, from, to);
 }
 
 /// The same, with a flag that no other transfer is using, by which quick warps take work from slow ones.
@@ -84,37 +87,47 @@ pub(crate) unsafe fn copy(crew: Crew, bytes: u64, from: Address, to: Address) {
 /// # Safety
 /// As for `copy`.
 #[inline(never)]
-pub(crate) unsafe fn copy_dealt(crew: Crew, dealer: Address, bytes: u64, from: Address, to: Address) {
+pub(crate) unsafe fn copy_dynamic(crew: Crew, work_counter: Address, bytes: u64, from: Address, to: Address) {
     if from == to {
         return;
     }
     let (source, destination, skewed) = (|_| from, |_| to, (from ^ to) & 15 != 0);
-    let sweep = Sweep { crew, by_warps: true, dealer, bytes, skewed, sources: 1, source, destinations: 1, destination };
-    move_bytes(sweep, (from | to | bytes) & 3 == 0);
+    let copy_loop = CopyLoop {
+        crew,
+        by_warps: true,
+        work_counter,
+        bytes,
+        skewed,
+        sources: 1,
+        source,
+        destinations: 1,
+        destination,
+    };
+    move_bytes(copy_loop, (from | to | bytes) & 3 == 0);
 }
 
 #[inline(never)]
 unsafe fn fan_out(
     thread: Thread,
     crew: Crew,
-    dealer: Address,
+    work_counter: Address,
     bytes: u64,
     destinations: u32,
     (skewed, by_fours): (bool, bool),
 ) {
-    move_bytes(from_tables(thread, crew, dealer, bytes, (1, destinations), skewed), by_fours);
+    move_bytes(from_tables(thread, crew, work_counter, bytes, (1, destinations), skewed), by_fours);
 }
 
 #[inline(always)]
-unsafe fn move_bytes(sweep: Sweep<impl Fn(u32) -> Address, impl Fn(u32) -> Address>, by_fours: bool) {
-    if !sweep.body_alone(First::<8>) {
-        let done = sweep.whole_pieces::<_, 1, 8>(First::<8>);
-        sweep.body::<_, 1, 1>(First::<8>, done);
+unsafe fn move_bytes(copy_loop: CopyLoop<impl Fn(u32) -> Address, impl Fn(u32) -> Address>, by_fours: bool) {
+    if !copy_loop.body_alone(First::<8>) {
+        let done = copy_loop.whole_pieces::<_, 1, 8>(First::<8>);
+        copy_loop.body::<_, 1, 1>(First::<8>, done);
     }
     if by_fours {
-        sweep.edges::<_, 1, 4>(First::<4>);
+        copy_loop.edges::<_, 1, 4>(First::<4>);
     } else {
-        sweep.edges::<_, 1, 4>(First::<1>);
+        copy_loop.edges::<_, 1, 4>(First::<1>);
     }
 }
 
@@ -123,8 +136,8 @@ unsafe fn move_bytes(sweep: Sweep<impl Fn(u32) -> Address, impl Fn(u32) -> Addre
 unsafe fn reduce(
     thread: Thread,
     crew: Crew,
-    dealer: Address,
-    recipe: Recipe,
+    work_counter: Address,
+    red_op: RedOp,
     transfer: Transfer,
     (head, bytes): (u64, u64),
 ) {
@@ -134,18 +147,18 @@ unsafe fn reduce(
     while at < head + 16 {
         let (start, end) = if at == 0 { (head + body, bytes) } else { (at - 16, head.min(at)) };
         if start < end {
-            reduce_pack(thread, recipe, transfer, start, (end - start) as u32);
+            reduce_pack(thread, red_op, transfer, start, (end - start) as u32);
         }
         at += u64::from(crew.size) * 16;
     }
-    if arch::VECTORISES && crew.size == 1 && body > 0 && recipe.operator.is_hot(recipe.data_type) {
+    if arch::VECTORISES && crew.size == 1 && body > 0 && red_op.operator.is_float_sum(red_op.data_type) {
         let counts = (transfer.sources.into(), transfer.destinations.into());
-        for_reduction!(recipe.data_type, add_alone(&from_tables(thread, crew, dealer, bytes, counts, false)));
+        for_reduction!(red_op.data_type, add_alone(&from_tables(thread, crew, work_counter, bytes, counts, false)));
     } else {
         // Counting chunks in 32 bits saves registers. The planner stages a call that has more.
         let chunks = |body: u64| ((body + u64::from(CHUNK_BYTES) - 1) / u64::from(CHUNK_BYTES)) as u32;
         let mut chunk = if body == 0 { u32::MAX } else { crew.index / WARP };
-        let draws = dealer != NO_DEALER && chunks(body) > crew.size / WARP && crew.lane() == 0;
+        let draws = work_counter != NO_WORK_COUNTER && chunks(body) > crew.size / WARP && crew.lane() == 0;
         loop {
             let (bytes, first) = (SharedTable::Sizes.get(thread, BYTES), SharedTable::Sources.get(thread, 0));
             let (head, at) = (first.wrapping_neg() & 15, u64::from(chunk) * u64::from(CHUNK_BYTES));
@@ -153,30 +166,33 @@ unsafe fn reduce(
             if chunk >= chunks(body) {
                 return;
             }
-            // Every chunk draws one number, which leaves the dealer at zero. A draw is as slow as a load, so it is made early.
-            let drawn =
-                if draws { Flag::at(SharedTable::Sizes.get(thread, DEALER)).draw(chunks(body) - 1) } else { chunk };
-            reduce_chunk::<false>(thread, recipe, transfer, head + at, (body - at).min(CHUNK_BYTES.into()) as u32);
+            // Every chunk draws one number, which leaves the work counter at zero. A draw is as slow as a load, so it is made early.
+            let drawn = if draws {
+                Flag::at(SharedTable::Sizes.get(thread, WORK_COUNTER)).draw(chunks(body) - 1)
+            } else {
+                chunk
+            };
+            reduce_chunk::<false>(thread, red_op, transfer, head + at, (body - at).min(CHUNK_BYTES.into()) as u32);
             chunk = SharedTable::Sizes.get(thread, WARPS) as u32 + arch::from_lane(drawn, 0);
         }
     }
 }
 
 #[inline(always)]
-unsafe fn add_alone(sum: impl Reduction, sweep: &Sweep<impl Fn(u32) -> Address, impl Fn(u32) -> Address>) {
-    sweep.body_alone(sum);
+unsafe fn add_alone(sum: impl Reduction, copy_loop: &CopyLoop<impl Fn(u32) -> Address, impl Fn(u32) -> Address>) {
+    copy_loop.body_alone(sum);
 }
 
 #[inline(always)]
 unsafe fn from_tables(
     thread: Thread,
     crew: Crew,
-    dealer: Address,
+    work_counter: Address,
     bytes: u64,
     (sources, destinations): (u32, u32),
     skewed: bool,
-) -> Sweep<impl Fn(u32) -> Address, impl Fn(u32) -> Address> {
+) -> CopyLoop<impl Fn(u32) -> Address, impl Fn(u32) -> Address> {
     let source = move |index| SharedTable::Sources.get(thread, index);
     let destination = move |index| SharedTable::Destinations.get(thread, index);
-    Sweep { crew, by_warps: true, dealer, bytes, skewed, sources, source, destinations, destination }
+    CopyLoop { crew, by_warps: true, work_counter, bytes, skewed, sources, source, destinations, destination }
 }

@@ -5,7 +5,7 @@
 
 use super::combine::combine;
 use super::crew::ceiling_log2;
-use super::{for_number, Crew, Number, Recipe};
+use super::{for_number, Crew, Number, RedOp};
 use crate::arch::{Thread, ROW_WORDS};
 
 /// A table of words in the block's shared memory.
@@ -41,9 +41,9 @@ impl Rows {
     /// # Safety
     /// The whole block calls this, and those columns were filled before a barrier.
     #[inline(always)]
-    pub(crate) unsafe fn reduce(self, recipe: Recipe, columns: u32, take: impl Fn(u32, u64)) {
-        if !recipe.copies(self.count) {
-            reduce_into_first_row(self.thread, recipe, self.count, self.columns, columns);
+    pub(crate) unsafe fn reduce(self, red_op: RedOp, columns: u32, take: impl Fn(u32, u64)) {
+        if !red_op.copies(self.count) {
+            reduce_into_first_row(self.thread, red_op, self.count, self.columns, columns);
         }
         for column in Crew::block(self.thread).share_of(columns) {
             take(column, self.thread.row_word(column));
@@ -52,14 +52,14 @@ impl Rows {
 }
 
 #[inline(never)]
-unsafe fn reduce_into_first_row(thread: Thread, recipe: Recipe, rows: u32, pitch: u32, columns: u32) {
-    for_number!(recipe.data_type, reduce_columns(thread, recipe, rows, pitch, columns));
+unsafe fn reduce_into_first_row(thread: Thread, red_op: RedOp, rows: u32, pitch: u32, columns: u32) {
+    for_number!(red_op.data_type, reduce_columns(thread, red_op, rows, pitch, columns));
 }
 
 #[inline(always)]
-unsafe fn reduce_columns<T: Number>(thread: Thread, recipe: Recipe, rows: u32, pitch: u32, columns: u32) {
+unsafe fn reduce_columns<T: Number>(thread: Thread, red_op: RedOp, rows: u32, pitch: u32, columns: u32) {
     for column in Crew::block(thread).share_of(columns) {
-        let [result] = combine::<T, 1>(thread, recipe, rows, &mut |row| [thread.row_word(row * pitch + column)]);
+        let [result] = combine::<T, 1>(thread, red_op, rows, &mut |row| [thread.row_word(row * pitch + column)]);
         thread.set_row_word(column, result);
     }
 }

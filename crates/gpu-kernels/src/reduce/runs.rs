@@ -2,7 +2,7 @@
 //! The body of a transfer for a crew of one thread on the CPU: plain loops, which its compiler turns
 //! into vector code and `memcpy`.
 
-use super::sweep::Sweep;
+use super::copy_loop::CopyLoop;
 use super::Reduction;
 use crate::arch::{self, Address};
 
@@ -15,8 +15,8 @@ fn add(sum: impl Reduction, first: u64, source: u32, second: u64) -> u32 {
     sum.narrow(sum.fold(sum.widen(first), source, second)) as u32
 }
 
-impl<S: Fn(u32) -> Address, D: Fn(u32) -> Address> Sweep<S, D> {
-    /// Moves `bytes` aligned bytes from `start`, for a copy or a hot sum.
+impl<S: Fn(u32) -> Address, D: Fn(u32) -> Address> CopyLoop<S, D> {
+    /// Moves `bytes` aligned bytes from `start`, for a copy or a specialised sum.
     ///
     /// # Safety
     /// As for `whole_pieces`.

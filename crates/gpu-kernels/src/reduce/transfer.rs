@@ -2,7 +2,7 @@
 //! A thread's part in reducing buffers in global memory, for any type and operator.
 
 use super::combine::{combine, try_combine, Sources};
-use super::{for_number, Crew, Number, Offsets, Packs, Recipe, Stretch};
+use super::{for_number, Crew, Number, Offsets, Packs, RedOp, ShortSpan};
 use crate::arch::{self, unroll, Address, Pack, Reuse, Strided, Thread, WARP};
 use crate::sync::SharedTable;
 
@@ -28,7 +28,7 @@ pub(crate) struct Transfer {
 }
 
 impl Transfer {
-    /// As [`Recipe::pinned`].
+    /// As [`RedOp::pinned`].
     #[inline(always)]
     fn pinned(self) -> Transfer {
         let word = u32::from_le_bytes([self.first, self.sources, self.destinations, self.outputs]);
@@ -97,17 +97,17 @@ impl<const DEPTH: usize, const N: usize, const STREAMED: bool> Sources<N> for Al
 #[inline(always)]
 pub(crate) unsafe fn reduce_chunk<const STREAMED: bool>(
     thread: Thread,
-    recipe: Recipe,
+    red_op: RedOp,
     transfer: Transfer,
     offset: u64,
     bytes: u32,
 ) {
-    let (recipe, transfer, start) = (recipe.pinned(), transfer.pinned(), Crew::block(thread).lane() * 16);
+    let (red_op, transfer, start) = (red_op.pinned(), transfer.pinned(), Crew::block(thread).lane() * 16);
     let (offset, left) = (offset + u64::from(start), bytes.min(CHUNK_BYTES).saturating_sub(start));
-    let (words, are_right) = if recipe.copies(transfer.sources.into()) {
+    let (words, are_right) = if red_op.copies(transfer.sources.into()) {
         (AlignedSources::<ROWS, STREAMED>::new(thread, transfer, offset, left).words(0), true)
     } else {
-        for_number!(recipe.data_type, try_chunk::<STREAMED>(thread, recipe, transfer, offset, left))
+        for_number!(red_op.data_type, try_chunk::<STREAMED>(thread, red_op, transfer, offset, left))
     };
     let mut destination = transfer.destination(thread, 0);
     for index in Strided::below(transfer.destinations.into()) {
@@ -126,25 +126,25 @@ pub(crate) unsafe fn reduce_chunk<const STREAMED: bool>(
         }
     }
     for on in Strided::new(0, ROW_BYTES, if are_right { 0 } else { left }) {
-        reduce_pack(thread, recipe, transfer, offset + u64::from(on), 16);
+        reduce_pack(thread, red_op, transfer, offset + u64::from(on), 16);
     }
 }
 
 #[inline(always)]
 unsafe fn try_chunk<T: Number, const STREAMED: bool>(
     thread: Thread,
-    recipe: Recipe,
+    red_op: RedOp,
     transfer: Transfer,
     offset: u64,
     left: u32,
 ) -> ([u64; 2 * ROWS], bool) {
     // As many rows at a time as leave registers for their elements.
     match (T::BYTES, arch::CONVERTS_NARROW_FLOATS) {
-        (1, false) => try_rows::<T, 1, 2, STREAMED>(thread, recipe, transfer, offset, left),
-        (1, true) | (2, false) => try_rows::<T, 2, 4, STREAMED>(thread, recipe, transfer, offset, left),
+        (1, false) => try_rows::<T, 1, 2, STREAMED>(thread, red_op, transfer, offset, left),
+        (1, true) | (2, false) => try_rows::<T, 2, 4, STREAMED>(thread, red_op, transfer, offset, left),
         _ => {
             let mut sources = AlignedSources::<ROWS, STREAMED>::new(thread, transfer, offset, left);
-            try_combine::<T, 8>(thread, recipe, transfer.sources.into(), &mut sources)
+            try_combine::<T, 8>(thread, red_op, transfer.sources.into(), &mut sources)
         }
     }
 }
@@ -153,7 +153,7 @@ unsafe fn try_chunk<T: Number, const STREAMED: bool>(
 #[inline(always)]
 unsafe fn try_rows<T: Number, const DEPTH: usize, const N: usize, const STREAMED: bool>(
     thread: Thread,
-    recipe: Recipe,
+    red_op: RedOp,
     transfer: Transfer,
     offset: u64,
     left: u32,
@@ -162,7 +162,7 @@ unsafe fn try_rows<T: Number, const DEPTH: usize, const N: usize, const STREAMED
     for on in Strided::new(0, DEPTH as u32 * ROW_BYTES, CHUNK_BYTES) {
         let (offset, left) = (offset + u64::from(on), left.saturating_sub(on));
         let mut sources = AlignedSources::<DEPTH, STREAMED>::new(thread, transfer, offset, left);
-        let (part, is_right) = try_combine::<T, N>(thread, recipe, transfer.sources.into(), &mut sources);
+        let (part, is_right) = try_combine::<T, N>(thread, red_op, transfer.sources.into(), &mut sources);
         // Registers have no index, so the earlier words move down.
         unroll!(for word in 2 * ROWS => {
             words[word] = if word + N < 2 * ROWS { words[(word + N) % (2 * ROWS)] } else { part[word % N] };
@@ -177,7 +177,7 @@ const ONE_PACK: Offsets<1> = Offsets { start: 0, on: [0] };
 /// Reads up to 16 `bytes` at any address.
 #[inline(never)]
 unsafe fn read_ragged(at: Address, bytes: u32) -> (u64, u64) {
-    let Packs([[[low, high]]]) = Packs::<1, 1>::read(|_| Stretch::of(at, bytes), ONE_PACK, 0);
+    let Packs([[[low, high]]]) = Packs::<1, 1>::read(|_| ShortSpan::of(at, bytes), ONE_PACK, 0);
     (low, high)
 }
 
@@ -186,23 +186,23 @@ unsafe fn read_ragged(at: Address, bytes: u32) -> (u64, u64) {
 /// # Safety
 /// The transfer is sound.
 #[inline(never)]
-pub(crate) unsafe fn reduce_pack(thread: Thread, recipe: Recipe, transfer: Transfer, offset: u64, bytes: u32) {
+pub(crate) unsafe fn reduce_pack(thread: Thread, red_op: RedOp, transfer: Transfer, offset: u64, bytes: u32) {
     let count = transfer.sources.into();
     let mut pack_of = |source| {
         let (low, high) = read_ragged(transfer.source(thread, source) + offset, bytes);
         [low, high]
     };
-    let pack = if recipe.copies(count) {
+    let pack = if red_op.copies(count) {
         pack_of(0)
     } else {
-        for_number!(recipe.data_type, combine_packs(thread, recipe, count, &mut pack_of))
+        for_number!(red_op.data_type, combine_packs(thread, red_op, count, &mut pack_of))
     };
     for index in Strided::below(transfer.destinations.into()) {
-        Packs([[pack]]).write(|_| Stretch::of(transfer.destination(thread, index) + offset, bytes), ONE_PACK);
+        Packs([[pack]]).write(|_| ShortSpan::of(transfer.destination(thread, index) + offset, bytes), ONE_PACK);
     }
 }
 
 #[inline(always)]
-unsafe fn combine_packs<T: Number>(thread: Thread, recipe: Recipe, count: u32, packs: &mut impl Sources<2>) -> Pack {
-    combine::<T, 2>(thread, recipe, count, packs)
+unsafe fn combine_packs<T: Number>(thread: Thread, red_op: RedOp, count: u32, packs: &mut impl Sources<2>) -> Pack {
+    combine::<T, 2>(thread, red_op, count, packs)
 }

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Counters that one rank raises and another waits on.
 
-use super::{sparingly, Aborted, Block};
+use super::{sparingly, Aborted};
 use crate::arch::Flag;
+use crate::call::Block;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 /// Whether `count` has come as far as `target`, however often both have wrapped.
@@ -11,7 +12,7 @@ pub(crate) fn has_reached(count: u64, target: u64) -> bool {
     count.wrapping_sub(target) as i64 >= 0
 }
 
-/// The owner's end of a counter in its own inbox or port.
+/// The owner's end of a counter in its own scratch or port.
 #[derive(Clone, Copy)]
 pub(crate) struct WaitFlag(pub(crate) Flag);
 
@@ -35,7 +36,7 @@ impl WaitFlag {
     }
 }
 
-/// The other end: a counter in a peer's inbox.
+/// The other end: a counter in a peer's scratch.
 #[derive(Clone, Copy)]
 pub(crate) struct PostFlag(pub(crate) Flag);
 

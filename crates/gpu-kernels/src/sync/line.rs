@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
 //! LL lines: eight bytes of data that say for themselves when they have arrived.
 
-use super::{Aborted, Block};
+use super::Aborted;
 use crate::arch::{self, unroll, Address};
+use crate::call::Block;
 use core::sync::atomic::Ordering;
 
 /// Two flags, each holding four bytes of data below a stamp. PTX promises nothing about the order
@@ -23,25 +24,25 @@ impl Line {
     #[inline(always)]
     pub(crate) fn put(self, data: u64, stamp: u32) {
         // SAFETY: `at` was promised a live line.
-        unsafe { arch::store_flag_pair(self.0, Sighting::of(data, stamp).0) }
+        unsafe { arch::store_flag_pair(self.0, LineValue::of(data, stamp).0) }
     }
 
     #[inline(always)]
     pub(crate) fn put_if(self, wanted: bool, data: u64, stamp: u32) {
         // SAFETY: `at` was promised a live line.
-        unsafe { arch::store_flag_pair_if(wanted, self.0, Sighting::of(data, stamp).0) }
+        unsafe { arch::store_flag_pair_if(wanted, self.0, LineValue::of(data, stamp).0) }
     }
 
     #[inline(always)]
-    fn look_if(self, wanted: bool, otherwise: Sighting) -> Sighting {
+    fn look_if(self, wanted: bool, otherwise: LineValue) -> LineValue {
         // SAFETY: `at` was promised a live line.
-        Sighting(unsafe { arch::load_flag_pair_if(wanted, self.0, otherwise.0) })
+        LineValue(unsafe { arch::load_flag_pair_if(wanted, self.0, otherwise.0) })
     }
 
     #[inline(always)]
-    pub(crate) fn look(self, order: Ordering) -> Sighting {
+    pub(crate) fn look(self, order: Ordering) -> LineValue {
         // SAFETY: `at` was promised a live line.
-        Sighting(unsafe { arch::load_flag_pair(self.0, order) })
+        LineValue(unsafe { arch::load_flag_pair(self.0, order) })
     }
 
     /// Reads up to `N` lines into `words` at once, and tells whether all bore `stamp`.
@@ -53,10 +54,10 @@ impl Line {
         line: &impl Fn(usize) -> Line,
         words: &mut [u64; N],
     ) -> bool {
-        let mut seen = [Sighting::of(0, stamp); N];
+        let mut seen = [LineValue::of(0, stamp); N];
         // Relaxed: a line carries its own data.
         unroll!(for index in N => {
-            seen[index] = line(index).look_if(wanted(index), Sighting::of(otherwise(index), stamp));
+            seen[index] = line(index).look_if(wanted(index), LineValue::of(otherwise(index), stamp));
         });
         let mut all = true;
         unroll!(for index in N => {
@@ -69,13 +70,13 @@ impl Line {
 
 /// What a line held at one moment.
 #[derive(Clone, Copy)]
-pub(crate) struct Sighting([u64; 2]);
+pub(crate) struct LineValue([u64; 2]);
 
-impl Sighting {
+impl LineValue {
     #[inline(always)]
-    fn of(data: u64, stamp: u32) -> Sighting {
+    fn of(data: u64, stamp: u32) -> LineValue {
         let [low, high] = arch::split(data);
-        Sighting([arch::join(low, stamp), arch::join(high, stamp)])
+        LineValue([arch::join(low, stamp), arch::join(high, stamp)])
     }
 
     #[inline(always)]
@@ -100,9 +101,9 @@ impl Block<'_> {
     pub(crate) fn receive(&self, line: Line, stamp: u32, order: Ordering) -> Result<u64, Aborted> {
         let mut data = 0;
         self.spin(|| {
-            let sighting = line.look(order);
-            data = sighting.data();
-            sighting.has(stamp)
+            let value = line.look(order);
+            data = value.data();
+            value.has(stamp)
         })?;
         Ok(data)
     }

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use quoit_kernels::abi::{Bundle, Launch, Partners};
+use quoit_kernels::abi::{FusedGroup, Launch, Partners};
 use quoit_kernels::{Family, Kernel};
 
 use crate::calls::Summary;
@@ -255,7 +255,7 @@ pub(crate) struct Work {
     pub(crate) plan: Plan,
     pub(crate) launch: Launch,
     /// The second parameter, of the one kernel that has it.
-    pub(crate) bundle: Option<Box<Bundle>>,
+    pub(crate) fused: Option<Box<FusedGroup>>,
     /// If a kernel of one warp is to wait for the peers first, its second parameter.
     pub(crate) awaited: Option<Partners>,
     pub(crate) rank: usize,
@@ -275,7 +275,7 @@ impl Work {
     }
 
     fn second_parameter(&self) -> *const () {
-        self.bundle.as_deref().map_or(std::ptr::null(), |bundle| std::ptr::from_ref(bundle).cast())
+        self.fused.as_deref().map_or(std::ptr::null(), |fused| std::ptr::from_ref(fused).cast())
     }
 
     /// Gives the ticket to an eager launch, and to any that are chained to it, and records them as issued.
@@ -283,7 +283,7 @@ impl Work {
         let (mut launch, recorder) = (&mut self.launch, self.health.recorder(self.rank));
         launch.ticket = ticket;
         recorder.note_issued(Summary(launch.summary), self.bytes);
-        while matches!(self.plan.kernel, Kernel::LowLatency | Kernel::Bundle) && launch.next != 0 {
+        while matches!(self.plan.kernel, Kernel::LowLatency | Kernel::FusedGroup) && launch.next != 0 {
             // SAFETY: a keepsake holds the chain, and no kernel knows of it yet.
             launch = unsafe { &mut *(launch.next as *mut Launch) };
             launch.ticket = ticket;

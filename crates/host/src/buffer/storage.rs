@@ -151,7 +151,7 @@ impl Storage {
         Ok(())
     }
 
-    /// Orders `lane`'s next call after other lanes' writes. Returns the write that the call must
+    /// Commands `lane`'s next call after other lanes' writes. Returns the write that the call must
     /// check for failure as it begins.
     pub(crate) fn order_read(&self, lane: &Arc<Lane>) -> Result<Option<Use>> {
         let writers = &mut lock(&self.uses).writers;
@@ -167,7 +167,7 @@ impl Storage {
         Ok(Some(failed.unwrap_or(latest).clone()))
     }
 
-    /// Orders `lane`'s next call after all that other lanes do with the buffer.
+    /// Commands `lane`'s next call after all that other lanes do with the buffer.
     pub(crate) fn order_write(&self, lane: &Arc<Lane>) -> Result<()> {
         let uses = lock(&self.uses);
         uses.readers

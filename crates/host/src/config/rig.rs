@@ -81,7 +81,7 @@ impl crate::Communicator {
     pub fn testing_has_staged(&self) -> crate::Result<bool> {
         let [area, ..] = self.job.planner.layout.payload();
         let (mut bytes, start) = (vec![0; area.len()], self.job.memory[self.seat.index].address() + area.start as u64);
-        // SAFETY: the area is in the inbox.
+        // SAFETY: the area is in the scratch.
         unsafe { self.backend().read(start, &mut bytes) }.map(|()| bytes.iter().fold(0, |bits, byte| bits | byte) != 0)
     }
 }

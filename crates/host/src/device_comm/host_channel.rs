@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
 use crossbeam::channel::{Receiver, RecvTimeoutError};
-use quoit_kernels::abi::{Complaint, NOBODY, ProxyRequest, Spot};
+use quoit_kernels::abi::{DeviceError, NOBODY, ProxyRequest, WindowAddress};
 
 use super::DeviceCommunicator;
 use crate::proxy::Channels;
@@ -40,9 +40,9 @@ impl DeviceCommunicator {
     }
 }
 
-fn spot<T: Element>((window, index): (&Window<T>, usize), len: usize) -> Result<Spot> {
+fn window_address<T: Element>((window, index): (&Window<T>, usize), len: usize) -> Result<WindowAddress> {
     window.slice(index..index.saturating_add(len))?;
-    Ok(Spot { key: window.key(), address: window.address() + (index * size_of::<T>()) as u64 })
+    Ok(WindowAddress { key: window.key(), address: window.address() + (index * size_of::<T>()) as u64 })
 }
 
 impl HostChannel<'_> {
@@ -53,13 +53,14 @@ impl HostChannel<'_> {
     /// Nothing writes to the source until a flush. Nothing accesses the target from now until the peer has seen a later
     /// signal.
     pub unsafe fn put<T: Element>(&self, from: (&Window<T>, usize), to: (&Window<T>, usize), len: usize) -> Result<()> {
-        let (source, target, bytes) = (spot(from, len)?, spot(to, len)?, (len * size_of::<T>()) as u64);
+        let (source, target, bytes) =
+            (window_address(from, len)?, window_address(to, len)?, (len * size_of::<T>()) as u64);
         self.submit(ProxyRequest { flags: ProxyRequest::PUT, source, target, bytes, ..ProxyRequest::default() })
     }
 
     /// Queues an addition of `amount` to the peer's signal `index`, which is seen only after the puts before it.
     pub fn signal(&self, index: u32, amount: u64) -> Result<()> {
-        let signal = Spot { key: 0, address: self.checked(index)? };
+        let signal = WindowAddress { key: 0, address: self.checked(index)? };
         self.submit(ProxyRequest { flags: ProxyRequest::SIGNAL, signal, amount, ..ProxyRequest::default() })
     }
 
@@ -118,10 +119,10 @@ impl HostChannel<'_> {
     /// Repeats `poll`, which may nap for as long as it is told, until it finds something or the wait is in vain.
     fn patiently<T>(&self, awaited: Option<u32>, mut poll: impl FnMut(Duration) -> Option<T>) -> Result<T> {
         let (DeviceCommunicator { handle, rank, job, bridge, .. }, began) = (self.owner, Instant::now());
-        let complaint = loop {
+        let device_error = loop {
             // Acquire: leaving is no fault, so the poll must see all that the rank sent first.
             let has_gone =
-                awaited.map(|peer| handle.beacon.gone(peer)).is_some_and(|(word, bit)| word.load(Acquire) & bit != 0);
+                awaited.map(|peer| handle.status.gone(peer)).is_some_and(|(word, bit)| word.load(Acquire) & bit != 0);
             if let Some(found) = poll((began.elapsed() / 16).min(LONGEST_NAP)) {
                 return Ok(found);
             }
@@ -130,14 +131,14 @@ impl HostChannel<'_> {
                 self.owner.holdings.resident().map(drop)?;
             }
             if job.health.is_stopping(*rank) {
-                break Complaint::Stopped;
+                break DeviceError::Stopped;
             } else if has_gone {
-                break Complaint::Lost;
+                break DeviceError::Lost;
             } else if began.elapsed() >= job.health.timeout() {
-                break Complaint::TimedOut;
+                break DeviceError::TimedOut;
             }
         };
-        bridge.give_up(&job.health, complaint, awaited.unwrap_or(NOBODY).into());
+        bridge.give_up(&job.health, device_error, awaited.unwrap_or(NOBODY).into());
         job.health.check(*rank).and_then(|()| Err(Error::unavailable("the rank has stopped")))
     }
 }

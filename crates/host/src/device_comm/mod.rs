@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::{fmt, thread};
 
 pub use host_channel::HostChannel;
-use quoit_kernels::abi::{Beacon, Handle, ProxyContexts, Roster};
+use quoit_kernels::abi::{DeviceStatus, Handle, ProxyContexts, Roster};
 use quoit_kernels::arch::run_grid;
 use quoit_kernels::{DeviceHandle, Thread};
 use quoit_transport::fork::Owned;
@@ -77,8 +77,9 @@ impl Communicator {
     pub fn device_communicator(&self, requirements: &Requirements) -> Result<DeviceCommunicator> {
         self.refuse_if_inherited()?;
         let (rank, size, health) = (self.rank(), self.size(), &self.job.health);
-        let beacon = requirements.check(size).and_then(|()| self.backend().host_mapped(Beacon::bytes(size as u32)));
-        let own = beacon.as_ref().map(|_| (health.near[0], format!("{requirements:?}"))).map_err(Error::clone);
+        let status =
+            requirements.check(size).and_then(|()| self.backend().host_mapped(DeviceStatus::bytes(size as u32)));
+        let own = status.as_ref().map(|_| (health.near[0], format!("{requirements:?}"))).map_err(Error::clone);
         let (heads, wishes): (Vec<_>, Vec<_>) = self.agree(STEP, own)?.into_iter().unzip();
         if let Some(other) = wishes.iter().position(|wish| *wish != wishes[0]) {
             return Err(Error::invalid(format_args!("rank 0 gave {}, rank {other} gave {}", wishes[0], wishes[other])));
@@ -111,15 +112,15 @@ impl Communicator {
         // No rank may launch sooner: a driver call above can wait for a kernel that is waiting for its caller.
         self.agree(STEP, rosters.as_ref().map(drop).map_err(Error::clone))?;
 
-        let (beacon, departures) = (beacon?, departures.unwrap_or_else(|| health.follow_departures()));
+        let (status, departures) = (status?, departures.unwrap_or_else(|| health.follow_departures()));
         let handle = Handle {
             version: Handle::VERSION,
             barriers,
             channels,
             stamps,
-            latch: self.job.inboxes[self.seat.index].kernel_fault(),
+            latch: self.job.scratches[self.seat.index].kernel_fault(),
             // SAFETY: the memory is new and that large, and the bridge keeps it.
-            beacon: unsafe { Beacon::at(beacon.address()) },
+            status: unsafe { DeviceStatus::at(status.address()) },
             first_barrier,
             first_channel,
             first_stamp,
@@ -134,7 +135,7 @@ impl Communicator {
             rank,
             job: Arc::clone(&self.job).into(),
             holdings: Arc::clone(&self.holdings).into(),
-            bridge: health.bridge(rank, handle, beacon, departures, self.device().is_cuda()).into(),
+            bridge: health.bridge(rank, handle, status, departures, self.device().is_cuda()).into(),
             channels: proxied.into(),
             _flags: flags.into(),
         })

@@ -79,7 +79,7 @@ fn accesses(shares: &[Share]) -> Vec<Access> {
     all
 }
 
-/// Visits all that a call reads or writes, and says which.
+/// Leases all that a call reads or writes, and says which.
 fn for_each_extent(request: &Request, rank: usize, ranks: usize, mut visit: impl FnMut(Extent, bool)) {
     let call = &request.call;
     visit(call.scalar, false);

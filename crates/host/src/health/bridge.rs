@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: Apache-2.0
-//! Carries news between a job's error state and users' kernels, which know only a [`Beacon`].
+//! Carries news between a job's error state and users' kernels, which know only a [`DeviceStatus`].
 
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::{Arc, Mutex, Once, OnceLock, Weak};
 use std::time::Instant;
 
-use quoit_kernels::abi::{Beacon, Complaint, Handle, NOBODY};
+use quoit_kernels::abi::{DeviceError, DeviceStatus, Handle, NOBODY};
 
 use super::story::{Plot, Story};
 use super::{Follower, Health};
@@ -15,7 +15,7 @@ use crate::{Error, lock};
 /// It is set once there is one, which keeps the lock out of other programs' calls.
 pub(super) type Bridges = OnceLock<Mutex<Vec<Weak<Bridge>>>>;
 
-/// The host's end of one device communicator's beacon.
+/// The host's end of one device communicator's status block.
 pub(crate) struct Bridge {
     rank: usize,
     handle: Handle,
@@ -23,13 +23,13 @@ pub(crate) struct Bridge {
     /// Whether its kernels run on streams where nobody may be checking for errors.
     is_unwatched: bool,
     born: Instant,
-    /// The lock is also held to write to the beacon.
+    /// The lock is also held to write to the status block.
     departures: Mutex<Follower>,
     heard: Once,
 }
 
 impl Health {
-    /// Keeps the beacon of `handle`, which is in `memory`, up to date while the bridge lives. `departures` yields
+    /// Keeps the status block of `handle`, which is in `memory`, up to date while the bridge lives. `departures` yields
     /// each rank that has gone, once all that it sent has arrived.
     pub(crate) fn bridge(
         &self,
@@ -39,9 +39,9 @@ impl Health {
         departures: Follower,
         is_unwatched: bool,
     ) -> Arc<Bridge> {
-        let timeout = self.timeout.as_nanos().div_ceil(1_000_000).min(Beacon::LONGEST.into());
+        let timeout = self.timeout.as_nanos().div_ceil(1_000_000).min(DeviceStatus::LONGEST.into());
         // Relaxed: no kernel knows of it yet.
-        handle.beacon.timeout().store(timeout as u64, Relaxed);
+        handle.status.timeout().store(timeout as u64, Relaxed);
         let (born, departures, heard) = (Instant::now(), Mutex::new(departures), Once::new());
         let bridge = Arc::new(Bridge { rank, handle, _memory: memory, is_unwatched, born, departures, heard });
         lock(self.bridges.get_or_init(Mutex::default)).push(Arc::downgrade(&bridge));
@@ -62,9 +62,9 @@ impl Health {
 
     /// Fails the job if a user's kernel has given up.
     pub(crate) fn hear_kernels(&self) {
-        for bridge in self.live_bridges(|bridge| bridge.handle.beacon.report().is_some()) {
-            if let Some((complaint, number)) = bridge.handle.beacon.report() {
-                bridge.give_up(self, complaint, number);
+        for bridge in self.live_bridges(|bridge| bridge.handle.status.report().is_some()) {
+            if let Some((device_error, number)) = bridge.handle.status.report() {
+                bridge.give_up(self, device_error, number);
             }
         }
     }
@@ -84,36 +84,36 @@ impl Health {
 }
 
 impl Bridge {
-    /// Fails the job as if a kernel had made this complaint, unless one has made any.
-    pub(crate) fn give_up(&self, health: &Health, complaint: Complaint, number: u64) {
-        self.heard.call_once(|| self.pass_on(health, complaint, number));
+    /// Fails the job as if a kernel had made this device error, unless one has made any.
+    pub(crate) fn give_up(&self, health: &Health, device_error: DeviceError, number: u64) {
+        self.heard.call_once(|| self.pass_on(health, device_error, number));
     }
 
     fn inform(&self, health: &Health) {
-        let (beacon, departures) = (self.handle.beacon, lock(&self.departures));
-        let mut orders = if health.is_stopping(self.rank) || health.has_fault() { Beacon::STOP } else { 0 };
-        for (word, bit) in std::iter::from_fn(|| departures.pop()).map(|rank| beacon.gone(rank as u32)) {
+        let (status, departures) = (self.handle.status, lock(&self.departures));
+        let mut orders = if health.is_stopping(self.rank) || health.has_fault() { DeviceStatus::STOP } else { 0 };
+        for (word, bit) in std::iter::from_fn(|| departures.pop()).map(|rank| status.gone(rank as u32)) {
             // Release: a kernel that sees the bit must see all that the rank did.
             word.store(word.load(Relaxed) | bit, Release);
-            orders |= Beacon::SOME_GONE;
+            orders |= DeviceStatus::SOME_GONE;
         }
         // Relaxed: neither vouches for other memory.
-        beacon.orders().store(beacon.orders().load(Relaxed) | orders, Relaxed);
-        beacon.clock().store(self.born.elapsed().as_millis() as u64 + 1, Relaxed);
+        status.commands().store(status.commands().load(Relaxed) | orders, Relaxed);
+        status.clock().store(self.born.elapsed().as_millis() as u64 + 1, Relaxed);
     }
 
-    fn pass_on(&self, health: &Health, complaint: Complaint, number: u64) {
+    fn pass_on(&self, health: &Health, device_error: DeviceError, number: u64) {
         let (rank, call) = (self.rank, health.next_call(self.rank));
         let awaited = (number != u64::from(NOBODY)).then_some(number as usize);
-        let plot = match complaint {
-            Complaint::TimedOut => {
+        let plot = match device_error {
+            DeviceError::TimedOut => {
                 Plot::Timeout { timeout: health.timeout, missing: Vec::from_iter(awaited), last_calls: Vec::new() }
             }
-            _ => Plot::Kernel { rank, reason: describe(&self.handle, complaint, number) },
+            _ => Plot::Kernel { rank, reason: describe(&self.handle, device_error, number) },
         };
-        let departed = match complaint {
-            Complaint::Stopped => health.departure(rank),
-            Complaint::Lost => awaited.and_then(|peer| health.departure(peer)),
+        let departed = match device_error {
+            DeviceError::Stopped => health.departure(rank),
+            DeviceError::Lost => awaited.and_then(|peer| health.departure(peer)),
             _ => None,
         };
         let story = departed.map_or(Story::new(call, plot), |departure| departure.story(call));
@@ -127,27 +127,27 @@ impl Bridge {
 }
 
 /// What the kernel did.
-fn describe(handle: &Handle, complaint: Complaint, number: u64) -> String {
+fn describe(handle: &Handle, device_error: DeviceError, number: u64) -> String {
     let one_of = |thing, count| format!("used {thing} {number}, but there are {count}");
-    match complaint {
-        Complaint::Stopped => "was stopped by a fault".into(),
-        Complaint::TimedOut | Complaint::Lost => format!("waited in vain for rank {number}"),
-        Complaint::BrokenCrew => format!("had a thread return while its crew of {number} still needed it"),
-        Complaint::NoSuchMate => one_of("host rank", handle.teams[1].size),
-        Complaint::NoSuchRank => one_of("rank", handle.teams[0].size),
-        Complaint::NoSuchBarrier => one_of("barrier", handle.barriers),
-        Complaint::NoSuchChannel => one_of("memory channel", handle.channels),
-        Complaint::NoSuchStamp => one_of("stamp counter", handle.stamps),
-        Complaint::NoSuchProxy => one_of("proxy context", handle.proxies.count),
-        Complaint::NoSuchSignal => one_of("signal", handle.proxies.signals),
-        Complaint::NoSuchCounter => one_of("counter", handle.proxies.counters),
-        Complaint::NoSuchProxyBarrier => one_of("proxy barrier", handle.proxies.barriers),
-        Complaint::QueueTooShallow => {
+    match device_error {
+        DeviceError::Stopped => "was stopped by a fault".into(),
+        DeviceError::TimedOut | DeviceError::Lost => format!("waited in vain for rank {number}"),
+        DeviceError::BrokenCrew => format!("had a thread return while its crew of {number} still needed it"),
+        DeviceError::NoSuchLocalRank => one_of("host rank", handle.teams[1].size),
+        DeviceError::NoSuchRank => one_of("rank", handle.teams[0].size),
+        DeviceError::NoSuchBarrier => one_of("barrier", handle.barriers),
+        DeviceError::NoSuchChannel => one_of("memory channel", handle.channels),
+        DeviceError::NoSuchStamp => one_of("stamp counter", handle.stamps),
+        DeviceError::NoSuchProxy => one_of("proxy context", handle.proxies.count),
+        DeviceError::NoSuchSignal => one_of("signal", handle.proxies.signals),
+        DeviceError::NoSuchCounter => one_of("counter", handle.proxies.counters),
+        DeviceError::NoSuchProxyBarrier => one_of("proxy barrier", handle.proxies.barriers),
+        DeviceError::QueueTooShallow => {
             format!("wanted room for {number} requests in a queue of {}", handle.proxies.depth)
         }
-        Complaint::OutOfBounds if number == Complaint::LARGEST => "went far past the end of a window".into(),
-        Complaint::OutOfBounds => format!("went past the end of a window, to byte {number}"),
-        Complaint::Misaligned => format!("gave an offset or an address that is not a multiple of {number}"),
-        Complaint::TooManyPackets => format!("gave {number} bytes for packets, which is more than 1 GiB"),
+        DeviceError::OutOfBounds if number == DeviceError::LARGEST => "went far past the end of a window".into(),
+        DeviceError::OutOfBounds => format!("went past the end of a window, to byte {number}"),
+        DeviceError::Misaligned => format!("gave an offset or an address that is not a multiple of {number}"),
+        DeviceError::TooManyPackets => format!("gave {number} bytes for packets, which is more than 1 GiB"),
     }
 }

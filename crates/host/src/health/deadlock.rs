@@ -118,7 +118,7 @@ impl Detector {
             self.passed.insert((rank, probe.origin), probe.serial);
             Some(probe.pass_on(rank, &peers[1..], &ends[1..]))
         } else {
-            let [own, origins] = [stall.call, probe.call].map(|call| CallNumber::in_word(call << 16));
+            let [own, origins] = [stall.call, probe.call].map(|call| CallNumber::new(call));
             probe.trail.push((rank, Wait::InCollective));
             (!own.is_before(origins)).then(|| Outcome::Pass(vec![(probe.origin, probe)]))
         }

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use quoit_kernels::abi::{CallNumber, Orders};
+use quoit_kernels::abi::{CallNumber, Commands};
 
 use super::story::{Departure, Notice, Plot, Story};
 use super::{Follower, Followers, Health, diagnosis};
@@ -29,14 +29,14 @@ impl Health {
             courier.confess(self, Story { call: call.get(), plot, needs_roll_call: true });
         }
         self.stop(rank, Error::Aborted { rank, call: stall.map(|(call, _)| call.get()), missing });
-        self.order(rank, Orders::RELEASE);
+        self.order(rank, Commands::RELEASE);
         self.resign(rank, "it was aborted");
     }
 
     pub(crate) fn revoke(&self, rank: usize) {
         tracing::debug!(rank, communicator = self.short_name(), "revoking");
         self.stop(rank, Error::Revoked { rank, call: self.control(rank).stall().map(|(call, _)| call.get()) });
-        self.order(rank, Orders::RELEASE);
+        self.order(rank, Commands::RELEASE);
     }
 
     /// Tells the others not to wait for this rank as they recover.
@@ -102,7 +102,7 @@ impl Health {
             courier.advance(self);
         }
         self.depart(rank, Departure::gone(rank, reason));
-        self.order(rank, Orders::RELEASE);
+        self.order(rank, Commands::RELEASE);
     }
 
     /// Yields each rank that has departed, and each that does.
@@ -141,7 +141,7 @@ impl Health {
         {
             courier.announce(&notice);
         }
-        self.order(rank, Orders::STOP);
+        self.order(rank, Commands::STOP);
     }
 
     /// Tells this host's kernels, unless it is known already. Returns whether it was news.

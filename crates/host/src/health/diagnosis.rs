@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
-use quoit_kernels::abi::{CallNumber, Cause, Collective, Control, Dispute, Label, Report, Signature};
+use quoit_kernels::abi::{CallNumber, Cause, Collective, Control, Label, RemoteMismatch, Report, Signature};
 
 use super::Health;
 use super::story::{Plot, Standing, Story};
@@ -31,7 +31,7 @@ pub(super) fn diagnose(
     let culprit = culprit.or_else(|| dead_neighbour(health, rank).map(Some));
     let plot = match cause {
         // Relaxed, here and below: reading the report acquired these.
-        Cause::Withdrew | Cause::MissedAfar => return for_want_of(far_rank(control.missed_afar().load(Relaxed))?),
+        Cause::Withdrew | Cause::RemoteGone => return for_want_of(far_rank(control.remote_gone().load(Relaxed))?),
         Cause::TimedOut if culprit.is_some() => return for_want_of(culprit??),
         Cause::TimedOut => Plot::Timeout {
             timeout: health.timeout,
@@ -80,7 +80,7 @@ fn header(control: Control, index: u32) -> [u64; 2] {
 /// The count and the signature of each rank that a witness had heard from.
 fn headers(health: &Health, witness: Control, report: Report) -> BTreeMap<usize, [u64; 2]> {
     let seen = (0..).zip(&health.near).filter(|(index, _)| report.missing >> index & 1 == 0);
-    let far = witness.dispute().map(|dispute| (dispute.peer as usize, dispute.words));
+    let far = witness.remote_mismatch().map(|dispute| (dispute.peer as usize, dispute.words));
     seen.map(|(index, &rank)| (rank, header(witness, index))).chain(far).collect()
 }
 
@@ -123,10 +123,14 @@ fn ends(health: &Health, witness: usize) -> String {
     let connections = (0..).zip(&health.near).flat_map(|peer| [(peer, false), (peer, true)]);
     let near = connections.map(|((index, &peer), receives)| {
         // Relaxed: reading the report acquired these.
-        Dispute { peer: peer as u32, receives, words: control.labels(receives, index).map(|label| label.load(Relaxed)) }
+        RemoteMismatch {
+            peer: peer as u32,
+            receives,
+            words: control.labels(receives, index).map(|label| label.load(Relaxed)),
+        }
     });
-    let Some(Dispute { peer, receives, words }) =
-        near.chain(control.dispute()).find(|end| end.words[0] != end.words[1])
+    let Some(RemoteMismatch { peer, receives, words }) =
+        near.chain(control.remote_mismatch()).find(|end| end.words[0] != end.words[1])
     else {
         return "the two ends of a message differ".into();
     };

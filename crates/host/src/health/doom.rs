@@ -39,7 +39,7 @@ pub(super) struct Doom {
 
 impl Doom {
     pub(super) fn pronounce(&mut self, call: u64, culprit: Option<usize>) {
-        let call = CallNumber::in_word(call << 16);
+        let call = CallNumber::new(call);
         if self.first.is_none_or(|(doomed, ..)| call.is_before(doomed)) {
             self.first = Some((call, culprit, Instant::now()));
         }
@@ -110,7 +110,7 @@ mod tests {
         let mut memory = vec![0u128; Control::BYTES.div_ceil(16)];
         // SAFETY: the memory is zeroed and aligned, and outlives the test.
         let control = unsafe { Control::at(memory.as_mut_ptr() as u64) };
-        let [collective, messages] = [1, 2].map(|tag| CallNumber::in_word(7 << 16).word(tag));
+        let [collective, messages] = [1, 2].map(|tag| CallNumber::new(7).word(tag));
         let silently: fn(&mut Doom) = |doom| doom.note_lost(3, false);
         for (leave, patience) in [(silently, UNEXAMINED), (|doom| doom.note_gone(3), FINISHED)] {
             let (mut doom, before) = (Doom::default(), Instant::now());

@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use quoit_kernels::abi::Orders;
+use quoit_kernels::abi::Commands;
 
 use super::Health;
 use crate::lock;
@@ -17,7 +17,7 @@ impl Health {
         *lock(&self.record(rank).held_until) = Some(Instant::now() + STALL);
         let outcome = work();
         *lock(&self.record(rank).held_until) = None;
-        self.order(rank, Orders::RELEASE);
+        self.order(rank, Commands::RELEASE);
         outcome
     }
 
@@ -29,7 +29,7 @@ impl Health {
     pub(super) fn end_stalled_hold(&self, rank: usize) {
         let has_stalled = lock(&self.record(rank).held_until).take_if(|until| *until < Instant::now()).is_some();
         if has_stalled {
-            self.order(rank, Orders::RELEASE);
+            self.order(rank, Commands::RELEASE);
         }
     }
 }

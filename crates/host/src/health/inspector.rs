@@ -8,7 +8,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crossbeam::channel::{Receiver, select};
-use quoit_kernels::abi::{Inbox, Ledger};
+use quoit_kernels::abi::{Ledger, Scratch};
 
 use super::Health;
 use super::deadlock::{Detector, End, Outcome, Probe, Scene, Stall};
@@ -34,14 +34,14 @@ pub(crate) struct Evidence {
     /// Those of the ranks that have records here.
     backends: Vec<Arc<dyn Backend>>,
     /// Those of this host's ranks.
-    inboxes: Vec<Weak<dyn Memory>>,
+    scratches: Vec<Weak<dyn Memory>>,
     /// In the memory of the one rank that is here, if the job spans hosts.
     ledger: Ledger,
 }
 
 impl Evidence {
-    pub(crate) fn new(backends: Vec<Arc<dyn Backend>>, inboxes: &[Arc<dyn Memory>], ledger: Ledger) -> Evidence {
-        Evidence { backends, inboxes: inboxes.iter().map(Arc::downgrade).collect(), ledger }
+    pub(crate) fn new(backends: Vec<Arc<dyn Backend>>, scratches: &[Arc<dyn Memory>], ledger: Ledger) -> Evidence {
+        Evidence { backends, scratches: scratches.iter().map(Arc::downgrade).collect(), ledger }
     }
 }
 
@@ -105,25 +105,25 @@ impl Inspector {
     /// A process's shared memory outlives it, and shows which calls it completed.
     fn examine(&self, lost: usize) -> Option<()> {
         let (health, rank) = (&self.health, self.health.ranks().start);
-        let [turns, fault] = self.read(rank, lost, |inbox| inbox.turns().address())?;
-        health.courier.as_ref()?.note_examined(health, lost, Inbox::first_unfinished(turns, fault).get());
+        let [turns, fault] = self.read(rank, lost, |scratch| scratch.call_counter().address())?;
+        health.courier.as_ref()?.note_examined(health, lost, Scratch::first_unfinished(turns, fault).get());
         Some(())
     }
 
     /// Has `rank` read flags in the memory of `owner`, which is itself or a neighbour.
-    fn read<const N: usize>(&self, rank: usize, owner: usize, first: impl Fn(Inbox) -> u64) -> Option<[u64; N]> {
+    fn read<const N: usize>(&self, rank: usize, owner: usize, first: impl Fn(Scratch) -> u64) -> Option<[u64; N]> {
         let _resident = self.health.suspension(rank).read().ok().filter(|is_suspended| !**is_suspended)?;
-        let memory = self.evidence.inboxes[self.health.near.binary_search(&owner).ok()?].upgrade()?;
+        let memory = self.evidence.scratches[self.health.near.binary_search(&owner).ok()?].upgrade()?;
         let (backend, mut words) = (&self.evidence.backends[rank - self.health.ranks().start], [0; N]);
-        // SAFETY: the memory is an inbox that the backend has mapped, and the callers name flags in it.
-        unsafe { backend.peek(first(Inbox::at(memory.address())), &mut words) }.ok().map(|()| words)
+        // SAFETY: the memory is a scratch region that the backend has mapped, and the callers name flags in it.
+        unsafe { backend.peek(first(Scratch::at(memory.address())), &mut words) }.ok().map(|()| words)
     }
 
     fn end(&self, rank: usize, peer: usize, receives: bool) -> Option<End> {
         if let Ok(index) = self.health.near.binary_search(&peer) {
-            let [begun] = self.read(rank, rank, |inbox| inbox.messages(receives, index as u32).address())?;
+            let [begun] = self.read(rank, rank, |scratch| scratch.messages(receives, index as u32).address())?;
             // A message that waits for its peer in one warp has begun, for all that matters here.
-            let [ready] = self.read(rank, rank, |inbox| inbox.ready(receives, index as u32).address())?;
+            let [ready] = self.read(rank, rank, |scratch| scratch.ready(receives, index as u32).address())?;
             return Some(End { begun: if ready == begun.wrapping_add(1) { ready } else { begun }, is_moving: false });
         }
         let place = (peer < self.health.size).then(|| self.evidence.ledger.end(peer as u32, receives))?;

@@ -32,7 +32,7 @@ pub(crate) use farewell::say_goodbye_at_exit;
 pub(crate) use followers::{Follower, Followers};
 pub(crate) use inspector::Evidence;
 use inspector::Task;
-use quoit_kernels::abi::{CallNumber, Control, Orders};
+use quoit_kernels::abi::{CallNumber, Commands, Control};
 use quoit_transport::control::Mesh;
 use recording::Aftermath;
 use story::Story;
@@ -282,14 +282,14 @@ impl Health {
     /// Whether the rank's kernels have been told to stop, or have failed.
     pub(crate) fn is_stopping(&self, rank: usize) -> bool {
         // Relaxed: an order carries no data.
-        self.control(rank).orders().load(Relaxed) & Orders::STOP != 0 || self.control(rank).report().is_some()
+        self.control(rank).commands().load(Relaxed) & Commands::STOP != 0 || self.control(rank).report().is_some()
     }
 
     /// Whether a failed call is keeping its stream waiting.
     pub(crate) fn is_holding(&self, rank: usize) -> bool {
         let control = self.control(rank);
         // Relaxed: neither word vouches for other memory.
-        control.holding().load(Relaxed) != 0 && control.orders().load(Relaxed) & Orders::RELEASE == 0
+        control.holding().load(Relaxed) != 0 && control.commands().load(Relaxed) & Commands::RELEASE == 0
     }
 
     /// Writes a line in one piece, as other ranks may be writing theirs.
@@ -300,8 +300,8 @@ impl Health {
 
     fn order(&self, rank: usize, order: u64) {
         let writing = lock(&self.departures);
-        let order = if lock(&self.record(rank).held_until).is_some() { order & !Orders::RELEASE } else { order };
-        let orders = self.control(rank).orders();
+        let order = if lock(&self.record(rank).held_until).is_some() { order & !Commands::RELEASE } else { order };
+        let orders = self.control(rank).commands();
         // Relaxed: an order carries no data.
         orders.store(orders.load(Relaxed) | order, Relaxed);
         drop(writing);

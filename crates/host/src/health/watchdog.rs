@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use crossbeam::channel::{self, Select, Sender};
-use quoit_kernels::abi::Orders;
+use quoit_kernels::abi::Commands;
 use quoit_transport::Thread;
 
 use super::inquiry::CANVASS;
@@ -114,10 +114,10 @@ impl Watch {
 
     fn limit_canvass(&mut self, health: &Health, rank: usize) {
         // Relaxed: it carries no data.
-        if health.control(rank).canvassing().load(Relaxed) != 0
+        if health.control(rank).collecting_headers().load(Relaxed) != 0
             && self.canvassing_since.get_or_insert_with(Instant::now).elapsed() >= CANVASS
         {
-            health.order(rank, Orders::END_CANVASS);
+            health.order(rank, Commands::END_HEADER_WAIT);
         }
     }
 
@@ -134,7 +134,7 @@ impl Watch {
             }
             Instant::now()
         });
-        for (limit, order) in [(hold_timeout, Orders::END_HOLD), (DRAIN_TIMEOUT, Orders::END_DRAIN)] {
+        for (limit, order) in [(hold_timeout, Commands::END_HOLD), (DRAIN_TIMEOUT, Commands::END_DRAIN)] {
             if failed_at.elapsed() >= limit {
                 health.order(rank, order);
             }

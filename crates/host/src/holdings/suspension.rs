@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, PoisonError};
 
-use quoit_kernels::abi::Inbox;
+use quoit_kernels::abi::Scratch;
 
 use super::Holdings;
 use super::snapshot::Snapshot;
@@ -15,8 +15,8 @@ use crate::backend::{Memory, Pages};
 use crate::window::{Porter, Symmetric};
 use crate::{Communicator, Error, Result, lock, multicast};
 
-/// Stands for the inbox among the windows' keys.
-const INBOX: u32 = 0;
+/// Stands for the scratch among the windows' keys.
+const SCRATCH: u32 = 0;
 const SUSPEND: &str = "suspend";
 const RESUME: &str = "resume";
 
@@ -28,14 +28,14 @@ pub(super) struct Suspension {
     shares: BTreeMap<u32, Share>,
     tables: Option<Arc<dyn Memory>>,
     windows: Vec<Arc<Symmetric>>,
-    /// What the inbox begins with, and what it begins with meanwhile.
+    /// What the scratch begins with, and what it begins with meanwhile.
     first_words: [u64; 16],
     refusal: [u64; 16],
     /// Relaxed: it changes under the turn.
     attempts: AtomicU32,
 }
 
-/// A rank's part of an inbox or a window, and the other ranks' parts that it has mapped and they will renew.
+/// A rank's part of a scratch region or a window, and the other ranks' parts that it has mapped and they will renew.
 struct Share {
     own: Arc<dyn Memory>,
     borrowed: Vec<(usize, Arc<dyn Memory>)>,
@@ -111,8 +111,8 @@ impl Communicator {
 
     /// The host's parts of each thing whose pages this rank can give back.
     fn parts<'a>(&'a self, windows: &'a [Arc<Symmetric>]) -> impl Iterator<Item = (u32, &'a [Arc<dyn Memory>])> {
-        let inboxes = (INBOX, &self.job.memory[..self.holdings.near.len()]);
-        let all = windows.iter().map(|window| (window.key, &window.parts[..])).chain([inboxes]);
+        let scratches = (SCRATCH, &self.job.memory[..self.holdings.near.len()]);
+        let all = windows.iter().map(|window| (window.key, &window.parts[..])).chain([scratches]);
         all.filter(|(_, parts)| parts[self.seat.index].pages().is_some())
     }
 }
@@ -133,14 +133,14 @@ fn pages(memory: &Arc<dyn Memory>) -> Result<&dyn Pages> {
 impl Suspension {
     /// No rank has a call running, or can begin one. `keys` are those of each rank's shares.
     fn prepare(comm: &Communicator, windows: Vec<Arc<Symmetric>>, keys: &[BTreeSet<u32>]) -> Result<Suspension> {
-        let (backend, inbox, index) = (&**comm.backend(), &comm.job.memory[comm.seat.index], comm.seat.index);
+        let (backend, scratch, index) = (&**comm.backend(), &comm.job.memory[comm.seat.index], comm.seat.index);
         let (mut snapshot, mut first_words, mut start) = (Snapshot::default(), [0; 16], 0);
         // SAFETY: each range is within its memory, and nothing is running.
         unsafe {
-            backend.peek(inbox.address(), &mut first_words)?;
-            if let Some(end) = inbox.pages().map(|pages| pages.bytes()) {
+            backend.peek(scratch.address(), &mut first_words)?;
+            if let Some(end) = scratch.pages().map(|pages| pages.bytes()) {
                 for skipped in comm.job.planner.layout.payload().into_iter().chain(Some(end..end)) {
-                    snapshot.add(backend, inbox.address(), start..skipped.start)?;
+                    snapshot.add(backend, scratch.address(), start..skipped.start)?;
                     start = skipped.end;
                 }
             }
@@ -163,25 +163,29 @@ impl Suspension {
             tables: lock(&comm.holdings.index).tables.clone().filter(|tables| tables.pages().is_some()),
             windows,
             first_words,
-            refusal: Inbox::suspended(first_words, index as u32)
+            refusal: Scratch::suspended(first_words, index as u32)
                 .ok_or_else(|| Error::invalid("one of its graphs is still running"))?,
             attempts: AtomicU32::new(0),
         })
     }
 
     fn release(&self, comm: &Communicator) -> Result<()> {
-        let inbox = comm.job.memory[comm.seat.index].address();
-        // A launch that fails tells its peers, whose inboxes are not there.
-        direct_notices(comm, |_| inbox);
+        let scratch = comm.job.memory[comm.seat.index].address();
+        // A launch that fails tells its peers, whose scratch regions are not there.
+        direct_notices(comm, |_| scratch);
         multicast::unbind(&self.windows);
         // SAFETY: all ranks are suspended, so nothing is accessing any of this.
         unsafe {
             for (&key, Share { own, borrowed }) in &self.shares {
                 borrowed.iter().try_for_each(|(_, part)| pages(part)?.release())?;
-                if key == INBOX { pages(own)?.shrink_to(Inbox::FLAG_BYTES as usize) } else { pages(own)?.release() }?;
+                if key == SCRATCH {
+                    pages(own)?.shrink_to(Scratch::FLAG_BYTES as usize)
+                } else {
+                    pages(own)?.release()
+                }?;
             }
             self.tables.iter().try_for_each(|tables| pages(tables)?.release())?;
-            comm.backend().write(inbox, bytemuck::cast_slice(&self.refusal))
+            comm.backend().write(scratch, bytemuck::cast_slice(&self.refusal))
         }
     }
 
@@ -214,8 +218,8 @@ impl Suspension {
         // SAFETY: as in `release`.
         unsafe {
             let descriptor = pages(own)?.renew()?;
-            // A zeroed inbox would admit a replay, and stays so if a peer dies before it is restored.
-            if key == INBOX {
+            // A zeroed scratch would admit a replay, and stays so if a peer dies before it is restored.
+            if key == SCRATCH {
                 comm.backend().write(own.address(), bytemuck::cast_slice(&self.refusal))?;
             }
             Ok(descriptor)
@@ -223,15 +227,15 @@ impl Suspension {
     }
 
     fn restore(&self, comm: &Communicator) -> Result<()> {
-        let (backend, inboxes) = (&**comm.backend(), &comm.job.memory);
+        let (backend, scratches) = (&**comm.backend(), &comm.job.memory);
         // SAFETY: as in `release`; and all has pages again.
         unsafe {
             self.tables.iter().try_for_each(|tables| pages(tables)?.renew().map(drop))?;
             self.snapshot.restore(backend)?;
-            backend.write(inboxes[comm.seat.index].address(), bytemuck::cast_slice(&self.first_words))?;
+            backend.write(scratches[comm.seat.index].address(), bytemuck::cast_slice(&self.first_words))?;
         }
         self.windows.iter().try_for_each(|window| window.write_table(comm))?;
-        direct_notices(comm, |index| inboxes[index].address());
+        direct_notices(comm, |index| scratches[index].address());
         match comm.job.settings.rig.failing_resumes {
             Some((rank, failures)) if rank == comm.rank() && self.attempts.fetch_add(1, Relaxed) < failures => {
                 Err(Error::OutOfMemory { bytes: 0, device: comm.device() })
@@ -241,7 +245,7 @@ impl Suspension {
     }
 }
 
-fn direct_notices(comm: &Communicator, inbox_of: impl Fn(usize) -> u64) {
+fn direct_notices(comm: &Communicator, scratch_of: impl Fn(usize) -> u64) {
     let control = comm.job.health.control(comm.rank());
-    (0..comm.holdings.near.len()).for_each(|index| control.set_inbox(index as u32, inbox_of(index)));
+    (0..comm.holdings.near.len()).for_each(|index| control.set_scratch(index as u32, scratch_of(index)));
 }

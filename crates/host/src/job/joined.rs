@@ -5,7 +5,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use quoit_kernels::abi::{Control, Inbox, Layout};
+use quoit_kernels::abi::{Control, Layout, Scratch};
 use quoit_transport::control::{self, Joining, Meeting, Mesh, Ranks};
 use serde::{Deserialize, Serialize};
 
@@ -25,11 +25,11 @@ use crate::{Communicator, Device, Error, Lineage, Result, multicast};
 /// What a rank has found out about its neighbourhood.
 #[derive(Debug, Serialize, Deserialize)]
 struct Survey {
-    /// For each neighbour, the link to it if this rank has mapped its inbox.
+    /// For each neighbour, the link to it if this rank has mapped its scratch.
     links: Vec<Option<Link>>,
-    /// A bit for each neighbour whose write has been seen in this rank's inbox.
+    /// A bit for each neighbour whose write has been seen in this rank's scratch.
     proven: u64,
-    /// Whether it can address the buffers of all whose inboxes it has mapped.
+    /// Whether it can address the buffers of all whose scratch regions it has mapped.
     is_direct: bool,
     /// The most blocks that it can have running.
     room: Capacity,
@@ -96,7 +96,7 @@ struct Findings {
     topology: Topology,
     planner: Planner,
     /// Those of this rank's host, in order.
-    inboxes: Vec<Arc<dyn Memory>>,
+    scratches: Vec<Arc<dyn Memory>>,
     reach_needed: Reach,
     medium: Medium,
     lineage: Option<Lineage>,
@@ -159,14 +159,14 @@ impl Joiner<'_> {
 
         let near = &topology.hosts[topology.find(rank).0].ranks;
         tracing::debug!(rank, hosts = topology.hosts.len(), "found the topology; {} share memory", Ranks(near));
-        let inbox_of = |&peer: &usize| paths[places[peer].1].as_ref().map(|path| Arc::clone(&path.inbox));
+        let scratch_of = |&peer: &usize| paths[places[peer].1].as_ref().map(|path| Arc::clone(&path.scratch));
         let reach_needed = match near.len() == 1 || near.iter().all(|&peer| surveys[peer].is_direct) {
             true if near.iter().all(|&peer| cards[peer].context == home.card.context) => Reach::Local,
             true => Reach::Peers,
             false => Reach::Processes,
         };
         Ok(Findings {
-            inboxes: near.iter().filter_map(inbox_of).collect(),
+            scratches: near.iter().filter_map(scratch_of).collect(),
             reach_needed,
             medium: ports.filter(|_| obstacle.is_none()).map_or_else(tcp, Medium::Rdma),
             topology,
@@ -176,21 +176,21 @@ impl Joiner<'_> {
     }
 
     fn set_up(self, serial: u64, device: Device) -> Result<Communicator> {
-        let Findings { topology, planner, inboxes: mut memory, reach_needed, medium, lineage } =
+        let Findings { topology, planner, scratches: mut memory, reach_needed, medium, lineage } =
             self.explore(device)?;
-        let (rank, backend, own_inbox) = (self.mesh.rank(), &self.home.backend, self.home.inbox.address());
+        let (rank, backend, own_scratch) = (self.mesh.rank(), &self.home.backend, self.home.scratch.address());
         let (host, index) = topology.find(rank);
         let host = &topology.hosts[host];
-        age(&**backend, own_inbox, 0..Inbox::FLAG_BYTES, &self.settings, Inbox::aged)?;
+        age(&**backend, own_scratch, 0..Scratch::FLAG_BYTES, &self.settings, Scratch::aged)?;
         let (name, control) = (name_from(&self.mesh.secret()), backend.host_mapped(Control::BYTES)?);
         let health =
             Arc::new(Health::joined(name, control, &self.settings, host.ranks.clone(), Arc::clone(&self.mesh)));
         say_goodbye_at_exit(&health);
-        let inboxes = introduce(&memory, &health, &self.settings);
+        let scratches = introduce(&memory, &health, &self.settings);
         let clock = || Clock::agree(&self.roll(), self.settings.rig.clock_skew);
         let notebooks = health.start_timeline(&self.settings, std::slice::from_ref(backend), clock)?;
 
-        let site = network::Site { topology: &topology, planner: &planner, backend: &**backend, inbox: own_inbox };
+        let site = network::Site { topology: &topology, planner: &planner, backend: &**backend, scratch: own_scratch };
         let fabric = planner.hosts.map(|_| Fabric::new(&self.mesh, medium, backend, &self.settings)).transpose()?;
         fabric.iter().for_each(|fabric| health.recorder(rank).set_gauge(fabric.gauge()));
         let (network, engine) = site.connect(&self.mesh, fabric.as_ref(), &health, &self.settings, &mut memory)?;
@@ -198,7 +198,7 @@ impl Joiner<'_> {
         let job = Job {
             serial,
             planner,
-            inboxes,
+            scratches,
             reach_needed,
             hosts: topology.hosts.iter().map(|host| host.ranks.clone()).collect(),
             network,

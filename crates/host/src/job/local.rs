@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::thread;
 
-use quoit_kernels::abi::{Control, Inbox, MAX_RANKS, Network};
+use quoit_kernels::abi::{Control, MAX_RANKS, Network, Scratch};
 use quoit_transport::Thread;
 use quoit_transport::control::Mesh;
 
@@ -60,21 +60,21 @@ fn share(backends: &[Arc<dyn Backend>], topology: &Topology, settings: Settings,
         room = room.least(backend.room_for(sharers, sharers)?);
     }
     let planner = Planner::agree(topology, &settings, gpu, room)?;
-    let new_inbox = |backend: &Arc<dyn Backend>| {
+    let new_scratch = |backend: &Arc<dyn Backend>| {
         let memory = Arc::clone(backend).allocate_releasable(planner.layout.bytes as usize)?;
-        age(&**backend, memory.address(), 0..Inbox::FLAG_BYTES, &settings, Inbox::aged).map(|()| memory)
+        age(&**backend, memory.address(), 0..Scratch::FLAG_BYTES, &settings, Scratch::aged).map(|()| memory)
     };
-    let memory = backends.iter().map(new_inbox).collect::<Result<Vec<_>>>()?;
+    let memory = backends.iter().map(new_scratch).collect::<Result<Vec<_>>>()?;
     let controls = backends.iter().map(|backend| backend.host_mapped(Control::BYTES)).collect::<Result<_>>()?;
     let health = Arc::new(Health::shared(random_name()?, controls, &settings));
     let is_one_backend = backends.iter().all(|backend| Arc::ptr_eq(backend, &backends[0]));
-    let inboxes = introduce(&memory, &health, &settings);
+    let scratches = introduce(&memory, &health, &settings);
     let notebooks = health.start_timeline(&settings, backends, || Ok(Clock::of_process()))?;
     let evidence = Evidence::new(backends.to_vec(), &memory, Default::default());
     Ok(Job {
         serial: next_serial(),
         planner,
-        inboxes,
+        scratches,
         reach_needed: if is_one_backend { Reach::Local } else { Reach::Peers },
         hosts: vec![health.near.clone()],
         network: Network::default(),

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 pub(crate) use joined::{Heritage, descend, join};
 pub(crate) use local::local;
-use quoit_kernels::abi::{Inbox, MAX_RANKS, Network, Ring};
+use quoit_kernels::abi::{MAX_RANKS, Network, Ring, Scratch};
 use quoit_transport::control::Mesh;
 pub(crate) use roll::Roll;
 
@@ -27,13 +27,13 @@ use crate::proxy::{Fabric, Proxy};
 use crate::{Communicator, Result};
 
 /// What ranks that were made together share, or what one that joined has. Every kernel writes to
-/// every inbox of its host, so each keeps the whole job alive.
+/// every scratch of its host, so each keeps the whole job alive.
 pub(crate) struct Job {
     /// Counts the process's jobs, in the order in which they were begun.
     pub(crate) serial: u64,
     pub(crate) settings: Settings,
     pub(crate) planner: Planner,
-    pub(crate) inboxes: [Inbox; MAX_RANKS as usize],
+    pub(crate) scratches: [Scratch; MAX_RANKS as usize],
     pub(crate) health: Arc<Health>,
     /// What a buffer needs for every rank to address it.
     pub(crate) reach_needed: Reach,
@@ -43,7 +43,7 @@ pub(crate) struct Job {
     /// Both are None on one host.
     pub(crate) proxy: Option<Arc<Proxy>>,
     pub(crate) fabric: Option<Fabric>,
-    /// The inboxes of its host, in order, and then whatever else its kernels touch.
+    /// The scratch regions of its host, in order, and then whatever else its kernels touch.
     pub(crate) memory: Vec<Arc<dyn Memory>>,
     /// If it is traced, one for each of its ranks that is here.
     pub(crate) notebooks: Vec<Notebook>,
@@ -90,15 +90,15 @@ fn announce(comm: &Communicator) {
     }
 }
 
-/// Makes handles of a host's inboxes, which the job must keep, and tells the control blocks of them.
-fn introduce(memory: &[Arc<dyn Memory>], health: &Health, settings: &Settings) -> [Inbox; MAX_RANKS as usize] {
+/// Makes handles of a host's scratch regions, which the job must keep, and tells the control blocks of them.
+fn introduce(memory: &[Arc<dyn Memory>], health: &Health, settings: &Settings) -> [Scratch; MAX_RANKS as usize] {
     for control in health.ranks().map(|rank| health.control(rank)) {
-        (0..).zip(memory).for_each(|(peer, inbox)| control.set_inbox(peer, inbox.address()));
+        (0..).zip(memory).for_each(|(peer, scratch)| control.set_scratch(peer, scratch.address()));
         // Relaxed: written before any launch.
         control.finished().store(settings.rig.counters_start << 16, Ordering::Relaxed);
     }
     // SAFETY: each was zeroed or aged, and is as large as the job's layout.
-    std::array::from_fn(|index| unsafe { Inbox::at(memory[index % memory.len()].address()) })
+    std::array::from_fn(|index| unsafe { Scratch::at(memory[index % memory.len()].address()) })
 }
 
 /// Sets the words at `offsets` in new memory as they would be if all counters had come to the test rig's start.

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: Apache-2.0
-//! Sharing inboxes among the ranks of one machine, in this process or in others.
+//! Sharing scratch regions among the ranks of one machine, in this process or in others.
 
 use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use quoit_kernels::abi::Inbox;
+use quoit_kernels::abi::Scratch;
 use quoit_transport::Hatch;
 use quoit_transport::control::Secret;
 use quoit_transport::fork::PerProcess;
@@ -32,29 +32,29 @@ pub(super) struct Card {
     has_hatch: bool,
 }
 
-/// An inbox, for joining ranks of the same process to take.
+/// A scratch region, for joining ranks of the same process to take.
 #[derive(Clone)]
 struct Offer {
     backend: Arc<dyn Backend>,
-    inbox: Arc<dyn Memory>,
+    scratch: Arc<dyn Memory>,
     descriptor: Option<Arc<OwnedFd>>,
 }
 
 static OFFERS: PerProcess<Mutex<BTreeMap<u128, Offer>>> = PerProcess::new();
 
-/// A joining rank's own inbox, and the means of sharing it.
+/// A joining rank's own scratch, and the means of sharing it.
 pub(super) struct Home {
     pub(super) backend: Arc<dyn Backend>,
-    pub(super) inbox: Arc<dyn Memory>,
+    pub(super) scratch: Arc<dyn Memory>,
     pub(super) card: Card,
     bytes: usize,
     /// Or why there are none.
     means: Result<(Hatch, Arc<OwnedFd>), String>,
 }
 
-/// A neighbour's inbox, as this rank has mapped it.
+/// A neighbour's scratch, as this rank has mapped it.
 pub(super) struct Path {
-    pub(super) inbox: Arc<dyn Memory>,
+    pub(super) scratch: Arc<dyn Memory>,
     pub(super) link: Link,
     /// Whether this rank can address its buffers too.
     pub(super) is_direct: bool,
@@ -78,7 +78,7 @@ fn process() -> Result<u128> {
 }
 
 impl Card {
-    /// What the rank writes to its neighbours' inboxes. It is never zero.
+    /// What the rank writes to its neighbours' scratch regions. It is never zero.
     fn proof(&self) -> [u8; 8] {
         (self.name as u64 | 1).to_le_bytes()
     }
@@ -90,13 +90,13 @@ impl Home {
             true => Err(Error::unavailable("a test forbids it")),
             false => Arc::clone(&backend).allocate_shareable(bytes),
         };
-        let (inbox, descriptor) = match shareable {
-            Ok((inbox, descriptor)) => (inbox, Ok(Arc::new(descriptor))),
+        let (scratch, descriptor) = match shareable {
+            Ok((scratch, descriptor)) => (scratch, Ok(Arc::new(descriptor))),
             Err(error) => (Arc::clone(&backend).allocate_releasable(bytes)?, Err(error.to_string())),
         };
         let name = random_name()?;
         let offer =
-            Offer { backend: Arc::clone(&backend), inbox: Arc::clone(&inbox), descriptor: descriptor.clone().ok() };
+            Offer { backend: Arc::clone(&backend), scratch: Arc::clone(&scratch), descriptor: descriptor.clone().ok() };
         let hatch = || Hatch::open(name).map_err(|error| format!("cannot open a Unix socket: {error}"));
         let means = descriptor.and_then(|descriptor| Ok((hatch()?, descriptor)));
         let card = Card {
@@ -108,10 +108,10 @@ impl Home {
             has_hatch: means.is_ok(),
         };
         lock(&OFFERS).insert(name, offer);
-        Ok(Home { backend, inbox, card, bytes, means })
+        Ok(Home { backend, scratch, card, bytes, means })
     }
 
-    /// Maps each neighbour's inbox that can be, this rank's own included, and writes this rank's proof there.
+    /// Maps each neighbour's scratch that can be, this rank's own included, and writes this rank's proof there.
     pub(super) fn reach_out(
         &self,
         rank: usize,
@@ -127,11 +127,11 @@ impl Home {
         let names: Vec<_> = elsewhere.map(|card| card.name).collect();
         let swap = |(hatch, own): &(Hatch, Arc<OwnedFd>)| hatch.swap(own.as_fd(), &names, secret, &is_in_vain);
         let mut descriptors = self.means.as_ref().map(swap).unwrap_or_default();
-        let proof_at = Inbox::proof_offset(neighbours.iter().position(|&peer| peer == rank).unwrap_or(0) as u32);
+        let proof_at = Scratch::proof_offset(neighbours.iter().position(|&peer| peer == rank).unwrap_or(0) as u32);
         let reach = |&peer: &usize| {
             let path = self.map(&cards[peer], descriptors.remove(&cards[peer].name)).and_then(|path| {
-                // SAFETY: the word is this rank's to write, and no kernel knows of the inbox yet.
-                let written = unsafe { self.backend.write(path.inbox.address() + proof_at, &self.card.proof()) };
+                // SAFETY: the word is this rank's to write, and no kernel knows of the scratch yet.
+                let written = unsafe { self.backend.write(path.scratch.address() + proof_at, &self.card.proof()) };
                 written.map(|()| path).map_err(|error| error.to_string())
             });
             path.inspect_err(|why| tracing::warn!(rank, peer, "cannot share memory, so TCP is used: {why}")).ok()
@@ -144,7 +144,7 @@ impl Home {
         let descriptor = match (&offer, descriptor) {
             (Some(offer), _) if Arc::ptr_eq(&offer.backend, &self.backend) => {
                 return Ok(Path {
-                    inbox: Arc::clone(&offer.inbox),
+                    scratch: Arc::clone(&offer.scratch),
                     link: self.backend.link_to(card.gpu),
                     is_direct: true,
                 });
@@ -158,17 +158,17 @@ impl Home {
                 return Err(self.means.as_ref().err().map_or("it cannot share its own", String::as_str).into());
             }
         };
-        let inbox =
+        let scratch =
             Arc::clone(&self.backend).map_shared(descriptor.as_fd(), self.bytes).map_err(|error| error.to_string())?;
         let is_direct = offer.is_some_and(|offer| matches!(self.backend.connect(&*offer.backend), Ok(Some(_))));
-        Ok(Path { inbox, link: self.backend.link_to(card.gpu), is_direct })
+        Ok(Path { scratch, link: self.backend.link_to(card.gpu), is_direct })
     }
 
-    /// A bit for each neighbour whose proof is in this rank's inbox. All must have written by now.
+    /// A bit for each neighbour whose proof is in this rank's scratch. All must have written by now.
     pub(super) fn proven(&self, neighbours: &[usize], cards: &[Card]) -> Result<u64> {
         let mut words = vec![[0; 8]; neighbours.len()];
-        // SAFETY: the inbox has a word for each, and they are no longer being written.
-        unsafe { self.backend.read(self.inbox.address() + Inbox::proof_offset(0), words.as_flattened_mut()) }?;
+        // SAFETY: the scratch has a word for each, and they are no longer being written.
+        unsafe { self.backend.read(self.scratch.address() + Scratch::proof_offset(0), words.as_flattened_mut()) }?;
         let marks = words.iter().zip(neighbours).map(|(word, &peer)| u64::from(*word == cards[peer].proof()));
         Ok(marks.enumerate().fold(0, |all, (index, mark)| all | mark << index))
     }

@@ -31,7 +31,7 @@ pub(super) struct Site<'a> {
     pub(super) planner: &'a Planner,
     pub(super) backend: &'a dyn Backend,
     /// The rank's own, which has room for a ledger and a directory after its layout.
-    pub(super) inbox: u64,
+    pub(super) scratch: u64,
 }
 
 impl Site<'_> {
@@ -44,11 +44,11 @@ impl Site<'_> {
         settings: &Settings,
         memory: &mut Vec<Arc<dyn Memory>>,
     ) -> Result<(Network, Option<Engine>)> {
-        let (Site { topology, planner, backend, inbox }, rank) = (self, mesh.rank());
+        let (Site { topology, planner, backend, scratch }, rank) = (self, mesh.rank());
         let (Some(hosts), Some(fabric)) = (planner.hosts, fabric) else { return Ok((Network::default(), None)) };
         backend.load_kernels(quoit_kernels::Family::Network)?;
         let (ranks, blocks) = (planner.ranks, hosts.port.blocks);
-        let ledger = inbox + u64::from(planner.layout.bytes);
+        let ledger = scratch + u64::from(planner.layout.bytes);
         let directory = ledger + Ledger::counters(ranks, blocks).end;
         let tables = topology.directory(rank, &topology.rings(hosts.rings as usize));
         // SAFETY: the planner left room for both, and no kernel knows of them yet.
@@ -64,7 +64,7 @@ impl Site<'_> {
                 rank: rank as u32,
                 host: topology.find(rank).0 as u32,
                 rails: hosts.rails,
-                turns: (topology.host_sizes().max().unwrap_or(1) as u32).div_ceil(hosts.rails),
+                owners_per_rail: (topology.host_sizes().max().unwrap_or(1) as u32).div_ceil(hosts.rails),
                 lends_buffers: backend.gpu().is_none() && fabric.sends_any_memory(),
                 directory: Directory::at(directory, ranks, hosts.count, hosts.rings),
                 port: hosts.port.at(port_memory.address()),

@@ -23,7 +23,7 @@ impl Ordered<'_, '_> {
 
 /// One or more sends and receives, in one launch.
 pub(super) fn best(comm: &Communicator, messages: &[Ordered]) -> Result<Work> {
-    let work = quick(comm, messages).map_or_else(|| listed(comm, messages), Ok)?;
+    let work = small(comm, messages).map_or_else(|| listed(comm, messages), Ok)?;
     let awaits = comm.job.planner.awaits_peers(&work.plan, false, largest(messages).request.call.bytes());
     Ok(Work { awaited: awaits.then(|| partners(comm, messages)).flatten(), ..work })
 }
@@ -68,8 +68,8 @@ fn launch_of(comm: &Communicator, messages: &[Ordered], plan: &Plan) -> Launch {
 }
 
 /// For the kernel that takes a few short ones, if they suit it.
-fn quick(comm: &Communicator, messages: &[Ordered]) -> Option<Work> {
-    let plan = comm.job.planner.quick_messages(largest(messages).shape(), messages.len())?;
+fn small(comm: &Communicator, messages: &[Ordered]) -> Option<Work> {
+    let plan = comm.job.planner.small_messages(largest(messages).shape(), messages.len())?;
     let (sorted, ranks) = (by_ends(comm, messages), comm.job.health.near.len());
     let shares_an_end = sorted.windows(2).any(|pair| end_of(comm, pair[0]) == end_of(comm, pair[1]));
     if shares_an_end || messages.iter().any(|message| message.upstream.is_some()) {
@@ -85,11 +85,15 @@ fn quick(comm: &Communicator, messages: &[Ordered]) -> Option<Work> {
 }
 
 /// An uneven all-to-all as a few short messages, if its sends and receives, in these `sides`, suit that kernel.
-pub(super) fn quick_routes(comm: &Communicator, ordered: &Ordered, sides: &[Vec<Range<usize>>; 2]) -> Option<Work> {
+pub(super) fn small_all_to_all_v(
+    comm: &Communicator,
+    ordered: &Ordered,
+    sides: &[Vec<Range<usize>>; 2],
+) -> Option<Work> {
     let call = &ordered.request.call;
     let bytes = |elements: usize| (elements as u64).wrapping_mul(call.data_type.size() as u64);
     let largest = sides.iter().flatten().map(|range| bytes(range.len())).max()?;
-    let plan = comm.job.planner.quick_routes(ordered.shape(), largest)?;
+    let plan = comm.job.planner.small_all_to_all_v(ordered.shape(), largest)?;
     let mut entries = Vec::with_capacity(2 * comm.size());
     for (ranges, (buffer, receives)) in sides.iter().zip([(call.input, false), (call.output, true)]) {
         for (peer, range) in (0..).zip(ranges) {
@@ -108,14 +112,14 @@ pub(super) fn listed(comm: &Communicator, messages: &[Ordered]) -> Result<Work> 
     let (sorted, near_ends) = (by_ends(comm, messages), 2 * comm.job.health.near.len());
     let start_of = |end| sorted.partition_point(|message| end_of(comm, message) < end) as u64;
     let starts = (0..=near_ends).map(start_of);
-    let mut far_ends: Vec<_> =
+    let mut remote_ends: Vec<_> =
         sorted.iter().map(|message| end_of(comm, message)).filter(|&end| end >= near_ends).collect();
-    far_ends.dedup();
-    let far = far_ends.iter().flat_map(|&end| [(end - near_ends) as u64, start_of(end) | start_of(end + 1) << 32]);
+    remote_ends.dedup();
+    let far = remote_ends.iter().flat_map(|&end| [(end - near_ends) as u64, start_of(end) | start_of(end + 1) << 32]);
     let entries = sorted.iter().flat_map(|message| message.message().words());
 
     let plan = comm.job.planner.plan(largest(messages).shape());
-    let mut launch = Launch { far_ends: far_ends.len() as u32, ..launch_of(comm, messages, &plan) };
+    let mut launch = Launch { remote_ends: remote_ends.len() as u32, ..launch_of(comm, messages, &plan) };
     let memory = attach(comm, &mut launch, &starts.chain(entries).chain(far).collect::<Vec<_>>())?;
     Ok(work(comm, plan, launch, [keep_all(messages)].into_iter().chain(memory)))
 }

@@ -2,7 +2,7 @@
 //! From one communicator's requests to its queue: ordering them after other work on their buffers,
 //! packing them into launches, and recording what they use.
 
-mod bundle;
+mod fused;
 mod lending;
 mod messages;
 mod sentry;
@@ -113,12 +113,12 @@ impl<'r, 'a> Batch<'r, 'a> {
     }
 }
 
-/// Queues one call, or several that could share a launch. Each bundle among those gets a launch of its own.
+/// Queues one call, or several that could share a launch. Each fused group among those gets a launch of its own.
 fn submit_run(comm: &Communicator, mut run: &[Ordered]) -> Result<()> {
     while !run.is_empty() {
-        let bundle_at = |start| Some((start, bundle::at_start(comm, &run[start..])?));
-        let (count, work) = match (0..run.len()).find_map(bundle_at) {
-            Some((0, fit)) => (fit.calls, work::bundle(comm, &run[..fit.calls], fit)),
+        let fused_at = |start| Some((start, fused::at_start(comm, &run[start..])?));
+        let (count, work) = match (0..run.len()).find_map(fused_at) {
+            Some((0, fit)) => (fit.calls, work::fused(comm, &run[..fit.calls], fit)),
             later => match later.map_or(run.len(), |(start, _)| start) {
                 1 => (1, work::call(comm, &run[0])),
                 count => (count, work::chain(comm, &run[..count])),

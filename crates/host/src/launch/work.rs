@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use quoit_kernels::abi::{Launch, Partners, Routes, Signature, Upstream};
 
-use super::{Ordered, bundle, lending, messages};
+use super::{Ordered, fused, lending, messages};
 use crate::backend::{Keepsake, Memory, Work};
 use crate::calls::{Parts, Summary, Table};
 use crate::plan::{Plan, Shape};
@@ -38,7 +38,7 @@ impl Ordered<'_, '_> {
             root: call.verb.rank() as u32,
         };
         Launch {
-            inbox: job.inboxes[comm.seat.index],
+            scratch: job.scratches[comm.seat.index],
             control: job.health.control(rank),
             input: call.input.address,
             output: call.output.address,
@@ -55,16 +55,16 @@ impl Ordered<'_, '_> {
             holds_on_fault: self.holds_on_fault(comm),
             flag_delay_us: job.planner.knobs.flag_delay_us as u8,
             layout: job.planner.layout,
-            inboxes: job.inboxes,
+            scratches: job.scratches,
             next: 0,
             list_words: 0,
             scalar: call.verb.op().scalar().map(|scalar| scalar.value).unwrap_or_default(),
             routes: Routes::default(),
             ring: comm.seat.ring,
             network: job.network,
-            far_ends: 0,
+            remote_ends: 0,
             windows: [0; 2],
-            journal: comm.journal,
+            trace_ring: comm.trace_ring,
         }
     }
 
@@ -81,7 +81,7 @@ pub(super) fn work(comm: &Communicator, plan: Plan, launch: Launch, keep: impl I
     Work {
         plan,
         launch,
-        bundle: None,
+        fused: None,
         awaited: None,
         rank: comm.rank(),
         bytes: 0,
@@ -116,7 +116,7 @@ pub(super) fn attach(comm: &Communicator, launch: &mut Launch, words: &[u64]) ->
 /// One collective.
 pub(super) fn call(comm: &Communicator, ordered: &Ordered) -> Result<Work> {
     if let Some(Table::Host(sides)) = &ordered.request.table
-        && let Some(work) = messages::quick_routes(comm, ordered, sides)
+        && let Some(work) = messages::small_all_to_all_v(comm, ordered, sides)
     {
         return Ok(work);
     }
@@ -158,13 +158,12 @@ pub(super) fn chain(comm: &Communicator, calls: &[Ordered]) -> Result<Work> {
     linked(comm, calls, plans[0], &launches)
 }
 
-/// The same for calls that make a bundle.
-pub(super) fn bundle(comm: &Communicator, calls: &[Ordered], fit: bundle::Fit) -> Result<Work> {
+/// The same for calls that make a fused group.
+pub(super) fn fused(comm: &Communicator, calls: &[Ordered], fit: fused::Fit) -> Result<Work> {
     let (plans, mut launches) = links(comm, calls);
     let largest = plans.iter().map(|plan| plan.flow.piece).max().unwrap_or(0);
-    let (plan, bundle) =
-        (comm.job.planner.bundle(plans[0], calls.len(), largest), bundle::describe(fit, &mut launches));
-    Ok(Work { bundle: Some(bundle), ..linked(comm, calls, plan, &launches)? })
+    let (plan, fused) = (comm.job.planner.fused(plans[0], calls.len(), largest), fused::describe(fit, &mut launches));
+    Ok(Work { fused: Some(fused), ..linked(comm, calls, plan, &launches)? })
 }
 
 fn links(comm: &Communicator, calls: &[Ordered]) -> (Vec<Plan>, Vec<Launch>) {

@@ -101,7 +101,7 @@ pub(crate) fn suits(comm: &Communicator, signature: Signature) -> bool {
     comm.multicasts
         && comm.size() >= FEWEST_RANKS
         && (signature.collective, signature.schedule) == (Collective::AllReduce, Schedule::Direct)
-        && signature.operator.is_hot(signature.data_type)
+        && signature.operator.is_float_sum(signature.data_type)
 }
 
 /// Gives such a call the multicast kernel, if the windows and offsets of its buffers allow. So ranks that offer the same

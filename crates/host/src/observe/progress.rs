@@ -74,7 +74,7 @@ const COLLECTIVE_TAG: u16 = 1;
 impl Progress {
     /// `start` is where the device's counters began.
     pub(super) fn new(start: u64) -> Progress {
-        let (call, tag) = (CallNumber::in_word(start << 16), (start as u16).wrapping_sub(1));
+        let (call, tag) = (CallNumber::new(start), (start as u16).wrapping_sub(1));
         Progress { call, tag, ended: Launches::default(), replayed: Launches::default() }
     }
 

@@ -77,7 +77,7 @@ impl Recorder {
     }
 
     fn numbered(&self, summary: Summary, issued: u64) -> CallRecord {
-        CallRecord { summary, collectives: CallNumber::in_word(self.start.wrapping_add(issued) << 16).get() }
+        CallRecord { summary, collectives: CallNumber::new(self.start.wrapping_add(issued)).get() }
     }
 
     /// The time, if the rank has a timeline.
@@ -104,13 +104,13 @@ impl Recorder {
     /// The ranks that its kernel's `mask` stands for.
     pub(crate) fn awaited(&self, mask: u64) -> Vec<usize> {
         // Relaxed: it only words a message.
-        self.ranks_in(mask, (self.control.waiting_afar().load(Relaxed) as usize).checked_sub(1))
+        self.ranks_in(mask, (self.control.waiting_for_remote().load(Relaxed) as usize).checked_sub(1))
     }
 
     /// The rank's own bit stands for the far one, if there is one.
-    pub(super) fn ranks_in(&self, mask: u64, afar: Option<usize>) -> Vec<usize> {
+    pub(super) fn ranks_in(&self, mask: u64, remote: Option<usize>) -> Vec<usize> {
         let near = self.near.iter().enumerate().filter(|(index, _)| mask >> index & 1 != 0);
-        let mut ranks: Vec<_> = near.map(|(_, &peer)| afar.filter(|_| peer == self.rank).unwrap_or(peer)).collect();
+        let mut ranks: Vec<_> = near.map(|(_, &peer)| remote.filter(|_| peer == self.rank).unwrap_or(peer)).collect();
         ranks.sort_unstable();
         ranks
     }

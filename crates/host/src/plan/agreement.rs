@@ -3,7 +3,7 @@
 
 use quoit_kernels::abi::{LINE_BYTES, Layout, Ledger, MAX_RANKS, Port, Shares};
 
-use super::{Capacity, Choices, Hosts, Model, Planner, Sheets, shares};
+use super::{Capacity, Choices, Hosts, Ll128, Model, Planner, shares};
 use crate::config::{self, Settings};
 use crate::topology::{Link, Topology};
 use crate::{Algorithm, Result};
@@ -24,10 +24,10 @@ impl Planner {
         });
         let (link, cpu_threads) = (topology.worst_link(), (!gpu).then_some(settings.rig.cpu_threads.unwrap_or(1)));
         let keeps_lines_whole = cpu_threads.map_or(matches!(link, Link::SameGpu | Link::Nvlink), |threads| threads > 1);
-        let has_sheets =
-            settings.ll128 && settings.trace.is_none() && keeps_lines_whole && Sheets::kernel_for(ranks).is_some();
-        let plain = Shares::WITHOUT_SHEETS;
-        let best = if has_sheets { shares::with_sheets(ranks, settings.algorithm) } else { plain };
+        let has_ll128 =
+            settings.ll128 && settings.trace.is_none() && keeps_lines_whole && Ll128::kernel_for(ranks).is_some();
+        let plain = Shares::WITHOUT_LL128;
+        let best = if has_ll128 { shares::with_ll128(ranks, settings.algorithm) } else { plain };
         let layout = match hosts {
             // One thread of the CPU cannot work while it waits, so it has no use for more sides.
             None => [(best, if cpu_threads == Some(1) { 2 } else { 4 }), (best, 2), (plain, 2)]
@@ -45,11 +45,11 @@ impl Planner {
         let layout = layout.ok_or_else(|| config::invalid("QUOIT_SCRATCH", too_little))?;
         let near_ranks = topology.host_sizes().max().unwrap_or(1) as u32;
         let layout = knobs.message_lines_bytes.map_or(layout, |it| layout.with_short_messages(near_ranks, it as u32));
-        let (mail_bytes, stages) =
+        let (ll_bytes, stages) =
             (u64::from(layout.lines.slot) / LINE_BYTES * 8, gpu && (topology.is_apart || !settings.direct));
         let can_keep_order = hosts.is_none() || ranks <= MAX_RANKS && settings.algorithm != Algorithm::Hierarchical;
         let rank_order = settings.rank_order || settings.batch_invariant && can_keep_order;
-        let model = Model { ranks, link, hosts, mail_bytes, sheets: None, rank_order, stages };
+        let model = Model { ranks, link, hosts, ll_bytes, ll128: None, rank_order, stages };
         let mut planner = Planner {
             ranks,
             link,
@@ -70,7 +70,7 @@ impl Planner {
             model,
             choices: Choices::NONE,
         };
-        planner.model.sheets = Sheets::of(&planner);
+        planner.model.ll128 = Ll128::of(&planner);
         planner.choices = Choices::new(planner.model, &settings.tuned);
         if ranks > MAX_RANKS && planner.keeps_rank_order() {
             let variable = if settings.rank_order { "QUOIT_RANK_ORDER" } else { "QUOIT_ALGORITHM" };

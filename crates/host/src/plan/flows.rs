@@ -2,7 +2,7 @@
 //! The rule for each collective: who owns which piece of it, under each schedule.
 
 use quoit_kernels::abi::Collective::*;
-use quoit_kernels::abi::Party::{All, Own, Root};
+use quoit_kernels::abi::RankSet::{All, Own, Root};
 use quoit_kernels::abi::{Collective, Flow, Schedule, Uneven};
 
 /// Whether it can be cut into a slice for each rank, and so go in two shots.
@@ -26,7 +26,7 @@ pub(super) fn flow(collective: Collective, schedule: Schedule, part: u64, ranks:
         sources: All,
         owners: All,
         destinations: Own,
-        places: false,
+        concatenates: false,
         spares_root: false,
         hands_back: false,
         lag: 1,
@@ -43,19 +43,19 @@ pub(super) fn flow(collective: Collective, schedule: Schedule, part: u64, ranks:
         AllReduce => sliced,
         Reduce if one_shot || ring => Flow { owners: Root, ..whole },
         Reduce => Flow { destinations: Root, ..sliced },
-        Broadcast if one_shot => Flow { sources: Root, places: true, ..whole },
+        Broadcast if one_shot => Flow { sources: Root, concatenates: true, ..whole },
         Broadcast if ring => Flow { sources: Own, owners: Root, destinations: All, ..whole },
         Broadcast => Flow { sources: Root, ..sliced },
         ReduceScatter => dealt,
-        AllGather if one_shot => Flow { places: true, ..joined },
+        AllGather if one_shot => Flow { concatenates: true, ..joined },
         AllGather => Flow { sources: Own, destinations: All, ..joined },
         ReduceScatterV => Flow { uneven: Uneven::Input, ..whole },
-        AllGatherV if one_shot => Flow { places: true, uneven: Uneven::Output, ..whole },
+        AllGatherV if one_shot => Flow { concatenates: true, uneven: Uneven::Output, ..whole },
         AllGatherV => Flow { sources: Own, destinations: All, uneven: Uneven::Output, ..whole },
-        Gather if one_shot => Flow { owners: Root, places: true, ..joined },
+        Gather if one_shot => Flow { owners: Root, concatenates: true, ..joined },
         Gather => Flow { sources: Own, destinations: Root, ..joined },
-        Scatter => Flow { sources: Root, places: one_shot, ..dealt },
-        AllToAll | Barrier => Flow { output_stride: part, places: true, ..dealt },
+        Scatter => Flow { sources: Root, concatenates: one_shot, ..dealt },
+        AllToAll | Barrier => Flow { output_stride: part, concatenates: true, ..dealt },
         // Their kernel reads no flow.
         AllToAllV | Messages => whole,
     }

@@ -3,22 +3,22 @@
 
 mod across;
 mod agreement;
-mod bundle_room;
 mod capacity;
 mod choices;
 mod few;
 mod flows;
+mod fusion_room;
 mod model;
 mod shares;
 
 pub(crate) use across::Hosts;
-pub(crate) use bundle_room::BundleRoom;
 pub(crate) use capacity::Capacity;
 use choices::Choices;
-use few::Sheets;
+use few::Ll128;
+pub(crate) use fusion_room::FusionRoom;
 pub(crate) use model::Model;
 use quoit_kernels::Kernel;
-use quoit_kernels::abi::{Collective, Flow, Layout, Party, Schedule};
+use quoit_kernels::abi::{Collective, Flow, Layout, RankSet, Schedule};
 use quoit_kernels::arch::ROW_WORDS;
 
 use crate::Algorithm;
@@ -63,7 +63,7 @@ pub(crate) struct Planner {
     /// Whether an element's order must not depend on the call's size. If `rank_order` is set, that sees to it.
     pub(crate) batch_invariant: bool,
     pub(crate) direct: bool,
-    /// Whether it must keep to the general kernels, which alone keep a journal.
+    /// Whether it must keep to the general kernels, which alone keep a trace ring.
     pub(crate) is_traced: bool,
     /// As in [`Capacity`].
     pub(crate) chains_launches: bool,
@@ -99,13 +99,13 @@ impl Planner {
         let knobs = &self.knobs;
         // The kernel, the share of a piece that is worth a block, and the room for tiles.
         let (kernel, worth_a_block, room) = match schedule {
-            Schedule::OneShot => match self.in_sheets(shape, schedule, flow).or_else(|| self.quick(shape, flow)) {
+            Schedule::OneShot => match self.in_ll128(shape, schedule, flow).or_else(|| self.small(shape, flow)) {
                 Some(plan) => return plan,
-                None => (Kernel::LowLatency, knobs.lines_block_bytes / ranks, Room::Shared(self.mail_bytes())),
+                None => (Kernel::LowLatency, knobs.lines_block_bytes / ranks, Room::Shared(self.ll_bytes())),
             },
-            Schedule::TwoShot => match self.in_sheets(shape, schedule, flow) {
+            Schedule::TwoShot => match self.in_ll128(shape, schedule, flow) {
                 Some(plan) => return plan,
-                None => (Kernel::LowLatency, knobs.lines_block_bytes / ranks, Room::Shared(self.mail_bytes() / 2)),
+                None => (Kernel::LowLatency, knobs.lines_block_bytes / ranks, Room::Shared(self.ll_bytes() / 2)),
             },
             Schedule::Direct | Schedule::Staged => {
                 (Kernel::Bulk, knobs.bulk_block_bytes, Room::Each(self.staged_tile(flow)))
@@ -143,7 +143,7 @@ impl Planner {
         let tile = plan.flow.piece.max(1).next_multiple_of(16);
         let is_small = tile * u64::from(self.ranks) <= self.knobs.chain_bytes;
         let chained = Plan { kernel, blocks: 1, threads: self.threads(kernel), tile, ..plan };
-        let is_in_lines = plan.schedule == Schedule::OneShot && Some(plan.kernel) != Sheets::kernel_for(self.ranks);
+        let is_in_lines = plan.schedule == Schedule::OneShot && Some(plan.kernel) != Ll128::kernel_for(self.ranks);
         // The launches of a chain cannot carry lists of their own.
         (is_in_lines && is_one_round && is_small && !shape.collective.has_counts()).then_some(chained)
     }
@@ -164,7 +164,7 @@ impl Planner {
             (_, Algorithm::Ring) if has_ring => Schedule::RingSimple,
             (_, Algorithm::RingLl) if has_ring => Schedule::RingLl,
             _ => match self.choices.get(shape) {
-                Schedule::Direct if self.stages_with_one_meeting(shape) => Schedule::Staged,
+                Schedule::Direct if self.stages_with_one_barrier(shape) => Schedule::Staged,
                 Schedule::Direct => bulk,
                 schedule => schedule,
             },
@@ -176,7 +176,7 @@ impl Planner {
         let tile = self.layout.largest_tile();
         let blocks = match largest.collective {
             Collective::AllToAllV => self.max_blocks,
-            // Further blocks may find nothing to do here, so each must be worth more than in the quick kernel.
+            // Further blocks may find nothing to do here, so each must be worth more than in the small kernel.
             _ if largest.bytes <= self.layout.short_message() => self.line_blocks(largest.bytes / 4),
             _ => self.layout.tile_blocks(largest.bytes),
         };
@@ -189,10 +189,10 @@ impl Planner {
     }
 
     /// Where no result goes on to another rank, staging takes one fence to the direct schedule's two.
-    fn stages_with_one_meeting(&self, shape: Shape) -> bool {
+    fn stages_with_one_barrier(&self, shape: Shape) -> bool {
         matches!(shape.collective.evened(), Collective::ReduceScatter | Collective::Scatter | Collective::AllToAll)
             && self.cpu_threads.is_none()
-            && shape.bytes.saturating_mul(self.ranks.into()) <= self.knobs.one_meeting_bytes
+            && shape.bytes.saturating_mul(self.ranks.into()) <= self.knobs.one_barrier_bytes
     }
 
     /// Between two ranks a broadcast or a reduce is best staged as a ring would have it, in one leg. Slices would send
@@ -219,9 +219,10 @@ impl Planner {
 
     /// A step ends in a barrier, which must be worth its time; but what it sends should stay in cache until it is read.
     fn staged_tile(&self, flow: Flow) -> u32 {
-        let room = self.layout.staging.slot * if flow.has_one_leg() { 2 } else { 1 };
+        let room = self.layout.staging.slot * if flow.has_one_phase() { 2 } else { 1 };
         // In an all-reduce every rank fills both legs.
-        let is_doubled = flow.sources == Party::All && flow.destinations == Party::All && self.cpu_threads.is_none();
+        let is_doubled =
+            flow.sources == RankSet::All && flow.destinations == RankSet::All && self.cpu_threads.is_none();
         let wanted = self.knobs.step_bytes / u64::from((self.ranks.max(2) - 1) << u32::from(is_doubled));
         let tile = wanted.max(self.knobs.least_step_bytes).min(room.into()) as u32;
         // A warp copies 4 KiB at a time.
@@ -231,7 +232,7 @@ impl Planner {
     /// A longer lag adds steps at both ends of a call, so a block must have some `tiles` for it to pay.
     fn lag(&self, schedule: Schedule, tiles: u64) -> u8 {
         let is_staged = matches!(schedule, Schedule::Direct | Schedule::Staged);
-        if is_staged && self.layout.sides == 4 && tiles >= self.knobs.pipelined_tiles { 2 } else { 1 }
+        if is_staged && self.layout.staging_depth == 4 && tiles >= self.knobs.pipelined_tiles { 2 } else { 1 }
     }
 
     /// Whether the call is large enough on every rank to wait for its peers in one warp.
@@ -257,7 +258,7 @@ impl Planner {
         bytes >= least && self.can_await_peers(is_call)
     }
 
-    /// That kernel keeps no journal, and sees only its own host. A launch behind it that held up other streams could
+    /// That kernel keeps no trace ring, and sees only its own host. A launch behind it that held up other streams could
     /// cause a deadlock.
     fn can_await_peers(&self, is_call: bool) -> bool {
         self.ranks > 1 && !self.is_traced && self.chains_launches && (self.hosts.is_none() || !is_call)
@@ -288,8 +289,8 @@ impl Planner {
             .min(if few::is_for_short_calls(kernel) { self.max_short_blocks } else { self.max_blocks }.into())
     }
 
-    fn mail_bytes(&self) -> u64 {
-        self.model.mail_bytes
+    fn ll_bytes(&self) -> u64 {
+        self.model.ll_bytes
     }
 }
 

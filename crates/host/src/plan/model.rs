@@ -6,7 +6,7 @@
 use quoit_kernels::abi::Collective::{self, *};
 use quoit_kernels::abi::Schedule::{self, *};
 
-use super::{Hosts, Shape, Sheets, flows};
+use super::{Hosts, Ll128, Shape, flows};
 use crate::topology::Link;
 use crate::tuning::{Figures, Links, Path};
 
@@ -20,8 +20,8 @@ pub(crate) struct Model {
     pub(super) link: Link,
     pub(super) hosts: Option<Hosts>,
     /// The payload of the lines from one rank to another.
-    pub(super) mail_bytes: u64,
-    pub(super) sheets: Option<Sheets>,
+    pub(super) ll_bytes: u64,
+    pub(super) ll128: Option<Ll128>,
     pub(super) rank_order: bool,
     /// Whether ordinary buffers go through the scratch of a GPU.
     pub(super) stages: bool,
@@ -59,9 +59,9 @@ impl Model {
     pub(crate) fn candidates(&self, shape: Shape) -> impl Iterator<Item = Schedule> + use<> {
         let Shape { collective, bytes, .. } = shape;
         let (near, has_ring) = (self.hosts.is_none(), flows::has_ring(collective));
-        // Between two ranks a second shot saves no bytes, but it lets twice as many go in sheets.
-        let (in_one, in_two) = (self.is_in_sheets(OneShot, shape), self.is_in_sheets(TwoShot, shape));
-        let fits_two = in_two || self.ranks > 2 && bytes.div_ceil(self.ranks.into()) <= self.mail_bytes / 2;
+        // Between two ranks a second shot saves no bytes, but it lets twice as many go in LL128 tiles.
+        let (in_one, in_two) = (self.is_ll128(OneShot, shape), self.is_ll128(TwoShot, shape));
+        let fits_two = in_two || self.ranks > 2 && bytes.div_ceil(self.ranks.into()) <= self.ll_bytes / 2;
         let swaps = collective == AllReduce && self.hosts.is_some_and(|hosts| hosts.count == 2);
         // A ring gives up rank order, so it runs only where the others are badly placed: over PCIe, where a root's
         // host would have one gateway at work, or where some NICs would have none.
@@ -70,7 +70,7 @@ impl Model {
             Some(hosts) => self.link == Link::Pcie || has_root(collective) || hosts.rings > hosts.rails,
         };
         let all = [
-            (OneShot, near && (in_one || bytes <= self.mail_bytes)),
+            (OneShot, near && (in_one || bytes <= self.ll_bytes)),
             (TwoShot, near && flows::can_be_sliced(collective) && fits_two),
             (RingLl, near && has_ring && suits_rings),
             (Direct, near),
@@ -81,10 +81,10 @@ impl Model {
         all.into_iter().filter_map(|(schedule, suits)| suits.then_some(schedule))
     }
 
-    fn is_in_sheets(&self, schedule: Schedule, shape: Shape) -> bool {
+    fn is_ll128(&self, schedule: Schedule, shape: Shape) -> bool {
         let slice = || shape.bytes.div_ceil(self.ranks.into()).next_multiple_of(128);
         let piece = if schedule == TwoShot { slice() } else { shape.bytes };
-        self.sheets.is_some_and(|sheets| sheets.carry(shape, schedule, piece))
+        self.ll128.is_some_and(|ll128| ll128.carry(shape, schedule, piece))
     }
 
     /// In microseconds, for one of the candidates.
@@ -100,8 +100,8 @@ impl Model {
     fn within_host(&self, link: &Figures, schedule: Schedule, shape: Shape) -> f64 {
         let (collective, ranks, bytes) = (shape.collective, f64::from(self.ranks.max(2)), shape.bytes as f64);
         let (peers, crowd, is_shared) = (ranks - 1.0, link.per_peer_us * (ranks - 2.0), self.link == Link::SameGpu);
-        // Sheets are 15 parts in 16 payload, where lines are half.
-        let density = if self.is_in_sheets(schedule, shape) { 15.0 / 8.0 } else { 1.0 };
+        // LL128 tiles are 15 parts in 16 payload, where lines are half.
+        let density = if self.is_ll128(schedule, shape) { 15.0 / 8.0 } else { 1.0 };
         let lines_gbs = density * link.flagged_gbs * link.all_to_all_share / if is_shared { ranks } else { 1.0 };
         let ring = laps(collective, ranks, bytes);
         // What the busiest rank sends in plain data, or in two shots.

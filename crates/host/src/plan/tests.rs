@@ -72,7 +72,7 @@ fn a_reduce_scatter_that_outgrows_its_sheets_is_staged_while_it_is_small() {
 #[test]
 fn an_uneven_all_to_all_takes_the_quick_kernel_while_a_few_ranks_have_short_parts() {
     let shape = Shape { collective: Collective::AllToAllV, bytes: 0 };
-    let plan = |ranks, largest| planner(ranks, Link::Nvlink).quick_routes(shape, largest);
+    let plan = |ranks, largest| planner(ranks, Link::Nvlink).small_all_to_all_v(shape, largest);
     let grids = [(8, 0), (8, 256), (8, 4 * KIB), (8, 64 * KIB), (8, 256 * KIB), (9, 256)]
         .map(|(ranks, largest)| plan(ranks, largest).map(|plan| (plan.blocks, plan.threads)));
     assert_eq!(grids, [Some((1, 288)), Some((1, 288)), Some((4, 544)), Some((16, 544)), None, None]);
@@ -84,8 +84,8 @@ fn a_middling_message_is_spread_over_the_blocks() {
         let planner = planner_with(ranks, Link::Nvlink, Config::default().max_blocks(16).knobs(knobs));
         [KIB, 32 * KIB, 128 * KIB, 257 * KIB].map(|bytes| {
             let shape = Shape { collective: Collective::Messages, bytes };
-            let plan = planner.quick_messages(shape, 2).unwrap_or(planner.plan(shape));
-            (plan.kernel == Kernel::QuickMessages, plan.blocks)
+            let plan = planner.small_messages(shape, 2).unwrap_or(planner.plan(shape));
+            (plan.kernel == Kernel::SmallMessages, plan.blocks)
         })
     };
     assert_eq!(grids(2, ""), [(true, 1), (true, 4), (true, 16), (false, 16)]);
@@ -155,7 +155,7 @@ fn large_calls_and_messages_of_many_blocks_wait_for_their_peers_in_one_warp() {
     ));
     for bytes in (0..32).map(|shift| 1 << shift) {
         let shape = Shape { collective: Collective::Messages, bytes };
-        let plan = planner.quick_messages(shape, 1).unwrap_or(planner.plan(shape));
+        let plan = planner.small_messages(shape, 1).unwrap_or(planner.plan(shape));
         assert_eq!(planner.awaits_peers(&plan, false, bytes), plan.blocks > 4, "{plan:?}");
     }
 }
@@ -197,7 +197,7 @@ fn assert_plans_are_sound(knobs: Knobs, sizes: &[u64]) {
     use Algorithm::*;
     for ranks in [1, 2, 3, 8, 9, 64] {
         let mut usual = Planner { knobs, ..planner(ranks, Link::Nvlink) };
-        usual.model.sheets = Sheets::of(&usual);
+        usual.model.ll128 = Ll128::of(&usual);
         let choices = Choices::new(usual.model, &Tuning { knobs, links: Links::default() });
         for algorithm in [Auto, OneShot, TwoShot, Direct, Staged, Ring, RingLl] {
             let planner = Planner { algorithm, choices, ..usual };
@@ -214,19 +214,19 @@ fn assert_plan_is_sound(planner: &Planner, shape: Shape) {
     let blocks = u64::from(plan.blocks);
     assert!((1..=planner.most_blocks(plan.kernel)).contains(&blocks), "{plan:?}");
     assert!((1..=plan.kernel.max_threads()).contains(&plan.threads) && plan.threads % WARP == 0, "{plan:?}");
-    let is_uneven_sheets = [Kernel::UnevenSheets2, Kernel::UnevenSheets4, Kernel::UnevenSheets8].contains(&plan.kernel);
-    let reads_a_list = is_uneven_sheets || [Kernel::LowLatency, Kernel::Bulk].contains(&plan.kernel);
-    assert!(if shape.collective.has_counts() { reads_a_list } else { !is_uneven_sheets }, "{plan:?}");
-    if is_uneven_sheets || Some(plan.kernel) == Sheets::kernel_for(planner.ranks) {
-        let (sheets, legs) = (plan.flow.piece.div_ceil(960), if plan.schedule == Schedule::TwoShot { 2 } else { 1 });
+    let is_uneven_ll128 = [Kernel::UnevenLl128x2, Kernel::UnevenLl128x4, Kernel::UnevenLl128x8].contains(&plan.kernel);
+    let reads_a_list = is_uneven_ll128 || [Kernel::LowLatency, Kernel::Bulk].contains(&plan.kernel);
+    assert!(if shape.collective.has_counts() { reads_a_list } else { !is_uneven_ll128 }, "{plan:?}");
+    if is_uneven_ll128 || Some(plan.kernel) == Ll128::kernel_for(planner.ranks) {
+        let (ll128, legs) = (plan.flow.piece.div_ceil(960), if plan.schedule == Schedule::TwoShot { 2 } else { 1 });
         assert!(
-            sheets <= blocks * u64::from(plan.threads / WARP) && sheets * legs * KIB <= layout.sheets.slot.into(),
+            ll128 <= blocks * u64::from(plan.threads / WARP) && ll128 * legs * KIB <= layout.ll128.slot.into(),
             "{plan:?}"
         );
         return;
     }
     if ![Kernel::LowLatency, Kernel::Bulk].contains(&plan.kernel) {
-        assert!(bytes <= planner.mail_bytes() && bytes <= blocks * u64::from(plan.threads) * 8, "{plan:?}");
+        assert!(bytes <= planner.ll_bytes() && bytes <= blocks * u64::from(plan.threads) * 8, "{plan:?}");
         return;
     }
     assert!(plan.flow.piece * u64::from(planner.ranks) >= bytes && plan.tile > 0 && plan.tile % 16 == 0, "{plan:?}");
@@ -234,7 +234,7 @@ fn assert_plan_is_sound(planner: &Planner, shape: Shape) {
         Schedule::OneShot => (2 * blocks * plan.tile, layout.lines.slot),
         Schedule::TwoShot => (4 * blocks * plan.tile, layout.lines.slot),
         Schedule::Direct | Schedule::Staged => {
-            (plan.tile * if plan.flow.has_one_leg() { 1 } else { 2 }, 2 * layout.staging.slot)
+            (plan.tile * if plan.flow.has_one_phase() { 1 } else { 2 }, 2 * layout.staging.slot)
         }
         Schedule::RingSimple => (plan.tile, layout.ring.slot),
         Schedule::RingLl => (2 * plan.tile, layout.ring_lines.slot),
@@ -326,10 +326,10 @@ fn a_rank_holds_no_more_memory_in_a_larger_job() {
         let planner = planner_for(&topology, Config::default()).unwrap();
         let port = planner.hosts.unwrap().port;
         let tables = 4 * topology.directory(0, &topology.rings(8)).len() as u64;
-        let inbox = u64::from(planner.layout.bytes) + Ledger::counters(planner.ranks, port.blocks).end + tables;
+        let scratch = u64::from(planner.layout.bytes) + Ledger::counters(planner.ranks, port.blocks).end + tables;
         assert!(
-            inbox <= Layout::most_bytes(32 << 20).into() && Layout::most_bytes(32 << 20) <= 32 << 20,
-            "{hosts}: {inbox}"
+            scratch <= Layout::most_bytes(32 << 20).into() && Layout::most_bytes(32 << 20) <= 32 << 20,
+            "{hosts}: {scratch}"
         );
         assert!(port.bytes() <= 32 << 20, "{hosts}: {}", port.bytes());
     }

@@ -53,7 +53,7 @@ knobs! {
     aligned_slice_bytes: u64 = 4 * KIB, 0..=ANY;
 
     /// The share of a piece that is worth a block in the kernels that give each thread one word.
-    quick_block_bytes: u64 = 2 * KIB, 8..=ANY;
+    small_block_bytes: u64 = 2 * KIB, 8..=ANY;
     /// The same for a wide call, in which each thread has more to do.
     wide_block_bytes: u64 = 512, 8..=ANY;
     /// A call is wide if it has more ranks than this...
@@ -62,27 +62,27 @@ knobs! {
     wide_bytes: u64 = KIB, 0..=ANY;
     /// Their extra warps, which check the headers while the others wait for data.
     spare_warps: u64 = 1, 0..=31;
-    /// The largest buffer that one shot sends in LL lines, if it could send sheets.
+    /// The largest buffer that one shot sends in LL lines, if it could send LL128 tiles.
     lines_bytes: u64 = 8 * KIB, 0..=ANY;
     /// In its place, the largest piece among more than `wide_ranks`.
     wide_lines_bytes: u64 = 16 * KIB, 0..=ANY;
-    /// How many sheets of a piece are worth a block.
-    block_sheets: u64 = 4, 1..=32;
+    /// How many LL128 tiles of a piece are worth a block.
+    ll128_block_tiles: u64 = 4, 1..=32;
     /// The share of all ranks' pieces that is worth a block, in one shot or two.
     lines_block_bytes: u64 = 4 * KIB, 64..=ANY;
     /// Calls of a group share a launch if all ranks' pieces come to no more than this.
     chain_bytes: u64 = 32 * KIB, 0..=ANY;
     /// The share of such calls that is worth a block, if they are all-reduces that run at once.
-    bundle_block_bytes: u64 = KIB, 8..=ANY;
+    fused_block_bytes: u64 = KIB, 8..=ANY;
     /// They go in two legs if each rank then sends this much less.
-    bundle_saving_bytes: u64 = 128 * KIB, 0..=ANY;
+    fused_saving_bytes: u64 = 128 * KIB, 0..=ANY;
 
     /// The share of a piece that is worth a block, direct or staged.
     bulk_block_bytes: u64 = 8 * KIB, 16..=ANY;
     /// The largest piece that the kernel for staging among a few ranks takes.
-    quick_staged_bytes: u64 = ANY, 0..=ANY;
+    staged_aligned_bytes: u64 = ANY, 0..=ANY;
     /// The largest input that a GPU stages although it is in reach, in a call that then needs one meeting.
-    one_meeting_bytes: u64 = 1024 * KIB, 0..=ANY;
+    one_barrier_bytes: u64 = 1024 * KIB, 0..=ANY;
     /// What a staged block sends to all peers together between barriers. It should stay in cache until it is read.
     step_bytes: u64 = 256 * KIB, 16..=ANY;
     /// The least that it sends to each, so that a barrier is worth its time.

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-//! The timeline that `QUOIT_TRACE` asks for. Threads put events on a tape and kernels in a journal, and a scribe's
+//! The timeline that `QUOIT_TRACE` asks for. Threads put events on a tape and kernels in a trace ring, and a scribe's
 //! thread takes both to the file.
 
 mod clock;

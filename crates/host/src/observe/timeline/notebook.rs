@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
-//! The memory in which a traced rank's kernels keep their journal.
+//! The memory in which a traced rank's kernels keep their trace ring.
 
 use std::sync::Arc;
 
-use quoit_kernels::{Entry, Journal};
+use quoit_kernels::{Entry, TraceRing};
 
 use crate::Result;
 use crate::backend::{Backend, GpuId, Memory};
@@ -18,7 +18,7 @@ pub(crate) struct Notebook {
 impl Notebook {
     pub(crate) fn new(backend: &Arc<dyn Backend>) -> Result<Notebook> {
         let (desk, pages) =
-            (Arc::clone(backend).allocate(Journal::DESK_BYTES)?, backend.host_mapped(Journal::PAGES_BYTES)?);
+            (Arc::clone(backend).allocate(TraceRing::STATE_BYTES)?, backend.host_mapped(TraceRing::PAGES_BYTES)?);
         // SAFETY: the desk is new, and no kernel knows of it yet.
         unsafe { backend.write(desk.address(), &pages.address().to_ne_bytes()) }?;
         Ok(Notebook { desk, pages, gpu: backend.gpu() })
@@ -46,10 +46,10 @@ impl Reader {
     pub(super) fn entries(&mut self) -> impl Iterator<Item = Entry> {
         let next = || {
             // SAFETY: this keeps the pages.
-            let entry = unsafe { Journal::read(self.pages.address(), self.next) }?;
+            let entry = unsafe { TraceRing::read(self.pages.address(), self.next) }?;
             self.next += if let Entry::Lost(count) = entry { count } else { 1 };
             Some(entry)
         };
-        std::iter::from_fn(next).take(2 * Journal::ENTRIES as usize)
+        std::iter::from_fn(next).take(2 * TraceRing::ENTRIES as usize)
     }
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-//! One rank as its scribe follows it: from its journal's entries to events.
+//! One rank as its scribe follows it: from its trace ring's entries to events.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -49,7 +49,7 @@ impl Subject {
         Subject { recorder, reader, looked_at: now(), open, ended, reached, stall, failovers, lost }
     }
 
-    /// Reads the journal, and tells whether it had anything.
+    /// Reads the trace ring, and tells whether it had anything.
     pub(super) fn look(&mut self, clock: &mut DeviceClock) -> bool {
         let before = std::mem::replace(&mut self.looked_at, now());
         let entries: Vec<_> = self.reader.entries().collect();
@@ -70,12 +70,12 @@ impl Subject {
         match (entry, &mut self.open) {
             (Entry::Entered { at, call, summary }, _) => {
                 let summary = Summary(summary);
-                let collectives = CallNumber::in_word(call.wrapping_sub(summary.is_messages().into()) << 16).get();
+                let collectives = CallNumber::new(call.wrapping_sub(summary.is_messages().into())).get();
                 self.open =
                     Some(OpenCall { record: CallRecord { summary, collectives }, began: at, waits: Vec::new() });
             }
-            (Entry::Waited { from, to, awaited, afar }, Some(call)) if call.waits.len() < MOST_WAITS => {
-                call.waits.push((from..to, self.recorder.ranks_in(awaited, afar.map(|rank| rank as usize))));
+            (Entry::Waited { from, to, awaited, remote }, Some(call)) if call.waits.len() < MOST_WAITS => {
+                call.waits.push((from..to, self.recorder.ranks_in(awaited, remote.map(|rank| rank as usize))));
             }
             (Entry::Waited { .. }, call) => self.lost += u64::from(call.is_some()),
             (Entry::Left { at, succeeded }, _) => self.close(at, succeeded),
@@ -95,7 +95,7 @@ impl Subject {
         self.ended.extend(phases);
     }
 
-    /// Ends a call that is still running. The journal does not have its present wait, so the flight recorder is asked.
+    /// Ends a call that is still running. The trace ring does not have its present wait, so the flight recorder is asked.
     pub(super) fn cut_short(&mut self, clock: &DeviceClock) {
         let on_device = |time: u64| time.wrapping_add_signed(-clock.offset());
         if let (Some(call), Some((stall, since, _))) = (&mut self.open, &self.stall) {

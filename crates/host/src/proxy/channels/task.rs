@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use quoit_kernels::abi::{ProxyContexts, ProxyRequest, Spot};
+use quoit_kernels::abi::{ProxyContexts, ProxyRequest, WindowAddress};
 
 use super::mailbox::{ContextId, Note};
 use crate::holdings::Holdings;
@@ -105,13 +105,15 @@ impl Rules {
 
     fn signal(&self, context: ContextId, &ProxyRequest { signal, amount, .. }: &ProxyRequest) -> Result<Note, String> {
         match signal {
-            Spot { key: 0, address: index } if index < self.signals() => Ok(Note::Signal { context, index, amount }),
-            Spot { key: 0, address: index } => Err(format!("there is no signal {index}")),
+            WindowAddress { key: 0, address: index } if index < self.signals() => {
+                Ok(Note::Signal { context, index, amount })
+            }
+            WindowAddress { key: 0, address: index } => Err(format!("there is no signal {index}")),
             _ => self.find(signal, 8).map(|(_, offset)| Note::SignalAt { window: signal.key, offset, amount }),
         }
     }
 
-    fn find(&self, Spot { key, address }: Spot, bytes: u64) -> Result<(Arc<Symmetric>, u64), String> {
+    fn find(&self, WindowAddress { key, address }: WindowAddress, bytes: u64) -> Result<(Arc<Symmetric>, u64), String> {
         let found = self.holdings.window(key).and_then(|window| {
             let offset = address.checked_sub(window.address())?;
             (offset.checked_add(bytes)? <= window.bytes as u64).then_some((window, offset))

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::Instant;
 
-use quoit_kernels::abi::{Inbox, Visits};
+use quoit_kernels::abi::{Leases, Scratch};
 use quoit_transport::control::Ranks;
 
 use super::{GRACE, Loan, NAP, PATIENCE, Reclaimer, Scope};
@@ -20,25 +20,25 @@ impl Reclaimer {
             return Ok(Vec::new());
         }
         loans.iter().for_each(|loan| if scope == Scope::All { loan.access.close_all() } else { loan.access.close() });
-        // While the rank is suspended no kernel visits, the inboxes have no pages, and nor have quoit's own windows.
+        // While the rank is suspended no kernel leases, the scratch regions have no pages, and nor have quoit's own windows.
         let resident = self.holdings.resident().ok();
         let (health, own) = (&self.job.health, 1 << self.index);
         if resident.is_some() {
             self.raise_alarms()?;
         }
-        let (began, mut words) = (Instant::now(), vec![0; Inbox::FLAG_BYTES as usize / 8]);
+        let (began, mut words) = (Instant::now(), vec![0; Scratch::FLAG_BYTES as usize / 8]);
         loop {
             health.prolong_hold(self.rank);
             if resident.is_some() {
-                // SAFETY: the inbox is mapped while the rank is resident, and begins with its flags.
+                // SAFETY: the scratch is mapped while the rank is resident, and begins with its flags.
                 unsafe { self.backend.peek(self.job.memory[self.index].address(), &mut words) }?;
             }
-            let visits = Visits::new(&words, self.index as u32);
+            let leases = Leases::new(&words, self.index as u32);
             // New pages keep out only those that have mappings of their own.
-            let mut inseparable = if visits.is_idle() || health.is_holding(self.rank) { 0 } else { own };
-            let (mut late, visitors) = (Vec::new(), visits.visitors() & !health.dead());
+            let mut inseparable = if leases.is_idle() || health.is_holding(self.rank) { 0 } else { own };
+            let (mut late, visitors) = (Vec::new(), leases.holders() & !health.dead());
             for loan in loans.iter().filter(|loan| loan.is_registered || resident.is_some()) {
-                let visitors = if visits.may_reach(loan.key) { visitors } else { 0 };
+                let visitors = if leases.may_reach(loan.key) { visitors } else { 0 };
                 let writers = visitors | self.writers(loan, scope != Scope::Registered { has_failed: false });
                 inseparable |= if loan.is_mapped { writers & own } else { writers };
                 late.extend((writers != 0).then(|| Arc::clone(loan)));
@@ -55,11 +55,12 @@ impl Reclaimer {
 
     /// After this the rank's queued calls offer nothing, and no peer's block begins a visit.
     fn raise_alarms(&self) -> Result<()> {
-        let flag =
-            |(index, inbox): (usize, &Inbox)| if index == self.index { inbox.kernel_fault() } else { inbox.alarm() };
-        let inboxes = self.job.inboxes[..self.holdings.near.len()].iter().enumerate();
-        // SAFETY: the caller keeps the rank resident, and so the inboxes mapped.
-        unsafe { self.backend.raise_flags(&Vec::from_iter(inboxes.map(|inbox| flag(inbox).address()))) }
+        let flag = |(index, scratch): (usize, &Scratch)| {
+            if index == self.index { scratch.kernel_fault() } else { scratch.peer_failed() }
+        };
+        let scratches = self.job.scratches[..self.holdings.near.len()].iter().enumerate();
+        // SAFETY: the caller keeps the rank resident, and so the scratch regions mapped.
+        unsafe { self.backend.raise_flags(&Vec::from_iter(scratches.map(|scratch| flag(scratch).address()))) }
     }
 
     /// The living ranks that may write to a loan other than by a call.

@@ -1,0 +1,292 @@
+// SPDX-License-Identifier: Apache-2.0
+//! A rank's device memory. Peers write to it, and only its owner polls it.
+
+use super::{Area, CallNumber, Cause, Fault, Header, LINE_BLOCKS, LINE_BYTES, MAX_BLOCKS, MAX_RANKS};
+use crate::arch::{Address, Flag};
+
+const WORD: u64 = 8;
+const RANK_WORDS: u64 = MAX_RANKS as u64 * WORD;
+
+const CALL_COUNTER: u64 = 0;
+const FAULT: u64 = 8;
+const PEER_FAILED: u64 = 16;
+const REPORTER: u64 = 24;
+const FAILED: u64 = 32;
+const RELEASED: u64 = 40;
+const MESSAGE_COUNTER: u64 = 48;
+const KERNEL_FAULT: u64 = 56;
+const OWNERS: u64 = 64;
+const WAITERS: u64 = 80;
+const WORK_COUNTERS: u64 = 128;
+const PEER_FAULTS: u64 = WORK_COUNTERS + RANK_WORDS;
+const PROOFS: u64 = PEER_FAULTS + RANK_WORDS;
+const HEADERS: u64 = PROOFS + RANK_WORDS;
+const PARITY_STRIDE: u64 = (MAX_RANKS * Header::WORDS) as u64 * LINE_BYTES;
+const RANK_LINES: u64 = MAX_RANKS as u64 * LINE_BYTES;
+/// Factors' lines lie as the headers' do.
+const SCALARS: u64 = HEADERS + 2 * PARITY_STRIDE;
+const LABELS: u64 = SCALARS + 2 * PARITY_STRIDE;
+const PREVIEWS: u64 = LABELS + 4 * RANK_LINES;
+/// From here to the scratch every word is a counter, and all start at the same value.
+const MESSAGES: u64 = PREVIEWS + 2 * RANK_LINES;
+const READY: u64 = MESSAGES + LINE_BLOCKS as u64 * 2 * RANK_WORDS;
+const PEER_READY: u64 = READY + 2 * RANK_WORDS;
+const COUNTERS: u64 = PEER_READY + 2 * RANK_WORDS;
+const BLOCK_COUNTERS: u64 = 128 + 6 * RANK_WORDS;
+
+/// A handle to a scratch region. Ranks and blocks given to its methods are below their maximum.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Scratch(Address);
+
+impl Scratch {
+    /// The bytes of flags that come before the scratch.
+    pub const FLAG_BYTES: u64 = COUNTERS + MAX_BLOCKS as u64 * BLOCK_COUNTERS;
+
+    /// From a header line on side 0 to its twin.
+    pub(crate) const PARITY_STRIDE: u64 = PARITY_STRIDE;
+    /// From the line of a header's input to that of the same rank's factor.
+    pub(crate) const INPUT_TO_SCALAR: u64 = SCALARS - HEADERS;
+
+    /// # Safety
+    /// `address` must be 128-byte aligned, and hold zeroes (or the [`Scratch::aged`] words) for a
+    /// [`Layout`](super::Layout)'s size when the first kernel uses it.
+    pub unsafe fn at(address: Address) -> Scratch {
+        Scratch(address)
+    }
+
+    /// For a place in a launch that holds something else.
+    pub(super) fn from_word(word: u64) -> Scratch {
+        Scratch(word)
+    }
+
+    #[inline(always)]
+    pub(super) fn word(self) -> u64 {
+        self.0
+    }
+
+    /// The word at `offset`, below `FLAG_BYTES`, of a scratch region whose counters all stand at `age`.
+    pub fn aged(age: u64, offset: u64) -> u64 {
+        match offset {
+            CALL_COUNTER | MESSAGE_COUNTER => age << 16,
+            _ if offset >= MESSAGES => age,
+            _ => 0,
+        }
+    }
+
+    /// From a scratch region's first words, those that make every launch fail without touching any more than
+    /// the flags. There are none if a launch is running or waiting, or one has failed.
+    pub fn suspended(mut words: [u64; 16], rank: u32) -> Option<[u64; 16]> {
+        let [counter, fault, message_counter, waiters] =
+            [CALL_COUNTER, FAULT, MESSAGE_COUNTER, WAITERS].map(|offset| words[(offset / WORD) as usize]);
+        words[(FAULT / WORD) as usize] = Fault::new(CallNumber::in_word(counter).next(), Cause::Suspended, rank).word();
+        ((counter | message_counter) as u16 == 0 && fault | waiters == 0).then_some(words)
+    }
+
+    #[inline(always)]
+    fn flag(self, offset: u64) -> Flag {
+        debug_assert!(offset < Scratch::FLAG_BYTES);
+        // SAFETY: the offset is among the scratch's flags.
+        unsafe { Flag::at(self.0 + offset) }
+    }
+
+    #[inline(always)]
+    fn counter(self, block: u32, offset: u64) -> Flag {
+        self.flag(COUNTERS + u64::from(block) * BLOCK_COUNTERS + offset)
+    }
+
+    /// Counts calls, and the blocks that have entered and left the latest.
+    #[inline(always)]
+    pub fn call_counter(self) -> Flag {
+        self.flag(CALL_COUNTER)
+    }
+
+    /// The first call that the owner has not completed, from a reading of `turns` and a later one of `fault`.
+    pub fn first_unfinished(counter: u64, fault: u64) -> CallNumber {
+        let (last, entering, running) = (CallNumber::in_word(counter), counter >> 9 & 127, counter & 511);
+        let unfinished = if running > entering { last } else { last.next() };
+        Fault::in_word(fault).map(Fault::call).filter(|call| call.is_before(unfinished)).unwrap_or(unfinished)
+    }
+
+    /// This rank's first [`Fault`], or zero.
+    #[inline(always)]
+    pub fn fault(self) -> Flag {
+        self.flag(FAULT)
+    }
+
+    /// Set when a user's kernel has given up on this rank, so that no later call consumes what it left, and when the host
+    /// takes the rank's windows back. Later launches fail as they enter.
+    #[inline(always)]
+    pub fn kernel_fault(self) -> Flag {
+        self.flag(KERNEL_FAULT)
+    }
+
+    /// Tells which launch has the running call, or else the running sends and receives.
+    #[inline(always)]
+    pub(crate) fn owner(self, is_call: bool) -> Flag {
+        self.flag(OWNERS + u64::from(is_call) * WORD)
+    }
+
+    /// How many kernels of one warp are waiting for peers ahead of their launches.
+    #[inline(always)]
+    pub(crate) fn waiters(self) -> Flag {
+        self.flag(WAITERS)
+    }
+
+    /// Set for good by any peer that has failed. It revokes that peer's buffers.
+    #[inline(always)]
+    pub fn peer_failed(self) -> Flag {
+        self.flag(PEER_FAILED)
+    }
+
+    /// Claimed by the block that tells the host and the peers of the fault.
+    #[inline(always)]
+    pub(crate) fn reporter(self) -> Flag {
+        self.flag(REPORTER)
+    }
+
+    /// Claimed by the first eager call to fail.
+    #[inline(always)]
+    pub(crate) fn failed(self) -> Flag {
+        self.flag(FAILED)
+    }
+
+    /// Set once the host has released the stream, to spare later kernels a read of host memory.
+    #[inline(always)]
+    pub(crate) fn released(self) -> Flag {
+        self.flag(RELEASED)
+    }
+
+    /// Deals a transfer's pieces out to the warps of a grid.
+    #[inline(always)]
+    pub(crate) fn work_counter(self, transfer: u32) -> Flag {
+        self.flag(WORK_COUNTERS + u64::from(transfer) * WORD)
+    }
+
+    /// The fault that stopped `peer`, or zero.
+    #[inline(always)]
+    pub(crate) fn peer_fault(self, peer: u32) -> Flag {
+        self.flag(PEER_FAULTS + u64::from(peer) * WORD)
+    }
+
+    /// The offset of a word that `peer` may write before any kernel runs, to prove its path here.
+    pub fn proof_offset(peer: u32) -> u64 {
+        PROOFS + u64::from(peer) * WORD
+    }
+
+    /// The line that holds word `index % 4` of the header of rank `index / 4`.
+    #[inline(always)]
+    pub(crate) fn header_line(self, call: CallNumber, index: u32) -> Address {
+        self.0 + HEADERS + call.parity() * PARITY_STRIDE + u64::from(index) * LINE_BYTES
+    }
+
+    /// The line that holds the count (`word` 0) or the signature of the call that `peer` is ready to begin.
+    #[inline(always)]
+    pub(crate) fn preview_line(self, peer: u32, word: u32) -> Address {
+        self.0 + PREVIEWS + u64::from(2 * peer + word) * LINE_BYTES
+    }
+
+    /// How many barriers this rank's `block` has reached. An unfenced one counts four times.
+    #[inline(always)]
+    pub(crate) fn epoch(self, block: u32) -> Flag {
+        self.counter(block, 0)
+    }
+
+    /// The counters of `block`'s ring queue: `which` is 0 for Simple and 1 for LL.
+    #[inline(always)]
+    pub(crate) fn fifo(self, block: u32, which: u64) -> FifoFlags {
+        let flag = |index: u64| self.counter(block, 32 + which * 32 + index * WORD);
+        FifoFlags { sent: flag(0), received: flag(1), tail: flag(2), head: flag(3) }
+    }
+
+    /// How many barriers `peer`'s `block` has reached, counted likewise.
+    #[inline(always)]
+    pub(crate) fn arrived(self, block: u32, peer: u32) -> Flag {
+        self.counter(block, 128 + u64::from(peer) * WORD)
+    }
+
+    /// The barrier until which `peer`'s `block` may touch this rank's buffers.
+    #[inline(always)]
+    pub(crate) fn leased_until(self, block: u32, peer: u32) -> Flag {
+        self.counter(block, 128 + RANK_WORDS + u64::from(peer) * WORD)
+    }
+
+    /// The line that holds `peer`'s factor.
+    #[inline(always)]
+    pub(crate) fn scalar_line(self, call: CallNumber, peer: u32) -> Address {
+        self.header_line(call, peer * Header::WORDS + Header::INPUT) + Scratch::INPUT_TO_SCALAR
+    }
+
+    /// Does for launches of sends and receives what `turns` does for calls.
+    #[inline(always)]
+    pub(crate) fn message_counter(self) -> Flag {
+        self.flag(MESSAGE_COUNTER)
+    }
+
+    // In the next seven, `receives` says which of its connections with `peer` the owner means.
+
+    /// How many messages the owner has begun.
+    #[inline(always)]
+    pub fn messages(self, receives: bool, peer: u32) -> Flag {
+        self.block_messages(0, receives, peer)
+    }
+
+    /// The copy of that count which `block`, below `LINE_BLOCKS`, reads. It could not tell whether the first block had
+    /// raised a shared one yet. Each block of a grid writes its own, and the first writes those of blocks that the grid lacks.
+    #[inline(always)]
+    pub(crate) fn block_messages(self, block: u32, receives: bool, peer: u32) -> Flag {
+        self.flag(MESSAGES + u64::from(2 * block + u32::from(receives)) * RANK_WORDS + u64::from(peer) * WORD)
+    }
+
+    /// The number of the last message that the owner was ready to begin while it waited in one warp.
+    #[inline(always)]
+    pub fn ready(self, receives: bool, peer: u32) -> Flag {
+        self.flag(READY + u64::from(receives) * RANK_WORDS + u64::from(peer) * WORD)
+    }
+
+    /// The same for the peer.
+    #[inline(always)]
+    pub(crate) fn peer_ready(self, receives: bool, peer: u32) -> Flag {
+        self.flag(PEER_READY + u64::from(receives) * RANK_WORDS + u64::from(peer) * WORD)
+    }
+
+    /// The line that holds the peer's label for message `number`.
+    #[inline(always)]
+    pub(crate) fn label_line(self, receives: bool, peer: u32, number: u64) -> Address {
+        self.0 + LABELS + (u64::from(receives) * 2 + (number & 1)) * RANK_LINES + u64::from(peer) * LINE_BYTES
+    }
+
+    /// How many tiles the owner's `block` has moved.
+    #[inline(always)]
+    pub(crate) fn tiles(self, block: u32, receives: bool, peer: u32) -> Flag {
+        self.counter(block, 128 + (2 + u64::from(receives)) * RANK_WORDS + u64::from(peer) * WORD)
+    }
+
+    /// How many the peer's has.
+    #[inline(always)]
+    pub(crate) fn peer_tiles(self, block: u32, receives: bool, peer: u32) -> Flag {
+        self.counter(block, 128 + (4 + u64::from(receives)) * RANK_WORDS + u64::from(peer) * WORD)
+    }
+
+    /// Where slot `index` of `area` begins.
+    #[inline(always)]
+    pub(crate) fn slot(self, area: Area, index: u32) -> Address {
+        self.0 + u64::from(area.offset) + u64::from(index) * u64::from(area.slot)
+    }
+}
+
+/// The counters of one queue, in slots.
+#[derive(Clone, Copy)]
+pub(crate) struct FifoFlags {
+    /// What the owner has sent to the next rank.
+    pub(crate) sent: Flag,
+    /// What the owner has taken from the previous rank.
+    pub(crate) received: Flag,
+    /// What the previous rank has sent.
+    pub(crate) tail: Flag,
+    /// What the next rank has taken.
+    pub(crate) head: Flag,
+}
+
+// LL128 tiles need the scratch to begin at a cache line, and the host reads the turns and the fault in one go.
+const _: () = assert!(Scratch::FLAG_BYTES % 128 == 0 && FAULT == CALL_COUNTER + WORD);

@@ -1,0 +1,53 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Staged: the direct schedule, pipelined through scratch.
+
+use super::{Pieces, Step};
+use crate::call::{Barrier, Block};
+use crate::channel::rank_after;
+use crate::reduce::{copy_tile, reduce_copy, Crew, Places, RedOp, Workers};
+use crate::sync::Aborted;
+
+#[inline(always)]
+pub(super) unsafe fn run(block: &Block, mut barrier: Barrier) -> Result<(), Aborted> {
+    let (launch, mut number) = (block.launch, 0);
+    Step::begin(block)?;
+    loop {
+        let step = Step::new(block, &barrier, number);
+        if let Some(at) = step.reduced() {
+            reduce_tile(block, &step, at)?;
+        }
+        let (crew, hops) = Crew::block(block.thread).divide(launch.ranks - 1 + u32::from(launch.flow.concatenates));
+        for peer in hops.map(|hop| rank_after(launch.rank, hop + 1, launch.ranks)) {
+            let send = || {
+                let (from, to) = step.sent(peer);
+                if from.bytes > 0 {
+                    copy_tile(crew, from.bytes, from.address, to);
+                }
+            };
+            if !step.hands_back() {
+                send();
+            }
+            let (from, to) = step.collected(peer);
+            if to.bytes > 0 && from != to.address {
+                copy_tile(crew, to.bytes, from, to.address);
+            }
+            if step.hands_back() {
+                send();
+            }
+        }
+        if !step.end(&mut barrier)? {
+            return Ok(());
+        }
+        number += 1;
+    }
+}
+
+#[inline(always)]
+unsafe fn reduce_tile(block: &Block, step: &Step, at: u64) -> Result<(), Aborted> {
+    let (launch, pieces) = (block.launch, Pieces::of(block.launch));
+    let (rank, sources, destinations) = (launch.rank, launch.flow.sources, launch.flow.destinations);
+    let from = Places(pieces.size_of(sources), |index| step.given_by(pieces.member(sources, index, rank), at));
+    let to =
+        Places(pieces.size_of(destinations), |index| step.result_for(pieces.member(destinations, index, rank), at));
+    reduce_copy(block, Workers::Block, RedOp::whole(launch), pieces.tile_bytes(rank, at), from, to)
+}

@@ -1,0 +1,206 @@
+// SPDX-License-Identifier: Apache-2.0
+//! The exchange of headers, by which a rank learns that all ranks made the same call.
+//!
+//! It is also what makes two copies of each line enough. A peer's header for a call shows that it
+//! has finished the call before, so no rank is ever more than one exchange ahead of another. A call that
+//! [carries](super::fusion) others may need a barrier besides.
+
+use super::block::{share_from_last, Progress};
+use super::Block;
+use crate::abi::{Area, CallNumber, Cause, Header, Launch, Scratch, LINE_BYTES};
+use crate::arch::{self, pinned, Address, Strided, Thread};
+use crate::sync::{Aborted, Line, LineValue, SharedTable};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+/// Stamps repeat after 2^31 calls, so every line is restamped twice as often as that.
+const RESTAMP_PERIOD: u32 = 1 << 30;
+
+#[inline(always)]
+fn line(scratch: Scratch, call: CallNumber, index: u32) -> Line {
+    // SAFETY: the scratch keeps this place for header lines.
+    unsafe { Line::at(scratch.header_line(call, index)) }
+}
+
+/// The count or the signature of `rank`'s call: from its header, or until that comes from its [preview](super::readiness).
+/// It bears the call's stamp if either has come.
+#[inline(always)]
+pub(super) fn look_for(scratch: Scratch, call: CallNumber, rank: u32, word: u32) -> LineValue {
+    // Relaxed: the lines are all that is read.
+    let header = line(scratch, call, rank * Header::WORDS + word).look(Relaxed);
+    if header.has(call.stamp()) {
+        return header;
+    }
+    // SAFETY: the scratch keeps this place for a line.
+    unsafe { Line::at(scratch.preview_line(rank, word)) }.look(Relaxed)
+}
+
+/// How many of those two have come.
+#[inline(always)]
+fn arrivals(scratch: Scratch, call: CallNumber, rank: u32) -> u32 {
+    let has = |word| u32::from(look_for(scratch, call, rank, word).has(call.stamp()));
+    Strided::below(2).fold(0, |count, word| count + has(word))
+}
+
+#[inline(always)]
+pub(super) fn is_any_half_here(scratch: Scratch, call: CallNumber, ranks: u32) -> bool {
+    Strided::below(ranks).any(|rank| arrivals(scratch, call, rank) == 1)
+}
+
+/// The ranks that have not come to `call`, one bit each.
+#[inline(always)]
+pub(super) fn missing(scratch: Scratch, call: CallNumber, ranks: u32) -> u64 {
+    lacking(ranks, call, |rank, word| look_for(scratch, call, rank, word))
+}
+
+/// Those whose header has not come, although their preview may have.
+#[inline(always)]
+pub(super) fn unposted(scratch: Scratch, call: CallNumber, ranks: u32) -> u64 {
+    // Relaxed: the lines are all that is read.
+    lacking(ranks, call, |rank, word| line(scratch, call, rank * Header::WORDS + word).look(Relaxed))
+}
+
+#[inline(always)]
+fn lacking(ranks: u32, call: CallNumber, look: impl Fn(u32, u32) -> LineValue) -> u64 {
+    let lacks = |index: u32| u64::from(!look(index / 2, index % 2).has(call.stamp()));
+    Strided::below(2 * ranks).fold(0, |all, index| all | lacks(index) << (index / 2))
+}
+
+/// Whether `call` is one of the two, one for each side, that restamp lines as they enter.
+#[inline(always)]
+pub(super) fn restamps(call: CallNumber) -> bool {
+    (call.get() as u32).wrapping_add(2) % RESTAMP_PERIOD < 2
+}
+
+/// Whether `call` or one of so many `later` ones does.
+#[inline(always)]
+pub(super) fn any_restamps(call: CallNumber, later: u32) -> bool {
+    (call.get() as u32).wrapping_add(2 + later) % RESTAMP_PERIOD < 2 + later
+}
+
+/// Marks the other side's lines as this call's, so that none that has lain unused comes to look
+/// fresh. No peer writes there until it has this call's header.
+#[inline(always)]
+pub(super) fn restamp_idle_lines(scratch: Scratch, lines: Area, call: CallNumber, ranks: u32) {
+    let first = scratch.slot(lines, call.next().parity() as u32 * ranks);
+    for offset in Strided::new(0, LINE_BYTES as u32, ranks * lines.slot) {
+        // SAFETY: the offset is within one side of the area.
+        unsafe { Line::at(first + u64::from(offset)) }.put(0, call.stamp());
+    }
+    for peer in Strided::below(ranks) {
+        // SAFETY: the scratch keeps this place for a line.
+        unsafe { Line::at(scratch.scalar_line(call.next(), peer)) }.put(0, call.stamp());
+    }
+}
+
+/// One word of the header that goes to a rank, and of the header that comes from it.
+#[derive(Clone, Copy)]
+pub(super) struct HeaderWord {
+    /// The lines on side 0.
+    pub(super) to: Address,
+    pub(super) from: Address,
+    word: u64,
+    /// What it means if the words differ. Peers' addresses may.
+    pub(super) difference: Option<Cause>,
+}
+
+impl HeaderWord {
+    /// Word `index % 4` for rank `index / 4`.
+    #[inline(always)]
+    pub(super) fn new(launch: &Launch, index: u32) -> HeaderWord {
+        let (peer, word, even_call) = (index / Header::WORDS, index % Header::WORDS, CallNumber::in_word(0));
+        HeaderWord {
+            to: pinned(launch.scratch_of(peer).header_line(even_call, launch.rank * Header::WORDS + word)),
+            from: pinned(launch.scratch.header_line(even_call, index)),
+            word: pinned(launch.header_word(word)),
+            // A rank differs from itself only if blocks of two launches took the same turn.
+            difference: if peer == launch.rank {
+                Some(Cause::Overlap)
+            } else {
+                (word < Header::INPUT).then_some(Cause::Mismatch)
+            },
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn line(even_address: Address, call: CallNumber) -> Line {
+        // SAFETY: the scratch keeps this place for header lines.
+        unsafe { Line::at(even_address + call.parity() * Scratch::PARITY_STRIDE) }
+    }
+
+    #[inline(always)]
+    pub(super) fn post_if(self, wanted: bool, call: CallNumber) {
+        if restamps(call) {
+            // Release: a peer's next lines must land after the restamped ones.
+            arch::fence(Release);
+        }
+        HeaderWord::line(self.to, call).put_if(wanted, self.word, call.stamp());
+    }
+
+    #[inline(always)]
+    pub(super) fn check(self, block: &Block) -> Result<u64, Aborted> {
+        // Acquire: pairs with the fence of a peer that offers its buffers, or has restamped.
+        let theirs = block.receive(HeaderWord::line(self.from, block.call), block.call.stamp(), Acquire)?;
+        match self.difference {
+            Some(cause) if theirs != self.word => Err(block.fail(cause)),
+            _ => Ok(theirs),
+        }
+    }
+}
+
+/// The indices of a thread's word_indices. The last threads take them, as in a small call those have no
+/// data to move.
+#[inline(always)]
+pub(super) fn word_indices(thread: Thread, ranks: u32) -> Strided {
+    share_from_last(thread, ranks * Header::WORDS)
+}
+
+impl Block<'_> {
+    #[inline(always)]
+    pub(super) fn header_word_indices(&self) -> Strided {
+        word_indices(self.thread, self.launch.ranks)
+    }
+
+    /// Sends this rank's header to every rank, itself included.
+    #[inline(always)]
+    pub(crate) fn post_header(&self) {
+        if self.index() == 0 {
+            for index in self.header_word_indices() {
+                HeaderWord::new(self.launch, index).post_if(true, self.call);
+            }
+        }
+    }
+
+    /// Waits for this thread's share of the headers and compares them, unless it has done so.
+    /// The call is verified at the block's next barrier.
+    #[inline(always)]
+    pub(crate) fn check_headers(&self) -> Result<(), Aborted> {
+        if self.progress.get() != Progress::Entered {
+            return Ok(());
+        }
+        self.progress.set(Progress::Checked);
+        for index in self.header_word_indices() {
+            let (peer, word) = (index / Header::WORDS, index % Header::WORDS);
+            let theirs = HeaderWord::new(self.launch, index).check(self)?;
+            if word >= Header::INPUT {
+                let table = if word == Header::OUTPUT { SharedTable::Outputs } else { SharedTable::Inputs };
+                // SAFETY: each entry has one writer, and is read after the header check's barrier.
+                unsafe { table.set(self.thread, peer, theirs) };
+            }
+            if word == Header::SIGNATURE {
+                self.receive_scalar(peer)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns once all ranks are known to have made this call. From then on the block may write
+    /// to the output.
+    #[inline(always)]
+    pub(crate) fn verify(&self) -> Result<(), Aborted> {
+        if self.progress.get() != Progress::Verified {
+            self.check_headers()?;
+            self.sync()?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: Apache-2.0
+//! A kernel of one warp that waits for late peers, so that the large launch behind it holds no multiprocessor meanwhile.
+//!
+//! It takes no turn and touches no buffer, and what it tells the peers decides only when their own such kernels end. So it
+//! may end at any time without harm, and does at the first sign of trouble, which the launch behind it then deals with.
+//! Peers cannot tell whether a rank has one, as a header or a label ends the wait too.
+//!
+//! All accesses are relaxed: the stream orders this kernel after those that wrote the rank's own words, and no word here
+//! vouches for other memory.
+
+use super::admission::Admission;
+use super::block::Progress;
+use super::{header, Block};
+use crate::abi::{CallNumber, Collective, Header, Launch, Partners};
+use crate::arch::{self, Strided, Thread, WARP};
+use crate::reduce::Crew;
+use crate::sync::{spin, Line};
+use core::cell::Cell;
+use core::sync::atomic::Ordering::Relaxed;
+
+/// Ends when `launch` can make progress: when all ranks have come to its collective, or any of its `partners` to a message.
+///
+/// # Safety
+/// The launch is sound, and is the next in this kernel's stream. The grid is one warp.
+#[inline(always)]
+pub(crate) unsafe fn await_peers(thread: Thread, launch: &Launch, partners: &Partners) {
+    arch::await_stream();
+    // The host must not suspend the rank meanwhile. And a second waiter is that of a launch which overlaps another.
+    let others = if thread.index() == 0 { launch.scratch.waiters().fetch_add(1) } else { 0 };
+    wait(thread, launch, *partners, others);
+    if thread.index() == 0 {
+        launch.scratch.waiters().fetch_add(u64::MAX);
+    }
+}
+
+#[inline(always)]
+unsafe fn wait(thread: Thread, launch: &Launch, partners: Partners, other_waiters: u64) {
+    let scratch = launch.scratch;
+    let [counter, message_counter] = [scratch.call_counter().load(Relaxed), scratch.message_counter().load(Relaxed)];
+    let is_call = launch.signature.collective != Collective::Messages;
+    let is_unusual = (scratch.fault().load(Relaxed) | scratch.kernel_fault().load(Relaxed) | other_waiters != 0)
+        | Admission::is_running(counter | message_counter)
+        | launch.upstream.has_failed();
+    if arch::count_in_warp(is_unusual) > 0 {
+        return;
+    }
+    let block = Block {
+        thread,
+        launch,
+        call: CallNumber::in_word(counter).next(),
+        messages: (!is_call).then_some(CallNumber::in_word(message_counter).word(2)),
+        progress: Cell::new(Progress::Entered),
+        carried: Cell::new(None),
+        can_trace: false,
+    };
+    // Then another launch has run beside this one, and what this waits for may have passed.
+    let is_overtaken = || {
+        (scratch.call_counter().load(Relaxed) != counter) | (scratch.message_counter().load(Relaxed) != message_counter)
+    };
+    if is_call {
+        await_call(&block, is_overtaken);
+    } else {
+        await_messages(&block, partners, is_overtaken);
+    }
+}
+
+/// Sends a *preview* of the header: its count and signature. If two ranks differ, neither waits for the rest.
+#[inline(always)]
+unsafe fn await_call(block: &Block, is_overtaken: impl Fn() -> bool) {
+    let (launch, call) = (block.launch, block.call);
+    let words = || Crew::warp(block.thread).share_of(2 * launch.ranks).map(|index| (index / 2, index % 2));
+    for (peer, word) in words() {
+        Line::at(launch.scratch_of(peer).preview_line(launch.rank, word)).put(launch.header_word(word), call.stamp());
+    }
+    let is_over = || {
+        let (mut is_missing, mut differs) = (false, false);
+        for (peer, word) in words().filter(|&(peer, _)| peer != launch.rank) {
+            let value = header::look_for(launch.scratch, call, peer, word);
+            is_missing |= !value.has(call.stamp());
+            differs |= value.has(call.stamp()) & (value.data() != launch.header_word(word));
+        }
+        arch::count_in_warp(is_missing) == 0 || arch::count_in_warp(differs | is_overtaken()) > 0
+    };
+    // A failure is latched, and so the launch finds it.
+    let _ = block.spin_as_warp(is_over);
+}
+
+const _: () = assert!(Header::COUNT == 0 && Header::SIGNATURE == 1);
+
+/// It may not wait for all of them, as one may come only after another has had its message.
+#[inline(always)]
+unsafe fn await_messages(block: &Block, Partners { sends, receives }: Partners, is_overtaken: impl Fn() -> bool) {
+    let (launch, scratch, lane) = (block.launch, block.launch.scratch, block.thread.index());
+    let ends = || {
+        let is_used =
+            move |&(peer, is_receive): &(u32, bool)| (if is_receive { receives } else { sends }) >> peer & 1 != 0;
+        Strided::new(lane, WARP, 2 * launch.ranks).map(|index| (index / 2, index % 2 == 1)).filter(is_used)
+    };
+    for (peer, receives) in ends() {
+        let number = scratch.messages(receives, peer).load(Relaxed).wrapping_add(1);
+        scratch.ready(receives, peer).store(number, Relaxed);
+        launch.scratch_of(peer).peer_ready(!receives, launch.rank).store(number, Relaxed);
+    }
+    let has_come = |(peer, receives): (u32, bool)| {
+        let number = scratch.ready(receives, peer).load(Relaxed);
+        let label = Line::at(scratch.label_line(receives, peer, number)).look(Relaxed);
+        label.has(number as u32) | (scratch.peer_ready(receives, peer).load(Relaxed) == number)
+    };
+    let mut spins = 0u32;
+    let is_over = || {
+        spins = spins.wrapping_add(1);
+        let is_in_vain = || block.departures(spins) & (sends | receives) != 0 || is_overtaken();
+        let has_ended = lane == 0 && (is_in_vain() || block.keep_waiting(spins, || sends | receives).is_err());
+        arch::count_in_warp(ends().any(has_come) | has_ended) > 0
+    };
+    let _ = spin(is_over, |_| false);
+}

@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: Apache-2.0
+//! The exchange of headers among at most eight ranks, for kernels in which every instruction shows in the time.
+
+use super::block::Progress;
+use super::header::{word_indices, HeaderWord};
+use super::scalars::{bits_of, has_scalars};
+use super::Block;
+use crate::abi::{CallNumber, Header, Launch, Scalar, Scratch};
+use crate::arch::{self, Address, Thread, WARP};
+use crate::sync::{Aborted, SharedTable};
+
+/// One of a thread's word_indices, if it has so many.
+#[derive(Clone, Copy)]
+struct Share {
+    is_wanted: bool,
+    header_word: HeaderWord,
+    peer: u32,
+    /// These kernels have no use for a peer's input address. So if the call has factors, the thread that would wait for
+    /// that waits for the peer's factor.
+    is_scalar: bool,
+}
+
+impl Share {
+    #[inline(always)]
+    fn new(launch: &Launch, index: Option<u32>) -> Share {
+        let (is_wanted, index) = (index.is_some(), index.unwrap_or(0));
+        let (mut header_word, is_scalar) =
+            (HeaderWord::new(launch, index), has_scalars(launch) & (index % Header::WORDS == Header::INPUT));
+        header_word.from = arch::pinned(header_word.from + if is_scalar { Scratch::INPUT_TO_SCALAR } else { 0 });
+        header_word.difference = if is_scalar { None } else { header_word.difference };
+        Share { is_wanted, header_word, peer: index / Header::WORDS, is_scalar }
+    }
+
+    #[inline(always)]
+    unsafe fn post(self, block: &Block) {
+        let (launch, posts) = (block.launch, block.index() == 0);
+        self.header_word.post_if(posts, block.call);
+        if self.is_scalar & posts {
+            let scalar = (launch.scalar.word, launch.scalar.on_device);
+            post_scalar(self.header_word.to, block.call, scalar, launch.signature.data_type.bytes());
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn check(self, block: &Block) -> Result<(), Aborted> {
+        let theirs = self.header_word.check(block)?;
+        if self.is_scalar {
+            SharedTable::Scalars.set(block.thread, self.peer, theirs);
+        }
+        Ok(())
+    }
+}
+
+/// A thread's part in the exchange, worked out before the call begins.
+pub(crate) struct SmallHeaders([Share; SmallHeaders::WORDS]);
+
+impl SmallHeaders {
+    /// Enough for a block of one warp.
+    const WORDS: usize = (8 * Header::WORDS / WARP) as usize;
+
+    #[inline(always)]
+    pub(crate) fn new(thread: Thread, launch: &Launch) -> SmallHeaders {
+        let mut indices = word_indices(thread, launch.ranks);
+        let mut shares = [Share::new(launch, indices.next()); SmallHeaders::WORDS];
+        if SmallHeaders::WORDS > 1 {
+            shares[1..].fill_with(|| Share::new(launch, indices.next()));
+        }
+        SmallHeaders(shares)
+    }
+
+    /// Does what `post_header`, `post_scalar` and `check_headers` do, but keeps no addresses.
+    ///
+    /// # Safety
+    /// As for [`Block::post_scalar`].
+    #[inline(always)]
+    pub(crate) unsafe fn exchange(&self, block: &Block) -> Result<(), Aborted> {
+        // The first is apart, as a GPU has no other and a loop would put it in local memory.
+        let (first, others) = (self.0[0], if SmallHeaders::WORDS > 1 { &self.0[1..] } else { &[] });
+        let others = || others.iter().filter(|share| share.is_wanted);
+        if first.is_wanted {
+            first.post(block);
+        }
+        others().for_each(|share| share.post(block));
+        block.progress.set(Progress::Checked);
+        if first.is_wanted {
+            first.check(block)?;
+        }
+        others().try_for_each(|share| share.check(block))
+    }
+}
+
+/// Out of line, as other calls would lose time in jumping over it.
+#[inline(never)]
+unsafe fn post_scalar(input_line: Address, call: CallNumber, (word, on_device): (u64, bool), bytes: u64) {
+    HeaderWord::line(input_line + Scratch::INPUT_TO_SCALAR, call)
+        .put(bits_of(Scalar { word, on_device }, bytes), call.stamp());
+}

@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: Apache-2.0
+//! The check of headers across hosts, which does not depend on the schedule.
+//!
+//! Once a host's own headers match, its ranks send the count and the signature 1, 2, 4 and so on hosts
+//! ahead. A round is sent only after the one before has matched, so it vouches for twice as many hosts.
+//! The first round travels beside the first data, and between two hosts it is the only one.
+
+use super::{rank_after, PortChannel, PortSignal};
+use crate::abi::{Cause, Header, RemoteMismatch};
+use crate::arch::Strided;
+use crate::call::{Barrier, Block};
+use crate::sync::{sparingly, Aborted};
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
+
+pub(crate) struct RemoteHeaderCheck<'a> {
+    block: &'a Block<'a>,
+    /// 0 as a call begins, or 1 as it ends.
+    pass: u32,
+    reached: bool,
+}
+
+impl<'a> RemoteHeaderCheck<'a> {
+    /// Posts the header, verifies the call within this host, and tells the next.
+    #[inline(always)]
+    pub(crate) fn open(block: &'a Block<'a>) -> Result<RemoteHeaderCheck<'a>, Aborted> {
+        block.post_header();
+        block.verify()?;
+        RemoteHeaderCheck::open_verified(block)
+    }
+
+    /// The last of those steps.
+    #[inline(always)]
+    pub(crate) fn open_verified(block: &'a Block<'a>) -> Result<RemoteHeaderCheck<'a>, Aborted> {
+        RemoteHeaderCheck { block, pass: 0, reached: false }.begin()
+    }
+
+    /// Returns once the first block of every rank has come here. A call may do this once.
+    #[inline(always)]
+    pub(crate) fn barrier_all(block: &'a Block<'a>) -> Result<(), Aborted> {
+        Barrier::new(block).sync()?;
+        RemoteHeaderCheck { block, pass: 1, reached: false }.begin()?.reach()
+    }
+
+    #[inline(always)]
+    fn begin(self) -> Result<RemoteHeaderCheck<'a>, Aborted> {
+        if self.block.thread.index() == 0 {
+            self.tell(0)?;
+        }
+        Ok(self)
+    }
+
+    /// Returns once all ranks are known to have made this call. From then on the block may read what
+    /// remote ranks sent, and write to the output. Other hosts may be waiting for it to get here.
+    #[inline(always)]
+    pub(crate) fn reach(&mut self) -> Result<(), Aborted> {
+        if self.reached {
+            return Ok(());
+        }
+        self.reached = true;
+        let rounds = 32 - (self.block.launch.network.directory.hosts - 1).leading_zeros();
+        for round in Strided::below(if self.block.thread.index() == 0 { rounds } else { 0 }) {
+            if round > 0 {
+                self.tell(round)?;
+            }
+            self.hear(round)?;
+        }
+        self.block.sync()
+    }
+
+    #[inline(always)]
+    fn own_words(&self) -> [u64; 2] {
+        [self.block.launch.header_word(Header::COUNT), self.block.launch.header_word(Header::SIGNATURE)]
+    }
+
+    /// Hosts may differ in size, so a rank tells all whose index is its own, modulo the size of its host.
+    #[inline(always)]
+    fn tell(&self, round: u32) -> Result<(), Aborted> {
+        let (block, launch, network) = (self.block, self.block.launch, &self.block.launch.network);
+        let host = rank_after(network.host, 1 << round, network.directory.hosts);
+        let (target, listeners) =
+            (network.port.header_check(block.call, self.pass, round), network.directory.size_of(host));
+        for index in Strided::new(launch.rank, launch.ranks, if block.index() == 0 { listeners } else { 0 }) {
+            let signal = PortSignal { offset: target + 16, value: block.call.word(1) };
+            PortChannel::to(block, network.directory.member(host, index)).put_values(
+                self.own_words(),
+                2,
+                target,
+                signal,
+            )?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn hear(&self, round: u32) -> Result<(), Aborted> {
+        let (block, network) = (self.block, &self.block.launch.network);
+        let word = |index: u64| network.port.flag(network.port.header_check(block.call, self.pass, round) + index * 8);
+        // Acquire: pairs with the proxy, which wrote the words first.
+        block.spin(sparingly(|| word(2).load(Acquire) == block.call.word(1)))?;
+        let (words, own) = ([word(0).load(Relaxed), word(1).load(Relaxed)], self.own_words());
+        if words[0] == own[0] && words[1] == own[1] {
+            return Ok(());
+        }
+        let directory = network.directory;
+        let host = rank_after(network.host, directory.hosts - (1 << round), directory.hosts);
+        let peer = directory.member(host, block.launch.rank.checked_rem(directory.size_of(host)).unwrap_or(0));
+        Err(block.fail_remote_mismatch(Cause::Mismatch, RemoteMismatch { peer, receives: false, words }))
+    }
+}

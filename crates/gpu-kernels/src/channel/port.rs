@@ -1,0 +1,79 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Writes to remote ranks, which a thread on the host carries out.
+
+use crate::abi::Port;
+use crate::abi::Request;
+use crate::arch::Address;
+use crate::call::Block;
+use crate::sync::{Aborted, WaitFlag};
+use core::sync::atomic::Ordering::Relaxed;
+
+/// A flag in the peer's port, and what to set it to once the data ahead of it has landed.
+#[derive(Clone, Copy)]
+pub(crate) struct PortSignal {
+    pub(crate) offset: u64,
+    pub(crate) value: u64,
+}
+
+/// One thread's way to a remote rank's port. Writes to one rank land in the order in which they were
+/// asked for. Targets are offsets in that port.
+#[derive(Clone, Copy)]
+pub(crate) struct PortChannel<'a> {
+    block: &'a Block<'a>,
+    peer: u32,
+}
+
+impl<'a> PortChannel<'a> {
+    #[inline(always)]
+    pub(crate) fn to(block: &'a Block<'a>, peer: u32) -> PortChannel<'a> {
+        PortChannel { block, peer }
+    }
+
+    /// Sends bytes that the block wrote before its last barrier. They must stay as they are until
+    /// the peer has answered, or until a `flush`.
+    #[inline(always)]
+    pub(crate) fn put_with_signal(
+        self,
+        source: Address,
+        target: u64,
+        bytes: u32,
+        signal: PortSignal,
+    ) -> Result<(), Aborted> {
+        self.ask(source, target, bytes, [0; 2], signal)
+    }
+
+    /// Sets the first `count` of two flags.
+    #[inline(always)]
+    pub(crate) fn put_values(
+        self,
+        words: [u64; 2],
+        count: u32,
+        target: u64,
+        signal: PortSignal,
+    ) -> Result<(), Aborted> {
+        self.ask(Request::WORDS, target, count * 8, words, signal)
+    }
+
+    #[inline(always)]
+    fn ask(self, source: u64, target: u64, bytes: u32, words: [u64; 2], signal: PortSignal) -> Result<(), Aborted> {
+        let network = &self.block.launch.network;
+        let ticket = network.ledger.tickets().fetch_add(1);
+        WaitFlag(network.port.taken()).wait_sparingly(self.block, ticket.wrapping_sub(Port::QUEUE_DEPTH - 1))?;
+        let PortSignal { offset: signal, value } = signal;
+        network.port.write_request(ticket, Request { peer: self.peer, bytes, source, target, signal, value, words });
+        Ok(())
+    }
+
+    /// Waits until all that the block has asked for is on its way, so that the rank may leave as
+    /// soon as its call has ended. The whole block calls this.
+    #[inline(always)]
+    pub(crate) fn flush(block: &Block) -> Result<(), Aborted> {
+        let network = &block.launch.network;
+        block.sync()?;
+        if block.thread.index() == 0 {
+            // Relaxed: the barrier orders it after the block's own additions.
+            WaitFlag(network.port.sent()).wait_sparingly(block, network.ledger.tickets().load(Relaxed))?;
+        }
+        Ok(())
+    }
+}
