@@ -43,71 +43,44 @@
 //! | `cuda` | NVIDIA GPUs | `libcuda` |
 //! | `ib` | InfiniBand and RoCE | `libibverbs` |
 
-mod abort;
-mod agreement;
-mod backend;
-mod bootstrap;
-mod buffer;
-mod calls;
-mod communicator;
-mod config;
-mod credentials;
+mod api;
+mod base;
 mod device;
-mod device_comm;
-mod element;
-mod error;
-mod fp8;
-mod group;
-mod health;
-mod holdings;
-mod host_step;
-mod job;
-mod key_file;
-mod lane;
-mod launch;
-mod meeting;
-mod multicast;
-mod name;
-mod notice;
-mod observe;
-mod op;
+mod memory;
+mod monitor;
 mod plan;
-mod properties;
 mod proxy;
-mod recovery;
+mod rank;
 #[cfg(test)]
 #[path = "../../../tests/frozen/samples.rs"]
 mod samples;
-mod text_file;
-#[doc(hidden)]
-pub mod tools;
-mod topology;
-pub mod transport;
-mod tuning;
-mod window;
+mod trace;
 
-pub use abort::AbortHandle;
-pub use bootstrap::Bootstrap;
-pub use buffer::{Buffer, Slice, SliceMut};
-pub use calls::Routing;
-pub use communicator::Communicator;
-pub use config::{Algorithm, Check, Config, OnFault, TransportKind};
-pub use device::{Device, RawStream};
-pub use device_comm::{DeviceCommunicator, HostChannel, Requirements};
-pub use element::{DataType, Element};
-pub use error::{Error, Result};
-pub use fp8::{F8E4M3, F8E5M2};
-pub use group::{Group, Member};
+pub use api::bootstrap::Bootstrap;
+pub use api::communicator::Communicator;
+pub use api::device_comm::{DeviceCommunicator, HostChannel, Requirements};
+pub use api::group::{Group, Member};
+pub use api::properties::Properties;
+pub use api::recovery::Lineage;
+#[doc(hidden)]
+pub use api::tools;
+pub use api::window::{Window, WindowOrdering};
+pub use base::abort::AbortHandle;
+pub use base::config::{Algorithm, Check, Config, OnFault, TransportKind};
+pub use base::device_id::{Device, RawStream};
+pub use base::element::{DataType, Element};
+pub use base::error::{Error, Result};
+pub use base::fp8::{F8E4M3, F8E5M2};
+pub use base::op::{Op, Scalar};
+pub use base::transport;
 pub use half::{bf16, f16};
-pub use holdings::{MemoryStats, Purpose};
-pub use meeting::{Launcher, UniqueId};
-pub use observe::{CallRecord, FlightRecord};
-pub use op::{Op, Scalar};
-pub use properties::Properties;
+pub use memory::{MemoryStats, Purpose, ShareableMemory};
 pub use proxy::NetworkStats;
 pub use quoit_kernels::{DeviceHandle, Window as WindowHandle};
-pub use recovery::Lineage;
-pub use window::{ShareableMemory, Window, WindowOrdering};
+pub use rank::buffer::{Buffer, Slice, SliceMut};
+pub use rank::join::rendezvous::{Launcher, UniqueId};
+pub use rank::routing::Routing;
+pub use trace::{CallRecord, FlightRecord};
 
 use quoit_transport::lock;
 

@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::topology::Link;
+use crate::base::topology::Link;
 
 /// So many communicators can be busy at once, unless the link needs more blocks than that allows. If their blocks did
 /// not all fit, two GPUs could each be filled by calls that wait for the other.

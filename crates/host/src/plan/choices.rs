@@ -7,7 +7,7 @@ use quoit_kernels::abi::Collective::{self, *};
 use quoit_kernels::abi::Schedule;
 
 use super::{Model, Shape};
-use crate::tuning::{Knobs, Tuning};
+use crate::base::tuning::{Knobs, Tuning};
 
 /// Those that have a choice, in the order of their codes.
 pub(super) const COLLECTIVES: [Collective; 8] =

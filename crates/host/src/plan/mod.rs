@@ -22,8 +22,8 @@ use quoit_kernels::abi::{Collective, Flow, Layout, RankSet, Schedule};
 use quoit_kernels::arch::ROW_WORDS;
 
 use crate::Algorithm;
-use crate::topology::Link;
-use crate::tuning::Knobs;
+use crate::base::topology::Link;
+use crate::base::tuning::Knobs;
 
 /// How to run one call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

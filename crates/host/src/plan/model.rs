@@ -7,8 +7,8 @@ use quoit_kernels::abi::Collective::{self, *};
 use quoit_kernels::abi::Schedule::{self, *};
 
 use super::{Hosts, Ll128, Shape, flows};
-use crate::topology::Link;
-use crate::tuning::{Figures, Links, Path};
+use crate::base::topology::Link;
+use crate::base::tuning::{Figures, Links, Path};
 
 /// What one block of a GPU can send, in GB/s. It matters across hosts, where there are few.
 const BLOCK_GBS: f64 = 20.0;

@@ -2,9 +2,9 @@
 use super::choices::COLLECTIVES;
 use super::*;
 use crate::Config;
-use crate::topology::Topology;
-use crate::topology::tests::{bridged_pairs, machines, no_peer_access, on_a_switch, two_sockets};
-use crate::tuning::{Links, Tuning};
+use crate::base::topology::Topology;
+use crate::base::topology::tests::{bridged_pairs, machines, no_peer_access, on_a_switch, two_sockets};
+use crate::base::tuning::{Links, Tuning};
 
 const KIB: u64 = 1 << 10;
 
@@ -251,7 +251,7 @@ fn every_plan_fits_its_scratch_and_covers_its_call() {
 
 #[test]
 fn no_knob_can_make_a_plan_unsound() {
-    for knob in crate::tuning::KNOBS {
+    for knob in crate::base::tuning::KNOBS {
         let (least, most) = (*knob.range.start(), *knob.range.end());
         for value in [least, (least + 101).min(most), most] {
             let mut knobs = Knobs::default();

@@ -13,10 +13,10 @@ use quoit_kernels::abi::{Port, Request};
 use super::fabric::HOME;
 use super::{Duty, Peers};
 use crate::Error;
-use crate::backend::Memory;
-use crate::health::{Follower, Health};
-use crate::observe::Activity;
+use crate::device::Memory;
+use crate::trace::Activity;
 use crate::transport::{Payload, Put, Signal, Transport};
+use crate::{base::departures::Subscription, monitor::Health};
 
 pub(crate) struct Engine {
     rank: usize,
@@ -25,7 +25,7 @@ pub(crate) struct Engine {
     peers: Option<Peers>,
     _memory: Arc<dyn Memory>,
     health: Arc<Health>,
-    departures: Follower,
+    departures: Subscription,
     /// How many requests are sent, from the first on; and for each later one that is taken, its peer until it is.
     sent: u64,
     in_flight: VecDeque<Option<usize>>,

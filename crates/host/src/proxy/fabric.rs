@@ -13,9 +13,9 @@ use quoit_transport::data::verbs::{Options, Verbs};
 use quoit_transport::data::{Lanes, Tcp};
 
 use super::rdma::Ports;
-use crate::backend::Backend;
-use crate::config::Settings;
-use crate::job::Roll;
+use crate::base::config::Settings;
+use crate::base::control_plane::ControlPlane;
+use crate::device::Backend;
 use crate::transport::{Key, Opener, Segment, Site, Transport};
 use crate::{Error, Result};
 
@@ -66,7 +66,7 @@ impl Fabric {
     /// once all are ready, or fails on all.
     pub(crate) fn open(&self, lane: u8, home: Segment, mesh: &Mesh, timeout: Duration) -> Result<Box<dyn Transport>> {
         // A rank that has failed says so in its next round, whatever the others have come to, and that is the last.
-        let (roll, failure) = (Roll { mesh, timeout, names: &[] }, OnceCell::new());
+        let (roll, failure) = (ControlPlane { mesh, timeout, names: &[] }, OnceCell::new());
         let round = |own: Result<&[u8], String>| match failure.get() {
             None => gather(&roll, own).map_err(|error| failure.get_or_init(|| error).clone()),
             Some(error) => Err(Error::clone(error)),
@@ -93,7 +93,7 @@ impl Fabric {
     }
 }
 
-fn gather(roll: &Roll, own: Result<&[u8], String>) -> Result<Vec<Vec<u8>>> {
+fn gather(roll: &ControlPlane, own: Result<&[u8], String>) -> Result<Vec<Vec<u8>>> {
     let read = |(rank, part): (usize, Result<_, String>)| {
         part.map_err(|reason| Error::system(format_args!("rank {rank} cannot open its transport: {reason}")))
     };

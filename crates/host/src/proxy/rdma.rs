@@ -3,8 +3,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::backend::Backend;
-use crate::config::Settings;
+use crate::base::config::Settings;
+use crate::device::Backend;
 use crate::{Error, Result, TransportKind};
 
 /// What a rank tells the others of its ports, or else why it has none.

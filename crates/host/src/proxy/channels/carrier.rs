@@ -16,20 +16,23 @@ use super::link::{Link, Tools, trespass};
 use super::mailbox::{ContextId, Note};
 use super::outbox::peer_of;
 use super::task::Task;
-use crate::backend::Copier;
-use crate::health::{Follower, Followers, Health};
-use crate::holdings::Holdings;
-use crate::observe::Activity;
+use crate::device::Copier;
+use crate::memory::Permit;
+use crate::memory::Registry;
 use crate::proxy::{Duty, Peers};
-use crate::window::Permit;
+use crate::trace::Activity;
 use crate::{Communicator, Error, Result};
+use crate::{
+    base::departures::{Departures, Subscription},
+    monitor::Health,
+};
 
 const SWEEP_PERIOD: Duration = Duration::from_millis(10);
 
 /// What the host's other threads ask of a carrier.
 pub(super) enum Command {
     /// Serve these contexts, and name each rank that has left once all that it sent has landed.
-    Adopt(Vec<(ContextId, Context)>, Follower, Reply),
+    Adopt(Vec<(ContextId, Context)>, Subscription, Reply),
     /// The device communicator with this key has been dropped.
     Orphan(u32),
     /// Do this after all that the context's kernels have asked for.
@@ -50,13 +53,13 @@ struct Running {
     links: BTreeMap<usize, Link>,
     contexts: BTreeMap<ContextId, Context>,
     depot: Depot,
-    holdings: Arc<Holdings>,
+    registry: Arc<Registry>,
     health: Arc<Health>,
     commands: Receiver<Command>,
-    departures: Follower,
+    departures: Subscription,
     /// Ranks that have left and will send no more, whose last notes are to be read before the followers hear of it.
     silent: Vec<usize>,
-    followers: Followers,
+    followers: Departures,
     swept_at: Instant,
 }
 
@@ -76,7 +79,7 @@ impl Carrier {
             links,
             contexts,
             depot,
-            holdings: Arc::clone(&comm.holdings),
+            registry: Arc::clone(&comm.registry),
             health: Arc::clone(&comm.job.health),
             commands,
             departures: comm.job.health.follow_departures(),
@@ -125,7 +128,7 @@ impl Duty for Carrier {
     }
 
     fn is_listening(&self) -> bool {
-        self.0.as_ref().is_some_and(|running| running.holdings.unparked().is_some())
+        self.0.as_ref().is_some_and(|running| running.registry.unparked().is_some())
     }
 
     fn disconnect(&mut self) {
@@ -160,8 +163,8 @@ impl Running {
             Error::Kernel { rank, reason }
         })?;
         // While the rank is suspended, all puts wait.
-        let (holdings, mut ended) = (Arc::clone(&self.holdings), Vec::new());
-        let Some(_unparked) = holdings.unparked() else { return Ok(has_worked) };
+        let (registry, mut ended) = (Arc::clone(&self.registry), Vec::new());
+        let Some(_unparked) = registry.unparked() else { return Ok(has_worked) };
         if let Some(peers) = &mut self.peers {
             self.exposures.restore(&mut *peers.transport)?;
             let note_sent =
@@ -226,9 +229,9 @@ impl Running {
             return;
         }
         self.swept_at = Instant::now();
-        self.copier.keep_only(&|window| self.holdings.live_window(window).is_some());
+        self.copier.keep_only(&|window| self.registry.live_window(window).is_some());
         if let Some(peers) = &mut self.peers {
-            for (peer, note) in self.exposures.sweep(&self.holdings, &mut *peers.transport) {
+            for (peer, note) in self.exposures.sweep(&self.registry, &mut *peers.transport) {
                 self.link(peer).notes.push_back(note);
             }
         }
@@ -243,7 +246,7 @@ impl Running {
             copier: &mut *self.copier,
             transport: self.peers.as_mut().map(|peers| &mut *peers.transport as _),
             exposures: &mut self.exposures,
-            holdings: &self.holdings,
+            registry: &self.registry,
             permits: &mut self.permits,
             signals: Vec::new(),
         };
@@ -260,7 +263,7 @@ impl Running {
                     context.signal(index, amount).ok_or_else(|| trespass(peer))?;
                 }
                 Note::SignalAt { window, offset, amount } => {
-                    let Some(window) = self.holdings.live_window(window) else { continue };
+                    let Some(window) = self.registry.live_window(window) else { continue };
                     if !offset.is_multiple_of(8) || offset.saturating_add(8) > window.bytes as u64 {
                         return Err(trespass(peer));
                     }

@@ -12,7 +12,7 @@ use quoit_kernels::arch::Flag;
 
 use super::mailbox::ContextId;
 use super::task::{Rules, Task};
-use crate::backend::Memory;
+use crate::device::Memory;
 
 /// The answer to a command of the host's.
 pub(super) type Reply = Sender<()>;

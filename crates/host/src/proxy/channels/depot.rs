@@ -4,15 +4,15 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
-use quoit_transport::Region;
+use quoit_transport::Region as SharedMemory;
 
 use super::STEP;
 use super::mailbox::{Ends, Mailbox};
-use crate::backend::Memory;
-use crate::holdings::Tally;
+use crate::device::Memory;
+use crate::memory::MemoryExchange;
+use crate::memory::Tally;
 use crate::proxy::Peers;
 use crate::transport::Segment;
-use crate::window::Porter;
 use crate::{Communicator, Error, Result};
 
 pub(super) struct Depot {
@@ -21,7 +21,7 @@ pub(super) struct Depot {
     index: usize,
     /// The ranks of the host, and their mailboxes for each other.
     near: Vec<usize>,
-    near_mailboxes: Vec<(Mailbox, Region)>,
+    near_mailboxes: Vec<(Mailbox, SharedMemory)>,
     /// This rank's mailbox for the others, which is pinned. It has no slots on one host.
     far: (Mailbox, Option<Arc<dyn Memory>>),
     _tally: Arc<Tally>,
@@ -29,27 +29,27 @@ pub(super) struct Depot {
 
 /// What a rank can make by itself.
 struct Offer {
-    own: Region,
+    own: SharedMemory,
     descriptor: OwnedFd,
-    porter: Porter,
+    porter: MemoryExchange,
     far: (Mailbox, Option<Arc<dyn Memory>>),
 }
 
 impl Offer {
     fn new(comm: &Communicator) -> Result<Offer> {
-        let near = &comm.holdings.near;
-        let (own, descriptor) = Region::shareable(near_bytes(comm)).map_err(Error::unavailable)?;
+        let near = &comm.registry.near;
+        let (own, descriptor) = SharedMemory::shareable(near_bytes(comm)).map_err(Error::unavailable)?;
         let far = Mailbox::far(comm.size(), comm.job.settings.scratch);
         let memory =
             comm.job.fabric.as_ref().map(|_| comm.backend().host_mapped(far.bytes_if_far() as usize)).transpose()?;
         // SAFETY: the memory is new, and goes wherever the mailbox does.
         let far = memory.as_ref().map_or(Mailbox::near(0), |memory| unsafe { far.at(memory.address()) });
-        Ok(Offer { own, descriptor, porter: Porter::new(near.len() > 1)?, far: (far, memory) })
+        Ok(Offer { own, descriptor, porter: MemoryExchange::new(near.len() > 1)?, far: (far, memory) })
     }
 }
 
 fn near_bytes(comm: &Communicator) -> usize {
-    Mailbox::near(comm.holdings.near.len()).landing().end as usize
+    Mailbox::near(comm.registry.near.len()).landing().end as usize
 }
 
 impl Depot {
@@ -69,15 +69,16 @@ impl Depot {
     }
 
     fn gather(comm: &Communicator, Offer { own, descriptor, porter, far }: Offer, porters: &[u128]) -> Result<Depot> {
-        let (rank, index, near) = (comm.rank(), comm.seat.index, comm.holdings.near.clone());
+        let (rank, index, near) = (comm.rank(), comm.seat.index, comm.registry.near.clone());
         let mates: Vec<_> = near.iter().filter(|&&mate| mate != rank).map(|&mate| (mate, porters[mate])).collect();
-        let map = |theirs: &OwnedFd| Region::of_peer(theirs.as_fd(), near_bytes(comm)).map_err(Error::unavailable);
+        let map =
+            |theirs: &OwnedFd| SharedMemory::of_peer(theirs.as_fd(), near_bytes(comm)).map_err(Error::unavailable);
         let mut regions = porter.swap(comm, descriptor.as_fd(), &mates)?.iter().map(map).collect::<Result<Vec<_>>>()?;
         regions.insert(index, own);
         // SAFETY: each region is new and that large, and stays with its mailbox.
-        let mailbox = |region: Region| (unsafe { Mailbox::near(near.len()).at(region.address()) }, region);
+        let mailbox = |region: SharedMemory| (unsafe { Mailbox::near(near.len()).at(region.address()) }, region);
         let near_mailboxes = regions.into_iter().map(mailbox).collect();
-        let _tally = comm.holdings.count(near_bytes(comm) + far.0.bytes_if_far() as usize, true);
+        let _tally = comm.registry.count(near_bytes(comm) + far.0.bytes_if_far() as usize, true);
         Ok(Depot { rank, index, near, near_mailboxes, far, _tally })
     }
 

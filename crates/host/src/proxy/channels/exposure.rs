@@ -10,9 +10,9 @@ use std::io;
 use std::sync::Arc;
 
 use super::mailbox::Note;
-use crate::holdings::Holdings;
+use crate::memory::Registry;
+use crate::memory::{Permit, Region};
 use crate::transport::{Segment, Transport};
-use crate::window::{Permit, Symmetric};
 use crate::{Error, Result, WindowOrdering};
 
 /// How a put gets to a far rank.
@@ -24,7 +24,7 @@ pub(super) enum Route {
 }
 
 struct Exposure {
-    window: Arc<Symmetric>,
+    window: Arc<Region>,
     is_registered: bool,
     /// Held by each transfer that may yet go directly from or to it.
     lease: Arc<()>,
@@ -57,7 +57,7 @@ impl Exposures {
         Exposures { windows: BTreeMap::new(), is_on_gpu, is_withdrawn: false }
     }
 
-    fn expose(&mut self, window: &Arc<Symmetric>, transport: &mut dyn Transport) -> &mut Exposure {
+    fn expose(&mut self, window: &Arc<Region>, transport: &mut dyn Transport) -> &mut Exposure {
         self.windows.entry(window.key).or_insert_with(|| {
             let refusal = register(window, self.is_on_gpu, transport).err();
             refusal.iter().for_each(|reason| tracing::debug!(window.key, %reason, "a window's puts are staged"));
@@ -71,7 +71,7 @@ impl Exposures {
     pub(super) fn route(
         &mut self,
         peer: usize,
-        [source, target]: [&Arc<Symmetric>; 2],
+        [source, target]: [&Arc<Region>; 2],
         leases: &mut Option<[Arc<()>; 2]>,
         transport: &mut dyn Transport,
     ) -> Route {
@@ -88,7 +88,7 @@ impl Exposures {
     }
 
     /// Opens this rank's part to `peer`, if the transport can.
-    pub(super) fn open(&mut self, window: &Arc<Symmetric>, peer: usize, transport: &mut dyn Transport) -> bool {
+    pub(super) fn open(&mut self, window: &Arc<Region>, peer: usize, transport: &mut dyn Transport) -> bool {
         let Some(permit) = Permit::new(window, window.index) else { return false };
         let exposure = self.expose(window, transport);
         if exposure.is_registered {
@@ -129,19 +129,19 @@ impl Exposures {
         restored.map_err(|error| Error::system(format_args!("a window is out of the network's reach: {error}")))
     }
 
-    fn registered(&self) -> impl Iterator<Item = &Arc<Symmetric>> {
+    fn registered(&self) -> impl Iterator<Item = &Arc<Region>> {
         self.windows.values().filter(|exposure| exposure.is_registered).map(|exposure| &exposure.window)
     }
 
     /// Lets go of windows that have been dropped, and returns what to tell which peers.
-    pub(super) fn sweep(&mut self, holdings: &Holdings, transport: &mut dyn Transport) -> Vec<(usize, Note)> {
+    pub(super) fn sweep(&mut self, registry: &Registry, transport: &mut dyn Transport) -> Vec<(usize, Note)> {
         let mut notes = Vec::new();
         self.windows.retain(|&window, exposure| {
             if !exposure.is_recalled && exposure.permit.as_ref().is_some_and(|permit| !permit.is_renewable()) {
                 exposure.is_recalled = true;
                 notes.extend(exposure.writers.iter().map(|&peer| (peer, Note::Answer { window, is_open: false })));
             }
-            if Arc::strong_count(&exposure.lease) > 1 || holdings.window(window).is_some() {
+            if Arc::strong_count(&exposure.lease) > 1 || registry.window(window).is_some() {
                 return true;
             }
             let asked = std::mem::take(&mut exposure.answers).into_keys();
@@ -155,7 +155,7 @@ impl Exposures {
     }
 }
 
-fn register(window: &Symmetric, is_on_gpu: bool, transport: &mut dyn Transport) -> io::Result<()> {
+fn register(window: &Region, is_on_gpu: bool, transport: &mut dyn Transport) -> io::Result<()> {
     // SAFETY: its exposure keeps the memory, and whoever puts answers for other accesses to it.
     let segment = unsafe { Segment::new(window.address(), window.bytes as u64) };
     transport.register(window.key.into(), segment.of_kind(is_on_gpu, window.ordering == WindowOrdering::Strict))

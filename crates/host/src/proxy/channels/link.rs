@@ -12,10 +12,10 @@ use super::exposure::{Exposures, Route};
 use super::mailbox::{ContextId, Ends, NOTE_BYTES, Note};
 use super::outbox::Outbox;
 use super::task::{Source, Task, Transfer};
-use crate::backend::Copier;
-use crate::holdings::Holdings;
+use crate::device::Copier;
+use crate::memory::Registry;
+use crate::memory::{Permit, Region};
 use crate::transport::Transport;
-use crate::window::{Permit, Symmetric};
 use crate::{Error, Result};
 
 /// The most that one put moves in a step: by copy engine, and straight through the transport.
@@ -30,7 +30,7 @@ pub(super) struct Tools<'a> {
     /// None on one host.
     pub(super) transport: Option<&'a mut dyn Transport>,
     pub(super) exposures: &'a mut Exposures,
-    pub(super) holdings: &'a Holdings,
+    pub(super) registry: &'a Registry,
     /// For the copies that are under way.
     pub(super) permits: &'a mut Vec<Permit>,
     /// The signals that are due once they are over, and from whom.
@@ -111,8 +111,8 @@ impl Link {
             let note = postcard::from_bytes(&note).ok().filter(|_| written - first <= own.ring);
             match note.ok_or_else(|| trespass(peer))? {
                 Note::Bytes { window, offset, bytes, is_words } => {
-                    let (source, window) = (address_of(self.read), tools.holdings.live_window(window));
-                    let fits = |window: &Arc<Symmetric>| offset.saturating_add(bytes) <= window.bytes as u64;
+                    let (source, window) = (address_of(self.read), tools.registry.live_window(window));
+                    let fits = |window: &Arc<Region>| offset.saturating_add(bytes) <= window.bytes as u64;
                     let is_aligned = !is_words || (offset | bytes).is_multiple_of(8);
                     if bytes > own.ring - self.read % own.ring || !is_aligned || !window.as_ref().is_none_or(fits) {
                         return Err(trespass(peer));
@@ -128,7 +128,7 @@ impl Link {
                 }
                 note @ (Note::Signal { .. } | Note::SignalAt { .. }) => tools.signals.push((peer, note)),
                 Note::Ask { window } => {
-                    let parts = tools.holdings.live_window(window).zip(tools.transport.as_deref_mut());
+                    let parts = tools.registry.live_window(window).zip(tools.transport.as_deref_mut());
                     let is_open =
                         parts.is_some_and(|(window, transport)| tools.exposures.open(&window, peer, transport));
                     self.notes.push_back(Note::Answer { window, is_open });

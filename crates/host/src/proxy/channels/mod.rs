@@ -33,9 +33,9 @@ use quoit_kernels::abi::{ProxyContexts, ProxyRequest};
 use task::Rules;
 
 use super::Proxy;
-use crate::backend::Memory;
-use crate::health::Follower;
-use crate::holdings::Tally;
+use crate::base::departures::Subscription;
+use crate::device::Memory;
+use crate::memory::Tally;
 use crate::{Communicator, Error, Result, lock};
 
 const STEP: &str = "start a proxy";
@@ -108,7 +108,7 @@ impl Channels {
         (key, contexts): (u32, ProxyContexts),
         rail: &[u32],
         is_exclusive: bool,
-    ) -> Result<(Channels, Follower)> {
+    ) -> Result<(Channels, Subscription)> {
         let service = comm.carriers.engage(comm, is_exclusive)?;
         let bytes = (u64::from(contexts.count) * contexts.host_stride) as usize;
         let opened = comm.backend().host_mapped(bytes).and_then(|memory| {
@@ -117,11 +117,11 @@ impl Channels {
                 size: comm.size(),
                 contexts: ProxyContexts { on_host: memory.address(), ..contexts },
                 rail: (contexts.rail_only != 0).then(|| rail.iter().map(|&rank| rank as usize).collect()),
-                holdings: Arc::clone(&comm.holdings),
+                registry: Arc::clone(&comm.registry),
             });
             let context = |index| ((key, index), Context::new((key, index), Arc::clone(&rules), Arc::clone(&memory)));
-            let (contexts, departures) = ((0..contexts.count).map(context).collect(), Follower::default());
-            let channels = Channels { service, key, rules, _memory: memory, _tally: comm.holdings.count(bytes, true) };
+            let (contexts, departures) = ((0..contexts.count).map(context).collect(), Subscription::default());
+            let channels = Channels { service, key, rules, _memory: memory, _tally: comm.registry.count(bytes, true) };
             let adopted = channels.command(|reply| Command::Adopt(contexts, Arc::clone(&departures), reply));
             let late = |error| Error::system(format_args!("the proxy does not answer: {error}"));
             adopted.recv_timeout(comm.job.settings.timeout).map_err(late).map(|()| (channels, departures))

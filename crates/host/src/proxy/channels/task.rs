@@ -6,8 +6,8 @@ use std::sync::Arc;
 use quoit_kernels::abi::{ProxyContexts, ProxyRequest, WindowAddress};
 
 use super::mailbox::{ContextId, Note};
-use crate::holdings::Holdings;
-use crate::window::Symmetric;
+use crate::memory::Region;
+use crate::memory::Registry;
 
 pub(super) struct Task {
     pub(super) peer: usize,
@@ -23,7 +23,7 @@ pub(super) struct Task {
 pub(super) struct Transfer {
     pub(super) source: Source,
     /// This rank's own part of the window, and the offset in the peer's.
-    pub(super) target: (Arc<Symmetric>, u64),
+    pub(super) target: (Arc<Region>, u64),
     pub(super) bytes: u64,
     /// Whether it is aligned words, each of which must land whole.
     pub(super) is_words: bool,
@@ -33,7 +33,7 @@ pub(super) struct Transfer {
 
 pub(super) enum Source {
     /// A window and an address in it.
-    Window(Arc<Symmetric>, u64),
+    Window(Arc<Region>, u64),
     Value([u8; 8]),
 }
 
@@ -53,7 +53,7 @@ pub(super) struct Rules {
     pub(super) contexts: ProxyContexts,
     /// The ranks of the rail, in rail-only mode.
     pub(super) rail: Option<Vec<usize>>,
-    pub(super) holdings: Arc<Holdings>,
+    pub(super) registry: Arc<Registry>,
 }
 
 impl Rules {
@@ -65,7 +65,7 @@ impl Rules {
     pub(super) fn check_peer(&self, peer: usize) -> Result<(), String> {
         if peer >= self.size {
             Err(format!("rank {peer} is not one of {} ranks", self.size))
-        } else if self.rail.as_ref().is_some_and(|rail| !rail.contains(&peer) && !self.holdings.near.contains(&peer)) {
+        } else if self.rail.as_ref().is_some_and(|rail| !rail.contains(&peer) && !self.registry.near.contains(&peer)) {
             Err(format!("rank {peer} is on neither the host nor the rail of rank {}, in rail-only mode", self.rank))
         } else {
             Ok(())
@@ -113,8 +113,8 @@ impl Rules {
         }
     }
 
-    fn find(&self, WindowAddress { key, address }: WindowAddress, bytes: u64) -> Result<(Arc<Symmetric>, u64), String> {
-        let found = self.holdings.window(key).and_then(|window| {
+    fn find(&self, WindowAddress { key, address }: WindowAddress, bytes: u64) -> Result<(Arc<Region>, u64), String> {
+        let found = self.registry.window(key).and_then(|window| {
             let offset = address.checked_sub(window.address())?;
             (offset.checked_add(bytes)? <= window.bytes as u64).then_some((window, offset))
         });

@@ -1,0 +1,148 @@
+// SPDX-License-Identifier: Apache-2.0
+//! What the `quoit` command needs of the library's insides, and the plumbing that the command and libnccl share with
+//! the library. It is no part of the API, and may change in any release. An error is a reason, to be put in context.
+
+mod fit;
+mod setup;
+
+use std::fs;
+
+use quoit_kernels::abi::{Collective, Schedule};
+
+use crate::base::topology::{Link, Topology};
+use crate::base::tuning::{Knobs, Links, TuningFile};
+use crate::plan::{Capacity, Planner, Shape};
+use crate::{Algorithm, Communicator, Config};
+
+use fit::Measurement;
+pub use quoit_transport::Thread;
+pub use quoit_transport::fork::PerProcess;
+pub use setup::{Interface, Setup, parse_file, parse_size, parse_time};
+
+pub use crate::base::notice::{notice, write_all};
+pub use crate::base::text_file::TextFile;
+
+/// Says what is wrong with a value for [`Config::knobs`].
+pub fn check_knobs(text: &str) -> Result<(), String> {
+    text.parse::<Knobs>().map(drop)
+}
+
+/// A call, with the size of its count in bytes.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Call {
+    AllReduce(u64),
+    AllGather(u64),
+}
+
+impl Call {
+    fn shape(self) -> Shape {
+        match self {
+            Call::AllReduce(bytes) => Shape { collective: Collective::AllReduce, bytes },
+            Call::AllGather(bytes) => Shape { collective: Collective::AllGather, bytes },
+        }
+    }
+}
+
+/// A job, as the planner sees it.
+pub struct Machine {
+    planner: Planner,
+    links: Links,
+}
+
+impl Machine {
+    pub fn of(comm: &Communicator) -> Machine {
+        Machine { planner: comm.job.planner, links: comm.job.settings.tuned.links }
+    }
+
+    /// Hosts whose GPUs share NVLink and have a NIC each, with the tuning that the variables give.
+    pub fn imagine(hosts: usize, gpus_each: usize) -> crate::Result<Machine> {
+        let tunes = |name: &std::ffi::OsStr| name == "QUOIT_TUNING" || name == "QUOIT_KNOBS";
+        let settings = Config::default().resolve(std::env::vars_os().filter(|(name, _)| tunes(name)))?;
+        let members: Vec<_> = (0..hosts).map(|host| (host * gpus_each..(host + 1) * gpus_each).collect()).collect();
+        let topology = Topology::new(&members, |_, _| Some(Link::Nvlink), |rank| rank % gpus_each);
+        Ok(Machine { planner: Planner::agree(&topology, &settings, true, Capacity::ANY)?, links: settings.tuned.links })
+    }
+
+    /// What would be planned, and the microseconds that the model gives it.
+    pub fn forecast(&self, call: Call) -> (&'static str, f64) {
+        let schedule = self.planner.choices.get(call.shape());
+        let name = match schedule {
+            Schedule::OneShot => "one-shot",
+            Schedule::TwoShot => "two-shot",
+            Schedule::Swap => "swap",
+            Schedule::Hierarchical => "hierarchical",
+            Schedule::RingLl | Schedule::RingSimple => "ring",
+            _ => "direct",
+        };
+        (name, self.planner.model.time(&self.links, schedule, call.shape()))
+    }
+
+    /// The algorithms among whose schedules the planner chooses for `call`.
+    pub fn algorithms(&self, call: Call) -> impl Iterator<Item = Algorithm> + use<> {
+        self.planner.model.candidates(call.shape()).map(asking_for)
+    }
+}
+
+/// A swap has no name of its own, and needs the knob `rails_bytes` to be sure.
+fn asking_for(schedule: Schedule) -> Algorithm {
+    match schedule {
+        Schedule::OneShot => Algorithm::OneShot,
+        Schedule::TwoShot => Algorithm::TwoShot,
+        Schedule::RingLl => Algorithm::RingLl,
+        Schedule::RingSimple => Algorithm::Ring,
+        Schedule::Hierarchical => Algorithm::Hierarchical,
+        Schedule::Swap => Algorithm::Auto,
+        _ => Algorithm::Direct,
+    }
+}
+
+/// A tuning file in the making.
+pub struct Tuner {
+    file: TuningFile,
+    links: Links,
+    measurements: Vec<Measurement>,
+}
+
+/// One link's new figures, and how well they do.
+pub struct Outcome {
+    pub link: &'static str,
+    /// The typical ratio between the model's times and the measured ones, less one.
+    pub error: f64,
+    /// How much longer the planned schedules took than the best ones, in the mean: before and after.
+    pub regrets: [f64; 2],
+}
+
+impl Tuner {
+    /// Starts from what `path` holds, if anything.
+    pub fn open(path: &std::path::Path) -> Result<Tuner, String> {
+        let is_blank = fs::metadata(path).map_or(true, |file| file.is_file() && file.len() == 0);
+        let (file, links) = if is_blank { Default::default() } else { TuningFile::load(path)? };
+        Ok(Tuner { file, links, measurements: Vec::new() })
+    }
+
+    /// Takes the microseconds that `call` took under each algorithm, and keeps those that could be planned.
+    pub fn add(&mut self, machine: &Machine, call: Call, times: &[(Algorithm, f64)]) {
+        let (model, shape) = (machine.planner.model, call.shape());
+        let time_of = |schedule| times.iter().find(|(algorithm, _)| *algorithm == asking_for(schedule));
+        let times: Vec<_> = model.candidates(shape).filter_map(|it| Some((it, time_of(it)?.1))).collect();
+        if !times.is_empty() {
+            self.measurements.push(Measurement { model, shape, times });
+        }
+    }
+
+    /// Fits each link that has times, and returns the file's text.
+    pub fn finish(mut self, source: &str) -> (String, Vec<Outcome>) {
+        let mut outcomes = Vec::new();
+        // Links within a host come first, as the network's times include theirs.
+        self.measurements.sort_by_key(|contest| contest.model.path());
+        for measurements in self.measurements.chunk_by(|a, b| a.model.path() == b.model.path()) {
+            let (path, before) = (measurements[0].model.path(), fit::misfit(measurements, &self.links));
+            self.links[path] = fit::fit(measurements, self.links, path);
+            self.file.set(path, self.links[path], source);
+            let after = fit::misfit(measurements, &self.links);
+            let regrets = [before.regret, after.regret].map(f64::exp_m1);
+            outcomes.push(Outcome { link: path.name(), error: after.error.sqrt().exp_m1(), regrets });
+        }
+        (self.file.text(), outcomes)
+    }
+}

@@ -1,0 +1,165 @@
+// SPDX-License-Identifier: Apache-2.0
+//! A [`Config`](super::Config) with its gaps filled and its values checked.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use quoit_kernels::abi::MAX_BLOCKS;
+use quoit_transport::control::{Abort, InterfaceFilter, Lookup, Manner};
+use quoit_transport::data::PortFilter;
+
+use super::{Algorithm, Check, Hidden, OnFault, TestHooks, TransportKind, invalid, parse};
+use crate::base::tuning::{Tuning, TuningFile};
+use crate::rank::join::credentials::Environment;
+use crate::transport::Opener;
+use crate::{AbortHandle, Device, Result};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub(crate) timeout: Duration,
+    pub(crate) heartbeat_timeout: Duration,
+    pub(crate) on_fault: OnFault,
+    pub(crate) hold_timeout: Duration,
+    pub(crate) order_graphs: bool,
+    pub(crate) algorithm: Algorithm,
+    pub(crate) rank_order: bool,
+    pub(crate) batch_invariant: bool,
+    pub(crate) direct: bool,
+    pub(crate) ll128: bool,
+    pub(crate) hybrid: bool,
+    pub(crate) multicast: bool,
+    pub(crate) check: Check,
+    pub(crate) max_blocks: Option<usize>,
+    pub(crate) scratch: usize,
+    pub(super) tuning: Option<PathBuf>,
+    pub(super) knobs: Option<String>,
+    pub(crate) trace: Option<PathBuf>,
+    pub(super) join_timeout: Option<Duration>,
+    pub(crate) device: Option<Device>,
+    pub(crate) address: Option<String>,
+    pub(crate) secret: Option<Hidden>,
+    pub(crate) job: Option<String>,
+    pub(crate) force_shrink: bool,
+    pub(crate) interface: Option<String>,
+    pub(crate) host_id: Option<String>,
+    pub(crate) transport_kind: TransportKind,
+    pub(super) ib_devices: Option<String>,
+    pub(crate) ib_gid_index: Option<u8>,
+    #[cfg_attr(not(feature = "ib"), allow(dead_code))]
+    pub(crate) ib_failover: bool,
+    pub(crate) ib_timeout: Duration,
+    pub(crate) abort_handle: Option<AbortHandle>,
+    pub(crate) transport: Option<Opener>,
+    pub(crate) hooks: TestHooks,
+    pub(super) lookup: Option<Lookup>,
+    /// What `tuning` and `knobs` come to.
+    pub(crate) tuned: Tuning,
+    pub(crate) environment: Environment,
+}
+
+impl Settings {
+    pub(super) fn checked(mut self) -> Result<Settings> {
+        for (variable, time) in [("QUOIT_TIMEOUT", self.timeout), ("QUOIT_JOIN_TIMEOUT", self.join_timeout())] {
+            if time.is_zero() {
+                return Err(invalid(variable, "it must be more than zero; `off` means no deadline"));
+            }
+        }
+        if self.heartbeat_timeout < Duration::from_millis(50) {
+            return Err(invalid("QUOIT_HEARTBEAT_TIMEOUT", "it must be at least 50 ms; `off` means no heartbeats"));
+        }
+        if let Some(blocks) = self.max_blocks.filter(|blocks| !(1..=MAX_BLOCKS as usize).contains(blocks)) {
+            return Err(invalid("QUOIT_MAX_BLOCKS", format!("{blocks} is not from 1 to {MAX_BLOCKS}")));
+        }
+        if self.scratch > 1 << 30 {
+            return Err(invalid("QUOIT_SCRATCH", format!("{} bytes is more than 1 GiB", self.scratch)));
+        }
+        if self.rank_order && matches!(self.algorithm, Algorithm::Ring | Algorithm::RingLl | Algorithm::Hierarchical) {
+            return Err(invalid("QUOIT_ALGORITHM", "a ring cannot reduce in rank order, as QUOIT_RANK_ORDER asks"));
+        }
+        if self.batch_invariant && matches!(self.algorithm, Algorithm::Ring | Algorithm::RingLl) {
+            let reason = "a ring's order depends on the size of the call, which QUOIT_BATCH_INVARIANT rules out";
+            return Err(invalid("QUOIT_ALGORITHM", reason));
+        }
+        if self.transport_kind == TransportKind::Ib && !cfg!(feature = "ib") {
+            return Err(invalid("QUOIT_TRANSPORT", "this program was built without quoit's `ib` feature"));
+        }
+        if !(Duration::from_millis(10)..=Duration::from_secs(600)).contains(&self.ib_timeout) {
+            return Err(invalid("QUOIT_IB_TIMEOUT", "it must be from 10 ms to 10 min"));
+        }
+        self.interfaces()?;
+        self.ib_ports()?;
+        self.address()?;
+        for file in [&mut self.tuning, &mut self.trace] {
+            file.take_if(|path| path.as_os_str().is_empty());
+        }
+        if let Some(path) = &self.tuning {
+            (_, self.tuned.links) = TuningFile::load(path).map_err(|reason| invalid("QUOIT_TUNING", reason))?;
+        }
+        let knobs = self.knobs.as_deref().unwrap_or_default().parse();
+        self.tuned.knobs = knobs.map_err(|reason: String| invalid("QUOIT_KNOBS", reason))?;
+        Ok(self)
+    }
+
+    pub(crate) fn join_timeout(&self) -> Duration {
+        self.join_timeout.unwrap_or(if self.timeout == Duration::MAX { Duration::from_secs(600) } else { self.timeout })
+    }
+
+    pub(crate) fn interfaces(&self) -> Result<InterfaceFilter> {
+        let parsed = self.interface.as_deref().map_or(Ok(InterfaceFilter::default()), str::parse);
+        parsed.map_err(|reason| invalid("QUOIT_INTERFACE", reason))
+    }
+
+    pub(crate) fn ib_ports(&self) -> Result<PortFilter> {
+        self.ib_devices
+            .as_deref()
+            .unwrap_or_default()
+            .parse()
+            .map_err(|reason: String| invalid("QUOIT_IB_DEVICES", reason))
+    }
+
+    pub(crate) fn address(&self) -> Result<Option<(String, Option<u16>)>> {
+        self.address_or(None)
+    }
+
+    pub(crate) fn address_or(&self, default: Option<&str>) -> Result<Option<(String, Option<u16>)>> {
+        self.address
+            .as_deref()
+            .or(default)
+            .map(parse::address)
+            .transpose()
+            .map_err(|reason| invalid("QUOIT_ADDRESS", reason))
+    }
+
+    /// How a rank on `device` is to meet the others.
+    pub(crate) fn manner(&self, device: Device, abort: &Abort) -> Result<Manner> {
+        let (terms, interfaces, abort) = (self.terms(device), self.interfaces()?, abort.clone());
+        let lookup = self.lookup.clone();
+        Ok(Manner { terms, interfaces, timeout: self.join_timeout(), heartbeat: self.heartbeat_timeout, abort, lookup })
+    }
+
+    /// What all ranks must share, as it shapes their plans.
+    fn terms(&self, device: Device) -> Vec<(String, String)> {
+        let switch = |on| if on { "on" } else { "off" }.to_string();
+        let heartbeat = match self.heartbeat_timeout {
+            Duration::MAX => switch(false),
+            time => humantime::format_duration(time).to_string(),
+        };
+        let terms = [
+            ("the kind of device", if device.is_cuda() { "cuda" } else { "cpu" }.to_string()),
+            ("the transport", if self.transport.is_some() { "the caller's" } else { "built in" }.to_string()),
+            ("QUOIT_TRANSPORT", self.transport_kind.to_string()),
+            ("QUOIT_ALGORITHM", self.algorithm.to_string()),
+            ("QUOIT_RANK_ORDER", switch(self.rank_order)),
+            ("QUOIT_BATCH_INVARIANT", switch(self.batch_invariant)),
+            ("QUOIT_DIRECT", switch(self.direct)),
+            ("QUOIT_LL128", switch(self.ll128)),
+            ("QUOIT_MULTICAST", switch(self.multicast)),
+            ("QUOIT_CHECK", self.check.to_string()),
+            ("QUOIT_TRACE", switch(self.trace.is_some())),
+            ("QUOIT_MAX_BLOCKS", self.max_blocks.map_or("unset".into(), |blocks| blocks.to_string())),
+            ("QUOIT_SCRATCH", self.scratch.to_string()),
+            ("QUOIT_HEARTBEAT_TIMEOUT", heartbeat),
+        ];
+        terms.into_iter().map(|(name, value)| (name.to_string(), value)).chain(self.tuned.terms()).collect()
+    }
+}

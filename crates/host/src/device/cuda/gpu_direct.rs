@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: Apache-2.0
+//! The driver's part in letting NICs reach GPU memory. This has never run.
+
+use std::ffi::c_void;
+use std::io;
+use std::os::fd::{FromRawFd, OwnedFd};
+use std::sync::Arc;
+
+use cust::sys::{self, CUdevice_attribute as Attribute};
+use quoit_transport::data::verbs::Gpu;
+
+use super::Context;
+use super::driver::call;
+use super::shared::Mapping;
+use crate::device::{Backend, Memory};
+use crate::{Error, Result};
+
+/// `cuMemGetHandleForAddressRange`, which is newer than cust's bindings, and its `CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD`.
+type Export = unsafe extern "C" fn(*mut i32, u64, usize, u32, u64) -> u32;
+const DMA_BUF: u32 = 1;
+
+pub(super) struct GpuDirect {
+    context: Arc<Context>,
+    export: Option<Export>,
+    needs_flush: bool,
+    /// Memory of the same kind as a window's.
+    spare: Mapping,
+}
+
+impl GpuDirect {
+    pub(super) fn new(context: Arc<Context>) -> Result<GpuDirect> {
+        let _current = context.enter()?;
+        let attribute = |which| {
+            let mut value = 0;
+            // SAFETY: it writes one integer.
+            unsafe { call!(cuDeviceGetAttribute(&raw mut value, which, context.device)) }.map(|()| value)
+        };
+        // Other GPUs of the host may read a window too.
+        let everywhere = sys::CUGPUDirectRDMAWritesOrdering::CU_GPU_DIRECT_RDMA_WRITES_ORDERING_ALL_DEVICES as i32;
+        let by_host = sys::CUflushGPUDirectRDMAWritesOptions::CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST as i32;
+        let needs_flush = attribute(Attribute::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING)? < everywhere;
+        if attribute(Attribute::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED)? == 0 {
+            return Err(Error::unavailable("the GPU does not support it"));
+        } else if needs_flush
+            && attribute(Attribute::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS)? & by_host == 0
+        {
+            return Err(Error::unavailable("the driver cannot flush a NIC's writes"));
+        }
+        let mut address = std::ptr::null_mut();
+        // SAFETY: it writes one pointer, which is null or the function as CUDA 12.0 declares it.
+        let export = unsafe {
+            call!(cuGetProcAddress(c"cuMemGetHandleForAddressRange".as_ptr(), &raw mut address, 12000, 0))?;
+            std::mem::transmute::<*mut c_void, Option<Export>>(address)
+        };
+        Ok(GpuDirect { spare: Mapping::private(Arc::clone(&context), 8)?, context, export, needs_flush })
+    }
+}
+
+// SAFETY: the spare mapping is this one's own.
+unsafe impl Gpu for GpuDirect {
+    /// The driver takes whole pages of the host's size, and refuses if it has no dma-bufs.
+    fn dma_buf(&self, address: u64, bytes: u64) -> Option<(OwnedFd, u64)> {
+        let (_current, page, mut number) = (self.context.enter().ok()?, rustix::param::page_size() as u64, -1);
+        let offset = address % page;
+        let size = (offset + bytes).next_multiple_of(page) as usize;
+        // SAFETY: it writes one descriptor, which is the caller's to close.
+        unsafe {
+            let status = self.export?(&raw mut number, address - offset, size, DMA_BUF, 0);
+            (status == 0).then(|| (OwnedFd::from_raw_fd(number), offset))
+        }
+    }
+
+    fn flush(&self) -> io::Result<()> {
+        if !self.needs_flush {
+            return Ok(());
+        }
+        let _current = self.context.enter().map_err(io::Error::other)?;
+        let target = sys::CUflushGPUDirectRDMAWritesTarget::CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX;
+        let scope = sys::CUflushGPUDirectRDMAWritesScope::CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_ALL_DEVICES;
+        // SAFETY: it takes no pointer.
+        unsafe { call!(cuFlushGPUDirectRDMAWrites(target, scope)) }.map_err(io::Error::other)
+    }
+
+    fn spare_word(&self) -> u64 {
+        self.spare.address()
+    }
+
+    fn read_spare_word(&self) -> io::Result<u64> {
+        let mut word = [0];
+        // SAFETY: it is mapped.
+        unsafe { self.context.peek(self.spare.address(), &mut word) }.map(|()| word[0]).map_err(io::Error::other)
+    }
+}

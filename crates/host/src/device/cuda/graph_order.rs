@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Keeps a rank's graph replays and eager calls in the order in which they were launched.
+//!
+//! Each of them waits for one event, the baton, and records it afresh when it has ended. A graph does both with nodes,
+//! which take the event as it stands when the graph is launched.
+
+use std::ptr::{null, null_mut};
+use std::sync::Arc;
+
+use cust::sys;
+
+use super::Context;
+use super::capture::Capture;
+use super::driver::{Handle, call, new_event, status};
+use crate::Result;
+use crate::device::{KeepAlive, KeepAlives};
+
+type Node = Handle<sys::CUgraphNode_st>;
+
+/// `CU_EVENT_WAIT_EXTERNAL`: the wait becomes a node of the graph.
+const EXTERNAL: u32 = 1;
+
+/// Its methods need its context to be current, and a stream that is valid there.
+pub(super) struct GraphOrder {
+    baton: Arc<OrderEvent>,
+    /// The node that records the baton in the latest capture, and those that it follows.
+    finish: Option<(Node, Vec<Node>)>,
+}
+
+/// Graphs keep it, as they may outlive the queue.
+struct OrderEvent {
+    event: Handle<sys::CUevent_st>,
+    context: Arc<Context>,
+}
+
+impl GraphOrder {
+    pub(super) fn new(context: Arc<Context>) -> Result<GraphOrder> {
+        Ok(GraphOrder { baton: Arc::new(OrderEvent { event: new_event()?, context }), finish: None })
+    }
+
+    pub(super) unsafe fn take(&self, stream: sys::CUstream) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe { call!(cuStreamWaitEvent(stream, self.baton.event.0, 0)) }
+    }
+
+    pub(super) unsafe fn pass(&self, stream: sys::CUstream) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe { call!(cuEventRecord(self.baton.event.0, stream)) }
+    }
+
+    /// Comes before the rank's first call in a capture.
+    pub(super) unsafe fn take_in(&mut self, capture: &Capture, stream: sys::CUstream) -> Result<()> {
+        let mut keep_alives = KeepAlives::default();
+        (keep_alives[0], self.finish) = (Some(Arc::clone(&self.baton) as KeepAlive), None);
+        capture.keep(keep_alives)?;
+        // SAFETY: passed on to the caller.
+        unsafe { call!(cuStreamWaitEvent(stream, self.baton.event.0, EXTERNAL)) }
+    }
+
+    /// Comes after each call in a capture. Any may be the last, so one node is moved along behind them. Nothing
+    /// follows that node, and so it delays none of the graph's kernels.
+    pub(super) unsafe fn pass_in(&mut self, capture: &Capture, stream: sys::CUstream) -> Result<()> {
+        let (graph, event) = (capture.graph, self.baton.event.0);
+        let (mut state, mut tips, mut count) = (sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE, null(), 0);
+        // SAFETY: the driver's list is copied before its next call. A graph may be changed while it is captured, other
+        // than by removing nodes.
+        unsafe {
+            call!(cuStreamGetCaptureInfo_v2(
+                stream,
+                &raw mut state,
+                null_mut(),
+                null_mut(),
+                &raw mut tips,
+                &raw mut count
+            ))?;
+            let tips: Vec<Node> = (0..count).map(|index| Handle(*tips.add(index))).collect();
+            let new = || Handle::from(|node| call!(cuGraphAddEventRecordNode(node, graph, null(), 0, event)));
+            let (finish, earlier) = self.finish.take().map_or_else(|| new().map(|node| (node, Vec::new())), Ok)?;
+            for node in &earlier {
+                call!(cuGraphRemoveDependencies(graph, &raw const node.0, &raw const finish.0, 1))?;
+            }
+            for node in &tips {
+                call!(cuGraphAddDependencies(graph, &raw const node.0, &raw const finish.0, 1))?;
+            }
+            self.finish = Some((finish, tips));
+        }
+        Ok(())
+    }
+}
+
+impl Drop for OrderEvent {
+    fn drop(&mut self) {
+        if let Ok(_current) = self.context.enter() {
+            // SAFETY: neither the queue nor any graph is left to use it. This does not wait.
+            unsafe { status!(cuEventDestroy_v2(self.event.0)) };
+        }
+    }
+}

@@ -1,0 +1,186 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Loads the kernels that the build script unpacked, and launches them.
+
+use std::ffi::{CString, c_void};
+use std::ptr::null_mut;
+use std::sync::{Mutex, OnceLock};
+
+use cust::sys;
+use quoit_kernels::{Family, Kernel};
+
+use super::driver::{Handle, call, check, newer_function};
+use crate::device::Work;
+use crate::{Error, Result, lock};
+
+macro_rules! built {
+    ($include:ident, $name:literal) => {
+        $include!(concat!(env!("OUT_DIR"), "/", $name))
+    };
+}
+
+/// `CUlaunchAttribute`, with an integer for its value.
+#[repr(C)]
+struct Attribute {
+    id: u64,
+    value: [u64; 8],
+}
+
+/// Lets a kernel start while the one before it ends. Ours wait for that one before they touch memory.
+const PROGRAMMATIC_STREAM_SERIALIZATION: Attribute = Attribute { id: 6, value: [1, 0, 0, 0, 0, 0, 0, 0] };
+
+/// `CUlaunchConfig`.
+#[repr(C)]
+struct LaunchConfig {
+    grid: [u32; 3],
+    block: [u32; 3],
+    shared_bytes: u32,
+    stream: sys::CUstream,
+    attributes: *const Attribute,
+    attribute_count: u32,
+}
+
+type LaunchKernelEx = unsafe extern "C" fn(&LaunchConfig, sys::CUfunction, *mut *mut c_void, *mut *mut c_void) -> u32;
+
+pub(super) struct Kernels {
+    functions: Vec<OnceLock<Handle<sys::CUfunc_st>>>,
+    loading: Mutex<()>,
+    launch: LaunchKernelEx,
+    compute_major: usize,
+}
+
+/// The module without the entry points of the kernels that are not `wanted`.
+fn only(ptx: &str, wanted: impl Fn(Kernel) -> bool) -> String {
+    let mut ptx = ptx.to_string();
+    for kernel in Kernel::ALL.iter().filter(|&&kernel| !wanted(kernel)) {
+        if let Some(start) = ptx.find(&format!(".visible .entry {}(", kernel.name()))
+            && let Some(length) = ptx[start..].find("\n}")
+        {
+            ptx.replace_range(start..start + length + 2, "");
+        }
+    }
+    ptx
+}
+
+/// Loads machine code or PTX into the current context, for good.
+fn load_module(image: &[u8]) -> Result<Handle<sys::CUmod_st>> {
+    // The driver wants machine code aligned, and text ended by a zero.
+    let mut words = vec![0u64; image.len() / 8 + 1];
+    bytemuck::cast_slice_mut(&mut words)[..image.len()].copy_from_slice(image);
+    // SAFETY: it copies the image, and writes one handle.
+    Handle::from(|module| unsafe { call!(cuModuleLoadData(module, words.as_ptr().cast())) })
+}
+
+fn function_in(module: &Handle<sys::CUmod_st>, kernel: Kernel) -> Result<Handle<sys::CUfunc_st>> {
+    let name = CString::new(kernel.name()).map_err(Error::unavailable)?;
+    // SAFETY: the module is never unloaded, and it writes one handle.
+    Handle::from(|function| unsafe { call!(cuModuleGetFunction(function, module.0, name.as_ptr())) })
+}
+
+impl Kernels {
+    /// Loads those for one host into the current context.
+    pub(super) fn new(compute_major: usize) -> Result<Kernels> {
+        let functions = Kernel::ALL.iter().map(|_| OnceLock::new()).collect();
+        // SAFETY: the type is as CUDA 12.0 declares it.
+        let launch = unsafe { newer_function(c"cuLaunchKernelEx") }?;
+        let kernels = Kernels { functions, loading: Mutex::new(()), launch, compute_major };
+        kernels.load(Family::OneHost).map(|()| kernels)
+    }
+
+    /// Loads a family of kernels, unless it has. Loading can wait
+    /// for the whole GPU, so no kernel is left to be loaded at its first launch.
+    pub(super) fn load(&self, family: Family) -> Result<()> {
+        let (_loading, wanted) = (lock(&self.loading), |kernel: Kernel| kernel.family() == family);
+        if Kernel::ALL.iter().all(|&kernel| !wanted(kernel) || self.functions[kernel as usize].get().is_some()) {
+            return Ok(());
+        }
+        let (cubin, ptx): (&[u8], _) = match self.compute_major {
+            ..7 => return Err(Error::unavailable("quoit needs a GPU of compute capability 7.0 or later")),
+            7 => (built!(include_bytes, "sm_70.cubin"), built!(include_str, "sm_70.ptx")),
+            8 => (built!(include_bytes, "sm_80.cubin"), built!(include_str, "sm_70.ptx")),
+            9 => (built!(include_bytes, "sm_90.cubin"), built!(include_str, "sm_90.ptx")),
+            _ => (&[], built!(include_str, "sm_90.ptx")),
+        };
+        let failed = |error| Error::unavailable(format_args!("cannot load quoit's kernels: {error}"));
+        // Machine code is refused by a driver older than the assembler that made it.
+        let assembled = if cubin.is_empty() { None } else { load_module(cubin).ok() };
+        tracing::debug!(assembled = assembled.is_some(), ?family, "loading kernels");
+        let is_whole = assembled.is_some();
+        let is_taken = |kernel: Kernel| wanted(kernel) || is_whole && kernel.family() != Family::Multicast;
+        // The driver compiles all that it is given, which takes seconds.
+        let module = assembled.map_or_else(|| load_module(only(ptx, wanted).as_bytes()), Ok).map_err(failed)?;
+        for &kernel in Kernel::ALL.iter().filter(|&&kernel| is_taken(kernel)) {
+            let function = function_in(&module, kernel).map_err(failed)?;
+            self.functions[kernel as usize].get_or_init(|| function);
+        }
+        Ok(())
+    }
+
+    /// Whether their launches overlap the end of the kernel before.
+    pub(super) fn are_chained(&self) -> bool {
+        self.compute_major >= 9
+    }
+
+    pub(super) fn function(&self, kernel: Kernel) -> Result<sys::CUfunction> {
+        let function = self.functions[kernel as usize].get();
+        function.map(|function| function.0).ok_or_else(|| Error::unavailable("a kernel is not loaded"))
+    }
+
+    /// # Safety
+    /// The launch is sound, and `stream` is valid in the kernels' context, which is current.
+    pub(super) unsafe fn launch(&self, work: &Work, stream: sys::CUstream) -> Result<()> {
+        let (plan, second) = (work.plan, work.second_parameter());
+        // SAFETY: passed on to the caller. The first kernel only reads the launch.
+        unsafe {
+            if let Some(partners) = &work.awaited {
+                let parameters = [(&raw const work.launch).cast(), std::ptr::from_ref(partners).cast()];
+                self.launch_kernel(Kernel::AwaitPeers, (1, Kernel::AwaitPeers.max_threads()), parameters, stream)?;
+            }
+            self.launch_kernel(
+                plan.kernel,
+                (plan.blocks, plan.threads),
+                [(&raw const work.launch).cast(), second],
+                stream,
+            )
+        }
+    }
+
+    /// # Safety
+    /// As for `launch`, with these parameters.
+    unsafe fn launch_kernel(
+        &self,
+        kernel: Kernel,
+        (blocks, threads): (u32, u32),
+        mut parameters: [*const (); 2],
+        stream: sys::CUstream,
+    ) -> Result<()> {
+        let config = LaunchConfig {
+            grid: [blocks, 1, 1],
+            block: [threads, 1, 1],
+            shared_bytes: 0,
+            stream,
+            attributes: &PROGRAMMATIC_STREAM_SERIALIZATION,
+            attribute_count: self.are_chained().into(),
+        };
+        let (function, parameters) = (self.function(kernel)?, parameters.as_mut_ptr().cast());
+        // SAFETY: the driver copies as many of those as the kernel takes.
+        check("cuLaunchKernelEx", unsafe { (self.launch)(&config, function, parameters, null_mut()) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_driver_compiles_each_family_in_the_ptx() {
+        let context = super::super::Context::primary(0).unwrap();
+        let _current = context.enter().unwrap();
+        for family in [Family::OneHost, Family::Network, Family::Multicast] {
+            let part = only(built!(include_str, "sm_70.ptx"), |kernel| kernel.family() == family);
+            let module = load_module(part.as_bytes()).unwrap();
+            for &kernel in Kernel::ALL {
+                assert_eq!(function_in(&module, kernel).is_ok(), kernel.family() == family);
+            }
+        }
+    }
+}

@@ -1,0 +1,299 @@
+// SPDX-License-Identifier: Apache-2.0
+//! One rank's launches, kept in order across whatever streams they go to.
+
+use std::any::Any;
+use std::collections::VecDeque;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use cust::sys;
+
+use super::capture::{Capture, Captured};
+use super::driver::{Handle, NOT_READY, call, check, new_event, new_stream, status};
+use super::graph_order::GraphOrder;
+use super::host_functions::{Gate, Gatekeeper};
+use super::{Context, cleanup};
+use crate::api::HostStep;
+use crate::device::{KeepAlives, Queue, Ticket, Work};
+use crate::proxy::Proxy;
+use crate::{Error, RawStream, Result, lock};
+
+type Event = Handle<sys::CUevent_st>;
+
+/// Events made in advance. More are made only when more calls than ever before are in flight.
+const FIRST_EVENTS: usize = 32;
+
+pub(super) struct GpuQueue {
+    context: Arc<Context>,
+    stream: Handle<sys::CUstream_st>,
+    /// Ties together the streams that share a launch.
+    tie: Event,
+    /// Held through a launch, which blocks when the driver's own queue is full.
+    launching: Mutex<Captured>,
+    flights: Mutex<Flights>,
+    /// Raised under both locks, so relaxed.
+    issued: AtomicU64,
+    ended: AtomicU64,
+    proxy: Option<Arc<Proxy>>,
+    orders_graphs: bool,
+    /// Started for the first host step.
+    gatekeeper: Mutex<Option<Gatekeeper>>,
+}
+
+/// Puts one item of work on a stream, with its ticket unless it is being captured.
+trait Put: FnOnce(sys::CUstream, Option<Ticket>) -> Result<()> {}
+
+impl<F: FnOnce(sys::CUstream, Option<Ticket>) -> Result<()>> Put for F {}
+
+#[derive(Default)]
+struct Flights {
+    /// The tickets after `ended`, each with an event that follows its kernel.
+    running: VecDeque<(Event, KeepAlives)>,
+    spare: Vec<Event>,
+    /// The id of the stream that the last ticket went to.
+    last_stream: Option<u64>,
+}
+
+impl GpuQueue {
+    pub(super) fn new(context: Arc<Context>, proxy: Option<Arc<Proxy>>, orders_graphs: bool) -> Result<GpuQueue> {
+        let _current = context.enter()?;
+        let queue = GpuQueue {
+            stream: new_stream()?,
+            tie: new_event()?,
+            launching: Mutex::new(Captured::new()?),
+            flights: Mutex::default(),
+            issued: AtomicU64::new(0),
+            ended: AtomicU64::new(0),
+            proxy,
+            orders_graphs,
+            gatekeeper: Mutex::default(),
+            context,
+        };
+        for _ in 0..FIRST_EVENTS {
+            lock(&queue.flights).spare.push(new_event()?);
+        }
+        Ok(queue)
+    }
+
+    /// Forgets the calls up to `ticket` if that one has ended, and tells whether it has. The context
+    /// must be current.
+    fn land(&self, flights: &mut Flights, ticket: Ticket) -> Result<bool> {
+        let count = ticket.saturating_sub(self.ended.load(Relaxed)) as usize;
+        let Some((event, _)) = count.checked_sub(1).and_then(|index| flights.running.get(index)) else {
+            return Ok(count == 0);
+        };
+        // SAFETY: the event is this queue's.
+        match unsafe { status!(cuEventQuery(event.0)) } {
+            NOT_READY => return Ok(false),
+            status => check("cuEventQuery", status)?,
+        }
+        flights.spare.extend(flights.running.drain(..count).map(|(event, _)| event));
+        // Release: pairs with `wait`, whose caller goes on to read what the kernel reported.
+        self.ended.store(ticket, Release);
+        Ok(true)
+    }
+
+    /// Makes `stream` wait for `ticket`.
+    ///
+    /// # Safety
+    /// `stream` is valid in the current context, which is this queue's.
+    unsafe fn hold_back(&self, stream: sys::CUstream, ticket: Ticket) -> Result<()> {
+        let flights = lock(&self.flights);
+        let index = ticket.checked_sub(self.ended.load(Relaxed) + 1);
+        match index.and_then(|index| flights.running.get(index as usize)) {
+            // SAFETY: both handles are live.
+            Some((event, _)) => unsafe { call!(cuStreamWaitEvent(stream, event.0, 0)) },
+            None => Ok(()),
+        }
+    }
+
+    /// # Safety
+    /// As for `enqueue`, with the context current.
+    unsafe fn launch_eagerly(
+        &self,
+        last: &Captured,
+        keep_alives: KeepAlives,
+        put: impl Put,
+        stream: sys::CUstream,
+    ) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        let stream_id = Some(unsafe { self.context.stream_id(stream) }?);
+        let (event, is_in_order) = {
+            let mut flights = lock(&self.flights);
+            if keep_alives[1].is_some() {
+                // Buffers that were dropped are freed as their calls land, so those cannot be left for long.
+                while self.land(&mut flights, self.ended.load(Relaxed) + 1)? {}
+            } else if flights.spare.is_empty() {
+                // A query costs as much for many calls as for one.
+                let half_way = self.ended.load(Relaxed) + flights.running.len().div_ceil(2) as u64;
+                self.land(&mut flights, half_way)?;
+            }
+            (flights.spare.pop().map_or_else(new_event, Ok)?, flights.last_stream == stream_id)
+        };
+        let ticket = self.issued.load(Relaxed) + 1;
+        // Before the launch, which may block until the kernel has ended.
+        self.proxy.iter().for_each(|proxy| proxy.expect_work());
+        // SAFETY: passed on to the caller; and the event is this queue's.
+        let (is_queued, marked) = unsafe {
+            let ordered = match &last.relay {
+                Some(relay) => relay.take(stream),
+                None if is_in_order => Ok(()),
+                None => self.hold_back(stream, ticket - 1),
+            };
+            let queued = ordered.and_then(|()| put(stream, Some(ticket)));
+            let is_queued = queued.is_ok();
+            let passed = queued.and_then(|()| last.relay.iter().try_for_each(|relay| relay.pass(stream)));
+            (is_queued, passed.and_then(|()| call!(cuEventRecord(event.0, stream))))
+        };
+        let mut flights = lock(&self.flights);
+        if let Err(error) = marked {
+            if is_queued {
+                // Nothing will tell when the kernel has ended, so its memory must stay.
+                std::mem::forget(keep_alives);
+            }
+            flights.spare.push(event);
+            return Err(error);
+        }
+        flights.running.push_back((event, keep_alives));
+        flights.last_stream = stream_id;
+        self.issued.store(ticket, Relaxed);
+        Ok(())
+    }
+
+    /// # Safety
+    /// As for `submit`, of what `put` queues.
+    unsafe fn enqueue(&self, keep_alives: KeepAlives, streams: &[Option<RawStream>], put: impl Put) -> Result<()> {
+        let _current = self.context.enter()?;
+        let mut captured = lock(&self.launching);
+        let handle = |stream: &Option<RawStream>| stream.map_or(self.stream.0, |stream| stream.handle().cast());
+        let (target, others) = (handle(&streams[0]), streams[1..].iter().map(handle));
+        // SAFETY: passed on to the caller; and the event is this queue's.
+        unsafe {
+            let capture = if streams[0].is_some() { Capture::on(target)? } else { None };
+            for other in others.clone() {
+                if Capture::on(other)?.map(|capture| capture.id) != capture.as_ref().map(|capture| capture.id) {
+                    return Err(Error::invalid(
+                        "a group's sends and receives must be all in one capture, or all in none",
+                    ));
+                }
+            }
+            let tie = |earlier, later| {
+                call!(cuEventRecord(self.tie.0, earlier)).and_then(|()| call!(cuStreamWaitEvent(later, self.tie.0, 0)))
+            };
+            others.clone().try_for_each(|other| tie(other, target))?;
+            if capture.is_some() && self.orders_graphs && captured.relay.is_none() {
+                let relay = GraphOrder::new(Arc::clone(&self.context))?;
+                self.hold_back(self.stream.0, self.last_ticket()).and_then(|()| relay.pass(self.stream.0))?;
+                captured.relay = Some(relay);
+            }
+            match capture {
+                Some(capture) => captured.join(&capture, keep_alives, || put(target, None), target)?,
+                None => self.launch_eagerly(&captured, keep_alives, put, target)?,
+            }
+            others.clone().try_for_each(|other| tie(target, other))
+        }
+    }
+}
+
+impl Queue for GpuQueue {
+    unsafe fn submit(&self, mut work: Work, streams: &[Option<RawStream>]) -> Result<()> {
+        let job = work.awaited.and_then(|_| work.keep_alives[0].clone());
+        // SAFETY: passed on to the caller.
+        unsafe {
+            self.enqueue(std::mem::take(&mut work.keep_alives), streams, |stream, ticket: Option<Ticket>| {
+                ticket.inspect(|&ticket| work.set_ticket(ticket));
+                // The kernel that waits for the peers may have been queued, and nothing will tell when it has ended.
+                self.context.kernels.launch(&work, stream).inspect_err(|_| std::mem::forget(job))
+            })
+        }
+    }
+
+    unsafe fn submit_step(&self, step: HostStep, stream: RawStream) -> Result<()> {
+        let (mut keep_alives, mut gatekeeper) = (KeepAlives::default(), lock(&self.gatekeeper));
+        let gatekeeper = match &mut *gatekeeper {
+            Some(running) => running,
+            none => none.insert(Gatekeeper::start()?),
+        };
+        keep_alives[0] = Some(step.job.clone());
+        let gate = Gate::new(&self.context, step)?;
+        keep_alives[1] = Some(gate.clone());
+        // SAFETY: passed on to the caller; and the gate is a keep_alive.
+        unsafe {
+            self.enqueue(keep_alives, &[Some(stream)], |stream, ticket: Option<Ticket>| {
+                gatekeeper.put(&gate, ticket.is_none(), stream)
+            })
+        }
+    }
+
+    unsafe fn is_capturing(&self, stream: Option<RawStream>) -> Result<bool> {
+        let (_current, Some(stream)) = (self.context.enter()?, stream) else { return Ok(false) };
+        // SAFETY: passed on to the caller.
+        Ok(unsafe { Capture::on(stream.handle().cast()) }?.is_some())
+    }
+
+    fn follow_replays(&self) -> Result<()> {
+        if !self.orders_graphs || lock(&self.launching).relay.is_none() {
+            return Ok(());
+        }
+        // SAFETY: it queues nothing but events, on the queue's own stream.
+        unsafe { self.enqueue(KeepAlives::default(), &[None], |_, _| Ok(())) }
+    }
+
+    fn follow(&self, other: &Arc<dyn Queue>, ticket: Ticket) -> Result<()> {
+        let other = (&**other as &dyn Any).downcast_ref::<GpuQueue>();
+        let other = other.ok_or_else(|| Error::invalid("a buffer is in use on another kind of device"))?;
+        let _current = self.context.enter()?;
+        // SAFETY: the stream is this queue's, and queues that share a buffer share a context.
+        unsafe { other.hold_back(self.stream.0, ticket) }
+    }
+
+    fn last_ticket(&self) -> Ticket {
+        self.issued.load(Relaxed)
+    }
+
+    /// Polls, since the driver's waits cannot be interrupted.
+    fn wait(&self, ticket: Ticket, patience: Duration) -> Result<bool> {
+        // Acquire: pairs with `land`.
+        if self.ended.load(Acquire) >= ticket {
+            return Ok(true);
+        }
+        let (_current, began) = (self.context.enter()?, Instant::now());
+        loop {
+            let (has_ended, waited) = (self.land(&mut lock(&self.flights), ticket)?, began.elapsed());
+            if has_ended || waited >= patience {
+                return Ok(has_ended);
+            } else if waited < Duration::from_micros(200) {
+                thread::yield_now();
+            } else {
+                thread::sleep(Duration::from_micros(20));
+            }
+        }
+    }
+
+    fn is_sure_to_drain(&self) -> bool {
+        false
+    }
+
+    fn close(self: Arc<Self>) {
+        // An error means that the context has died, and its kernels with it.
+        cleanup::assign(move || self.wait(self.last_ticket(), Duration::ZERO) != Ok(false));
+    }
+}
+
+impl Drop for GpuQueue {
+    fn drop(&mut self) {
+        let Ok(_current) = self.context.enter() else { return };
+        let (flights, captured) = (lock(&self.flights), lock(&self.launching));
+        let running = flights.running.iter().map(|(event, _)| event);
+        // SAFETY: the handles are this queue's, and are not used again. Neither call waits.
+        unsafe {
+            for event in running.chain(&flights.spare).chain([&captured.event, &self.tie]) {
+                status!(cuEventDestroy_v2(event.0));
+            }
+            status!(cuStreamDestroy_v2(self.stream.0));
+        }
+    }
+}

@@ -1,0 +1,85 @@
+// SPDX-License-Identifier: Apache-2.0
+//! What a rank needs in order to reach other hosts.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use quoit_kernels::abi::{Directory, Ledger, Network};
+use quoit_transport::control::{self, Mesh};
+
+use super::age;
+use crate::base::config::Settings;
+use crate::base::topology::{Topology, nearest_nic};
+use crate::device::{Backend, Memory};
+use crate::monitor::Health;
+use crate::plan::Planner;
+use crate::proxy::{Engine, Fabric};
+use crate::transport::Segment;
+use crate::{Error, Result};
+
+/// The NIC on which the rank at `index` of its machine is to receive, and an address there.
+pub(super) fn choose_nic(backend: &dyn Backend, index: usize, settings: &Settings) -> Result<Option<(usize, IpAddr)>> {
+    let mut nics = control::interfaces(&settings.interfaces()?).map_err(Error::bootstrap)?;
+    nics.retain(|nic| nic.preferred);
+    let devices: Vec<_> = nics.iter().map(|nic| nic.device.as_deref()).collect();
+    let nearest = nearest_nic(backend.pci_path().as_deref(), &devices, index);
+    Ok(nearest.and_then(|nic| Some((nic, *nics[nic].addresses.first()?))))
+}
+
+pub(super) struct Site<'a> {
+    pub(super) topology: &'a Topology,
+    pub(super) planner: &'a Planner,
+    pub(super) backend: &'a dyn Backend,
+    /// The rank's own, which has room for a ledger and a directory after its layout.
+    pub(super) scratch: u64,
+}
+
+impl Site<'_> {
+    /// Reserves all that any connection will need, and adds it to `memory`. On one host that is nothing.
+    pub(super) fn connect(
+        self,
+        mesh: &Mesh,
+        fabric: Option<&Fabric>,
+        health: &Arc<Health>,
+        settings: &Settings,
+        memory: &mut Vec<Arc<dyn Memory>>,
+    ) -> Result<(Network, Option<Engine>)> {
+        let (Site { topology, planner, backend, scratch }, rank) = (self, mesh.rank());
+        let (Some(hosts), Some(fabric)) = (planner.hosts, fabric) else { return Ok((Network::default(), None)) };
+        backend.load_kernels(quoit_kernels::Family::Network)?;
+        let (ranks, blocks) = (planner.ranks, hosts.port.blocks);
+        let ledger = scratch + u64::from(planner.layout.bytes);
+        let directory = ledger + Ledger::counters(ranks, blocks).end;
+        let tables = topology.directory(rank, &topology.rings(hosts.rings as usize));
+        // SAFETY: the planner left room for both, and no kernel knows of them yet.
+        unsafe { backend.write(directory, bytemuck::cast_slice(&tables)) }?;
+        age(backend, ledger, Ledger::counters(ranks, blocks), settings, |start, _| start)?;
+
+        let port_memory = backend.host_mapped(hosts.port.bytes() as usize)?;
+        age(backend, port_memory.address(), hosts.port.counters(), settings, |start, _| start)?;
+        memory.push(Arc::clone(&port_memory));
+        // SAFETY: the memory is as these ask, and the job and the engine keep it.
+        let (network, home) = unsafe {
+            let network = Network {
+                rank: rank as u32,
+                host: topology.find(rank).0 as u32,
+                rails: hosts.rails,
+                owners_per_rail: (topology.host_sizes().max().unwrap_or(1) as u32).div_ceil(hosts.rails),
+                lends_buffers: backend.gpu().is_none() && fabric.sends_any_memory(),
+                directory: Directory::at(directory, ranks, hosts.count, hosts.rings),
+                port: hosts.port.at(port_memory.address()),
+                ledger: Ledger::at(ledger, ranks, blocks),
+            };
+            (network, Segment::new(port_memory.address(), hosts.port.bytes()).writable_within(hosts.port.landing()))
+        };
+        let transport = fabric.open(0, home, mesh, settings.join_timeout())?;
+        let engine = Engine::new(
+            rank,
+            (network.port, port_memory),
+            transport,
+            Arc::clone(health),
+            settings.hooks.cut_links_after,
+        );
+        Ok((network, Some(engine)))
+    }
+}

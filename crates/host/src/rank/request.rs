@@ -1,0 +1,278 @@
+// SPDX-License-Identifier: Apache-2.0
+//! A checked call, with the buffers or the stream that it is to be ordered on.
+
+use crate::base::call::Extent;
+use crate::base::call::{Call, Verb};
+use crate::device::Reach;
+use crate::rank::buffer::Storage;
+use crate::rank::parts::Parts;
+use crate::rank::routing::{Routing, Table};
+use crate::{Check, Communicator, DataType, Element, Error, RawStream, Result, Slice, SliceMut};
+
+/// It is sound to run: its memory is either in `reads` and `writes`, or vouched for by a raw call.
+pub(crate) struct Request<'a> {
+    pub(crate) call: Call,
+    pub(crate) table: Option<Table<'a>>,
+    /// Those of a call that has a count for each rank.
+    pub(crate) parts: Option<Parts>,
+    /// The input and the routing, if they are in buffers.
+    pub(crate) reads: [Option<&'a Storage>; 2],
+    /// The output likewise, and whether all of its buffer is replaced.
+    pub(crate) writes: Option<(&'a Storage, bool)>,
+    /// The caller's stream, for a raw call.
+    pub(crate) stream: Option<RawStream>,
+    pub(crate) reach: Reach,
+    /// The addresses of the input and of the output as they were given, even if the call ignores them.
+    pub(crate) given: [u64; 2],
+}
+
+impl<'a> Request<'a> {
+    pub(crate) fn new<T: Element>(
+        comm: &Communicator,
+        verb: Verb,
+        input: Slice<'a, T>,
+        output: SliceMut<'a, T>,
+    ) -> Result<Self> {
+        Request::on_slices(comm, verb, input, output.0)
+    }
+
+    /// `values` is the longer of the two buffers. If there is a shorter, it is this rank's part of that.
+    pub(crate) fn in_place<T: Element>(comm: &Communicator, verb: Verb, values: SliceMut<'a, T>) -> Result<Self> {
+        let (values, [inputs, outputs]) = (values.0, verb.parts(comm.rank(), comm.size())?);
+        let count = count_of("buffer", values.len(), inputs.max(outputs))?;
+        let own = comm.rank() * count..(comm.rank() + 1) * count;
+        let view =
+            |parts| if parts == 1 && inputs.max(outputs) > 1 { values.narrowed(own.clone()) } else { Ok(values) };
+        Request::on_slices(comm, verb, view(inputs)?, view(outputs)?)
+    }
+
+    /// A call with a count for each rank, whose parts lie end to end.
+    pub(crate) fn uneven<T: Element>(
+        comm: &Communicator,
+        verb: Verb,
+        input: Slice<'a, T>,
+        output: SliceMut<'a, T>,
+        counts: &[usize],
+    ) -> Result<Self> {
+        let (output, gathers) = (output.0, matches!(verb, Verb::AllGatherV));
+        let ((name, all), (own_name, own)) =
+            if gathers { (("output", output), ("input", input)) } else { (("input", input), ("output", output)) };
+        let (ranges, rank) = (Parts::ranges(counts, comm.size(), name, all.len())?, comm.rank());
+        if own.len() != counts[rank] {
+            return Err(Error::invalid(format_args!(
+                "the {own_name} has {} elements, and the count of rank {rank} is {}",
+                own.len(),
+                counts[rank]
+            )));
+        }
+        let addresses =
+            Vec::from_iter(ranges.iter().map(|range| all.address() + (range.start * size_of::<T>()) as u64));
+        let (call, parts) = Parts::check(comm, verb, own.address(), &addresses, counts, T::DATA_TYPE)?;
+        Request {
+            parts: Some(parts),
+            reads: [Some(input.storage), None],
+            writes: Some((output.storage, output.is_whole())),
+            given: [input.address(), output.address()],
+            ..Request::bare(comm, call)?
+        }
+        .on_device_of(comm)
+    }
+
+    /// The same, where `values` has all the parts, and this rank's is the other buffer.
+    pub(crate) fn uneven_in_place<T: Element>(
+        comm: &Communicator,
+        verb: Verb,
+        values: SliceMut<'a, T>,
+        counts: &[usize],
+    ) -> Result<Self> {
+        let all = values.0;
+        let own = all.narrowed(Parts::ranges(counts, comm.size(), "buffer", all.len())?.swap_remove(comm.rank()))?;
+        let (input, output) = if matches!(verb, Verb::AllGatherV) { (own, all) } else { (all, own) };
+        Request::uneven(comm, verb, input, SliceMut(output), counts)
+    }
+
+    pub(crate) fn barrier(comm: &Communicator) -> Result<Self> {
+        Request::bare(comm, Call::new(Verb::Barrier, comm.rank(), 0, DataType::U8, [(0, 0); 2])?)
+    }
+
+    /// A message of bytes between the rank and itself, which quoit makes for its own ends and so answers for.
+    pub(crate) fn to_self(comm: &Communicator, receives: bool, bytes: Extent, stream: Option<RawStream>) -> Self {
+        let (peer, none) = (comm.rank(), Extent::default());
+        let (verb, input, output) =
+            if receives { (Verb::Recv { peer }, none, bytes) } else { (Verb::Send { peer }, bytes, none) };
+        let call = Call { verb, count: bytes.bytes, data_type: DataType::U8, input, output, scalar: none };
+        Request { stream, ..Request::of(call) }
+    }
+
+    pub(crate) fn send<T: Element>(comm: &Communicator, input: Slice<'a, T>, peer: usize) -> Result<Self> {
+        Request::on_slices(comm, Verb::Send { peer }, input, input)
+    }
+
+    /// `output` has been borrowed mutably, unless the call ignores it.
+    fn on_slices<T: Element>(
+        comm: &Communicator,
+        verb: Verb,
+        input: Slice<'a, T>,
+        output: Slice<'a, T>,
+    ) -> Result<Self> {
+        let [inputs, outputs] = verb.parts(comm.rank(), comm.size())?;
+        let addresses = [input.address(), output.address()];
+        let (input, output) = ((inputs > 0).then_some(input), (outputs > 0).then_some(output));
+        let buffers = [input, output].map(|slice| slice.map_or((0, 0), |slice| (slice.address(), slice.len())));
+        let [(_, given), (_, room)] = buffers;
+        let count = match verb {
+            Verb::AllToAllV => 0,
+            _ if inputs > 0 => count_of("input", given, inputs)?,
+            _ => count_of("output", room, outputs)?,
+        };
+        if !matches!(verb, Verb::AllToAllV) && count.checked_mul(outputs) != Some(room) {
+            let needed = count.saturating_mul(outputs);
+            return Err(Error::invalid(format_args!(
+                "the input has {given} elements, and the output {room} where {needed} are needed"
+            )));
+        }
+        let call = Call::new(verb, comm.rank(), count, T::DATA_TYPE, buffers)?;
+        let writes = output.map(|output| (output.storage, output.is_whole() && !matches!(verb, Verb::AllToAllV)));
+        Request {
+            reads: [input.map(|input| input.storage), None],
+            writes,
+            given: addresses,
+            ..Request::bare(comm, call)?
+        }
+        .on_device_of(comm)
+    }
+
+    fn bare(comm: &Communicator, call: Call) -> Result<Self> {
+        inspect(comm, call.scalar, false)?;
+        Ok(Request::of(call))
+    }
+
+    fn of(call: Call) -> Self {
+        Request {
+            call,
+            table: None,
+            parts: None,
+            reads: [None; 2],
+            writes: None,
+            stream: None,
+            reach: Reach::Peers,
+            given: [0; 2],
+        }
+    }
+
+    fn on_device_of(self, comm: &Communicator) -> Result<Self> {
+        self.storages().try_for_each(|storage| storage.check_usable_by(comm))?;
+        Ok(Request { reach: self.storages().map(|storage| storage.reach).fold(self.reach, Reach::min), ..self })
+    }
+
+    /// # Safety
+    /// As for [`Communicator::all_reduce_raw`].
+    pub(crate) unsafe fn raw(
+        comm: &Communicator,
+        verb: Verb,
+        [input, output]: [u64; 2],
+        count: usize,
+        data_type: DataType,
+        stream: RawStream,
+    ) -> Result<Self> {
+        let [given, room] = verb.parts(comm.rank(), comm.size())?.map(|parts| parts.saturating_mul(count));
+        // SAFETY: passed on to the caller.
+        unsafe { Request::raw_sized(comm, verb, [(input, given), (output, room)], count, data_type, stream) }
+    }
+
+    /// # Safety
+    /// As for `raw`.
+    pub(crate) unsafe fn raw_sized(
+        comm: &Communicator,
+        verb: Verb,
+        buffers: [(u64, usize); 2],
+        count: usize,
+        data_type: DataType,
+        stream: RawStream,
+    ) -> Result<Self> {
+        check_stream(comm, stream)?;
+        let call = Call::new(verb, comm.rank(), count, data_type, buffers)?;
+        let reach = inspect(comm, call.input, false)?.min(inspect(comm, call.output, true)?);
+        Ok(Request {
+            stream: Some(stream),
+            reach,
+            given: buffers.map(|(address, _)| address),
+            ..Request::bare(comm, call)?
+        })
+    }
+
+    /// A call with a count and an address for each rank's part, and `own` as its other buffer.
+    ///
+    /// # Safety
+    /// As for `raw`.
+    pub(crate) unsafe fn raw_uneven(
+        comm: &Communicator,
+        verb: Verb,
+        (own, addresses): (u64, &[u64]),
+        counts: &[usize],
+        data_type: DataType,
+        stream: RawStream,
+    ) -> Result<Self> {
+        check_stream(comm, stream)?;
+        let (call, parts) = Parts::check(comm, verb, own, addresses, counts, data_type)?;
+        let gathers = matches!(verb, Verb::AllGatherV);
+        let mut reach = inspect(comm, parts.own, !gathers)?;
+        // Even parts that lie end to end may be in different allocations.
+        for &part in &parts.each {
+            reach = reach.min(inspect(comm, part, gathers)?);
+        }
+        let given = if gathers { [own, call.output.address] } else { [call.input.address, own] };
+        Ok(Request { parts: Some(parts), stream: Some(stream), reach, given, ..Request::bare(comm, call)? })
+    }
+
+    pub(crate) fn routed(mut self, comm: &Communicator, Routing(table): &Routing<'a>) -> Result<Self> {
+        for part in table.check(&self.call, comm.size())? {
+            inspect(comm, part, false)?;
+        }
+        if let Table::Buffer(values, _) = table {
+            if self.stream.is_some() {
+                return Err(Error::invalid("a raw call cannot be ordered after a Buffer; use Routing::from_raw"));
+            }
+            self.reads[1] = Some(values.storage);
+        }
+        Request { table: Some(table.clone()), ..self }.on_device_of(comm)
+    }
+
+    pub(crate) fn is_message(&self) -> bool {
+        matches!(self.call.verb, Verb::Send { .. } | Verb::Recv { .. })
+    }
+
+    pub(crate) fn storages(&self) -> impl Iterator<Item = &'a Storage> {
+        self.reads.into_iter().flatten().chain(self.writes.map(|(storage, _)| storage))
+    }
+}
+
+fn check_stream(comm: &Communicator, stream: RawStream) -> Result<()> {
+    if !comm.device().is_cuda() && stream != RawStream::NULL {
+        return Err(Error::invalid("the CPU device takes only the null stream"));
+    }
+    Ok(())
+}
+
+fn count_of(name: &str, len: usize, parts: usize) -> Result<usize> {
+    let count = len.checked_div(parts).filter(|count| count * parts == len);
+    count.ok_or_else(|| {
+        Error::invalid(format_args!("the {name} has {len} elements, which {parts} ranks cannot share equally"))
+    })
+}
+
+fn inspect(comm: &Communicator, Extent { address, bytes }: Extent, is_written: bool) -> Result<Reach> {
+    comm.refuse_if_inherited()?;
+    if bytes == 0 {
+        return Ok(Reach::Peers);
+    }
+    let inspected = comm.backend().inspect(address, bytes).and_then(|reach| {
+        if comm.job.settings.check == Check::Debug {
+            comm.registry.check_bounds(address, bytes)?;
+            comm.backend().validate(address, bytes, is_written)?;
+        }
+        Ok(reach)
+    });
+    // A window has no memory while it is suspended.
+    inspected.map_err(|error| comm.registry.resident().err().unwrap_or(error))
+}

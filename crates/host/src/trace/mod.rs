@@ -1,0 +1,16 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Seeing inside a running job: the flight recorder, which is always on, and the timeline, which is asked for.
+//! Once set up, neither makes a driver call or waits for a kernel.
+
+mod issued;
+mod progress;
+mod record;
+mod recorder;
+mod timeline;
+
+pub use record::{CallRecord, FlightRecord};
+pub(crate) use recorder::Recorder;
+pub(crate) use timeline::{Activity, Clock, Timeline, TraceBuffer, now};
+
+/// How many calls a record holds of each kind.
+const REMEMBERED: usize = 32;
