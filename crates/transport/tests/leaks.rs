@@ -70,8 +70,8 @@ fn a_mesh_sleeps_when_idle_and_leaves_nothing_behind() {
 
     let (heap, port) = (HEAP.0.load(Relaxed), Port::new());
     for round in 0..1000 {
-        let meeting = if round % 2 == 0 { by_id() } else { port.meeting(&["127.0.0.1"]) };
-        each(join_at(&meeting, 3), |mesh| mesh.barrier(0, LONG).unwrap());
+        let rendezvous = if round % 2 == 0 { by_id() } else { port.rendezvous(&["127.0.0.1"]) };
+        each(join_at(&rendezvous, 3), |mesh| mesh.barrier(0, LONG).unwrap());
     }
     drop(port);
     eventually(|| descriptors_and_threads() == before);

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use quoit_transport::control::{self, Joining, Manner, Mesh, Ranks, Secret};
+use quoit_transport::control::{self, Joining, Mesh, MeshOptions, Ranks, Secret};
 use serde::{Deserialize, Serialize};
 
 use crate::base::abort::AbortToken;
@@ -191,7 +191,7 @@ impl Communicator {
             return Err(Error::invalid(format_args!("ranks {giver} and {other} gave different ids to grow with")));
         }
         let (meeting, rank) = (UniqueId::from_bytes(&id)?.meeting((self.rank(), size), settings)?, self.rank());
-        self.beget(&[], settings, |manner| self.seat.mesh.grow(Joining { meeting, rank, size, manner }))
+        self.beget(&[], settings, |options| self.seat.mesh.grow(Joining { rendezvous: meeting, rank, size, options }))
     }
 
     /// Where this communicator's ranks came from, if this rank made it out of another.
@@ -221,12 +221,12 @@ impl Communicator {
     }
 
     fn branch(&self, members: &[usize], settings: &Settings) -> Result<Communicator> {
-        self.beget(members, settings, |manner| self.seat.mesh.branch(members, manner))
+        self.beget(members, settings, |options| self.seat.mesh.branch(members, options))
     }
 
     /// A branch that is to go on as the job. A rank that fails to make it is still in the job by this communicator.
     fn take_over(&self, members: &[usize], is_forced: bool, settings: &Settings) -> Result<Communicator> {
-        let child = self.beget(members, settings, |manner| self.seat.mesh.shrink(members, is_forced, manner))?;
+        let child = self.beget(members, settings, |options| self.seat.mesh.shrink(members, is_forced, options))?;
         child.seat.mesh.set_lives_on(false);
         Ok(child)
     }
@@ -236,15 +236,15 @@ impl Communicator {
         &self,
         names: &[usize],
         settings: &Settings,
-        link_up: impl FnOnce(Manner) -> control::Result<Mesh>,
+        link_up: impl FnOnce(MeshOptions) -> control::Result<Mesh>,
     ) -> Result<Communicator> {
         self.reclaimer.reclaim_if_failed()?;
         let (settings, device) = (settings.clone(), self.device());
         let switch = AbortToken::new(settings.abort_handle.as_ref());
         let heritage = ParentInfo { rank: self.rank(), last_completed_call: self.last_completed_call() };
-        let manner = settings.manner(device, &switch.flag)?;
+        let options = settings.mesh_options(device, &switch.flag)?;
         self.seat.switch.offspring.attach(&switch);
-        let mesh = link_up(manner).map_err(|error| self.roll().error(error));
+        let mesh = link_up(options).map_err(|error| self.roll().error(error));
         let child = mesh.and_then(|mesh| join::descend(mesh, device, settings, Arc::clone(&switch), heritage, names));
         self.seat.switch.offspring.detach(&switch);
         child

@@ -137,7 +137,7 @@ pub(crate) trait Backend: Any + Send + Sync {
 
     /// What NICs need in order to reach the device's memory, if that is a GPU's and the driver allows it.
     #[cfg(feature = "ib")]
-    fn gpu_direct(self: Arc<Self>) -> Option<Arc<dyn quoit_transport::data::verbs::Gpu>> {
+    fn gpu_direct(self: Arc<Self>) -> Option<Arc<dyn quoit_transport::verbs::Gpu>> {
         None
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex};
 
-use quoit_transport::Hatch;
+use quoit_transport::FdSocket;
 use quoit_transport::control::Secret;
 use quoit_transport::fork::PerProcess;
 
@@ -19,16 +19,16 @@ static SHOWN: PerProcess<Mutex<BTreeMap<u128, Arc<dyn Memory>>>> = PerProcess::n
 /// One rank's means for one exchange. The others must learn its name.
 pub(crate) struct MemoryExchange {
     pub(crate) name: u128,
-    hatch: Option<Hatch>,
+    socket: Option<FdSocket>,
 }
 
 impl MemoryExchange {
     pub(crate) fn new(carries_descriptors: bool) -> Result<MemoryExchange> {
         let name = random_name()?;
-        let hatch = carries_descriptors.then(|| Hatch::open(name)).transpose();
+        let socket = carries_descriptors.then(|| FdSocket::open(name)).transpose();
         Ok(MemoryExchange {
             name,
-            hatch: hatch.map_err(|error| Error::system(format_args!("no Unix socket: {error}")))?,
+            socket: socket.map_err(|error| Error::system(format_args!("no Unix socket: {error}")))?,
         })
     }
 
@@ -45,8 +45,8 @@ impl MemoryExchange {
         let names: Vec<_> = peers.iter().map(|&(_, name)| name).collect();
         // Ranks that were made together have no secret but their job's name.
         let secret = Secret::derive(&[&comm.job.health.job.to_le_bytes(), &comm.seat.mesh.secret().tag(&[b"porter"])]);
-        let swap = |hatch: &Hatch| hatch.swap(own, &names, &secret, || comm.job.health.has_any_departed());
-        let mut theirs = self.hatch.as_ref().map(swap).unwrap_or_default();
+        let swap = |socket: &FdSocket| socket.swap(own, &names, &secret, || comm.job.health.has_any_departed());
+        let mut theirs = self.socket.as_ref().map(swap).unwrap_or_default();
         let take = |(rank, name): &(usize, u128)| {
             let descriptor = theirs.remove(name).unwrap_or_else(|| Err(std::io::ErrorKind::NotConnected.into()));
             descriptor.map_err(|error| Error::system(format_args!("no memory came from rank {rank}: {error}")))

@@ -8,9 +8,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use quoit_transport::control::Mesh;
+use quoit_transport::data::StreamMux;
+use quoit_transport::tcp::Tcp;
 #[cfg(feature = "ib")]
-use quoit_transport::data::verbs::{Options, Verbs};
-use quoit_transport::data::{Lanes, Tcp};
+use quoit_transport::verbs::{Options, Verbs};
 
 use super::rdma::Ports;
 use crate::base::config::Settings;
@@ -23,10 +24,10 @@ use crate::{Error, Result};
 pub(super) const HOME: Key = 1 << 32;
 
 pub(crate) enum Fabric {
-    Tcp(Arc<Lanes>),
+    Tcp(Arc<StreamMux>),
     #[cfg(feature = "ib")]
     Verbs {
-        lanes: Arc<Lanes>,
+        lanes: Arc<StreamMux>,
         options: Options,
         backend: Arc<dyn Backend>,
     },
@@ -44,14 +45,14 @@ impl Fabric {
     #[cfg_attr(not(feature = "ib"), allow(unused_variables))]
     pub(crate) fn new(mesh: &Mesh, medium: Medium, backend: &Arc<dyn Backend>, settings: &Settings) -> Result<Fabric> {
         let failed = |error| Error::system(format_args!("cannot set up TCP: {error}"));
-        let lanes = |addresses| Lanes::new(mesh, addresses).map_err(failed);
+        let lanes = |addresses| StreamMux::new(mesh, addresses).map_err(failed);
         match (settings.transport.clone(), medium) {
             (Some(opener), _) => Ok(Fabric::Custom(opener)),
             (None, Medium::Tcp(addresses)) => lanes(addresses).map(Fabric::Tcp),
             #[cfg(feature = "ib")]
             (None, Medium::Rdma(ports)) => {
                 let (fails_over, timeout) = (settings.ib_failover, settings.ib_timeout);
-                let options = Options { rank: mesh.rank(), ports, fails_over, timeout, bulletin: Arc::default() };
+                let options = Options { rank: mesh.rank(), ports, fails_over, timeout, stats: Arc::default() };
                 Ok(Fabric::Verbs { lanes: lanes(Vec::new())?, options, backend: Arc::clone(backend) })
             }
         }
@@ -81,12 +82,12 @@ impl Fabric {
 
     fn open_alone(&self, lane: u8, site: &Site) -> io::Result<Box<dyn Transport>> {
         match self {
-            Fabric::Tcp(lanes) => Ok(Box::new(Tcp::new(lanes.lane(lane)?)?)),
+            Fabric::Tcp(lanes) => Ok(Box::new(Tcp::new(lanes.channel(lane)?)?)),
             #[cfg(feature = "ib")]
             Fabric::Verbs { lanes, options, backend } => {
                 // The built-in calls, on lane 0, send from host memory.
                 let gpu = (lane > 0).then(|| Arc::clone(backend).gpu_direct()).flatten();
-                Ok(Box::new(Verbs::open(lanes.lane(lane)?, options, gpu)?))
+                Ok(Box::new(Verbs::open(lanes.channel(lane)?, options, gpu)?))
             }
             Fabric::Custom(Opener(open)) => open(site),
         }

@@ -20,7 +20,7 @@ pub(crate) use channels::{Carriers, Channels};
 pub(crate) use engine::Engine;
 pub(crate) use fabric::{Fabric, Medium};
 use peers::Peers;
-use quoit_transport::{Bell, Thread};
+use quoit_transport::{EventFd, Thread};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 pub(crate) use stats::Gauge;
 pub use stats::NetworkStats;
@@ -54,7 +54,7 @@ pub(crate) trait Duty: Send + 'static {
 /// Its flags are relaxed: each is a hint, and naps are short.
 pub(crate) struct Proxy<D = Engine> {
     engine: Mutex<D>,
-    bell: Bell,
+    bell: EventFd,
     is_napping: AtomicBool,
     is_expecting: AtomicBool,
     is_assisted: AtomicBool,
@@ -73,7 +73,7 @@ impl<D: Duty> Proxy<D> {
     pub(crate) fn start(engine: D) -> Result<Arc<Self>> {
         let failed = |error: io::Error| Error::system(format_args!("cannot start the proxy: {error}"));
         let readiness = engine.readiness().map_err(failed)?;
-        let bell = Bell::new().map_err(failed)?;
+        let bell = EventFd::new().map_err(failed)?;
         let (is_napping, is_expecting, is_assisted, is_closing, thread) = Default::default();
         let proxy =
             Arc::new(Proxy { engine: engine.into(), bell, is_napping, is_expecting, is_assisted, is_closing, thread });
@@ -88,7 +88,7 @@ impl<D: Duty> Proxy<D> {
     pub(crate) fn expect_work(&self) {
         self.is_expecting.store(true, Relaxed);
         if self.is_napping.swap(false, Relaxed) {
-            self.bell.ring();
+            self.bell.set();
         }
     }
 
@@ -101,7 +101,7 @@ impl<D: Duty> Proxy<D> {
     /// Ends the thread and the connections.
     pub(crate) fn close(&self) {
         self.is_closing.store(true, Relaxed);
-        self.bell.ring();
+        self.bell.set();
         if let Some(thread) = lock(&self.thread).take() {
             // If it panicked, that has been printed.
             let _ = thread.join();
@@ -136,7 +136,7 @@ impl<D: Duty> Proxy<D> {
         let _ = poll(&mut wakers, Timespec::try_from(length).ok().as_ref());
         self.is_napping.store(false, Relaxed);
         if !wakers[0].revents().is_empty() {
-            self.bell.silence();
+            self.bell.clear();
         }
     }
 }

@@ -61,7 +61,7 @@ pub(crate) fn do_without(obstacle: &str, rank: usize, settings: &Settings) -> Re
 #[cfg(feature = "ib")]
 mod ports {
     use quoit_transport::data::PortFilter;
-    pub(crate) use quoit_transport::data::verbs::Ports;
+    pub(crate) use quoit_transport::verbs::Ports;
 
     use super::{Backend, Offer};
 

@@ -43,7 +43,7 @@ impl Communicator {
 pub(crate) enum Gauge {
     Fixed(Option<TransportKind>),
     #[cfg(feature = "ib")]
-    Verbs(std::sync::Arc<quoit_transport::data::verbs::Bulletin>),
+    Verbs(std::sync::Arc<quoit_transport::verbs::PathStats>),
 }
 
 impl Fabric {
@@ -51,7 +51,7 @@ impl Fabric {
         match self {
             Fabric::Tcp(_) => Gauge::Fixed(Some(TransportKind::Tcp)),
             #[cfg(feature = "ib")]
-            Fabric::Verbs { options, .. } => Gauge::Verbs(options.bulletin.clone()),
+            Fabric::Verbs { options, .. } => Gauge::Verbs(options.stats.clone()),
             Fabric::Custom(_) => Gauge::Fixed(None),
         }
     }
@@ -62,8 +62,8 @@ impl Gauge {
         match self {
             &Gauge::Fixed(transport) => NetworkStats { transport, ..NetworkStats::default() },
             #[cfg(feature = "ib")]
-            Gauge::Verbs(bulletin) => {
-                let (failovers, recoveries) = bulletin.counts();
+            Gauge::Verbs(stats) => {
+                let (failovers, recoveries) = stats.counts();
                 NetworkStats { transport: Some(TransportKind::Ib), failovers, recoveries }
             }
         }

@@ -3,4 +3,4 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|data: &[u8]| quoit_transport::control::fuzz::frames(data));
+libfuzzer_sys::fuzz_target!(|data: &[u8]| quoit_transport::fuzz::frames(data));

@@ -3,7 +3,8 @@
 
 #![no_main]
 
-use quoit_transport::data::{Decoder, Segment};
+use quoit_transport::Segment;
+use quoit_transport::tcp::Decoder;
 
 const WORDS: usize = 64;
 const MARGIN: usize = 8;

@@ -1,26 +1,19 @@
 // SPDX-License-Identifier: Apache-2.0
 //! The data plane: one-sided writes into a peer's memory.
 
-#[cfg(any(feature = "ib", test))]
-mod failover;
-mod frame;
-mod lanes;
 mod port_filter;
 mod put;
 mod segment;
-mod tcp;
-#[cfg(feature = "ib")]
-pub mod verbs;
+mod stream_mux;
 
 use std::io;
 use std::os::fd::BorrowedFd;
 
-pub use frame::Decoder;
-pub use lanes::{Lane, Lanes};
 pub use port_filter::PortFilter;
 pub use put::{Payload, Put, Signal};
+pub(crate) use segment::words;
 pub use segment::{Key, Segment};
-pub use tcp::Tcp;
+pub use stream_mux::{StreamChannel, StreamMux};
 
 /// What a transport reports.
 #[derive(Clone, Debug, PartialEq, Eq)]

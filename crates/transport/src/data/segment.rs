@@ -2,6 +2,7 @@
 //! Memory that a transport has been given.
 
 use std::ops::Range;
+use std::sync::atomic::AtomicU64;
 
 /// The name by which peers write to a [`Segment`].
 pub type Key = u64;
@@ -67,4 +68,11 @@ impl Segment {
         (offset >= self.writable.start && offset.checked_add(bytes)? <= self.writable.end)
             .then(|| self.address + offset)
     }
+}
+
+/// So many aligned words that peers may write to, in a segment of host memory.
+pub(crate) fn words(segment: &Segment, offset: u64, count: u64) -> Option<&[AtomicU64]> {
+    let address = segment.locate(offset, 8 * count).filter(|address| address.is_multiple_of(8))?;
+    // SAFETY: they are aligned, and in a segment of host memory.
+    Some(unsafe { std::slice::from_raw_parts(address as *const AtomicU64, count as usize) })
 }

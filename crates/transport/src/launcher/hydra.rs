@@ -4,7 +4,8 @@
 use std::fs;
 
 use super::ancestors::ancestors;
-use super::{Distinction, FirstHost, Launcher, Variables};
+use super::job::{Distinction, FirstHost, Launcher};
+use super::variables::Variables;
 
 /// Slurm's PMI plug-ins set `PMI_RANK` too, but only Hydra sets this.
 const LOCAL_RANK: &str = "MPI_LOCALRANKID";

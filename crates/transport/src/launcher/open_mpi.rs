@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Open MPI's `mpirun`, versions 4 and 5.
 
+use super::job::{Distinction, FirstHost, Launcher};
 use super::pmix::Client;
-use super::{Distinction, FirstHost, Launcher, Variables};
+use super::variables::Variables;
 
 /// 128 random bits, which only version 4 gives.
 const KEY: &str = "OMPI_MCA_orte_precondition_transports";

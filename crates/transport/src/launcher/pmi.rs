@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use rustix::net::{SendFlags, send};
 
-use super::farewell;
+use super::finalize;
 
 const KEY: &str = "quoit-first-host";
 /// As many as always fit in a value of 256 bytes.
@@ -19,7 +19,7 @@ const MAX_REPLY: u64 = 4096;
 pub(super) fn first_host(socket: RawFd, rank: usize, own: &[IpAddr]) -> Result<Vec<String>, String> {
     let socket = duplicate(socket).map_err(|error| format!("PMI_FD is not an open socket: {error}"))?;
     let kept = socket.try_clone().map_err(|error| error.to_string())?;
-    farewell::at_exit(move || {
+    finalize::at_exit(move || {
         // This fails, and does no harm, if MPI has said it already.
         let _ = kept.set_read_timeout(Some(Duration::from_secs(5))).and_then(|()| request(&kept, "finalize"));
     })?;

@@ -8,7 +8,7 @@ use std::ptr;
 
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 
-use super::farewell;
+use super::finalize;
 
 const LIBRARY: &str = "libpmix.so.2";
 const HOST_NAME: &CStr = c"pmix.hname";
@@ -54,7 +54,7 @@ impl Client {
         // SAFETY: it follows one `PMIx_Init`, and takes an empty list of options.
         let close = move || _ = unsafe { finalize(ptr::null(), 0) };
         if self.stays_open {
-            farewell::at_exit(close)?;
+            finalize::at_exit(close)?;
         } else {
             close();
         }

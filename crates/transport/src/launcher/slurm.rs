@@ -3,7 +3,8 @@
 
 use std::ops::Range;
 
-use super::{Distinction, FirstHost, Launcher, Variables};
+use super::job::{Distinction, FirstHost, Launcher};
+use super::variables::Variables;
 
 /// The steps that `srun` starts. Higher numbers stand for the likes of `salloc`'s shell, and a batch
 /// script has none, though both have a `SLURM_PROCID`.

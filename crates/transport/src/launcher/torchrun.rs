@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 //! PyTorch's `torchrun`, and its variables set by hand.
 
-use super::{Distinction, FirstHost, Launcher, Variables};
+use super::job::{Distinction, FirstHost, Launcher};
+use super::variables::Variables;
 
 const RUN_ID: &str = "TORCHELASTIC_RUN_ID";
 

@@ -6,7 +6,7 @@ use std::process::{Child, ChildStderr, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
-use quoit_transport::control::{Error, Joining, Manner, Meeting, Mesh, News, Secret};
+use quoit_transport::control::{Error, Joining, Mesh, MeshOptions, News, Rendezvous, Secret};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
 use crate::job::*;
@@ -44,10 +44,10 @@ impl Job {
 
     fn join(self, rank: usize) -> Mesh {
         let secret = Secret::derive(&[b"faults"]);
-        let meeting =
-            Meeting::At { hosts: vec!["127.0.0.1".into()], port: Some(self.port), credentials: credentials(secret) };
-        let manner = Manner { heartbeat: self.heartbeat, ..manner() };
-        let mesh = Mesh::join(Joining { meeting, rank, size: self.size, manner }).unwrap();
+        let rendezvous =
+            Rendezvous::At { hosts: vec!["127.0.0.1".into()], port: Some(self.port), credentials: credentials(secret) };
+        let options = MeshOptions { heartbeat: self.heartbeat, ..options() };
+        let mesh = Mesh::join(Joining { rendezvous, rank, size: self.size, options }).unwrap();
         mesh.barrier(0, LONG).unwrap();
         mesh
     }
@@ -99,7 +99,7 @@ fn a_stopped_rank_is_lost_and_learns_so_when_it_wakes() {
         eprintln!("ready");
         eprintln!("{:?}", hear(&mesh));
         mesh.announce(b"unheard".to_vec());
-        eprintln!("{:?}", [mesh.agree(0, LONG).map(drop), mesh.branch(&[0], manner()).map(drop)]);
+        eprintln!("{:?}", [mesh.agree(0, LONG).map(drop), mesh.branch(&[0], options()).map(drop)]);
     });
     let mut sleeper = job.start(0);
     let meshes = each(1..4, |rank| job.join(rank));
@@ -107,7 +107,7 @@ fn a_stopped_rank_is_lost_and_learns_so_when_it_wakes() {
     sleeper.signal(Signal::STOP);
     let reason = String::from("it was silent for 1s, and it may still be alive");
     each(&meshes, |mesh| {
-        assert_eq!(mesh.branch(&[0, 1, 2, 3], manner()).unwrap_err(), Error::Gone { rank: 0, reason: reason.clone() });
+        assert_eq!(mesh.branch(&[0, 1, 2, 3], options()).unwrap_err(), Error::Gone { rank: 0, reason: reason.clone() });
         assert_eq!(hear(mesh), News::Lost { rank: 0, reason: reason.clone() });
         assert_eq!(mesh.agree(0, LONG).unwrap().members, [1, 2, 3]);
     });
@@ -143,12 +143,12 @@ fn ranks_that_cannot_hear_the_majority_are_a_minority_until_enough_of_it_is_kill
     sleepers.iter().for_each(|sleeper| sleeper.signal(Signal::STOP));
     let minority = Error::Minority { reachable: vec![0] };
     assert_eq!(mesh.agree(0, LONG).unwrap_err(), minority);
-    assert_eq!(mesh.shrink(&[0], false, manner()).unwrap_err(), minority);
+    assert_eq!(mesh.shrink(&[0], false, options()).unwrap_err(), minority);
     assert!(!mesh.has_ended(1));
 
     sleepers[0].signal(Signal::KILL);
     let began = Instant::now();
-    while !mesh.has_ended(1) || mesh.shrink(&[0], false, manner()).is_err() {
+    while !mesh.has_ended(1) || mesh.shrink(&[0], false, options()).is_err() {
         assert!(began.elapsed() < LONG);
     }
 }
@@ -185,7 +185,7 @@ fn two_of_four_are_killed_while_their_children_hold_their_sockets_and_the_rest_g
         assert!(matches!(hear(&mesh), News::Lost { reason, .. } if reason == "its connection closed"));
         let members = mesh.agree(0, LONG).unwrap().members;
         assert_eq!(members, [2, 3]);
-        assert_eq!(mesh.branch(&members, manner()).unwrap().barrier(0, LONG), Ok(()));
+        assert_eq!(mesh.branch(&members, options()).unwrap().barrier(0, LONG), Ok(()));
     });
 }
 

@@ -8,7 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use quoit_transport::control::{
-    Abort, Credentials, Id, InterfaceFilter, Joining, Manner, Meeting, Mesh, News, Result, Secret,
+    Abort, Credentials, Id, InterfaceFilter, Joining, Mesh, MeshOptions, News, Rendezvous, Result, Secret,
 };
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use socket2::{Domain, Socket, Type};
@@ -28,9 +28,9 @@ fn make_room() {
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).unwrap();
 }
 
-pub(crate) fn by_id() -> Meeting {
+pub(crate) fn by_id() -> Rendezvous {
     make_room();
-    Meeting::Id(Id::new(&loopback(), LONG).unwrap())
+    Rendezvous::Id(Id::new(&loopback(), LONG).unwrap())
 }
 
 pub(crate) fn credentials(secret: Secret) -> Box<Credentials> {
@@ -53,9 +53,9 @@ impl Port {
         self.0.local_addr().unwrap().as_socket().unwrap()
     }
 
-    pub(crate) fn meeting(&self, hosts: &[&str]) -> Meeting {
+    pub(crate) fn rendezvous(&self, hosts: &[&str]) -> Rendezvous {
         let hosts = hosts.iter().map(|&host| host.into()).collect();
-        Meeting::At { hosts, port: Some(self.address().port()), credentials: credentials(Secret::random().unwrap()) }
+        Rendezvous::At { hosts, port: Some(self.address().port()), credentials: credentials(Secret::random().unwrap()) }
     }
 
     /// Takes connections at another loopback address, and never answers.
@@ -64,8 +64,8 @@ impl Port {
     }
 }
 
-pub(crate) fn manner() -> Manner {
-    Manner {
+pub(crate) fn options() -> MeshOptions {
+    MeshOptions {
         lookup: None,
         terms: Vec::new(),
         interfaces: loopback(),
@@ -75,8 +75,8 @@ pub(crate) fn manner() -> Manner {
     }
 }
 
-pub(crate) fn joining(meeting: &Meeting, rank: usize, size: usize) -> Joining {
-    Joining { meeting: meeting.clone(), rank, size, manner: manner() }
+pub(crate) fn joining(rendezvous: &Rendezvous, rank: usize, size: usize) -> Joining {
+    Joining { rendezvous: rendezvous.clone(), rank, size, options: options() }
 }
 
 /// Runs `work` on a thread for each item.
@@ -87,8 +87,8 @@ pub(crate) fn each<I: Send, O: Send>(items: impl IntoIterator<Item = I>, work: i
     })
 }
 
-pub(crate) fn join_at(meeting: &Meeting, size: usize) -> Vec<Mesh> {
-    each(0..size, |rank| Mesh::join(joining(meeting, rank, size)).unwrap())
+pub(crate) fn join_at(rendezvous: &Rendezvous, size: usize) -> Vec<Mesh> {
+    each(0..size, |rank| Mesh::join(joining(rendezvous, rank, size)).unwrap())
 }
 
 pub(crate) fn join(size: usize) -> Vec<Mesh> {

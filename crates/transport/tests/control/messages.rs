@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Host messages, over sockets and within a process alike.
 
-use quoit_transport::control::{Abort, Error, Joining, MAX_MESSAGE, Manner, Mesh};
+use quoit_transport::control::{Abort, Error, Joining, MAX_MESSAGE, Mesh, MeshOptions};
 
 use crate::job::*;
 
@@ -102,10 +102,13 @@ fn a_timeout_says_when_the_awaited_rank_may_not_be_to_blame() {
 
 #[test]
 fn an_abort_ends_a_wait() {
-    let (meeting, aborts) = (by_id(), vec![Abort::default(), Abort::default()]);
+    let (rendezvous, aborts) = (by_id(), vec![Abort::default(), Abort::default()]);
     let join = |rank: usize| {
-        Mesh::join(Joining { manner: Manner { abort: aborts[rank].clone(), ..manner() }, ..joining(&meeting, rank, 2) })
-            .unwrap()
+        Mesh::join(Joining {
+            options: MeshOptions { abort: aborts[rank].clone(), ..options() },
+            ..joining(&rendezvous, rank, 2)
+        })
+        .unwrap()
     };
     let (joined, local) = (each(0..2, join), Mesh::local(aborts.clone()));
     each([Some(&joined[0]), Some(&local[0]), None], |mesh| match mesh {

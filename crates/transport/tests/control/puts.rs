@@ -6,7 +6,8 @@ use std::time::Instant;
 
 use quoit_transport::Region;
 use quoit_transport::control::Mesh;
-use quoit_transport::data::{Event, Lanes, Payload, Put, Segment, Signal, Tcp, Transport};
+use quoit_transport::data::{Event, Payload, Put, Segment, Signal, StreamMux, Transport};
+use quoit_transport::tcp::Tcp;
 
 use crate::job::*;
 
@@ -20,17 +21,17 @@ struct Pair {
     landing: Region,
 }
 
-/// The meshes must outlive the lanes.
-fn lanes() -> (Vec<Mesh>, [Arc<Lanes>; 2]) {
+/// The meshes must outlive the channels.
+fn channels() -> (Vec<Mesh>, [Arc<StreamMux>; 2]) {
     let meshes = join(2);
-    let lanes = [0, 1].map(|rank| Lanes::new(&meshes[rank], Vec::new()).unwrap());
-    (meshes, lanes)
+    let channels = [0, 1].map(|rank| StreamMux::new(&meshes[rank], Vec::new()).unwrap());
+    (meshes, channels)
 }
 
 impl Pair {
-    fn new(lanes: &[Arc<Lanes>; 2], number: u8) -> Pair {
+    fn new(channels: &[Arc<StreamMux>; 2], number: u8) -> Pair {
         let landing = Region::new(8 + BYTES as usize).unwrap();
-        let mut ends = lanes.each_ref().map(|lanes| Tcp::new(lanes.lane(number).unwrap()).unwrap());
+        let mut ends = channels.each_ref().map(|channels| Tcp::new(channels.channel(number).unwrap()).unwrap());
         // SAFETY: the region outlives the transports, and is read only between their steps.
         ends[1].register(0, unsafe { Segment::new(landing.address(), 8 + u64::from(BYTES)) }).unwrap();
         Pair { ends, events: Default::default(), landing }
@@ -62,8 +63,8 @@ impl Pair {
 
 #[test]
 fn puts_land_in_order_through_a_socket_that_fills() {
-    let (_meshes, lanes) = lanes();
-    let (large, small, mut pair) = (vec![1; BYTES as usize], [2; 5], Pair::new(&lanes, 0));
+    let (_meshes, channels) = channels();
+    let (large, small, mut pair) = (vec![1; BYTES as usize], [2; 5], Pair::new(&channels, 0));
     // SAFETY: both outlive the pair.
     unsafe {
         pair.put(1, &large);
@@ -76,8 +77,8 @@ fn puts_land_in_order_through_a_socket_that_fills() {
 
 #[test]
 fn no_more_of_a_payload_is_read_once_its_peer_is_forgotten() {
-    let (_meshes, lanes) = lanes();
-    let (mut payload, mut pair) = (vec![1; BYTES as usize], Pair::new(&lanes, 0));
+    let (_meshes, channels) = channels();
+    let (mut payload, mut pair) = (vec![1; BYTES as usize], Pair::new(&channels, 0));
     // SAFETY: it changes only after its peer is forgotten.
     unsafe { pair.put(1, &payload) };
     pair.run_until(|pair| pair.landed()[8] == 1);
@@ -89,10 +90,10 @@ fn no_more_of_a_payload_is_read_once_its_peer_is_forgotten() {
 }
 
 #[test]
-fn a_lane_does_not_wait_behind_another() {
-    let (_meshes, lanes) = lanes();
+fn a_channel_does_not_wait_behind_another() {
+    let (_meshes, channels) = channels();
     let (large, small) = (vec![1; BYTES as usize], [2; 5]);
-    let (mut stalled, mut quick) = (Pair::new(&lanes, 0), Pair::new(&lanes, 1));
+    let (mut stalled, mut quick) = (Pair::new(&channels, 0), Pair::new(&channels, 1));
     // SAFETY: both outlive the pairs.
     unsafe {
         stalled.put(1, &large);

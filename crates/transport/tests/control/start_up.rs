@@ -4,7 +4,7 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use quoit_transport::control::{Abort, Error, Id, Joining, MAX_RANKS, Manner, Meeting, Mesh, Secret};
+use quoit_transport::control::{Abort, Error, Id, Joining, MAX_RANKS, Mesh, MeshOptions, Rendezvous, Secret};
 
 use crate::job::*;
 
@@ -24,11 +24,11 @@ fn jobs_of_any_size_start() {
 fn either_address_family_will_do() {
     for address in ["127.0.0.1", "[::1]"] {
         let filter = || address.parse().unwrap();
-        let meeting = Meeting::Id(Id::from_bytes(&Id::new(&filter(), LONG).unwrap().to_bytes()).unwrap());
+        let rendezvous = Rendezvous::Id(Id::from_bytes(&Id::new(&filter(), LONG).unwrap().to_bytes()).unwrap());
         each(0..3, |rank| {
             let mesh = Mesh::join(Joining {
-                manner: Manner { interfaces: filter(), ..manner() },
-                ..joining(&meeting, rank, 3)
+                options: MeshOptions { interfaces: filter(), ..options() },
+                ..joining(&rendezvous, rank, 3)
             })
             .unwrap();
             assert_eq!(mesh.all_gather(0, &[rank as u8], LONG).unwrap(), [[0], [1], [2]]);
@@ -39,13 +39,15 @@ fn either_address_family_will_do() {
 #[test]
 fn rank_zero_may_come_last_and_the_port_serves_again() {
     let port = Port::new();
-    let meeting = port.meeting(&["127.0.0.1"]);
+    let rendezvous = port.rendezvous(&["127.0.0.1"]);
     each(0..4, |rank| {
         sleep(SHORT * u32::from(rank == 0));
         for round in 0..20 {
-            let mesh =
-                Mesh::join(Joining { manner: Manner { timeout: LONG, ..manner() }, ..joining(&meeting, rank, 4) })
-                    .unwrap();
+            let mesh = Mesh::join(Joining {
+                options: MeshOptions { timeout: LONG, ..options() },
+                ..joining(&rendezvous, rank, 4)
+            })
+            .unwrap();
             assert_eq!(mesh.all_gather(0, &[round], LONG).unwrap(), [[round]; 4]);
         }
     });
@@ -53,19 +55,25 @@ fn rank_zero_may_come_last_and_the_port_serves_again() {
 
 #[test]
 fn an_endless_timeout_is_allowed() {
-    let meeting = Meeting::Id(Id::new(&loopback(), Duration::MAX).unwrap());
-    let mesh = Mesh::join(Joining { manner: Manner { timeout: Duration::MAX, ..manner() }, ..joining(&meeting, 0, 1) })
-        .unwrap();
+    let rendezvous = Rendezvous::Id(Id::new(&loopback(), Duration::MAX).unwrap());
+    let mesh = Mesh::join(Joining {
+        options: MeshOptions { timeout: Duration::MAX, ..options() },
+        ..joining(&rendezvous, 0, 1)
+    })
+    .unwrap();
     assert_eq!(mesh.barrier(0, Duration::MAX), Ok(()));
 }
 
 #[test]
 fn the_first_deadline_tells_everybody_who_is_missing() {
     let port = Port::new();
-    for (meeting, hasty) in [(by_id(), 3), (port.meeting(&["127.0.0.1"]), 0), (port.meeting(&["127.0.0.1"]), 3)] {
+    for (rendezvous, hasty) in
+        [(by_id(), 3), (port.rendezvous(&["127.0.0.1"]), 0), (port.rendezvous(&["127.0.0.1"]), 3)]
+    {
         let errors = each([0, 3, 5], |rank| {
             let timeout = if rank == hasty { SETTLE } else { LONG };
-            Mesh::join(Joining { manner: Manner { timeout, ..manner() }, ..joining(&meeting, rank, 6) }).unwrap_err()
+            Mesh::join(Joining { options: MeshOptions { timeout, ..options() }, ..joining(&rendezvous, rank, 6) })
+                .unwrap_err()
         });
         let expected = Error::TimedOut { timeout: SETTLE, missing: vec![1, 2, 4], detail: String::new() };
         assert_eq!(expected.to_string(), "timed out after 2s waiting for ranks 1-2, 4");
@@ -77,8 +85,8 @@ fn the_first_deadline_tells_everybody_who_is_missing() {
 fn without_rank_zero_the_error_says_where_it_was_sought() {
     let port = Port::new();
     let result = Mesh::join(Joining {
-        manner: Manner { timeout: SETTLE, ..manner() },
-        ..joining(&port.meeting(&["127.0.0.1"]), 1, 2)
+        options: MeshOptions { timeout: SETTLE, ..options() },
+        ..joining(&port.rendezvous(&["127.0.0.1"]), 1, 2)
     });
     assert_fails(result, &["waiting for rank 0", &port.address().to_string(), "refused"]);
 }
@@ -89,15 +97,15 @@ fn a_disagreement_fails_all_ranks_and_those_that_come_later() {
     let cases: [(Change, &[&str]); 4] = [
         (|odd| odd.rank = 1, &["duplicate", "rank 1"]),
         (|odd| odd.size = 5, &["world size", "rank 2 has 5", "has 4"]),
-        (|odd| odd.manner.terms[0].1 = "2".into(), &["QUOIT_SCRATCH", "rank 2 has 2", "has 1"]),
-        (|odd| odd.manner.terms.push(("QUOIT_NEW".into(), "on".into())), &["QUOIT_NEW", "rank 2 has on", "has none"]),
+        (|odd| odd.options.terms[0].1 = "2".into(), &["QUOIT_SCRATCH", "rank 2 has 2", "has 1"]),
+        (|odd| odd.options.terms.push(("QUOIT_NEW".into(), "on".into())), &["QUOIT_NEW", "rank 2 has on", "has none"]),
     ];
     each(cases, |(change, words)| {
         let port = Port::new();
-        each([by_id(), port.meeting(&["127.0.0.1"])], |meeting| {
+        each([by_id(), port.rendezvous(&["127.0.0.1"])], |rendezvous| {
             each(0..4, |rank| {
-                let mut joining = joining(&meeting, rank, 4);
-                joining.manner.terms.push(("QUOIT_SCRATCH".into(), "1".into()));
+                let mut joining = joining(&rendezvous, rank, 4);
+                joining.options.terms.push(("QUOIT_SCRATCH".into(), "1".into()));
                 match rank {
                     2 => change(&mut joining),
                     3 => sleep(3 * SHORT),
@@ -112,16 +120,17 @@ fn a_disagreement_fails_all_ranks_and_those_that_come_later() {
 #[test]
 fn an_abort_ends_the_start_up_on_all_ranks() {
     let port = Port::new();
-    each([(by_id(), 1), (port.meeting(&["127.0.0.1"]), 0)], |(meeting, quitter)| {
+    each([(by_id(), 1), (port.rendezvous(&["127.0.0.1"]), 0)], |(rendezvous, quitter)| {
         let abort = Abort::default();
-        each(0..4, |rank| match joining(&meeting, rank, 4) {
+        each(0..4, |rank| match joining(&rendezvous, rank, 4) {
             _ if rank == 3 => {
                 sleep(SETTLE);
                 abort.raise();
             }
             joining if rank == quitter => {
                 assert_eq!(
-                    Mesh::join(Joining { manner: Manner { abort: abort.clone(), ..manner() }, ..joining }).unwrap_err(),
+                    Mesh::join(Joining { options: MeshOptions { abort: abort.clone(), ..options() }, ..joining })
+                        .unwrap_err(),
                     Error::Aborted
                 );
             }
@@ -133,8 +142,8 @@ fn an_abort_ends_the_start_up_on_all_ranks() {
 #[test]
 fn an_abort_ends_the_search_for_rank_zero() {
     let port = Port::new();
-    let joining = joining(&port.meeting(&["127.0.0.1"]), 1, 2);
-    joining.manner.abort.raise();
+    let joining = joining(&port.rendezvous(&["127.0.0.1"]), 1, 2);
+    joining.options.abort.raise();
     assert_eq!(Mesh::join(joining).unwrap_err(), Error::Aborted);
 }
 
@@ -142,35 +151,44 @@ fn an_abort_ends_the_search_for_rank_zero() {
 fn a_taken_port_is_an_error() {
     let port = Port::new();
     let _taken = port.black_hole("127.0.0.1");
-    let result = Mesh::join(joining(&port.meeting(&["127.0.0.1"]), 0, 2));
+    let result = Mesh::join(joining(&port.rendezvous(&["127.0.0.1"]), 0, 2));
     assert_fails(result, &[&format!("port {}", port.address().port()), "in use"]);
 }
 
 #[test]
 fn an_id_serves_one_job() {
-    let meeting = by_id();
-    join_at(&meeting, 2);
-    assert_fails(Mesh::join(joining(&meeting, 0, 2)), &["nobody takes check-ins"]);
+    let rendezvous = by_id();
+    join_at(&rendezvous, 2);
+    assert_fails(Mesh::join(joining(&rendezvous, 0, 2)), &["nobody takes check-ins"]);
 }
 
 #[test]
 fn bad_arguments_are_refused() {
     let port = Port::new();
-    let meeting = port.meeting(&["127.0.0.1"]);
-    let good = joining(&meeting, 0, 2);
-    let no_port =
-        Meeting::At { hosts: vec!["127.0.0.1".into()], port: Some(0), credentials: credentials(Secret::derive(&[])) };
+    let rendezvous = port.rendezvous(&["127.0.0.1"]);
+    let good = joining(&rendezvous, 0, 2);
+    let no_port = Rendezvous::At {
+        hosts: vec!["127.0.0.1".into()],
+        port: Some(0),
+        credentials: credentials(Secret::derive(&[])),
+    };
     let cases = [
-        (joining(&meeting, 2, 2), "rank 2 is out of range"),
-        (joining(&meeting, 0, 0), "not 0"),
-        (joining(&meeting, 0, MAX_RANKS + 1), "not 16385"),
-        (joining(&port.meeting(&[" "]), 0, 2), "address is empty"),
+        (joining(&rendezvous, 2, 2), "rank 2 is out of range"),
+        (joining(&rendezvous, 0, 0), "not 0"),
+        (joining(&rendezvous, 0, MAX_RANKS + 1), "not 16385"),
+        (joining(&port.rendezvous(&[" "]), 0, 2), "address is empty"),
         (joining(&no_port, 0, 2), "port cannot be 0"),
         (
-            Joining { manner: Manner { terms: vec![("A".into(), "a".repeat(1 << 20))], ..manner() }, ..good.clone() },
+            Joining {
+                options: MeshOptions { terms: vec![("A".into(), "a".repeat(1 << 20))], ..options() },
+                ..good.clone()
+            },
             "the limit is 16384",
         ),
-        (Joining { manner: Manner { interfaces: "=nowhere0".parse().unwrap(), ..manner() }, ..good }, "lo (127.0.0.1)"),
+        (
+            Joining { options: MeshOptions { interfaces: "=nowhere0".parse().unwrap(), ..options() }, ..good },
+            "lo (127.0.0.1)",
+        ),
     ];
     for (joining, words) in cases {
         assert_fails(Mesh::join(joining), &[words]);

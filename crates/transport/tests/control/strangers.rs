@@ -6,14 +6,14 @@ use std::net::TcpStream;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use quoit_transport::control::{Joining, Manner, Meeting, Mesh, Secret};
+use quoit_transport::control::{Joining, Mesh, MeshOptions, Rendezvous, Secret};
 
 use crate::job::*;
 
 #[test]
 fn thousands_of_strangers_keep_nobody_out() {
     let port = Port::new();
-    let meeting = port.meeting(&["127.0.0.1"]);
+    let rendezvous = port.rendezvous(&["127.0.0.1"]);
     let began = Instant::now();
     let stranger = |number: usize| {
         let mut stream = loop {
@@ -36,7 +36,7 @@ fn thousands_of_strangers_keep_nobody_out() {
             crowd.push_front(stranger(number));
             crowd.truncate(120);
         }
-        let mesh = Mesh::join(joining(&meeting, rank, 3)).unwrap();
+        let mesh = Mesh::join(joining(&rendezvous, rank, 3)).unwrap();
         assert_eq!(mesh.all_gather(0, &[rank as u8], LONG).unwrap(), [[0], [1], [2]]);
     });
 }
@@ -44,16 +44,16 @@ fn thousands_of_strangers_keep_nobody_out() {
 #[test]
 fn a_rank_with_another_secret_neither_joins_nor_harms() {
     let port = Port::new();
-    let meeting = port.meeting(&["127.0.0.1"]);
+    let rendezvous = port.rendezvous(&["127.0.0.1"]);
     each(0..2, |rank| {
         if rank == 1 {
             let outsider = Joining {
-                manner: Manner { timeout: Duration::from_secs(2), ..manner() },
-                ..joining(&port.meeting(&["127.0.0.1"]), 1, 2)
+                options: MeshOptions { timeout: Duration::from_secs(2), ..options() },
+                ..joining(&port.rendezvous(&["127.0.0.1"]), 1, 2)
             };
             assert_fails(Mesh::join(outsider), &["waiting for rank 0", "did not prove the secret"]);
         }
-        assert_eq!(Mesh::join(joining(&meeting, rank, 2)).unwrap().barrier(0, LONG), Ok(()));
+        assert_eq!(Mesh::join(joining(&rendezvous, rank, 2)).unwrap().barrier(0, LONG), Ok(()));
     });
 }
 
@@ -61,14 +61,14 @@ fn a_rank_with_another_secret_neither_joins_nor_harms() {
 fn silent_and_dead_addresses_are_passed_over() {
     let port = Port::new();
     let _silent = port.black_hole("127.0.0.2");
-    let Meeting::At { port: number, credentials, .. } = port.meeting(&[]) else { unreachable!() };
+    let Rendezvous::At { port: number, credentials, .. } = port.rendezvous(&[]) else { unreachable!() };
     each([&["127.0.0.1"][..], &["127.0.0.2", "127.0.0.3", "127.0.0.1"]].into_iter().enumerate(), |(rank, hosts)| {
-        let meeting = Meeting::At {
+        let rendezvous = Rendezvous::At {
             hosts: hosts.iter().map(|&host| host.into()).collect(),
             port: number,
             credentials: credentials.clone(),
         };
-        assert_eq!(Mesh::join(joining(&meeting, rank, 2)).unwrap().barrier(0, LONG), Ok(()));
+        assert_eq!(Mesh::join(joining(&rendezvous, rank, 2)).unwrap().barrier(0, LONG), Ok(()));
     });
 }
 
@@ -77,12 +77,13 @@ fn with_no_port_ranks_find_the_one_that_was_free() {
     // An address of this test's own, so that the ports that it tries are nobody else's.
     let [.., high, low] = std::process::id().to_be_bytes();
     let host = format!("127.77.{high}.{low}");
-    let meeting =
-        Meeting::At { hosts: vec![host.clone()], port: None, credentials: credentials(Secret::random().unwrap()) };
-    let alone = Mesh::join(Joining { manner: Manner { timeout: SHORT, ..manner() }, ..joining(&meeting, 1, 2) })
-        .unwrap_err()
-        .to_string();
+    let rendezvous =
+        Rendezvous::At { hosts: vec![host.clone()], port: None, credentials: credentials(Secret::random().unwrap()) };
+    let alone =
+        Mesh::join(Joining { options: MeshOptions { timeout: SHORT, ..options() }, ..joining(&rendezvous, 1, 2) })
+            .unwrap_err()
+            .to_string();
     let first_choice = alone.split(['(', ' ']).find(|word| word.starts_with(&host)).unwrap().trim_end_matches(':');
     let _taken = std::net::TcpListener::bind(first_choice).unwrap();
-    assert_eq!(join_at(&meeting, 3).len(), 3);
+    assert_eq!(join_at(&rendezvous, 3).len(), 3);
 }

@@ -65,7 +65,7 @@ impl Setup {
     #[cfg(feature = "ib")]
     pub fn try_ports(&self) -> Result<(), String> {
         let filter = self.0.ib_ports().map_err(|error| error.to_string())?;
-        let ports = quoit_transport::data::verbs::Ports::discover(&filter, self.0.ib_gid_index, None, 0);
+        let ports = quoit_transport::verbs::Ports::discover(&filter, self.0.ib_gid_index, None, 0);
         ports.map(drop).map_err(|error| error.to_string())
     }
 }

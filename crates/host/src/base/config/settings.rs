@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use quoit_kernels::abi::MAX_BLOCKS;
-use quoit_transport::control::{Abort, InterfaceFilter, Lookup, Manner};
+use quoit_transport::control::{Abort, InterfaceFilter, Lookup, MeshOptions};
 use quoit_transport::data::PortFilter;
 
 use super::{Algorithm, Check, Hidden, OnFault, TestHooks, TransportKind, invalid, parse};
@@ -131,10 +131,17 @@ impl Settings {
     }
 
     /// How a rank on `device` is to meet the others.
-    pub(crate) fn manner(&self, device: Device, abort: &Abort) -> Result<Manner> {
+    pub(crate) fn mesh_options(&self, device: Device, abort: &Abort) -> Result<MeshOptions> {
         let (terms, interfaces, abort) = (self.terms(device), self.interfaces()?, abort.clone());
         let lookup = self.lookup.clone();
-        Ok(Manner { terms, interfaces, timeout: self.join_timeout(), heartbeat: self.heartbeat_timeout, abort, lookup })
+        Ok(MeshOptions {
+            terms,
+            interfaces,
+            timeout: self.join_timeout(),
+            heartbeat: self.heartbeat_timeout,
+            abort,
+            lookup,
+        })
     }
 
     /// What all ranks must share, as it shapes their plans.

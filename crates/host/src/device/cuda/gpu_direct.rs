@@ -7,7 +7,7 @@ use std::os::fd::{FromRawFd, OwnedFd};
 use std::sync::Arc;
 
 use cust::sys::{self, CUdevice_attribute as Attribute};
-use quoit_transport::data::verbs::Gpu;
+use quoit_transport::verbs::Gpu;
 
 use super::Context;
 use super::driver::call;

@@ -161,7 +161,7 @@ impl Backend for Context {
     }
 
     #[cfg(feature = "ib")]
-    fn gpu_direct(self: Arc<Self>) -> Option<Arc<dyn quoit_transport::data::verbs::Gpu>> {
+    fn gpu_direct(self: Arc<Self>) -> Option<Arc<dyn quoit_transport::verbs::Gpu>> {
         let refused = |error: &Error| tracing::info!(%error, "no GPUDirect, so puts go through host memory");
         Some(Arc::new(gpu_direct::GpuDirect::new(self).inspect_err(refused).ok()?))
     }

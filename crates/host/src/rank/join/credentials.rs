@@ -6,7 +6,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use quoit_transport::control::{AddressId, Credentials, Meeting, Secret, Source};
+use quoit_transport::control::{AddressId, Credentials, Rendezvous, Secret, Source};
 use quoit_transport::launcher::Launcher;
 
 use crate::base::config::Settings;
@@ -45,7 +45,11 @@ pub(crate) fn under(launcher: &Launcher, number: u64, settings: &Settings) -> Re
 }
 
 /// The meeting at the settings' address, or else at the id's, for `rank` of `size`.
-pub(crate) fn at_address(id: Option<&AddressId>, (rank, size): (usize, usize), settings: &Settings) -> Result<Meeting> {
+pub(crate) fn at_address(
+    id: Option<&AddressId>,
+    (rank, size): (usize, usize),
+    settings: &Settings,
+) -> Result<Rendezvous> {
     let address = settings.address_or(id.and_then(AddressId::address))?;
     let (host, port) = address.ok_or_else(|| Error::invalid("there is no address to meet at"))?;
     let job = name(&[b"address"], settings);
@@ -58,7 +62,7 @@ pub(crate) fn at_address(id: Option<&AddressId>, (rank, size): (usize, usize), s
             Credentials { own_id: id.map(AddressId::secret), ..derive(job, None, launcher.as_ref(), settings)? }
         }
     };
-    Ok(Meeting::At { hosts: vec![host], port, credentials: credentials.into() })
+    Ok(Rendezvous::At { hosts: vec![host], port, credentials: credentials.into() })
 }
 
 fn name(parts: &[&[u8]], settings: &Settings) -> Vec<u8> {

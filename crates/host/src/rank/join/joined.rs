@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use quoit_kernels::abi::{Control, Layout, Scratch};
-use quoit_transport::control::{self, Joining, Meeting, Mesh, Ranks};
+use quoit_transport::control::{self, Joining, Mesh, Ranks, Rendezvous};
 use serde::{Deserialize, Serialize};
 
 use super::multicast;
@@ -40,7 +40,7 @@ struct Survey {
 }
 
 pub(crate) fn join(
-    meeting: Meeting,
+    meeting: Rendezvous,
     (rank, size): (usize, usize),
     device: Device,
     settings: Settings,
@@ -54,7 +54,8 @@ pub(crate) fn join(
     let (_span, serial) = (tracing::info_span!("join", rank, size).entered(), next_serial());
     // All that can fail on this rank alone comes first, so that it fails at once.
     let home = new_home(device, &settings)?;
-    let mesh = Mesh::join(Joining { meeting, rank, size, manner: settings.manner(device, &switch.flag)? });
+    let mesh =
+        Mesh::join(Joining { rendezvous: meeting, rank, size, options: settings.mesh_options(device, &switch.flag)? });
     let mesh = Arc::new(mesh.map_err(|error| Error::from_control(rank, error))?);
     let joiner = Joiner { mesh: Arc::clone(&mesh), home, settings, switch, heritage: None, names: &[] };
     joiner.set_up(serial, device).inspect_err(|error| mesh.close(&error.to_string()))

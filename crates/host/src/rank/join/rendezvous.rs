@@ -5,7 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use quoit_transport::control::{self, Abort, AddressId, Id, Meeting};
+use quoit_transport::control::{self, Abort, AddressId, Id, Rendezvous};
 use quoit_transport::launcher;
 
 use crate::base::config::Settings;
@@ -77,9 +77,9 @@ impl UniqueId {
         }
     }
 
-    pub(crate) fn meeting(&self, rank_and_size: (usize, usize), settings: &Settings) -> Result<Meeting> {
+    pub(crate) fn meeting(&self, rank_and_size: (usize, usize), settings: &Settings) -> Result<Rendezvous> {
         match &self.0 {
-            Place::WithMaker(id) => Ok(Meeting::Id(*id)),
+            Place::WithMaker(id) => Ok(Rendezvous::Id(*id)),
             Place::AtAddress(id) => credentials::at_address(Some(id), rank_and_size, settings),
         }
     }
@@ -168,12 +168,12 @@ impl Launcher {
         MEETINGS.fetch_add(1, Ordering::Relaxed)
     }
 
-    pub(crate) fn meeting(&self, number: u64, settings: &Settings, abort: &Abort) -> Result<Meeting> {
+    pub(crate) fn meeting(&self, number: u64, settings: &Settings, abort: &Abort) -> Result<Rendezvous> {
         let (hosts, port) = match settings.address()? {
             Some((host, port)) => (vec![host], port),
             None => (self.first_host(settings, abort)?, None),
         };
-        Ok(Meeting::At { hosts, port, credentials: credentials::under(&self.0, number, settings)? })
+        Ok(Rendezvous::At { hosts, port, credentials: credentials::under(&self.0, number, settings)? })
     }
 
     fn first_host(&self, settings: &Settings, abort: &Abort) -> Result<Vec<String>> {

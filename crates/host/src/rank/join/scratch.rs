@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use quoit_kernels::abi::Scratch;
-use quoit_transport::Hatch;
+use quoit_transport::FdSocket;
 use quoit_transport::control::Secret;
 use quoit_transport::fork::PerProcess;
 use serde::{Deserialize, Serialize};
@@ -27,7 +27,7 @@ pub(super) struct Card {
     /// Tells the backends of one process apart.
     pub(super) context: u64,
     gpu: Option<GpuId>,
-    /// Random. It names the rank's hatch, and its offer within its process.
+    /// Random. It names the rank's socket, and its offer within its process.
     name: u128,
     has_hatch: bool,
 }
@@ -49,7 +49,7 @@ pub(super) struct Home {
     pub(super) card: Card,
     bytes: usize,
     /// Or why there are none.
-    means: Result<(Hatch, Arc<OwnedFd>), String>,
+    means: Result<(FdSocket, Arc<OwnedFd>), String>,
 }
 
 /// A neighbour's scratch, as this rank has mapped it.
@@ -97,8 +97,8 @@ impl Home {
         let name = random_name()?;
         let offer =
             Offer { backend: Arc::clone(&backend), scratch: Arc::clone(&scratch), descriptor: descriptor.clone().ok() };
-        let hatch = || Hatch::open(name).map_err(|error| format!("cannot open a Unix socket: {error}"));
-        let means = descriptor.and_then(|descriptor| Ok((hatch()?, descriptor)));
+        let socket = || FdSocket::open(name).map_err(|error| format!("cannot open a Unix socket: {error}"));
+        let means = descriptor.and_then(|descriptor| Ok((socket()?, descriptor)));
         let card = Card {
             machine: machine(settings),
             process: if settings.hooks.own_process || settings.hooks.unshared { name } else { process()? },
@@ -125,7 +125,7 @@ impl Home {
             .map(|&peer| cards[peer])
             .filter(|card| card.process != self.card.process && card.has_hatch);
         let names: Vec<_> = elsewhere.map(|card| card.name).collect();
-        let swap = |(hatch, own): &(Hatch, Arc<OwnedFd>)| hatch.swap(own.as_fd(), &names, secret, &is_in_vain);
+        let swap = |(socket, own): &(FdSocket, Arc<OwnedFd>)| socket.swap(own.as_fd(), &names, secret, &is_in_vain);
         let mut descriptors = self.means.as_ref().map(swap).unwrap_or_default();
         let proof_at = Scratch::proof_offset(neighbours.iter().position(|&peer| peer == rank).unwrap_or(0) as u32);
         let reach = |&peer: &usize| {

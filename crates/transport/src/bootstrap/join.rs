@@ -1,0 +1,174 @@
+// SPDX-License-Identifier: Apache-2.0
+//! The start-up, on the caller's thread.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use mio::Waker;
+
+use super::client::Client;
+use super::job_check::secrets_differ;
+use super::rendezvous::{Rendezvous, RootLocator};
+use crate::base::{Abort, Deadline, Error, MAX_RANKS, Process, Result, Secret};
+use crate::socket::{DialRequest, Endpoint, InterfaceFilter, Listeners, Lookup, addresses_to_offer, interfaces};
+use crate::wire::{CheckIn, Purpose, ROOT, Refusal};
+
+const MIN_HEARTBEAT: Duration = Duration::from_millis(16);
+/// How long a rank looks on for its own root once one for its job has turned out to have another secret.
+const SECOND_LOOK: Duration = Duration::from_secs(3);
+
+/// What a rank brings to a start-up.
+#[derive(Clone, Debug)]
+pub struct Joining {
+    /// Where to check in.
+    pub rendezvous: Rendezvous,
+    /// This rank.
+    pub rank: usize,
+    /// How many ranks there are.
+    pub size: usize,
+    /// How to meet, and how to behave afterwards.
+    pub options: MeshOptions,
+}
+
+/// The settings of a start-up, and of the mesh that it makes.
+#[derive(Clone, Debug)]
+pub struct MeshOptions {
+    /// Names and values of the settings that all ranks must share.
+    pub terms: Vec<(String, String)>,
+    /// Where to listen.
+    pub interfaces: InterfaceFilter,
+    /// How long to wait for the others. It may be `Duration::MAX`.
+    pub timeout: Duration,
+    /// How long a rank may be silent before it is lost, or `Duration::MAX`. All ranks must have the same.
+    pub heartbeat: Duration,
+    /// Ends the start-up, and later the mesh's waits.
+    pub abort: Abort,
+    /// A name that is not to be looked up again.
+    pub lookup: Option<Lookup>,
+}
+
+/// A rank that has linked up.
+pub(crate) struct Joined {
+    pub(crate) client: Client,
+    pub(crate) endpoint: Endpoint,
+    pub(crate) secret: Secret,
+}
+
+impl MeshOptions {
+    pub(crate) fn check(&self) -> Result<()> {
+        if self.heartbeat < MIN_HEARTBEAT {
+            let heartbeat = self.heartbeat;
+            return Err(Error::Invalid(format!(
+                "the heartbeat timeout is at least {MIN_HEARTBEAT:?}, not {heartbeat:?}"
+            )));
+        }
+        CheckIn::admits(&self.all_terms())
+    }
+
+    fn all_terms(&self) -> Vec<(String, String)> {
+        let heartbeat = if self.heartbeat == Duration::MAX { "off".into() } else { format!("{:?}", self.heartbeat) };
+        self.terms.iter().cloned().chain([("the heartbeat timeout".into(), heartbeat)]).collect()
+    }
+}
+
+impl Joining {
+    pub(crate) fn locator(&self) -> Result<RootLocator> {
+        self.check()?;
+        RootLocator::new(&self.rendezvous, self.rank, self.options.lookup.as_ref())
+    }
+
+    /// Returns once all ranks have linked up. `watch` runs at every turn, and can have another by the
+    /// waker. It may make the client quit, or end the start-up at once with an error.
+    pub(crate) fn run(
+        &self,
+        mut locator: RootLocator,
+        deadline: Deadline,
+        mut watch: impl FnMut(&mut Client, &Arc<Waker>) -> Result<()>,
+    ) -> Result<Joined> {
+        let automatic = self.options.interfaces.is_automatic();
+        let offered = addresses_to_offer(&interfaces(&self.options.interfaces)?, locator.one_host);
+        // Before this rank's own listener, which might otherwise be given the root's port.
+        let _root = (locator.at_rank_zero && self.rank == 0)
+            .then(|| locator.open_root((!automatic).then_some(&offered), &self.options.abort, deadline))
+            .transpose()?;
+        let (listeners, contact) = Listeners::offering(offered, automatic)?;
+        let mut endpoint = Endpoint::new(listeners, locator.keyring, self.rank, self.size)?;
+        let (terms, hosts_root) = (self.options.all_terms(), locator.hosts_root);
+        let check_in =
+            CheckIn { size: self.size, terms, contact, hosts_root, remote: false, provenance: locator.provenance };
+        let (mut client, mut locked_out) = (Client::new(self.rank, check_in), None);
+        client.process = Process::this();
+        loop {
+            if client.seeks_root() {
+                locator.look_up(&self.options.abort, deadline)?;
+            }
+            let now = Instant::now();
+            while let Some(event) = endpoint.poll_event() {
+                client.handle(event, now);
+            }
+            let is_locked_out = client.seeks_root() && endpoint.refusal() == Some(Refusal::OtherSecret);
+            locked_out = is_locked_out.then(|| locked_out.unwrap_or(now));
+            if self.options.abort.is_raised() {
+                client.quit(Error::Aborted, now);
+            } else if locked_out.is_some_and(|since| now >= since + SECOND_LOOK || deadline.has_passed()) {
+                client.quit(Error::Failed(secrets_differ(self.rank)), now);
+            } else if deadline.has_passed() {
+                client.quit(self.unanswered(&client, &endpoint, &locator), now);
+            }
+            let watched = watch(&mut client, &endpoint.waker);
+            act(&mut client, &mut endpoint, &mut locator);
+            match client.outcome(now) {
+                Some(Ok(())) => return Ok(Joined { secret: endpoint.secret(), client, endpoint }),
+                Some(Err(_)) if self.options.abort.is_raised() => return Err(Error::Aborted),
+                Some(Err(error)) => return Err(error),
+                None if self.options.abort.is_raised() => {}
+                None => watched?,
+            }
+            endpoint.turn(Some(now + deadline.poll_interval().max(Duration::from_millis(1))))?;
+        }
+    }
+
+    fn check(&self) -> Result<()> {
+        let Joining { rank, size, .. } = *self;
+        if !(1..=MAX_RANKS).contains(&size) {
+            return Err(Error::Invalid(format!("a job has 1 to {MAX_RANKS} ranks, not {size}")));
+        }
+        if rank >= size {
+            return Err(Error::Invalid(format!("rank {rank} is out of range for {size} ranks")));
+        }
+        self.options.check()
+    }
+
+    /// The error at the deadline if the root does not say who is missing.
+    fn unanswered(&self, client: &Client, endpoint: &Endpoint, locator: &RootLocator) -> Error {
+        let detail = if client.seeks_root() {
+            let tried: Vec<_> = locator.resolver().problems().chain(endpoint.dial_reports()).collect();
+            format!("cannot check in ({})", tried.join("; "))
+        } else {
+            "the process that takes check-ins does not answer".into()
+        };
+        let host = client.host().or(locator.at_rank_zero.then_some(0));
+        Error::TimedOut { timeout: self.options.timeout, missing: host.into_iter().collect(), detail }
+    }
+}
+
+fn act(client: &mut Client, endpoint: &mut Endpoint, locator: &mut RootLocator) {
+    if let Some(has_one_id) = client.has_one_id.take() {
+        endpoint.settle_secret(has_one_id);
+    }
+    while let Some(action) = client.poll_action() {
+        endpoint.perform(action, |peer| {
+            if peer == ROOT {
+                locator.redial();
+                return None;
+            }
+            let candidates = client.contact(peer).map(|contact| contact.candidates(None)).unwrap_or_default();
+            Some(DialRequest { peer, purpose: Purpose::Control, candidates, persistent: false })
+        });
+    }
+    if !client.seeks_root() {
+        endpoint.stop_dialing_root();
+    } else if let Some(call) = locator.next_call() {
+        endpoint.dial(call);
+    }
+}

@@ -1,0 +1,172 @@
+// SPDX-License-Identifier: Apache-2.0
+//! When a rank is lost. Only a process watcher says that it is dead.
+//!
+//! A connection also closes, or is refused, when the others have given this rank up and moved on. So
+//! a peer is blamed at once for hanging up only while leases show that they cannot have.
+//!
+//! Both ends of a broken link find fault with the other. The one that waits longer hears first that it
+//! is out. That is the one that hears few others, or else the higher rank.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+use std::time::{Duration, Instant};
+
+use super::{Overlay, Suspect};
+use crate::membership::heartbeat::TICKS;
+use crate::membership::links::{End, State};
+use crate::socket::{Action, Link};
+use crate::wire::{Frame, Item, clip};
+
+/// How long better news of a suspect has to come by another way, or half the heartbeat timeout if less.
+const GRACE_PERIOD: Duration = Duration::from_secs(2);
+/// How much longer the higher rank waits when a link between hosts is reset.
+const DEFERENCE: Duration = Duration::from_millis(100);
+/// How many ticks longer it waits when a link is silent. A rank that hears few others waits twice that.
+const EXTRA_TICKS: u32 = 2;
+
+impl Overlay {
+    /// Keeps the time in which this rank did not run from counting against suspects.
+    pub(super) fn resume(&mut self, now: Instant) {
+        if let Some(pause) = self.detector.as_mut().and_then(|detector| detector.resume(now)) {
+            let latest = now + self.grace_period();
+            self.suspects.values_mut().for_each(|suspect| suspect.due = (suspect.due + pause).min(latest));
+        }
+    }
+
+    pub(super) fn closed(&mut self, link: Link, reason: &str, hung_up: bool, now: Instant) {
+        let Some(End { peer, state: State::Open, is_local, liveness, .. }) = self.links.ends.remove(&link) else {
+            return;
+        };
+        let has_hung_up =
+            hung_up && self.detector.as_ref().is_none_or(|detector| detector.holds(liveness.confirmed, now));
+        if self.leaving.is_some() {
+            // Ranks that both leave hang up on each other without ceremony.
+            self.suspect(peer, reason.into(), has_hung_up, now + GRACE_PERIOD);
+        } else if !self.has_begun || (has_hung_up && (is_local || self.rank < peer)) {
+            self.lose(peer, reason, has_hung_up, now);
+        } else if !self.log.has_gone(peer) {
+            // If the peer is there and has given this rank up, it will say so.
+            self.links.actions.push_back(Action::Dial(peer));
+            let wait = self.grace_period();
+            self.suspect(peer, reason.into(), has_hung_up, now + if has_hung_up { DEFERENCE.min(wait) } else { wait });
+        }
+    }
+
+    pub(super) fn unreachable(&mut self, peer: usize, reason: &str, refused: bool, now: Instant) {
+        let Some(dialing) = self.links.dialing.get_mut(&peer) else { return };
+        if !refused && self.detector.is_some() && self.leaving.is_none() {
+            // It is silence like any other, and may pass.
+            dialing.has_failed = true;
+            return;
+        }
+        let has_hung_up = refused && self.holds_all_leases(now);
+        if let (true, Some(detector)) = (has_hung_up, &mut self.detector) {
+            detector.in_touch = now;
+        }
+        let reason = format!("rank {} cannot reach it: {reason}", self.rank);
+        self.suspect(peer, reason, has_hung_up, now + self.grace_period());
+    }
+
+    /// Beats, and gives up the ranks that have been silent.
+    pub(super) fn tick(&mut self, now: Instant) {
+        let Some(detector) = &mut self.detector else { return };
+        if !detector.tick(now) {
+            return;
+        }
+        let mut quiet = Vec::new();
+        for (&link, end) in &mut self.links.ends {
+            if end.state == State::Open && !self.log.has_gone(end.peer) {
+                self.links.actions.push_back(Action::Send(link, Frame::Beat(detector.beat(&mut end.liveness, now))));
+                quiet.push((end.peer, end.liveness.quiet));
+            }
+        }
+        let (rank, timeout, hears_few) = (self.rank, detector.timeout, self.hears_few());
+        let limit = |peer| TICKS + if hears_few { 2 * EXTRA_TICKS } else { EXTRA_TICKS * u32::from(rank > peer) };
+        quiet.retain(|&(peer, ticks)| ticks > limit(peer));
+        let mut unanswered = Vec::new();
+        for (&peer, dialing) in &mut self.links.dialing {
+            dialing.quiet += 1;
+            if dialing.quiet > limit(peer) {
+                unanswered.push(peer);
+            } else if mem::take(&mut dialing.has_failed) {
+                self.links.actions.push_back(Action::Dial(peer));
+            }
+        }
+        let (needless, unanswered): (Vec<_>, Vec<_>) = unanswered.into_iter().partition(|&peer| self.is_needless(peer));
+        needless.into_iter().for_each(|peer| self.links.give_up(peer));
+        for peer in quiet.into_iter().map(|(peer, _)| peer).chain(unanswered) {
+            self.lose(peer, &format!("it was silent for {timeout:?}"), false, now);
+        }
+        self.probe_ahead();
+    }
+
+    /// Gives up the suspects whose time has come.
+    pub(super) fn expire_suspects(&mut self, now: Instant) {
+        if self.suspects.values().all(|suspect| now < suspect.due) {
+            return;
+        }
+        if let Some(detector) = self.detector.as_ref().filter(|detector| detector.has_overslept(now))
+            && self.suspects.values().filter(|suspect| !suspect.has_hung_up).count() > self.watched().count()
+        {
+            let reason = format!("it was silent for {:?}", detector.timeout);
+            return self.lose(self.rank, &reason, false, now);
+        }
+        let (due, others): (BTreeMap<_, _>, _) =
+            mem::take(&mut self.suspects).into_iter().partition(|it| now >= it.1.due);
+        self.suspects = others;
+        for (rank, suspect) in due {
+            self.lose(rank, &suspect.reason, suspect.has_hung_up, now);
+        }
+    }
+
+    pub(super) fn lose(&mut self, rank: usize, reason: &str, has_hung_up: bool, now: Instant) {
+        self.spread(Item::Lost { rank, reason: clip(reason).into(), has_hung_up }, None, now);
+    }
+
+    /// Whether a process watcher should examine `rank`.
+    pub(crate) fn awaits_proof(&self, rank: usize) -> bool {
+        self.log.awaits_proof(rank) && !self.is_expelled()
+    }
+
+    /// Takes a process watcher's word that a lost rank's process is dead.
+    pub(crate) fn certify_death(&mut self, rank: usize, now: Instant) {
+        self.spread(Item::Dead { rank }, None, now);
+        self.settle(now);
+    }
+
+    /// Gives process watchers time to hear of a loss. A rank that has just hung up may take a while yet to end.
+    pub(super) fn expect_proof(&mut self, has_hung_up: bool, now: Instant) {
+        let wait = self.grace_period();
+        self.proofs_due = self.proofs_due.max(Some(now + if has_hung_up { wait } else { DEFERENCE.min(wait) }));
+    }
+
+    fn suspect(&mut self, peer: usize, reason: String, has_hung_up: bool, due: Instant) {
+        self.links.give_up(peer);
+        if !self.log.has_gone(peer) {
+            self.is_split |= !has_hung_up;
+            self.suspects.entry(peer).or_insert(Suspect { due, reason, has_hung_up });
+        }
+    }
+
+    /// Whether nobody can have found this rank silent.
+    fn holds_all_leases(&self, now: Instant) -> bool {
+        let Some(detector) = &self.detector else { return !self.is_split };
+        let mut leases = self.watched().map(|end| end.liveness.confirmed).chain([detector.in_touch]);
+        !self.is_split && leases.all(|confirmed| detector.holds(confirmed, now))
+    }
+
+    /// Whether most of this rank's neighbours are quiet, so that the fault is likely its own.
+    fn hears_few(&self) -> bool {
+        let peers = |all| self.watched().filter(move |end| all || end.liveness.is_in_doubt()).map(|end| end.peer);
+        let quiet = peers(false).collect::<BTreeSet<_>>().len();
+        quiet > 1 && 2 * quiet > peers(true).collect::<BTreeSet<_>>().len()
+    }
+
+    fn watched(&self) -> impl Iterator<Item = &End> {
+        self.links.ends.values().filter(|end| end.state == State::Open && !self.log.has_gone(end.peer))
+    }
+
+    fn grace_period(&self) -> Duration {
+        self.detector.as_ref().map_or(GRACE_PERIOD, |detector| GRACE_PERIOD.min(detector.timeout / 2))
+    }
+}

@@ -1,0 +1,204 @@
+// SPDX-License-Identifier: Apache-2.0
+//! New meshes from old ones.
+//!
+//! A branch is an ordinary start-up, whose root is with its first member. The others ask that one, over
+//! the parent, where the root is. Since they ask, nothing of an earlier attempt is taken for this one's.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use super::handle::Mesh;
+use super::mailbox::Series;
+use super::view::View;
+use crate::base::{Deadline, Error, Ranks, Result, Secret, random};
+use crate::bootstrap::{Client, Id, Joined, Joining, MeshOptions, Rendezvous, Root, RootTask, make_room};
+use crate::socket::{InterfaceFilter, Listeners, addresses_to_offer, interfaces};
+use crate::wire::{BranchMessage, Invitation, Message};
+
+/// How long a member whose root has vanished waits to hear why.
+const EXPLANATION: Duration = Duration::from_secs(1);
+/// A longer list of members is compared by its digest.
+const MAX_LISTED: usize = 32;
+
+impl Mesh {
+    /// A new mesh, with sockets and a secret of its own, whose ranks are `members` in that order.
+    ///
+    /// All members must call with the same list. It fails at once if one has gone. Errors give ranks
+    /// their numbers in this mesh.
+    pub fn branch(&self, members: &[usize], mut options: MeshOptions) -> Result<Mesh> {
+        let mut places = HashMap::new();
+        for (place, &member) in members.iter().enumerate() {
+            self.check_peer(member)?;
+            if places.insert(member, place).is_some() {
+                return Err(Error::Invalid(format!("rank {member} is a member twice")));
+            }
+        }
+        if !places.contains_key(&self.rank()) {
+            return Err(Error::Invalid(format!("rank {} is not among the members that it gave", self.rank())));
+        }
+        options.terms.insert(0, ("the members".into(), describe(members)));
+        options.check()?;
+        if self.service().is_none() {
+            options.interfaces = InterfaceFilter::loopback();
+        }
+        let deadline = Deadline::after(options.timeout);
+        let turn = self.mailbox.begin_call(Series::Branches, deadline)?;
+        let attempt = Attempt { parent: self, members, places, options, deadline };
+        self.mailbox.look(None, |view| attempt.hindrance(view))?.map_or(Ok(()), Err)?;
+        let joined = if members[0] == self.rank() { attempt.lead() } else { attempt.follow(turn.call) }?;
+        Mesh::start(joined, attempt.options)
+    }
+
+    /// [`Mesh::join`], which also fails once any rank of this mesh has gone. Those keep their numbers.
+    pub fn grow(&self, joining: Joining) -> Result<Mesh> {
+        let joined = joining.run(joining.locator()?, Deadline::after(joining.options.timeout), |client, waker| {
+            let host = client.host();
+            self.mailbox.look(Some(waker), |view| match view.gone(|_| true) {
+                Some(error) => give_up(client, error, host.is_some_and(|host| view.has_lost(host))),
+                None => Ok(()),
+            })?
+        })?;
+        Mesh::start(joined, joining.options)
+    }
+}
+
+struct Attempt<'a> {
+    parent: &'a Mesh,
+    members: &'a [usize],
+    /// Each member's rank in the child.
+    places: HashMap<usize, usize>,
+    options: MeshOptions,
+    deadline: Deadline,
+}
+
+impl Attempt<'_> {
+    fn lead(&self) -> Result<Joined> {
+        let (filter, known) = (&self.options.interfaces, &self.parent.contact);
+        let mut offered = addresses_to_offer(&interfaces(filter)?, known.is_loopback());
+        offered.sort_by_key(|address| Some(address) != known.addresses.first());
+        let (listeners, root) = Listeners::offering(offered, filter.is_automatic())?;
+        let nonce = random().map_err(Error::cannot("make a secret"))?;
+        let own = Invitation { nonce, root, rank: 0, size: self.members.len() };
+        // Each member has a link to this rank in the parent too. If room is short, the root says so.
+        _ = make_room(2 * own.size as u64);
+        let _root = RootTask::open(listeners, self.secret(&own).into(), Root::new(None, self.members.to_vec()))?;
+        let mut invited = HashMap::new();
+        let outcome = self.attend(&own, |view| {
+            let requests = view.requests.extract_if(|rank, it| self.places.contains_key(rank) && it.1 != Some(nonce));
+            let invite = |(rank, (ticket, _))| {
+                invited.insert(rank, ticket);
+                (
+                    rank,
+                    BranchMessage::Invitation {
+                        ticket,
+                        invitation: Invitation { rank: self.places[&rank], ..own.clone() },
+                    },
+                )
+            };
+            requests.map(invite).collect()
+        });
+        outcome.map_err(|(error, _)| error).inspect_err(|error| {
+            for (rank, ticket) in invited {
+                self.send(rank, BranchMessage::Cancelled { ticket, error: error.for_peers_of(self.members[0]) });
+            }
+        })
+    }
+
+    fn follow(&self, ticket: u64) -> Result<Joined> {
+        let (first, mailbox) = (self.members[0], &self.parent.mailbox);
+        let spent = mailbox.look(None, |view| {
+            (view.ticket, view.invitation, view.cancellation) = (ticket, None, None);
+            view.spent.get(&first).copied()
+        })?;
+        self.send(first, BranchMessage::Request { ticket, spent });
+        let invited = mailbox.wait_for(self.deadline, |view| match self.hindrance(view) {
+            Some(error) => Some(Err(error)),
+            None => view.invitation.take().inspect(|it| _ = view.spent.insert(first, it.nonce)).map(Ok),
+        });
+        let invitation = invited.map_err(|error| match error {
+            Error::TimedOut { timeout, detail, .. } => Error::TimedOut { timeout, missing: vec![first], detail },
+            other => other,
+        })??;
+        self.attend(&invitation, |_| Vec::new()).map_err(|(error, has_root_result)| {
+            let timeout = if has_root_result { Duration::ZERO } else { EXPLANATION.min(self.deadline.left()) };
+            let cause = |view: &mut View| view.cancellation.take().or_else(|| self.hindrance(view));
+            match mailbox.wait_for(Deadline::after(timeout), cause) {
+                Ok(cause) if !has_root_result && error != Error::Aborted => cause,
+                _ => error,
+            }
+        })
+    }
+
+    /// Runs the start-up, and sends the notes that `serve` gives. An error comes with whether it is the root's.
+    fn attend(
+        &self,
+        invitation: &Invitation,
+        mut serve: impl FnMut(&mut View) -> Vec<(usize, BranchMessage)>,
+    ) -> std::result::Result<Joined, (Error, bool)> {
+        let rendezvous = Rendezvous::Id(Id::pack(self.secret(invitation), invitation.root.clone()));
+        let joining =
+            Joining { rendezvous, rank: invitation.rank, size: invitation.size, options: self.options.clone() };
+        let mut locator = joining.locator().map_err(|error| (error, true))?;
+        locator.hosts_root = invitation.rank == 0;
+        let mut has_root_result = false;
+        let outcome = joining.run(locator, self.deadline, |client, waker| {
+            (client.name, has_root_result) = (self.parent.rank(), client.has_root_result);
+            let notes = self.parent.mailbox.look(Some(waker), |view| match self.hindrance(view) {
+                Some(error) => {
+                    let at_once = client.seeks_root() || view.has_lost(self.members[0]);
+                    give_up(client, renumber(error, |rank| self.places[&rank]), at_once).map(|()| Vec::new())
+                }
+                None => Ok(serve(view)),
+            })??;
+            notes.into_iter().for_each(|(rank, note)| self.send(rank, note));
+            Ok(())
+        });
+        outcome.map_err(|error| (renumber(error, |rank| *self.members.get(rank).unwrap_or(&rank)), has_root_result))
+    }
+
+    fn hindrance(&self, view: &View) -> Option<Error> {
+        let aborted = self.options.abort.is_raised().then_some(Error::Aborted);
+        aborted.or_else(|| view.gone(|rank| self.places.contains_key(&rank)))
+    }
+
+    fn secret(&self, invitation: &Invitation) -> Secret {
+        Secret(self.parent.secret().tag(&[b"branch", &invitation.nonce]))
+    }
+
+    fn send(&self, rank: usize, note: BranchMessage) {
+        self.parent.post(rank, Message::Branch(note.into()), 0);
+    }
+}
+
+/// Leaves the outcome to the root if it can be had, since the rank that has gone may have had its result.
+fn give_up(client: &mut Client, error: Error, at_once: bool) -> Result<()> {
+    if at_once {
+        return Err(error);
+    }
+    client.quit(error, Instant::now());
+    Ok(())
+}
+
+pub(super) fn renumber(error: Error, number: impl Fn(usize) -> usize) -> Error {
+    match error {
+        // The same death reads the same whether the parent or the root saw it first.
+        Error::Gone { rank, reason } => {
+            Error::Gone { rank: number(rank), reason: reason.trim_end_matches(" during start-up").into() }
+        }
+        Error::TimedOut { timeout, missing, detail } => {
+            let mut missing: Vec<_> = missing.into_iter().map(number).collect();
+            missing.sort_unstable();
+            Error::TimedOut { timeout, missing, detail }
+        }
+        other => other,
+    }
+}
+
+fn describe(members: &[usize]) -> String {
+    if members.len() <= MAX_LISTED {
+        return Ranks(members).to_string();
+    }
+    let digest = Secret::derive(&[Ranks(members).to_string().as_bytes()]).0;
+    let digest: String = digest[..8].iter().map(|byte| format!("{byte:02x}")).collect();
+    format!("{} and {} more (digest {digest})", Ranks(&members[..MAX_LISTED]), members.len() - MAX_LISTED)
+}

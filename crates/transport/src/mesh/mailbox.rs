@@ -1,0 +1,236 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Where a rank's messages waits, and where its callers wait for messages.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
+
+use mio::Waker;
+
+use super::view::View;
+use crate::base::{Abort, Deadline, Error, Result, lock};
+use crate::wire::{Message, Piece};
+
+/// The most that a rank keeps of unread messages, and the most that it queues before `send` waits.
+const MAX_BACKLOG: usize = 64 << 20;
+/// What a message counts for on top of its bytes.
+const ENVELOPE: usize = 64;
+
+/// A channel and a sender.
+type Source = (u8, usize);
+
+/// Calls of which a rank makes one at a time.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Series {
+    /// A channel's all-gathers and barriers.
+    Gathers(u8),
+    Agreements,
+    Branches,
+    Claims,
+}
+
+#[derive(Default)]
+struct Messages {
+    queue: VecDeque<Vec<u8>>,
+    /// One was dropped. So are all after it, or they would be taken for it.
+    overflowed: bool,
+}
+
+#[derive(Default)]
+struct Calls {
+    begun: u64,
+    under_way: bool,
+}
+
+#[derive(Default)]
+struct State {
+    messages: HashMap<Source, Messages>,
+    pieces: HashMap<(Series, usize), VecDeque<(u64, Piece)>>,
+    calls: HashMap<Series, Calls>,
+    unread: usize,
+    /// Messages that the service has yet to see, and what it has yet to write.
+    posted: usize,
+    unsent: usize,
+    gone: HashMap<usize, String>,
+    view: View,
+    /// Start-ups that watch the view.
+    watchers: Vec<Weak<Waker>>,
+    /// Why all calls fail.
+    end: Option<Error>,
+}
+
+pub(super) struct Mailbox {
+    state: Mutex<State>,
+    changed: Condvar,
+    abort: Abort,
+}
+
+/// The right to the next call of a series.
+pub(super) struct CallGuard<'a> {
+    mailbox: &'a Mailbox,
+    series: Series,
+    /// Counting from 1.
+    pub(super) call: u64,
+}
+
+impl Mailbox {
+    pub(super) fn new(abort: Abort) -> Mailbox {
+        Mailbox { state: Mutex::default(), changed: Condvar::new(), abort }
+    }
+
+    pub(super) fn deliver(&self, from: usize, message: Message) {
+        self.update(|state| match message {
+            Message::User { channel, bytes } => {
+                let messages = state.messages.entry((channel, from)).or_default();
+                messages.overflowed |= state.unread + bytes.len() + ENVELOPE > MAX_BACKLOG;
+                if !messages.overflowed {
+                    state.unread += bytes.len() + ENVELOPE;
+                    messages.queue.push_back(bytes);
+                }
+            }
+            Message::Piece { channel, call, piece } => {
+                state.pieces.entry((Series::Gathers(channel), from)).or_default().push_back((call, piece))
+            }
+            Message::Branch(note) => {
+                state.view.file(from, *note);
+                state.alert();
+            }
+            Message::Contacts(_) | Message::Told(_) | Message::Vote(..) | Message::Ballot { .. } => {}
+        });
+    }
+
+    /// No more messages will come from `rank`.
+    pub(super) fn mark_drained(&self, rank: usize, reason: String) {
+        self.update(|state| _ = state.gone.entry(rank).or_insert(reason));
+    }
+
+    pub(super) fn close(&self) {
+        self.end(Error::Failed("this rank has closed its connections".into()));
+    }
+
+    /// Fails all calls from now on, with the first error given.
+    pub(super) fn end(&self, error: Error) {
+        self.update(|state| {
+            state.end.get_or_insert(error);
+            state.alert();
+        });
+    }
+
+    pub(super) fn amend(&self, change: impl FnOnce(&mut View)) {
+        self.update(|state| {
+            change(&mut state.view);
+            state.alert();
+        });
+    }
+
+    /// Looks at the view, unless this rank's calls fail. `waker` is woken at every change from now on.
+    pub(super) fn look<T>(&self, waker: Option<&Arc<Waker>>, look: impl FnOnce(&mut View) -> T) -> Result<T> {
+        let mut state = self.lock();
+        if let Some(waker) = waker.map(Arc::downgrade) {
+            state.watchers.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&waker));
+            state.watchers.push(waker);
+        }
+        self.check(&state).map(|()| look(&mut state.view))
+    }
+
+    pub(super) fn wait_for<T>(&self, end: Deadline, mut find: impl FnMut(&mut View) -> Option<T>) -> Result<T> {
+        self.wait(None, end, |state| find(&mut state.view))
+    }
+
+    /// Waits until messages of this weight may be queued for `peer`.
+    pub(super) fn reserve(&self, peer: usize, weight: usize, deadline: Deadline) -> Result<()> {
+        self.wait(Some(peer), deadline, |state| {
+            let fits = !state.gone.contains_key(&peer) && state.posted + state.unsent <= MAX_BACKLOG;
+            fits.then(|| state.posted += weight)
+        })
+    }
+
+    /// The service has taken this much of what was reserved, and has `unsent` bytes to write.
+    pub(super) fn account(&self, taken: usize, unsent: usize) {
+        let mut state = self.lock();
+        let was_full = state.posted + state.unsent > MAX_BACKLOG;
+        (state.posted, state.unsent) = (state.posted - taken, unsent);
+        if was_full {
+            self.changed.notify_all();
+        }
+    }
+
+    pub(super) fn take_message(&self, channel: u8, peer: usize, deadline: Deadline) -> Result<Vec<u8>> {
+        self.wait(Some(peer), deadline, |state| {
+            let messages = state.messages.get_mut(&(channel, peer))?;
+            let Some(bytes) = messages.queue.pop_front() else {
+                let limit = MAX_BACKLOG >> 20;
+                let dropped = || format!("messages from rank {peer} were dropped, since {limit} MiB lay unread");
+                return messages.overflowed.then(|| Err(Error::Failed(dropped())));
+            };
+            state.unread -= bytes.len() + ENVELOPE;
+            Some(Ok(bytes))
+        })?
+    }
+
+    pub(super) fn begin_call(&self, series: Series, deadline: Deadline) -> Result<CallGuard<'_>> {
+        let call = self.wait(None, deadline, |state| {
+            let calls = state.calls.entry(series).or_default();
+            (!calls.under_way).then(|| {
+                *calls = Calls { begun: calls.begun + 1, under_way: true };
+                calls.begun
+            })
+        })?;
+        Ok(CallGuard { mailbox: self, series, call })
+    }
+
+    fn wait<T>(&self, peer: Option<usize>, end: Deadline, mut find: impl FnMut(&mut State) -> Option<T>) -> Result<T> {
+        let mut state = self.lock();
+        loop {
+            self.check(&state)?;
+            if let Some(found) = find(&mut state) {
+                return Ok(found);
+            }
+            if let Some((&rank, reason)) = peer.and_then(|peer| state.gone.get_key_value(&peer)) {
+                return Err(Error::Gone { rank, reason: reason.clone() });
+            }
+            if end.has_passed() {
+                let missing = peer.into_iter().collect();
+                return Err(Error::TimedOut { timeout: end.timeout, missing, detail: String::new() });
+            }
+            state = self.changed.wait_timeout(state, end.poll_interval()).unwrap_or_else(PoisonError::into_inner).0;
+        }
+    }
+
+    fn check(&self, state: &State) -> Result<()> {
+        if self.abort.is_raised() { Err(Error::Aborted) } else { state.end.clone().map_or(Ok(()), Err) }
+    }
+
+    fn update(&self, change: impl FnOnce(&mut State)) {
+        change(&mut self.lock());
+        self.changed.notify_all();
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        lock(&self.state)
+    }
+}
+
+impl State {
+    fn alert(&self) {
+        self.watchers.iter().filter_map(Weak::upgrade).for_each(|waker| _ = waker.wake());
+    }
+}
+
+impl CallGuard<'_> {
+    pub(super) fn take_piece(&self, peer: usize, deadline: Deadline) -> Result<Piece> {
+        self.mailbox.wait(Some(peer), deadline, |state| {
+            let pieces = state.pieces.get_mut(&(self.series, peer))?;
+            // Calls that failed here leave pieces behind.
+            while pieces.front()?.0 < self.call {
+                pieces.pop_front();
+            }
+            (pieces.front()?.0 == self.call).then(|| pieces.pop_front())?.map(|(_, piece)| piece)
+        })
+    }
+}
+
+impl Drop for CallGuard<'_> {
+    fn drop(&mut self) {
+        self.mailbox.update(|state| state.calls.entry(self.series).or_default().under_way = false);
+    }
+}

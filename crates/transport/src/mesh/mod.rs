@@ -1,0 +1,15 @@
+// SPDX-License-Identifier: Apache-2.0
+//! A rank's handle on the control plane, and how the ranks that remain after a fault make a new one.
+
+mod agree;
+mod branch;
+mod handle;
+mod local;
+mod mailbox;
+mod service;
+mod shrink;
+mod streams;
+mod view;
+
+pub use handle::Mesh;
+pub use streams::Streams;

@@ -1,0 +1,204 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Dialing all of a peer's addresses, each a little after the one before. The first to prove the
+//! secret and the right rank wins.
+
+use std::io::{self, ErrorKind};
+use std::mem;
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use mio::net::TcpStream;
+use mio::{Interest, Token};
+use rustix::io::Errno;
+
+use super::pending::PendingConnection;
+use super::tokens::Context;
+use crate::base::{WIRE_VERSION, random};
+use crate::wire::{Handshake, Identity, Purpose, ROOT, Refusal};
+
+/// The head start of each address over the next. A stream's address decides which NIC carries its
+/// data, so that choice is given longer.
+const STAGGER: Duration = Duration::from_millis(50);
+const STREAM_STAGGER: Duration = Duration::from_millis(250);
+/// How long a rank that neither answers nor refuses is dialed.
+const TIMEOUT: Duration = Duration::from_secs(30);
+/// The pause before an address is tried again grows with the dial's age, between these.
+const RETRY: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(250));
+
+/// Whom to dial, and where.
+pub(crate) struct DialRequest {
+    pub(crate) peer: usize,
+    pub(crate) purpose: Purpose,
+    pub(crate) candidates: Vec<SocketAddr>,
+    /// Whether the peer may have yet to start listening, so that no refusal is final.
+    pub(crate) persistent: bool,
+}
+
+enum State {
+    Untried,
+    Trying(Box<PendingConnection>),
+    Resting { until: Instant },
+    Refused,
+}
+
+struct Candidate {
+    address: SocketAddr,
+    state: State,
+    failure: Option<io::Error>,
+    /// How often a listener has refused the hello. One that has two secrets shows them in turn.
+    refusals: usize,
+    /// The strongest reason that it has given.
+    refusal: Option<Refusal>,
+}
+
+pub(super) struct Dial {
+    pub(super) peer: usize,
+    pub(super) purpose: Purpose,
+    persistent: bool,
+    /// Each has the token that follows the one before.
+    candidates: Vec<Candidate>,
+    first_token: Token,
+    began: Instant,
+    next_start: Instant,
+}
+
+impl Dial {
+    pub(super) fn new(call: DialRequest, first_token: Token, now: Instant) -> Dial {
+        let DialRequest { peer, purpose, candidates, persistent } = call;
+        let untried = |address| Candidate { address, state: State::Untried, failure: None, refusals: 0, refusal: None };
+        let candidates = candidates.into_iter().map(untried).collect();
+        Dial { peer, purpose, persistent, candidates, first_token, began: now, next_start: now }
+    }
+
+    /// Serves the socket of `token`, if it is this dial's. Returns it if it has won.
+    pub(super) fn ready(&mut self, token: Token, now: Instant) -> Option<(TcpStream, Identity)> {
+        let index = token.0.checked_sub(self.first_token.0)?;
+        let state = &mut self.candidates.get_mut(index)?.state;
+        let mut pending = match mem::replace(state, State::Untried) {
+            State::Trying(pending) => pending,
+            idle => {
+                *state = idle;
+                return None;
+            }
+        };
+        match pending.advance() {
+            Ok(Some(peer)) => return Some((pending.stream, peer)),
+            Ok(None) => {
+                // The proof has gone out, and must go out only once, or the peer would admit two.
+                if pending.handshake.is_promising() {
+                    let rivals = self.candidates.iter_mut().filter(|it| matches!(it.state, State::Trying(_)));
+                    rivals.for_each(|rival| rival.state = State::Untried);
+                }
+                self.candidates[index].state = State::Trying(pending);
+            }
+            Err(error) => {
+                let (candidate, refusal) = (&mut self.candidates[index], pending.handshake.refusal());
+                candidate.refusals += usize::from(refusal.is_some());
+                candidate.refusal = candidate.refusal.max(refusal);
+                self.fail(index, error, now)
+            }
+        }
+        None
+    }
+
+    /// Starts and ends the attempts that are due.
+    pub(super) fn tick(&mut self, context: &Context, now: Instant) {
+        for index in 0..self.candidates.len() {
+            match self.due(&self.candidates[index]) {
+                Some(time) if time <= now => {}
+                _ => continue,
+            }
+            let attempt = match self.candidates[index].state {
+                State::Trying(_) => Err(io::Error::new(ErrorKind::TimedOut, "no answer")),
+                _ => self.connect(index, context, now),
+            };
+            match attempt {
+                Ok(pending) => {
+                    if let State::Untried = self.candidates[index].state {
+                        self.next_start = now + if self.purpose == Purpose::Stream { STREAM_STAGGER } else { STAGGER };
+                    }
+                    self.candidates[index].state = State::Trying(pending.into());
+                }
+                Err(error) => self.fail(index, error, now),
+            }
+        }
+    }
+
+    pub(super) fn poll_timeout(&self) -> Option<Instant> {
+        self.candidates.iter().filter_map(|candidate| self.due(candidate)).chain(self.expiry()).min()
+    }
+
+    pub(super) fn has_failed(&self, now: Instant) -> bool {
+        self.expiry().is_some_and(|expiry| now >= expiry)
+            || self.candidates.iter().all(|candidate| matches!(candidate.state, State::Refused))
+    }
+
+    /// Whether the host at the best address has said that the peer is not there.
+    pub(super) fn was_refused(&self) -> bool {
+        let failure = self.candidates.first().and_then(|best| best.failure.as_ref());
+        failure.is_some_and(|error| matches!(error.kind(), ErrorKind::ConnectionRefused | ErrorKind::InvalidData))
+    }
+
+    /// Why a listener has refused it, if one has refused that many secrets.
+    pub(super) fn refusal(&self, secrets: usize) -> Option<Refusal> {
+        self.candidates.iter().filter(|it| it.refusals >= secrets).filter_map(|it| it.refusal).max()
+    }
+
+    /// What has come of each address. Of several ports, those that merely refused are left out.
+    pub(super) fn report(&self) -> String {
+        let first_port = self.candidates.first().map(|candidate| candidate.address.port());
+        let lines = self.candidates.iter().filter_map(|Candidate { address, failure, .. }| match failure {
+            Some(error) if error.kind() == ErrorKind::ConnectionRefused && Some(address.port()) != first_port => None,
+            Some(error) => Some(format!("{address}: {error}")),
+            None => Some(format!("{address}: no answer")),
+        });
+        lines.collect::<Vec<_>>().join("; ")
+    }
+
+    /// The root is dialed until the start-up's own deadline.
+    fn expiry(&self) -> Option<Instant> {
+        (self.peer != ROOT).then(|| self.began + TIMEOUT)
+    }
+
+    fn due(&self, candidate: &Candidate) -> Option<Instant> {
+        let is_chosen = |it: &Candidate| matches!(&it.state, State::Trying(it) if it.handshake.is_promising());
+        match &candidate.state {
+            State::Trying(pending) => Some(pending.expiry),
+            _ if self.candidates.iter().any(is_chosen) => None,
+            State::Untried => Some(self.next_start),
+            State::Resting { until } => Some(*until),
+            State::Refused => None,
+        }
+    }
+
+    fn connect(&self, index: usize, context: &Context, now: Instant) -> io::Result<PendingConnection> {
+        let mut stream = TcpStream::connect(self.candidates[index].address)?;
+        let token = Token(self.first_token.0 + index);
+        context.poll.registry().register(&mut stream, token, Interest::READABLE | Interest::WRITABLE)?;
+        let me = Identity { rank: context.rank, version: WIRE_VERSION, purpose: self.purpose };
+        let (keyring, nonce) = (context.keyring, random()?);
+        let (secret, nonce) = match keyring.own_id {
+            Some(secret) if self.candidates[index].refusals.is_multiple_of(2) => (secret, nonce),
+            _ => (keyring.secret, keyring.label.map_or(nonce, |label| label.mark(nonce))),
+        };
+        let (handshake, hello) = Handshake::dial(secret, me, self.peer, nonce);
+        PendingConnection::new(stream, handshake, hello, now)
+    }
+
+    fn fail(&mut self, index: usize, error: io::Error, now: Instant) {
+        let until = now + ((now - self.began) / 8).clamp(RETRY.0, RETRY.1);
+        let candidate = &mut self.candidates[index];
+        candidate.state = if self.persistent || may_pass(&error) { State::Resting { until } } else { State::Refused };
+        if candidate.failure.replace(error).is_none() {
+            self.next_start = now;
+        }
+    }
+}
+
+/// Whether the peer may be there all the same: it is slow or has too many callers, or this host is
+/// short of something.
+fn may_pass(error: &io::Error) -> bool {
+    use ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, TimedOut, UnexpectedEof};
+    matches!(error.kind(), BrokenPipe | ConnectionAborted | ConnectionReset | TimedOut | UnexpectedEof)
+        || matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM))
+}

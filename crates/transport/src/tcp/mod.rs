@@ -1,0 +1,8 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Puts over TCP.
+
+mod frame;
+mod transport;
+
+pub use frame::Decoder;
+pub use transport::Tcp;

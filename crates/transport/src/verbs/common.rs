@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: Apache-2.0
+//! What the ends of a transport's connections share.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use super::connector::Connector;
+use super::discovery::Ports;
+use super::memory::Memory;
+use super::nics::Nics;
+use super::path_stats::PathStats;
+
+/// What all of a rank's transports are opened with.
+#[derive(Clone)]
+pub struct Options {
+    /// For the log.
+    pub rank: usize,
+    /// The ports to use.
+    pub ports: Ports,
+    /// If not, the first failure of a path is an error.
+    pub fails_over: bool,
+    /// How long a request may go unanswered before its path fails.
+    pub timeout: Duration,
+    /// What they share.
+    pub stats: Arc<PathStats>,
+}
+
+/// An end of the connection with a peer.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Owner {
+    Outbound(usize),
+    Inbound(usize),
+}
+
+impl Owner {
+    pub(super) fn peer(self) -> usize {
+        let (Owner::Outbound(peer) | Owner::Inbound(peer)) = self;
+        peer
+    }
+}
+
+/// What all ends share.
+pub(super) struct Common {
+    pub(super) rank: usize,
+    pub(super) nics: Nics,
+    pub(super) connector: Connector,
+    pub(super) memory: Memory,
+    pub(super) timeout: Duration,
+    /// The end and the path of each queue pair, by its name.
+    pub(super) owners: BTreeMap<u32, (Owner, usize)>,
+    /// The peers and paths whose incoming queue pairs are to be closed, once their completions have been taken.
+    pub(super) halted: Vec<(usize, u8)>,
+    pub(super) fails_over: bool,
+    pub(super) stats: Arc<PathStats>,
+    /// When the present call of `progress` began.
+    pub(super) now: Instant,
+}
+
+impl Common {
+    pub(super) fn note_failover(&self, peer: usize, path: &str) {
+        tracing::warn!(rank = self.rank, peer, path, "a path has failed, and its traffic moves to other ports");
+        self.stats.failovers.fetch_add(1, Relaxed);
+    }
+
+    pub(super) fn note_recovery(&self, peer: usize, port: usize) {
+        tracing::info!(rank = self.rank, peer, port = self.nics.ports[port].name, "a path is back in use");
+        self.stats.recoveries.fetch_add(1, Relaxed);
+    }
+}

@@ -1,0 +1,35 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Puts over InfiniBand and RoCE.
+//!
+//! As with TCP, a connection carries one direction only, and is made at its first put. It has a reliable queue pair
+//! for each of the sender's ports that is in use, and an out-of-band TCP socket on which the ends arrange those.
+//!
+//! | module | job |
+//! |---|---|
+//! | `discovery`, `address` | which ports to use, and which two to join |
+//! | `nics`, `memory`, `connector`, `common`, `path_stats` | what all connections share: devices, completion queues and registrations |
+//! | `outbound`, `inbound`, `oob` | the I/O of the two ends of `failover`, which has the protocol |
+//! | `driver` | takes completions, events and messages to the end that they are for |
+//! | `sys` | libibverbs |
+
+mod address;
+mod common;
+mod connector;
+mod discovery;
+mod driver;
+mod gpu;
+mod gpu_proof;
+mod inbound;
+mod memory;
+mod nics;
+mod oob;
+mod outbound;
+mod path_stats;
+mod sys;
+
+pub use address::Kind;
+pub use common::Options;
+pub use discovery::Ports;
+pub use driver::Verbs;
+pub use gpu::Gpu;
+pub use path_stats::PathStats;

@@ -1,0 +1,148 @@
+// SPDX-License-Identifier: Apache-2.0
+//! A transport's open devices, with their ports and their completion queues.
+
+use std::io;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::address::Address;
+use super::discovery::{Ports, subnets};
+use super::sys::{Completion, CompletionQueue, Device, QueuePair};
+use crate::failover::DEPTH;
+
+/// The entries that a queue pair is allowed: twice what it can have, as those of a dropped one may linger.
+const ENTRIES: usize = 2 * (2 * DEPTH + 8);
+/// Each completion queue of a device serves twice as many queue pairs as the one before, so there are few to poll.
+const FIRST_REGISTRATIONS: usize = 4;
+/// Ports are looked at again before a path is opened, unless they were this recently.
+const FRESH: Duration = Duration::from_millis(20);
+
+pub(super) struct Nics {
+    pub(super) devices: Vec<Arc<Device>>,
+    pub(super) ports: Vec<Port>,
+    gid_index: Option<u8>,
+    subnets: Vec<(IpAddr, u8)>,
+    queues: Vec<Queue>,
+    surveyed_at: Instant,
+    last_name: u32,
+    is_armed: bool,
+}
+
+pub(super) struct Port {
+    /// Such as `mlx5_0:1`.
+    pub(super) name: String,
+    /// Its place among the devices.
+    pub(super) device: usize,
+    number: u8,
+    pub(super) is_near: bool,
+    pub(super) is_active: bool,
+    /// Whether it counts as down for good.
+    pub(super) is_retired: bool,
+    /// The last that it had, best first.
+    pub(super) addresses: Vec<Address>,
+}
+
+struct Queue {
+    device: usize,
+    registrations: usize,
+    /// Each of its queue pairs holds it too.
+    completions: Arc<CompletionQueue>,
+}
+
+impl Port {
+    /// Why a path from `address` cannot work, if it cannot.
+    pub(super) fn fault(&self, address: &Address) -> Option<String> {
+        let what = if self.is_active { "has changed its address" } else { "is down" };
+        (!self.is_active || !self.addresses.contains(address)).then(|| format!("{} {what}", self.name))
+    }
+}
+
+impl Nics {
+    pub(super) fn open(ports: &Ports) -> io::Result<Nics> {
+        let (gid_index, surveyed_at) = (ports.gid_index, Instant::now());
+        let (devices, subnets, queues, last_name, is_armed) = Default::default();
+        let mut nics =
+            Nics { devices, ports: Vec::new(), gid_index, subnets, queues, surveyed_at, last_name, is_armed };
+        for choice in &ports.chosen {
+            let device = nics.devices.iter().position(|open| open.name == choice.device).unwrap_or(nics.devices.len());
+            if device == nics.devices.len() {
+                nics.devices.push(Device::open(&choice.device)?);
+            }
+            let (name, number, is_near) =
+                (format!("{}:{}", choice.device, choice.number), choice.number, choice.is_near);
+            let (is_active, is_retired, addresses) = Default::default();
+            nics.ports.push(Port { name, device, number, is_near, is_active, is_retired, addresses });
+        }
+        nics.survey();
+        Ok(nics)
+    }
+
+    pub(super) fn survey(&mut self) {
+        // If they cannot be had, no address must seem to have changed.
+        if let Ok(subnets) = subnets() {
+            self.subnets = subnets;
+        }
+        for port in &mut self.ports {
+            let state =
+                self.devices[port.device].port(port.number).ok().filter(|state| state.is_active && !port.is_retired);
+            let addresses =
+                state.map(|state| Address::all_of(&state, self.gid_index, &self.subnets)).unwrap_or_default();
+            port.is_active = !addresses.is_empty();
+            if port.is_active {
+                port.addresses = addresses;
+            }
+        }
+        self.surveyed_at = Instant::now();
+    }
+
+    /// Gives up a device that has died, or whose completions are lost. A survey must follow.
+    pub(super) fn retire(&mut self, device: usize) {
+        tracing::warn!(device = self.devices[device].name, "a device has failed, and this communicator stops using it");
+        self.ports.iter_mut().filter(|port| port.device == device).for_each(|port| port.is_retired = true);
+        self.queues.retain(|queue| queue.device != device);
+    }
+
+    /// Not every change comes with an event.
+    pub(super) fn refresh(&mut self) {
+        if self.surveyed_at.elapsed() > FRESH {
+            self.survey();
+        }
+    }
+
+    /// `shape` is how many requests and incoming messages it has room for.
+    pub(super) fn queue_pair(&mut self, port: usize, shape: (usize, usize)) -> io::Result<QueuePair> {
+        let Port { device, number, .. } = self.ports[port];
+        let own = || self.queues.iter().filter(|queue| queue.device == device);
+        let completions = match own().find(|queue| Arc::strong_count(&queue.completions) <= queue.registrations) {
+            Some(queue) => Arc::clone(&queue.completions),
+            None => {
+                let wanted = own().next_back().map_or(FIRST_REGISTRATIONS, |last| 2 * last.registrations);
+                let registrations = wanted.min(self.devices[device].most_completions / ENTRIES).max(1);
+                let completions = Arc::new(CompletionQueue::new(&self.devices[device], registrations * ENTRIES)?);
+                self.queues.push(Queue { device, registrations, completions: Arc::clone(&completions) });
+                self.is_armed = false;
+                completions
+            }
+        };
+        self.last_name = self.last_name.wrapping_add(1);
+        QueuePair::new(completions, (number, self.last_name), shape)
+    }
+
+    /// A queue that cannot be polled yields nothing, and its device says why in an event.
+    pub(super) fn drain(&self, completions: &mut Vec<Completion>) {
+        for error in self.queues.iter().filter_map(|queue| queue.completions.drain(completions).err()) {
+            tracing::debug!(%error);
+        }
+    }
+
+    /// Has the next completion make a device's waker readable.
+    pub(super) fn arm(&mut self) {
+        self.is_armed = self.is_armed || self.queues.iter().all(|queue| queue.completions.arm().is_ok());
+    }
+
+    pub(super) fn take_wake_ups(&mut self, device: usize) {
+        self.devices[device].take_wake_ups();
+        self.is_armed = false;
+    }
+}

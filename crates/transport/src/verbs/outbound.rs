@@ -1,0 +1,219 @@
+// SPDX-License-Identifier: Apache-2.0
+//! This rank's puts to one peer: it does what their [`Sender`] wants.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::address::{Address, Endpoint, Kind};
+use super::common::{Common, Owner};
+use super::connector::discard;
+use super::memory::{TRESPASS, Target};
+use super::oob::{Answer, OobSocket, Question};
+use super::sys::{Outcome, QueuePair, Request};
+use crate::data::{Event, Key};
+use crate::failover::{Action, CREDIT_STEP, DEPTH, Fragment, Sender, Write};
+
+/// Two requests for each fragment, and a slot for each credit that they can earn.
+const SHAPE: (usize, usize) = (2 * DEPTH, DEPTH / CREDIT_STEP + 1);
+const TIMEOUTS_TO_GIVE_UP: u32 = 4;
+/// Other tags are the low bits of a count of fragments.
+const PROBE: u16 = u16::MAX;
+const COUNT_MASK: u64 = (1 << 15) - 1;
+
+pub(super) struct Outbound {
+    peer: usize,
+    pub(super) sender: Sender,
+    pub(super) oob: OobSocket,
+    /// A path begins at the port with the same index.
+    ends: Vec<Option<End>>,
+    /// The peer's segments that have been asked for, once it has answered.
+    targets: BTreeMap<Key, Option<Target>>,
+    /// The kinds of address that the peer has said it has none of.
+    lacked: BTreeSet<Kind>,
+}
+
+struct End {
+    pair: Arc<QueuePair>,
+    address: Address,
+    /// Its ports, for messages.
+    name: String,
+    their_device: usize,
+    batch: Vec<Request>,
+}
+
+impl Outbound {
+    pub(super) fn new(peer: usize, common: &Common) -> Outbound {
+        let timeout = common.fails_over.then(|| common.timeout.saturating_mul(TIMEOUTS_TO_GIVE_UP));
+        let sender = Sender::new(common.nics.ports.iter().map(|port| port.is_near), timeout);
+        let ends = common.nics.ports.iter().map(|_| None).collect();
+        Outbound { peer, sender, oob: OobSocket::default(), ends, targets: BTreeMap::new(), lacked: BTreeSet::new() }
+    }
+
+    /// Tells whether it did anything. An error is the end of it.
+    pub(super) fn step(&mut self, common: &mut Common, events: &mut Vec<Event>) -> Result<bool, Event> {
+        let mut has_worked = self.post(common).map_err(|reason| Event::Broken { peer: self.peer, reason })?;
+        while let Some(action) = self.sender.poll(common.now) {
+            has_worked = true;
+            match action {
+                Action::Sent(id) => events.push(Event::Sent(id)),
+                Action::Open { path, attempt } => {
+                    if let Err(error) = self.open(path, attempt, common) {
+                        self.sender.handle_closed(path, 0, Some(error.to_string()), common.now);
+                    }
+                }
+                Action::Close { path } => {
+                    self.shut(path, common);
+                    self.oob.say(&Question::Close { path: path as u8 });
+                }
+                Action::Lost(reason) => common.note_failover(self.peer, &reason),
+                Action::Regained { path } => common.note_recovery(self.peer, path),
+                Action::GiveUp(reason) => return Err(Event::Unreachable { peer: self.peer, reason }),
+            }
+        }
+        Ok(has_worked)
+    }
+
+    fn open(&mut self, path: usize, attempt: u32, common: &mut Common) -> io::Result<()> {
+        common.nics.refresh();
+        let port = &common.nics.ports[path];
+        let best = port.addresses.iter().min_by_key(|address| self.lacked.contains(&address.kind));
+        let (name, address) = (port.name.clone(), best.copied().filter(|_| port.is_active));
+        let address = address.ok_or_else(|| io::Error::other(format!("{name} is down")))?;
+        let pair = common.nics.queue_pair(path, SHAPE).map_err(|error| io::Error::other(format!("{name}: {error}")))?;
+        self.oob.say(&Question::Open { path: path as u8, attempt, from: Endpoint::new(&name, address, &pair) });
+        common.owners.insert(pair.name, (Owner::Outbound(self.peer), path));
+        self.ends[path] = Some(End { pair: Arc::new(pair), address, name, their_device: 0, batch: Vec::new() });
+        Ok(())
+    }
+
+    /// Returns the path's name, if it was open.
+    fn shut(&mut self, path: usize, common: &mut Common) -> Option<String> {
+        let End { pair, name, .. } = self.ends[path].take()?;
+        common.owners.remove(&pair.name);
+        discard(pair);
+        Some(name)
+    }
+
+    fn fail(&mut self, path: usize, reason: impl std::fmt::Display, now: Instant) {
+        if let Some(end) = &self.ends[path] {
+            self.sender.handle_error(path, format!("{} ({reason})", end.name), now);
+        }
+    }
+
+    fn post(&mut self, common: &Common) -> Result<bool, String> {
+        let mut has_posted = false;
+        while let Some(&Fragment { write, notice }) = self.sender.peek() {
+            if write.is_some() && !self.targets.contains_key(&notice.key) {
+                self.targets.insert(notice.key, None);
+                self.oob.say(&Question::Find(notice.key));
+            }
+            let target = self.targets.get(&notice.key).and_then(Option::as_ref);
+            if write.is_some() && target.is_none() {
+                break;
+            }
+            let Some((path, fragment)) = self.sender.post() else { break };
+            let end = self.ends[path].as_mut().ok_or("a path is up without a queue pair")?;
+            if let Some((Write { source, offset, bytes }, target)) = write.zip(target) {
+                let key = common.memory.source_key(source, bytes, common.nics.ports[path].device);
+                let source = (source, key.ok_or("a put's source is not registered")?);
+                let target =
+                    target.locate(offset, bytes, end.their_device).ok_or_else(|| format!("this rank {TRESPASS}"))?;
+                end.batch.push(Request::Write { source, target, bytes, tag: None });
+            }
+            let tag = fragment.is_large().then(|| tag_of(self.sender.posted(path)));
+            end.batch.push(Request::Send { message: bytemuck::cast(notice), tag });
+            has_posted = true;
+        }
+        for path in 0..self.ends.len() {
+            let Some(End { pair, batch, .. }) = &mut self.ends[path] else { continue };
+            // One completion vouches for the whole batch.
+            let Some(Request::Send { tag, .. }) = batch.last_mut() else { continue };
+            *tag = Some(tag_of(self.sender.posted(path)));
+            let outcome = pair.post(batch);
+            batch.clear();
+            outcome.unwrap_or_else(|error| self.fail(path, error, common.now));
+        }
+        Ok(has_posted)
+    }
+
+    pub(super) fn complete(&mut self, path: usize, outcome: Outcome, common: &Common) {
+        let (Some(end), now) = (&self.ends[path], common.now) else { return };
+        match outcome {
+            Outcome::Connected => {
+                // A write of nothing needs no key.
+                let probe = Request::Write { source: (0, 0), target: (0, 0), bytes: 0, tag: Some(PROBE) };
+                end.pair.post(&[probe]).unwrap_or_else(|error| self.fail(path, error, now));
+            }
+            Outcome::Sent(PROBE) => self.sender.handle_probed(path),
+            Outcome::Sent(tag) => {
+                let posted = self.sender.posted(path);
+                self.sender.handle_acknowledged(path, posted - (posted.wrapping_sub(tag.into()) & COUNT_MASK));
+            }
+            Outcome::Received(slot) => {
+                let ([count, ..], freed) = end.pair.take(slot);
+                self.sender.handle_credit(path, count);
+                freed.unwrap_or_else(|error| self.fail(path, error, now));
+            }
+            Outcome::Failed(reason) => {
+                if self.sender.is_up(path) {
+                    common.stats.warn(self.peer, path);
+                    self.oob.say(&Question::Warn { path: path as u8 });
+                }
+                self.fail(path, reason, now);
+            }
+        }
+    }
+
+    /// The path will be probed, and is soon back if the warning was groundless.
+    pub(super) fn heed_warning(&mut self, path: usize, common: &Common) {
+        if common.fails_over && self.sender.is_up(path) {
+            self.fail(path, "another connection has lost it", common.now);
+        }
+    }
+
+    pub(super) fn hear(&mut self, common: &mut Common) -> io::Result<()> {
+        for answer in self.oob.hear()? {
+            match answer {
+                Answer::Opened { path, at, device } => {
+                    let Some(Some(end)) = self.ends.get_mut(usize::from(path)) else { continue };
+                    (end.name, end.their_device) = (format!("{} to {}", end.name, at.port), device.into());
+                    tracing::debug!(peer = self.peer, path = end.name, kind = ?at.address.kind, "probing a path");
+                    let outcome = common.connector.begin(&end.pair, end.address.route_to(&at));
+                    outcome.unwrap_or_else(|error| self.fail(path.into(), error, common.now));
+                }
+                Answer::Closed { path, taken, fault } if usize::from(path) < self.ends.len() => {
+                    if fault.is_some() && self.sender.is_up(path.into()) {
+                        common.stats.warn(self.peer, path.into());
+                    }
+                    let name = self.shut(path.into(), common).unwrap_or_default();
+                    let fault = fault.map(|reason| format!("{name} (at the far end, {reason})"));
+                    self.sender.handle_closed(path.into(), taken, fault, common.now);
+                }
+                Answer::Lacks(kind) => drop(self.lacked.insert(kind)),
+                Answer::Found(key, Some(target)) => drop(self.targets.insert(key, Some(target))),
+                Answer::Withdrawn(key) => drop(self.targets.remove(&key)),
+                Answer::Found(..) | Answer::Closed { .. } => {
+                    return Err(io::Error::other(format!("this rank {TRESPASS}")));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The ports have been surveyed after an event.
+    pub(super) fn review(&mut self, common: &Common) {
+        for (path, port) in common.nics.ports.iter().enumerate() {
+            match &self.ends[path] {
+                Some(end) => port.fault(&end.address).into_iter().for_each(|fault| self.fail(path, fault, common.now)),
+                None if port.is_active => self.sender.handle_port_up(path),
+                None => {}
+            }
+        }
+    }
+}
+
+fn tag_of(count: u64) -> u16 {
+    (count & COUNT_MASK) as u16
+}

@@ -1,0 +1,33 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Where a rank or a bootstrap root listens.
+
+use std::net::{IpAddr, SocketAddr};
+
+use serde::{Deserialize, Serialize};
+
+/// The most addresses that a rank offers.
+pub(crate) const MAX_ADDRESSES: usize = 16;
+
+/// Where somebody listens.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Contact {
+    pub(crate) port: u16,
+    /// Best first.
+    pub(crate) addresses: Vec<IpAddr>,
+}
+
+impl Contact {
+    pub(crate) fn is_valid(&self) -> bool {
+        self.port != 0 && (1..=MAX_ADDRESSES).contains(&self.addresses.len())
+    }
+
+    pub(crate) fn is_loopback(&self) -> bool {
+        self.addresses.iter().all(IpAddr::is_loopback)
+    }
+
+    /// The places to dial, beginning with `first`.
+    pub(crate) fn candidates(&self, first: Option<IpAddr>) -> Vec<SocketAddr> {
+        let others = self.addresses.iter().copied().filter(|&address| Some(address) != first);
+        first.into_iter().chain(others).map(|address| SocketAddr::new(address, self.port)).collect()
+    }
+}
