@@ -13,6 +13,7 @@ use super::local::Household;
 use super::mailbox::{Mailbox, Series};
 use super::service::{Command, Remote, Service};
 use super::streams::Streams;
+use crate::base::event_loop::Waker;
 use crate::base::{Abort, Deadline, Error, MAX_MESSAGE, Result, Secret, lock};
 use crate::bootstrap::{Joined, Joining, MeshOptions};
 use crate::membership::{Gather, News, ProcessWatcher};
@@ -169,6 +170,16 @@ impl Mesh {
         self.news.clone()
     }
 
+    /// Has `waker` woken now, whenever news is queued, and once the mesh has closed. It replaces any earlier one.
+    pub fn wake_on_news(&self, waker: Waker) {
+        self.mailbox.set_news_reader(waker);
+    }
+
+    /// Whether all ranks are known to be in this process.
+    pub fn is_local(&self) -> bool {
+        self.service().is_none()
+    }
+
     /// The data plane's streams. `wake` runs after each event is queued, and must not block. Only the
     /// first call's is used.
     pub fn streams(&self, wake: Box<dyn Fn() + Send + Sync>) -> Streams {
@@ -198,6 +209,7 @@ impl Mesh {
             }
             Carrier::Memory { household, news } => {
                 lock(news).take();
+                self.mailbox.wake_news_reader();
                 household.depart(self.rank, reason);
             }
         }

@@ -7,6 +7,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
 use mio::Waker;
 
 use super::view::View;
+use crate::base::event_loop;
 use crate::base::{Abort, Deadline, Error, Result, lock};
 use crate::wire::{Message, Piece};
 
@@ -54,6 +55,7 @@ struct State {
     view: View,
     /// Start-ups that watch the view.
     watchers: Vec<Weak<Waker>>,
+    news_reader: event_loop::Waker,
     /// Why all calls fail.
     end: Option<Error>,
 }
@@ -101,6 +103,15 @@ impl Mailbox {
     /// No more messages will come from `rank`.
     pub(super) fn mark_drained(&self, rank: usize, reason: String) {
         self.update(|state| _ = state.gone.entry(rank).or_insert(reason));
+    }
+
+    pub(super) fn set_news_reader(&self, waker: event_loop::Waker) {
+        self.lock().news_reader = waker;
+        self.wake_news_reader();
+    }
+
+    pub(super) fn wake_news_reader(&self) {
+        self.lock().news_reader.wake();
     }
 
     pub(super) fn close(&self) {

@@ -91,7 +91,10 @@ impl Service {
             if let Err(error) = service.run() {
                 tracing::error!(%error, "the control connections have stopped");
             }
-            service.mailbox.close();
+            let mailbox = Arc::clone(&service.mailbox);
+            mailbox.close();
+            drop(service);
+            mailbox.wake_news_reader();
         });
         Ok((remote, thread.map_err(Error::cannot("start a thread"))?))
     }
@@ -137,9 +140,6 @@ impl Service {
         let mut taken = 0;
         for command in self.commands.try_iter().take(self.commands.len()) {
             match command {
-                Command::Post { peer, message, .. } if peer == self.overlay.rank() => {
-                    self.deliver(Delivery::Message { from: peer, message })
-                }
                 Command::Post { peer, message, reserved } => {
                     taken += reserved;
                     self.overlay.post(peer, message);
@@ -179,6 +179,7 @@ impl Service {
                     News::Announced { .. } | News::Told { .. } => {}
                 }
                 _ = self.news.send(news);
+                self.mailbox.wake_news_reader();
             }
             Delivery::Resigned { rank, reason } => self.mailbox.amend(|it| it.depart(rank, &reason, false)),
             Delivery::Agreed { call, outcome } => self.mailbox.amend(|it| it.agreed = Some((call, outcome))),
@@ -186,9 +187,6 @@ impl Service {
                 self.mailbox.amend(|it| it.claim_outcome = Some((number, outcome)))
             }
             Delivery::Awaited { ranks, by_root } => self.mailbox.amend(|it| it.awaited = (ranks, by_root)),
-            Delivery::Message { from, message: Message::Told(bytes) } => {
-                _ = self.news.send(News::Told { rank: from, bytes })
-            }
             Delivery::Message { from, message } => self.mailbox.deliver(from, message),
             Delivery::Drained { rank, reason } => self.mailbox.mark_drained(rank, reason),
         }

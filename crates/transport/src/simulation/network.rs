@@ -33,18 +33,11 @@ impl World {
     }
 
     pub(super) fn stop(&mut self, rank: usize) {
-        self.stopped.insert(rank, Vec::new());
+        self.stopped.entry(rank).or_default();
     }
 
     pub(super) fn wake(&mut self, rank: usize) {
         self.stopped.remove(&rank).into_iter().flatten().for_each(|packet| self.take(rank, packet));
-    }
-
-    /// The end that `rank` has of a link to `peer`.
-    pub(super) fn link(&self, rank: usize, peer: usize) -> Link {
-        Link(
-            (0..self.ends.len()).find(|&end| self.ends[end].owner == rank && self.ends[end ^ 1].owner == peer).unwrap(),
-        )
     }
 
     pub(super) fn close(&mut self, Link(end): Link) {

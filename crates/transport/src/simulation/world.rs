@@ -12,8 +12,11 @@ use crate::socket::{Event, Link};
 use crate::wire::{CheckIn, Contact, Provenance, ROOT};
 
 pub(super) const TICK: Duration = Duration::from_micros(100);
-/// The heartbeat timeout, in ticks.
-pub(super) const HEARTBEAT: u64 = 16_000;
+
+/// Rounded up.
+pub(super) fn ticks(time: Duration) -> u64 {
+    time.as_micros().div_ceil(TICK.as_micros()) as u64
+}
 
 pub(super) enum Packet {
     /// The end of a handshake with this dialer.
@@ -35,6 +38,7 @@ pub(super) enum Rank {
     Absent,
     Starting(Box<Client>),
     Running(Box<Overlay>),
+    #[cfg_attr(not(test), expect(dead_code, reason = "only tests run a start-up that fails"))]
     Failed(Error),
 }
 
@@ -108,16 +112,13 @@ impl World {
         }
     }
 
-    /// A job that has started, with heartbeats or without.
-    pub(super) fn running(size: usize, slowest: u64, seed: u64, beats: bool) -> World {
+    pub(super) fn started(size: usize, slowest: u64, seed: u64, heartbeat: Duration) -> World {
         let mut world = World::new(size, slowest, seed);
         world.sample = |rank| rank % 997 < 64;
-        if beats {
-            world.heartbeat = TICK * HEARTBEAT as u32;
-        }
+        world.heartbeat = heartbeat;
         (0..size).for_each(|rank| world.arrive(rank));
         while !world.ranks.iter().all(|rank| matches!(rank, Rank::Running(_))) {
-            assert!(world.step(HEARTBEAT));
+            assert!(world.step(u64::MAX));
         }
         world.run_for(2 * slowest);
         world
@@ -134,14 +135,6 @@ impl World {
 
     pub(super) fn arrive(&mut self, rank: usize) {
         self.ranks[rank] = Rank::Starting(Client::new(rank, check_in(rank, self.ranks.len())).into());
-        self.drive(rank, None);
-    }
-
-    pub(super) fn quit(&mut self, rank: usize, error: Error) {
-        let now = self.now();
-        if let Rank::Starting(client) = &mut self.ranks[rank] {
-            client.quit(error, now);
-        }
         self.drive(rank, None);
     }
 
@@ -175,23 +168,10 @@ impl World {
         self.exit(victim, Rank::Absent);
     }
 
-    pub(super) fn most_links(&self) -> usize {
-        let mut counts = vec![0; self.ranks.len()];
-        self.ends.iter().filter(|end| end.open && end.owner != ROOT).for_each(|end| counts[end.owner] += 1);
-        counts.into_iter().max().unwrap()
-    }
-
     pub(super) fn run_for(&mut self, ticks: u64) {
         let end = self.tick + ticks;
         while self.step(end) {}
         self.tick = end;
-    }
-
-    /// Runs until nothing more happens, which must be within a minute.
-    pub(super) fn settle(&mut self) {
-        let end = self.tick + 600_000;
-        while self.step(end) {}
-        assert!(self.in_flight.is_empty());
     }
 
     pub(super) fn is_up(&self, who: usize) -> bool {
@@ -236,7 +216,7 @@ impl World {
         }
         actions.into_iter().for_each(|action| self.act(who, action));
         if let Some(time) = timer.filter(|&time| self.timers.insert(who, time) != Some(time)) {
-            self.send(who, (time - now).as_micros().div_ceil(TICK.as_micros()) as u64, Packet::Timer);
+            self.send(who, ticks(time - now), Packet::Timer);
         }
         exit.into_iter().for_each(|then| self.exit(who, then));
     }

@@ -60,9 +60,7 @@ impl Overlay {
                 if self.log.is_lost(peer) => {}
             (State::Open, Frame::Message(Message::Vote(round, vote))) => self.consensus.handle(round, vote, &self.log),
             (State::Open, Frame::Message(Message::Ballot { number, consents })) => self.count(peer, number, consents),
-            (State::Open, Frame::Message(message)) => {
-                self.deliveries.push_back(Delivery::Message { from: peer, message })
-            }
+            (State::Open, Frame::Message(message)) => self.deliver(peer, message),
             (State::Open, Frame::News(item)) if item.rank() < self.size => {
                 end.is_drained |= matches!(item, Item::Resigned { rank, .. } if rank == peer);
                 if matches!(item, Item::Left { rank, .. } if rank == peer) && self.leaving.is_none() {

@@ -137,7 +137,9 @@ impl Overlay {
 
     /// Sends messages straight to `peer`, making a link if there is none.
     pub(crate) fn post(&mut self, peer: usize, message: Message) {
-        if !self.log.has_gone(peer) && !self.is_expelled() {
+        if peer == self.rank {
+            self.deliver(peer, message);
+        } else if !self.log.has_gone(peer) && !self.is_expelled() {
             self.links.post(peer, message);
         }
     }
@@ -229,6 +231,13 @@ impl Overlay {
 
     pub(crate) fn poll_delivery(&mut self) -> Option<Delivery> {
         self.deliveries.pop_front()
+    }
+
+    fn deliver(&mut self, from: usize, message: Message) {
+        self.deliveries.push_back(match message {
+            Message::Told(bytes) => Delivery::News(News::Told { rank: from, bytes }),
+            message => Delivery::Message { from, message },
+        });
     }
 
     fn is_expelled(&self) -> bool {
