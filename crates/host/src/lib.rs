@@ -51,6 +51,7 @@ mod monitor;
 mod plan;
 mod proxy;
 mod rank;
+mod runtime;
 #[cfg(test)]
 #[path = "../../../tests/frozen/samples.rs"]
 mod samples;
@@ -61,10 +62,9 @@ pub use api::communicator::Communicator;
 pub use api::device_comm::{DeviceCommunicator, HostChannel, Requirements};
 pub use api::group::{Group, Member};
 pub use api::properties::Properties;
-pub use api::recovery::Lineage;
 #[doc(hidden)]
 pub use api::tools;
-pub use api::window::{Window, WindowOrdering};
+pub use api::window::Window;
 pub use base::abort::AbortHandle;
 pub use base::config::{Algorithm, Check, Config, OnFault, TransportKind};
 pub use base::device_id::{Device, RawStream};
@@ -74,16 +74,14 @@ pub use base::fp8::{F8E4M3, F8E5M2};
 pub use base::op::{Op, Scalar};
 pub use base::transport;
 pub use half::{bf16, f16};
-pub use memory::{MemoryStats, Purpose, ShareableMemory};
-pub use proxy::NetworkStats;
+pub use memory::{MemoryStats, Purpose, ShareableMemory, WindowOrdering};
+pub use rank::lineage::Lineage;
+
 pub use quoit_kernels::{DeviceHandle, Window as WindowHandle};
-pub use rank::buffer::{Buffer, Slice, SliceMut};
+pub use rank::buffer::Buffer;
 pub use rank::join::rendezvous::{Launcher, UniqueId};
 pub use rank::routing::Routing;
-pub use trace::{CallRecord, FlightRecord};
+pub use rank::slice::{Slice, SliceMut};
+pub use trace::{CallRecord, FlightRecord, NetworkStats};
 
 use quoit_transport::lock;
-
-unsafe extern "C" {
-    safe fn atexit(handler: extern "C" fn()) -> i32;
-}

@@ -3,7 +3,8 @@
 
 use quoit_transport::control::{self, Mesh};
 
-use crate::{Communicator, Error, Result};
+use crate::rank::Comm;
+use crate::{Error, Result};
 
 /// The control plane's channel for users. quoit's own is 0.
 const CHANNEL: u8 = 1;
@@ -21,7 +22,7 @@ const CHANNEL: u8 = 1;
 /// # Ok::<(), quoit::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug)]
-pub struct Bootstrap<'a>(pub(crate) &'a Communicator);
+pub struct Bootstrap<'a>(pub(crate) &'a Comm);
 
 impl Bootstrap<'_> {
     /// The most bytes that a rank may give to one call.
@@ -49,6 +50,6 @@ impl Bootstrap<'_> {
 
     fn with_mesh<T>(&self, call: impl FnOnce(&Mesh) -> control::Result<T>) -> Result<T> {
         self.0.refuse_if_inherited()?;
-        call(&self.0.seat.mesh).map_err(|error| Error::from_control(self.0.rank(), error))
+        call(&self.0.job.mesh).map_err(|error| Error::from_control(self.0.rank(), error))
     }
 }

@@ -4,18 +4,11 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use crate::rank::join::Job;
+use crate::device::HostFunction;
 use crate::rank::launch::{self, Alarm};
 use crate::{Communicator, Error, RawStream, Result};
 
 type AnyError = Box<dyn std::error::Error + Send + Sync>;
-
-pub(crate) struct HostStep {
-    action: Box<dyn Fn() -> Result<(), AnyError> + Send + Sync>,
-    pub(crate) job: Arc<Job>,
-    rank: usize,
-    alarm: Alarm,
-}
 
 impl Communicator {
     /// Queues `action` as if it were a raw call. A thread of quoit's runs it once `stream` and this rank's earlier calls
@@ -42,23 +35,24 @@ impl Communicator {
         action: impl Fn() -> Result<(), Box<dyn std::error::Error + Send + Sync>> + Send + Sync + 'static,
         stream: RawStream,
     ) -> Result<()> {
-        let step = |alarm| HostStep { action: Box::new(action), job: Arc::clone(&self.job), rank: self.rank(), alarm };
+        let comm = self.comm();
+        let step = |alarm: Alarm| {
+            let job = Arc::clone(&comm.job);
+            let run = move || {
+                if let Err(error) = job.faults.check().and_then(|()| take_step(job.rank, &action)) {
+                    job.faults.stop(error);
+                    alarm.raise();
+                }
+            };
+            HostFunction { run: Box::new(run), shared: comm.resources.clone() }
+        };
         // SAFETY: passed on to the caller.
-        unsafe { launch::launch_step(self, step, stream) }
+        unsafe { launch::launch_step(comm, step, stream) }
     }
 }
 
-impl HostStep {
-    /// Returns when what follows may go on.
-    pub(crate) fn take(&self) {
-        let (health, rank) = (&self.job.health, self.rank);
-        let failed = |reason| Error::HostStep { rank, reason };
-        let adopt = |error: AnyError| error.downcast().map_or_else(|other| failed(other.to_string()), |own| *own);
-        let panicked = |_| Err(failed("it panicked".into()));
-        let act = |()| catch_unwind(AssertUnwindSafe(|| (self.action)().map_err(adopt))).unwrap_or_else(panicked);
-        if let Err(error) = health.check(rank).and_then(act) {
-            health.stop(rank, error);
-            self.alarm.raise();
-        }
-    }
+fn take_step(rank: usize, action: impl Fn() -> Result<(), AnyError>) -> Result<()> {
+    let failed = |reason| Error::HostStep { rank, reason };
+    let outcome = catch_unwind(AssertUnwindSafe(action)).map_err(|_| failed("it panicked".into()))?;
+    outcome.map_err(|error| error.downcast().map_or_else(|other| failed(other.to_string()), |own| *own))
 }

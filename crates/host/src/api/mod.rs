@@ -5,12 +5,17 @@ pub(crate) mod bootstrap;
 mod calls;
 pub(crate) mod communicator;
 pub(crate) mod device_comm;
+mod devices;
 pub(crate) mod group;
 mod host_step;
-pub(crate) use host_step::HostStep;
 pub(crate) mod properties;
 mod raw_calls;
-pub(crate) mod recovery;
+mod recovery;
+mod suspension;
+#[cfg(feature = "testing")]
+mod testing;
+#[cfg(test)]
+mod tests;
 #[doc(hidden)]
 pub mod tools;
 pub(crate) mod window;

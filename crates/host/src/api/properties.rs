@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! A communicator's shape: its teams.
 
+use crate::rank::Comm;
 use crate::{Communicator, Device};
 
 /// What [`Communicator::properties`] reports. A rank is in three teams: the *world*, of all ranks; its
@@ -20,13 +21,13 @@ pub struct Properties {
 impl Communicator {
     /// Reports this rank's teams, and how many there are of each kind. It is local.
     pub fn properties(&self) -> Properties {
-        let hosts = &self.job.hosts;
+        let Comm { hosts, job, .. } = self.comm();
         Properties {
             rank: self.rank(),
             size: self.size(),
             device: self.device(),
-            host: self.job.health.near.clone(),
-            rail: hosts.iter().filter_map(|ranks| ranks.get(self.seat.index).copied()).collect(),
+            host: job.local_ranks.clone(),
+            rail: hosts.iter().filter_map(|ranks| ranks.get(job.local_rank).copied()).collect(),
             hosts: hosts.clone(),
             rails: hosts.iter().map(Vec::len).max().unwrap_or(1),
         }

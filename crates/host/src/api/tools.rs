@@ -11,7 +11,8 @@ use quoit_kernels::abi::{Collective, Schedule};
 
 use crate::base::topology::{Link, Topology};
 use crate::base::tuning::{Knobs, Links, TuningFile};
-use crate::plan::{Capacity, Planner, Shape};
+use crate::device::Capacity;
+use crate::plan::{Planner, Shape};
 use crate::{Algorithm, Communicator, Config};
 
 use fit::Measurement;
@@ -19,7 +20,7 @@ pub use quoit_transport::Thread;
 pub use quoit_transport::fork::PerProcess;
 pub use setup::{Interface, Setup, parse_file, parse_size, parse_time};
 
-pub use crate::base::notice::{notice, write_all};
+pub use crate::base::stderr::{notice, write_all};
 pub use crate::base::text_file::TextFile;
 
 /// Says what is wrong with a value for [`Config::knobs`].
@@ -51,7 +52,7 @@ pub struct Machine {
 
 impl Machine {
     pub fn of(comm: &Communicator) -> Machine {
-        Machine { planner: comm.job.planner, links: comm.job.settings.tuned.links }
+        Machine { planner: comm.comm().planner, links: comm.comm().job.settings.tuned.links }
     }
 
     /// Hosts whose GPUs share NVLink and have a NIC each, with the tuning that the variables give.

@@ -1,27 +1,19 @@
 // SPDX-License-Identifier: Apache-2.0
-//! Symmetric memory: the same size on every rank, and addressable by all the ranks of a host.
+//! Windows: memory of the same size on every rank, and addressable by all the ranks of a host.
 
 use std::fmt;
 use std::ops::RangeBounds;
 use std::sync::{Arc, Weak};
 
-use crate::memory::{Reclaimer, Region};
+use crate::base::element::size_of_many;
+use crate::memory::{Region, WindowOrdering};
+use crate::rank::Comm;
+use crate::rank::reclaim::Reclaimer;
 use quoit_transport::fork::Owned;
 
 use crate::memory::Registry;
-use crate::rank::buffer::{Storage, size_of_many};
+use crate::rank::storage::Storage;
 use crate::{Buffer, Communicator, Element, Purpose, Result, Slice, SliceMut, WindowHandle};
-
-/// Whether the network may reorder its writes to a window.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum WindowOrdering {
-    /// It may, which lets some NICs go faster. A signal that is not in the window still follows its data.
-    #[default]
-    Relaxed,
-    /// It may not. Windows that hold signals need this.
-    Strict,
-}
 
 /// One rank's part of symmetric memory, made by [`Communicator::window`].
 ///
@@ -58,8 +50,7 @@ impl Communicator {
 
     /// Does what [`window`](Self::window) does, with the ordering that all ranks give.
     pub fn window_with<T: Element>(&self, len: usize, ordering: WindowOrdering) -> Result<Window<T>> {
-        let memory = Region::make(self, None, size_of_many::<T>(len), ordering, Purpose::Windows)?;
-        Ok(Window::new(self, &memory, len))
+        Window::new(self.comm(), None, len, ordering)
     }
 
     /// Does what [`window_with`](Self::window_with) does, on `len` elements of the caller's, which keep their values.
@@ -81,17 +72,22 @@ impl Communicator {
         len: usize,
         ordering: WindowOrdering,
     ) -> Result<Window<T>> {
-        let memory = Region::make(self, Some(address), size_of_many::<T>(len), ordering, Purpose::Registered)?;
-        Ok(Window::new(self, &memory, len))
+        Window::new(self.comm(), Some(address), len, ordering)
     }
 }
 
 impl<T: Element> Window<T> {
-    fn new(comm: &Communicator, memory: &Arc<Region>, len: usize) -> Window<T> {
-        let buffer = Buffer::on(Storage::in_window(comm, memory), len);
-        comm.reclaimer.lend(memory);
-        let (registry, reclaimer) = (Arc::clone(&comm.registry).into(), Arc::downgrade(&comm.reclaimer));
-        Window { buffer, handle: memory.handle(), registry, reclaimer }
+    fn new(comm: &Comm, registered: Option<u64>, len: usize, ordering: WindowOrdering) -> Result<Window<T>> {
+        comm.refuse_if_inherited()?;
+        let purpose = if registered.is_some() { Purpose::Registered } else { Purpose::Windows };
+        let region = Region::make(&comm.registry, registered, size_of_many::<T>(len), ordering, purpose)?;
+        comm.reclaimer.add_window(&region);
+        Ok(Window {
+            buffer: Buffer::on(Storage::in_window(comm, &region), len),
+            handle: region.handle(),
+            registry: Arc::clone(&comm.registry).into(),
+            reclaimer: Arc::downgrade(&comm.reclaimer),
+        })
     }
 
     pub(crate) fn key(&self) -> u32 {
@@ -123,7 +119,7 @@ impl<T: Element> Window<T> {
         if self.is_inherited() {
             return None;
         }
-        let index = self.registry.near.binary_search(&rank).ok()?;
+        let index = self.registry.job.local_ranks.binary_search(&rank).ok()?;
         let window = self.registry.window(self.key())?;
         window.grant_pointers(1 << index).then(|| window.address_on(index))
     }
@@ -144,7 +140,7 @@ impl<T: Element> Window<T> {
             return;
         }
         self.registry.forget_address(self.address(), self.key());
-        self.reclaimer.upgrade().inspect(|reclaimer| reclaimer.reclaim_dropped(self.key()));
+        self.reclaim();
     }
 
     /// A range of its elements, as a call's input.
@@ -169,11 +165,19 @@ impl<T: Element> Window<T> {
     }
 }
 
+impl<T> Window<T> {
+    fn reclaim(&self) {
+        if let Some(reclaimer) = self.reclaimer.upgrade() {
+            reclaimer.reclaim_dropped(self.handle.key());
+        }
+    }
+}
+
 impl<T> Drop for Window<T> {
     fn drop(&mut self) {
         if !self.registry.origin().is_ancestor() {
             self.registry.close(self.handle.key());
-            self.reclaimer.upgrade().inspect(|reclaimer| reclaimer.reclaim_dropped(self.handle.key()));
+            self.reclaim();
         }
     }
 }

@@ -10,7 +10,6 @@ use quoit_transport::control::Abort;
 use quoit_transport::fork::PerProcess;
 
 use crate::lock;
-use crate::monitor::Health;
 
 /// Aborts a rank from any thread. It may outlive its communicator. In a forked child it aborts only what the
 /// child has made.
@@ -29,9 +28,9 @@ pub struct AbortHandle(Arc<Targets>);
 
 #[derive(Default)]
 struct Targets {
-    /// Relaxed: the lock on the switches orders it.
+    /// Relaxed: the lock on the tokens orders it.
     is_aborted: AtomicBool,
-    switches: PerProcess<Mutex<Vec<Weak<AbortToken>>>>,
+    tokens: PerProcess<Mutex<Vec<Weak<AbortToken>>>>,
 }
 
 impl AbortHandle {
@@ -43,22 +42,22 @@ impl AbortHandle {
     /// Does what [`Communicator::abort`](crate::Communicator::abort) does, to every communicator that has been or will be made
     /// with this handle. One that is still being made ends with [`Error::Aborted`](crate::Error::Aborted).
     pub fn abort(&self) {
-        let switches = lock(&self.0.switches);
+        let tokens = lock(&self.0.tokens);
         self.0.is_aborted.store(true, Relaxed);
-        switches.iter().filter_map(Weak::upgrade).for_each(|switch| switch.throw());
+        tokens.iter().filter_map(Weak::upgrade).for_each(|token| token.abort());
     }
 
-    pub(crate) fn attach(&self, switch: &Arc<AbortToken>) {
-        let mut switches = lock(&self.0.switches);
-        switches.retain(|switch| switch.strong_count() > 0);
-        switches.push(Arc::downgrade(switch));
+    pub(crate) fn attach(&self, token: &Arc<AbortToken>) {
+        let mut tokens = lock(&self.0.tokens);
+        tokens.retain(|token| token.strong_count() > 0);
+        tokens.push(Arc::downgrade(token));
         if self.0.is_aborted.load(Relaxed) {
-            switch.throw();
+            token.abort();
         }
     }
 
-    pub(crate) fn detach(&self, switch: &Arc<AbortToken>) {
-        lock(&self.0.switches).retain(|attached| !std::ptr::eq(attached.as_ptr(), &**switch));
+    pub(crate) fn detach(&self, token: &Arc<AbortToken>) {
+        lock(&self.0.tokens).retain(|attached| !std::ptr::eq(attached.as_ptr(), &**token));
     }
 }
 
@@ -74,30 +73,32 @@ pub(crate) struct AbortToken {
     /// Ends its waits on the control plane.
     pub(crate) flag: Abort,
     /// Ends the making of a communicator out of its own.
-    pub(crate) offspring: AbortHandle,
-    rank: Mutex<Option<(Arc<Health>, usize)>>,
+    pub(crate) children: AbortHandle,
+    stop_kernels: Mutex<Option<Box<dyn Fn() + Send>>>,
 }
 
 impl AbortToken {
     pub(crate) fn new(handle: Option<&AbortHandle>) -> Arc<AbortToken> {
-        let switch = Arc::default();
-        handle.inspect(|handle| handle.attach(&switch));
-        switch
+        let token = Arc::default();
+        if let Some(handle) = handle {
+            handle.attach(&token);
+        }
+        token
     }
 
-    pub(crate) fn throw(&self) {
+    pub(crate) fn abort(&self) {
         self.flag.raise();
-        self.offspring.abort();
-        if let Some((health, rank)) = &*lock(&self.rank) {
-            health.abort(*rank);
+        self.children.abort();
+        if let Some(stop_kernels) = &*lock(&self.stop_kernels) {
+            stop_kernels();
         }
     }
 
-    /// Gives it kernels to stop too.
-    pub(crate) fn wire_to(&self, health: &Arc<Health>, rank: usize) {
-        *lock(&self.rank) = Some((Arc::clone(health), rank));
+    /// For a rank that has come to have kernels. If it has been aborted already, they are stopped now.
+    pub(crate) fn on_abort(&self, stop_kernels: impl Fn() + Send + 'static) {
+        *lock(&self.stop_kernels) = Some(Box::new(stop_kernels));
         if self.flag.is_raised() {
-            self.throw();
+            self.abort();
         }
     }
 }

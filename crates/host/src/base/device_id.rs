@@ -3,11 +3,6 @@
 
 use std::ffi::c_void;
 use std::fmt;
-use std::str::FromStr;
-
-use crate::base::parse::parse_device;
-use crate::device;
-use crate::{Error, Result};
 
 /// The CPU, or a GPU.
 ///
@@ -38,11 +33,6 @@ impl Device {
     /// quoit keeps that context until the process ends, and makes no more communicators there after `cudaDeviceReset`.
     pub const fn cuda(ordinal: usize) -> Device {
         Device(Place::Cuda { ordinal })
-    }
-
-    /// Every GPU that this process sees. It is an error if there is none.
-    pub fn all_cuda() -> Result<Vec<Device>> {
-        Ok((0..device::gpu_count()?).map(Device::cuda).collect())
     }
 
     /// A GPU, through the caller's `CUcontext`.
@@ -76,14 +66,6 @@ impl fmt::Display for Device {
             Place::Cuda { ordinal } => write!(f, "cuda:{ordinal}"),
             Place::CudaContext { handle } => write!(f, "cuda context {handle:#x}"),
         }
-    }
-}
-
-impl FromStr for Device {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Device> {
-        parse_device(text).map_err(Error::invalid)
     }
 }
 

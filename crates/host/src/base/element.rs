@@ -7,6 +7,7 @@ use std::str::FromStr;
 use half::{bf16, f16};
 use quoit_kernels::abi;
 
+use crate::Device;
 use crate::base::parse::parse_choice;
 use crate::{Error, F8E4M3, F8E5M2, Result};
 
@@ -94,4 +95,18 @@ impl FromStr for DataType {
     fn from_str(text: &str) -> Result<DataType> {
         parse_choice(text, DataType::NAMES).map_err(Error::invalid)
     }
+}
+
+pub(crate) fn size_of_many<T: Element>(len: usize) -> Result<usize> {
+    let bytes = len.checked_mul(size_of::<T>()).filter(|&bytes| isize::try_from(bytes).is_ok());
+    bytes.ok_or_else(|| Error::invalid(format_args!("{len} x {} is too large", T::DATA_TYPE)))
+}
+
+/// A vector of `len` zeroes, or an error where `vec!` would end the process.
+pub(crate) fn host_zeroes<T: Element>(len: usize) -> Result<Vec<T>> {
+    let mut values = Vec::new();
+    let no_room = |_| Error::OutOfMemory { bytes: len * size_of::<T>(), device: Device::cpu() };
+    values.try_reserve_exact(len).map_err(no_room)?;
+    values.resize(len, T::zeroed());
+    Ok(values)
 }

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::Device;
+use crate::{Error, Result};
+use std::str::FromStr;
 
 /// Finds the choice that has `text` among its names, whatever its case, spaces, dashes and underscores.
 pub(crate) fn parse_choice<T: Copy>(text: &str, choices: &[(T, &[&str])]) -> Result<T, String> {
@@ -96,4 +98,12 @@ pub(crate) fn address(text: &str) -> Result<(String, Option<u16>), String> {
     };
     let host = host.trim().trim_start_matches('[').trim_end_matches(']');
     if host.is_empty() { Err(format!("{text:?} names no host")) } else { Ok((host.to_string(), port)) }
+}
+
+impl FromStr for Device {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Device> {
+        parse_device(text).map_err(Error::invalid)
+    }
 }

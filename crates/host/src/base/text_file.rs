@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use rustix::fs::OFlags;
 
 /// How long a pipe's writer has to open it.
-const PATIENCE: Duration = Duration::from_secs(2);
+const WRITER_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A file in UTF-8, or in UTF-16 with a byte-order mark.
 pub struct TextFile {
@@ -37,7 +37,7 @@ impl TextFile {
         while file.metadata()?.file_type().is_fifo() {
             // With no writer it is at its end, and with a silent one it would block.
             match (&file).take(1).read_to_end(&mut bytes) {
-                Ok(0) if began.elapsed() < PATIENCE => thread::sleep(Duration::from_millis(10)),
+                Ok(0) if began.elapsed() < WRITER_TIMEOUT => thread::sleep(Duration::from_millis(10)),
                 Ok(0) => return Err(io::Error::other("it is not a regular file, but a pipe that nothing writes to")),
                 Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error),
                 _ => break,

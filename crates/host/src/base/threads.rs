@@ -6,7 +6,6 @@
 use quoit_transport::event_loop::EventLoop;
 
 /// For work that calls the GPU's driver, which can block for seconds. No deadline depends on this thread.
-#[allow(dead_code)]
 pub(crate) static DRIVER_THREAD: EventLoop = EventLoop::new("quoit-driver");
 
 /// Moves the data of calls between hosts. It makes no driver call, so no stream or capture can hold it up.

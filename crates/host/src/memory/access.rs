@@ -5,7 +5,6 @@
 //! and then looks at the owner's. An owner closes the window in its table, and then looks at the writers'. All of it is
 //! sequentially consistent, so at least one sees the other.
 
-use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
@@ -13,11 +12,11 @@ use std::sync::{Arc, Mutex};
 use quoit_kernels::abi::MAX_RANKS;
 use quoit_transport::Region as SharedMemory;
 
-use super::{MemoryExchange, Region};
-use crate::memory::MAX_WINDOWS;
-use crate::{Communicator, Error, Result, lock};
+use super::exchange::share_host_memory;
+use crate::base::job::Job;
+use crate::{Result, lock};
 
-const STEP: &str = "make a window";
+pub(super) const MAX_WINDOWS: usize = 4096;
 
 #[repr(C)]
 struct Table {
@@ -43,22 +42,8 @@ pub(crate) struct AccessTables(Vec<SharedMemory>);
 
 impl AccessTables {
     /// Collective.
-    pub(crate) fn set_up(comm: &Communicator) -> Result<AccessTables> {
-        let near = &comm.registry.near;
-        let own = SharedMemory::shareable(size_of::<Table>()).map_err(Error::unavailable);
-        let offer = own.and_then(|own| Ok((own, MemoryExchange::new(near.len() > 1)?)));
-        let porters = comm.agree(STEP, offer.as_ref().map(|(_, porter)| porter.name).map_err(Error::clone))?;
-        let ((own, descriptor), porter) = offer?;
-        let peers: Vec<_> =
-            near.iter().filter(|&&peer| peer != comm.rank()).map(|&peer| (peer, porters[peer])).collect();
-        let map =
-            |theirs: &OwnedFd| SharedMemory::of_peer(theirs.as_fd(), size_of::<Table>()).map_err(Error::unavailable);
-        let regions: Result<Vec<_>> =
-            porter.swap(comm, descriptor.as_fd(), &peers).and_then(|all| all.iter().map(map).collect());
-        comm.agree(STEP, regions.as_ref().map(drop).map_err(Error::clone))?;
-        let mut regions = regions?;
-        regions.insert(comm.seat.index, own);
-        Ok(AccessTables(regions))
+    pub(super) fn set_up(job: &Job) -> Result<AccessTables> {
+        share_host_memory(job, "make a window", size_of::<Table>()).map(AccessTables)
     }
 
     fn of(&self, index: usize) -> &Table {
@@ -133,6 +118,15 @@ impl Access {
         self.entry(self.index).pointers.store(0, SeqCst);
     }
 
+    /// Says that one of this rank's proxies is about to copy to the part of `owner`.
+    pub(super) fn begin_copy(&self, owner: usize) {
+        self.entry(self.index).copies[owner].fetch_add(1, SeqCst);
+    }
+
+    pub(super) fn end_copy(&self, owner: usize) {
+        self.entry(self.index).copies[owner].fetch_sub(1, SeqCst);
+    }
+
     /// The ranks that are copying to this one's part, and those that hold pointers to it, one bit each.
     pub(crate) fn writers(&self) -> [u64; 2] {
         let mut writers = [0; 2];
@@ -145,33 +139,5 @@ impl Access {
             }
         }
         writers
-    }
-}
-
-/// A proxy's leave to write to one part of a window. The owner waits for it to be dropped.
-pub(crate) struct Permit {
-    window: Arc<Region>,
-    owner: usize,
-}
-
-impl Permit {
-    /// None if the part is closed.
-    pub(crate) fn new(window: &Arc<Region>, owner: usize) -> Option<Permit> {
-        window.access.iter().for_each(|access| _ = access.entry(access.index).copies[owner].fetch_add(1, SeqCst));
-        Some(Permit { window: Arc::clone(window), owner }).filter(Permit::is_renewable)
-    }
-
-    /// Whether the part is still open. If not, its owner is waiting.
-    pub(crate) fn is_renewable(&self) -> bool {
-        self.window.access.as_ref().is_none_or(|access| access.is_open_on(self.owner))
-    }
-}
-
-impl Drop for Permit {
-    fn drop(&mut self) {
-        self.window
-            .access
-            .iter()
-            .for_each(|access| _ = access.entry(access.index).copies[self.owner].fetch_sub(1, SeqCst));
     }
 }

@@ -2,21 +2,32 @@
 //! Hands memory to the other ranks of a host: as it is within a process, and by descriptor between processes.
 
 use std::collections::BTreeMap;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex};
 
-use quoit_transport::FdSocket;
 use quoit_transport::control::Secret;
 use quoit_transport::fork::PerProcess;
+use quoit_transport::{FdSocket, Region as SharedMemory};
 
+use crate::base::job::Job;
 use crate::base::name::random_name;
-use crate::device::Memory;
-use crate::{Communicator, Error, Result, lock};
+use crate::device::{Backend, Memory};
+use crate::{Error, Result, lock};
 
-/// What this process's porters show, by their names.
-static SHOWN: PerProcess<Mutex<BTreeMap<u128, Arc<dyn Memory>>>> = PerProcess::new();
+/// What this process's exchanges offer, by their names.
+static OFFERS: PerProcess<Mutex<BTreeMap<u128, Offer>>> = PerProcess::new();
 
-/// One rank's means for one exchange. The others must learn its name.
+/// Memory for the ranks of the same process to take.
+#[derive(Clone)]
+pub(crate) struct Offer {
+    pub(crate) memory: Arc<dyn Memory>,
+    pub(crate) backend: Arc<dyn Backend>,
+    /// For a rank with another backend to map it by.
+    pub(crate) descriptor: Option<Arc<OwnedFd>>,
+}
+
+/// One rank's end of one exchange. The others must learn its name.
 pub(crate) struct MemoryExchange {
     pub(crate) name: u128,
     socket: Option<FdSocket>,
@@ -26,29 +37,38 @@ impl MemoryExchange {
     pub(crate) fn new(carries_descriptors: bool) -> Result<MemoryExchange> {
         let name = random_name()?;
         let socket = carries_descriptors.then(|| FdSocket::open(name)).transpose();
-        Ok(MemoryExchange {
-            name,
-            socket: socket.map_err(|error| Error::system(format_args!("no Unix socket: {error}")))?,
-        })
+        let socket = socket.map_err(|error| Error::system(format_args!("cannot open a Unix socket: {error}")))?;
+        Ok(MemoryExchange { name, socket })
     }
 
-    pub(crate) fn show(&self, memory: &Arc<dyn Memory>) {
-        lock(&SHOWN).insert(self.name, Arc::clone(memory));
+    /// The offer stands until this is dropped.
+    pub(crate) fn offer(&self, offer: Offer) {
+        lock(&OFFERS).insert(self.name, offer);
     }
 
-    pub(crate) fn shown_by(name: u128) -> Option<Arc<dyn Memory>> {
-        lock(&SHOWN).get(&name).cloned()
+    pub(crate) fn offered_by(name: u128) -> Option<Offer> {
+        lock(&OFFERS).get(&name).cloned()
     }
 
-    /// Gives `own` to `peers`, each a rank and its porter's name, which do the same. Returns theirs, in order.
-    pub(crate) fn swap(&self, comm: &Communicator, own: BorrowedFd, peers: &[(usize, u128)]) -> Result<Vec<OwnedFd>> {
+    /// Gives `own` to the exchanges with these `names`, which do the same. Returns what came of each.
+    pub(crate) fn try_swap(
+        &self,
+        own: BorrowedFd,
+        names: &[u128],
+        secret: &Secret,
+        is_in_vain: impl Fn() -> bool,
+    ) -> impl FnMut(u128) -> Option<io::Result<OwnedFd>> {
+        let mut theirs = self.socket.as_ref().map(|it| it.swap(own, names, secret, is_in_vain)).unwrap_or_default();
+        move |name| theirs.remove(&name)
+    }
+
+    /// The same for `peers`, each a rank and its exchange's name. Returns their descriptors in order, if all came.
+    pub(crate) fn swap(&self, job: &Job, own: BorrowedFd, peers: &[(usize, u128)]) -> Result<Vec<OwnedFd>> {
         let names: Vec<_> = peers.iter().map(|&(_, name)| name).collect();
-        // Ranks that were made together have no secret but their job's name.
-        let secret = Secret::derive(&[&comm.job.health.job.to_le_bytes(), &comm.seat.mesh.secret().tag(&[b"porter"])]);
-        let swap = |socket: &FdSocket| socket.swap(own, &names, &secret, || comm.job.health.has_any_departed());
-        let mut theirs = self.socket.as_ref().map(swap).unwrap_or_default();
-        let take = |(rank, name): &(usize, u128)| {
-            let descriptor = theirs.remove(name).unwrap_or_else(|| Err(std::io::ErrorKind::NotConnected.into()));
+        let secret = job.mesh.secret();
+        let mut theirs = self.try_swap(own, &names, &secret, || job.faults.has_any_departed());
+        let take = |&(rank, name): &(usize, u128)| {
+            let descriptor = theirs(name).unwrap_or_else(|| Err(io::ErrorKind::NotConnected.into()));
             descriptor.map_err(|error| Error::system(format_args!("no memory came from rank {rank}: {error}")))
         };
         peers.iter().map(take).collect()
@@ -57,6 +77,21 @@ impl MemoryExchange {
 
 impl Drop for MemoryExchange {
     fn drop(&mut self) {
-        let _memory = lock(&SHOWN).remove(&self.name);
+        // It is dropped after the lock is let go.
+        let _offer = lock(&OFFERS).remove(&self.name);
     }
+}
+
+/// Collective. Gives each rank of the host `bytes` zeroes of host memory, and returns all of theirs in order.
+pub(crate) fn share_host_memory(job: &Job, step: &str, bytes: usize) -> Result<Vec<SharedMemory>> {
+    let own = SharedMemory::shareable(bytes).map_err(Error::unavailable);
+    let ready = own.and_then(|own| Ok((own, MemoryExchange::new(job.local_ranks.len() > 1)?)));
+    let names = job.agree(step, ready.as_ref().map(|(_, exchange)| exchange.name).map_err(Error::clone))?;
+    let ((own, descriptor), exchange) = ready?;
+    let peers: Vec<_> = job.local_peers().map(|peer| (peer, names[peer])).collect();
+    let map = |theirs: &OwnedFd| SharedMemory::of_peer(theirs.as_fd(), bytes).map_err(Error::unavailable);
+    let mapped = exchange.swap(job, descriptor.as_fd(), &peers).and_then(|all| all.iter().map(map).collect());
+    let mut all: Vec<_> = job.agree_on_success(step, mapped)?;
+    all.insert(job.local_rank, own);
+    Ok(all)
 }

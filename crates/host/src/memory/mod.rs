@@ -3,20 +3,22 @@
 
 mod access;
 mod exchange;
-pub(crate) mod multicast;
+mod multicast;
 mod placement;
 mod region;
+mod registration;
 mod registry;
 mod shareable;
 mod snapshot;
 mod stats;
 mod suspension;
 
-pub(crate) use crate::rank::reclaim::Reclaimer;
-pub(crate) use access::{Access, AccessTables, Permit};
-pub(crate) use exchange::MemoryExchange;
+pub(crate) use access::Access;
+pub(crate) use exchange::{MemoryExchange, Offer, share_host_memory};
 pub(crate) use placement::Placement;
-pub(crate) use region::Region;
-pub(crate) use registry::{MAX_WINDOWS, Registry, Table, Tally};
+pub use region::WindowOrdering;
+pub(crate) use region::{Permit, Region};
+pub(crate) use registry::{Registry, Tally};
 pub use shareable::ShareableMemory;
 pub use stats::{MemoryStats, Purpose};
+pub(crate) use suspension::{RESUME, Suspension};

@@ -3,92 +3,114 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, Weak};
 
-use super::{Purpose, suspension::Suspension};
-use quoit_kernels::abi::MAX_RANKS;
-
-use crate::device::{Backend, Memory};
-use crate::memory::{AccessTables, Region};
-use crate::monitor::Health;
+use super::access::{AccessTables, MAX_WINDOWS};
+use super::region::{Region, TABLE_BYTES, Table};
+use super::snapshot::Snapshot;
+use super::stats::{MemoryStats, Purpose};
+use crate::base::job::Job;
+use crate::device::{Backend, Memory, Reach};
 use crate::{Error, Result, lock};
 
-pub(crate) const MAX_WINDOWS: usize = 4096;
-pub(super) const TABLE_BYTES: usize = MAX_RANKS as usize * 8;
-
 pub(crate) struct Registry {
-    rank: usize,
-    pub(super) health: Weak<Health>,
-    /// The ranks of its host.
-    pub(crate) near: Vec<usize>,
+    pub(crate) job: Arc<Job>,
+    pub(crate) backend: Arc<dyn Backend>,
+    /// What a buffer needs for every rank of the host to address it.
+    pub(crate) reach_needed: Reach,
+    /// Whether windows get multicast addresses. Relaxed: it changes only while the communicator is being made.
+    multicasts: AtomicBool,
     /// Held through each step that the ranks take together.
-    pub(crate) turn: Mutex<()>,
-    pub(super) is_suspended: Arc<RwLock<bool>>,
-    /// Whether the carriers must wait. They go on until all ranks have come to suspend.
-    pub(super) is_parked: RwLock<bool>,
+    pub(crate) set_up_lock: Mutex<()>,
+    /// Read while the device memory is used from the host, or while work on it is queued.
+    is_suspended: RwLock<bool>,
+    /// Whether the proxies must wait. They go on until all ranks have come to suspend.
+    is_parked: RwLock<bool>,
     /// Whether its windows have been taken back. Release and Acquire: whoever sees that goes on to write to them.
     is_reclaimed: AtomicBool,
-    pub(super) index: Mutex<Index>,
+    index: Mutex<Index>,
 }
 
 #[derive(Default)]
-pub(super) struct Index {
+struct Index {
     last_key: u32,
-    /// All symmetric memory that anything still holds, by key, and which table it has.
+    /// Every region that anything still holds, by key, and which table it has.
     live: BTreeMap<u32, (usize, Weak<Region>)>,
     /// The windows that the user has not dropped, by key.
     open: BTreeMap<u32, Arc<Region>>,
     /// The address and the key of each of those.
     addresses: BTreeSet<(u64, u32)>,
     /// Room for all tables. Each would take a whole page of its own.
-    pub(super) tables: Option<Arc<dyn Memory>>,
+    tables: Option<Arc<dyn Memory>>,
     /// From the first of the user's windows on.
     access: Option<Arc<AccessTables>>,
-    pub(super) tallies: Vec<Weak<Tally>>,
-    pub(super) suspension: Option<Arc<Suspension>>,
+    tallies: Vec<Weak<Tally>>,
+    /// What the memory held, while it is suspended.
+    snapshot: Option<Arc<Snapshot>>,
 }
 
-/// Where kernels find the addresses of a window's parts.
-pub(crate) struct Table {
-    pub(super) tables: Arc<dyn Memory>,
-    pub(crate) slot: usize,
-}
-
-impl Table {
-    pub(crate) fn address(&self) -> u64 {
-        self.tables.address() + (self.slot * TABLE_BYTES) as u64
-    }
-}
-
-/// Memory of a device communicator's that is not symmetric. It is counted while this lives.
+/// Memory of a device communicator's that is no region. It is counted while this lives.
 pub(crate) struct Tally {
-    pub(super) bytes: usize,
-    pub(super) on_host: bool,
+    bytes: usize,
+    on_host: bool,
 }
 
 impl Registry {
-    pub(crate) fn new(rank: usize, health: &Arc<Health>) -> Registry {
-        let (near, is_suspended) = (health.near.clone(), Arc::clone(health.suspension(rank)));
+    pub(crate) fn new(job: Arc<Job>, backend: Arc<dyn Backend>, reach_needed: Reach) -> Registry {
         Registry {
-            rank,
-            health: Arc::downgrade(health),
-            near,
-            turn: Mutex::default(),
-            is_suspended,
+            job,
+            backend,
+            reach_needed,
+            multicasts: AtomicBool::new(false),
+            set_up_lock: Mutex::default(),
+            is_suspended: RwLock::default(),
             is_parked: RwLock::default(),
             is_reclaimed: AtomicBool::new(false),
             index: Mutex::default(),
         }
     }
 
+    pub(crate) fn multicasts(&self) -> bool {
+        self.multicasts.load(Relaxed)
+    }
+
+    pub(crate) fn set_multicasts(&self, multicasts: bool) {
+        self.multicasts.store(multicasts, Relaxed);
+    }
+
+    /// Waits for those that are using the memory from the host, and returns the earlier state.
+    pub(crate) fn set_suspended(&self, is_suspended: bool) -> bool {
+        std::mem::replace(&mut self.is_suspended.write().unwrap_or_else(PoisonError::into_inner), is_suspended)
+    }
+
+    /// Waits for the steps that the proxies are taking.
+    pub(crate) fn set_parked(&self, is_parked: bool) {
+        *self.is_parked.write().unwrap_or_else(PoisonError::into_inner) = is_parked;
+    }
+
+    pub(super) fn set_snapshot(&self, snapshot: Option<Arc<Snapshot>>) {
+        lock(&self.index).snapshot = snapshot;
+    }
+
+    /// Reads part of a window from where a suspension has put it, if the rank can never resume. Tells whether it did.
+    pub(crate) fn salvage(&self, window: &Region, address: u64, bytes: &mut [u8]) -> bool {
+        let Some(snapshot) = lock(&self.index).snapshot.clone() else { return false };
+        let is_final = self.job.faults.has_any_departed() || self.job.faults.has_fault();
+        let is_there = is_final && window.parts[window.index].pages().is_some();
+        if is_there {
+            snapshot.read(address, bytes);
+        }
+        is_there
+    }
+
     /// Keeps the memory from being released while the guard lives. A thread may hold only one.
     pub(crate) fn resident(&self) -> Result<RwLockReadGuard<'_, bool>> {
         let is_suspended = self.is_suspended.read().unwrap_or_else(PoisonError::into_inner);
-        if *is_suspended { Err(Error::Suspended { rank: self.rank }) } else { Ok(is_suspended) }
+        if *is_suspended { Err(Error::Suspended { rank: self.job.rank }) } else { Ok(is_suspended) }
     }
 
-    /// The same for a carrier, which outlasts the refusal of calls.
+    /// The same for a proxy, which outlasts the refusal of calls.
     pub(crate) fn unparked(&self) -> Option<RwLockReadGuard<'_, bool>> {
         Some(self.is_parked.read().unwrap_or_else(PoisonError::into_inner)).filter(|is_parked| !**is_parked)
     }
@@ -136,21 +158,21 @@ impl Registry {
         lock(&self.index).last_key.checked_add(1).ok_or_else(|| Error::invalid("there are no more keys for windows"))
     }
 
-    /// The caller has the turn until it has entered the table's window.
-    pub(crate) fn free_table(&self, backend: &Arc<dyn Backend>) -> Result<Table> {
+    /// The caller holds the set-up lock until it has entered the table's window.
+    pub(crate) fn free_table(&self) -> Result<Table> {
         let mut index = lock(&self.index);
         index.live.retain(|_, (_, memory)| memory.strong_count() > 0);
         let taken: BTreeSet<_> = index.live.values().map(|&(slot, _)| slot).collect();
         let slot = (0..MAX_WINDOWS).find(|slot| !taken.contains(slot));
         let slot =
             slot.ok_or_else(|| Error::invalid(format_args!("a rank may have {MAX_WINDOWS} windows at a time")))?;
-        let new = || Arc::clone(backend).allocate_releasable(MAX_WINDOWS * TABLE_BYTES);
+        let new = || Arc::clone(&self.backend).allocate_releasable(MAX_WINDOWS * TABLE_BYTES);
         let tables = index.tables.clone().map_or_else(new, Ok)?;
         index.tables = Some(Arc::clone(&tables));
         Ok(Table { tables, slot })
     }
 
-    /// The caller has the turn.
+    /// The caller holds the set-up lock.
     pub(crate) fn access_tables(&self, set_up: impl FnOnce() -> Result<AccessTables>) -> Result<Arc<AccessTables>> {
         let existing = lock(&self.index).access.clone();
         let tables = existing.map_or_else(|| set_up().map(Arc::new), Ok)?;
@@ -190,7 +212,9 @@ impl Registry {
         let mut index = lock(&self.index);
         if let Some(window) = index.open.remove(&key) {
             index.addresses.remove(&(window.address(), key));
-            window.access.iter().for_each(|access| access.forget_pointers());
+            if let Some(access) = &window.access {
+                access.forget_pointers();
+            }
             // Unmapping takes a while.
             drop(index);
         }
@@ -200,7 +224,33 @@ impl Registry {
         let _index = std::mem::take(&mut *lock(&self.index));
     }
 
-    pub(super) fn live(&self) -> Vec<Arc<Region>> {
+    pub(super) fn tables(&self) -> Option<Arc<dyn Memory>> {
+        lock(&self.index).tables.clone()
+    }
+
+    /// Counts all that is here, with the rank's `scratch` and its bytes, and so many more on the host.
+    pub(crate) fn stats(&self, scratch: &dyn Memory, bytes: usize, on_host: usize) -> MemoryStats {
+        let mut stats = MemoryStats::default();
+        stats.is_suspended = self.resident().is_err();
+        stats.add(Purpose::Scratch, scratch, bytes);
+        for region in self.live() {
+            stats.add(region.purpose, &*region.parts[region.index], region.bytes);
+        }
+        let index = lock(&self.index);
+        stats.on_host = on_host + index.snapshot.as_ref().map_or(0, |snapshot| snapshot.bytes());
+        if let Some(tables) = &index.tables {
+            stats.add(Purpose::Windows, &**tables, MAX_WINDOWS * TABLE_BYTES);
+        }
+        for tally in index.tallies.iter().filter_map(Weak::upgrade) {
+            match tally.on_host {
+                true => stats.on_host += tally.bytes,
+                false => *stats.purposes.entry(Purpose::DeviceCommunicators).or_default() += tally.bytes,
+            }
+        }
+        stats
+    }
+
+    pub(crate) fn live(&self) -> Vec<Arc<Region>> {
         lock(&self.index).live.values().filter_map(|(_, memory)| memory.upgrade()).collect()
     }
 }

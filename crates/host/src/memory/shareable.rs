@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use quoit_transport::fork::Owned;
 
+use crate::base::element::size_of_many;
 use crate::device::{self, Memory};
-use crate::rank::buffer::size_of_many;
 use crate::{Device, Result};
 
 /// Zeroed device memory that other processes can map, for

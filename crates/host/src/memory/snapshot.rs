@@ -4,8 +4,8 @@
 use std::ops::Range;
 
 use crate::Result;
+use crate::base::element::host_zeroes;
 use crate::device::Backend;
-use crate::rank::buffer::host_zeroes;
 
 const CHUNK: usize = 512 << 10;
 

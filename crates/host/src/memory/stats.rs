@@ -3,10 +3,8 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Weak;
 
 use crate::device::Memory;
-use crate::{Communicator, lock};
 
 /// What device memory is held for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -36,10 +34,10 @@ impl fmt::Display for Purpose {
 /// One rank's memory, in bytes, from [`Communicator::memory_stats`]. Buffers are not in it, nor is what peers hold.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct MemoryStats {
-    purposes: BTreeMap<Purpose, usize>,
+    pub(super) purposes: BTreeMap<Purpose, usize>,
     releasable: usize,
-    on_host: usize,
-    is_suspended: bool,
+    pub(super) on_host: usize,
+    pub(super) is_suspended: bool,
 }
 
 impl MemoryStats {
@@ -79,37 +77,9 @@ impl MemoryStats {
     }
 
     /// `bytes` is what was asked for, which pages may round up.
-    fn add(&mut self, purpose: Purpose, memory: &dyn Memory, bytes: usize) {
+    pub(super) fn add(&mut self, purpose: Purpose, memory: &dyn Memory, bytes: usize) {
         let releasable = memory.pages().map(|pages| pages.bytes());
         *self.purposes.entry(purpose).or_default() += releasable.unwrap_or(bytes);
         self.releasable += releasable.unwrap_or(0);
-    }
-}
-
-impl Communicator {
-    /// Reports the memory that this rank holds. It is local, and never waits for a call.
-    pub fn memory_stats(&self) -> MemoryStats {
-        if self.is_inherited() {
-            return MemoryStats::default();
-        }
-        let (registry, planner) = (&self.registry, &self.job.planner);
-        let mut stats = MemoryStats { is_suspended: registry.resident().is_err(), ..MemoryStats::default() };
-        stats.add(Purpose::Scratch, &*self.job.memory[self.seat.index], planner.layout.bytes as usize);
-        stats.on_host = planner.hosts.map_or(0, |hosts| hosts.port.bytes() as usize);
-        for memory in registry.live() {
-            stats.add(memory.purpose, &*memory.parts[memory.index], memory.bytes);
-        }
-        let index = lock(&registry.index);
-        stats.on_host += index.suspension.as_ref().map_or(0, |suspension| suspension.snapshot.bytes());
-        if let Some(tables) = &index.tables {
-            stats.add(Purpose::Windows, &**tables, super::MAX_WINDOWS * super::registry::TABLE_BYTES);
-        }
-        for tally in index.tallies.iter().filter_map(Weak::upgrade) {
-            match tally.on_host {
-                true => stats.on_host += tally.bytes,
-                false => *stats.purposes.entry(Purpose::DeviceCommunicators).or_default() += tally.bytes,
-            }
-        }
-        stats
     }
 }

@@ -3,36 +3,38 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, PoisonError};
 
-use quoit_kernels::abi::Scratch;
+use quoit_kernels::abi::{Control, Layout, Scratch};
 
-use super::Registry;
+use super::exchange::MemoryExchange;
+use super::multicast::BIND;
+use super::region::Region;
+use super::registry::Registry;
 use super::snapshot::Snapshot;
 use crate::device::{Memory, Pages};
-use crate::memory::multicast;
-use crate::memory::{MemoryExchange, Region};
-use crate::{Communicator, Error, Result, lock};
+use crate::{Device, Error, Result};
 
 /// Stands for the scratch among the windows' keys.
 const SCRATCH: u32 = 0;
-const SUSPEND: &str = "suspend";
-const RESUME: &str = "resume";
+pub(crate) const RESUME: &str = "resume";
 
 /// All that a rank needs in order to resume.
 pub(crate) struct Suspension {
-    pub(crate) snapshot: Snapshot,
+    snapshot: Arc<Snapshot>,
     /// The keys of all ranks' shares, which they renew in step.
     keys: BTreeSet<u32>,
     shares: BTreeMap<u32, Share>,
+    scratches: Vec<Arc<dyn Memory>>,
+    control: Control,
     tables: Option<Arc<dyn Memory>>,
     windows: Vec<Arc<Region>>,
     /// What the scratch begins with, and what it begins with meanwhile.
     first_words: [u64; 16],
     refusal: [u64; 16],
-    /// Relaxed: it changes under the turn.
+    /// Relaxed: it changes under the set-up lock.
     attempts: AtomicU32,
 }
 
@@ -42,105 +44,46 @@ struct Share {
     borrowed: Vec<(usize, Arc<dyn Memory>)>,
 }
 
-impl Communicator {
-    /// Gives this rank's device memory back, and keeps its addresses and the contents of its windows.
-    ///
-    /// All ranks must call it, and it blocks until they have. It waits for the calls made so far, but
-    /// graph replays and the caller's own kernels must have ended already. Until [`resume`](Self::resume),
-    /// calls and copies to or from windows are refused with [`Error::Suspended`], and a graph that is
-    /// replayed fails the communicator with that error. Buffers and registered memory are left alone.
-    pub fn suspend(&self) -> Result<()> {
-        self.refuse_if_inherited()?;
-        let _turn = lock(&self.registry.turn);
-        tracing::debug!(rank = self.rank(), "suspending");
-        let was_suspended = self.set_suspended(true);
-        let idle = if was_suspended { Err(Error::invalid("it is suspended already")) } else { self.synchronize() };
-        let windows = self.registry.live();
-        let keys = self.parts(&windows).map(|(key, _)| key).collect::<BTreeSet<_>>();
-        let saved = self.agree(SUSPEND, idle.map(|()| keys)).and_then(|keys| {
-            // Not sooner: a peer may have needed this rank's last signals in order to come.
-            self.set_parked(true);
-            self.carriers.withdraw();
-            // A peer's carrier may be copying into this rank's windows until it is parked too.
-            self.agree(SUSPEND, Ok(()))?;
-            let saved = Suspension::prepare(self, windows, &keys);
-            self.agree(SUSPEND, saved.as_ref().map(drop).map_err(Error::clone)).and(saved)
-        });
-        let suspension = Arc::new(saved.inspect_err(|_| {
-            self.set_parked(was_suspended);
-            self.set_suspended(was_suspended);
-        })?);
-        lock(&self.registry.index).suspension = Some(Arc::clone(&suspension));
-        self.agree(SUSPEND, suspension.release(self)).map(drop)
-    }
-
-    /// Takes the memory again, at the same addresses, so that graphs and handles work as they did.
-    ///
-    /// All ranks must call it, and it blocks until they have. If it fails on any, as for want of
-    /// memory, all are left suspended, and may try again.
-    pub fn resume(&self) -> Result<()> {
-        self.refuse_if_inherited()?;
-        let _turn = lock(&self.registry.turn);
-        tracing::debug!(rank = self.rank(), "resuming");
-        let suspension =
-            lock(&self.registry.index).suspension.clone().ok_or_else(|| Error::invalid("it is not suspended"));
-        self.agree(RESUME, suspension.as_ref().map(drop).map_err(Error::clone))?;
-        let suspension = suspension?;
-        if let Err(error) = suspension.renew(self) {
-            // After a fault a peer may believe that all have resumed, and be using this rank's memory.
-            if self.check().is_ok() {
-                self.agree(RESUME, suspension.release(self))?;
-            }
-            return Err(error);
-        }
-        lock(&self.registry.index).suspension = None;
-        self.set_parked(false);
-        self.set_suspended(false);
-        Ok(())
-    }
-
-    /// Waits for those that are using the memory from the host, and returns the earlier state.
-    fn set_suspended(&self, is_suspended: bool) -> bool {
-        let mut state = self.registry.is_suspended.write().unwrap_or_else(PoisonError::into_inner);
-        std::mem::replace(&mut state, is_suspended)
-    }
-
-    /// Waits for the steps that the carriers are taking.
-    fn set_parked(&self, is_parked: bool) {
-        *self.registry.is_parked.write().unwrap_or_else(PoisonError::into_inner) = is_parked;
-    }
-
-    /// The host's parts of each thing whose pages this rank can give back.
-    fn parts<'a>(&'a self, windows: &'a [Arc<Region>]) -> impl Iterator<Item = (u32, &'a [Arc<dyn Memory>])> {
-        let scratches = (SCRATCH, &self.job.memory[..self.registry.near.len()]);
-        let all = windows.iter().map(|window| (window.key, &window.parts[..])).chain([scratches]);
-        all.filter(|(_, parts)| parts[self.seat.index].pages().is_some())
-    }
-}
-
-impl Registry {
-    /// Reads part of a window from where a suspension has put it, if the rank can never resume. Tells whether it did.
-    pub(crate) fn salvage(&self, window: &Region, address: u64, bytes: &mut [u8]) -> bool {
-        let suspension = lock(&self.index).suspension.clone().filter(|_| window.parts[window.index].pages().is_some());
-        let is_final = || self.health.upgrade().is_some_and(|health| health.has_any_departed() || health.has_fault());
-        suspension.filter(|_| is_final()).map(|suspension| suspension.snapshot.read(address, bytes)).is_some()
-    }
-}
-
 fn pages(memory: &Arc<dyn Memory>) -> Result<&dyn Pages> {
     memory.pages().ok_or_else(|| Error::unavailable("the memory cannot be released"))
 }
 
+/// The host's parts of each thing whose pages this rank can give back, with its key.
+fn releasable<'a>(
+    registry: &Registry,
+    scratches: &'a [Arc<dyn Memory>],
+    windows: &'a [Arc<Region>],
+) -> impl Iterator<Item = (u32, &'a [Arc<dyn Memory>])> + use<'a> {
+    let index = registry.job.local_rank;
+    let all = windows.iter().map(|window| (window.key, &window.parts[..])).chain([(SCRATCH, scratches)]);
+    all.filter(move |(_, parts)| parts[index].pages().is_some())
+}
+
 impl Suspension {
-    /// No rank has a call running, or can begin one. `keys` are those of each rank's shares.
-    fn prepare(comm: &Communicator, windows: Vec<Arc<Region>>, keys: &[BTreeSet<u32>]) -> Result<Suspension> {
-        let (backend, scratch, index) = (&**comm.backend(), &comm.job.memory[comm.seat.index], comm.seat.index);
-        let (mut snapshot, mut first_words, mut start) = (Snapshot::default(), [0; 16], 0);
+    /// The keys of what this rank can give back.
+    pub(crate) fn keys(registry: &Registry, scratches: &[Arc<dyn Memory>], windows: &[Arc<Region>]) -> BTreeSet<u32> {
+        releasable(registry, scratches, windows).map(|(key, _)| key).collect()
+    }
+
+    /// Saves what must come back. No rank has a call running, or can begin one. `keys` has each rank's.
+    pub(crate) fn prepare(
+        registry: &Registry,
+        scratches: &[Arc<dyn Memory>],
+        layout: Layout,
+        control: Control,
+        windows: Vec<Arc<Region>>,
+        keys: &[BTreeSet<u32>],
+    ) -> Result<Suspension> {
+        let (backend, index) = (&*registry.backend, registry.job.local_rank);
+        let scratch = &scratches[index];
+        let mut snapshot = Snapshot::default();
+        let mut first_words = [0; 16];
         // SAFETY: each range is within its memory, and nothing is running.
         unsafe {
             backend.peek(scratch.address(), &mut first_words)?;
             if let Some(end) = scratch.pages().map(|pages| pages.bytes()) {
-                for skipped in comm.job.planner.layout.payload().into_iter().chain(Some(end..end)) {
+                let mut start = 0;
+                for skipped in layout.payload().into_iter().chain(Some(end..end)) {
                     snapshot.add(backend, scratch.address(), start..skipped.start)?;
                     start = skipped.end;
                 }
@@ -154,14 +97,17 @@ impl Suspension {
             let is_renewed = |(rank, part): &(usize, Arc<dyn Memory>)| {
                 keys[*rank].contains(&key) && part.pages().is_some_and(Pages::are_borrowed)
             };
-            let borrowed = comm.registry.near.iter().copied().zip(parts.iter().cloned()).filter(is_renewed).collect();
+            let owners = registry.job.local_ranks.iter().copied();
+            let borrowed = owners.zip(parts.iter().cloned()).filter(is_renewed).collect();
             (key, Share { own: Arc::clone(&parts[index]), borrowed })
         };
         Ok(Suspension {
-            snapshot,
+            snapshot: Arc::new(snapshot),
             keys: keys.iter().flatten().copied().collect(),
-            shares: comm.parts(&windows).map(share).collect(),
-            tables: lock(&comm.registry.index).tables.clone().filter(|tables| tables.pages().is_some()),
+            shares: releasable(registry, scratches, &windows).map(share).collect(),
+            scratches: scratches.to_vec(),
+            control,
+            tables: registry.tables().filter(|tables| tables.pages().is_some()),
             windows,
             first_words,
             refusal: Scratch::suspended(first_words, index as u32)
@@ -170,11 +116,14 @@ impl Suspension {
         })
     }
 
-    fn release(&self, comm: &Communicator) -> Result<()> {
-        let scratch = comm.job.memory[comm.seat.index].address();
-        // A launch that fails tells its peers, whose scratch regions are not there.
-        direct_notices(comm, |_| scratch);
-        multicast::unbind(&self.windows);
+    pub(crate) fn release(&self, registry: &Registry) -> Result<()> {
+        registry.set_snapshot(Some(Arc::clone(&self.snapshot)));
+        let scratch = self.scratches[registry.job.local_rank].address();
+        // A launch that fails tells its peers, whose scratch is not there.
+        self.show_scratches(|_| scratch);
+        for binding in self.windows.iter().filter_map(|window| window.multicast.as_ref()) {
+            binding.own.unbind();
+        }
         // SAFETY: all ranks are suspended, so nothing is accessing any of this.
         unsafe {
             for (&key, Share { own, borrowed }) in &self.shares {
@@ -185,25 +134,29 @@ impl Suspension {
                     pages(own)?.release()
                 }?;
             }
-            self.tables.iter().try_for_each(|tables| pages(tables)?.release())?;
-            comm.backend().write(scratch, bytemuck::cast_slice(&self.refusal))
+            if let Some(tables) = &self.tables {
+                pages(tables)?.release()?;
+            }
+            registry.backend.write(scratch, bytemuck::cast_slice(&self.refusal))
         }
     }
 
-    /// One share at a time, so that few descriptors are open. Each step also tells how the one before went.
-    fn renew(&self, comm: &Communicator) -> Result<()> {
+    /// Collective. It goes one share at a time, so that few descriptors are open. Each step also tells how the one
+    /// before went.
+    pub(crate) fn renew(&self, registry: &Registry) -> Result<()> {
+        let job = &*registry.job;
         let mut outcome = Ok(());
         for &key in &self.keys {
             let share = self.shares.get(&key);
-            let porter =
-                outcome.and_then(|()| MemoryExchange::new(share.is_some_and(|share| !share.borrowed.is_empty())));
-            let renew = |porter| Ok((porter, share.map_or(Ok(None), |share| self.renew_own(comm, key, &share.own))?));
-            let renewed = porter.and_then(renew);
-            let names = comm.agree(RESUME, renewed.as_ref().map(|(porter, _)| porter.name).map_err(Error::clone))?;
+            let renewed = outcome.and_then(|()| {
+                let exchange = MemoryExchange::new(share.is_some_and(|share| !share.borrowed.is_empty()))?;
+                Ok((exchange, share.map_or(Ok(None), |share| self.renew_own(registry, key, &share.own))?))
+            });
+            let names = job.agree(RESUME, renewed.as_ref().map(|(exchange, _)| exchange.name).map_err(Error::clone))?;
             outcome = match (renewed?, share) {
-                ((porter, Some(own)), Some(Share { borrowed, .. })) => {
+                ((exchange, Some(own)), Some(Share { borrowed, .. })) => {
                     let peers: Vec<_> = borrowed.iter().map(|&(rank, _)| (rank, names[rank])).collect();
-                    porter.swap(comm, own.as_fd(), &peers).and_then(|descriptors| {
+                    exchange.swap(job, own.as_fd(), &peers).and_then(|descriptors| {
                         let mut pairs = borrowed.iter().zip(descriptors);
                         // SAFETY: as in `release`.
                         pairs.try_for_each(|((_, part), theirs)| unsafe { pages(part)?.borrow(theirs.as_fd()) })
@@ -212,42 +165,57 @@ impl Suspension {
                 _ => Ok(()),
             };
         }
-        comm.agree(RESUME, outcome.and_then(|()| self.restore(comm)))?;
-        multicast::bind_again(comm, &self.windows)
+        job.agree(RESUME, outcome.and_then(|()| self.restore(registry)))?;
+        if registry.multicasts() {
+            self.bind_again(registry)?;
+        }
+        registry.set_snapshot(None);
+        Ok(())
     }
 
-    fn renew_own(&self, comm: &Communicator, key: u32, own: &Arc<dyn Memory>) -> Result<Option<OwnedFd>> {
+    fn renew_own(&self, registry: &Registry, key: u32, own: &Arc<dyn Memory>) -> Result<Option<OwnedFd>> {
         // SAFETY: as in `release`.
         unsafe {
             let descriptor = pages(own)?.renew()?;
-            // A zeroed scratch would admit a replay, and stays so if a peer dies before it is restored.
+            // Zeroed scratch would admit a replay, and stays so if a peer dies before it is restored.
             if key == SCRATCH {
-                comm.backend().write(own.address(), bytemuck::cast_slice(&self.refusal))?;
+                registry.backend.write(own.address(), bytemuck::cast_slice(&self.refusal))?;
             }
             Ok(descriptor)
         }
     }
 
-    fn restore(&self, comm: &Communicator) -> Result<()> {
-        let (backend, scratches) = (&**comm.backend(), &comm.job.memory);
+    fn restore(&self, registry: &Registry) -> Result<()> {
+        let (backend, job) = (&*registry.backend, &registry.job);
         // SAFETY: as in `release`; and all has pages again.
         unsafe {
-            self.tables.iter().try_for_each(|tables| pages(tables)?.renew().map(drop))?;
+            if let Some(tables) = &self.tables {
+                pages(tables)?.renew()?;
+            }
             self.snapshot.restore(backend)?;
-            backend.write(scratches[comm.seat.index].address(), bytemuck::cast_slice(&self.first_words))?;
+            backend.write(self.scratches[job.local_rank].address(), bytemuck::cast_slice(&self.first_words))?;
         }
-        self.windows.iter().try_for_each(|window| window.write_table(comm))?;
-        direct_notices(comm, |index| scratches[index].address());
-        match comm.job.settings.hooks.failing_resumes {
-            Some((rank, failures)) if rank == comm.rank() && self.attempts.fetch_add(1, Relaxed) < failures => {
-                Err(Error::OutOfMemory { bytes: 0, device: comm.device() })
+        self.windows.iter().try_for_each(|window| window.write_table(backend))?;
+        self.show_scratches(|index| self.scratches[index].address());
+        match job.settings.hooks.failing_resumes() {
+            Some((rank, failures)) if rank == job.rank && self.attempts.fetch_add(1, Relaxed) < failures => {
+                Err(Error::OutOfMemory { bytes: 0, device: Device::cpu() })
             }
             _ => Ok(()),
         }
     }
-}
 
-fn direct_notices(comm: &Communicator, scratch_of: impl Fn(usize) -> u64) {
-    let control = comm.job.health.control(comm.rank());
-    (0..comm.registry.near.len()).for_each(|index| control.set_scratch(index as u32, scratch_of(index)));
+    /// Collective. It leaves out a window that some rank has dropped.
+    fn bind_again(&self, registry: &Registry) -> Result<()> {
+        let bound = self.windows.iter().filter_map(|window| Some((window, window.multicast.as_ref()?)));
+        let keys =
+            registry.job.agree(BIND, Ok(bound.clone().map(|(window, _)| window.key).collect::<BTreeSet<_>>()))?;
+        let mut kept = bound.filter(|(window, _)| keys.iter().all(|keys| keys.contains(&window.key)));
+        kept.try_for_each(|(window, binding)| binding.bind_again(&registry.job, &registry.backend, &window.parts))
+    }
+
+    /// Tells failing kernels where to find each local rank's scratch.
+    fn show_scratches(&self, address_of: impl Fn(usize) -> u64) {
+        (0..self.scratches.len()).for_each(|index| self.control.set_scratch(index as u32, address_of(index)));
+    }
 }

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 /// A launch that has waited long.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Stall {
+pub(super) struct Blocked {
     /// Its collective, or for messages the rank's next.
     pub(super) call: u64,
     /// For messages, what tells the launch from any other, and the ranks that it waits for.
@@ -22,18 +22,27 @@ pub(super) struct Stall {
 
 /// One end of a connection.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct End {
+pub(crate) struct End {
     /// How many messages have begun.
-    pub(super) begun: u64,
+    pub(crate) begun: u64,
     /// Whether the latest may be held up by the network alone.
-    pub(super) is_moving: bool,
+    pub(crate) is_moving: bool,
 }
 
-pub(super) trait Scene {
-    fn stall(&self, rank: usize) -> Option<Stall>;
+/// A probe that waits at a rank for the state of some of its connections.
+#[derive(Debug)]
+pub(crate) struct Query {
+    /// The ranks at their other ends. If the probe has come from a rank, that one is first.
+    pub(crate) peers: Vec<usize>,
+    blocked: Blocked,
+    probe: Probe,
+}
 
-    /// The rank's sending and receiving end with each of `peers`, as they stood while `stall` had nothing to do.
-    fn ends(&self, rank: usize, stall: &Stall, peers: &[usize]) -> Option<Vec<[End; 2]>>;
+impl Query {
+    /// Whether the rank is in a launch of messages, which must be seen to have nothing to do.
+    pub(crate) fn is_in_messages(&self) -> bool {
+        self.blocked.messages.is_some()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,24 +64,30 @@ pub(super) struct Probe {
     call: u64,
     serial: u64,
     /// The waits that have been confirmed.
-    trail: Vec<(usize, Wait)>,
+    path: Vec<(usize, Wait)>,
     /// The sender, and how many messages it has begun to send to the receiver and to take from it. A rank in a
-    /// collective has added itself to the trail instead.
-    suspicion: Option<(usize, [u64; 2])>,
+    /// collective has added itself to the path instead.
+    sender: Option<(usize, [u64; 2])>,
 }
 
-pub(super) enum Outcome {
+pub(super) enum Step {
+    Ask(Query),
     /// Probes, each with the rank that it goes to.
     Pass(Vec<(usize, Probe)>),
     /// The launch that is stuck, its next collective, and why.
-    Found(u64, u64, Cycle),
+    Found {
+        launch: u64,
+        call: u64,
+        cycle: Cycle,
+    },
 }
 
-#[derive(Default)]
+/// One rank's part in the search.
 pub(super) struct Detector {
+    rank: usize,
     serial: u64,
-    /// The latest probe that each rank has passed on for each origin.
-    passed: BTreeMap<(usize, usize), u64>,
+    /// The latest probe that it has passed on for each origin.
+    passed: BTreeMap<usize, u64>,
 }
 
 /// Of the probes in a cycle only one rank's goes all round. Scrambling keeps the others short in a ring of rising ranks.
@@ -80,61 +95,92 @@ fn precedence(rank: usize) -> u32 {
     (rank as u32).wrapping_mul(0x9e37_79b9)
 }
 
-impl Detector {
-    pub(super) fn start(&mut self, scene: &impl Scene, rank: usize) -> Option<Outcome> {
-        let stall = scene.stall(rank)?;
-        let (launch, awaited) = stall.messages.as_ref()?;
-        self.serial += 1;
-        let probe = Probe {
-            origin: rank,
-            launch: *launch,
-            call: stall.call,
-            serial: self.serial,
-            trail: Vec::new(),
-            suspicion: None,
-        };
-        Some(probe.pass_on(rank, awaited, &scene.ends(rank, &stall, awaited)?))
+impl Blocked {
+    fn launch(&self) -> Option<u64> {
+        self.messages.as_ref().map(|&(launch, _)| launch)
     }
 
-    pub(super) fn follow(&mut self, scene: &impl Scene, rank: usize, mut probe: Probe) -> Option<Outcome> {
-        let stall = scene.stall(rank)?;
-        let (launch, awaited) = stall.messages.clone().unzip();
-        let is_home = rank == probe.origin && launch == Some(probe.launch);
-        let Some((sender, begun)) = probe.suspicion.take() else { return is_home.then(|| probe.found()) };
-        let is_unwanted = precedence(rank) <= precedence(probe.origin)
-            || self.passed.get(&(rank, probe.origin)).is_some_and(|&serial| serial >= probe.serial);
-        if launch.is_some() && !is_home && is_unwanted {
+    fn awaited(&self) -> &[usize] {
+        self.messages.as_ref().map_or(&[], |(_, awaited)| awaited)
+    }
+}
+
+impl Detector {
+    pub(super) fn new(rank: usize) -> Detector {
+        Detector { rank, serial: 0, passed: BTreeMap::new() }
+    }
+
+    pub(super) fn start(&mut self, blocked: Blocked) -> Option<Step> {
+        let launch = blocked.launch()?;
+        self.serial += 1;
+        let probe = Probe {
+            origin: self.rank,
+            launch,
+            call: blocked.call,
+            serial: self.serial,
+            path: Vec::new(),
+            sender: None,
+        };
+        Some(Step::Ask(Query { peers: blocked.awaited().to_vec(), blocked, probe }))
+    }
+
+    pub(super) fn receive(&self, blocked: Blocked, probe: Probe) -> Option<Step> {
+        let Some((sender, _)) = probe.sender else { return self.is_home(&blocked, &probe).then(|| probe.found()) };
+        if self.drops(&blocked, &probe) {
             return None;
         }
+        Some(Step::Ask(Query { peers: [&[sender], blocked.awaited()].concat(), blocked, probe }))
+    }
 
-        let peers = [vec![sender], awaited.unwrap_or_default()].concat();
-        let ends = scene.ends(rank, &stall, &peers)?;
-        let lags = |end: End, theirs: u64| !end.is_moving && theirs.wrapping_sub(end.begun) as i64 > 0;
-        let waits = [(Wait::ToSend, lags(ends[0][1], begun[0])), (Wait::ToReceive, lags(ends[0][0], begun[1]))];
-        probe.trail.push((sender, waits.into_iter().find(|&(_, holds)| holds)?.0));
-        if is_home {
-            Some(probe.found())
-        } else if launch.is_some() {
-            self.passed.insert((rank, probe.origin), probe.serial);
-            Some(probe.pass_on(rank, &peers[1..], &ends[1..]))
-        } else {
-            let [own, origins] = [stall.call, probe.call].map(|call| CallNumber::new(call));
-            probe.trail.push((rank, Wait::InCollective));
-            (!own.is_before(origins)).then(|| Outcome::Pass(vec![(probe.origin, probe)]))
+    /// `ends` answer the query, and `blocked` is how the rank waits now.
+    pub(super) fn answer(&mut self, blocked: &Blocked, query: Query, ends: &[[End; 2]]) -> Option<Step> {
+        let Query { peers, blocked: before, mut probe } = query;
+        if (blocked.call, blocked.launch()) != (before.call, before.launch()) {
+            return None;
         }
+        let Some((sender, [sends, receives])) = probe.sender.take() else {
+            return Some(probe.pass_on(self.rank, &peers, ends));
+        };
+        let lags = |end: End, theirs: u64| !end.is_moving && theirs.wrapping_sub(end.begun) as i64 > 0;
+        let [sending, receiving] = ends[0];
+        let waits = [(Wait::ToSend, lags(receiving, sends)), (Wait::ToReceive, lags(sending, receives))];
+        probe.path.push((sender, waits.into_iter().find(|&(_, holds)| holds)?.0));
+        if self.is_home(blocked, &probe) {
+            Some(probe.found())
+        } else if self.drops(blocked, &probe) {
+            None
+        } else if blocked.messages.is_some() {
+            self.passed.insert(probe.origin, probe.serial);
+            Some(probe.pass_on(self.rank, &peers[1..], &ends[1..]))
+        } else {
+            let [own, origins] = [blocked.call, probe.call].map(|call| CallNumber::new(call));
+            probe.path.push((self.rank, Wait::InCollective));
+            (!own.is_before(origins)).then(|| Step::Pass(vec![(probe.origin, probe)]))
+        }
+    }
+
+    fn is_home(&self, blocked: &Blocked, probe: &Probe) -> bool {
+        self.rank == probe.origin && blocked.launch() == Some(probe.launch)
+    }
+
+    /// Whether this rank's own probe takes the place of that one, or it has been passed on already.
+    fn drops(&self, blocked: &Blocked, probe: &Probe) -> bool {
+        let is_repeated = self.passed.get(&probe.origin).is_some_and(|&serial| serial >= probe.serial);
+        let yields = precedence(self.rank) <= precedence(probe.origin);
+        blocked.messages.is_some() && !self.is_home(blocked, probe) && (yields || is_repeated)
     }
 }
 
 impl Probe {
-    fn pass_on(&self, rank: usize, peers: &[usize], ends: &[[End; 2]]) -> Outcome {
-        let probe = |ends: &[End; 2]| Probe { suspicion: Some((rank, ends.map(|end| end.begun))), ..self.clone() };
-        Outcome::Pass(peers.iter().copied().zip(ends.iter().map(probe)).collect())
+    fn pass_on(&self, rank: usize, peers: &[usize], ends: &[[End; 2]]) -> Step {
+        let probe = |ends: &[End; 2]| Probe { sender: Some((rank, ends.map(|end| end.begun))), ..self.clone() };
+        Step::Pass(peers.iter().copied().zip(ends.iter().map(probe)).collect())
     }
 
-    fn found(mut self) -> Outcome {
-        let lowest = (0..self.trail.len()).min_by_key(|&step| self.trail[step].0).unwrap_or(0);
-        self.trail.rotate_left(lowest);
-        Outcome::Found(self.launch, self.call, Cycle(self.trail))
+    fn found(mut self) -> Step {
+        let lowest = (0..self.path.len()).min_by_key(|&step| self.path[step].0).unwrap_or(0);
+        self.path.rotate_left(lowest);
+        Step::Found { launch: self.launch, call: self.call, cycle: Cycle(self.path) }
     }
 }
 

@@ -3,9 +3,10 @@
 
 use quoit_kernels::abi::{LINE_BYTES, Layout, Ledger, MAX_RANKS, Port, Shares};
 
-use super::{Capacity, Choices, Hosts, Ll128, Model, Planner, shares};
+use super::{Choices, Hosts, Ll128, Model, Planner, shares};
 use crate::base::config::{self, Settings};
 use crate::base::topology::{Link, Topology};
+use crate::device::Capacity;
 use crate::{Algorithm, Result};
 
 impl Planner {
@@ -22,7 +23,7 @@ impl Planner {
             rings: topology.rings(blocks as usize).len() as u32,
             port: Port::new(ranks, blocks, scratch, knobs.network_tile_bytes as u32),
         });
-        let (link, cpu_threads) = (topology.worst_link(), (!gpu).then_some(settings.hooks.cpu_threads.unwrap_or(1)));
+        let (link, cpu_threads) = (topology.worst_link(), (!gpu).then_some(settings.hooks.cpu_threads().unwrap_or(1)));
         let keeps_lines_whole = cpu_threads.map_or(matches!(link, Link::SameGpu | Link::Nvlink), |threads| threads > 1);
         let has_ll128 =
             settings.ll128 && settings.trace.is_none() && keeps_lines_whole && Ll128::kernel_for(ranks).is_some();

@@ -1,26 +1,14 @@
 // SPDX-License-Identifier: Apache-2.0
 //! How many blocks a rank takes. Every multiprocessor that a call holds is one that the model cannot use.
 
-use serde::{Deserialize, Serialize};
-
 use crate::base::topology::Link;
+use crate::device::Capacity;
 
 /// So many communicators can be busy at once, unless the link needs more blocks than that allows. If their blocks did
 /// not all fit, two GPUs could each be filled by calls that wait for the other.
 const COMMUNICATORS: usize = 8;
 /// GPUs with so many multiprocessors have the fastest links.
 const LARGE_GPU: usize = 128;
-
-/// A GPU's multiprocessors, and how launches reach them.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Capacity {
-    pub(crate) all: usize,
-    /// Those that fall to each of the ranks that share it.
-    pub(crate) each: usize,
-    /// Whether a launch that waits for the kernel before it lets other streams in its hardware queue go on. That takes
-    /// programmatic stream serialization, and so sm_90.
-    pub(crate) chains_launches: bool,
-}
 
 /// The most blocks that a rank takes, as in the fields of [`Planner`](super::Planner).
 #[derive(Clone, Copy, Debug)]
@@ -31,18 +19,6 @@ pub(super) struct BlockLimits {
 }
 
 impl Capacity {
-    /// That of the CPU device, or of a GPU that is only imagined.
-    pub(crate) const ANY: Capacity = Capacity { all: usize::MAX, each: usize::MAX, chains_launches: true };
-
-    /// What both have.
-    pub(crate) fn least(self, other: Capacity) -> Capacity {
-        Capacity {
-            all: self.all.min(other.all),
-            each: self.each.min(other.each),
-            chains_launches: self.chains_launches && other.chains_launches,
-        }
-    }
-
     /// `wanted` is the caller's limit, if there is one.
     pub(super) fn most_blocks(self, link: Link, wanted: Option<usize>) -> BlockLimits {
         let share = (self.all / COMMUNICATORS).max(1);

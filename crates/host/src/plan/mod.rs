@@ -12,7 +12,7 @@ mod model;
 mod shares;
 
 pub(crate) use across::Hosts;
-pub(crate) use capacity::Capacity;
+
 use choices::Choices;
 use few::Ll128;
 pub(crate) use fusion_room::FusionRoom;
@@ -65,7 +65,7 @@ pub(crate) struct Planner {
     pub(crate) direct: bool,
     /// Whether it must keep to the general kernels, which alone keep a trace ring.
     pub(crate) is_traced: bool,
-    /// As in [`Capacity`].
+    /// As in [`Capacity`](crate::device::Capacity).
     pub(crate) chains_launches: bool,
     /// Whether some ranks are in different processes, and so can address only each other's windows.
     pub(crate) apart: bool,
@@ -246,14 +246,14 @@ impl Planner {
 
     /// Whether a launch that moves so many `bytes` waits for its peers in one warp first. That costs it a few
     /// microseconds. It is each rank's own choice, as peers cannot tell.
-    pub(crate) fn awaits_peers(&self, plan: &Plan, is_call: bool, bytes: u64) -> bool {
+    pub(crate) fn awaits_peers(&self, blocks: u32, is_call: bool, bytes: u64) -> bool {
         let least = match (self.knobs.await_bytes, self.cpu_threads) {
             (Some(least), _) => least,
-            _ if plan.blocks == 1 => return false,
+            _ if blocks == 1 => return false,
             // Only tests give the CPU's blocks several threads.
             (None, Some(threads)) => return threads > 1 && self.can_await_peers(is_call),
             (None, None) if is_call => LARGE_CALL,
-            (None, None) => return plan.blocks > FEW_BLOCKS && self.can_await_peers(is_call),
+            (None, None) => return blocks > FEW_BLOCKS && self.can_await_peers(is_call),
         };
         bytes >= least && self.can_await_peers(is_call)
     }

@@ -5,6 +5,7 @@ use crate::Config;
 use crate::base::topology::Topology;
 use crate::base::topology::tests::{bridged_pairs, machines, no_peer_access, on_a_switch, two_sockets};
 use crate::base::tuning::{Links, Tuning};
+use crate::device::Capacity;
 
 const KIB: u64 = 1 << 10;
 
@@ -146,17 +147,17 @@ fn a_long_staged_call_is_pipelined_and_a_short_one_is_not() {
 #[test]
 fn large_calls_and_messages_of_many_blocks_wait_for_their_peers_in_one_warp() {
     let planner = planner(2, Link::Nvlink);
-    let call = |bytes| planner.awaits_peers(&planner.plan(all_reduce(bytes)), true, bytes);
+    let call = |bytes| planner.awaits_peers(planner.plan(all_reduce(bytes)).blocks, true, bytes);
     assert_eq!([KIB, KIB << 10, 2 << 20, 1 << 30].map(call), [false, false, true, true]);
     assert!(!Planner { chains_launches: false, ..planner }.awaits_peers(
-        &planner.plan(all_reduce(1 << 30)),
+        planner.plan(all_reduce(1 << 30)).blocks,
         true,
         1 << 30
     ));
     for bytes in (0..32).map(|shift| 1 << shift) {
         let shape = Shape { collective: Collective::Messages, bytes };
         let plan = planner.small_messages(shape, 1).unwrap_or(planner.plan(shape));
-        assert_eq!(planner.awaits_peers(&plan, false, bytes), plan.blocks > 4, "{plan:?}");
+        assert_eq!(planner.awaits_peers(plan.blocks, false, bytes), plan.blocks > 4, "{plan:?}");
     }
 }
 

@@ -13,10 +13,11 @@ use quoit_kernels::abi::{Port, Request};
 use super::fabric::HOME;
 use super::{Duty, Peers};
 use crate::Error;
+use crate::base::departures::Subscription;
+use crate::base::job::Faults;
 use crate::device::Memory;
-use crate::trace::Activity;
+use crate::trace::{Activity, Recorder};
 use crate::transport::{Payload, Put, Signal, Transport};
-use crate::{base::departures::Subscription, monitor::Health};
 
 pub(crate) struct Engine {
     rank: usize,
@@ -24,7 +25,8 @@ pub(crate) struct Engine {
     /// None once this rank has stopped. It is dropped before the memory that it writes to.
     peers: Option<Peers>,
     _memory: Arc<dyn Memory>,
-    health: Arc<Health>,
+    faults: Arc<dyn Faults>,
+    recorder: Arc<Recorder>,
     departures: Subscription,
     /// How many requests are sent, from the first on; and for each later one that is taken, its peer until it is.
     sent: u64,
@@ -38,16 +40,18 @@ impl Engine {
         rank: usize,
         (port, memory): (Port, Arc<dyn Memory>),
         transport: Box<dyn Transport>,
-        health: Arc<Health>,
+        faults: Arc<dyn Faults>,
+        recorder: Arc<Recorder>,
         cut_after: Option<u64>,
     ) -> Engine {
-        let (departures, peers) = (health.follow_departures(), Some(Peers::new(transport)));
+        let (departures, peers) = (faults.subscribe_to_departures(), Some(Peers::new(transport)));
         Engine {
             rank,
             port,
             peers,
             _memory: memory,
-            health,
+            faults,
+            recorder,
             departures,
             sent: 0,
             in_flight: VecDeque::new(),
@@ -113,7 +117,7 @@ impl Engine {
 
     fn fail(&mut self, error: Error) {
         tracing::error!(rank = self.rank, %error, "the proxy failed");
-        self.health.blame_network(self.rank, &error);
+        self.faults.blame_network(error);
         self.disconnect();
     }
 }
@@ -123,7 +127,7 @@ impl Duty for Engine {
 
     fn step(&mut self) -> bool {
         self.note_departures();
-        let began = self.health.recorder(self.rank).stopwatch();
+        let began = self.recorder.stopwatch();
         let (puts, bytes) = self.take_requests();
         let Some(peers) = &mut self.peers else { return false };
         let has_moved = peers.progress(
@@ -132,14 +136,14 @@ impl Duty for Engine {
             |peer| self.port.gone(peer as u32).store(1, Release),
         );
         // After a fault, ranks close connections without leaving.
-        let breakage = peers.breakage().filter(|_| !self.health.has_fault());
+        let breakage = peers.breakage().filter(|_| !self.faults.has_fault());
         self.report_sent();
         if let Some(error) = breakage {
             self.fail(error);
         }
         let has_worked = puts > 0 || has_moved;
         if let Some(began) = began.filter(|_| has_worked) {
-            self.health.recorder(self.rank).note(began, Activity::Proxy { puts, bytes });
+            self.recorder.note(began, Activity::Proxy { puts, bytes });
         }
         has_worked
     }

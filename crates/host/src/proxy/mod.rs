@@ -16,15 +16,14 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-pub(crate) use channels::{Carriers, Channels};
+pub(crate) use channels::{Carriers, Channels, Owner};
 pub(crate) use engine::Engine;
 pub(crate) use fabric::{Fabric, Medium};
 use peers::Peers;
 use quoit_transport::{EventFd, Thread};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-pub(crate) use stats::Gauge;
-pub use stats::NetworkStats;
 
+use crate::device::QueueProxy;
 use crate::{Error, Result, lock};
 
 /// A GPU cannot wake a thread, so the proxy polls for this long after its last work, and then naps.
@@ -62,9 +61,16 @@ pub(crate) struct Proxy<D = Engine> {
     thread: Mutex<Option<JoinHandle<()>>>,
 }
 
-impl Proxy {
-    /// Returns once the proxy will read no more of the buffers of a launch that has failed.
-    pub(crate) fn give_back_buffers(&self) {
+impl QueueProxy for Proxy {
+    fn expect_work(&self) {
+        Proxy::expect_work(self);
+    }
+
+    fn assist(&self) -> bool {
+        Proxy::assist(self)
+    }
+
+    fn give_back_buffers(&self) {
         lock(&self.engine).give_back_buffers();
     }
 }

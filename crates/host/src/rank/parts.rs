@@ -8,7 +8,8 @@ use sha2::{Digest, Sha256};
 use super::routing::end_to_end;
 use crate::base::call::{ADDRESS_LIMIT, BAD_OVERLAP};
 use crate::base::call::{Call, Extent, Verb};
-use crate::{Communicator, DataType, Error, Result};
+use crate::rank::Comm;
+use crate::{DataType, Error, Result};
 
 /// Its [`Call`] has the parts as one buffer, which begins with the lowest and is as long as all together. That is where
 /// they are only if they [lie end to end](Parts::are_end_to_end).
@@ -35,7 +36,7 @@ impl Parts {
     }
 
     pub(crate) fn check(
-        comm: &Communicator,
+        comm: &Comm,
         verb: Verb,
         own: u64,
         addresses: &[u64],

@@ -4,10 +4,11 @@
 use crate::base::call::Extent;
 use crate::base::call::{Call, Verb};
 use crate::device::Reach;
-use crate::rank::buffer::Storage;
+use crate::rank::Comm;
 use crate::rank::parts::Parts;
 use crate::rank::routing::{Routing, Table};
-use crate::{Check, Communicator, DataType, Element, Error, RawStream, Result, Slice, SliceMut};
+use crate::rank::storage::Storage;
+use crate::{Check, DataType, Element, Error, RawStream, Result, Slice, SliceMut};
 
 /// It is sound to run: its memory is either in `reads` and `writes`, or vouched for by a raw call.
 pub(crate) struct Request<'a> {
@@ -28,7 +29,7 @@ pub(crate) struct Request<'a> {
 
 impl<'a> Request<'a> {
     pub(crate) fn new<T: Element>(
-        comm: &Communicator,
+        comm: &Comm,
         verb: Verb,
         input: Slice<'a, T>,
         output: SliceMut<'a, T>,
@@ -37,7 +38,7 @@ impl<'a> Request<'a> {
     }
 
     /// `values` is the longer of the two buffers. If there is a shorter, it is this rank's part of that.
-    pub(crate) fn in_place<T: Element>(comm: &Communicator, verb: Verb, values: SliceMut<'a, T>) -> Result<Self> {
+    pub(crate) fn in_place<T: Element>(comm: &Comm, verb: Verb, values: SliceMut<'a, T>) -> Result<Self> {
         let (values, [inputs, outputs]) = (values.0, verb.parts(comm.rank(), comm.size())?);
         let count = count_of("buffer", values.len(), inputs.max(outputs))?;
         let own = comm.rank() * count..(comm.rank() + 1) * count;
@@ -48,7 +49,7 @@ impl<'a> Request<'a> {
 
     /// A call with a count for each rank, whose parts lie end to end.
     pub(crate) fn uneven<T: Element>(
-        comm: &Communicator,
+        comm: &Comm,
         verb: Verb,
         input: Slice<'a, T>,
         output: SliceMut<'a, T>,
@@ -80,7 +81,7 @@ impl<'a> Request<'a> {
 
     /// The same, where `values` has all the parts, and this rank's is the other buffer.
     pub(crate) fn uneven_in_place<T: Element>(
-        comm: &Communicator,
+        comm: &Comm,
         verb: Verb,
         values: SliceMut<'a, T>,
         counts: &[usize],
@@ -91,12 +92,12 @@ impl<'a> Request<'a> {
         Request::uneven(comm, verb, input, SliceMut(output), counts)
     }
 
-    pub(crate) fn barrier(comm: &Communicator) -> Result<Self> {
+    pub(crate) fn barrier(comm: &Comm) -> Result<Self> {
         Request::bare(comm, Call::new(Verb::Barrier, comm.rank(), 0, DataType::U8, [(0, 0); 2])?)
     }
 
     /// A message of bytes between the rank and itself, which quoit makes for its own ends and so answers for.
-    pub(crate) fn to_self(comm: &Communicator, receives: bool, bytes: Extent, stream: Option<RawStream>) -> Self {
+    pub(crate) fn to_self(comm: &Comm, receives: bool, bytes: Extent, stream: Option<RawStream>) -> Self {
         let (peer, none) = (comm.rank(), Extent::default());
         let (verb, input, output) =
             if receives { (Verb::Recv { peer }, none, bytes) } else { (Verb::Send { peer }, bytes, none) };
@@ -104,17 +105,12 @@ impl<'a> Request<'a> {
         Request { stream, ..Request::of(call) }
     }
 
-    pub(crate) fn send<T: Element>(comm: &Communicator, input: Slice<'a, T>, peer: usize) -> Result<Self> {
+    pub(crate) fn send<T: Element>(comm: &Comm, input: Slice<'a, T>, peer: usize) -> Result<Self> {
         Request::on_slices(comm, Verb::Send { peer }, input, input)
     }
 
     /// `output` has been borrowed mutably, unless the call ignores it.
-    fn on_slices<T: Element>(
-        comm: &Communicator,
-        verb: Verb,
-        input: Slice<'a, T>,
-        output: Slice<'a, T>,
-    ) -> Result<Self> {
+    fn on_slices<T: Element>(comm: &Comm, verb: Verb, input: Slice<'a, T>, output: Slice<'a, T>) -> Result<Self> {
         let [inputs, outputs] = verb.parts(comm.rank(), comm.size())?;
         let addresses = [input.address(), output.address()];
         let (input, output) = ((inputs > 0).then_some(input), (outputs > 0).then_some(output));
@@ -142,7 +138,7 @@ impl<'a> Request<'a> {
         .on_device_of(comm)
     }
 
-    fn bare(comm: &Communicator, call: Call) -> Result<Self> {
+    fn bare(comm: &Comm, call: Call) -> Result<Self> {
         inspect(comm, call.scalar, false)?;
         Ok(Request::of(call))
     }
@@ -160,15 +156,15 @@ impl<'a> Request<'a> {
         }
     }
 
-    fn on_device_of(self, comm: &Communicator) -> Result<Self> {
+    fn on_device_of(self, comm: &Comm) -> Result<Self> {
         self.storages().try_for_each(|storage| storage.check_usable_by(comm))?;
         Ok(Request { reach: self.storages().map(|storage| storage.reach).fold(self.reach, Reach::min), ..self })
     }
 
     /// # Safety
-    /// As for [`Communicator::all_reduce_raw`].
+    /// As for [`all_reduce_raw`](crate::Communicator::all_reduce_raw).
     pub(crate) unsafe fn raw(
-        comm: &Communicator,
+        comm: &Comm,
         verb: Verb,
         [input, output]: [u64; 2],
         count: usize,
@@ -183,7 +179,7 @@ impl<'a> Request<'a> {
     /// # Safety
     /// As for `raw`.
     pub(crate) unsafe fn raw_sized(
-        comm: &Communicator,
+        comm: &Comm,
         verb: Verb,
         buffers: [(u64, usize); 2],
         count: usize,
@@ -206,7 +202,7 @@ impl<'a> Request<'a> {
     /// # Safety
     /// As for `raw`.
     pub(crate) unsafe fn raw_uneven(
-        comm: &Communicator,
+        comm: &Comm,
         verb: Verb,
         (own, addresses): (u64, &[u64]),
         counts: &[usize],
@@ -225,7 +221,7 @@ impl<'a> Request<'a> {
         Ok(Request { parts: Some(parts), stream: Some(stream), reach, given, ..Request::bare(comm, call)? })
     }
 
-    pub(crate) fn routed(mut self, comm: &Communicator, Routing(table): &Routing<'a>) -> Result<Self> {
+    pub(crate) fn routed(mut self, comm: &Comm, Routing(table): &Routing<'a>) -> Result<Self> {
         for part in table.check(&self.call, comm.size())? {
             inspect(comm, part, false)?;
         }
@@ -247,7 +243,7 @@ impl<'a> Request<'a> {
     }
 }
 
-fn check_stream(comm: &Communicator, stream: RawStream) -> Result<()> {
+fn check_stream(comm: &Comm, stream: RawStream) -> Result<()> {
     if !comm.device().is_cuda() && stream != RawStream::NULL {
         return Err(Error::invalid("the CPU device takes only the null stream"));
     }
@@ -261,7 +257,7 @@ fn count_of(name: &str, len: usize, parts: usize) -> Result<usize> {
     })
 }
 
-fn inspect(comm: &Communicator, Extent { address, bytes }: Extent, is_written: bool) -> Result<Reach> {
+fn inspect(comm: &Comm, Extent { address, bytes }: Extent, is_written: bool) -> Result<Reach> {
     comm.refuse_if_inherited()?;
     if bytes == 0 {
         return Ok(Reach::Peers);

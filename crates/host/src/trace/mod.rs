@@ -3,11 +3,14 @@
 //! Once set up, neither makes a driver call or waits for a kernel.
 
 mod issued;
+mod network_stats;
 mod progress;
 mod record;
 mod recorder;
 mod timeline;
 
+pub use network_stats::NetworkStats;
+pub(crate) use progress::Stall;
 pub use record::{CallRecord, FlightRecord};
 pub(crate) use recorder::Recorder;
 pub(crate) use timeline::{Activity, Clock, Timeline, TraceBuffer, now};

@@ -8,9 +8,9 @@ use crate::base::call::Summary;
 
 /// A count of collectives, and one of launches of sends and receives.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Launches {
-    pub(super) collectives: u64,
-    pub(super) messages: u64,
+pub(crate) struct Launches {
+    pub(crate) collectives: u64,
+    pub(crate) messages: u64,
 }
 
 impl Launches {
@@ -26,23 +26,25 @@ impl Launches {
 
 /// A launch that has waited long.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Stall {
+pub(crate) struct Stall {
     /// Its collective, or for messages the rank's next.
-    pub(super) call: u64,
+    pub(crate) call: u64,
     /// The ranks that it is known to wait for.
-    pub(super) awaited: Vec<usize>,
+    pub(crate) awaited: Vec<usize>,
 }
 
 /// A rank at one moment.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Sample {
+pub(crate) struct Sample {
     /// The control block's word of that name, and the summary beside it.
-    pub(super) finished: u64,
-    pub(super) summary: Summary,
-    pub(super) stall: Option<Stall>,
+    pub(crate) finished: u64,
+    pub(crate) summary: Summary,
+    /// Its word of that name.
+    pub(crate) waiting: u64,
+    pub(crate) stall: Option<Stall>,
     pub(super) has_failed: bool,
     /// It is read after `finished`, so it has every eager launch that has ended.
-    pub(super) issued: Launches,
+    pub(crate) issued: Launches,
 }
 
 impl Sample {

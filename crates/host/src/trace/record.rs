@@ -8,7 +8,7 @@ use std::time::Duration;
 use quoit_transport::control::Ranks;
 
 use super::progress::Stall;
-use crate::Communicator;
+
 use crate::base::call::Summary;
 
 /// One of a rank's calls, or one group's sends and receives. It displays as errors show calls, such as
@@ -39,7 +39,7 @@ impl fmt::Debug for CallRecord {
     }
 }
 
-/// A rank's last calls and its counters, from [`Communicator::flight_record`]. It displays as a report of a few lines.
+/// A rank's last calls and its counters, from [`Communicator::flight_record`](crate::Communicator::flight_record). It displays as a report of a few lines.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FlightRecord {
     pub(super) rank: usize,
@@ -54,42 +54,18 @@ pub struct FlightRecord {
     pub(super) failovers: u64,
 }
 
-impl Communicator {
-    /// Reports this rank's last calls and its counters. It is local, never waits for a call, and works after a fault.
-    ///
-    /// ```
-    /// # use quoit::{Communicator, Config, Device, Op};
-    /// # let comm = Communicator::local(&[Device::cpu()], &Config::default())?.remove(0);
-    /// let mut values = comm.buffer::<f32>(1000)?;
-    /// comm.all_reduce_in_place(&mut values, Op::Sum)?;
-    /// comm.synchronize()?;
-    ///
-    /// let record = comm.flight_record();
-    /// assert_eq!((record.collectives(), record.bytes()), (1, 4000));
-    /// assert_eq!(record.completed()[0].to_string(), "call 1, all_reduce(1000 x f32, sum)");
-    /// # Ok::<(), quoit::Error>(())
-    /// ```
-    pub fn flight_record(&self) -> FlightRecord {
-        if self.is_inherited() {
-            return FlightRecord::empty(self.rank());
-        }
-        self.job.health.recorder(self.rank()).read()
-    }
-}
-
 impl FlightRecord {
-    fn empty(rank: usize) -> FlightRecord {
-        let (issued, completed, stall, waited, waits) = Default::default();
+    pub(crate) fn empty(rank: usize) -> FlightRecord {
         FlightRecord {
             rank,
-            issued,
-            completed,
-            stall,
+            issued: Vec::new(),
+            completed: Vec::new(),
+            stall: None,
             collectives: 0,
             replayed: 0,
             bytes: 0,
-            waited,
-            waits,
+            waited: Duration::ZERO,
+            waits: BTreeMap::new(),
             failovers: 0,
         }
     }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-//! One rank's flight recorder. Calls tell it what is issued, and the watchdog has it look at what the kernels report.
+//! One rank's flight recorder. Calls tell it what is issued, and the monitor has it look at what the kernels report.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
@@ -9,71 +9,71 @@ use std::time::{Duration, Instant};
 use quoit_kernels::abi::{CallNumber, Control};
 
 use super::issued::Issued;
+use super::progress::Launches;
 use super::progress::{Progress, Sample, Stall};
 use super::timeline::EventQueue;
 use super::{Activity, CallRecord, FlightRecord, REMEMBERED, now};
 use crate::base::call::Summary;
 use crate::device::Memory;
-use crate::proxy::Gauge;
+
 use crate::{Error, NetworkStats, lock};
 
 pub(crate) struct Recorder {
-    pub(super) rank: usize,
+    pub(crate) rank: usize,
     /// The ranks of its host.
-    near: Vec<usize>,
+    pub(crate) local_ranks: Vec<usize>,
     /// Where the device's counters began.
     start: u64,
-    control: Control,
+    pub(crate) control: Control,
     _memory: Arc<dyn Memory>,
     issued: Issued,
-    tally: Mutex<Tally>,
-    gauge: OnceLock<Gauge>,
+    totals: Mutex<Totals>,
+    network: OnceLock<Box<dyn Fn() -> NetworkStats + Send + Sync>>,
     /// It is set if the rank has a timeline.
-    pub(super) tape: OnceLock<Arc<EventQueue>>,
+    pub(super) events: OnceLock<Arc<EventQueue>>,
 }
 
 impl Recorder {
-    /// `control` is in `memory`.
+    /// `memory` is a new status block, and `start` is where the device's counters begin.
     pub(crate) fn new(
-        (rank, size): (usize, usize),
-        near: &[usize],
-        (control, memory): (Control, Arc<dyn Memory>),
+        rank: usize,
+        size: usize,
+        local_ranks: Vec<usize>,
+        memory: Arc<dyn Memory>,
         start: u64,
     ) -> Recorder {
-        let (near, issued, tally) = (near.to_vec(), Issued::new(), Mutex::new(Tally::new(size, start)));
+        // SAFETY: a backend's host-mapped memory is zeroed and at one address for all, and the recorder keeps it.
+        let control = unsafe { Control::at(memory.address()) };
+        // Relaxed: written before any launch.
+        control.finished().store(CallNumber::new(start).word(0), Relaxed);
         Recorder {
             rank,
-            near,
+            local_ranks,
             start,
             control,
             _memory: memory,
-            issued,
-            tally,
-            gauge: OnceLock::new(),
-            tape: OnceLock::new(),
+            issued: Issued::new(),
+            totals: Mutex::new(Totals::new(size, start)),
+            network: OnceLock::new(),
+            events: OnceLock::new(),
         }
     }
 
-    pub(crate) fn set_gauge(&self, gauge: Gauge) {
-        self.gauge.get_or_init(|| gauge);
+    pub(crate) fn set_network(&self, read: impl Fn() -> NetworkStats + Send + Sync + 'static) {
+        self.network.get_or_init(|| Box::new(read));
     }
 
     pub(crate) fn network(&self) -> NetworkStats {
-        self.gauge.get().map(Gauge::read).unwrap_or_default()
+        self.network.get().map(|read| read()).unwrap_or_default()
     }
 
     /// For a launch outside a graph. The caller holds the lock of the rank's queue.
     #[inline]
     pub(crate) fn note_issued(&self, summary: Summary, bytes: u64) {
         let collectives = self.issued.push(summary, bytes);
-        if self.tape.get().is_some() {
+        if self.events.get().is_some() {
             self.mark(Activity::Issued(self.numbered(summary, collectives)));
         }
-    }
-
-    /// How many collectives have been issued outside graphs.
-    pub(crate) fn collectives_issued(&self) -> u64 {
-        self.issued.launches().collectives
     }
 
     fn numbered(&self, summary: Summary, issued: u64) -> CallRecord {
@@ -83,12 +83,14 @@ impl Recorder {
     /// The time, if the rank has a timeline.
     #[inline]
     pub(crate) fn stopwatch(&self) -> Option<u64> {
-        self.tape.get().map(|_| now())
+        self.events.get().map(|_| now())
     }
 
     /// Puts on the timeline, if there is one, what has gone on since `began`.
     pub(crate) fn note(&self, began: u64, activity: Activity) {
-        self.tape.get().inspect(|tape| tape.push(self.rank, began..now(), activity));
+        if let Some(events) = self.events.get() {
+            events.push(self.rank, began..now(), activity);
+        }
     }
 
     #[cold]
@@ -107,15 +109,15 @@ impl Recorder {
         self.ranks_in(mask, (self.control.waiting_for_remote().load(Relaxed) as usize).checked_sub(1))
     }
 
-    /// The rank's own bit stands for the far one, if there is one.
+    /// The rank's own bit stands for the remote one, if there is one.
     pub(super) fn ranks_in(&self, mask: u64, remote: Option<usize>) -> Vec<usize> {
-        let near = self.near.iter().enumerate().filter(|(index, _)| mask >> index & 1 != 0);
-        let mut ranks: Vec<_> = near.map(|(_, &peer)| remote.filter(|_| peer == self.rank).unwrap_or(peer)).collect();
+        let local = self.local_ranks.iter().enumerate().filter(|(index, _)| mask >> index & 1 != 0);
+        let mut ranks: Vec<_> = local.map(|(_, &peer)| remote.filter(|_| peer == self.rank).unwrap_or(peer)).collect();
         ranks.sort_unstable();
         ranks
     }
 
-    pub(super) fn sample(&self) -> Sample {
+    pub(crate) fn sample(&self) -> Sample {
         let control = self.control;
         // Acquire: what was issued must be read later, or an eager call that has ended could pass for a replay.
         let [finished, summary, waiting] =
@@ -129,6 +131,7 @@ impl Recorder {
         Sample {
             finished,
             summary,
+            waiting,
             stall: stall.map(|(call, mask)| Stall { call: call.get(), awaited: self.awaited(mask) }),
             has_failed: control.report().is_some(),
             issued: self.issued.launches(),
@@ -137,32 +140,40 @@ impl Recorder {
 
     /// Takes the waits that a traced call's kernel has timed, in place of those that were sampled meanwhile.
     pub(super) fn settle_waits<'a>(&self, waits: impl Iterator<Item = (Duration, &'a [usize])>) {
-        let mut tally = lock(&self.tally);
-        tally.sampled = Waits::default();
-        waits.for_each(|(time, awaited)| tally.timed.add(time, awaited));
+        let mut totals = lock(&self.totals);
+        totals.sampled = Waits::default();
+        waits.for_each(|(time, awaited)| totals.timed.add(time, awaited));
     }
 
-    /// Brings the counters up to date.
-    pub(crate) fn look(&self) {
-        let mut tally = lock(&self.tally);
-        tally.take(&self.sample(), Instant::now());
-    }
-
-    pub(super) fn read(&self) -> FlightRecord {
-        let mut tally = lock(&self.tally);
+    /// Brings the counters up to date, and tells whether a launch that was issued has yet to end.
+    pub(crate) fn look(&self) -> bool {
+        let mut totals = lock(&self.totals);
         let sample = self.sample();
-        tally.take(&sample, Instant::now());
-        let mut waits = tally.timed.each.clone();
-        tally.sampled.each.iter().for_each(|(&rank, &time)| *waits.entry(rank).or_default() += time);
+        totals.take(&sample, Instant::now());
+        let Launches { collectives, messages } = totals.progress.ended;
+        sample.issued.collectives > collectives || sample.issued.messages > messages
+    }
+
+    /// For a rank that has been idle since the last look, so that the time is not taken for a wait.
+    pub(crate) fn skip_idle_time(&self) {
+        lock(&self.totals).looked_at = Instant::now();
+    }
+
+    pub(crate) fn read(&self) -> FlightRecord {
+        let mut totals = lock(&self.totals);
+        let sample = self.sample();
+        totals.take(&sample, Instant::now());
+        let mut waits = totals.timed.each.clone();
+        totals.sampled.each.iter().for_each(|(&rank, &time)| *waits.entry(rank).or_default() += time);
         FlightRecord {
             rank: self.rank,
             issued: self.issued.latest().into_iter().map(|(summary, count)| self.numbered(summary, count)).collect(),
-            completed: tally.completed.iter().copied().collect(),
+            completed: totals.completed.iter().copied().collect(),
             stall: sample.stall,
-            collectives: tally.progress.ended.collectives,
-            replayed: tally.progress.replayed.collectives,
-            bytes: self.issued.bytes().wrapping_add(tally.replayed_bytes),
-            waited: tally.timed.total + tally.sampled.total,
+            collectives: totals.progress.ended.collectives,
+            replayed: totals.progress.replayed.collectives,
+            bytes: self.issued.bytes().wrapping_add(totals.replayed_bytes),
+            waited: totals.timed.total + totals.sampled.total,
             waits,
             failovers: self.network().failovers(),
         }
@@ -170,7 +181,7 @@ impl Recorder {
 }
 
 /// What a rank's samples add up to.
-struct Tally {
+struct Totals {
     size: usize,
     progress: Progress,
     looked_at: Instant,
@@ -193,18 +204,24 @@ impl Waits {
     }
 }
 
-impl Tally {
-    fn new(size: usize, start: u64) -> Tally {
-        let (progress, looked_at, (completed, sampled, timed)) =
-            (Progress::new(start), Instant::now(), Default::default());
-        Tally { size, progress, looked_at, completed, replayed_bytes: 0, sampled, timed }
+impl Totals {
+    fn new(size: usize, start: u64) -> Totals {
+        Totals {
+            size,
+            progress: Progress::new(start),
+            looked_at: Instant::now(),
+            completed: VecDeque::new(),
+            replayed_bytes: 0,
+            sampled: Waits::default(),
+            timed: Waits::default(),
+        }
     }
 
     fn take(&mut self, sample: &Sample, now: Instant) {
-        let (stride, last) = (self.progress.advance(sample), sample.last());
-        let replayed_bytes = stride.replayed.total().wrapping_mul(last.summary.bytes(self.size));
+        let (delta, last) = (self.progress.advance(sample), sample.last());
+        let replayed_bytes = delta.replayed.total().wrapping_mul(last.summary.bytes(self.size));
         self.replayed_bytes = self.replayed_bytes.wrapping_add(replayed_bytes);
-        let is_new = stride.ended.total() > 0 || self.completed.back() != Some(&last);
+        let is_new = delta.ended.total() > 0 || self.completed.back() != Some(&last);
         if is_new && last.summary != Summary::default() {
             // The summary may have been read a moment before it was written, and is then mended.
             if last.number().is_some() && self.completed.back().is_some_and(|seen| seen.collectives == last.collectives)
@@ -237,31 +254,31 @@ mod tests {
 
     #[test]
     fn replays_are_counted_and_sized_though_nothing_was_issued() {
-        let mut tally = Tally::new(4, 0);
+        let mut totals = Totals::new(4, 0);
         for look in 1..=100 {
-            tally.take(&after(50 * look, all_gather(10)), Instant::now());
-            tally.take(&after(50 * look, all_gather(10)), Instant::now());
+            totals.take(&after(50 * look, all_gather(10)), Instant::now());
+            totals.take(&after(50 * look, all_gather(10)), Instant::now());
         }
-        assert_eq!((tally.progress.replayed.collectives, tally.replayed_bytes), (5000, 5000 * 4 * 40));
-        assert!(tally.completed.iter().map(|call| call.number().unwrap()).eq((69..=100).map(|look| 50 * look)));
+        assert_eq!((totals.progress.replayed.collectives, totals.replayed_bytes), (5000, 5000 * 4 * 40));
+        assert!(totals.completed.iter().map(|call| call.number().unwrap()).eq((69..=100).map(|look| 50 * look)));
     }
 
     #[test]
     fn a_summary_that_was_read_too_soon_is_mended() {
-        let mut tally = Tally::new(2, 0);
+        let mut totals = Totals::new(2, 0);
         for (call, count) in [(1, 10), (2, 10), (2, 20)] {
-            tally.take(&after(call, all_gather(count)), Instant::now());
+            totals.take(&after(call, all_gather(count)), Instant::now());
         }
-        assert!(tally.completed.iter().map(|call| call.summary).eq([all_gather(10), all_gather(20)]));
+        assert!(totals.completed.iter().map(|call| call.summary).eq([all_gather(10), all_gather(20)]));
     }
 
     #[test]
     fn time_goes_to_each_rank_that_is_awaited_until_the_call_fails() {
-        let (mut tally, second) = (Tally::new(4, 0), Duration::from_secs(1));
+        let (mut totals, second) = (Totals::new(4, 0), Duration::from_secs(1));
         for (awaited, has_failed) in [(vec![1, 3], false), (vec![3], false), (vec![], false), (vec![3], true)] {
             let stall = Some(Stall { call: 1, awaited });
-            tally.take(&Sample { stall, has_failed, ..Sample::default() }, tally.looked_at + second);
+            totals.take(&Sample { stall, has_failed, ..Sample::default() }, totals.looked_at + second);
         }
-        assert_eq!((tally.sampled.total, tally.sampled.each), (3 * second, [(1, second), (3, 2 * second)].into()));
+        assert_eq!((totals.sampled.total, totals.sampled.each), (3 * second, [(1, second), (3, 2 * second)].into()));
     }
 }

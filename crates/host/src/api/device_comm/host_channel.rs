@@ -6,14 +6,16 @@ use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
 use crossbeam::channel::{Receiver, RecvTimeoutError};
-use quoit_kernels::abi::{DeviceError, NOBODY, ProxyRequest, WindowAddress};
+use quoit_kernels::abi::{ProxyRequest, WindowAddress};
 
 use super::DeviceCommunicator;
+use crate::base::job::Faults;
+use crate::monitor::{Event, KernelError};
 use crate::proxy::Channels;
 use crate::{Element, Error, Result, Window};
 
 /// The longest that a wait goes without looking for a fault, or for its signal.
-const LONGEST_NAP: Duration = Duration::from_millis(1);
+const LONGEST_SLEEP: Duration = Duration::from_millis(1);
 
 /// The host's hold on a [`quoit_kernels::ProxyChannel`], with the same queue, signals and order. Its requests come
 /// after those of kernels that have ended, and before those of kernels that are launched later.
@@ -71,11 +73,11 @@ impl HostChannel<'_> {
         // SAFETY: both indices were checked, and the channels keep the memory.
         let signal = unsafe { self.channels.contexts().queue(self.context) }.signal(self.checked(index)?);
         self.channels.expect_work();
-        self.patiently(Some(self.peer), |nap| {
+        self.wait_for(Some(self.peer), |sleep| {
             // Acquire: the caller goes on to read what was put.
             let value = Some(signal.load(Acquire)).filter(|value| value.wrapping_sub(least) as i64 >= 0);
             value.or_else(|| {
-                thread::sleep(nap);
+                thread::sleep(sleep);
                 None
             })
         })
@@ -97,7 +99,7 @@ impl HostChannel<'_> {
 
     fn is_usable(&self) -> Result<()> {
         self.owner.refuse_if_inherited()?;
-        self.owner.job.health.check(self.owner.rank).and_then(|()| self.owner.registry.resident().map(drop))
+        self.owner.monitor.check().and_then(|()| self.owner.registry.resident().map(drop))
     }
 
     fn submit(&self, request: ProxyRequest) -> Result<()> {
@@ -106,7 +108,7 @@ impl HostChannel<'_> {
     }
 
     fn await_reply(&self, reply: &Receiver<()>) -> Result<()> {
-        self.patiently(None, |_| match reply.recv_timeout(LONGEST_NAP) {
+        self.wait_for(None, |_| match reply.recv_timeout(LONGEST_SLEEP) {
             // The rank is stopping, as the next look finds.
             Err(RecvTimeoutError::Disconnected) => {
                 thread::yield_now();
@@ -116,30 +118,31 @@ impl HostChannel<'_> {
         })
     }
 
-    /// Repeats `poll`, which may nap for as long as it is told, until it finds something or the wait is in vain.
-    fn patiently<T>(&self, awaited: Option<u32>, mut poll: impl FnMut(Duration) -> Option<T>) -> Result<T> {
-        let (DeviceCommunicator { handle, rank, job, bridge, .. }, began) = (self.owner, Instant::now());
-        let device_error = loop {
+    /// Repeats `poll`, which may sleep for as long as it is told, until it finds something or the wait is in vain.
+    fn wait_for<T>(&self, awaited: Option<u32>, mut poll: impl FnMut(Duration) -> Option<T>) -> Result<T> {
+        let DeviceCommunicator { handle, monitor, registry, .. } = self.owner;
+        let began = Instant::now();
+        let error = loop {
             // Acquire: leaving is no fault, so the poll must see all that the rank sent first.
             let has_gone =
                 awaited.map(|peer| handle.status.gone(peer)).is_some_and(|(word, bit)| word.load(Acquire) & bit != 0);
-            if let Some(found) = poll((began.elapsed() / 16).min(LONGEST_NAP)) {
+            if let Some(found) = poll((began.elapsed() / 16).min(LONGEST_SLEEP)) {
                 return Ok(found);
             }
-            job.health.check(*rank)?;
+            monitor.check()?;
             if awaited.is_some() {
                 self.owner.registry.resident().map(drop)?;
             }
-            if job.health.is_stopping(*rank) {
-                break DeviceError::Stopped;
-            } else if has_gone {
-                break DeviceError::Lost;
-            } else if began.elapsed() >= job.health.timeout() {
-                break DeviceError::TimedOut;
+            if monitor.is_stopping() {
+                break KernelError::Stopped;
+            } else if let Some(peer) = awaited.filter(|_| has_gone) {
+                break KernelError::Lost(peer as usize);
+            } else if began.elapsed() >= registry.job.settings.timeout {
+                break KernelError::TimedOut(awaited.map(|peer| peer as usize));
             }
         };
-        bridge.give_up(&job.health, device_error, awaited.unwrap_or(NOBODY).into());
-        job.health.check(*rank).and_then(|()| Err(Error::unavailable("the rank has stopped")))
+        monitor.handle(Event::UserKernelFailed(error));
+        monitor.check().and_then(|()| Err(Error::unavailable("the rank has stopped")))
     }
 }
 

@@ -16,11 +16,13 @@ use quoit_transport::fork::Owned;
 pub use requirements::Requirements;
 use teams::Teams;
 
+use crate::base::job::Faults;
 use crate::memory::Region;
 use crate::memory::Registry;
-use crate::monitor::Bridge;
-use crate::proxy::Channels;
-use crate::rank::join::{Job, age};
+use crate::proxy::{Channels, Owner};
+use crate::rank::join::preset_counters;
+use crate::rank::resources::Resources;
+use crate::runtime::{MonitorHandle, UserKernels};
 use crate::{Communicator, Device, Error, Purpose, Result, WindowOrdering};
 
 const STEP: &str = "make a device communicator";
@@ -49,9 +51,10 @@ pub struct DeviceCommunicator {
     handle: Handle,
     device: Device,
     rank: usize,
-    job: Owned<Arc<Job>>,
+    monitor: Owned<Arc<MonitorHandle>>,
     registry: Owned<Arc<Registry>>,
-    bridge: Owned<Arc<Bridge>>,
+    _kernels: Owned<Arc<UserKernels>>,
+    _resources: Owned<Arc<Resources>>,
     /// None without proxy contexts.
     channels: Owned<Option<Channels>>,
     _flags: Owned<Arc<Region>>,
@@ -75,12 +78,13 @@ impl Communicator {
     ///
     /// Every rank calls this with the same `requirements`, and it blocks until all have.
     pub fn device_communicator(&self, requirements: &Requirements) -> Result<DeviceCommunicator> {
-        self.refuse_if_inherited()?;
-        let (rank, size, health) = (self.rank(), self.size(), &self.job.health);
+        let comm = self.comm();
+        comm.refuse_if_inherited()?;
+        let (job, rank, size) = (&*comm.job, comm.rank(), comm.size());
         let status =
-            requirements.check(size).and_then(|()| self.backend().host_mapped(DeviceStatus::bytes(size as u32)));
-        let own = status.as_ref().map(|_| (health.near[0], format!("{requirements:?}"))).map_err(Error::clone);
-        let (heads, wishes): (Vec<_>, Vec<_>) = self.agree(STEP, own)?.into_iter().unzip();
+            requirements.check(size).and_then(|()| comm.backend().host_mapped(DeviceStatus::bytes(size as u32)));
+        let own = status.as_ref().map(|_| (job.local_ranks[0], format!("{requirements:?}"))).map_err(Error::clone);
+        let (heads, wishes): (Vec<_>, Vec<_>) = job.agree(STEP, own)?.into_iter().unzip();
         if let Some(other) = wishes.iter().position(|wish| *wish != wishes[0]) {
             return Err(Error::invalid(format_args!("rank 0 gave {}, rank {other} gave {}", wishes[0], wishes[other])));
         }
@@ -93,48 +97,64 @@ impl Communicator {
         let first_proxy = offsets.take(u64::from(proxies.count) * proxies.device_stride);
         let row = teams.largest[0] as u64 * Handle::SEMAPHORE_BYTES;
         let [first_barrier, first_channel] = [barriers, channels].map(|rows| offsets.take(u64::from(rows) * row));
-        let flags = Region::allocate(self, offsets.0 as usize, WindowOrdering::Strict, Purpose::DeviceCommunicators)?;
+        let flags = Region::make(
+            &comm.registry,
+            None,
+            Ok(offsets.0 as usize),
+            WindowOrdering::Strict,
+            Purpose::DeviceCommunicators,
+        )?;
         let proxies = ProxyContexts { on_device: flags.address() + first_proxy, ..proxies };
-        let open = || Channels::open(self, (flags.key, proxies), &teams.rail, requirements.exclusive);
+        let owner = Owner { registry: &comm.registry, recorder: &comm.monitor.recorder, fabric: comm.fabric.as_ref() };
+        let open = || Channels::open(&comm.carriers, owner, (flags.key, proxies), &teams.rail, requirements.exclusive);
         let (proxied, departures) = (proxies.count > 0).then(open).transpose()?.unzip();
         let roster = |offset, members: &[u32]| -> Result<Roster> {
             let (table, index) = (flags.address() + offset, members.iter().position(|&member| member == rank as u32));
             // SAFETY: the window has room for the table, and no kernel knows of it yet.
-            unsafe { self.backend().write(table, bytemuck::cast_slice(&teams.table(members))) }?;
+            unsafe { comm.backend().write(table, bytemuck::cast_slice(&teams.table(members))) }?;
             Ok(Roster { table, size: members.len() as u32, rank: index.unwrap_or(0) as u32 })
         };
-        let rosters = self.registry.resident().and_then(|_resident| {
-            age(&**self.backend(), flags.address(), first_barrier..offsets.0, &self.job.settings, |start, _| start)?;
+        let rosters = comm.registry.resident().and_then(|_resident| {
+            preset_counters(
+                &**comm.backend(),
+                flags.address(),
+                first_barrier..offsets.0,
+                &job.settings,
+                |start, _| start,
+            )?;
             let world = Roster { table: 0, size: size as u32, rank: rank as u32 };
             Ok([world, roster(host_table, &teams.host)?, roster(rail_table, &teams.rail)?])
         });
         // No rank may launch sooner: a driver call above can wait for a kernel that is waiting for its caller.
-        self.agree(STEP, rosters.as_ref().map(drop).map_err(Error::clone))?;
+        let rosters = job.agree_on_success(STEP, rosters)?;
 
-        let (status, departures) = (status?, departures.unwrap_or_else(|| health.follow_departures()));
+        let (status, departures) = (status?, departures.unwrap_or_else(|| job.faults.subscribe_to_departures()));
         let handle = Handle {
             version: Handle::VERSION,
             barriers,
             channels,
             stamps,
-            latch: self.job.scratches[self.seat.index].kernel_fault(),
-            // SAFETY: the memory is new and that large, and the bridge keeps it.
+            latch: comm.scratches[job.local_rank].kernel_fault(),
+            // SAFETY: the memory is new and that large, and `UserKernels` keeps it.
             status: unsafe { DeviceStatus::at(status.address()) },
             first_barrier,
             first_channel,
             first_stamp,
-            teams: rosters?,
+            teams: rosters,
             proxies: proxied.as_ref().map_or_else(ProxyContexts::default, Channels::contexts),
             reserved: Default::default(),
             flags: flags.handle(),
         };
+        let kernels = Arc::new(UserKernels::new(handle, status, departures, job.settings.timeout));
+        comm.monitor.add_user_kernels(&kernels);
         Ok(DeviceCommunicator {
             handle,
             device: self.device(),
             rank,
-            job: Arc::clone(&self.job).into(),
-            registry: Arc::clone(&self.registry).into(),
-            bridge: health.bridge(rank, handle, status, departures, self.device().is_cuda()).into(),
+            monitor: Arc::clone(&comm.monitor).into(),
+            registry: Arc::clone(&comm.registry).into(),
+            _kernels: kernels.into(),
+            _resources: Arc::clone(&comm.resources).into(),
             channels: proxied.into(),
             _flags: flags.into(),
         })
@@ -158,14 +178,14 @@ impl DeviceCommunicator {
     /// On a GPU, launch the kernel's PTX yourself, and call [`Communicator::check`] once it has ended.
     pub fn run(&self, blocks: u32, threads: u32, kernel: impl Fn(Thread) + Sync) -> Result<()> {
         self.refuse_if_inherited()?;
-        let (health, most) = (&self.job.health, (Self::MAX_CPU_BLOCKS, Self::MAX_CPU_THREADS));
+        let most = (Self::MAX_CPU_BLOCKS, Self::MAX_CPU_THREADS);
         if self.device.is_cuda() {
             return Err(Error::invalid(format_args!("rank {} is on {}, and not the CPU", self.rank, self.device)));
         } else if !(1..=most.0).contains(&blocks) || !(1..=most.1).contains(&threads) {
             let grid = format_args!("a grid of {blocks} x {threads} is not from 1 x 1 to {} x {}", most.0, most.1);
             return Err(Error::invalid(grid));
         }
-        health.check(self.rank)?;
+        self.monitor.check()?;
         drop(self.registry.resident()?);
         self.channels.iter().for_each(Channels::expect_work);
         let guarded = |thread| {
@@ -174,12 +194,12 @@ impl DeviceCommunicator {
         };
         // SAFETY: a thread that is kept gives only its indices, unless its keeper breaks the terms of `Context::new`.
         let ran = unsafe { run_grid(blocks, threads, guarded) };
-        ran.map_err(|error| health.fail(self.rank, Error::no_thread(&error)))?;
-        health.own_error(self.rank).map_or(Ok(()), |error| Err(error.clone()))
+        ran.map_err(|error| self.monitor.fail(Error::no_thread(&error)))?;
+        self.monitor.own_error().map_or(Ok(()), |error| Err(error.clone()))
     }
 
     fn refuse_if_inherited(&self) -> Result<()> {
-        Error::if_inherited_from(self.job.origin())
+        Error::if_inherited_from(self.monitor.origin())
     }
 }
 
@@ -189,15 +209,15 @@ struct StopOnPanic<'a>(&'a DeviceCommunicator);
 impl Drop for StopOnPanic<'_> {
     fn drop(&mut self) {
         if thread::panicking() {
-            self.0.job.health.blame_kernel(self.0.rank, "panicked".into());
+            self.0.monitor.blame_kernel("panicked".into());
         }
     }
 }
 
 impl Drop for DeviceCommunicator {
     fn drop(&mut self) {
-        if !self.job.origin().is_ancestor() {
-            self.job.health.hear_kernels();
+        if !self.monitor.origin().is_ancestor() {
+            self.monitor.hear_user_kernels();
         }
     }
 }

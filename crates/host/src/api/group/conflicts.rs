@@ -4,7 +4,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
-use super::Share;
+use super::share::Share;
 use crate::base::call::{Extent, Verb};
 use crate::rank::parts::Parts;
 use crate::rank::request::Request;

@@ -2,14 +2,17 @@
 //! Calls that are issued together.
 
 mod conflicts;
+mod share;
 
 use std::cell::RefCell;
 use std::{fmt, ptr};
 
 use crate::base::call::Extent;
+use crate::rank::Comm;
 use crate::rank::launch::Batch;
 use crate::rank::request::Request;
 use crate::{Communicator, Error, RawStream, Result};
+use share::Share;
 
 /// Calls, on any number of communicators, that are queued together by [`end`](Group::end).
 ///
@@ -42,19 +45,9 @@ pub struct Group<'a> {
     added: usize,
 }
 
-/// One communicator's part of a group.
-struct Share<'a> {
-    comm: &'a Communicator,
-    requests: Vec<Request<'a>>,
-    /// The place of each among all the group's calls, from 1.
-    numbers: Vec<usize>,
-    /// Likewise numbered: what the caller reads once the group's calls have run.
-    later_reads: Vec<(usize, Extent, RawStream)>,
-}
-
 /// A communicator's place in a [`Group`]. It has the same calls, which wait for the group's end.
 pub struct Member<'g, 'a> {
-    comm: &'a Communicator,
+    comm: &'a Comm,
     parts: RefCell<(&'g mut Share<'a>, &'g mut usize)>,
 }
 
@@ -66,6 +59,7 @@ impl<'a> Group<'a> {
 
     /// Returns what adds `comm`'s calls to the group.
     pub fn on(&mut self, comm: &'a Communicator) -> Member<'_, 'a> {
+        let comm = comm.comm();
         let index = self.shares.iter().position(|share| ptr::eq(share.comm, comm)).unwrap_or_else(|| {
             self.shares.push(Share { comm, requests: Vec::new(), numbers: Vec::new(), later_reads: Vec::new() });
             self.shares.len() - 1
@@ -77,7 +71,7 @@ impl<'a> Group<'a> {
     /// comes part of the way through the launches, fails all of them.
     pub fn end(mut self) -> Result<()> {
         // Launches that share a stream must go out in one order on all ranks.
-        self.shares.sort_by_key(|share| (share.comm.job.serial, share.comm.rank()));
+        self.shares.sort_by_key(|share| (share.comm.serial, share.comm.rank()));
         self.end_in_order()
     }
 
@@ -99,7 +93,7 @@ impl<'a> Group<'a> {
 
     fn fail(&self, error: &Error) {
         for Share { comm, .. } in &self.shares {
-            comm.job.health.fail(comm.rank(), error.clone());
+            comm.job.faults.fail(error.clone());
         }
     }
 }
@@ -113,7 +107,7 @@ impl<'a> Member<'_, 'a> {
         share.later_reads.push((**added, Extent { address, bytes: (bytes as u64).min(!address) }, stream));
     }
 
-    pub(crate) fn comm(&self) -> &Communicator {
+    pub(crate) fn comm(&self) -> &Comm {
         self.comm
     }
 

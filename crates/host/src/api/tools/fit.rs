@@ -102,7 +102,7 @@ mod tests {
         for ranks in [2, 4, 8] {
             let settings = Config::default().resolve([]).unwrap();
             let model =
-                Planner::agree(&machines(&[ranks], 1, on_a_switch), &settings, true, crate::plan::Capacity::ANY)
+                Planner::agree(&machines(&[ranks], 1, on_a_switch), &settings, true, crate::device::Capacity::ANY)
                     .unwrap()
                     .model;
             for bytes in (6..28).step_by(2).map(|shift| 1 << shift) {

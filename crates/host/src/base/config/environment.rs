@@ -1,62 +1,25 @@
 // SPDX-License-Identifier: Apache-2.0
-//! When the environment is read. `setenv` may free it under a reader, so that is only ever during a caller's call.
+//! A copy of the environment. `setenv` may free the real one under a reader, so that is read only during a caller's call.
 
 use std::ffi::OsString;
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 
-use quoit_transport::control::Lookup;
-
-use super::{Config, Settings};
-use crate::device;
-use crate::proxy::rdma;
-use crate::{Device, Result};
-
-/// What has been read ahead of the making of a communicator.
 #[derive(Clone, Default)]
-pub(crate) struct Captured {
-    variables: Option<Arc<[(OsString, OsString)]>>,
-    pub(super) lookup: Option<Lookup>,
+pub(crate) struct Environment(pub(crate) Arc<[(OsString, OsString)]>);
+
+impl Environment {
+    /// The absolute path in `variable`, if it has one.
+    pub(crate) fn folder(&self, variable: &str) -> Option<&Path> {
+        let (_, value) = self.0.iter().find(|(name, _)| name == variable)?;
+        Some(Path::new(value)).filter(|path| path.is_absolute())
+    }
 }
 
-/// The variables may hold secrets.
-impl fmt::Debug for Captured {
+/// It may hold secrets.
+impl fmt::Debug for Environment {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("..")
-    }
-}
-
-impl Config {
-    /// Reads the variables now, unless that has been done, and not each time that a communicator is made.
-    #[must_use]
-    pub fn capture_environment(mut self) -> Config {
-        self.captured.variables = Some(self.variables());
-        self
-    }
-
-    /// Does on this thread all that joining on `device` would do with the environment, so that another thread can join
-    /// while the program calls `setenv`. It [captures](Config::capture_environment) the variables, looks up the
-    /// [`address`](Config::address) once and for all, and starts the device's libraries. What fails is left for the
-    /// join to report.
-    #[must_use]
-    pub fn prepare(self, device: Device) -> Config {
-        let mut config = self.capture_environment();
-        let Ok(settings) = config.settings() else { return config };
-        config.captured.lookup = settings.address().ok().flatten().map(|(host, _)| Lookup::of(&host));
-        if let Ok(backend) = device::open(device) {
-            backend.load_libraries();
-            // libibverbs starts as it first lists the devices.
-            let _ = rdma::discover(&*backend, 0, &settings);
-        }
-        config
-    }
-
-    /// All of the environment, as it is or as it was captured.
-    pub(crate) fn variables(&self) -> Arc<[(OsString, OsString)]> {
-        self.captured.variables.clone().unwrap_or_else(|| std::env::vars_os().collect())
-    }
-
-    pub(crate) fn settings(&self) -> Result<Settings> {
-        self.resolve(self.variables().iter().cloned())
     }
 }

@@ -1,18 +1,20 @@
 // SPDX-License-Identifier: Apache-2.0
 //! A [`Config`](super::Config) with its gaps filled and its values checked.
 
-use std::path::PathBuf;
-use std::time::Duration;
-
+use super::choices::{Algorithm, Check, OnFault, TransportKind};
+use super::environment::Environment;
+use super::hooks::TestHooks;
+use crate::Error;
+use crate::base::parse;
+use crate::base::tuning::{Tuning, TuningFile};
+use crate::transport::Opener;
+use crate::{AbortHandle, Device, Result};
 use quoit_kernels::abi::MAX_BLOCKS;
 use quoit_transport::control::{Abort, InterfaceFilter, Lookup, MeshOptions};
 use quoit_transport::data::PortFilter;
-
-use super::{Algorithm, Check, Hidden, OnFault, TestHooks, TransportKind, invalid, parse};
-use crate::base::tuning::{Tuning, TuningFile};
-use crate::rank::join::credentials::Environment;
-use crate::transport::Opener;
-use crate::{AbortHandle, Device, Result};
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
@@ -169,4 +171,24 @@ impl Settings {
         ];
         terms.into_iter().map(|(name, value)| (name.to_string(), value)).chain(self.tuned.terms()).collect()
     }
+}
+
+/// Text that stays out of logs.
+#[derive(Clone)]
+pub(crate) struct Hidden(pub(crate) String);
+
+impl From<String> for Hidden {
+    fn from(text: String) -> Hidden {
+        Hidden(text)
+    }
+}
+
+impl fmt::Debug for Hidden {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("..")
+    }
+}
+
+pub(crate) fn invalid(variable: &'static str, reason: impl Into<String>) -> Error {
+    Error::InvalidSetting { variable, reason: reason.into() }
 }

@@ -9,7 +9,7 @@ use toml::{Table, Value};
 
 use super::depth;
 use super::links::{FIELDS, Figures, Links, PATHS, Path};
-use crate::base::notice::notice;
+use crate::base::stderr::notice;
 use crate::base::text_file::TextFile;
 
 /// The key that marks a tuning file, and its value. That rises only if a field changes its meaning.

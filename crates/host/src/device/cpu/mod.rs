@@ -17,10 +17,9 @@ use queue::CpuQueue;
 use quoit_kernels::Family;
 use quoit_kernels::arch::{Flag, MulticastRange};
 
-use super::{Backend, Copier, Export, GpuId, Memory, Multicast, Queue, Reach};
+use super::{Backend, Capacity, Copier, Export, GpuId, Memory, Multicast, Queue, QueueObserver, QueueProxy, Reach};
 use crate::base::topology::Link;
-use crate::plan::Capacity;
-use crate::proxy::Proxy;
+
 use crate::{Error, Result};
 
 struct Cpu;
@@ -117,7 +116,7 @@ impl Backend for Cpu {
         Ok(())
     }
 
-    fn pulse(&self) -> Result<()> {
+    fn check_alive(&self) -> Result<()> {
         Ok(())
     }
 
@@ -141,7 +140,12 @@ impl Backend for Cpu {
         Ok(Box::new(copier::CpuCopier))
     }
 
-    fn queue(self: Arc<Self>, proxy: Option<Arc<Proxy>>, _: bool) -> Result<Arc<dyn Queue>> {
-        Ok(CpuQueue::start(proxy)?)
+    fn queue(
+        self: Arc<Self>,
+        observer: Arc<dyn QueueObserver>,
+        proxy: Option<Arc<dyn QueueProxy>>,
+        _: bool,
+    ) -> Result<Arc<dyn Queue>> {
+        Ok(CpuQueue::new(observer, proxy))
     }
 }

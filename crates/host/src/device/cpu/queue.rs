@@ -3,7 +3,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, fence};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -11,13 +11,15 @@ use quoit_kernels::Kernel;
 use quoit_kernels::arch::{run_grid, with_errand};
 use quoit_transport::Thread;
 
-use crate::api::HostStep;
-use crate::device::{KeepAlives, Queue, Ticket, Work};
-use crate::proxy::Proxy;
+use crate::device::{HostFunction, KeepAlives, Queue, QueueObserver, QueueProxy, Ticket, Work};
+
 use crate::{Error, RawStream, Result, lock};
 
 /// Waking a thread takes many times as long as a small call, so a waiter first yields for this long.
-const VIGIL: Duration = Duration::from_micros(20);
+const SPIN_TIME: Duration = Duration::from_micros(20);
+
+/// The thread ends after this long without a task, so that an idle communicator has none.
+const IDLE_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// The most room that a list of tasks keeps once it is empty.
 const KEPT_TASKS: usize = 1024;
@@ -26,7 +28,7 @@ const KEPT_TASKS: usize = 1024;
 #[allow(clippy::large_enum_variant)]
 enum Task {
     Run(Work),
-    Step(HostStep, Ticket),
+    Step(HostFunction, Ticket),
     Follow(Arc<dyn Queue>, Ticket),
 }
 
@@ -37,10 +39,11 @@ struct Backlog {
     tasks: Vec<Task>,
     is_closed: bool,
     is_awaited: bool,
+    has_thread: bool,
 }
 
-#[derive(Default)]
 pub(super) struct CpuQueue {
+    this: Weak<CpuQueue>,
     backlog: Mutex<Backlog>,
     arrival: Condvar,
     /// Relaxed: it changes under the backlog's lock.
@@ -54,7 +57,8 @@ pub(super) struct CpuQueue {
     /// Whether the thread waits for another queue. Relaxed, with SeqCst fences: either a caller that has stopped the
     /// rank sees it clear, and waits, or the next kernel sees the order to stop.
     following: AtomicBool,
-    proxy: Option<Arc<Proxy>>,
+    observer: Arc<dyn QueueObserver>,
+    proxy: Option<Arc<dyn QueueProxy>>,
 }
 
 /// Polls for a moment, and gives way to other threads meanwhile.
@@ -62,7 +66,7 @@ fn briefly<T>(mut poll: impl FnMut() -> Option<T>) -> Option<T> {
     let mut began = None;
     loop {
         let found = poll();
-        if found.is_some() || began.get_or_insert_with(Instant::now).elapsed() > VIGIL {
+        if found.is_some() || began.get_or_insert_with(Instant::now).elapsed() > SPIN_TIME {
             return found;
         }
         thread::yield_now();
@@ -70,15 +74,29 @@ fn briefly<T>(mut poll: impl FnMut() -> Option<T>) -> Option<T> {
 }
 
 impl CpuQueue {
-    pub(super) fn start(proxy: Option<Arc<Proxy>>) -> Result<Arc<CpuQueue>> {
-        let queue = Arc::new(CpuQueue { proxy, ..CpuQueue::default() });
-        let worker = Arc::clone(&queue);
-        let serve = move || match worker.proxy.clone() {
-            Some(proxy) => with_errand(&move || proxy.assist(), || worker.serve()),
-            None => worker.serve(),
+    pub(super) fn new(observer: Arc<dyn QueueObserver>, proxy: Option<Arc<dyn QueueProxy>>) -> Arc<CpuQueue> {
+        Arc::new_cyclic(|this| CpuQueue {
+            this: this.clone(),
+            backlog: Mutex::default(),
+            arrival: Condvar::new(),
+            issued: AtomicU64::new(0),
+            ended: AtomicU64::new(0),
+            wanted: AtomicU64::new(0),
+            sleepers: Mutex::default(),
+            progress: Condvar::new(),
+            following: AtomicBool::new(false),
+            observer,
+            proxy,
+        })
+    }
+
+    fn start_thread(&self) -> Result<()> {
+        let Some(queue) = self.this.upgrade() else { return Ok(()) };
+        let serve = move || match queue.proxy.clone() {
+            Some(proxy) => with_errand(&move || proxy.assist(), || queue.serve()),
+            None => queue.serve(),
         };
-        let spawned = Thread::named("quoit-rank").spawn(serve);
-        spawned.map(|_| queue).map_err(|error| Error::no_thread(&error))
+        Thread::named("quoit-rank").spawn(serve).map(drop).map_err(|error| Error::no_thread(&error))
     }
 
     fn serve(&self) {
@@ -86,21 +104,26 @@ impl CpuQueue {
         loop {
             // Relaxed: it only says when to take the lock.
             briefly(|| (self.issued.load(Relaxed) != self.ended.load(Relaxed)).then_some(()));
-            let waited = self.arrival.wait_while(lock(&self.backlog), |backlog| {
+            let waited = self.arrival.wait_timeout_while(lock(&self.backlog), IDLE_TIMEOUT, |backlog| {
                 backlog.is_awaited = backlog.tasks.is_empty() && !backlog.is_closed;
                 backlog.is_awaited
             });
-            std::mem::swap(&mut waited.unwrap_or_else(PoisonError::into_inner).tasks, &mut tasks);
+            let (mut backlog, _) = waited.unwrap_or_else(PoisonError::into_inner);
+            std::mem::swap(&mut backlog.tasks, &mut tasks);
             if tasks.is_empty() {
+                backlog.has_thread = false;
                 return;
             }
+            drop(backlog);
             for task in &mut tasks {
                 match task {
                     Task::Run(work) => self.run(work),
                     Task::Step(step, ticket) => {
                         // The proxy's own thread must do what this one would have done between polls.
-                        self.proxy.iter().for_each(|proxy| proxy.expect_work());
-                        step.take();
+                        if let Some(proxy) = &self.proxy {
+                            proxy.expect_work();
+                        }
+                        (step.run)();
                         self.end(*ticket);
                     }
                     Task::Follow(other, ticket) => {
@@ -117,14 +140,14 @@ impl CpuQueue {
     }
 
     fn run(&self, work: &mut Work) {
-        let Work { plan, launch, rank, health, .. } = &*work;
-        // Only this thread has the proxy's errand, and a larger grid runs on others.
-        if let Some(proxy) = self.proxy.as_ref().filter(|_| plan.blocks * plan.threads > 1) {
+        let Work { kernel, blocks, threads, ref launch, .. } = *work;
+        // Only this thread has the proxy's callback, and a larger grid runs on others.
+        if let Some(proxy) = self.proxy.as_ref().filter(|_| blocks * threads > 1) {
             proxy.expect_work();
         }
         // SAFETY: `submit` was promised a sound launch, and the kernel keeps no thread.
         let run = |blocks, threads| unsafe {
-            run_grid(blocks, threads, |thread| plan.kernel.run(thread, launch, work.second_parameter()))
+            run_grid(blocks, threads, |thread| kernel.run(thread, launch, work.second_parameter()))
         };
         if let Some(partners) = &work.awaited {
             // SAFETY: as above. One thread needs no starting.
@@ -132,8 +155,8 @@ impl CpuQueue {
                 run_grid(1, 1, |thread| Kernel::AwaitPeers.run(thread, launch, std::ptr::from_ref(partners).cast()))
             };
         }
-        if let Err(error) = run(plan.blocks, plan.threads) {
-            health.stop(*rank, Error::no_thread(&error));
+        if let Err(error) = run(blocks, threads) {
+            self.observer.failed(Error::no_thread(&error));
             // One thread needs no starting. The call fails as it enters, and tells the peers.
             let _ = run(1, 1);
         }
@@ -148,7 +171,11 @@ impl CpuQueue {
     fn with_backlog(&self, change: impl FnOnce(&mut Backlog)) -> Result<()> {
         let mut backlog = lock(&self.backlog);
         if backlog.is_closed {
-            return Err(Error::system("the rank's thread has ended"));
+            return Err(Error::system("the rank's queue is closed"));
+        }
+        if !backlog.has_thread {
+            self.start_thread()?;
+            backlog.has_thread = true;
         }
         change(&mut backlog);
         let is_awaited = std::mem::take(&mut backlog.is_awaited);
@@ -173,13 +200,13 @@ impl Queue for CpuQueue {
     unsafe fn submit(&self, mut work: Work, _: &[Option<RawStream>]) -> Result<()> {
         self.with_backlog(|backlog| {
             let ticket = self.issued.load(Relaxed) + 1;
-            work.set_ticket(ticket);
+            work.set_ticket(ticket, &*self.observer);
             backlog.tasks.push(Task::Run(work));
             self.issued.store(ticket, Relaxed);
         })
     }
 
-    unsafe fn submit_step(&self, step: HostStep, _: RawStream) -> Result<()> {
+    unsafe fn submit_step(&self, step: HostFunction, _: RawStream) -> Result<()> {
         self.with_backlog(|backlog| backlog.tasks.push(Task::Step(step, self.issued.fetch_add(1, Relaxed) + 1)))
     }
 
@@ -191,16 +218,16 @@ impl Queue for CpuQueue {
         self.issued.load(Relaxed)
     }
 
-    fn wait(&self, ticket: Ticket, patience: Duration) -> Result<bool> {
+    fn wait(&self, ticket: Ticket, timeout: Duration) -> Result<bool> {
         // Acquire: the caller goes on to read what the kernel wrote.
         let ended = || self.ended.load(Acquire);
-        let is_next = || !patience.is_zero() && ended() + 1 >= ticket;
+        let is_next = || !timeout.is_zero() && ended() + 1 >= ticket;
         if ended() >= ticket || is_next() && briefly(|| (ended() >= ticket).then_some(())).is_some() {
             return Ok(true);
-        } else if patience.is_zero() {
+        } else if timeout.is_zero() {
             return Ok(false);
         }
-        let waited = self.progress.wait_timeout_while(lock(&self.sleepers), patience, |()| {
+        let waited = self.progress.wait_timeout_while(lock(&self.sleepers), timeout, |()| {
             self.wanted.fetch_min(ticket, SeqCst);
             self.ended.load(SeqCst) < ticket
         });
@@ -213,33 +240,7 @@ impl Queue for CpuQueue {
     }
 
     fn close(self: Arc<Self>) {
-        // It fails only if the queue is closed already.
-        let _ = self.with_backlog(|backlog| backlog.is_closed = true);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::{Communicator, Config, DataType, Device, Op};
-
-    #[test]
-    fn a_call_that_waited_for_another_communicator_leaves_its_buffers_alone_after_a_drop() -> Result<()> {
-        const PATIENCE: Duration = Duration::from_secs(60);
-        let job = |ranks| Communicator::local(&vec![Device::cpu(); ranks], &Config::default().timeout(PATIENCE));
-        let (slow, dropped) = (job(2)?, job(1)?.remove(0));
-        let (queue, mut shared) = (Arc::clone(&dropped.lane.queue), slow[0].buffer::<u8>(1)?);
-        slow[0].send(&shared, 1)?;
-        dropped.broadcast(&dropped.buffer(1)?, &mut shared, 0)?;
-        let (input, output) = (AtomicU64::new(7), AtomicU64::new(0));
-        let [from, to] = [&input, &output].map(|word| word.as_ptr() as u64);
-        // SAFETY: both words outlive the queue's work, which is waited for below.
-        unsafe { dropped.all_reduce_raw(from, to, 1, DataType::U64, Op::Sum, RawStream::NULL) }?;
-        drop(dropped);
-
-        slow[1].recv(&mut slow[1].buffer::<u8>(1)?, 0)?;
-        assert!(queue.wait(queue.last_ticket(), PATIENCE)?);
-        assert_eq!(output.load(Relaxed), 0);
-        Ok(())
+        lock(&self.backlog).is_closed = true;
+        self.arrival.notify_one();
     }
 }

@@ -48,7 +48,7 @@ impl Capture {
         unsafe extern "C" fn release(keep_alives: *mut c_void) {
             // SAFETY: this is the box that `keep` gave away, and it is released once.
             let mut keep_alives = Some(unsafe { Box::from_raw(keep_alives.cast::<KeepAlives>()) });
-            cleanup::assign(move || keep_alives.take().is_some());
+            cleanup::defer(move || keep_alives.take().is_some());
         }
 
         let keep_alives = Box::into_raw(Box::new(keep_alives)).cast();
@@ -70,12 +70,12 @@ pub(super) struct Captured {
     id: Option<u64>,
     pub(super) event: Handle<sys::CUevent_st>,
     /// From the first capture on, if the queue orders graphs.
-    pub(super) relay: Option<GraphOrder>,
+    pub(super) graph_order: Option<GraphOrder>,
 }
 
 impl Captured {
     pub(super) fn new() -> Result<Captured> {
-        Ok(Captured { id: None, event: new_event()?, relay: None })
+        Ok(Captured { id: None, event: new_event()?, graph_order: None })
     }
 
     /// Adds what `put` queues to `capture`, after the queue's earlier calls there.
@@ -94,14 +94,14 @@ impl Captured {
             if self.id == Some(capture.id) {
                 // A capture can span streams, and this rank's calls must still run one at a time.
                 call!(cuStreamWaitEvent(stream, self.event.0, 0))?;
-            } else if let Some(relay) = &mut self.relay {
-                relay.take_in(capture, stream)?;
+            } else if let Some(graph_order) = &mut self.graph_order {
+                graph_order.wait_in(capture, stream)?;
             }
-            if self.id != Some(capture.id) || keep_alives[1].is_some() {
+            if self.id != Some(capture.id) || !keep_alives.own.is_empty() {
                 capture.keep(keep_alives)?;
             }
             put()?;
-            self.relay.iter_mut().try_for_each(|relay| relay.pass_in(capture, stream))?;
+            self.graph_order.iter_mut().try_for_each(|graph_order| graph_order.record_in(capture, stream))?;
             call!(cuEventRecord(self.event.0, stream))?;
         }
         self.id = Some(capture.id);

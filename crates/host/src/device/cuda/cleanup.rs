@@ -1,24 +1,23 @@
 // SPDX-License-Identifier: Apache-2.0
-//! A thread for cleaning up what must outlast its owner, or must not be cleaned up where it is dropped.
+//! Cleaning up what must outlast its owner, or must not be cleaned up where it is dropped.
 
 use std::cell::Cell;
+use std::mem::ManuallyDrop;
 use std::sync::{OnceLock, PoisonError, RwLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use crossbeam::channel::{self, Receiver, Sender};
-use quoit_transport::Thread;
+use quoit_transport::event_loop::{Context, Next};
 
-use crate::{Error, Result, atexit};
+use crate::base::exit::atexit;
+use crate::base::threads::DRIVER_THREAD;
+use crate::{Error, Result};
 
-/// Returns whether it is done. If not, it is run again a little later.
-type Chore = Box<dyn FnMut() -> bool + Send>;
-
-static CHORES: OnceLock<Sender<Chore>> = OnceLock::new();
+const RETRY_INTERVAL: Duration = Duration::from_millis(1);
 /// Held while quoit's own threads use the driver. It turns true as the process exits, when the driver is no longer safe to call.
 static EXITING: RwLock<bool> = RwLock::new(false);
 
-/// Callers take turns, and have initialised the driver, whose exit handlers thus run after this one's.
-pub(super) fn start() -> Result<()> {
+/// The caller has initialised the driver, whose exit handlers thus run after this one.
+pub(super) fn stop_at_exit() {
     static PROCESS: OnceLock<u32> = OnceLock::new();
     extern "C" fn stop() {
         // In a forked child the lock may be held by a thread that is not there.
@@ -27,23 +26,20 @@ pub(super) fn start() -> Result<()> {
         }
     }
 
-    if CHORES.get().is_none() {
-        let (sender, chores) = channel::unbounded();
-        let spawned = Thread::named("quoit-cleanup").spawn(move || serve(&chores));
-        spawned.map_err(|error| Error::no_thread(&error))?;
-        CHORES.get_or_init(|| sender);
-        PROCESS.get_or_init(std::process::id);
+    PROCESS.get_or_init(|| {
         atexit(stop);
-    }
-    Ok(())
+        std::process::id()
+    });
 }
 
-/// Never blocks, and makes no driver call.
-pub(super) fn assign(chore: impl FnMut() -> bool + Send + 'static) {
-    if let Some(chores) = CHORES.get() {
-        // The thread never ends, so this cannot fail.
-        let _ = chores.send(Box::new(chore));
-    }
+/// Runs `work` on the driver's thread until it says that it is done, and drops it there. This never blocks, and makes
+/// no driver call, so `work` is leaked if the thread cannot be started or the process is exiting.
+pub(super) fn defer(work: impl FnMut() -> bool + Send + 'static) {
+    let mut work = ManuallyDrop::new(Some(work));
+    let _ = DRIVER_THREAD.spawn(move |_: &Context| {
+        let is_pending = unless_exiting(|| work.take_if(|work| work()).is_none());
+        if is_pending == Some(true) { Next::At(Instant::now() + RETRY_INTERVAL) } else { Next::Done }
+    });
 }
 
 /// For driver calls on a thread that the program does not know of, and so will not stop before it exits.
@@ -63,14 +59,4 @@ pub(super) fn unless_exiting<T>(work: impl FnOnce() -> T) -> Option<T> {
 /// The same, for work whose caller must know that it was not done.
 pub(super) fn fail_if_exiting<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     unless_exiting(work).unwrap_or_else(|| Err(Error::system("the process is exiting")))
-}
-
-fn serve(chores: &Receiver<Chore>) {
-    let mut pending: Vec<Chore> = Vec::new();
-    loop {
-        let next =
-            if pending.is_empty() { chores.recv().ok() } else { chores.recv_timeout(Duration::from_millis(1)).ok() };
-        pending.extend(next.into_iter().chain(chores.try_iter()));
-        unless_exiting(|| pending.retain_mut(|chore| !chore()));
-    }
 }

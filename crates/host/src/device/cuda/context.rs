@@ -110,7 +110,7 @@ impl Context {
         if attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? == 0 {
             return Err(Error::unavailable(format_args!("cuda:{device} has no stream-ordered memory pools")));
         }
-        cleanup::start()?;
+        cleanup::stop_at_exit();
         let queues = std::env::var("CUDA_DEVICE_MAX_CONNECTIONS").ok().and_then(|text| text.trim().parse().ok());
         Ok(Context {
             id: id_of(&handle)?,
@@ -129,7 +129,7 @@ impl Context {
     }
 
     /// An error that ends a context comes back from any query.
-    pub(super) fn pulse(&self) -> Result<()> {
+    pub(super) fn check_alive(&self) -> Result<()> {
         let _current = self.enter()?;
         // SAFETY: the stream is the context's own.
         match unsafe { status!(cuStreamQuery(self.service.0)) } {

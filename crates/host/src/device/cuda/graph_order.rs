@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Keeps a rank's graph replays and eager calls in the order in which they were launched.
 //!
-//! Each of them waits for one event, the baton, and records it afresh when it has ended. A graph does both with nodes,
+//! Each of them waits for one event, and records it afresh when it has ended. A graph does both with nodes,
 //! which take the event as it stands when the graph is launched.
 
 use std::ptr::{null, null_mut};
@@ -13,7 +13,7 @@ use super::Context;
 use super::capture::Capture;
 use super::driver::{Handle, call, new_event, status};
 use crate::Result;
-use crate::device::{KeepAlive, KeepAlives};
+use crate::device::KeepAlives;
 
 type Node = Handle<sys::CUgraphNode_st>;
 
@@ -22,8 +22,8 @@ const EXTERNAL: u32 = 1;
 
 /// Its methods need its context to be current, and a stream that is valid there.
 pub(super) struct GraphOrder {
-    baton: Arc<OrderEvent>,
-    /// The node that records the baton in the latest capture, and those that it follows.
+    order: Arc<OrderEvent>,
+    /// The node that records the event in the latest capture, and those that it follows.
     finish: Option<(Node, Vec<Node>)>,
 }
 
@@ -35,32 +35,31 @@ struct OrderEvent {
 
 impl GraphOrder {
     pub(super) fn new(context: Arc<Context>) -> Result<GraphOrder> {
-        Ok(GraphOrder { baton: Arc::new(OrderEvent { event: new_event()?, context }), finish: None })
+        Ok(GraphOrder { order: Arc::new(OrderEvent { event: new_event()?, context }), finish: None })
     }
 
-    pub(super) unsafe fn take(&self, stream: sys::CUstream) -> Result<()> {
+    pub(super) unsafe fn wait(&self, stream: sys::CUstream) -> Result<()> {
         // SAFETY: passed on to the caller.
-        unsafe { call!(cuStreamWaitEvent(stream, self.baton.event.0, 0)) }
+        unsafe { call!(cuStreamWaitEvent(stream, self.order.event.0, 0)) }
     }
 
-    pub(super) unsafe fn pass(&self, stream: sys::CUstream) -> Result<()> {
+    pub(super) unsafe fn record(&self, stream: sys::CUstream) -> Result<()> {
         // SAFETY: passed on to the caller.
-        unsafe { call!(cuEventRecord(self.baton.event.0, stream)) }
+        unsafe { call!(cuEventRecord(self.order.event.0, stream)) }
     }
 
     /// Comes before the rank's first call in a capture.
-    pub(super) unsafe fn take_in(&mut self, capture: &Capture, stream: sys::CUstream) -> Result<()> {
-        let mut keep_alives = KeepAlives::default();
-        (keep_alives[0], self.finish) = (Some(Arc::clone(&self.baton) as KeepAlive), None);
-        capture.keep(keep_alives)?;
+    pub(super) unsafe fn wait_in(&mut self, capture: &Capture, stream: sys::CUstream) -> Result<()> {
+        self.finish = None;
+        capture.keep(KeepAlives { shared: Some(self.order.clone()), ..KeepAlives::default() })?;
         // SAFETY: passed on to the caller.
-        unsafe { call!(cuStreamWaitEvent(stream, self.baton.event.0, EXTERNAL)) }
+        unsafe { call!(cuStreamWaitEvent(stream, self.order.event.0, EXTERNAL)) }
     }
 
     /// Comes after each call in a capture. Any may be the last, so one node is moved along behind them. Nothing
     /// follows that node, and so it delays none of the graph's kernels.
-    pub(super) unsafe fn pass_in(&mut self, capture: &Capture, stream: sys::CUstream) -> Result<()> {
-        let (graph, event) = (capture.graph, self.baton.event.0);
+    pub(super) unsafe fn record_in(&mut self, capture: &Capture, stream: sys::CUstream) -> Result<()> {
+        let (graph, event) = (capture.graph, self.order.event.0);
         let (mut state, mut tips, mut count) = (sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE, null(), 0);
         // SAFETY: the driver's list is copied before its next call. A graph may be changed while it is captured, other
         // than by removing nodes.

@@ -16,13 +16,13 @@ use quoit_transport::Thread;
 use super::Context;
 use super::driver::check;
 use super::memory::Pinned;
-use crate::api::HostStep;
+use crate::device::HostFunction;
 use crate::device::Memory;
 use crate::{Error, Result};
 
 /// `CU_STREAM_WAIT_VALUE_EQ`.
 const EQUAL: u32 = 1;
-const LONGEST_NAP: Duration = Duration::from_millis(1);
+const LONGEST_SLEEP: Duration = Duration::from_millis(1);
 
 // These are newer than cust's bindings. The older forms are off unless the kernel module is told otherwise.
 unsafe extern "C" {
@@ -30,72 +30,72 @@ unsafe extern "C" {
     fn cuStreamWaitValue32_v2(stream: sys::CUstream, address: u64, value: u32, flags: u32) -> u32;
 }
 
-pub(super) struct Gate {
+pub(super) struct Callback {
     word: Pinned,
-    step: HostStep,
+    step: HostFunction,
 }
 
-/// The thread that attends to a rank's gates. It ends once this and they are gone.
-pub(super) struct Gatekeeper(Sender<Post>);
+/// The thread that runs a rank's callbacks. It ends once this and they are gone.
+pub(super) struct CallbackThread(Sender<Queued>);
 
-struct Post {
-    gate: Weak<Gate>,
+struct Queued {
+    callback: Weak<Callback>,
     is_in_graph: bool,
 }
 
-impl Gate {
-    pub(super) fn new(context: &Context, step: HostStep) -> Result<Arc<Gate>> {
-        Ok(Arc::new(Gate { word: Pinned::zeroed(context, size_of::<u32>())?, step }))
+impl Callback {
+    pub(super) fn new(context: &Context, step: HostFunction) -> Result<Arc<Callback>> {
+        Ok(Arc::new(Callback { word: Pinned::zeroed(context, size_of::<u32>())?, step }))
     }
 
     /// Takes the step if a stream is waiting for it, and tells whether one was.
-    fn attend(&self) -> bool {
-        // SAFETY: the word is aligned and the gate's own.
+    fn run_if_due(&self) -> bool {
+        // SAFETY: the word is aligned and the callback's own.
         let word = unsafe { AtomicU32::from_ptr(self.word.address() as *mut u32) };
         // Acquire and Release: the step comes between the stream's earlier work and its later.
         let is_due = word.load(Acquire) != 0;
         if is_due {
-            self.step.take();
+            (self.step.run)();
             word.store(0, Release);
         }
         is_due
     }
 }
 
-impl Gatekeeper {
-    pub(super) fn start() -> Result<Gatekeeper> {
+impl CallbackThread {
+    pub(super) fn start() -> Result<CallbackThread> {
         let (sender, receiver) = channel::unbounded();
-        let spawned = Thread::named("quoit-gates").spawn(move || serve(&receiver));
-        spawned.map(|_| Gatekeeper(sender)).map_err(|error| Error::no_thread(&error))
+        let spawned = Thread::named("quoit-host-step").spawn(move || serve(&receiver));
+        spawned.map(|_| CallbackThread(sender)).map_err(|error| Error::no_thread(&error))
     }
 
     /// # Safety
-    /// `stream` is valid in the current context, and the gate is kept until the stream has passed it.
-    pub(super) unsafe fn put(&self, gate: &Arc<Gate>, is_in_graph: bool, stream: sys::CUstream) -> Result<()> {
-        let posted = self.0.send(Post { gate: Arc::downgrade(gate), is_in_graph });
+    /// `stream` is valid in the current context, and the callback is kept until the stream has passed it.
+    pub(super) unsafe fn put(&self, callback: &Arc<Callback>, is_in_graph: bool, stream: sys::CUstream) -> Result<()> {
+        let posted = self.0.send(Queued { callback: Arc::downgrade(callback), is_in_graph });
         posted.map_err(|_| Error::system("the thread for host steps has ended"))?;
         // SAFETY: passed on to the caller; and the device has the word at the same address.
         unsafe {
-            check("cuStreamWriteValue32", cuStreamWriteValue32_v2(stream, gate.word.address(), 1, 0))?;
-            check("cuStreamWaitValue32", cuStreamWaitValue32_v2(stream, gate.word.address(), 0, EQUAL))
+            check("cuStreamWriteValue32", cuStreamWriteValue32_v2(stream, callback.word.address(), 1, 0))?;
+            check("cuStreamWaitValue32", cuStreamWaitValue32_v2(stream, callback.word.address(), 0, EQUAL))
         }
     }
 }
 
-fn serve(arrivals: &Receiver<Post>) {
+fn serve(arrivals: &Receiver<Queued>) {
     while let Ok(first) = arrivals.recv() {
-        let (mut posts, mut busy_at) = (vec![first], Instant::now());
-        while !posts.is_empty() {
-            posts.retain(|post| {
-                let Some(gate) = post.gate.upgrade() else { return false };
-                let was_due = gate.attend();
+        let (mut queued, mut busy_at) = (vec![first], Instant::now());
+        while !queued.is_empty() {
+            queued.retain(|entry| {
+                let Some(callback) = entry.callback.upgrade() else { return false };
+                let was_due = callback.run_if_due();
                 if was_due {
                     busy_at = Instant::now();
                 }
-                post.is_in_graph || !was_due
+                entry.is_in_graph || !was_due
             });
-            thread::sleep((busy_at.elapsed() / 16).min(LONGEST_NAP));
-            posts.extend(arrivals.try_iter());
+            thread::sleep((busy_at.elapsed() / 16).min(LONGEST_SLEEP));
+            queued.extend(arrivals.try_iter());
         }
     }
 }

@@ -128,7 +128,7 @@ impl Kernels {
     /// # Safety
     /// The launch is sound, and `stream` is valid in the kernels' context, which is current.
     pub(super) unsafe fn launch(&self, work: &Work, stream: sys::CUstream) -> Result<()> {
-        let (plan, second) = (work.plan, work.second_parameter());
+        let second = work.second_parameter();
         // SAFETY: passed on to the caller. The first kernel only reads the launch.
         unsafe {
             if let Some(partners) = &work.awaited {
@@ -136,8 +136,8 @@ impl Kernels {
                 self.launch_kernel(Kernel::AwaitPeers, (1, Kernel::AwaitPeers.max_threads()), parameters, stream)?;
             }
             self.launch_kernel(
-                plan.kernel,
-                (plan.blocks, plan.threads),
+                work.kernel,
+                (work.blocks, work.threads),
                 [(&raw const work.launch).cast(), second],
                 stream,
             )

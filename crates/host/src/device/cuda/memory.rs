@@ -70,7 +70,7 @@ impl Memory for Allocation {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        // A carrier may be its last owner.
+        // A proxy may be its last owner.
         cleanup::unless_exiting(|| {
             // If the context has died, so has its memory.
             let Ok(_current) = self.context.enter() else { return };
@@ -83,7 +83,7 @@ impl Drop for Allocation {
 
 /// Soon returns what the pool has spare to the driver, for others to allocate.
 fn trim(context: Arc<Context>) {
-    cleanup::assign(move || {
+    cleanup::defer(move || {
         if let Ok(_current) = context.enter() {
             // SAFETY: the handles are the context's own.
             unsafe {

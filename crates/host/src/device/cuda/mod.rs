@@ -35,10 +35,9 @@ use std::sync::{Arc, LazyLock};
 pub(crate) use context::{Context, gpu_count};
 use quoit_kernels::Family;
 
-use super::{Backend, Copier, Export, GpuId, Memory, Multicast, Queue, Reach};
+use super::{Backend, Capacity, Copier, Export, GpuId, Memory, Multicast, Queue, QueueObserver, QueueProxy, Reach};
 use crate::base::topology::Link;
-use crate::plan::Capacity;
-use crate::proxy::Proxy;
+
 use crate::{Error, Result};
 
 impl Backend for Context {
@@ -135,8 +134,8 @@ impl Backend for Context {
         cleanup::fail_if_exiting(|| addresses.iter().try_for_each(raise))
     }
 
-    fn pulse(&self) -> Result<()> {
-        cleanup::unless_exiting(|| Context::pulse(self)).unwrap_or(Ok(()))
+    fn check_alive(&self) -> Result<()> {
+        cleanup::unless_exiting(|| Context::check_alive(self)).unwrap_or(Ok(()))
     }
 
     fn inspect(&self, address: u64, bytes: u64) -> Result<Reach> {
@@ -166,7 +165,12 @@ impl Backend for Context {
         Some(Arc::new(gpu_direct::GpuDirect::new(self).inspect_err(refused).ok()?))
     }
 
-    fn queue(self: Arc<Self>, proxy: Option<Arc<Proxy>>, orders_graphs: bool) -> Result<Arc<dyn Queue>> {
-        Ok(Arc::new(queue::GpuQueue::new(self, proxy, orders_graphs)?))
+    fn queue(
+        self: Arc<Self>,
+        observer: Arc<dyn QueueObserver>,
+        proxy: Option<Arc<dyn QueueProxy>>,
+        orders_graphs: bool,
+    ) -> Result<Arc<dyn Queue>> {
+        Ok(Arc::new(queue::GpuQueue::new(self, observer, proxy, orders_graphs)?))
     }
 }

@@ -176,7 +176,7 @@ impl Multicast for Range {
 
 impl Drop for Range {
     fn drop(&mut self) {
-        // A carrier may be its last owner.
+        // A proxy may be its last owner.
         let freed = cleanup::unless_exiting(|| {
             let _current = self.context.enter();
             self.unbind();

@@ -9,8 +9,8 @@ use super::driver::{PEER_ACCESS_ALREADY_ENABLED, call, check, status};
 use super::pages::Physical;
 use super::{Context, links, memory};
 use crate::base::topology::Link;
+use crate::device::Capacity;
 use crate::device::Reach;
-use crate::plan::Capacity;
 use crate::{Error, Result, lock};
 
 pub(super) fn connect(own: &Context, peer: &Context) -> Result<Option<Link>> {

@@ -14,11 +14,11 @@ use cust::sys;
 use super::capture::{Capture, Captured};
 use super::driver::{Handle, NOT_READY, call, check, new_event, new_stream, status};
 use super::graph_order::GraphOrder;
-use super::host_functions::{Gate, Gatekeeper};
+use super::host_functions::{Callback, CallbackThread};
 use super::{Context, cleanup};
-use crate::api::HostStep;
-use crate::device::{KeepAlives, Queue, Ticket, Work};
-use crate::proxy::Proxy;
+
+use crate::device::{HostFunction, KeepAlives, Queue, QueueObserver, QueueProxy, Ticket, Work};
+
 use crate::{Error, RawStream, Result, lock};
 
 type Event = Handle<sys::CUevent_st>;
@@ -33,14 +33,15 @@ pub(super) struct GpuQueue {
     tie: Event,
     /// Held through a launch, which blocks when the driver's own queue is full.
     launching: Mutex<Captured>,
-    flights: Mutex<Flights>,
+    in_flight: Mutex<InFlight>,
     /// Raised under both locks, so relaxed.
     issued: AtomicU64,
     ended: AtomicU64,
-    proxy: Option<Arc<Proxy>>,
+    observer: Arc<dyn QueueObserver>,
+    proxy: Option<Arc<dyn QueueProxy>>,
     orders_graphs: bool,
     /// Started for the first host step.
-    gatekeeper: Mutex<Option<Gatekeeper>>,
+    callback_thread: Mutex<Option<CallbackThread>>,
 }
 
 /// Puts one item of work on a stream, with its ticket unless it is being captured.
@@ -49,7 +50,7 @@ trait Put: FnOnce(sys::CUstream, Option<Ticket>) -> Result<()> {}
 impl<F: FnOnce(sys::CUstream, Option<Ticket>) -> Result<()>> Put for F {}
 
 #[derive(Default)]
-struct Flights {
+struct InFlight {
     /// The tickets after `ended`, each with an event that follows its kernel.
     running: VecDeque<(Event, KeepAlives)>,
     spare: Vec<Event>,
@@ -58,31 +59,37 @@ struct Flights {
 }
 
 impl GpuQueue {
-    pub(super) fn new(context: Arc<Context>, proxy: Option<Arc<Proxy>>, orders_graphs: bool) -> Result<GpuQueue> {
+    pub(super) fn new(
+        context: Arc<Context>,
+        observer: Arc<dyn QueueObserver>,
+        proxy: Option<Arc<dyn QueueProxy>>,
+        orders_graphs: bool,
+    ) -> Result<GpuQueue> {
         let _current = context.enter()?;
         let queue = GpuQueue {
             stream: new_stream()?,
             tie: new_event()?,
             launching: Mutex::new(Captured::new()?),
-            flights: Mutex::default(),
+            in_flight: Mutex::default(),
             issued: AtomicU64::new(0),
             ended: AtomicU64::new(0),
+            observer,
             proxy,
             orders_graphs,
-            gatekeeper: Mutex::default(),
+            callback_thread: Mutex::default(),
             context,
         };
         for _ in 0..FIRST_EVENTS {
-            lock(&queue.flights).spare.push(new_event()?);
+            lock(&queue.in_flight).spare.push(new_event()?);
         }
         Ok(queue)
     }
 
     /// Forgets the calls up to `ticket` if that one has ended, and tells whether it has. The context
     /// must be current.
-    fn land(&self, flights: &mut Flights, ticket: Ticket) -> Result<bool> {
+    fn retire(&self, in_flight: &mut InFlight, ticket: Ticket) -> Result<bool> {
         let count = ticket.saturating_sub(self.ended.load(Relaxed)) as usize;
-        let Some((event, _)) = count.checked_sub(1).and_then(|index| flights.running.get(index)) else {
+        let Some((event, _)) = count.checked_sub(1).and_then(|index| in_flight.running.get(index)) else {
             return Ok(count == 0);
         };
         // SAFETY: the event is this queue's.
@@ -90,7 +97,7 @@ impl GpuQueue {
             NOT_READY => return Ok(false),
             status => check("cuEventQuery", status)?,
         }
-        flights.spare.extend(flights.running.drain(..count).map(|(event, _)| event));
+        in_flight.spare.extend(in_flight.running.drain(..count).map(|(event, _)| event));
         // Release: pairs with `wait`, whose caller goes on to read what the kernel reported.
         self.ended.store(ticket, Release);
         Ok(true)
@@ -101,9 +108,9 @@ impl GpuQueue {
     /// # Safety
     /// `stream` is valid in the current context, which is this queue's.
     unsafe fn hold_back(&self, stream: sys::CUstream, ticket: Ticket) -> Result<()> {
-        let flights = lock(&self.flights);
+        let in_flight = lock(&self.in_flight);
         let index = ticket.checked_sub(self.ended.load(Relaxed) + 1);
-        match index.and_then(|index| flights.running.get(index as usize)) {
+        match index.and_then(|index| in_flight.running.get(index as usize)) {
             // SAFETY: both handles are live.
             Some((event, _)) => unsafe { call!(cuStreamWaitEvent(stream, event.0, 0)) },
             None => Ok(()),
@@ -122,43 +129,46 @@ impl GpuQueue {
         // SAFETY: passed on to the caller.
         let stream_id = Some(unsafe { self.context.stream_id(stream) }?);
         let (event, is_in_order) = {
-            let mut flights = lock(&self.flights);
-            if keep_alives[1].is_some() {
-                // Buffers that were dropped are freed as their calls land, so those cannot be left for long.
-                while self.land(&mut flights, self.ended.load(Relaxed) + 1)? {}
-            } else if flights.spare.is_empty() {
+            let mut in_flight = lock(&self.in_flight);
+            if !keep_alives.own.is_empty() {
+                // Buffers that were dropped are freed as their calls retire, so those cannot be left for long.
+                while self.retire(&mut in_flight, self.ended.load(Relaxed) + 1)? {}
+            } else if in_flight.spare.is_empty() {
                 // A query costs as much for many calls as for one.
-                let half_way = self.ended.load(Relaxed) + flights.running.len().div_ceil(2) as u64;
-                self.land(&mut flights, half_way)?;
+                let half_way = self.ended.load(Relaxed) + in_flight.running.len().div_ceil(2) as u64;
+                self.retire(&mut in_flight, half_way)?;
             }
-            (flights.spare.pop().map_or_else(new_event, Ok)?, flights.last_stream == stream_id)
+            (in_flight.spare.pop().map_or_else(new_event, Ok)?, in_flight.last_stream == stream_id)
         };
         let ticket = self.issued.load(Relaxed) + 1;
         // Before the launch, which may block until the kernel has ended.
-        self.proxy.iter().for_each(|proxy| proxy.expect_work());
+        if let Some(proxy) = &self.proxy {
+            proxy.expect_work();
+        }
         // SAFETY: passed on to the caller; and the event is this queue's.
         let (is_queued, marked) = unsafe {
-            let ordered = match &last.relay {
-                Some(relay) => relay.take(stream),
+            let ordered = match &last.graph_order {
+                Some(graph_order) => graph_order.wait(stream),
                 None if is_in_order => Ok(()),
                 None => self.hold_back(stream, ticket - 1),
             };
             let queued = ordered.and_then(|()| put(stream, Some(ticket)));
             let is_queued = queued.is_ok();
-            let passed = queued.and_then(|()| last.relay.iter().try_for_each(|relay| relay.pass(stream)));
+            let passed =
+                queued.and_then(|()| last.graph_order.iter().try_for_each(|graph_order| graph_order.record(stream)));
             (is_queued, passed.and_then(|()| call!(cuEventRecord(event.0, stream))))
         };
-        let mut flights = lock(&self.flights);
+        let mut in_flight = lock(&self.in_flight);
         if let Err(error) = marked {
             if is_queued {
                 // Nothing will tell when the kernel has ended, so its memory must stay.
                 std::mem::forget(keep_alives);
             }
-            flights.spare.push(event);
+            in_flight.spare.push(event);
             return Err(error);
         }
-        flights.running.push_back((event, keep_alives));
-        flights.last_stream = stream_id;
+        in_flight.running.push_back((event, keep_alives));
+        in_flight.last_stream = stream_id;
         self.issued.store(ticket, Relaxed);
         Ok(())
     }
@@ -184,13 +194,16 @@ impl GpuQueue {
                 call!(cuEventRecord(self.tie.0, earlier)).and_then(|()| call!(cuStreamWaitEvent(later, self.tie.0, 0)))
             };
             others.clone().try_for_each(|other| tie(other, target))?;
-            if capture.is_some() && self.orders_graphs && captured.relay.is_none() {
-                let relay = GraphOrder::new(Arc::clone(&self.context))?;
-                self.hold_back(self.stream.0, self.last_ticket()).and_then(|()| relay.pass(self.stream.0))?;
-                captured.relay = Some(relay);
+            if capture.is_some() && self.orders_graphs && captured.graph_order.is_none() {
+                let graph_order = GraphOrder::new(Arc::clone(&self.context))?;
+                self.hold_back(self.stream.0, self.last_ticket()).and_then(|()| graph_order.record(self.stream.0))?;
+                captured.graph_order = Some(graph_order);
             }
             match capture {
-                Some(capture) => captured.join(&capture, keep_alives, || put(target, None), target)?,
+                Some(capture) => {
+                    self.observer.captured();
+                    captured.join(&capture, keep_alives, || put(target, None), target)?;
+                }
                 None => self.launch_eagerly(&captured, keep_alives, put, target)?,
             }
             others.clone().try_for_each(|other| tie(target, other))
@@ -200,30 +213,32 @@ impl GpuQueue {
 
 impl Queue for GpuQueue {
     unsafe fn submit(&self, mut work: Work, streams: &[Option<RawStream>]) -> Result<()> {
-        let job = work.awaited.and_then(|_| work.keep_alives[0].clone());
+        let shared = work.awaited.and_then(|_| work.keep_alives.shared.clone());
         // SAFETY: passed on to the caller.
         unsafe {
             self.enqueue(std::mem::take(&mut work.keep_alives), streams, |stream, ticket: Option<Ticket>| {
-                ticket.inspect(|&ticket| work.set_ticket(ticket));
+                if let Some(ticket) = ticket {
+                    work.set_ticket(ticket, &*self.observer);
+                }
                 // The kernel that waits for the peers may have been queued, and nothing will tell when it has ended.
-                self.context.kernels.launch(&work, stream).inspect_err(|_| std::mem::forget(job))
+                self.context.kernels.launch(&work, stream).inspect_err(|_| std::mem::forget(shared))
             })
         }
     }
 
-    unsafe fn submit_step(&self, step: HostStep, stream: RawStream) -> Result<()> {
-        let (mut keep_alives, mut gatekeeper) = (KeepAlives::default(), lock(&self.gatekeeper));
-        let gatekeeper = match &mut *gatekeeper {
+    unsafe fn submit_step(&self, step: HostFunction, stream: RawStream) -> Result<()> {
+        let (mut keep_alives, mut callback_thread) = (KeepAlives::default(), lock(&self.callback_thread));
+        let callback_thread = match &mut *callback_thread {
             Some(running) => running,
-            none => none.insert(Gatekeeper::start()?),
+            none => none.insert(CallbackThread::start()?),
         };
-        keep_alives[0] = Some(step.job.clone());
-        let gate = Gate::new(&self.context, step)?;
-        keep_alives[1] = Some(gate.clone());
-        // SAFETY: passed on to the caller; and the gate is a keep_alive.
+        keep_alives.shared = Some(step.shared.clone());
+        let callback = Callback::new(&self.context, step)?;
+        keep_alives.own.push(callback.clone());
+        // SAFETY: passed on to the caller; and the callback is kept alive.
         unsafe {
             self.enqueue(keep_alives, &[Some(stream)], |stream, ticket: Option<Ticket>| {
-                gatekeeper.put(&gate, ticket.is_none(), stream)
+                callback_thread.put(&callback, ticket.is_none(), stream)
             })
         }
     }
@@ -235,7 +250,7 @@ impl Queue for GpuQueue {
     }
 
     fn follow_replays(&self) -> Result<()> {
-        if !self.orders_graphs || lock(&self.launching).relay.is_none() {
+        if !self.orders_graphs || lock(&self.launching).graph_order.is_none() {
             return Ok(());
         }
         // SAFETY: it queues nothing but events, on the queue's own stream.
@@ -255,15 +270,15 @@ impl Queue for GpuQueue {
     }
 
     /// Polls, since the driver's waits cannot be interrupted.
-    fn wait(&self, ticket: Ticket, patience: Duration) -> Result<bool> {
-        // Acquire: pairs with `land`.
+    fn wait(&self, ticket: Ticket, timeout: Duration) -> Result<bool> {
+        // Acquire: pairs with `retire`.
         if self.ended.load(Acquire) >= ticket {
             return Ok(true);
         }
         let (_current, began) = (self.context.enter()?, Instant::now());
         loop {
-            let (has_ended, waited) = (self.land(&mut lock(&self.flights), ticket)?, began.elapsed());
-            if has_ended || waited >= patience {
+            let (has_ended, waited) = (self.retire(&mut lock(&self.in_flight), ticket)?, began.elapsed());
+            if has_ended || waited >= timeout {
                 return Ok(has_ended);
             } else if waited < Duration::from_micros(200) {
                 thread::yield_now();
@@ -279,18 +294,18 @@ impl Queue for GpuQueue {
 
     fn close(self: Arc<Self>) {
         // An error means that the context has died, and its kernels with it.
-        cleanup::assign(move || self.wait(self.last_ticket(), Duration::ZERO) != Ok(false));
+        cleanup::defer(move || self.wait(self.last_ticket(), Duration::ZERO) != Ok(false));
     }
 }
 
 impl Drop for GpuQueue {
     fn drop(&mut self) {
         let Ok(_current) = self.context.enter() else { return };
-        let (flights, captured) = (lock(&self.flights), lock(&self.launching));
-        let running = flights.running.iter().map(|(event, _)| event);
+        let (in_flight, captured) = (lock(&self.in_flight), lock(&self.launching));
+        let running = in_flight.running.iter().map(|(event, _)| event);
         // SAFETY: the handles are this queue's, and are not used again. Neither call waits.
         unsafe {
-            for event in running.chain(&flights.spare).chain([&captured.event, &self.tie]) {
+            for event in running.chain(&in_flight.spare).chain([&captured.event, &self.tie]) {
                 status!(cuEventDestroy_v2(event.0));
             }
             status!(cuStreamDestroy_v2(self.stream.0));

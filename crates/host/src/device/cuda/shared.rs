@@ -156,7 +156,7 @@ impl Pages for Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        // A carrier may be its last owner.
+        // A proxy may be its last owner.
         cleanup::unless_exiting(|| {
             // If the context has died, so has its memory. Queued work holds a reference, so none is left.
             if let Ok(_current) = self.context.enter()

@@ -3,7 +3,7 @@ use super::*;
 
 #[derive(Default)]
 struct Job {
-    stalls: BTreeMap<usize, Stall>,
+    stalls: BTreeMap<usize, Blocked>,
     ends: BTreeMap<(usize, usize), [End; 2]>,
 }
 
@@ -13,40 +13,41 @@ const RECEIVE: usize = 1;
 impl Job {
     fn begin(mut self, rank: usize, way: usize, peer: usize) -> Job {
         self.ends.entry((rank, peer)).or_default()[way].begun += 1;
-        let stall = self.stalls.entry(rank).or_insert(Stall { call: 5, messages: Some((2, Vec::new())) });
+        let stall = self.stalls.entry(rank).or_insert(Blocked { call: 5, messages: Some((2, Vec::new())) });
         stall.messages.as_mut().unwrap().1.push(peer);
         self
     }
 
     fn in_collective(mut self, rank: usize, call: u64) -> Job {
-        self.stalls.insert(rank, Stall { call, messages: None });
+        self.stalls.insert(rank, Blocked { call, messages: None });
         self
     }
 
     /// What all ranks' probes find, and how many hops that takes.
     fn search(&self) -> (Vec<String>, usize) {
-        let (mut detector, mut found, mut hops) = (Detector::default(), Vec::new(), 0);
-        let mut outcomes: Vec<_> = self.stalls.keys().filter_map(|&rank| detector.start(self, rank)).collect();
-        while let Some(outcome) = outcomes.pop() {
-            match outcome {
-                Outcome::Found(_, _, cycle) => found.push(cycle.to_string()),
-                Outcome::Pass(probes) => {
+        let mut detectors: BTreeMap<_, _> = self.stalls.keys().map(|&rank| (rank, Detector::new(rank))).collect();
+        let start =
+            |(&rank, detector): (&usize, &mut Detector)| Some((rank, detector.start(self.stalls[&rank].clone())?));
+        let mut steps: Vec<_> = detectors.iter_mut().filter_map(start).collect();
+        let (mut found, mut hops) = (Vec::new(), 0);
+        while let Some((rank, step)) = steps.pop() {
+            match step {
+                Step::Found { cycle, .. } => found.push(cycle.to_string()),
+                Step::Ask(query) => {
+                    let end = |&peer| self.ends.get(&(rank, peer)).copied().unwrap_or_default();
+                    let ends: Vec<_> = query.peers.iter().map(end).collect();
+                    let next = detectors.get_mut(&rank).unwrap().answer(&self.stalls[&rank], query, &ends);
+                    steps.extend(next.map(|step| (rank, step)));
+                }
+                Step::Pass(probes) => {
                     hops += probes.len();
-                    outcomes.extend(probes.into_iter().filter_map(|(rank, probe)| detector.follow(self, rank, probe)));
+                    let receive =
+                        |(peer, probe)| Some((peer, detectors.get(&peer)?.receive(self.stalls[&peer].clone(), probe)?));
+                    steps.extend(probes.into_iter().filter_map(receive));
                 }
             }
         }
         (found, hops)
-    }
-}
-
-impl Scene for Job {
-    fn stall(&self, rank: usize) -> Option<Stall> {
-        self.stalls.get(&rank).cloned()
-    }
-
-    fn ends(&self, rank: usize, _: &Stall, peers: &[usize]) -> Option<Vec<[End; 2]>> {
-        Some(peers.iter().map(|&peer| self.ends.get(&(rank, peer)).copied().unwrap_or_default()).collect())
     }
 }
 

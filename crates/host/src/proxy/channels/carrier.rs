@@ -10,22 +10,20 @@ use std::time::{Duration, Instant};
 use crossbeam::channel::Receiver;
 
 use super::context::{Context, Reply};
-use super::depot::Depot;
+use super::depot::{Depot, Owner};
 use super::exposure::Exposures;
 use super::link::{Link, Tools, trespass};
 use super::mailbox::{ContextId, Note};
 use super::outbox::peer_of;
 use super::task::Task;
+use crate::base::departures::{Departures, Subscription};
+use crate::base::job::Faults;
 use crate::device::Copier;
 use crate::memory::Permit;
 use crate::memory::Registry;
 use crate::proxy::{Duty, Peers};
-use crate::trace::Activity;
-use crate::{Communicator, Error, Result};
-use crate::{
-    base::departures::{Departures, Subscription},
-    monitor::Health,
-};
+use crate::trace::{Activity, Recorder};
+use crate::{Error, Result};
 
 const SWEEP_PERIOD: Duration = Duration::from_millis(10);
 
@@ -54,7 +52,8 @@ struct Running {
     contexts: BTreeMap<ContextId, Context>,
     depot: Depot,
     registry: Arc<Registry>,
-    health: Arc<Health>,
+    faults: Arc<dyn Faults>,
+    recorder: Arc<Recorder>,
     commands: Receiver<Command>,
     departures: Subscription,
     /// Ranks that have left and will send no more, whose last notes are to be read before the followers hear of it.
@@ -67,22 +66,23 @@ impl Carrier {
     pub(super) fn new(
         (peers, depot): (Option<Peers>, Depot),
         copier: Box<dyn Copier>,
-        comm: &Communicator,
+        owner: Owner,
         commands: Receiver<Command>,
     ) -> Carrier {
         let (permits, links, contexts, silent, followers) = Default::default();
         Carrier(Some(Running {
             copier,
             peers,
-            exposures: Exposures::new(comm.device().is_cuda()),
+            exposures: Exposures::new(owner.registry.backend.gpu().is_some()),
             permits,
             links,
             contexts,
             depot,
-            registry: Arc::clone(&comm.registry),
-            health: Arc::clone(&comm.job.health),
+            registry: Arc::clone(owner.registry),
+            faults: Arc::clone(&owner.registry.job.faults),
+            recorder: Arc::clone(owner.recorder),
             commands,
-            departures: comm.job.health.follow_departures(),
+            departures: owner.registry.job.faults.subscribe_to_departures(),
             silent,
             followers,
             swept_at: Instant::now(),
@@ -102,19 +102,19 @@ impl Duty for Carrier {
 
     fn step(&mut self) -> bool {
         let Some(running) = &mut self.0 else { return false };
-        let began = running.health.recorder(running.depot.rank).stopwatch();
+        let began = running.recorder.stopwatch();
         match running.heed_departures().then(|| running.step()) {
             Some(Ok(has_worked)) => {
                 if let Some(began) = began.filter(|_| has_worked) {
-                    running.health.recorder(running.depot.rank).note(began, Activity::Channels);
+                    running.recorder.note(began, Activity::Channels);
                 }
                 return has_worked;
             }
             Some(Err(error)) => {
                 tracing::error!(rank = running.depot.rank, %error, "a proxy channel failed");
                 match error {
-                    Error::Network { .. } => running.health.blame_network(running.depot.rank, &error),
-                    _ => running.health.stop(running.depot.rank, error),
+                    Error::Network { .. } => running.faults.blame_network(error),
+                    _ => running.faults.stop(error),
                 }
             }
             None => {}
@@ -159,7 +159,7 @@ impl Running {
     fn step(&mut self) -> Result<bool> {
         let mut has_worked = self.take_tasks().map_err(|reason| {
             let (rank, reason) = (self.depot.rank, format!("made a bad request: {reason}"));
-            self.health.blame_kernel(rank, reason.clone());
+            self.faults.blame_kernel(reason.clone());
             Error::Kernel { rank, reason }
         })?;
         // While the rank is suspended, all puts wait.
@@ -171,13 +171,13 @@ impl Running {
                 |id| _ = self.links.entry(peer_of(id)).and_modify(|link| link.outbox.note_sent(id, &mut ended));
             has_worked |= peers.progress(note_sent, |peer| self.silent.push(peer));
             // After a fault, ranks close connections without leaving.
-            peers.breakage().filter(|_| !self.health.has_fault()).map_or(Ok(()), Err)?;
+            peers.breakage().filter(|_| !self.faults.has_fault()).map_or(Ok(()), Err)?;
         }
         self.sweep();
         has_worked |= self.exchange(&mut ended)?;
         for peer in self.silent.drain(..) {
             self.exposures.close_all(peer);
-            self.followers.tell(peer);
+            self.followers.publish(peer);
         }
         for task in ended {
             self.contexts.entry(task.context).and_modify(|context| context.end(&task));
@@ -202,7 +202,7 @@ impl Running {
         let (id, task, reply) = match command {
             Command::Adopt(contexts, follower, reply) => {
                 self.contexts.extend(contexts);
-                self.followers.admit(&follower);
+                self.followers.subscribe(&follower);
                 // The caller may have given up.
                 let _ = reply.send(());
                 return Ok(());

@@ -29,6 +29,7 @@ use carrier::{Carrier, Command};
 use context::{Context, Reply};
 use crossbeam::channel::{self, Receiver, Sender};
 use depot::Depot;
+pub(crate) use depot::Owner;
 use quoit_kernels::abi::{ProxyContexts, ProxyRequest};
 use task::Rules;
 
@@ -36,7 +37,7 @@ use super::Proxy;
 use crate::base::departures::Subscription;
 use crate::device::Memory;
 use crate::memory::Tally;
-use crate::{Communicator, Error, Result, lock};
+use crate::{Error, Result, lock};
 
 const STEP: &str = "start a proxy";
 const MOST_EXCLUSIVE: usize = 32;
@@ -69,12 +70,12 @@ impl Carriers {
     }
 
     /// Collective. Returns one that all ranks can spare, or else a new one.
-    fn engage(&self, comm: &Communicator, is_exclusive: bool) -> Result<Arc<Service>> {
+    fn engage(&self, owner: Owner, is_exclusive: bool) -> Result<Arc<Service>> {
         let mut services = lock(&self.0);
         let suits = |service: &Arc<Service>| {
             is_exclusive == service.is_exclusive && (!is_exclusive || Arc::strong_count(service) == 1)
         };
-        let spare = comm.agree(STEP, Ok(services.iter().map(suits).collect::<Vec<_>>()))?;
+        let spare = owner.registry.job.agree(STEP, Ok(services.iter().map(suits).collect::<Vec<_>>()))?;
         if let Some(index) = (0..services.len()).find(|&index| spare.iter().all(|own| own.get(index) == Some(&true))) {
             return Ok(Arc::clone(&services[index]));
         } else if is_exclusive && services.iter().filter(|service| service.is_exclusive).count() == MOST_EXCLUSIVE {
@@ -82,11 +83,12 @@ impl Carriers {
             return Err(Error::invalid(limit));
         }
         // Lane 0 is that of the built-in calls.
-        let parts = Depot::set_up(comm, 1 + services.len() as u8)?;
+        let parts = Depot::set_up(owner, 1 + services.len() as u8)?;
         let (commands, receiver) = channel::unbounded();
-        let carrier = Arc::clone(comm.backend()).copier().map(|copier| Carrier::new(parts, copier, comm, receiver));
+        let carrier =
+            Arc::clone(&owner.registry.backend).copier().map(|copier| Carrier::new(parts, copier, owner, receiver));
         let service = carrier.and_then(Proxy::start).map(|proxy| Arc::new(Service { proxy, commands, is_exclusive }));
-        comm.agree(STEP, service.as_ref().map(drop).map_err(Error::clone))?;
+        owner.registry.job.agree(STEP, service.as_ref().map(drop).map_err(Error::clone))?;
         service.inspect(|service| services.push(Arc::clone(service)))
     }
 }
@@ -104,29 +106,30 @@ impl Channels {
     /// Collective. `contexts` lacks only its host memory, `key` names the device communicator on all ranks, and `rail`
     /// has the ranks of this one's. The follower yields each rank that has left, once all that it sent has landed.
     pub(crate) fn open(
-        comm: &Communicator,
+        carriers: &Carriers,
+        owner: Owner,
         (key, contexts): (u32, ProxyContexts),
         rail: &[u32],
         is_exclusive: bool,
     ) -> Result<(Channels, Subscription)> {
-        let service = comm.carriers.engage(comm, is_exclusive)?;
+        let service = carriers.engage(owner, is_exclusive)?;
         let bytes = (u64::from(contexts.count) * contexts.host_stride) as usize;
-        let opened = comm.backend().host_mapped(bytes).and_then(|memory| {
+        let opened = owner.registry.backend.host_mapped(bytes).and_then(|memory| {
             let rules = Arc::new(Rules {
-                rank: comm.rank(),
-                size: comm.size(),
+                rank: owner.registry.job.rank,
+                size: owner.registry.job.size,
                 contexts: ProxyContexts { on_host: memory.address(), ..contexts },
                 rail: (contexts.rail_only != 0).then(|| rail.iter().map(|&rank| rank as usize).collect()),
-                registry: Arc::clone(&comm.registry),
+                registry: Arc::clone(owner.registry),
             });
             let context = |index| ((key, index), Context::new((key, index), Arc::clone(&rules), Arc::clone(&memory)));
             let (contexts, departures) = ((0..contexts.count).map(context).collect(), Subscription::default());
-            let channels = Channels { service, key, rules, _memory: memory, _tally: comm.registry.count(bytes, true) };
-            let adopted = channels.command(|reply| Command::Adopt(contexts, Arc::clone(&departures), reply));
+            let channels = Channels { service, key, rules, _memory: memory, _tally: owner.registry.count(bytes, true) };
+            let adopted = channels.command(|reply| Command::Adopt(contexts, departures.clone(), reply));
             let late = |error| Error::system(format_args!("the proxy does not answer: {error}"));
-            adopted.recv_timeout(comm.job.settings.timeout).map_err(late).map(|()| (channels, departures))
+            adopted.recv_timeout(owner.registry.job.settings.timeout).map_err(late).map(|()| (channels, departures))
         });
-        comm.agree(STEP, opened.as_ref().map(drop).map_err(Error::clone))?;
+        owner.registry.job.agree(STEP, opened.as_ref().map(drop).map_err(Error::clone))?;
         opened
     }
 

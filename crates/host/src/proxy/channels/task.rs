@@ -65,7 +65,11 @@ impl Rules {
     pub(super) fn check_peer(&self, peer: usize) -> Result<(), String> {
         if peer >= self.size {
             Err(format!("rank {peer} is not one of {} ranks", self.size))
-        } else if self.rail.as_ref().is_some_and(|rail| !rail.contains(&peer) && !self.registry.near.contains(&peer)) {
+        } else if self
+            .rail
+            .as_ref()
+            .is_some_and(|rail| !rail.contains(&peer) && !self.registry.job.local_ranks.contains(&peer))
+        {
             Err(format!("rank {peer} is on neither the host nor the rail of rank {}, in rail-only mode", self.rank))
         } else {
             Ok(())

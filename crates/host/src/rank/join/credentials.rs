@@ -1,40 +1,19 @@
 // SPDX-License-Identifier: Apache-2.0
 //! The name and the secret of a job whose ranks meet at an address.
 
-use std::ffi::OsString;
-use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
 
 use quoit_transport::control::{AddressId, Credentials, Rendezvous, Secret, Source};
 use quoit_transport::launcher::Launcher;
 
-use crate::base::config::Settings;
+use crate::base::config::{Environment, Settings};
 use crate::rank::join::key_file;
 use crate::{Error, Result};
 
-/// The variables that settings were made from. A start-up may run on a thread that must not read them again.
-#[derive(Clone, Default)]
-pub(crate) struct Environment(pub(crate) Arc<[(OsString, OsString)]>);
-
-impl Environment {
-    fn folder(&self, variable: &str) -> Option<&Path> {
-        let (_, value) = self.0.iter().find(|(name, _)| name == variable)?;
-        Some(Path::new(value)).filter(|path| path.is_absolute())
-    }
-
-    /// The temporary folder serves a job on one host that has no home to write to.
-    fn key(&self) -> Result<Vec<u8>> {
-        let folders = [self.folder("HOME"), self.folder("TMPDIR").or(Some(Path::new("/tmp")))];
-        key_file::key_in(&Vec::from_iter(folders.into_iter().flatten()))
-    }
-}
-
-/// It may hold secrets.
-impl fmt::Debug for Environment {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("..")
-    }
+/// The temporary folder serves a job on one host that has no home to write to.
+fn key_of_user(environment: &Environment) -> Result<Vec<u8>> {
+    let folders = [environment.folder("HOME"), environment.folder("TMPDIR").or(Some(Path::new("/tmp")))];
+    key_file::key_in(&Vec::from_iter(folders.into_iter().flatten()))
 }
 
 /// For the meeting of this `number` among the ranks of a launcher.
@@ -74,7 +53,7 @@ fn derive(job: Vec<u8>, key: Option<&str>, launcher: Option<&Launcher>, settings
     let (source, key) = match (key, settings.secret.as_ref().map(|secret| secret.0.as_str()).filter(is_given)) {
         (Some(key), _) => (Source::Found, key.into()),
         (None, Some(chosen)) => (Source::Chosen, chosen.into()),
-        (None, None) => (Source::Found, settings.environment.key()?),
+        (None, None) => (Source::Found, key_of_user(&settings.environment)?),
     };
     let is_unique = settings.job.as_deref().filter(is_given).is_some();
     let origin = launcher.filter(|_| !is_unique).and_then(Launcher::origin);

@@ -1,26 +1,19 @@
 // SPDX-License-Identifier: Apache-2.0
-//! Ranks that are made together, in one process.
+//! Ranks that are made together, in one process. Each joins on a thread of its own.
 
 use std::sync::Arc;
 use std::thread;
 
-use quoit_kernels::abi::{Control, MAX_RANKS, Network, Scratch};
+use quoit_kernels::abi::MAX_RANKS;
 use quoit_transport::Thread;
-use quoit_transport::control::Mesh;
 
-use super::multicast;
-use super::{Job, Seat, age, announce, introduce, join, next_serial};
-use crate::base::abort::AbortToken;
+use super::rendezvous::UniqueId;
+use super::set_up::Joiner;
 use crate::base::config::Settings;
-use crate::base::name::random_name;
-use crate::base::topology::Topology;
-use crate::device::{self, Backend, Reach};
-use crate::monitor::{Evidence, Health, Watchdog};
-use crate::plan::{Capacity, Planner};
-use crate::trace::Clock;
-use crate::{Communicator, Device, Error, Result, UniqueId};
+use crate::rank::Comm;
+use crate::{Device, Error, Result, device};
 
-pub(crate) fn local(devices: &[Device], settings: Settings) -> Result<Vec<Communicator>> {
+pub(crate) fn local(devices: &[Device], mut settings: Settings) -> Result<Vec<Comm>> {
     if !(1..=MAX_RANKS as usize).contains(&devices.len()) {
         return Err(Error::invalid(format_args!("{} ranks is not from 1 to {MAX_RANKS}", devices.len())));
     }
@@ -28,92 +21,45 @@ pub(crate) fn local(devices: &[Device], settings: Settings) -> Result<Vec<Commun
         return Err(Error::invalid("a communicator's ranks must be all on the CPU or all on GPUs"));
     }
     let _span = tracing::info_span!("local", size = devices.len()).entered();
-    let backends = devices.iter().map(|&device| device::open(device)).collect::<Result<Vec<_>>>()?;
-    let links = |own: &Arc<dyn Backend>| backends.iter().map(|peer| own.connect(&**peer)).collect();
-    let links: Vec<Vec<_>> = backends.iter().map(links).collect::<Result<_>>()?;
-    let topology = Topology::new(&[(0..devices.len()).collect()], |rank, peer| links[rank][peer], |_| 0);
-    if topology.hosts.len() > 1 || settings.hooks.unshared {
-        return over_loopback(devices, settings);
-    }
-
-    let job = Arc::new(share(&backends, &topology, settings, devices[0].is_cuda())?);
-    let switches: Vec<_> = devices.iter().map(|_| AbortToken::new(job.settings.abort_handle.as_ref())).collect();
-    let meshes = Mesh::local(switches.iter().map(|switch| switch.flag.clone()).collect());
-    let parts = backends.into_iter().zip(switches).zip(meshes).enumerate();
-    let seats = parts.map(|(index, ((backend, switch), mesh))| Seat {
-        index,
-        backend,
-        ring: topology.hosts[0].ring(index),
-        mesh: Arc::new(mesh),
-        switch,
-    });
-    let comms = seats.zip(devices).map(|(seat, &device)| Communicator::new(Arc::clone(&job), seat, device));
-    let mut comms = comms.collect::<Result<Vec<_>>>()?;
-    multicast::prove_together(&mut comms)?;
-    comms.iter().for_each(announce);
-    Ok(comms)
-}
-
-fn share(backends: &[Arc<dyn Backend>], topology: &Topology, settings: Settings, gpu: bool) -> Result<Job> {
-    let mut room = Capacity::ANY;
-    for backend in backends {
-        let sharers = backends.iter().filter(|other| Arc::ptr_eq(other, backend)).count();
-        room = room.least(backend.room_for(sharers, sharers)?);
-    }
-    let planner = Planner::agree(topology, &settings, gpu, room)?;
-    let new_scratch = |backend: &Arc<dyn Backend>| {
-        let memory = Arc::clone(backend).allocate_releasable(planner.layout.bytes as usize)?;
-        age(&**backend, memory.address(), 0..Scratch::FLAG_BYTES, &settings, Scratch::aged).map(|()| memory)
-    };
-    let memory = backends.iter().map(new_scratch).collect::<Result<Vec<_>>>()?;
-    let controls = backends.iter().map(|backend| backend.host_mapped(Control::BYTES)).collect::<Result<_>>()?;
-    let health = Arc::new(Health::shared(random_name()?, controls, &settings));
-    let is_one_backend = backends.iter().all(|backend| Arc::ptr_eq(backend, &backends[0]));
-    let scratches = introduce(&memory, &health, &settings);
-    let notebooks = health.start_timeline(&settings, backends, || Ok(Clock::of_process()))?;
-    let evidence = Evidence::new(backends.to_vec(), &memory, Default::default());
-    Ok(Job {
-        serial: next_serial(),
-        planner,
-        scratches,
-        reach_needed: if is_one_backend { Reach::Local } else { Reach::Peers },
-        hosts: vec![health.near.clone()],
-        network: Network::default(),
-        proxy: None,
-        fabric: None,
-        memory,
-        notebooks,
-        _watchdog: Watchdog::start(Arc::clone(&health), evidence, &settings)?,
-        health,
-        settings,
-    })
-}
-
-/// For GPUs that lack peer access: the ranks join as if they were on several hosts.
-fn over_loopback(devices: &[Device], mut settings: Settings) -> Result<Vec<Communicator>> {
+    connect_all(devices)?;
     settings.interface = Some("=lo".into());
-    let (id, settings) = (UniqueId::with(&settings)?, &settings);
-    let switches: Vec<_> = devices.iter().map(|_| AbortToken::new(settings.abort_handle.as_ref())).collect();
-    // A rank that fails before it has checked in would leave the others waiting for it.
-    let abandon = |_: &Error| switches.iter().for_each(|switch| switch.throw());
+    let mut joiners: Vec<_> = devices.iter().map(|&device| Joiner::new(device, settings.clone())).collect();
+    let serial = joiners[0].serial;
+    joiners.iter_mut().for_each(|joiner| joiner.serial = serial);
+
+    let (id, size) = (UniqueId::with(&settings)?, devices.len());
+    join_all(joiners, 0..size, |joiner, rank| joiner.join(id.meeting((rank, size), &settings)?, rank, size))
+}
+
+/// Lets each device address the memory of every other, and tells whether all can.
+fn connect_all(devices: &[Device]) -> Result<bool> {
+    let backends = devices.iter().map(|&device| device::open(device)).collect::<Result<Vec<_>>>()?;
+    let mut is_connected = true;
+    for own in &backends {
+        for peer in &backends {
+            is_connected &= own.connect(&**peer)?.is_some();
+        }
+    }
+    Ok(is_connected)
+}
+
+/// Runs `join` for all ranks at once, each with its own argument.
+fn join_all<T: Send>(
+    joiners: Vec<Joiner>,
+    arguments: impl IntoIterator<Item = T>,
+    join: impl Fn(Joiner, T) -> Result<Comm> + Sync,
+) -> Result<Vec<Comm>> {
+    let tokens: Vec<_> = joiners.iter().map(|joiner| Arc::clone(&joiner.abort)).collect();
+    // A rank that fails before it has linked up would leave the others waiting for it.
+    let abort_all = |_: &Error| tokens.iter().for_each(|token| token.abort());
     let outcomes: Vec<_> = thread::scope(|scope| {
-        let start = |(rank, &device)| {
-            let switch = Arc::clone(&switches[rank]);
-            let work = move || {
-                let place = (rank, devices.len());
-                let meeting = id.meeting(place, settings);
-                meeting.and_then(|meeting| join(meeting, place, device, settings.clone(), switch)).inspect_err(abandon)
-            };
-            Thread::named("quoit-join")
-                .spawn_scoped(scope, work)
-                .map_err(|error| Error::no_thread(&error))
-                .inspect_err(abandon)
+        let start = |(joiner, argument)| {
+            let work = || join(joiner, argument).inspect_err(abort_all);
+            let thread = Thread::named("quoit-join").spawn_scoped(scope, work);
+            thread.map_err(|error| Error::no_thread(&error)).inspect_err(abort_all)
         };
-        let threads: Vec<Result<_>> = (0usize..).zip(devices).map(start).collect();
-        threads
-            .into_iter()
-            .map(|thread| thread?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            .collect()
+        let threads: Vec<_> = joiners.into_iter().zip(arguments).map(start).collect();
+        threads.into_iter().map(|thread| thread?.join().unwrap_or_else(|it| std::panic::resume_unwind(it))).collect()
     });
     let is_cause = |error: &&Error| !matches!(error, Error::Aborted { .. } | Error::Bootstrap { .. });
     match outcomes.iter().filter_map(|outcome| outcome.as_ref().err()).find(is_cause) {

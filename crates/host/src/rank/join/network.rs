@@ -5,15 +5,16 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use quoit_kernels::abi::{Directory, Ledger, Network};
-use quoit_transport::control::{self, Mesh};
+use quoit_transport::control;
 
-use super::age;
+use super::counters::preset_counters;
 use crate::base::config::Settings;
+use crate::base::job::Job;
 use crate::base::topology::{Topology, nearest_nic};
-use crate::device::{Backend, Memory};
-use crate::monitor::Health;
+use crate::device::{Backend, KeepAlive};
 use crate::plan::Planner;
 use crate::proxy::{Engine, Fabric};
+use crate::trace::Recorder;
 use crate::transport::Segment;
 use crate::{Error, Result};
 
@@ -38,13 +39,14 @@ impl Site<'_> {
     /// Reserves all that any connection will need, and adds it to `memory`. On one host that is nothing.
     pub(super) fn connect(
         self,
-        mesh: &Mesh,
+        job: &Job,
         fabric: Option<&Fabric>,
-        health: &Arc<Health>,
-        settings: &Settings,
-        memory: &mut Vec<Arc<dyn Memory>>,
+        recorder: &Arc<Recorder>,
+        memory: &mut Vec<KeepAlive>,
     ) -> Result<(Network, Option<Engine>)> {
-        let (Site { topology, planner, backend, scratch }, rank) = (self, mesh.rank());
+        let Site { topology, planner, backend, scratch } = self;
+        let Job { rank, settings, mesh, faults, .. } = job;
+        let rank = *rank;
         let (Some(hosts), Some(fabric)) = (planner.hosts, fabric) else { return Ok((Network::default(), None)) };
         backend.load_kernels(quoit_kernels::Family::Network)?;
         let (ranks, blocks) = (planner.ranks, hosts.port.blocks);
@@ -53,11 +55,11 @@ impl Site<'_> {
         let tables = topology.directory(rank, &topology.rings(hosts.rings as usize));
         // SAFETY: the planner left room for both, and no kernel knows of them yet.
         unsafe { backend.write(directory, bytemuck::cast_slice(&tables)) }?;
-        age(backend, ledger, Ledger::counters(ranks, blocks), settings, |start, _| start)?;
+        preset_counters(backend, ledger, Ledger::counters(ranks, blocks), settings, |start, _| start)?;
 
         let port_memory = backend.host_mapped(hosts.port.bytes() as usize)?;
-        age(backend, port_memory.address(), hosts.port.counters(), settings, |start, _| start)?;
-        memory.push(Arc::clone(&port_memory));
+        preset_counters(backend, port_memory.address(), hosts.port.counters(), settings, |start, _| start)?;
+        memory.push(port_memory.clone());
         // SAFETY: the memory is as these ask, and the job and the engine keep it.
         let (network, home) = unsafe {
             let network = Network {
@@ -77,8 +79,9 @@ impl Site<'_> {
             rank,
             (network.port, port_memory),
             transport,
-            Arc::clone(health),
-            settings.hooks.cut_links_after,
+            Arc::clone(faults),
+            Arc::clone(recorder),
+            settings.hooks.cut_links_after(),
         );
         Ok((network, Some(engine)))
     }

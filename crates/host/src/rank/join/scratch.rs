@@ -1,60 +1,50 @@
 // SPDX-License-Identifier: Apache-2.0
-//! Sharing scratch regions among the ranks of one machine, in this process or in others.
+//! Sharing scratch among the ranks of one machine, in this process or in others.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
-use quoit_kernels::abi::Scratch;
-use quoit_transport::FdSocket;
+use quoit_kernels::abi::{Layout, Scratch};
 use quoit_transport::control::Secret;
-use quoit_transport::fork::PerProcess;
 use serde::{Deserialize, Serialize};
 
 use crate::base::config::Settings;
 use crate::base::name::{name_from, random_name};
 use crate::base::topology::Link;
-use crate::device::{Backend, GpuId, Memory};
-use crate::plan::Capacity;
-use crate::{Error, Result, lock};
+use crate::device::{Backend, Capacity, GpuId, Memory};
+use crate::memory::{MemoryExchange, Offer};
+use crate::{Error, Result};
 
 /// What a rank tells all others about where it is.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Card {
+pub(super) struct PeerInfo {
     pub(super) machine: u128,
     process: u128,
     /// Tells the backends of one process apart.
     pub(super) context: u64,
     gpu: Option<GpuId>,
-    /// Random. It names the rank's socket, and its offer within its process.
+    /// That of its memory exchange, which is random.
     name: u128,
-    has_hatch: bool,
+    has_socket: bool,
 }
-
-/// A scratch region, for joining ranks of the same process to take.
-#[derive(Clone)]
-struct Offer {
-    backend: Arc<dyn Backend>,
-    scratch: Arc<dyn Memory>,
-    descriptor: Option<Arc<OwnedFd>>,
-}
-
-static OFFERS: PerProcess<Mutex<BTreeMap<u128, Offer>>> = PerProcess::new();
 
 /// A joining rank's own scratch, and the means of sharing it.
-pub(super) struct Home {
+pub(super) struct OwnScratch {
     pub(super) backend: Arc<dyn Backend>,
-    pub(super) scratch: Arc<dyn Memory>,
-    pub(super) card: Card,
+    pub(super) memory: Arc<dyn Memory>,
+    pub(super) info: PeerInfo,
     bytes: usize,
-    /// Or why there are none.
-    means: Result<(FdSocket, Arc<OwnedFd>), String>,
+    exchange: MemoryExchange,
+    /// Or why other processes cannot have it.
+    descriptor: Result<Arc<OwnedFd>>,
+    /// Whether all ranks are in this process, and their devices can address each other's memory already.
+    pub(super) is_connected: bool,
 }
 
-/// A neighbour's scratch, as this rank has mapped it.
-pub(super) struct Path {
-    pub(super) scratch: Arc<dyn Memory>,
+/// Another rank's scratch, as this one has mapped it.
+pub(super) struct Mapping {
+    pub(super) memory: Arc<dyn Memory>,
     pub(super) link: Link,
     /// Whether this rank can address its buffers too.
     pub(super) is_direct: bool,
@@ -77,112 +67,103 @@ fn process() -> Result<u128> {
     Ok(NAME.get_or_init(|| fresh) ^ u128::from(std::process::id()))
 }
 
-impl Card {
-    /// What the rank writes to its neighbours' scratch regions. It is never zero.
+impl PeerInfo {
+    /// What the rank writes to the others' scratch, to prove that it can. It is never zero.
     fn proof(&self) -> [u8; 8] {
         (self.name as u64 | 1).to_le_bytes()
     }
 }
 
-impl Home {
-    pub(super) fn new(backend: Arc<dyn Backend>, bytes: usize, settings: &Settings) -> Result<Home> {
-        let shareable = match settings.hooks.unshared {
-            true => Err(Error::unavailable("a test forbids it")),
+impl OwnScratch {
+    pub(super) fn new(backend: Arc<dyn Backend>, settings: &Settings, is_connected: bool) -> Result<OwnScratch> {
+        let bytes = Layout::most_bytes(settings.scratch as u32) as usize;
+        let shareable = match is_connected || settings.hooks.unshared() {
+            true => Err(Error::unavailable("its memory is private")),
             false => Arc::clone(&backend).allocate_shareable(bytes),
         };
-        let (scratch, descriptor) = match shareable {
-            Ok((scratch, descriptor)) => (scratch, Ok(Arc::new(descriptor))),
-            Err(error) => (Arc::clone(&backend).allocate_releasable(bytes)?, Err(error.to_string())),
+        let (memory, mut descriptor) = match shareable {
+            Ok((memory, descriptor)) => (memory, Ok(Arc::new(descriptor))),
+            Err(error) => (Arc::clone(&backend).allocate_releasable(bytes)?, Err(error)),
         };
-        let name = random_name()?;
         let offer =
-            Offer { backend: Arc::clone(&backend), scratch: Arc::clone(&scratch), descriptor: descriptor.clone().ok() };
-        let socket = || FdSocket::open(name).map_err(|error| format!("cannot open a Unix socket: {error}"));
-        let means = descriptor.and_then(|descriptor| Ok((socket()?, descriptor)));
-        let card = Card {
+            Offer { memory: Arc::clone(&memory), backend: Arc::clone(&backend), descriptor: descriptor.clone().ok() };
+        let exchange = MemoryExchange::new(descriptor.is_ok()).or_else(|error| {
+            descriptor = Err(error);
+            MemoryExchange::new(false)
+        })?;
+        exchange.offer(offer);
+        let is_apart = !is_connected && (settings.hooks.own_process() || settings.hooks.unshared());
+        let info = PeerInfo {
             machine: machine(settings),
-            process: if settings.hooks.own_process || settings.hooks.unshared { name } else { process()? },
+            process: if is_apart { exchange.name } else { process()? },
             context: Arc::as_ptr(&backend).addr() as u64,
             gpu: backend.gpu(),
-            name,
-            has_hatch: means.is_ok(),
+            name: exchange.name,
+            has_socket: descriptor.is_ok(),
         };
-        lock(&OFFERS).insert(name, offer);
-        Ok(Home { backend, scratch, card, bytes, means })
+        Ok(OwnScratch { backend, memory, info, bytes, exchange, descriptor, is_connected })
     }
 
-    /// Maps each neighbour's scratch that can be, this rank's own included, and writes this rank's proof there.
-    pub(super) fn reach_out(
+    /// Maps the scratch of each of the machine's ranks that can be, this rank's own included, and writes this rank's
+    /// proof there.
+    pub(super) fn map_all(
         &self,
         rank: usize,
         neighbours: &[usize],
-        cards: &[Card],
+        infos: &[PeerInfo],
         secret: &Secret,
         is_in_vain: impl Fn() -> bool,
-    ) -> Vec<Option<Path>> {
-        let elsewhere = neighbours
-            .iter()
-            .map(|&peer| cards[peer])
-            .filter(|card| card.process != self.card.process && card.has_hatch);
-        let names: Vec<_> = elsewhere.map(|card| card.name).collect();
-        let swap = |(socket, own): &(FdSocket, Arc<OwnedFd>)| socket.swap(own.as_fd(), &names, secret, &is_in_vain);
-        let mut descriptors = self.means.as_ref().map(swap).unwrap_or_default();
+    ) -> Vec<Option<Mapping>> {
+        let is_elsewhere = |info: &PeerInfo| info.process != self.info.process && info.has_socket;
+        let names: Vec<_> =
+            neighbours.iter().map(|&peer| infos[peer]).filter(is_elsewhere).map(|info| info.name).collect();
+        let own = self.descriptor.as_ref().ok();
+        let mut theirs = own.map(|own| self.exchange.try_swap(own.as_fd(), &names, secret, is_in_vain));
         let proof_at = Scratch::proof_offset(neighbours.iter().position(|&peer| peer == rank).unwrap_or(0) as u32);
-        let reach = |&peer: &usize| {
-            let path = self.map(&cards[peer], descriptors.remove(&cards[peer].name)).and_then(|path| {
+        let map = |&peer: &usize| {
+            let descriptor = theirs.as_mut().and_then(|theirs| theirs(infos[peer].name));
+            let mapping = self.map(&infos[peer], descriptor).and_then(|mapping| {
                 // SAFETY: the word is this rank's to write, and no kernel knows of the scratch yet.
-                let written = unsafe { self.backend.write(path.scratch.address() + proof_at, &self.card.proof()) };
-                written.map(|()| path).map_err(|error| error.to_string())
+                unsafe { self.backend.write(mapping.memory.address() + proof_at, &self.info.proof()) }.map(|()| mapping)
             });
-            path.inspect_err(|why| tracing::warn!(rank, peer, "cannot share memory, so TCP is used: {why}")).ok()
+            mapping.inspect_err(|why| tracing::warn!(rank, peer, "cannot share memory, so TCP is used: {why}")).ok()
         };
-        neighbours.iter().map(reach).collect()
+        neighbours.iter().map(map).collect()
     }
 
-    fn map(&self, card: &Card, descriptor: Option<io::Result<OwnedFd>>) -> Result<Path, String> {
-        let offer = lock(&OFFERS).get(&card.name).filter(|_| card.process == self.card.process).cloned();
+    fn map(&self, info: &PeerInfo, descriptor: Option<io::Result<OwnedFd>>) -> Result<Mapping> {
+        let offer = MemoryExchange::offered_by(info.name).filter(|_| info.process == self.info.process);
         let descriptor = match (&offer, descriptor) {
-            (Some(offer), _) if Arc::ptr_eq(&offer.backend, &self.backend) => {
-                return Ok(Path {
-                    scratch: Arc::clone(&offer.scratch),
-                    link: self.backend.link_to(card.gpu),
-                    is_direct: true,
-                });
+            (Some(offer), _) if self.is_connected || Arc::ptr_eq(&offer.backend, &self.backend) => {
+                let memory = Arc::clone(&offer.memory);
+                return Ok(Mapping { memory, link: self.backend.link_to(info.gpu), is_direct: true });
             }
             (Some(Offer { descriptor: Some(descriptor), .. }), _) => Arc::clone(descriptor),
             (_, Some(Ok(descriptor))) => Arc::new(descriptor),
             (_, Some(Err(error))) => {
-                return Err(format!("its Unix socket is out of reach, as in another container: {error}"));
+                let reason = format_args!("its Unix socket is out of reach, as in another container: {error}");
+                return Err(Error::system(reason));
             }
-            (_, None) => {
-                return Err(self.means.as_ref().err().map_or("it cannot share its own", String::as_str).into());
-            }
+            (_, None) => return self.descriptor.clone().and(Err(Error::system("it cannot share its own"))),
         };
-        let scratch =
-            Arc::clone(&self.backend).map_shared(descriptor.as_fd(), self.bytes).map_err(|error| error.to_string())?;
+        let memory = Arc::clone(&self.backend).map_shared(descriptor.as_fd(), self.bytes)?;
         let is_direct = offer.is_some_and(|offer| matches!(self.backend.connect(&*offer.backend), Ok(Some(_))));
-        Ok(Path { scratch, link: self.backend.link_to(card.gpu), is_direct })
+        Ok(Mapping { memory, link: self.backend.link_to(info.gpu), is_direct })
     }
 
     /// A bit for each neighbour whose proof is in this rank's scratch. All must have written by now.
-    pub(super) fn proven(&self, neighbours: &[usize], cards: &[Card]) -> Result<u64> {
+    pub(super) fn proven(&self, neighbours: &[usize], infos: &[PeerInfo]) -> Result<u64> {
         let mut words = vec![[0; 8]; neighbours.len()];
         // SAFETY: the scratch has a word for each, and they are no longer being written.
-        unsafe { self.backend.read(self.scratch.address() + Scratch::proof_offset(0), words.as_flattened_mut()) }?;
-        let marks = words.iter().zip(neighbours).map(|(word, &peer)| u64::from(*word == cards[peer].proof()));
+        unsafe { self.backend.read(self.memory.address() + Scratch::proof_offset(0), words.as_flattened_mut()) }?;
+        let marks = words.iter().zip(neighbours).map(|(word, &peer)| u64::from(*word == infos[peer].proof()));
         Ok(marks.enumerate().fold(0, |all, (index, mark)| all | mark << index))
     }
 
     /// What this rank has of its GPU, beside the others there.
-    pub(super) fn room(&self, cards: &[Card]) -> Result<Capacity> {
-        let sharers = || cards.iter().filter(|card| card.gpu == self.card.gpu);
-        let is_in_context = |card: &&Card| (card.process, card.context) == (self.card.process, self.card.context);
+    pub(super) fn capacity(&self, infos: &[PeerInfo]) -> Result<Capacity> {
+        let sharers = || infos.iter().filter(|info| info.gpu == self.info.gpu);
+        let is_in_context = |info: &&PeerInfo| (info.process, info.context) == (self.info.process, self.info.context);
         self.backend.room_for(sharers().count(), sharers().filter(is_in_context).count())
-    }
-}
-
-impl Drop for Home {
-    fn drop(&mut self) {
-        let _offer = lock(&OFFERS).remove(&self.card.name);
     }
 }

@@ -5,9 +5,9 @@ use quoit_kernels::abi::{Collective, FusedCall, FusedGroup, Launch};
 use sha2::{Digest, Sha256};
 
 use super::Ordered;
-use crate::Communicator;
 use crate::base::call::Extent;
 use crate::plan::FusionRoom;
+use crate::rank::Comm;
 
 /// How many calls make a fused group, and its [`FusedGroup::second_phase`].
 #[derive(Clone, Copy)]
@@ -17,13 +17,13 @@ pub(super) struct Fit {
 }
 
 /// The fused group with which a chain begins, if it does with one.
-pub(super) fn at_start(comm: &Communicator, chain: &[Ordered]) -> Option<Fit> {
+pub(super) fn at_start(comm: &Comm, chain: &[Ordered]) -> Option<Fit> {
     let suits = |ordered: &&Ordered| {
         let verb = ordered.request.call.verb;
         verb.collective() == Collective::AllReduce && verb.op().scalar().is_none() && ordered.upstream.is_none()
     };
     let calls = chain.iter().take_while(suits).map(|ordered| &ordered.request.call);
-    how_many_fit(comm.job.planner.fusion_room()?, calls.map(|call| [call.input, call.output]))
+    how_many_fit(comm.planner.fusion_room()?, calls.map(|call| [call.input, call.output]))
 }
 
 /// Takes each call's input and output.

@@ -5,33 +5,34 @@ use std::sync::Arc;
 
 use quoit_kernels::abi::{Header, Launch, Schedule, Signature};
 
+use super::multicast;
+use crate::Check;
 use crate::memory::Placement;
 use crate::memory::Region;
-use crate::memory::multicast;
 use crate::plan::Plan;
+use crate::rank::Comm;
 use crate::rank::parts::Parts;
 use crate::rank::request::Request;
-use crate::{Check, Communicator};
 
-fn is_by_address(comm: &Communicator, request: &Request, plan: &Plan) -> bool {
-    plan.schedule == Schedule::Direct && request.reach >= comm.job.reach_needed && may_lend(comm, request)
+fn is_by_address(comm: &Comm, request: &Request, plan: &Plan) -> bool {
+    plan.schedule == Schedule::Direct && request.reach >= comm.registry.reach_needed && may_lend(comm, request)
 }
 
-fn may_lend(comm: &Communicator, request: &Request) -> bool {
+fn may_lend(comm: &Comm, request: &Request) -> bool {
     // A peer looks for a part at the offset that it has in its own buffer.
     let is_predictable = request.parts.as_ref().is_none_or(Parts::are_end_to_end);
-    is_predictable && comm.job.settings.direct && comm.job.settings.hooks.unreachable_rank != Some(comm.rank())
+    is_predictable && comm.job.settings.direct && comm.job.settings.hooks.unreachable_rank() != Some(comm.rank())
 }
 
 /// It offers the buffers by their addresses, or not at all.
-pub(super) fn header(comm: &Communicator, request: &Request, plan: &Plan, signature: Signature) -> Header {
+pub(super) fn header(comm: &Comm, request: &Request, plan: &Plan, signature: Signature) -> Header {
     let (call, by_address) = (&request.call, is_by_address(comm, request, plan));
     let mut header = Header::new(call.count, signature, call.input.address, call.output.address, by_address);
     if let Some(parts) = &request.parts {
         header.add_counts(parts.digest());
     } else if comm.job.settings.check == Check::Debug {
         let placement = Placement::of(call, &comm.registry);
-        comm.job.health.note_placement(comm.rank(), placement);
+        comm.monitor.note_placement(placement);
         header.add_placement(placement.digest());
     }
     header
@@ -39,7 +40,7 @@ pub(super) fn header(comm: &Communicator, request: &Request, plan: &Plan, signat
 
 /// Offers them by their windows if that is the only way or the switch needs it, and then returns those for the work to keep.
 pub(super) fn offer_windows(
-    comm: &Communicator,
+    comm: &Comm,
     request: &Request,
     plan: &mut Plan,
     launch: &mut Launch,

@@ -5,6 +5,7 @@
 mod fused;
 mod lending;
 mod messages;
+mod multicast;
 mod sentry;
 mod snapshot;
 #[cfg(test)]
@@ -16,13 +17,13 @@ use std::sync::{Arc, RwLockReadGuard};
 
 pub(crate) use sentry::{Alarm, launch_step};
 use snapshot::Snapshot;
-pub(crate) use snapshot::Snapshots;
 
 use crate::base::call::Verb;
 use crate::device::Work;
-use crate::rank::buffer::Use;
+use crate::rank::Comm;
 use crate::rank::request::Request;
-use crate::{Communicator, Error, RawStream, Result};
+use crate::rank::storage::Use;
+use crate::{Error, RawStream, Result};
 
 /// A request, and the call on another communicator that must have succeeded for it to run.
 #[derive(Clone)]
@@ -34,13 +35,13 @@ struct Ordered<'r, 'a> {
 }
 
 impl<'r, 'a> Ordered<'r, 'a> {
-    fn new(comm: &Communicator, request: &'r Request<'a>) -> Result<Self> {
+    fn new(comm: &Comm, request: &'r Request<'a>) -> Result<Self> {
         let mut upstream: Option<Use> = None;
         for input in request.reads.into_iter().flatten() {
-            upstream = Use::both(upstream, input.order_read(&comm.lane)?)?;
+            upstream = Use::both(upstream, input.order_read(&comm.calls)?)?;
         }
         if let Some((output, _)) = request.writes {
-            output.order_write(&comm.lane)?;
+            output.order_write(&comm.calls)?;
         }
         Ok(Ordered { request, upstream, copy: None })
     }
@@ -56,7 +57,7 @@ impl<'r, 'a> Ordered<'r, 'a> {
 }
 
 /// Queues a call that is in no group. Unless it has a list for its kernel, this allocates nothing.
-pub(crate) fn launch_one(comm: &Communicator, request: &Request) -> Result<()> {
+pub(crate) fn launch_one(comm: &Comm, request: &Request) -> Result<()> {
     comm.check()?;
     let _resident = comm.registry.resident()?;
     check_messages_to_self(comm, std::slice::from_ref(request))?;
@@ -69,14 +70,14 @@ pub(crate) fn launch_one(comm: &Communicator, request: &Request) -> Result<()> {
 
 /// One communicator's part of a group, once it is ordered after all other work on its buffers.
 pub(crate) struct Batch<'r, 'a> {
-    comm: &'r Communicator,
+    comm: &'r Comm,
     requests: Vec<Ordered<'r, 'a>>,
     snapshot: Option<Snapshot>,
     _resident: RwLockReadGuard<'r, bool>,
 }
 
 impl<'r, 'a> Batch<'r, 'a> {
-    pub(crate) fn order(comm: &'r Communicator, requests: &'r [Request<'a>]) -> Result<Self> {
+    pub(crate) fn order(comm: &'r Comm, requests: &'r [Request<'a>]) -> Result<Self> {
         let _resident = comm.registry.resident()?;
         check_messages_to_self(comm, requests)?;
         let requests = requests.iter().map(|request| Ordered::new(comm, request)).collect::<Result<Vec<_>>>();
@@ -115,7 +116,7 @@ impl<'r, 'a> Batch<'r, 'a> {
 }
 
 /// Queues one call, or several that could share a launch. Each fused group among those gets a launch of its own.
-fn submit_run(comm: &Communicator, mut run: &[Ordered]) -> Result<()> {
+fn submit_run(comm: &Comm, mut run: &[Ordered]) -> Result<()> {
     while !run.is_empty() {
         let fused_at = |start| Some((start, fused::at_start(comm, &run[start..])?));
         let (count, work) = match (0..run.len()).find_map(fused_at) {
@@ -132,7 +133,7 @@ fn submit_run(comm: &Communicator, mut run: &[Ordered]) -> Result<()> {
 }
 
 /// Such a message could only wait for its deadline.
-fn check_messages_to_self(comm: &Communicator, requests: &[Request]) -> Result<()> {
+fn check_messages_to_self(comm: &Comm, requests: &[Request]) -> Result<()> {
     let verbs = || requests.iter().map(|request| request.call.verb).filter(|verb| verb.rank() == comm.rank());
     let sends = verbs().filter(|verb| matches!(verb, Verb::Send { .. })).count();
     let receives = verbs().filter(|verb| matches!(verb, Verb::Recv { .. })).count();
@@ -145,24 +146,24 @@ fn check_messages_to_self(comm: &Communicator, requests: &[Request]) -> Result<(
     )))
 }
 
-fn submit(comm: &Communicator, mut work: Result<Work>, calls: &[Ordered], streams: &[Option<RawStream>]) -> Result<()> {
+fn submit(comm: &Comm, mut work: Result<Work>, calls: &[Ordered], streams: &[Option<RawStream>]) -> Result<()> {
     if let Ok(work) = &mut work {
         work.bytes = calls.iter().fold(0, |sum, ordered| sum.wrapping_add(ordered.request.call.size()));
     }
     if streams.iter().any(Option::is_some) {
-        comm.job.health.mark_unwatched(comm.rank());
+        comm.monitor.mark_unwatched();
     }
     // SAFETY: requests are sound to run, and the work keeps their buffers, on which all other work
     // is ordered before it.
-    let submitted = work.and_then(|work| unsafe { comm.lane.queue.submit(work, streams) });
+    let submitted = work.and_then(|work| unsafe { comm.calls.queue.submit(work, streams) });
     submitted.map_err(|error| give_up(comm, error))
 }
 
 /// A later launch's ticket can only make the record more cautious.
-fn record(comm: &Communicator, requests: &[Ordered], all_queued: bool) -> Use {
+fn record(comm: &Comm, requests: &[Ordered], all_queued: bool) -> Use {
     let issued = requests.iter().filter(|ordered| !ordered.is_message()).count() as u64;
-    let collectives = comm.lane.collectives.fetch_add(issued, Relaxed) + issued;
-    let last = Use { lane: Arc::clone(&comm.lane), ticket: comm.lane.queue.last_ticket(), collectives };
+    let collectives = comm.calls.collectives.fetch_add(issued, Relaxed) + issued;
+    let last = Use { calls: Arc::clone(&comm.calls), ticket: comm.calls.queue.last_ticket(), collectives };
     for input in requests.iter().flat_map(|ordered| ordered.request.reads).flatten() {
         input.record_read(&last);
     }
@@ -174,9 +175,9 @@ fn record(comm: &Communicator, requests: &[Ordered], all_queued: bool) -> Use {
 
 /// Fails the rank, so that peers do not wait for a call that it cannot make. A bad argument is let
 /// off, as the caller can mend it and call again.
-fn give_up(comm: &Communicator, error: Error) -> Error {
+fn give_up(comm: &Comm, error: Error) -> Error {
     match error {
         Error::InvalidArgument { .. } => error,
-        _ => comm.job.health.fail(comm.rank(), error),
+        _ => comm.job.faults.fail(error),
     }
 }

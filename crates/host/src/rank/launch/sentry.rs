@@ -11,11 +11,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use quoit_kernels::abi::{Label, Message, Upstream};
 
 use super::{Ordered, give_up, messages, submit, work};
-use crate::api::HostStep;
 use crate::base::call::Extent;
+use crate::device::HostFunction;
 use crate::device::{KeepAlive, Memory, Work};
+use crate::rank::Comm;
 use crate::rank::request::Request;
-use crate::{Communicator, DataType, RawStream, Result};
+use crate::{DataType, RawStream, Result};
 
 pub(crate) struct Alarm {
     list: Arc<dyn Memory>,
@@ -35,28 +36,29 @@ impl Alarm {
 /// # Safety
 /// `stream` is valid in the rank's context.
 pub(crate) unsafe fn launch_step(
-    comm: &Communicator,
-    step: impl FnOnce(Alarm) -> HostStep,
+    comm: &Comm,
+    step: impl FnOnce(Alarm) -> HostFunction,
     stream: RawStream,
 ) -> Result<()> {
     comm.check()?;
     let _resident = comm.registry.resident()?;
     let sentry = sentry(comm, stream).and_then(|(sentry, alarm)| {
         // SAFETY: passed on to the caller.
-        unsafe { comm.lane.queue.submit_step(step(alarm), stream) }.map(|()| sentry)
+        unsafe { comm.calls.queue.submit_step(step(alarm), stream) }.map(|()| sentry)
     });
     submit(comm, Ok(sentry.map_err(|error| give_up(comm, error))?), &[], &[Some(stream)])
 }
 
-fn sentry(comm: &Communicator, stream: RawStream) -> Result<(Work, Alarm)> {
+fn sentry(comm: &Comm, stream: RawStream) -> Result<(Work, Alarm)> {
     let request = Request::to_self(comm, true, Extent::default(), Some(stream));
     let mut sentry = messages::listed(comm, &[Ordered::unordered(&request)])?;
 
     // Every connection's messages begin after the only one.
-    let (ranks, label) = (comm.job.health.near.len(), Label::new(0, DataType::U8.code(), false));
+    let (ranks, label) = (comm.job.local_ranks.len(), Label::new(0, DataType::U8.code(), false));
     let mut words = vec![1; 2 * ranks + 1];
     words.extend(Message { address: 0, bytes: 0, label, upstream: Upstream::default() }.words());
     let list = work::list(comm, &words)?;
-    (sentry.launch.next, sentry.keep_alives[1]) = (list.address(), Some(Arc::clone(&list) as KeepAlive));
-    Ok((sentry, Alarm { list, word: ranks + comm.seat.index }))
+    sentry.launch.next = list.address();
+    sentry.keep_alives.own.push(Arc::clone(&list) as KeepAlive);
+    Ok((sentry, Alarm { list, word: ranks + comm.job.local_rank }))
 }

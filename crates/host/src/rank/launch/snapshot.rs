@@ -2,47 +2,18 @@
 //! Lets a group's sends overlap its receives. All messages move at once, so such a send goes from a copy, which a launch of
 //! messages from the rank to itself makes just before.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::Arc;
 
 use super::work::keep_all;
 use super::{Ordered, messages, submit};
 use crate::base::call::Extent;
 use crate::device::{KeepAlive, Memory};
+use crate::rank::Comm;
 use crate::rank::request::Request;
-use crate::{Communicator, RawStream, Result, lock};
+use crate::{RawStream, Result, lock};
 
 /// A copy lies as its source does among cache lines, and so moves as fast.
 const LINE: u64 = 128;
-/// Room of this much or less is kept from one group to the next. More is freed once no queued launch needs it.
-const KEPT_BYTES: u64 = 8 << 20;
-
-/// The memory for a rank's copies. Its eager launches run one at a time, so they all share it.
-#[derive(Default)]
-pub(crate) struct Snapshots {
-    room: Mutex<Option<Room>>,
-    /// Keeps another thread's copies from coming between a group's copies and its messages.
-    turn: Mutex<()>,
-}
-
-struct Room {
-    bytes: u64,
-    memory: Weak<dyn Memory>,
-    _kept: Option<Arc<dyn Memory>>,
-}
-
-impl Snapshots {
-    fn room(&self, comm: &Communicator, bytes: u64) -> Result<Arc<dyn Memory>> {
-        let mut room = lock(&self.room);
-        if let Some(memory) = room.as_ref().filter(|room| room.bytes >= bytes).and_then(|room| room.memory.upgrade()) {
-            return Ok(memory);
-        }
-        let bytes = if bytes <= KEPT_BYTES { bytes.next_power_of_two() } else { bytes };
-        let memory = Arc::clone(comm.backend()).allocate(bytes as usize)?;
-        let _kept = (bytes <= KEPT_BYTES).then(|| Arc::clone(&memory));
-        *room = Some(Room { bytes, memory: Arc::downgrade(&memory), _kept });
-        Ok(memory)
-    }
-}
 
 /// The union of `extents`, as ones that rise and do not overlap.
 fn union(extents: impl Iterator<Item = Extent>) -> Vec<Extent> {
@@ -74,7 +45,7 @@ pub(super) struct Snapshot {
 impl Snapshot {
     /// Finds room for them, if any are needed, and has the sends among `requests` go from there. That may wait for the
     /// device, so it is done before any of the group is launched.
-    pub(super) fn prepare(comm: &Communicator, requests: &mut [Ordered]) -> Result<Option<Snapshot>> {
+    pub(super) fn prepare(comm: &Comm, requests: &mut [Ordered]) -> Result<Option<Snapshot>> {
         let calls = || requests.iter().filter(|ordered| ordered.is_message()).map(|ordered| &ordered.request.call);
         let received = union(calls().map(|call| call.output));
         let is_overwritten = |sent: &Extent| place_in(&received, *sent).is_some();
@@ -90,10 +61,10 @@ impl Snapshot {
         };
         let offsets: Vec<_> = sources.iter().map(place).collect();
         // SAFETY: a request vouches for its stream.
-        let memory = match unsafe { comm.lane.queue.is_capturing(first.request.stream) }? {
+        let memory = match unsafe { comm.calls.queue.is_capturing(first.request.stream) }? {
             // A replay may be launched at any time.
             true => Arc::clone(comm.backend()).allocate(bytes as usize)?,
-            false => comm.snapshots.room(comm, bytes)?,
+            false => comm.copy_pool.room(comm.backend(), bytes)?,
         };
         let with_copy =
             |(source, offset): (&Extent, u64)| [*source, Extent { address: memory.address() + offset, ..*source }];
@@ -107,18 +78,13 @@ impl Snapshot {
     }
 
     /// Queues the copies, and then the `messages` that they are for.
-    pub(super) fn submit(
-        &self,
-        comm: &Communicator,
-        messages: &[Ordered],
-        streams: &[Option<RawStream>],
-    ) -> Result<()> {
+    pub(super) fn submit(&self, comm: &Comm, messages: &[Ordered], streams: &[Option<RawStream>]) -> Result<()> {
         let request = |(receives, bytes)| Request::to_self(comm, receives, bytes, streams[0]);
         let ends = self.copies.iter().flat_map(|&[source, copy]| [(false, source), (true, copy)]);
         let requests: Vec<_> = ends.map(request).collect();
         let copies: Vec<_> = requests.iter().map(Ordered::unordered).collect();
         let keep_alive: KeepAlive = Arc::new((Arc::clone(&self.memory), keep_all(messages)));
-        let _turn = lock(&comm.snapshots.turn);
+        let _in_use = lock(&comm.copy_pool.in_use);
         [&copies, messages].into_iter().try_for_each(|launch| {
             submit(comm, messages::best(comm, launch).map(|work| work.keeping(keep_alive.clone())), launch, streams)
         })

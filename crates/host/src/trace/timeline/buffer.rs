@@ -10,23 +10,23 @@ use crate::device::{Backend, GpuId, Memory};
 
 /// The job keeps it for its kernels.
 pub(crate) struct TraceBuffer {
-    desk: Arc<dyn Memory>,
+    state: Arc<dyn Memory>,
     pages: Arc<dyn Memory>,
     gpu: Option<GpuId>,
 }
 
 impl TraceBuffer {
     pub(crate) fn new(backend: &Arc<dyn Backend>) -> Result<TraceBuffer> {
-        let (desk, pages) =
+        let (state, pages) =
             (Arc::clone(backend).allocate(TraceRing::STATE_BYTES)?, backend.host_mapped(TraceRing::PAGES_BYTES)?);
-        // SAFETY: the desk is new, and no kernel knows of it yet.
-        unsafe { backend.write(desk.address(), &pages.address().to_ne_bytes()) }?;
-        Ok(TraceBuffer { desk, pages, gpu: backend.gpu() })
+        // SAFETY: the state is new, and no kernel knows of it yet.
+        unsafe { backend.write(state.address(), &pages.address().to_ne_bytes()) }?;
+        Ok(TraceBuffer { state, pages, gpu: backend.gpu() })
     }
 
     /// What a launch is given.
     pub(crate) fn address(&self) -> u64 {
-        self.desk.address()
+        self.state.address()
     }
 
     pub(super) fn reader(&self) -> Reader {

@@ -35,19 +35,18 @@ pub(crate) struct Clock {
 }
 
 impl Clock {
-    /// For ranks that are all in this process.
-    pub(crate) fn of_process() -> Clock {
+    fn of_process() -> Clock {
         lock(&LARGEST).1
     }
 
     /// Collective. A test may `skew` this rank's clock, as if it were on another machine.
-    pub(crate) fn agree(roll: &ControlPlane, skew: i64) -> Result<Clock> {
-        let (rank, size) = (roll.mesh.rank(), roll.mesh.size());
-        let names = roll.all_gather(&name_of_clock(skew)?)?;
+    pub(crate) fn agree(control_plane: &ControlPlane, skew: i64) -> Result<Clock> {
+        let (rank, size) = (control_plane.mesh.rank(), control_plane.mesh.size());
+        let names = control_plane.all_gather(&name_of_clock(skew)?)?;
         let mut seen = std::collections::BTreeSet::new();
         let leaders: Vec<_> = (0..size).filter(|&rank| seen.insert(names[rank])).collect();
-        let lead = |place| lead(roll, &leaders, place, skew);
-        let clocks = roll.all_gather(&leaders.binary_search(&rank).ok().map(lead).transpose()?)?;
+        let lead = |place| lead(control_plane, &leaders, place, skew);
+        let clocks = control_plane.all_gather(&leaders.binary_search(&rank).ok().map(lead).transpose()?)?;
         let leaders_clock = names.iter().zip(clocks).find_map(|(name, clock)| clock.filter(|_| *name == names[rank]));
         let clock = leaders_clock.map_or_else(Clock::of_process, |clock| clock.shifted(skew));
         let mut largest = lock(&LARGEST);
@@ -81,23 +80,23 @@ fn name_of_clock(skew: i64) -> Result<[u8; 32]> {
 }
 
 /// Learns the time from the leader above `place`, and tells it to those below.
-fn lead(roll: &ControlPlane, leaders: &[usize], place: usize, skew: i64) -> Result<Clock> {
+fn lead(control_plane: &ControlPlane, leaders: &[usize], place: usize, skew: i64) -> Result<Clock> {
     let read = || now().saturating_add_signed(skew);
     let mut clock = Clock::of_process().shifted(-skew);
     if let Some(parent) = place.checked_ilog2().map(|top| leaders[place - (1 << top)]) {
         clock.error = u64::MAX;
         for _ in 0..EXCHANGES {
             let asked = read();
-            roll.send(parent, &())?;
-            let answer = roll.recv(parent)?;
+            control_plane.send(parent, &())?;
+            let answer = control_plane.recv(parent)?;
             clock = std::cmp::min_by_key(clock, Clock::between(asked, answer, read()), |clock| clock.error);
         }
     }
     let hops = std::iter::successors(Some((place + 1).next_power_of_two()), |hop| Some(2 * hop));
     for &child in hops.map_while(|hop| leaders.get(place + hop)) {
         for _ in 0..EXCHANGES {
-            roll.recv::<()>(child)?;
-            roll.send(child, &(clock.convert(read()), clock.error))?;
+            control_plane.recv::<()>(child)?;
+            control_plane.send(child, &(clock.convert(read()), clock.error))?;
         }
     }
     Ok(clock)

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-//! What a timeline records, and the tape that takes it from the threads where it happens.
+//! What a timeline records, and the queue that takes it from the threads where it happens.
 
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
@@ -69,7 +69,7 @@ impl EventQueue {
         }
     }
 
-    /// Yields no more than a tape's worth, however fast events come.
+    /// Yields no more than a queue's worth, however fast events come.
     pub(super) fn drain(&self) -> impl Iterator<Item = Event> {
         std::iter::from_fn(|| self.events.pop()).take(EventQueue::EVENTS)
     }
@@ -84,10 +84,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_full_tape_keeps_the_latest_and_counts_the_rest() {
-        let (tape, events) = (EventQueue::new(), EventQueue::EVENTS as u64 + 5);
-        (0..events).for_each(|time| tape.push(0, time..time, Activity::Channels));
-        assert!(tape.drain().map(|event| event.time.start).eq(5..events));
-        assert_eq!([tape.take_lost(), tape.take_lost()], [5, 0]);
+    fn a_full_queue_keeps_the_latest_and_counts_the_rest() {
+        let (queue, events) = (EventQueue::new(), EventQueue::EVENTS as u64 + 5);
+        (0..events).for_each(|time| queue.push(0, time..time, Activity::Channels));
+        assert!(queue.drain().map(|event| event.time.start).eq(5..events));
+        assert_eq!([queue.take_lost(), queue.take_lost()], [5, 0]);
     }
 }

@@ -15,13 +15,13 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::{FlockOperation, OFlags, flock};
 
-use crate::base::notice::notice;
+use crate::base::stderr::notice;
 
 /// The first line, with the format's version.
 pub(super) const HEAD: &str = "[{\"ph\":\"M\",\"name\":\"quoit_trace\",\"pid\":0,\"tid\":0,\"args\":{\"version\":1}}\n";
 pub(super) const TAIL: &str = "]\n";
 /// How long another's hold on the lock is waited out. It may be a process that has been stopped.
-const PATIENCE: Duration = Duration::from_secs(2);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 /// How far back the last whole event is looked for. A writer that is killed leaves less than a line after it.
 const MOST_SEARCHED: u64 = 16 << 20;
 
@@ -94,7 +94,7 @@ fn lock(file: &File) -> io::Result<()> {
     let (mut length, mut grew_at) = (0, Instant::now());
     loop {
         match flock(file, FlockOperation::NonBlockingLockExclusive).map_err(io::Error::from) {
-            Err(error) if error.kind() == ErrorKind::WouldBlock && grew_at.elapsed() < PATIENCE => {}
+            Err(error) if error.kind() == ErrorKind::WouldBlock && grew_at.elapsed() < LOCK_TIMEOUT => {}
             outcome => return outcome,
         }
         // A file that grows is only busy.

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-//! One rank as its scribe follows it: from its trace ring's entries to events.
+//! One rank as its writer follows it: from its trace ring's entries to events.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -45,8 +45,17 @@ pub(super) struct Tracer {
 
 impl Tracer {
     pub(super) fn new(recorder: Arc<Recorder>, reader: Reader) -> Tracer {
-        let (open, ended, reached, stall, failovers, lost) = Default::default();
-        Tracer { recorder, reader, looked_at: now(), open, ended, reached, stall, failovers, lost }
+        Tracer {
+            recorder,
+            reader,
+            looked_at: now(),
+            open: None,
+            ended: Vec::new(),
+            reached: 0,
+            stall: None,
+            failovers: 0,
+            lost: 0,
+        }
     }
 
     /// Reads the trace ring, and tells whether it had anything.

@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Giving a rank's device memory back for a while.
+
+use std::sync::Arc;
+
+use crate::memory::{RESUME, Suspension};
+use crate::{Communicator, Error, MemoryStats, Result, lock};
+
+const SUSPEND: &str = "suspend";
+
+impl Communicator {
+    /// Gives this rank's device memory back, and keeps its addresses and the contents of its windows.
+    ///
+    /// All ranks must call it, and it blocks until they have. It waits for the calls made so far, but
+    /// graph replays and the caller's own kernels must have ended already. Until [`resume`](Self::resume),
+    /// calls and copies to or from windows are refused with [`Error::Suspended`], and a graph that is
+    /// replayed fails the communicator with that error. Buffers and registered memory are left alone.
+    pub fn suspend(&self) -> Result<()> {
+        let comm = self.comm();
+        comm.refuse_if_inherited()?;
+        let (job, registry, scratches) = (&comm.job, &*comm.registry, &comm.resources.scratches);
+        let _set_up = lock(&registry.set_up_lock);
+        tracing::debug!(rank = job.rank, "suspending");
+        let was_suspended = registry.set_suspended(true);
+        let idle = if was_suspended { Err(Error::invalid("it is suspended already")) } else { self.synchronize() };
+        let windows = registry.live();
+        let keys = idle.map(|()| Suspension::keys(registry, scratches, &windows));
+        let prepared = job.agree(SUSPEND, keys).and_then(|keys| {
+            // Not sooner: a peer may have needed this rank's last signals in order to come.
+            registry.set_parked(true);
+            comm.carriers.withdraw();
+            // A peer's proxy may be copying into this rank's windows until it is parked too.
+            job.agree(SUSPEND, Ok(()))?;
+            let control = comm.monitor.recorder.control;
+            let prepared = Suspension::prepare(registry, scratches, comm.planner.layout, control, windows, &keys);
+            job.agree_on_success(SUSPEND, prepared)
+        });
+        let suspension = Arc::new(prepared.inspect_err(|_| {
+            registry.set_parked(was_suspended);
+            registry.set_suspended(was_suspended);
+        })?);
+        *lock(&comm.suspension) = Some(Arc::clone(&suspension));
+        job.agree_on_success(SUSPEND, suspension.release(registry))
+    }
+
+    /// Takes the memory again, at the same addresses, so that graphs and handles work as they did.
+    ///
+    /// All ranks must call it, and it blocks until they have. If it fails on any, as for want of
+    /// memory, all are left suspended, and may try again.
+    pub fn resume(&self) -> Result<()> {
+        let comm = self.comm();
+        comm.refuse_if_inherited()?;
+        let (job, registry) = (&comm.job, &*comm.registry);
+        let _set_up = lock(&registry.set_up_lock);
+        tracing::debug!(rank = job.rank, "resuming");
+        let suspension = lock(&comm.suspension).clone().ok_or_else(|| Error::invalid("it is not suspended"));
+        let suspension = job.agree_on_success(RESUME, suspension)?;
+        if let Err(error) = suspension.renew(registry) {
+            // After a fault a peer may believe that all have resumed, and be using this rank's memory.
+            if self.check().is_ok() {
+                job.agree(RESUME, suspension.release(registry))?;
+            }
+            return Err(error);
+        }
+        *lock(&comm.suspension) = None;
+        registry.set_parked(false);
+        registry.set_suspended(false);
+        Ok(())
+    }
+
+    /// Reports the memory that this rank holds. It is local, and never waits for a call.
+    pub fn memory_stats(&self) -> MemoryStats {
+        let comm = self.comm();
+        if comm.is_inherited() {
+            return MemoryStats::default();
+        }
+        let on_host = comm.planner.hosts.map_or(0, |hosts| hosts.port.bytes() as usize);
+        comm.registry.stats(
+            &*comm.resources.scratches[comm.job.local_rank],
+            comm.planner.layout.bytes as usize,
+            on_host,
+        )
+    }
+}

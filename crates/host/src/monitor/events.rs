@@ -1,0 +1,91 @@
+// SPDX-License-Identifier: Apache-2.0
+//! What goes into a monitor, and what comes out.
+
+use quoit_transport::control::News;
+
+use super::deadlock::{End, Query};
+use super::kernels::KernelState;
+use crate::Error;
+
+#[derive(Debug)]
+pub(crate) enum Event {
+    /// What the rank's kernels show now.
+    Observed(KernelState),
+    /// From the control plane.
+    News(News),
+    /// No more news will come.
+    Disconnected,
+
+    Abort,
+    Revoke,
+    /// The rank is being dropped, or its process is exiting, for this reason.
+    Leave(String),
+    /// Something on the host keeps the rank from making more calls. Other ranks fail when they need it.
+    Stop(Error),
+    /// The same, but the job fails at once, as both ends of the connection that broke are to say the same.
+    NetworkFailed(Error),
+    /// The rank's device will run nothing more, not even the end of a failing kernel.
+    DeviceDied(Error),
+    UserKernelFailed(KernelError),
+
+    /// A caller has begun to wait for the rank's queue, or has stopped.
+    CallerWaits,
+    CallerReturns,
+    /// The rank is taking its windows back. Until that ends or stalls, held streams stay held.
+    ReclaimBegan,
+    ReclaimProgressed,
+    ReclaimEnded,
+
+    /// The answer to [`Action::Examine`]: that rank completed the calls before this one, and no other.
+    Examined {
+        rank: usize,
+        first_unfinished: u64,
+    },
+    /// The answer to [`Action::ReadConnections`].
+    Connections(Query, Vec<[End; 2]>),
+}
+
+/// Why a user's kernel gave up.
+#[derive(Debug)]
+pub(crate) enum KernelError {
+    /// The host told it to.
+    Stopped,
+    /// It waited too long, for that rank if for any.
+    TimedOut(Option<usize>),
+    /// It waited for a rank that has departed.
+    Lost(usize),
+    /// What it did wrong.
+    Misuse(String),
+}
+
+#[derive(Debug)]
+pub(crate) enum Action {
+    /// To all other ranks.
+    Announce(Vec<u8>),
+    /// To one.
+    Tell(usize, Vec<u8>),
+    /// The others are not to wait for this rank as they recover, for this reason.
+    Resign(String),
+
+    /// Show the kernels these [`Commands`](quoit_kernels::abi::Commands).
+    Command(u64),
+    /// End the wait with this id. If it is over, no kernel takes any notice.
+    EndWait(u64),
+    /// That rank will start no more calls.
+    MarkDeparted(usize),
+    /// That local rank's device will touch no memory again.
+    MarkDead(usize),
+
+    /// Read in the scratch of that local rank, which outlives its process, how far it got.
+    Examine(usize),
+    /// Read this rank's sending and receiving end with each of the query's peers. There is no answer unless they stand
+    /// still while the kernel has nothing to do.
+    ReadConnections(Query),
+
+    /// Log that a call of this rank's has failed.
+    LogCall(Error),
+    /// Log that a user's kernel has.
+    LogUserKernel(Error),
+    /// Log that what this rank sent cannot be decoded.
+    LogGarbled(usize),
+}

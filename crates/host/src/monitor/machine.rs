@@ -1,0 +1,602 @@
+// SPDX-License-Identifier: Apache-2.0
+//! One rank's monitor.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use quoit_kernels::abi::{CallNumber, Commands};
+use quoit_transport::control::News;
+use serde::Serialize;
+
+use super::deadlock::{Blocked, Detector, Step};
+use super::events::{Action, Event, KernelError};
+use super::fault::{Departure, Fault, FaultKind};
+use super::kernels::{Failure, KernelState, Reason};
+use super::notice::{Notice, Report};
+use super::ranks::RankTable;
+use super::root_cause::root_cause;
+use super::timers::{Limits, Timer, Timers};
+use crate::Error;
+
+pub(crate) struct Monitor {
+    rank: usize,
+    /// The ranks of its host, rising.
+    local_ranks: Vec<usize>,
+    /// The time of the event that is being handled.
+    now: Instant,
+    ranks: RankTable,
+    timers: Timers,
+    kernels: KernelState,
+    detector: Detector,
+    actions: VecDeque<Action>,
+
+    /// The first collective that some rank will not complete, and why.
+    first_lost_call: Option<(u64, Expiry)>,
+    /// Whether calls before that one are given up too.
+    are_all_calls_lost: bool,
+    /// Whether a rank of this host has gone without a goodbye, and so perhaps in the middle of a message.
+    has_lost_a_local_rank: bool,
+    /// The latest wait that has been ended, and why.
+    ended_wait: Option<(u64, Expiry)>,
+    commands: u64,
+    waiting_callers: usize,
+    is_disconnected: bool,
+    has_resigned: bool,
+    is_stopped: bool,
+    own_error: Option<Error>,
+    root_cause: Option<Error>,
+}
+
+/// Why a wait is ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Expiry {
+    Deadline,
+    /// That rank will not do its part.
+    Departure(usize),
+    /// A fault has been reported.
+    Fault,
+}
+
+impl Monitor {
+    pub(crate) fn new(rank: usize, size: usize, local_ranks: Vec<usize>, limits: Limits, now: Instant) -> Monitor {
+        Monitor {
+            rank,
+            local_ranks,
+            now,
+            ranks: RankTable::new(size),
+            timers: Timers::new(limits),
+            kernels: KernelState::default(),
+            detector: Detector::new(rank),
+            actions: VecDeque::new(),
+            first_lost_call: None,
+            are_all_calls_lost: false,
+            has_lost_a_local_rank: false,
+            ended_wait: None,
+            commands: 0,
+            waiting_callers: 0,
+            is_disconnected: false,
+            has_resigned: false,
+            is_stopped: false,
+            own_error: None,
+            root_cause: None,
+        }
+    }
+
+    pub(crate) fn handle(&mut self, event: Event, now: Instant) {
+        if matches!(&event, Event::Observed(kernels) if *kernels == self.kernels) {
+            return;
+        }
+        self.now = now;
+        self.timers.restart(Timer::Active, now);
+        match event {
+            Event::Observed(kernels) => self.observe(kernels),
+            Event::News(news) => self.hear(news),
+            Event::Disconnected => self.is_disconnected = true,
+            Event::Abort => self.abort(),
+            Event::Revoke => {
+                self.stop(Error::Revoked { rank: self.rank, call: self.kernels.stall().map(|stall| stall.call) });
+                self.command(Commands::RELEASE);
+            }
+            Event::Leave(reason) => {
+                self.depart(Departure::gone(self.rank, reason));
+                self.command(Commands::RELEASE);
+            }
+            Event::Stop(error) => self.stop(error),
+            Event::NetworkFailed(error) => {
+                self.raise(Departure::failed(self.rank, &error).fault_in(self.kernels.next_call()));
+            }
+            Event::DeviceDied(error) => {
+                self.resign(error.to_string());
+                self.stop(error);
+                if self.note_dead(self.rank) {
+                    self.announce(&Notice::Died);
+                }
+            }
+            Event::UserKernelFailed(error) => self.blame_user_kernel(error),
+            Event::CallerWaits => self.waiting_callers += 1,
+            Event::CallerReturns => self.waiting_callers -= 1,
+            Event::ReclaimProgressed if !self.timers.is_running(Timer::Reclaim) => {}
+            Event::ReclaimBegan | Event::ReclaimProgressed => self.timers.restart(Timer::Reclaim, now),
+            Event::ReclaimEnded => {
+                self.timers.clear(Timer::Reclaim);
+                self.command(Commands::RELEASE);
+            }
+            Event::Examined { rank, first_unfinished } => {
+                self.note_examined(rank, first_unfinished);
+                if self.spans_hosts() {
+                    self.announce(&Notice::Examined { rank, first_unfinished });
+                }
+            }
+            Event::Connections(query, ends) => {
+                let step = self.blocked().and_then(|blocked| self.detector.answer(&blocked, query, &ends));
+                self.take_search_step(step);
+            }
+        }
+        self.settle();
+    }
+
+    /// All that had happened by `now` must have been handled.
+    pub(crate) fn handle_timeout(&mut self, now: Instant) {
+        self.now = now;
+        while let Some(timer) = self.timers.expire_next(now) {
+            self.expire(timer);
+            self.settle();
+        }
+    }
+
+    pub(crate) fn poll_timeout(&self) -> Option<Instant> {
+        self.timers.earliest().map(|(time, _)| time)
+    }
+
+    pub(crate) fn poll_action(&mut self) -> Option<Action> {
+        self.actions.pop_front()
+    }
+
+    /// How often the kernels are to be observed, and whether the rank is idle. `has_launches` says whether any may have
+    /// yet to end, unless they have failed.
+    pub(crate) fn poll_interval(&self, has_launches: bool) -> (Duration, bool) {
+        self.timers.poll_interval(has_launches && self.kernels.failure.is_none())
+    }
+
+    /// Whether a call is known to have failed. The reason may be still on its way.
+    pub(crate) fn has_fault(&self) -> bool {
+        self.kernels.failure.is_some() || self.root_cause.is_some() || self.ranks.report(self.rank).is_some()
+    }
+
+    /// Whether the host has stopped the rank, other than by dropping it.
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.is_stopped
+    }
+
+    /// Why, if no call had failed by then.
+    pub(crate) fn own_error(&self) -> Option<&Error> {
+        self.own_error.as_ref()
+    }
+
+    /// The job's error, which is the same on all ranks that can hear each other.
+    pub(crate) fn root_cause(&self) -> Option<&Error> {
+        self.root_cause.as_ref()
+    }
+
+    /// Whether a caller should stop waiting for the queue of a rank that is stopping.
+    pub(crate) fn is_drain_overdue(&self) -> bool {
+        self.timers.has_expired(Timer::Drain)
+    }
+
+    pub(crate) fn has_departed(&self, rank: usize) -> bool {
+        self.ranks.departure(rank).is_some()
+    }
+
+    pub(crate) fn has_any_departed(&self) -> bool {
+        self.ranks.has_any_departed()
+    }
+
+    pub(crate) fn is_dead(&self, rank: usize) -> bool {
+        self.ranks.is_dead(rank)
+    }
+}
+
+/// Taking in what has happened.
+impl Monitor {
+    fn observe(&mut self, kernels: KernelState) {
+        let is_new_wait = kernels.wait_id() != self.kernels.wait_id();
+        if is_new_wait {
+            for timer in [Timer::Deadline, Timer::LastMessage, Timer::CycleSearch] {
+                self.timers.clear(timer);
+            }
+        }
+        if is_new_wait || kernels.finished_id != self.kernels.finished_id {
+            self.timers.clear(Timer::NotBegun);
+        }
+        self.kernels = kernels;
+    }
+
+    fn hear(&mut self, news: News) {
+        match news {
+            News::Announced { rank, bytes } => match postcard::from_bytes(&bytes) {
+                Ok(notice) => self.take_notice(rank, notice),
+                Err(_) => self.actions.push_back(Action::LogGarbled(rank)),
+            },
+            News::Told { rank, bytes } => match postcard::from_bytes(&bytes) {
+                Ok(probe) => self.take_search_step(self.blocked().and_then(|it| self.detector.receive(it, probe))),
+                Err(_) => self.actions.push_back(Action::LogGarbled(rank)),
+            },
+            News::Left { rank, reason } | News::Lost { rank, reason } => self.note_disconnected(rank, reason),
+            News::Expelled { reason } => {
+                let error = self.root_cause.get_or_insert(Error::Expelled { rank: self.rank, reason }).clone();
+                self.stop(error);
+            }
+        }
+    }
+
+    fn take_notice(&mut self, sender: usize, notice: Notice) {
+        match notice {
+            Notice::Departed { first_unfinished, departure } => {
+                self.note_departed(sender, departure);
+                self.lose_call(first_unfinished, Expiry::Departure(sender));
+                self.timers.start(Timer::LastDelivery, self.now);
+            }
+            Notice::Examined { rank, first_unfinished } => self.note_examined(rank, first_unfinished),
+            // The sender's kernel cannot tell its host's ranks of a call that it had begun.
+            Notice::Died if self.is_local(sender) && self.note_dead(sender) => {
+                self.timers.start(Timer::LastCall(sender), self.now);
+            }
+            Notice::Died => {}
+            Notice::Report(report) => self.add_report(sender, report),
+        }
+    }
+
+    fn note_disconnected(&mut self, rank: usize, reason: String) {
+        self.ranks.set_disconnected(rank);
+        self.timers.start(Timer::LastDelivery, self.now);
+        if !self.note_departed(rank, Departure::gone(rank, reason)) {
+            return;
+        }
+        // It went without naming its last call.
+        if !self.ranks.is_examined(rank) {
+            self.timers.start(Timer::LastCall(rank), self.now);
+        }
+        if self.is_local(rank) {
+            self.has_lost_a_local_rank = true;
+            self.actions.push_back(Action::Examine(rank));
+        }
+    }
+
+    /// Returns whether it was news.
+    fn note_departed(&mut self, rank: usize, departure: Departure) -> bool {
+        let is_news = self.ranks.set_departed(rank, departure);
+        if is_news {
+            self.actions.push_back(Action::MarkDeparted(rank));
+        }
+        is_news
+    }
+
+    /// Returns whether it was news.
+    fn note_dead(&mut self, rank: usize) -> bool {
+        let is_news = self.ranks.set_dead(rank);
+        if is_news {
+            self.actions.push_back(Action::MarkDead(rank));
+        }
+        is_news
+    }
+
+    fn note_examined(&mut self, rank: usize, first_unfinished: u64) {
+        self.ranks.set_examined(rank);
+        self.timers.clear(Timer::LastCall(rank));
+        self.lose_call(first_unfinished, Expiry::Departure(rank));
+    }
+
+    fn expire(&mut self, timer: Timer) {
+        match timer {
+            Timer::Deadline => {
+                let dead = self.local_ranks.iter().copied().find(|&rank| self.ranks.is_dead(rank));
+                let dead = dead.filter(|_| !self.kernels.waits_in_messages());
+                self.end_wait(dead.map_or(Expiry::Deadline, Expiry::Departure));
+            }
+            Timer::NotBegun => self.stop(Error::Timeout {
+                call: self.kernels.next_call(),
+                timeout: self.timers.limits.timeout,
+                missing: vec![self.rank],
+                last_calls: vec![self.kernels.progress().describe()],
+            }),
+            Timer::LastCall(rank) => self.lose_all_calls(rank),
+            Timer::LastDelivery => {
+                if let Some(rank) = (0..self.ranks.size).find(|&rank| rank != self.rank && self.has_departed(rank)) {
+                    self.lose_all_calls(rank);
+                }
+            }
+            Timer::CycleSearch => {
+                self.timers.clear(timer);
+                let step = self.blocked().and_then(|blocked| self.detector.start(blocked));
+                self.take_search_step(step);
+            }
+            Timer::OtherHeaders => self.command(Commands::END_HEADER_WAIT),
+            Timer::Reports => self.timers.start(Timer::Finding, self.now),
+            Timer::Hold => self.command(Commands::END_HOLD),
+            Timer::Revocation => self.command(Commands::END_DRAIN),
+            Timer::Reclaim => self.command(Commands::RELEASE),
+            // Others look at whether these have expired.
+            Timer::Drain | Timer::LastMessage | Timer::OwnHeader | Timer::Explanation | Timer::Finding => {}
+            Timer::Alert | Timer::Active => {}
+        }
+    }
+
+    /// Takes the steps that any change may have made possible.
+    fn settle(&mut self) {
+        self.seek_root_cause();
+        self.end_hopeless_wait();
+        if let (Some(_), Some(error)) = (&self.kernels.failure, &self.root_cause) {
+            if !self.timers.is_running(Timer::Hold) && !self.timers.has_expired(Timer::Hold) {
+                self.actions.push_back(Action::LogCall(error.clone()));
+            }
+            self.timers.start(Timer::Hold, self.now);
+            self.timers.start(Timer::Revocation, self.now);
+        }
+        let has_callers = self.waiting_callers > 0;
+        let conditions = [
+            (Timer::Deadline, self.kernels.wait.is_some()),
+            (Timer::NotBegun, has_callers && !self.is_stopping()),
+            (Timer::Drain, has_callers && self.is_stopping()),
+            (Timer::CycleSearch, self.blocked().is_some_and(|blocked| blocked.messages.is_some())),
+            (Timer::OtherHeaders, self.kernels.awaits_headers),
+            (Timer::Explanation, self.kernels.failure.is_some()),
+        ];
+        for (timer, condition) in conditions {
+            self.timers.run_while(timer, condition, self.now);
+        }
+    }
+
+    fn is_local(&self, rank: usize) -> bool {
+        self.local_ranks.binary_search(&rank).is_ok()
+    }
+
+    fn spans_hosts(&self) -> bool {
+        self.local_ranks.len() < self.ranks.size
+    }
+
+    fn announce(&mut self, notice: &Notice) {
+        self.actions.push_back(Action::Announce(encode(notice)));
+    }
+}
+
+/// Stopping this rank.
+impl Monitor {
+    fn is_stopping(&self) -> bool {
+        self.commands & Commands::STOP != 0 || self.kernels.failure.is_some()
+    }
+
+    fn abort(&mut self) {
+        let stall = self.kernels.stall().cloned();
+        let call = stall.as_ref().map(|stall| stall.call);
+        if let Some(call) = call.filter(|&call| self.may_lack_remote_ranks(call) && !self.is_stopping()) {
+            let kind = FaultKind::Aborted { rank: self.rank, missing: Vec::new() };
+            self.report(Some((call, Fault { call, kind, is_partial: true })));
+        }
+        let missing = stall.map(|stall| stall.awaited).unwrap_or_default();
+        self.stop(Error::Aborted { rank: self.rank, call, missing });
+        self.command(Commands::RELEASE);
+        self.resign("it was aborted".into());
+    }
+
+    fn blame_user_kernel(&mut self, error: KernelError) {
+        let (rank, call) = (self.rank, self.kernels.next_call());
+        let misuse = |reason| Fault::new(call, FaultKind::Kernel { rank, reason });
+        let for_want_of = |peer| self.ranks.departure(peer).map(|departure| departure.fault_in(call));
+        let fault = match error {
+            KernelError::Stopped => for_want_of(rank).unwrap_or_else(|| misuse("was stopped by a fault".into())),
+            KernelError::Lost(peer) => {
+                for_want_of(peer).unwrap_or_else(|| misuse(format!("waited in vain for rank {peer}")))
+            }
+            KernelError::TimedOut(peer) => Fault::new(call, self.timeout(Vec::from_iter(peer))),
+            KernelError::Misuse(reason) => misuse(reason),
+        };
+        self.actions.push_back(Action::LogUserKernel(fault.clone().into()));
+        self.raise(fault);
+    }
+
+    /// Stops the rank, and makes `fault` the job's unless that has one.
+    fn raise(&mut self, fault: Fault) {
+        if !self.has_fault() {
+            self.report(Some((fault.call, fault.clone())));
+        }
+        self.stop(fault.into());
+    }
+
+    fn stop(&mut self, error: Error) {
+        let first = if self.has_fault() { &error } else { self.own_error.get_or_insert(error) };
+        let departure = Departure::failed(self.rank, first);
+        self.is_stopped = true;
+        self.depart(departure);
+    }
+
+    fn depart(&mut self, departure: Departure) {
+        if self.note_departed(self.rank, departure.clone()) {
+            self.announce(&Notice::Departed { first_unfinished: self.kernels.next_call(), departure });
+        }
+        self.command(Commands::STOP);
+    }
+
+    fn resign(&mut self, reason: String) {
+        if !std::mem::replace(&mut self.has_resigned, true) {
+            self.actions.push_back(Action::Resign(reason));
+        }
+    }
+
+    fn command(&mut self, command: u64) {
+        let is_put_off = command == Commands::RELEASE && self.timers.is_running(Timer::Reclaim);
+        if !is_put_off && self.commands & command == 0 {
+            self.commands |= command;
+            self.actions.push_back(Action::Command(self.commands));
+        }
+    }
+}
+
+/// Ending waits. Kernels hear of local ranks' faults by themselves, but not of remote ones', nor of a death in mid-call.
+impl Monitor {
+    fn lose_call(&mut self, call: u64, why: Expiry) {
+        if self.first_lost_call.is_none_or(|(first, _)| is_before(call, first)) {
+            self.first_lost_call = Some((call, why));
+            self.timers.restart(Timer::Alert, self.now);
+        }
+    }
+
+    /// For want of `rank`. This ends even a call whose first block has finished, and which so counts as completed.
+    fn lose_all_calls(&mut self, rank: usize) {
+        self.lose_call(self.kernels.next_call(), Expiry::Departure(rank));
+        self.are_all_calls_lost = true;
+    }
+
+    fn end_hopeless_wait(&mut self) {
+        if self.kernels.failure.is_some() {
+            return self.timers.clear(Timer::Alert);
+        }
+        let (Some((first_lost, why)), Some(wait)) = (self.first_lost_call, &self.kernels.wait) else { return };
+        let is_hopeless = match wait.collective {
+            Some(call) => self.are_all_calls_lost || !is_before(call, first_lost),
+            // Ranks that remain may go on sending to each other, until a call has failed.
+            None => {
+                let is_suspect = self.has_any_report() || self.has_lost_a_local_rank && !wait.names_a_rank;
+                self.timers.run_while(Timer::LastMessage, is_suspect, self.now);
+                self.timers.has_expired(Timer::LastMessage)
+            }
+        };
+        if is_hopeless {
+            self.end_wait(why);
+        }
+    }
+
+    /// A wait keeps the first reason for which it was ended.
+    fn end_wait(&mut self, why: Expiry) {
+        if let Some(id) = self.kernels.wait_id().filter(|&id| self.ended_wait.is_none_or(|(ended, _)| ended != id)) {
+            self.ended_wait = Some((id, why));
+            self.actions.push_back(Action::EndWait(id));
+        }
+    }
+
+    /// How the rank waits, if it may be part of a cycle.
+    fn blocked(&self) -> Option<Blocked> {
+        let wait = self.kernels.wait.as_ref().filter(|_| !self.is_stopping())?;
+        let stall = wait.stall.as_ref()?;
+        let peers = || stall.awaited.iter().copied().filter(|&peer| peer != self.rank).collect();
+        match wait.collective {
+            None => Some(Blocked { call: stall.call, messages: Some((wait.id, peers())) }),
+            // They differ if the status block was read while a kernel wrote to it.
+            Some(call) => (call == stall.call).then_some(Blocked { call, messages: None }),
+        }
+    }
+
+    fn take_search_step(&mut self, step: Option<Step>) {
+        match step {
+            Some(Step::Ask(query)) => self.actions.push_back(Action::ReadConnections(query)),
+            Some(Step::Pass(probes)) => {
+                self.actions.extend(probes.iter().map(|(peer, probe)| Action::Tell(*peer, encode(probe))));
+            }
+            Some(Step::Found { launch, call, cycle }) if self.kernels.wait_id() == Some(launch) => {
+                self.report(Some((call, Fault::new(call, FaultKind::Deadlock(cycle)))));
+                self.end_wait(Expiry::Fault);
+            }
+            Some(Step::Found { .. }) | None => {}
+        }
+    }
+}
+
+/// Agreeing on the root cause.
+impl Monitor {
+    fn has_any_report(&self) -> bool {
+        self.timers.is_running(Timer::Reports) || self.timers.has_expired(Timer::Reports)
+    }
+
+    /// Whether nothing more is to be waited for, as `timer` has expired or no news can come.
+    fn is_past(&self, timer: Timer) -> bool {
+        self.is_disconnected || self.timers.has_expired(timer)
+    }
+
+    fn seek_root_cause(&mut self) {
+        if self.root_cause.is_some() {
+            return;
+        }
+        if self.ranks.report(self.rank).is_none() {
+            let finding =
+                self.kernels.failure.as_ref().and_then(|failure| Some((failure.call, self.explain(failure)?)));
+            if finding.is_none() && !self.has_any_report() || self.awaits_own_header() {
+                return;
+            }
+            self.report(finding);
+        }
+        if self.ranks.are_all_heard() || self.is_past(Timer::Reports) {
+            let unexplained = || Error::bootstrap("a call failed, and no rank said why");
+            let found = root_cause(&self.ranks).map(Error::from);
+            self.root_cause = found.or_else(|| self.is_past(Timer::Finding).then(unexplained));
+        }
+    }
+
+    /// Whether to put off the report until this rank has made the call in which others found a mismatch.
+    fn awaits_own_header(&self) -> bool {
+        let is_mismatch =
+            matches!(self.ranks.first_finding(), Some((_, Fault { kind: FaultKind::Mismatch { .. }, .. })));
+        is_mismatch && self.kernels.failure.is_none() && !self.is_past(Timer::OwnHeader)
+    }
+
+    /// None if that takes news which has not come.
+    fn explain(&self, failure: &Failure) -> Option<Fault> {
+        let call = failure.call;
+        let for_want_of = |rank| self.ranks.departure(rank).map(|departure| departure.fault_in(call));
+        let known = match (&failure.reason, self.ended_wait) {
+            (Reason::Found(kind), _) => Some(Fault::new(call, kind.clone())),
+            (&Reason::Departed(rank), _) | (Reason::WaitEnded(_), Some((_, Expiry::Departure(rank)))) => {
+                for_want_of(rank)
+            }
+            (Reason::WaitEnded(missing), Some((_, Expiry::Deadline))) => {
+                Some(Fault { call, kind: self.timeout(missing.clone()), is_partial: self.may_lack_remote_ranks(call) })
+            }
+            (Reason::WaitEnded(_) | Reason::Told, _) => None,
+        };
+        if known.is_some() || self.has_any_report() || !self.is_past(Timer::Explanation) {
+            return known;
+        }
+        let silent = FaultKind::PeerLost { rank: failure.origin, reason: "it failed, and has not said why".into() };
+        for_want_of(failure.origin).or(Some(Fault::new(call, silent)))
+    }
+
+    fn timeout(&self, missing: Vec<usize>) -> FaultKind {
+        FaultKind::Timeout { timeout: self.timers.limits.timeout, missing, last_calls: Vec::new() }
+    }
+
+    /// Whether the rank is in collective `call`, and so may be waiting for ranks that its kernels cannot see.
+    fn may_lack_remote_ranks(&self, call: u64) -> bool {
+        self.spans_hosts() && self.kernels.progress().begun == call
+    }
+
+    /// Does nothing if this rank has reported.
+    fn report(&mut self, finding: Option<(u64, Fault)>) {
+        if self.ranks.report(self.rank).is_some() {
+            return;
+        }
+        let failure = self.kernels.failure.as_ref();
+        let report = Report {
+            finding,
+            header: failure.and_then(|failure| Some((failure.call, failure.header?))),
+            placement: failure.and_then(|failure| failure.placement),
+            progress: self.kernels.progress(),
+        };
+        self.announce(&Notice::Report(report.clone()));
+        self.add_report(self.rank, report);
+    }
+
+    fn add_report(&mut self, rank: usize, report: Report) {
+        if let Some(&(call, _)) = report.finding.as_ref() {
+            self.lose_call(call, Expiry::Fault);
+        }
+        self.ranks.add_report(rank, report);
+        self.timers.start(Timer::Reports, self.now);
+        self.timers.start(Timer::OwnHeader, self.now);
+    }
+}
+
+fn is_before(call: u64, other: u64) -> bool {
+    CallNumber::new(call).is_before(CallNumber::new(other))
+}
+
+fn encode(message: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(message).expect("a monitor's messages hold nothing that cannot be encoded")
+}

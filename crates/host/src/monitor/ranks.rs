@@ -1,0 +1,115 @@
+// SPDX-License-Identifier: Apache-2.0
+//! All that a monitor knows of each rank, its own included.
+
+use std::collections::BTreeMap;
+
+use super::fault::{Departure, Fault};
+use super::notice::Report;
+
+#[derive(Default)]
+struct RankState {
+    /// Why it will start no more calls. It may still be connected, and report.
+    departure: Option<Departure>,
+    /// Whether the control plane has said that it left or was lost.
+    is_disconnected: bool,
+    /// Whether its device has died.
+    is_dead: bool,
+    /// Whether its last call has been read from its scratch.
+    is_examined: bool,
+    report: Option<Report>,
+}
+
+impl RankState {
+    fn is_heard(&self) -> bool {
+        self.is_disconnected || self.report.is_some()
+    }
+}
+
+/// Only ranks that something has happened to have an entry.
+pub(super) struct RankTable {
+    pub(super) size: usize,
+    states: BTreeMap<usize, RankState>,
+    /// These spare each event a pass over all ranks: how many have reported or never will, and whose finding is first.
+    heard: usize,
+    first_finder: Option<usize>,
+}
+
+impl RankTable {
+    pub(super) fn new(size: usize) -> RankTable {
+        RankTable { size, states: BTreeMap::new(), heard: 0, first_finder: None }
+    }
+
+    fn update<T>(&mut self, rank: usize, change: impl FnOnce(&mut RankState) -> T) -> T {
+        let state = self.states.entry(rank).or_default();
+        let was_heard = state.is_heard();
+        let outcome = change(state);
+        self.heard += usize::from(state.is_heard() && !was_heard);
+        outcome
+    }
+
+    /// Returns whether it is news. A rank keeps its first departure.
+    pub(super) fn set_departed(&mut self, rank: usize, departure: Departure) -> bool {
+        let is_news = self.departure(rank).is_none();
+        self.update(rank, |state| _ = state.departure.get_or_insert(departure));
+        is_news
+    }
+
+    /// Returns whether it is news.
+    pub(super) fn set_dead(&mut self, rank: usize) -> bool {
+        !self.update(rank, |state| std::mem::replace(&mut state.is_dead, true))
+    }
+
+    pub(super) fn set_disconnected(&mut self, rank: usize) {
+        self.update(rank, |state| state.is_disconnected = true);
+    }
+
+    pub(super) fn set_examined(&mut self, rank: usize) {
+        self.update(rank, |state| state.is_examined = true);
+    }
+
+    pub(super) fn add_report(&mut self, rank: usize, report: Report) {
+        self.update(rank, |state| _ = state.report.get_or_insert(report));
+        // The earliest call's. Of equals, one that will name all missing ranks, and then the lowest rank's.
+        let precedence = |rank| self.finding_of(rank).map(|(call, fault)| (*call, !fault.is_partial, rank));
+        let first = [Some(rank), self.first_finder].into_iter().flatten().filter_map(precedence).min();
+        self.first_finder = first.map(|(.., rank)| rank);
+    }
+
+    pub(super) fn departure(&self, rank: usize) -> Option<&Departure> {
+        self.states.get(&rank)?.departure.as_ref()
+    }
+
+    pub(super) fn has_any_departed(&self) -> bool {
+        self.states.values().any(|state| state.departure.is_some())
+    }
+
+    pub(super) fn is_dead(&self, rank: usize) -> bool {
+        self.states.get(&rank).is_some_and(|state| state.is_dead)
+    }
+
+    pub(super) fn is_examined(&self, rank: usize) -> bool {
+        self.states.get(&rank).is_some_and(|state| state.is_examined)
+    }
+
+    pub(super) fn report(&self, rank: usize) -> Option<&Report> {
+        self.states.get(&rank)?.report.as_ref()
+    }
+
+    pub(super) fn reports(&self) -> impl Iterator<Item = (usize, &Report)> {
+        self.states.iter().filter_map(|(&rank, state)| Some((rank, state.report.as_ref()?)))
+    }
+
+    /// Whether every rank has reported, or never will.
+    pub(super) fn are_all_heard(&self) -> bool {
+        self.heard == self.size
+    }
+
+    /// Of all findings so far, the one that comes first: a call that some rank will not complete, and why.
+    pub(super) fn first_finding(&self) -> Option<&(u64, Fault)> {
+        self.finding_of(self.first_finder?)
+    }
+
+    fn finding_of(&self, rank: usize) -> Option<&(u64, Fault)> {
+        self.report(rank)?.finding.as_ref()
+    }
+}

@@ -1,0 +1,195 @@
+// SPDX-License-Identifier: Apache-2.0
+//! From a rank's links with the others to its communicator.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use quoit_kernels::abi::{Control, Scratch};
+use quoit_transport::control::{self, Joining, Mesh, Rendezvous};
+use quoit_transport::fork::Origin;
+
+use super::counters::preset_counters;
+use super::discovery::{Discovery, discover};
+use super::scratch::OwnScratch;
+use super::{multicast, network};
+use crate::base::abort::AbortToken;
+use crate::base::config::Settings;
+use crate::base::control_plane::ControlPlane;
+use crate::base::job::{Job, short_name};
+use crate::base::name::name_from;
+use crate::device::{self, KeepAlive};
+use crate::memory::Registry;
+use crate::monitor::Event;
+use crate::proxy::{Carriers, Fabric, Proxy};
+use crate::rank::Comm;
+use crate::rank::call_queue::CallQueue;
+use crate::rank::copy_pool::CopyPool;
+use crate::rank::lineage::ParentInfo;
+use crate::rank::reclaim::Reclaimer;
+use crate::rank::resources::Resources;
+use crate::runtime::{Inspector, MonitorHandle, watch_device};
+use crate::trace::{Clock, Recorder, Timeline, TraceBuffer};
+use crate::{Device, Error, Result};
+
+/// A rank that is about to join.
+pub(crate) struct Joiner<'a> {
+    pub(super) serial: u64,
+    pub(super) device: Device,
+    pub(crate) settings: Settings,
+    pub(crate) abort: Arc<AbortToken>,
+    /// What it brings from the communicator that this one is made out of, and the ranks that the members have there.
+    /// Errors call them by those until this one is made.
+    parent: Option<(ParentInfo, &'a [usize])>,
+}
+
+impl<'a> Joiner<'a> {
+    pub(crate) fn new(device: Device, settings: Settings) -> Joiner<'a> {
+        static JOBS: AtomicU64 = AtomicU64::new(0);
+        let abort = AbortToken::new(settings.abort_handle.as_ref());
+        // Relaxed: it only has to be unique.
+        Joiner { serial: JOBS.fetch_add(1, Ordering::Relaxed), device, settings, abort, parent: None }
+    }
+
+    pub(crate) fn join(self, rendezvous: Rendezvous, rank: usize, size: usize) -> Result<Comm> {
+        if !(1..=control::MAX_RANKS).contains(&size) {
+            return Err(Error::invalid(format_args!("{size} ranks is not from 1 to {}", control::MAX_RANKS)));
+        } else if rank >= size {
+            return Err(Error::invalid(format_args!("rank {rank} is not one of {size} ranks")));
+        }
+        let _span = tracing::info_span!("join", rank, size).entered();
+        // All that can fail on this rank alone comes first, so that it fails at once.
+        let scratch = self.new_scratch(false)?;
+        let options = self.settings.mesh_options(self.device, &self.abort.flag)?;
+        let mesh = Mesh::join(Joining { rendezvous, rank, size, options });
+        self.set_up(mesh.map_err(|error| Error::from_control(rank, error))?, Ok(scratch))
+    }
+
+    /// For a rank of a parent. It has linked up first, so that the others hear if it fails.
+    pub(crate) fn join_as_child(self, mesh: Mesh, parent: ParentInfo, members: &'a [usize]) -> Result<Comm> {
+        let scratch = self.new_scratch(false);
+        Joiner { parent: Some((parent, members)), ..self }.set_up(mesh, scratch)
+    }
+
+    pub(super) fn new_scratch(&self, is_connected: bool) -> Result<OwnScratch> {
+        OwnScratch::new(device::open(self.device)?, &self.settings, is_connected)
+    }
+
+    pub(super) fn set_up(self, mesh: Mesh, scratch: Result<OwnScratch>) -> Result<Comm> {
+        let mesh = Arc::new(mesh);
+        let names = self.parent.map_or(&[][..], |(_, members)| members);
+        let control_plane = ControlPlane { mesh: &mesh, timeout: self.settings.join_timeout(), names };
+        // Before a communicator is dropped, which would give the peers another reason.
+        let leave = |error: &Error| mesh.close(&error.to_string());
+
+        let comm = scratch.and_then(|scratch| self.assemble(&mesh, &control_plane, &scratch)).inspect_err(leave)?;
+        multicast::prove(&comm).inspect_err(leave)?;
+        // No rank may launch sooner: a driver call of set-up can wait for a kernel that is waiting for its caller.
+        control_plane.barrier().inspect_err(leave)?;
+        log_ready(&comm);
+        Ok(comm)
+    }
+
+    fn assemble(self, mesh: &Arc<Mesh>, control_plane: &ControlPlane, own: &OwnScratch) -> Result<Comm> {
+        let Joiner { serial, device, settings, abort, parent } = self;
+        let Discovery { topology, planner, scratches, reach_needed, medium, lineage } =
+            discover(control_plane, own, parent.map(|(info, _)| info), &settings, &abort)?;
+        let backend = &own.backend;
+        preset_counters(&**backend, own.memory.address(), 0..Scratch::FLAG_BYTES, &settings, Scratch::aged)?;
+
+        let (id, rank, size) = (name_from(&mesh.secret()), mesh.rank(), mesh.size());
+        let (host, local_rank) = topology.find(rank);
+        let host = &topology.hosts[host];
+        let status = backend.host_mapped(Control::BYTES)?;
+        let recorder = Arc::new(Recorder::new(rank, size, host.ranks.clone(), status, settings.hooks.counters_start()));
+        (0..).zip(&scratches).for_each(|(peer, scratch)| recorder.control.set_scratch(peer, scratch.address()));
+        let monitor =
+            MonitorHandle::new(short_name(id), Arc::clone(&recorder), Arc::clone(mesh), &settings, device.is_cuda());
+        let (local_ranks, faults) = (host.ranks.clone(), Arc::clone(&monitor));
+        let job = Arc::new(Job { id, rank, size, local_ranks, local_rank, settings, mesh: Arc::clone(mesh), faults });
+        let registry = Arc::new(Registry::new(Arc::clone(&job), Arc::clone(backend), reach_needed));
+
+        let mut others: Vec<KeepAlive> = Vec::new();
+        let mut trace_ring = 0;
+        if let Some(path) = &job.settings.trace {
+            let buffer = TraceBuffer::new(backend)?;
+            let clock = Clock::agree(control_plane, job.settings.hooks.clock_skew())?;
+            monitor.set_timeline(Timeline::start(path, &job, &recorder, &buffer, clock)?);
+            trace_ring = buffer.address();
+            others.push(Arc::new(buffer));
+        }
+
+        let fabric = planner.hosts.map(|_| Fabric::new(mesh, medium, backend, &job.settings)).transpose()?;
+        if let Some(gauge) = fabric.as_ref().map(Fabric::gauge) {
+            recorder.set_network(move || gauge.read());
+        }
+        let site = network::Site {
+            topology: &topology,
+            planner: &planner,
+            backend: &**backend,
+            scratch: own.memory.address(),
+        };
+        let (network, engine) = site.connect(&job, fabric.as_ref(), &recorder, &mut others)?;
+
+        let task = monitor.start(Inspector::new(&registry, recorder, &scratches, network.ledger))?;
+        let resources = Arc::new(Resources { scratches, _others: others, _monitor: task });
+        watch_device(backend, &monitor)?;
+        let proxy = engine.map(Proxy::start).transpose()?;
+        let queue =
+            Arc::clone(backend).queue(monitor.clone(), proxy.clone().map(|it| it as _), job.settings.order_graphs);
+        if let (Err(_), Some(proxy)) = (&queue, &proxy) {
+            proxy.close();
+        }
+        let aborted = Arc::clone(&monitor);
+        abort.on_abort(move || aborted.handle(Event::Abort));
+
+        let address_of = |index: usize| resources.scratches[index % resources.scratches.len()].address();
+        Ok(Comm {
+            serial,
+            origin: Origin::here(),
+            device,
+            hosts: topology.hosts.iter().map(|host| host.ranks.clone()).collect(),
+            lineage,
+            planner,
+            // SAFETY: each is zeroed or preset, is as large as the job's layout, and is among the resources.
+            scratches: std::array::from_fn(|index| unsafe { Scratch::at(address_of(index)) }),
+            ring: host.ring(local_rank),
+            network,
+            trace_ring,
+            calls: Arc::new(CallQueue::new(queue?, Arc::clone(&job), Arc::clone(&monitor))),
+            abort,
+            proxy,
+            fabric,
+            carriers: Carriers::default(),
+            reclaimer: Arc::new(Reclaimer::new(&registry, &monitor, &resources)),
+            copy_pool: CopyPool::default(),
+            suspension: Mutex::default(),
+            job,
+            monitor,
+            resources,
+            registry,
+        })
+    }
+}
+
+fn log_ready(comm: &Comm) {
+    let (rank, communicator, planner) = (comm.rank(), short_name(comm.job.id), &comm.planner);
+    let transport = match comm.monitor.recorder.network().transport() {
+        Some(kind) => kind.to_string(),
+        None => if comm.fabric.is_some() { "custom" } else { "none" }.into(),
+    };
+    tracing::info!(
+        rank,
+        size = comm.size(),
+        communicator,
+        device = %comm.device(),
+        hosts = comm.hosts.len(),
+        link = ?planner.link,
+        %transport,
+        algorithm = %planner.algorithm,
+        blocks = planner.max_blocks,
+        "a communicator is ready"
+    );
+    if rank == 0 {
+        tracing::debug!(communicator, schedules = ?planner.choices, "`auto` chooses by size");
+    }
+}

@@ -1,0 +1,132 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Reads counters in device memory for the monitor. That takes the driver's thread, so no deadline depends on it.
+
+use std::sync::atomic::Ordering::Acquire;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use quoit_kernels::abi::{Ledger, Scratch};
+use quoit_transport::event_loop::{Context, Next, Task};
+
+use crate::device::Memory;
+use crate::memory::Registry;
+use crate::monitor::{End, Event, Query};
+use crate::trace::Recorder;
+
+/// A kernel that has not polled in this time is busy, or is not running.
+const POLLS_DUE: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_micros(500);
+
+/// It keeps no device memory alive.
+pub(crate) struct Inspector {
+    registry: Weak<Registry>,
+    recorder: Arc<Recorder>,
+    /// That of this host's ranks.
+    scratch: Vec<Weak<dyn Memory>>,
+    /// In the rank's own scratch, if the job spans hosts.
+    ledger: Ledger,
+}
+
+impl Inspector {
+    pub(crate) fn new(
+        registry: &Arc<Registry>,
+        recorder: Arc<Recorder>,
+        scratch: &[Arc<dyn Memory>],
+        ledger: Ledger,
+    ) -> Inspector {
+        let scratch = scratch.iter().map(Arc::downgrade).collect();
+        Inspector { registry: Arc::downgrade(registry), recorder, scratch, ledger }
+    }
+
+    /// Finds the first call that a local rank did not complete. Its scratch outlives its process.
+    pub(super) fn examine(&self, rank: usize) -> Option<Event> {
+        let [turns, fault] = self.read(rank, |scratch| scratch.call_counter().address())?;
+        Some(Event::Examined { rank, first_unfinished: Scratch::first_unfinished(turns, fault).get() })
+    }
+
+    /// A task that answers `query`, if the connections are the same before and after the kernel has looked at all of
+    /// them and found nothing to do.
+    pub(super) fn read_connections(
+        self: Arc<Self>,
+        query: Query,
+        answer: impl Fn(Event) + Send + 'static,
+    ) -> impl Task {
+        let mut query = Some(query);
+        let mut first_look: Option<FirstLook> = None;
+        move |_: &Context| {
+            let Some(pending) = &query else { return Next::Done };
+            if first_look.is_none() {
+                first_look = self.ends(&pending.peers).map(|ends| FirstLook::new(ends, self.idle_polls()));
+            }
+            let Some(look) = &mut first_look else { return Next::Done };
+            if pending.is_in_messages() {
+                match look.has_idled(self.idle_polls()) {
+                    None => return Next::At(Instant::now() + POLL_INTERVAL),
+                    Some(true) if self.ends(&pending.peers).as_ref() == Some(&look.ends) => {}
+                    Some(_) => return Next::Done,
+                }
+            }
+            if let Some(query) = query.take() {
+                answer(Event::Connections(query, std::mem::take(&mut look.ends)));
+            }
+            Next::Done
+        }
+    }
+
+    fn idle_polls(&self) -> u64 {
+        // Acquire: the connections are read next.
+        self.recorder.control.idle_polls().load(Acquire)
+    }
+
+    fn ends(&self, peers: &[usize]) -> Option<Vec<[End; 2]>> {
+        peers.iter().map(|&peer| Some([self.end(peer, false)?, self.end(peer, true)?])).collect()
+    }
+
+    fn end(&self, peer: usize, receives: bool) -> Option<End> {
+        let rank = self.recorder.rank;
+        if let Ok(index) = self.recorder.local_ranks.binary_search(&peer) {
+            let [begun] = self.read(rank, |scratch| scratch.messages(receives, index as u32).address())?;
+            // A message that waits for its peer in one warp has begun, for all that matters here.
+            let [ready] = self.read(rank, |scratch| scratch.ready(receives, index as u32).address())?;
+            return Some(End { begun: if ready == begun.wrapping_add(1) { ready } else { begun }, is_moving: false });
+        }
+        let place = (peer < self.registry.upgrade()?.job.size).then(|| self.ledger.end(peer as u32, receives))?;
+        let [begun, bytes, unmatched] = self.read(rank, |_| place)?;
+        Some(End { begun, is_moving: bytes | unmatched != 0 })
+    }
+
+    /// Reads flags in the scratch of `owner`, which is a rank of this host.
+    fn read<const N: usize>(&self, owner: usize, first: impl Fn(Scratch) -> u64) -> Option<[u64; N]> {
+        let registry = self.registry.upgrade()?;
+        let _resident = registry.resident().ok()?;
+        let scratch = self.scratch[self.recorder.local_ranks.binary_search(&owner).ok()?].upgrade()?;
+        let mut words = [0; N];
+        // SAFETY: the backend has mapped the scratch, which is resident, and the callers name flags in it.
+        unsafe { registry.backend.peek(first(Scratch::at(scratch.address())), &mut words) }.ok().map(|()| words)
+    }
+}
+
+/// A rank's connections, and what its kernel has done since they were read.
+struct FirstLook {
+    ends: Vec<[End; 2]>,
+    time: Instant,
+    idle_polls: u64,
+    rises: u32,
+}
+
+impl FirstLook {
+    fn new(ends: Vec<[End; 2]>, idle_polls: u64) -> FirstLook {
+        FirstLook { ends, time: Instant::now(), idle_polls, rises: 0 }
+    }
+
+    /// Whether the kernel has made a whole poll in vain, or None if that is not yet known. The count falls when a
+    /// message moves, and its first rise may be from a poll that began earlier.
+    fn has_idled(&mut self, idle_polls: u64) -> Option<bool> {
+        if idle_polls < self.idle_polls {
+            return Some(false);
+        }
+        self.rises += u32::from(idle_polls > self.idle_polls);
+        self.idle_polls = idle_polls;
+        (self.rises == 2 || self.time.elapsed() >= POLLS_DUE).then_some(self.rises == 2)
+    }
+}
