@@ -4,6 +4,6 @@
 pub use crate::base::{Abort, Error, MAX_MESSAGE, MAX_RANKS, Ranks, Result, Secret, WIRE_VERSION};
 pub use crate::bootstrap::{AddressId, Credentials, Id, Joining, MeshOptions, Rendezvous, Source};
 pub use crate::membership::{Agreement, News};
-pub use crate::mesh::{Mesh, Streams};
+pub use crate::mesh::Mesh;
 pub use crate::socket::{Interface, InterfaceFilter, Lookup, StreamEvent, interfaces};
 pub use crate::wire::Origin;

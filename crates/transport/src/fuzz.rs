@@ -3,7 +3,7 @@
 
 use crate::base::{Secret, WIRE_VERSION};
 use crate::membership::Gather;
-use crate::wire::{ADMITTED, Decoder, Frame, Handshake, Identity, Message, Purpose, Step, encode};
+use crate::wire::{ADMITTED, Decoder, Frame, Handshake, Identity, Message, Packet, Purpose, Step, encode};
 
 /// A stream gives the same frames however it is cut, and each of them can be sent on and used.
 pub fn frames(data: &[u8]) {
@@ -16,13 +16,13 @@ pub fn frames(data: &[u8]) {
     let whole = decode(stream, usize::MAX);
     assert_eq!(whole, decode(stream, 1 + stride as usize));
     let mut gather = Gather::new(1, 5, Some(b"part"));
-    for frame in whole.0 {
+    for packet in whole.0 {
         let mut bytes = Vec::new();
-        encode(&frame, &mut bytes);
-        assert_eq!(decode(&bytes, usize::MAX), (vec![frame.clone()], Ok(())));
-        match frame {
-            Frame::Message(Message::Contacts(piece)) => _ = gather.handle(piece),
-            Frame::Quit(error) => _ = error.to_string(),
+        encode(&packet, &mut bytes);
+        assert_eq!(decode(&bytes, usize::MAX), (vec![packet.clone()], Ok(())));
+        match packet {
+            Packet::Frame { frame: Frame::Message(Message::Contacts(piece)), .. } => _ = gather.handle(piece),
+            Packet::Frame { frame: Frame::Quit(error), .. } => _ = error.to_string(),
             _ => {}
         }
     }
@@ -34,14 +34,15 @@ pub fn frames(data: &[u8]) {
 pub fn handshake(data: &[u8]) {
     let Some((&stride, noise)) = data.split_first() else { return };
     let secret = Secret::derive(&[b"fuzz"]);
-    let identity = |rank| Identity { rank, version: WIRE_VERSION, purpose: Purpose::Stream };
+    let identity = |rank| Identity { rank, version: WIRE_VERSION, purpose: Purpose::Stream(7) };
     let (dialer, mut message) = Handshake::dial(secret, identity(3), 5, [1; 16]);
-    let mut ends = [Handshake::accept(secret, 5, WIRE_VERSION, [2; 16]), dialer];
+    let mut ends = [Handshake::accept(WIRE_VERSION, [2; 16]), dialer];
+    let keys = |to| (to == 5).then_some(secret.into());
     let mut noise = noise.iter();
     for turn in 0..4 {
         let sent = message.clone();
         message.iter_mut().zip(&mut noise).for_each(|(byte, noise)| *byte ^= noise);
-        let mut steps = message.chunks(1 + stride as usize).map(|bytes| ends[turn % 2].receive(bytes));
+        let mut steps = message.chunks(1 + stride as usize).map(|bytes| ends[turn % 2].receive(bytes, &keys));
         let step = steps.find(|step| *step != Step::Continue(Vec::new())).expect("a whole message has an effect");
         assert_eq!(matches!(step, Step::Refuse(_)), message != sent);
         message = match step {

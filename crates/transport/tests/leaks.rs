@@ -7,7 +7,6 @@ mod job;
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::Instant;
 use std::{fs, thread};
 
 use job::*;
@@ -38,21 +37,12 @@ fn descriptors_and_threads() -> [usize; 2] {
     ["/proc/self/fd", "/proc/self/task"].map(|folder| fs::read_dir(folder).unwrap().count())
 }
 
-/// How often each mesh's thread has left the CPU.
+/// How often each of quoit's threads has left the CPU.
 fn activity() -> Vec<String> {
     let read = |task: &fs::DirEntry, name| fs::read_to_string(task.path().join(name)).unwrap_or_default();
     let tasks = fs::read_dir("/proc/self/task").unwrap().flatten();
-    let ours = tasks.filter(|task| read(task, "comm").starts_with("quoit-control"));
+    let ours = tasks.filter(|task| read(task, "comm").starts_with("quoit-"));
     ours.map(|task| read(&task, "status").split_once("voluntary_ctxt").unwrap().1.to_owned()).collect()
-}
-
-#[track_caller]
-fn eventually(mut holds: impl FnMut() -> bool) {
-    let began = Instant::now();
-    while !holds() {
-        assert!(began.elapsed() < LONG);
-        thread::sleep(SHORT);
-    }
 }
 
 #[test]
@@ -62,7 +52,7 @@ fn a_mesh_sleeps_when_idle_and_leaves_nothing_behind() {
     eventually(|| {
         let earlier = activity();
         thread::sleep(10 * SHORT);
-        earlier.len() == 4 && activity() == earlier
+        earlier.len() == 1 && activity() == earlier
     });
     drop(meshes);
     Id::new(&loopback(), SHORT).unwrap();

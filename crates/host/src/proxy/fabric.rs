@@ -44,16 +44,14 @@ pub(crate) enum Medium {
 impl Fabric {
     #[cfg_attr(not(feature = "ib"), allow(unused_variables))]
     pub(crate) fn new(mesh: &Mesh, medium: Medium, backend: &Arc<dyn Backend>, settings: &Settings) -> Result<Fabric> {
-        let failed = |error| Error::system(format_args!("cannot set up TCP: {error}"));
-        let lanes = |addresses| StreamMux::new(mesh, addresses).map_err(failed);
         match (settings.transport.clone(), medium) {
             (Some(opener), _) => Ok(Fabric::Custom(opener)),
-            (None, Medium::Tcp(addresses)) => lanes(addresses).map(Fabric::Tcp),
+            (None, Medium::Tcp(addresses)) => Ok(Fabric::Tcp(StreamMux::new(mesh, addresses))),
             #[cfg(feature = "ib")]
             (None, Medium::Rdma(ports)) => {
                 let (fails_over, timeout) = (settings.ib_failover, settings.ib_timeout);
                 let options = Options { rank: mesh.rank(), ports, fails_over, timeout, stats: Arc::default() };
-                Ok(Fabric::Verbs { lanes: lanes(Vec::new())?, options, backend: Arc::clone(backend) })
+                Ok(Fabric::Verbs { lanes: StreamMux::new(mesh, Vec::new()), options, backend: Arc::clone(backend) })
             }
         }
     }
@@ -82,7 +80,7 @@ impl Fabric {
 
     fn open_alone(&self, lane: u8, site: &Site) -> io::Result<Box<dyn Transport>> {
         match self {
-            Fabric::Tcp(lanes) => Ok(Box::new(Tcp::new(lanes.channel(lane)?)?)),
+            Fabric::Tcp(lanes) => Ok(Box::new(Tcp::new(lanes.channel(lane)?))),
             #[cfg(feature = "ib")]
             Fabric::Verbs { lanes, options, backend } => {
                 // The built-in calls, on lane 0, send from host memory.

@@ -118,6 +118,11 @@ impl EventLoop {
         Ok(waker)
     }
 
+    /// Whether the caller runs on this loop, and so must not wait for any of its tasks.
+    pub fn is_current(&self) -> bool {
+        thread::current().name() == Some(self.name)
+    }
+
     /// Adds a task that does `work` and ends.
     pub fn run_once(&self, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
         let mut work = Some(work);

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use super::root::versions_differ;
 use crate::base::{Error, Process, Result, WIRE_VERSION};
 use crate::membership::{Delivery, Gather, News, Overlay, distances};
-use crate::socket::{Action, Event, Link, Route};
-use crate::wire::{CheckIn, Contact, Frame, Message, Piece, ROOT};
+use crate::socket::{Action, Event, HeartbeatTimeout, Link, Route};
+use crate::wire::{CheckIn, Contact, Frame, ListenAddress, Message, Piece, ROOT};
 
 /// How long a rank that has quit still looks for the root, and how long it then waits for the result.
 const LAST_DIAL: Duration = Duration::from_millis(100);
@@ -126,9 +126,9 @@ impl Client {
         self.root.is_none() && self.outcome.is_none()
     }
 
-    /// This rank, how many there are, and its contact.
-    pub(crate) fn identity(&self) -> (usize, usize, Contact) {
-        (self.rank, self.check_in.size, self.check_in.contact.clone())
+    /// Where this rank listens, beginning with the address that has reached the root.
+    pub(crate) fn address(&self) -> &ListenAddress {
+        &self.check_in.contact.listen
     }
 
     pub(crate) fn host(&self) -> Option<usize> {
@@ -144,15 +144,20 @@ impl Client {
     pub(crate) fn directory(&self) -> Result<(Vec<Contact>, Vec<Option<Process>>)> {
         let parts = self.gather.as_ref().map(Gather::parts).transpose()?.unwrap_or_default();
         let read = |(rank, part)| {
-            let entry =
-                postcard::from_bytes::<(Contact, Option<Process>)>(part).ok().filter(|(contact, _)| contact.is_valid());
+            let entry = postcard::from_bytes::<(Contact, Option<Process>)>(part)
+                .ok()
+                .filter(|(contact, _)| contact.listen.is_valid());
             entry.ok_or_else(|| Error::Failed(format!("rank {rank} sent malformed addresses")))
         };
         parts.into_iter().enumerate().map(read).collect()
     }
 
     /// The overlay, and what it has delivered that was not for the start-up.
-    pub(crate) fn into_overlay(mut self, heartbeat: Duration, now: Instant) -> (Overlay, Vec<Delivery>) {
+    pub(crate) fn into_overlay(
+        mut self,
+        heartbeat: Option<HeartbeatTimeout>,
+        now: Instant,
+    ) -> (Overlay, Vec<Delivery>) {
         self.overlay.begin(heartbeat, now);
         (self.overlay, self.early)
     }
@@ -165,8 +170,8 @@ impl Client {
             return self.end(Err(Error::Failed(versions_differ(self.rank, WIRE_VERSION, version))));
         }
         // The address that reached the root is the likeliest to be reached by others.
-        self.check_in.contact.addresses.sort_by_key(|&address| address != route.local);
-        self.check_in.remote = !route.remote.is_loopback() && route.remote != route.local;
+        self.check_in.contact.listen.addresses.sort_by_key(|&address| address != route.local);
+        self.check_in.remote = !route.is_local();
         self.root = Some(link);
         self.tell_root(Frame::CheckIn(self.check_in.clone().into()));
         if let Some((error, _)) = self.quit.take() {

@@ -12,7 +12,7 @@ use super::root::Root;
 use super::root_task::RootTask;
 use crate::base::{Error, Result, Secret};
 use crate::socket::{InterfaceFilter, Listeners, addresses_to_offer, interfaces};
-use crate::wire::Contact;
+use crate::wire::ListenAddress;
 
 pub(crate) const MAGIC: [u8; 5] = *b"quoit";
 /// Apart from the wire version, so that ranks of different versions still meet and can say so.
@@ -28,7 +28,7 @@ pub(crate) struct Contents {
     layout: u8,
     pub(crate) secret: [u8; 32],
     maker: [u8; 8],
-    pub(crate) root: Contact,
+    pub(crate) root: ListenAddress,
 }
 
 impl Contents {
@@ -62,7 +62,7 @@ impl Id {
     }
 
     /// Keeps as many of the root's addresses as fit.
-    pub(crate) fn pack(secret: Secret, root: Contact) -> Id {
+    pub(crate) fn pack(secret: Secret, root: ListenAddress) -> Id {
         let mut contents = Contents { magic: MAGIC, layout: LAYOUT, secret: secret.0, maker: this_process(), root };
         loop {
             let mut bytes = [0; 128];

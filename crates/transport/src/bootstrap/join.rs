@@ -1,17 +1,20 @@
 // SPDX-License-Identifier: Apache-2.0
 //! The start-up, on the caller's thread.
 
+use std::iter;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use mio::Waker;
+use crossbeam::sync::Unparker;
 
 use super::client::Client;
 use super::job_check::secrets_differ;
 use super::rendezvous::{Rendezvous, RootLocator};
-use crate::base::{Abort, Deadline, Error, MAX_RANKS, Process, Result, Secret};
-use crate::socket::{DialRequest, Endpoint, InterfaceFilter, Listeners, Lookup, addresses_to_offer, interfaces};
-use crate::wire::{CheckIn, Purpose, ROOT, Refusal};
+use crate::base::{Abort, Deadline, Error, MAX_RANKS, Process, Result};
+use crate::socket::{
+    Action, Endpoint, HeartbeatTimeout, InterfaceFilter, Listen, Lookup, Medium, addresses_to_offer, interfaces,
+};
+use crate::wire::{CheckIn, ROOT, Refusal};
 
 const MIN_HEARTBEAT: Duration = Duration::from_millis(16);
 /// How long a rank looks on for its own root once one for its job has turned out to have another secret.
@@ -51,7 +54,6 @@ pub struct MeshOptions {
 pub(crate) struct Joined {
     pub(crate) client: Client,
     pub(crate) endpoint: Endpoint,
-    pub(crate) secret: Secret,
 }
 
 impl MeshOptions {
@@ -77,13 +79,16 @@ impl Joining {
         RootLocator::new(&self.rendezvous, self.rank, self.options.lookup.as_ref())
     }
 
-    /// Returns once all ranks have linked up. `watch` runs at every turn, and can have another by the
-    /// waker. It may make the client quit, or end the start-up at once with an error.
+    /// Returns once all ranks have linked up. They do so `in_memory` if all are known to be in this process.
+    ///
+    /// `watch` runs at every turn, and can have another by the unparker. It may make the client quit, or end the
+    /// start-up at once with an error.
     pub(crate) fn run(
         &self,
         mut locator: RootLocator,
+        in_memory: bool,
         deadline: Deadline,
-        mut watch: impl FnMut(&mut Client, &Arc<Waker>) -> Result<()>,
+        mut watch: impl FnMut(&mut Client, &Arc<Unparker>) -> Result<()>,
     ) -> Result<Joined> {
         let automatic = self.options.interfaces.is_automatic();
         let offered = addresses_to_offer(&interfaces(&self.options.interfaces)?, locator.one_host);
@@ -91,19 +96,29 @@ impl Joining {
         let _root = (locator.at_rank_zero && self.rank == 0)
             .then(|| locator.open_root((!automatic).then_some(&offered), &self.options.abort, deadline))
             .transpose()?;
-        let (listeners, contact) = Listeners::offering(offered, automatic)?;
-        let mut endpoint = Endpoint::new(listeners, locator.keyring, self.rank, self.size)?;
-        let (terms, hosts_root) = (self.options.all_terms(), locator.hosts_root);
-        let check_in =
-            CheckIn { size: self.size, terms, contact, hosts_root, remote: false, provenance: locator.provenance };
-        let (mut client, mut locked_out) = (Client::new(self.rank, check_in), None);
+        let heartbeat = HeartbeatTimeout::new(self.options.heartbeat);
+        let medium = if in_memory { Medium::Memory } else { Medium::Sockets { heartbeat } };
+        let listen = Listen::Shared { addresses: offered, anywhere: automatic };
+        let endpoint = Endpoint::open(self.rank, self.size, locator.keyring, listen, medium)?;
+        let parker = endpoint.parker();
+        let unparker = Arc::new(parker.unparker().clone());
+        let check_in = CheckIn {
+            size: self.size,
+            terms: self.options.all_terms(),
+            contact: endpoint.contact.clone(),
+            hosts_root: locator.hosts_root,
+            remote: false,
+            provenance: locator.provenance,
+        };
+        let mut client = Client::new(self.rank, check_in);
+        let mut locked_out = None;
         client.process = Process::this();
         loop {
             if client.seeks_root() {
                 locator.look_up(&self.options.abort, deadline)?;
             }
             let now = Instant::now();
-            while let Some(event) = endpoint.poll_event() {
+            for event in endpoint.take_events() {
                 client.handle(event, now);
             }
             let is_locked_out = client.seeks_root() && endpoint.refusal() == Some(Refusal::OtherSecret);
@@ -115,16 +130,16 @@ impl Joining {
             } else if deadline.has_passed() {
                 client.quit(self.unanswered(&client, &endpoint, &locator), now);
             }
-            let watched = watch(&mut client, &endpoint.waker);
-            act(&mut client, &mut endpoint, &mut locator);
+            let watched = watch(&mut client, &unparker);
+            act(&mut client, &endpoint, &mut locator);
             match client.outcome(now) {
-                Some(Ok(())) => return Ok(Joined { secret: endpoint.secret(), client, endpoint }),
+                Some(Ok(())) => return Ok(Joined { client, endpoint }),
                 Some(Err(_)) if self.options.abort.is_raised() => return Err(Error::Aborted),
                 Some(Err(error)) => return Err(error),
                 None if self.options.abort.is_raised() => {}
                 None => watched?,
             }
-            endpoint.turn(Some(now + deadline.poll_interval().max(Duration::from_millis(1))))?;
+            parker.park_timeout(deadline.poll_interval().max(Duration::from_millis(1)));
         }
     }
 
@@ -152,20 +167,15 @@ impl Joining {
     }
 }
 
-fn act(client: &mut Client, endpoint: &mut Endpoint, locator: &mut RootLocator) {
+fn act(client: &mut Client, endpoint: &Endpoint, locator: &mut RootLocator) {
     if let Some(has_one_id) = client.has_one_id.take() {
         endpoint.settle_secret(has_one_id);
     }
-    while let Some(action) = client.poll_action() {
-        endpoint.perform(action, |peer| {
-            if peer == ROOT {
-                locator.redial();
-                return None;
-            }
-            let candidates = client.contact(peer).map(|contact| contact.candidates(None)).unwrap_or_default();
-            Some(DialRequest { peer, purpose: Purpose::Control, candidates, persistent: false })
-        });
+    let actions = Vec::from_iter(iter::from_fn(|| client.poll_action()));
+    if actions.contains(&Action::Dial(ROOT)) {
+        locator.redial();
     }
+    endpoint.perform(actions, |peer| if peer == ROOT { None } else { client.contact(peer) });
     if !client.seeks_root() {
         endpoint.stop_dialing_root();
     } else if let Some(call) = locator.next_call() {

@@ -11,7 +11,7 @@ use super::root::Root;
 use super::root_task::RootTask;
 use crate::base::{Abort, Deadline, Error, Result, Secret};
 use crate::socket::{DialRequest, Listeners, Lookup, Resolver};
-use crate::wire::{Keyring, Provenance, Purpose, ROOT};
+use crate::wire::{Keyring, Provenance};
 
 /// Where ports that follow from a job's name lie: below those that Linux hands out by itself, and below
 /// Kubernetes' node ports.
@@ -105,8 +105,8 @@ impl RootLocator {
         let addresses = only.clone().unwrap_or_else(|| vec![Ipv4Addr::LOCALHOST.into()]);
         let rival = Rival { addresses: &addresses, keyring: self.keyring, provenance: self.provenance, abort, end };
         let listeners = rival.take_port(&self.ports, listen)?;
-        self.ports = vec![listeners.contact.port];
-        self.resolver = Resolver::new(&[listeners.contact.addresses[0].to_string()], None);
+        self.ports = vec![listeners.address.port];
+        self.resolver = Resolver::new(&[listeners.address.addresses[0].to_string()], None);
         let pause = if self.is_unique { Duration::ZERO } else { PAUSE.min(end.timeout / 4) };
         RootTask::open(listeners, self.keyring, Root::at_address(pause))
     }
@@ -138,12 +138,7 @@ impl RootLocator {
         let new = &self.dialed[known..];
         let at = |&port| new.iter().map(move |&address| SocketAddr::new(address, port));
         let candidates = self.ports.iter().flat_map(at).collect();
-        (!new.is_empty()).then_some(DialRequest {
-            peer: ROOT,
-            purpose: Purpose::Control,
-            candidates,
-            persistent: self.at_rank_zero,
-        })
+        (!new.is_empty()).then(|| DialRequest::root(candidates, self.at_rank_zero))
     }
 
     pub(super) fn resolver(&self) -> &Resolver {

@@ -10,8 +10,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::base::{Abort, Deadline, Error, Result};
-use crate::socket::{DialRequest, Endpoint, Event, Listeners};
-use crate::wire::{Frame, Keyring, Provenance, Purpose, ROOT};
+use crate::socket::{Action, DialRequest, Endpoint, Event, Listen, Listeners, Medium};
+use crate::wire::{Frame, Keyring, Provenance};
 
 /// How long a port may be held by something that does not answer as a root would.
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -51,9 +51,10 @@ impl Rival<'_> {
 
     /// Returns whether a root has the port. One that has this rank's secret is waited for.
     fn call_at(&self, port: u16) -> Result<bool> {
-        let mut endpoint = Endpoint::new(Listeners::none(), self.keyring, 0, 0)?;
+        let endpoint = Endpoint::open(0, 0, self.keyring, Listen::Nowhere, Medium::Sockets { heartbeat: None })?;
+        let parker = endpoint.parker();
         let candidates = self.addresses.iter().map(|&address| SocketAddr::new(address, port)).collect();
-        endpoint.dial(DialRequest { peer: ROOT, purpose: Purpose::Control, candidates, persistent: true });
+        endpoint.dial(DialRequest::root(candidates, true));
         let (began, mut is_linked) = (Instant::now(), false);
         while is_linked || began.elapsed() < TIMEOUT {
             if self.abort.is_raised() {
@@ -62,12 +63,12 @@ impl Rival<'_> {
                 let detail = format!("port {port} is in use, perhaps by another job that has yet to start");
                 return Err(Error::TimedOut { timeout: self.end.timeout, missing: Vec::new(), detail });
             }
-            endpoint.turn(Some(Instant::now() + self.end.poll_interval()))?;
-            while let Some(event) = endpoint.poll_event() {
+            parker.park_timeout(self.end.poll_interval());
+            for event in endpoint.take_events() {
                 match event {
                     Event::Linked { link, .. } => {
                         is_linked = true;
-                        endpoint.send(link, &Frame::Rival(self.provenance));
+                        endpoint.perform([Action::Send(link, Frame::Rival(self.provenance))], |_| None);
                     }
                     Event::Frame { frame: Frame::Finished(Err(error)), .. } => return Err(*error),
                     _ => return Ok(true),

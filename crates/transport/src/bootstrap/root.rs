@@ -91,7 +91,7 @@ impl Root {
                 }
             }
             Event::LockedOut { peer } => self.job_check.note_locked_out(peer, now),
-            Event::Unreachable { .. } => {}
+            Event::Unreachable { .. } | Event::Tick | Event::Paused(_) => {}
         }
         self.handle_timeout(now);
     }
@@ -251,7 +251,7 @@ impl Root {
             }
         }
         self.remote = self.remote.or(theirs.remote.then_some(rank));
-        self.loopback_only = self.loopback_only.or(theirs.contact.is_loopback().then_some(rank));
+        self.loopback_only = self.loopback_only.or(theirs.contact.listen.is_loopback().then_some(rank));
         let (loopback_only, remote) = self.loopback_only.map(name).zip(self.remote.map(name))?;
         Some(format!(
             "rank {loopback_only} has only a loopback interface, but rank {remote} checked in from another host"

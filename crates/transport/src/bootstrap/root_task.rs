@@ -1,82 +1,90 @@
 // SPDX-License-Identifier: Apache-2.0
-//! The thread that runs a root.
+//! Runs a root on the monitor thread.
 
-use std::sync::Arc;
-use std::thread::JoinHandle;
+use std::iter;
 use std::time::{Duration, Instant};
 
-use mio::Waker;
+use crossbeam::channel::{Receiver, Sender, bounded};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::root::Root;
-use crate::base::{Abort, Error, Result, Thread};
-use crate::socket::{Action, Endpoint, Event, Listeners};
+use crate::base::event_loop::{Context, MONITOR_THREAD, Next, Task, Waker};
+use crate::base::{Abort, Error, Result};
+use crate::socket::{Endpoint, Event, Listen, Listeners, Medium};
 use crate::wire::{Frame, Keyring, ROOT};
 
-/// How long the result has to get out once the root is done.
-const FLUSH: Duration = Duration::from_secs(1);
+/// How long the result has to get out once the root is done, and how often the task looks meanwhile.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// Descriptors that the rest of the process is taken to need.
 const SPARE_DESCRIPTORS: u64 = 128;
 
 /// Dropping it closes the root, and returns once its port is free.
 pub(crate) struct RootTask {
     stop: Abort,
-    waker: Arc<Waker>,
-    thread: Option<JoinHandle<()>>,
+    waker: Waker,
+    /// Disconnected once the task has ended. None if nobody is to wait for that.
+    ended: Option<Receiver<()>>,
+}
+
+struct Server {
+    root: Root,
+    endpoint: Endpoint,
+    stop: Abort,
+    has_made_room: bool,
+    flush_by: Option<Instant>,
+    /// Dropped after the endpoint.
+    _ended: Sender<()>,
 }
 
 impl RootTask {
     pub(crate) fn open(listeners: Listeners, keyring: Keyring, root: Root) -> Result<RootTask> {
-        let endpoint = Endpoint::new(listeners, keyring, ROOT, 0)?;
-        let (stop, waker) = (Abort::default(), endpoint.waker.clone());
-        let stopped = stop.clone();
-        let thread = Thread::named("quoit-root").spawn(move || {
-            if let Err(error) = serve(root, endpoint, &stopped) {
-                tracing::error!(%error, "check-in has stopped");
-            }
-        });
-        Ok(RootTask { stop, waker, thread: Some(thread.map_err(Error::cannot("start a thread"))?) })
+        let endpoint = Endpoint::open(ROOT, 0, keyring, Listen::Root(listeners), Medium::Sockets { heartbeat: None })?;
+        let stop = Abort::default();
+        let (sender, ended) = bounded(0);
+        let server =
+            Server { root, endpoint, stop: stop.clone(), has_made_room: false, flush_by: None, _ended: sender };
+        let waker = MONITOR_THREAD.spawn(server).map_err(Error::cannot("start a thread"))?;
+        Ok(RootTask { stop, waker, ended: Some(ended) })
     }
 
     /// Leaves the root to close by itself.
     pub(crate) fn detach(mut self) {
-        self.thread = None;
+        self.ended = None;
     }
 }
 
 impl Drop for RootTask {
     fn drop(&mut self) {
-        if let Some(thread) = self.thread.take() {
+        if let Some(ended) = &self.ended {
             self.stop.raise();
-            _ = self.waker.wake();
-            _ = thread.join();
+            self.waker.wake();
+            _ = ended.recv();
         }
     }
 }
 
-fn serve(mut root: Root, mut endpoint: Endpoint, stop: &Abort) -> Result<()> {
-    let mut has_room = false;
-    while !root.is_finished(Instant::now()) && !stop.is_raised() {
-        endpoint.turn(root.poll_timeout())?;
+impl Task for Server {
+    fn poll(&mut self, context: &Context) -> Next {
         let now = Instant::now();
-        while let Some(event) = endpoint.poll_event() {
-            if let (false, Event::Frame { frame: Frame::CheckIn(first), .. }) = (has_room, &event) {
-                has_room = true;
-                make_room(first.size as u64).unwrap_or_else(|problem| root.disagree(problem, now));
+        let events = self.endpoint.take_events_for(context);
+        if self.flush_by.is_none() {
+            for event in events {
+                if let (false, Event::Frame { frame: Frame::CheckIn(first), .. }) = (self.has_made_room, &event) {
+                    self.has_made_room = true;
+                    make_room(first.size as u64).unwrap_or_else(|problem| self.root.disagree(problem, now));
+                }
+                self.root.handle(event, now);
             }
-            root.handle(event, now);
+            self.root.handle_timeout(now);
+            self.endpoint.perform(iter::from_fn(|| self.root.poll_action()), |_| None);
+            if !self.root.is_finished(now) && !self.stop.is_raised() {
+                return self.root.poll_timeout().map_or(Next::WhenWoken, Next::At);
+            }
         }
-        root.handle_timeout(now);
-        while let Some(Action::Send(link, frame)) = root.poll_action() {
-            endpoint.send(link, &frame);
-        }
+        let flush_by = *self.flush_by.get_or_insert(now + FLUSH_TIMEOUT);
+        if self.endpoint.unsent() == 0 || now >= flush_by { Next::Done } else { Next::At(now + POLL_INTERVAL) }
     }
-    endpoint.flush();
-    let until = Instant::now() + FLUSH;
-    while endpoint.unsent() > 0 && Instant::now() < until {
-        endpoint.turn(Some(until))?;
-    }
-    Ok(())
 }
 
 /// The root keeps a connection to every rank, which is how a death is noticed at once. A large job

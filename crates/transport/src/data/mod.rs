@@ -4,7 +4,6 @@
 mod port_filter;
 mod put;
 mod segment;
-mod stream_mux;
 
 use std::io;
 use std::os::fd::BorrowedFd;
@@ -13,7 +12,8 @@ pub use port_filter::PortFilter;
 pub use put::{Payload, Put, Signal};
 pub(crate) use segment::words;
 pub use segment::{Key, Segment};
-pub use stream_mux::{StreamChannel, StreamMux};
+
+pub use crate::mesh::{StreamChannel, StreamMux};
 
 /// What a transport reports.
 #[derive(Clone, Debug, PartialEq, Eq)]

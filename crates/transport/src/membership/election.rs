@@ -19,12 +19,12 @@ use crate::base::{Error, Result};
 pub(super) type ClaimId = (usize, u64);
 
 /// Whether two rising lists of ranks have none in common.
-pub(crate) fn are_rivals(one: &[usize], other: &[usize]) -> bool {
+fn are_rivals(one: &[usize], other: &[usize]) -> bool {
     one.iter().all(|rank| other.binary_search(rank).is_err())
 }
 
 /// Whether a side goes on against the rest. In a tie, that with the lowest rank does.
-pub(crate) fn prevails(side: usize, rest: usize, has_lowest: impl FnOnce() -> bool) -> bool {
+pub(super) fn prevails(side: usize, rest: usize, has_lowest: impl FnOnce() -> bool) -> bool {
     side > rest || (side == rest && has_lowest())
 }
 

@@ -4,8 +4,7 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::time::Instant;
 
-use super::heartbeat::Liveness;
-use crate::socket::{Action, Link};
+use crate::socket::{Action, Link, Liveness};
 use crate::wire::{Frame, Item, Message};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -24,12 +23,33 @@ pub(super) struct End {
     pub(super) is_local: bool,
     /// Whether the peer's resignation has come this way, and with it all its earlier messages.
     pub(super) is_drained: bool,
-    pub(super) liveness: Liveness,
+    /// None if there are no heartbeats, or the link has parted and needs none.
+    liveness: Option<Liveness>,
+    /// When it was made, or the start-up ended.
+    pub(super) since: Instant,
 }
 
 impl End {
-    pub(super) fn new(peer: usize, is_local: bool, now: Instant) -> End {
-        End { peer, state: State::Offered, is_local, is_drained: false, liveness: Liveness::new(now) }
+    pub(super) fn new(peer: usize, is_local: bool, liveness: Option<Liveness>, now: Instant) -> End {
+        End { peer, state: State::Offered, is_local, is_drained: false, liveness, since: now }
+    }
+
+    /// Ticks since the link was last seen to work both ways.
+    pub(super) fn quiet(&self) -> u32 {
+        self.liveness.as_ref().map_or(0, Liveness::quiet)
+    }
+
+    pub(super) fn is_in_doubt(&self) -> bool {
+        self.liveness.as_ref().is_some_and(Liveness::is_in_doubt)
+    }
+
+    /// When its lease began.
+    pub(super) fn confirmed(&self) -> Instant {
+        self.echoed().map_or(self.since, |echoed| echoed.max(self.since))
+    }
+
+    fn echoed(&self) -> Option<Instant> {
+        self.liveness.as_ref()?.confirmed()
     }
 }
 
@@ -50,6 +70,8 @@ pub(super) struct Links {
     routes: HashMap<usize, Link>,
     pub(super) dialing: BTreeMap<usize, Dialing>,
     pub(super) actions: VecDeque<Action>,
+    /// The latest time at which this rank was in touch with anybody, other than by the links that it still watches.
+    pub(super) last_contact: Option<Instant>,
 }
 
 impl Links {
@@ -64,7 +86,21 @@ impl Links {
     }
 
     pub(super) fn part(&mut self, link: Link) {
-        self.ends.entry(link).and_modify(|end| end.state = State::Parted);
+        let Some(end) = self.ends.get_mut(&link) else { return };
+        self.last_contact = self.last_contact.max(end.echoed());
+        end.state = State::Parted;
+        end.liveness = None;
+    }
+
+    pub(super) fn remove(&mut self, link: Link) -> Option<End> {
+        let end = self.ends.remove(&link)?;
+        self.last_contact = self.last_contact.max(end.echoed());
+        Some(end)
+    }
+
+    /// The latest time at which this rank was in touch with anybody.
+    pub(super) fn in_touch(&self) -> Option<Instant> {
+        self.ends.values().map(End::echoed).fold(self.last_contact, Option::max)
     }
 
     /// Parts without hanging up, which could drop what the peer has been told, and look like a death.
@@ -74,7 +110,7 @@ impl Links {
     }
 
     pub(super) fn close(&mut self, link: Link) {
-        self.ends.remove(&link);
+        self.remove(link);
         self.actions.push_back(Action::Close(link));
     }
 
@@ -90,7 +126,7 @@ impl Links {
     /// Whether `peer` has been answering lately, if it has been linked or dialed for long enough to tell.
     pub(super) fn answers(&self, peer: usize) -> Option<bool> {
         match self.routes.get(&peer) {
-            Some(link) => Some(self.ends.get(link).is_some_and(|end| !end.liveness.is_in_doubt())),
+            Some(link) => Some(self.ends.get(link).is_some_and(|end| !end.is_in_doubt())),
             None => self.dialing.get(&peer).filter(|dialing| dialing.quiet > 0).map(|_| false),
         }
     }

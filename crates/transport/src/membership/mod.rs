@@ -7,14 +7,12 @@ mod agreement;
 mod election;
 mod event_log;
 mod gather;
-mod heartbeat;
 mod links;
 mod overlay;
 mod process_watcher;
 mod tree;
 
 pub use agreement::Agreement;
-pub(crate) use election::{are_rivals, prevails};
 pub use event_log::News;
 pub(crate) use gather::Gather;
 pub(crate) use overlay::{Delivery, Overlay};

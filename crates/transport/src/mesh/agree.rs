@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::handle::{Carrier, Mesh};
+use super::handle::Mesh;
 use super::mailbox::Series;
 use super::service::Command;
 use super::view::View;
@@ -17,13 +17,8 @@ impl Mesh {
     /// Makes this rank count as gone for the others' blocking calls, after its earlier messages. It stays
     /// linked, and still announces, tells and hears news. This never blocks.
     pub fn resign(&self, reason: &str) {
-        match &self.carrier {
-            Carrier::Sockets { service, .. } => {
-                self.mailbox.amend(|view| view.depart(self.rank(), reason, false));
-                service.send(Command::Resign(reason.into()));
-            }
-            Carrier::Memory { household, .. } => household.depart(self.rank(), reason),
-        }
+        self.mailbox.amend(|view| view.depart(self.rank(), reason, false));
+        self.service.send(Command::Resign(reason.into()));
     }
 
     /// Agrees with all ranks that have not gone on who they are, and on the least of their values.
@@ -47,23 +42,15 @@ impl Mesh {
             }
             None => view.gone(|rank| rank == self.rank()).map(Err),
         };
-        match &self.carrier {
-            _ if !is_new => {}
-            Carrier::Sockets { service, .. } => _ = service.send(Command::Agree(value)),
-            Carrier::Memory { household, .. } => household.agree(self.rank(), value),
+        if is_new {
+            self.service.send(Command::Agree(value));
         }
         match self.mailbox.wait_for(deadline, outcome) {
             Err(Error::TimedOut { .. }) => {}
             ended => return ended?,
         }
         self.mailbox.amend(|view| view.awaited = (Vec::new(), false));
-        match &self.carrier {
-            Carrier::Sockets { service, .. } => _ = service.send(Command::Ask),
-            Carrier::Memory { household, .. } => {
-                let awaited = household.awaited(call);
-                self.mailbox.amend(|view| view.awaited = (awaited, true));
-            }
-        }
+        self.service.send(Command::Ask);
         let timed_out = |view: &mut View| {
             let (missing, is_sure) = view.awaited.clone();
             let detail = if is_sure { "" } else { "no answer has come to who else is missing" }.into();

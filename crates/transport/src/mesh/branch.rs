@@ -21,7 +21,7 @@ const EXPLANATION: Duration = Duration::from_secs(1);
 const MAX_LISTED: usize = 32;
 
 impl Mesh {
-    /// A new mesh, with sockets and a secret of its own, whose ranks are `members` in that order.
+    /// A new mesh, with links and a secret of its own, whose ranks are `members` in that order.
     ///
     /// All members must call with the same list. It fails at once if one has gone. Errors give ranks
     /// their numbers in this mesh.
@@ -38,7 +38,7 @@ impl Mesh {
         }
         options.terms.insert(0, ("the members".into(), describe(members)));
         options.check()?;
-        if self.service().is_none() {
+        if self.is_local() {
             options.interfaces = InterfaceFilter::loopback();
         }
         let deadline = Deadline::after(options.timeout);
@@ -46,19 +46,20 @@ impl Mesh {
         let attempt = Attempt { parent: self, members, places, options, deadline };
         self.mailbox.look(None, |view| attempt.hindrance(view))?.map_or(Ok(()), Err)?;
         let joined = if members[0] == self.rank() { attempt.lead() } else { attempt.follow(turn.call) }?;
-        Mesh::start(joined, attempt.options)
+        Mesh::from_start_up(joined, attempt.options.abort)
     }
 
     /// [`Mesh::join`], which also fails once any rank of this mesh has gone. Those keep their numbers.
     pub fn grow(&self, joining: Joining) -> Result<Mesh> {
-        let joined = joining.run(joining.locator()?, Deadline::after(joining.options.timeout), |client, waker| {
+        let deadline = Deadline::after(joining.options.timeout);
+        let joined = joining.run(joining.locator()?, false, deadline, |client, waker| {
             let host = client.host();
             self.mailbox.look(Some(waker), |view| match view.gone(|_| true) {
                 Some(error) => give_up(client, error, host.is_some_and(|host| view.has_lost(host))),
                 None => Ok(()),
             })?
         })?;
-        Mesh::start(joined, joining.options)
+        Mesh::from_start_up(joined, joining.options.abort)
     }
 }
 
@@ -73,7 +74,7 @@ struct Attempt<'a> {
 
 impl Attempt<'_> {
     fn lead(&self) -> Result<Joined> {
-        let (filter, known) = (&self.options.interfaces, &self.parent.contact);
+        let (filter, known) = (&self.options.interfaces, &self.parent.address);
         let mut offered = addresses_to_offer(&interfaces(filter)?, known.is_loopback());
         offered.sort_by_key(|address| Some(address) != known.addresses.first());
         let (listeners, root) = Listeners::offering(offered, filter.is_automatic())?;
@@ -141,7 +142,7 @@ impl Attempt<'_> {
         let mut locator = joining.locator().map_err(|error| (error, true))?;
         locator.hosts_root = invitation.rank == 0;
         let mut has_root_result = false;
-        let outcome = joining.run(locator, self.deadline, |client, waker| {
+        let outcome = joining.run(locator, self.parent.is_local(), self.deadline, |client, waker| {
             (client.name, has_root_result) = (self.parent.rank(), client.has_root_result);
             let notes = self.parent.mailbox.look(Some(waker), |view| match self.hindrance(view) {
                 Some(error) => {

@@ -1,26 +1,22 @@
 // SPDX-License-Identifier: Apache-2.0
 //! A rank's place among the others.
 
-use std::net::Ipv4Addr;
-use std::sync::{Arc, Mutex};
-use std::thread::{self, JoinHandle};
-use std::time::Duration;
-use std::{mem, process};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{iter, process};
 
-use crossbeam::channel::{Receiver, Sender, unbounded};
+use crossbeam::channel::{Receiver, unbounded};
 
-use super::local::Household;
 use super::mailbox::{Mailbox, Series};
-use super::service::{Command, Remote, Service};
-use super::streams::Streams;
-use crate::base::event_loop::Waker;
-use crate::base::{Abort, Deadline, Error, MAX_MESSAGE, Result, Secret, lock};
-use crate::bootstrap::{Joined, Joining, MeshOptions};
-use crate::membership::{Gather, News, ProcessWatcher};
-use crate::socket::StreamQueue;
-use crate::wire::{Contact, Message};
+use super::service::{Command, Member, Service, ServiceHandle};
+use crate::base::event_loop::{self, MONITOR_THREAD, Waker};
+use crate::base::{Abort, Deadline, Error, MAX_MESSAGE, Result, Secret};
+use crate::bootstrap::{Joined, Joining};
+use crate::membership::{Gather, News, Overlay, ProcessWatcher, distances};
+use crate::socket::{Endpoint, Listen, Medium, StreamQueue};
+use crate::wire::{Contact, ListenAddress, Message};
 
-/// A rank's control connections.
+/// A rank's links to the other ranks of one communicator.
 ///
 /// Its blocking calls end on the abort flag, at their timeout, or when a rank that they need has gone.
 /// Each channel has its own order of messages, and of all-gathers and barriers.
@@ -29,69 +25,78 @@ pub struct Mesh {
     size: usize,
     secret: Secret,
     /// Where this rank listens.
-    pub(super) contact: Contact,
+    pub(super) address: ListenAddress,
     pub(super) mailbox: Arc<Mailbox>,
     news: Receiver<News>,
-    streams: Arc<StreamQueue>,
+    pub(super) streams: Arc<StreamQueue>,
     watcher: ProcessWatcher,
-    pub(super) carrier: Carrier,
-}
-
-pub(super) enum Carrier {
-    Sockets {
-        service: Remote,
-        thread: Mutex<Option<JoinHandle<()>>>,
-        /// The process that has the thread.
-        process: u32,
-    },
-    /// `news` carries nothing. It keeps the receivers connected until the mesh is closed.
-    Memory { household: Arc<Household>, news: Mutex<Option<Sender<News>>> },
+    pub(super) service: ServiceHandle,
+    is_local: bool,
+    /// The process that runs the service.
+    process: u32,
 }
 
 impl Mesh {
     /// Blocks until all ranks have come and linked up.
     pub fn join(joining: Joining) -> Result<Mesh> {
-        let joined = joining.run(joining.locator()?, Deadline::after(joining.options.timeout), |_, _| Ok(()))?;
-        Mesh::start(joined, joining.options)
+        let deadline = Deadline::after(joining.options.timeout);
+        let joined = joining.run(joining.locator()?, false, deadline, |_, _| Ok(()))?;
+        Mesh::from_start_up(joined, joining.options.abort)
     }
 
-    pub(super) fn start(joined: Joined, options: MeshOptions) -> Result<Mesh> {
-        let (rank, size, contact) = joined.client.identity();
-        tracing::debug!(rank, size, addresses = ?contact.addresses, port = contact.port, "met the other ranks");
-        let (secret, streams) = (joined.secret, joined.endpoint.streams.clone());
-        let mailbox = Arc::new(Mailbox::new(options.abort));
-        let (sender, news) = unbounded();
-        let (contacts, processes) = joined.client.directory()?;
-        let watcher = ProcessWatcher::new(rank, processes);
-        let (service, thread) =
-            Service::start(joined, (contacts, watcher.clone()), options.heartbeat, mailbox.clone(), sender)?;
-        let carrier = Carrier::Sockets { service, thread: Mutex::new(Some(thread)), process: process::id() };
-        Ok(Mesh { rank, size, secret, contact, mailbox, news, streams, watcher, carrier })
-    }
-
-    /// A mesh for each of `aborts`, within this process. They have host messages, but no sockets,
-    /// threads, news or streams.
-    pub fn local(aborts: Vec<Abort>) -> Vec<Mesh> {
-        let household = Arc::new(Household::new(aborts.into_iter().map(|it| Arc::new(Mailbox::new(it))).collect()));
-        // Only a branch uses the secret, and where the system has no randomness, that fails.
-        let (size, secret) = (household.mailboxes.len(), Secret::random().unwrap_or_else(|_| Secret::derive(&[])));
-        let mesh = |(rank, mailbox)| {
-            let (sender, news) = unbounded();
-            let carrier = Carrier::Memory { household: household.clone(), news: Mutex::new(Some(sender)) };
-            let contact = Contact { port: 0, addresses: vec![Ipv4Addr::LOCALHOST.into()] };
-            Mesh {
-                rank,
-                size,
-                secret,
-                contact,
-                mailbox,
-                news,
-                streams: Arc::default(),
-                watcher: ProcessWatcher::default(),
-                carrier,
+    /// A mesh for each of `aborts`, within this process. They are like any others, but that their links are in memory.
+    /// So they have no sockets, heartbeats or streams.
+    pub fn local(aborts: Vec<Abort>) -> Result<Vec<Mesh>> {
+        let size = aborts.len();
+        let keyring = Secret::random().map_err(Error::cannot("make a secret"))?.into();
+        let open = |rank| Endpoint::open(rank, size, keyring, Listen::Nowhere, Medium::Memory);
+        let endpoints = (0..size).map(open).collect::<Result<Vec<_>>>()?;
+        let contacts: Arc<[Contact]> = endpoints.iter().map(|endpoint| endpoint.contact.clone()).collect();
+        // All link up before any runs, as they would in a start-up.
+        let mut members = Vec::new();
+        for (rank, endpoint) in endpoints.into_iter().enumerate() {
+            let mut overlay = Overlay::new(rank, size);
+            for distance in distances(size) {
+                overlay.reach((rank + distance) % size);
             }
+            overlay.begin(None, Instant::now());
+            endpoint.perform(iter::from_fn(|| overlay.poll_action()), |peer| contacts.get(peer).cloned());
+            let watcher = ProcessWatcher::default();
+            members.push(Member { overlay, endpoint, contacts: Arc::clone(&contacts), watcher, early: Vec::new() });
+        }
+        let start = |(member, abort): (Member, Abort)| {
+            let address = member.endpoint.contact.listen.clone();
+            Mesh::start(member, address, abort)
         };
-        household.mailboxes.iter().cloned().enumerate().map(mesh).collect()
+        members.into_iter().zip(aborts).map(start).collect()
+    }
+
+    pub(super) fn from_start_up(Joined { client, endpoint }: Joined, abort: Abort) -> Result<Mesh> {
+        let (contacts, processes) = client.directory()?;
+        let address = client.address().clone();
+        let (overlay, early) = client.into_overlay(endpoint.medium.heartbeat(), Instant::now());
+        let (rank, size) = (overlay.rank(), contacts.len());
+        tracing::debug!(rank, size, addresses = ?address.addresses, port = address.port, "met the other ranks");
+        let watcher = ProcessWatcher::new(rank, processes);
+        Mesh::start(Member { overlay, endpoint, contacts: contacts.into(), watcher, early }, address, abort)
+    }
+
+    fn start(member: Member, address: ListenAddress, abort: Abort) -> Result<Mesh> {
+        let (sender, news) = unbounded();
+        let mailbox = Arc::new(Mailbox::new(abort, sender));
+        Ok(Mesh {
+            rank: member.overlay.rank(),
+            size: member.contacts.len(),
+            secret: member.endpoint.secret(),
+            address,
+            news,
+            streams: Arc::clone(&member.endpoint.streams),
+            watcher: member.watcher.clone(),
+            is_local: matches!(member.endpoint.medium, Medium::Memory),
+            process: process::id(),
+            service: Service::start(member, Arc::clone(&mailbox))?,
+            mailbox,
+        })
     }
 
     /// This rank.
@@ -120,7 +125,7 @@ impl Mesh {
         self.check_peer(peer)?;
         check_length(bytes)?;
         let message = Message::User { channel, bytes: bytes.to_vec() };
-        let reserved = if self.service().is_some() && peer != self.rank { message.weight() } else { 0 };
+        let reserved = if peer != self.rank { message.weight() } else { 0 };
         self.mailbox.reserve(peer, reserved, Deadline::after(timeout))?;
         self.post(peer, message, reserved);
         Ok(())
@@ -146,22 +151,17 @@ impl Mesh {
     /// Tells all other ranks, without blocking. Every rank keeps every announcement, so make few. One of
     /// more than [`MAX_MESSAGE`] bytes is logged as an error and not sent.
     pub fn announce(&self, bytes: Vec<u8>) {
-        match (check_length(&bytes), self.service()) {
-            (Err(error), _) => tracing::error!(%error, "an announcement was not sent"),
-            (Ok(()), Some(service)) => _ = service.send(Command::Announce(bytes)),
-            (Ok(()), None) => {}
+        match check_length(&bytes) {
+            Ok(()) => _ = self.service.send(Command::Announce(bytes)),
+            Err(error) => event_loop::log(move || tracing::error!(%error, "an announcement was not sent")),
         }
     }
 
-    /// Tells `peer` alone, without blocking. It arrives as [`News::Told`], unless the peer has gone or the
-    /// mesh is local.
+    /// Tells `peer` alone, without blocking. It arrives as [`News::Told`], unless the peer has gone.
     pub fn tell(&self, peer: usize, bytes: Vec<u8>) {
-        match (self.check_peer(peer).and(check_length(&bytes)), self.service()) {
-            (Err(error), _) => tracing::error!(%error, "a rank was not told"),
-            (Ok(()), Some(service)) => {
-                _ = service.send(Command::Post { peer, message: Message::Told(bytes), reserved: 0 })
-            }
-            (Ok(()), None) => {}
+        match self.check_peer(peer).and(check_length(&bytes)) {
+            Ok(()) => _ = self.service.send(Command::Post { peer, message: Message::Told(bytes), reserved: 0 }),
+            Err(error) => event_loop::log(move || tracing::error!(%error, "a rank was not told")),
         }
     }
 
@@ -175,43 +175,23 @@ impl Mesh {
         self.mailbox.set_news_reader(waker);
     }
 
-    /// Whether all ranks are known to be in this process.
+    /// Whether all ranks are known to be in this process: the mesh is [local](Mesh::local), or a branch of one that is.
     pub fn is_local(&self) -> bool {
-        self.service().is_none()
+        self.is_local
     }
 
-    /// The data plane's streams. `wake` runs after each event is queued, and must not block. Only the
-    /// first call's is used.
-    pub fn streams(&self, wake: Box<dyn Fn() + Send + Sync>) -> Streams {
-        self.streams.set_wake(wake);
-        Streams { queue: self.streams.clone(), service: self.service().cloned() }
-    }
-
-    /// Says goodbye and closes all connections. A peer that has stopped delays this by a second, or five
+    /// Says goodbye and closes all links. A peer that has stopped delays this by a second, or five
     /// if it has messages to take. Peers see `reason` in their news and errors. Later calls do nothing,
-    /// and neither does one in a forked child.
+    /// and neither does one in a forked child. On the monitor thread it returns before the links have closed.
     pub fn close(&self, reason: &str) {
-        if let Carrier::Sockets { thread, process, .. } = &self.carrier
-            && *process != process::id()
-        {
-            // A child has no such thread, and may have been forked while any lock was held.
-            return mem::forget(thread.try_lock().ok().and_then(|mut thread| thread.take()));
+        // A child has no service, and may have been forked while any lock was held.
+        if self.process != process::id() {
+            return;
         }
         self.mailbox.close();
-        match &self.carrier {
-            Carrier::Sockets { service, thread, .. } => {
-                service.send(Command::Leave(reason.into()));
-                let mut thread = lock(thread);
-                // A `wake` that drops the mesh runs on that very thread.
-                if let Some(thread) = thread.take_if(|thread| thread.thread().id() != thread::current().id()) {
-                    _ = thread.join();
-                }
-            }
-            Carrier::Memory { household, news } => {
-                lock(news).take();
-                self.mailbox.wake_news_reader();
-                household.depart(self.rank, reason);
-            }
+        self.service.send(Command::Leave(reason.into()));
+        if !MONITOR_THREAD.is_current() {
+            self.service.wait_for_end();
         }
     }
 
@@ -235,17 +215,10 @@ impl Mesh {
     }
 
     pub(super) fn post(&self, peer: usize, message: Message, reserved: usize) {
-        match &self.carrier {
-            _ if peer == self.rank => self.mailbox.deliver(peer, message),
-            Carrier::Sockets { service, .. } => _ = service.send(Command::Post { peer, message, reserved }),
-            Carrier::Memory { household, .. } => household.mailboxes[peer].deliver(self.rank, message),
-        }
-    }
-
-    pub(super) fn service(&self) -> Option<&Remote> {
-        match &self.carrier {
-            Carrier::Sockets { service, .. } => Some(service),
-            Carrier::Memory { .. } => None,
+        if peer == self.rank {
+            self.mailbox.deliver(peer, message);
+        } else {
+            self.service.send(Command::Post { peer, message, reserved });
         }
     }
 

@@ -4,11 +4,13 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
 
-use mio::Waker;
+use crossbeam::channel::Sender;
+use crossbeam::sync::Unparker;
 
 use super::view::View;
-use crate::base::event_loop;
+use crate::base::event_loop::Waker;
 use crate::base::{Abort, Deadline, Error, Result, lock};
+use crate::membership::News;
 use crate::wire::{Message, Piece};
 
 /// The most that a rank keeps of unread messages, and the most that it queues before `send` waits.
@@ -54,8 +56,10 @@ struct State {
     gone: HashMap<usize, String>,
     view: View,
     /// Start-ups that watch the view.
-    watchers: Vec<Weak<Waker>>,
-    news_reader: event_loop::Waker,
+    watchers: Vec<Weak<Unparker>>,
+    /// None once the service has ended.
+    news: Option<Sender<News>>,
+    news_reader: Waker,
     /// Why all calls fail.
     end: Option<Error>,
 }
@@ -75,8 +79,8 @@ pub(super) struct CallGuard<'a> {
 }
 
 impl Mailbox {
-    pub(super) fn new(abort: Abort) -> Mailbox {
-        Mailbox { state: Mutex::default(), changed: Condvar::new(), abort }
+    pub(super) fn new(abort: Abort, news: Sender<News>) -> Mailbox {
+        Mailbox { state: Mutex::new(State { news: Some(news), ..State::default() }), changed: Condvar::new(), abort }
     }
 
     pub(super) fn deliver(&self, from: usize, message: Message) {
@@ -105,13 +109,23 @@ impl Mailbox {
         self.update(|state| _ = state.gone.entry(rank).or_insert(reason));
     }
 
-    pub(super) fn set_news_reader(&self, waker: event_loop::Waker) {
-        self.lock().news_reader = waker;
-        self.wake_news_reader();
+    pub(super) fn set_news_reader(&self, waker: Waker) {
+        let mut state = self.lock();
+        state.news_reader = waker;
+        state.news_reader.wake();
     }
 
-    pub(super) fn wake_news_reader(&self) {
-        self.lock().news_reader.wake();
+    pub(super) fn push_news(&self, news: News) {
+        let state = self.lock();
+        if state.news.as_ref().is_some_and(|queue| queue.send(news).is_ok()) {
+            state.news_reader.wake();
+        }
+    }
+
+    pub(super) fn end_news(&self) {
+        let mut state = self.lock();
+        state.news = None;
+        state.news_reader.wake();
     }
 
     pub(super) fn close(&self) {
@@ -134,7 +148,7 @@ impl Mailbox {
     }
 
     /// Looks at the view, unless this rank's calls fail. `waker` is woken at every change from now on.
-    pub(super) fn look<T>(&self, waker: Option<&Arc<Waker>>, look: impl FnOnce(&mut View) -> T) -> Result<T> {
+    pub(super) fn look<T>(&self, waker: Option<&Arc<Unparker>>, look: impl FnOnce(&mut View) -> T) -> Result<T> {
         let mut state = self.lock();
         if let Some(waker) = waker.map(Arc::downgrade) {
             state.watchers.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&waker));
@@ -223,7 +237,9 @@ impl Mailbox {
 
 impl State {
     fn alert(&self) {
-        self.watchers.iter().filter_map(Weak::upgrade).for_each(|waker| _ = waker.wake());
+        for watcher in self.watchers.iter().filter_map(Weak::upgrade) {
+            watcher.unpark();
+        }
     }
 }
 

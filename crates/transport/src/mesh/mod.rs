@@ -4,7 +4,6 @@
 mod agree;
 mod branch;
 mod handle;
-mod local;
 mod mailbox;
 mod service;
 mod shrink;
@@ -12,4 +11,4 @@ mod streams;
 mod view;
 
 pub use handle::Mesh;
-pub use streams::Streams;
+pub use streams::{StreamChannel, StreamMux};

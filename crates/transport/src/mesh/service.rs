@@ -1,19 +1,19 @@
 // SPDX-License-Identifier: Apache-2.0
-//! The thread that runs a rank's overlay after the start-up.
+//! Runs a rank's overlay on the monitor thread, after the start-up.
 
+use std::iter;
 use std::net::IpAddr;
-use std::sync::{Arc, Weak};
-use std::thread::JoinHandle;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crossbeam::channel::{Receiver, Sender, unbounded};
-use mio::Waker;
+use crossbeam::channel::{Receiver, Sender, bounded, unbounded};
+use tracing::Level;
 
 use super::mailbox::Mailbox;
-use crate::base::{Error, Result, Thread};
-use crate::bootstrap::Joined;
+use crate::base::event_loop::{self, Context, MONITOR_THREAD, Next, Task, Waker};
+use crate::base::{Error, Result};
 use crate::membership::{Delivery, News, Overlay, ProcessWatcher};
-use crate::socket::{DialRequest, Endpoint, StreamEvent};
+use crate::socket::{Action, DialRequest, Endpoint, StreamEvent};
 use crate::wire::{Contact, Message, Purpose};
 
 /// How long a rank that leaves waits for its messages to get out, which it does before it says goodbye.
@@ -39,100 +39,123 @@ pub(super) enum Command {
     },
     SetLivesOn(bool),
     Resign(String),
-    Open {
+    OpenStream {
+        channel: u8,
         peer: usize,
         first: Option<IpAddr>,
     },
     Leave(String),
 }
 
-/// How other threads reach the service.
+/// How callers reach the service.
 #[derive(Clone)]
-pub(super) struct Remote {
+pub(super) struct ServiceHandle {
     commands: Sender<Command>,
-    waker: Weak<Waker>,
+    waker: Waker,
+    /// Disconnected once the service has ended and closed its links.
+    ended: Receiver<()>,
 }
 
-impl Remote {
+impl ServiceHandle {
     /// Returns whether the service is still there.
     pub(super) fn send(&self, command: Command) -> bool {
-        self.commands.send(command).is_ok() && self.waker.upgrade().is_some_and(|waker| waker.wake().is_ok())
+        let is_there = self.commands.send(command).is_ok();
+        self.waker.wake();
+        is_there
     }
+
+    pub(super) fn wait_for_end(&self) {
+        _ = self.ended.recv();
+    }
+}
+
+/// A rank whose start-up has ended well.
+pub(super) struct Member {
+    pub(super) overlay: Overlay,
+    pub(super) endpoint: Endpoint,
+    /// Every rank's.
+    pub(super) contacts: Arc<[Contact]>,
+    pub(super) watcher: ProcessWatcher,
+    /// What the overlay has delivered already.
+    pub(super) early: Vec<Delivery>,
 }
 
 pub(super) struct Service {
     overlay: Overlay,
     endpoint: Endpoint,
-    contacts: Vec<Contact>,
+    contacts: Arc<[Contact]>,
     watcher: ProcessWatcher,
     commands: Receiver<Command>,
     mailbox: Arc<Mailbox>,
-    news: Sender<News>,
     /// The reason for leaving, until it has been given.
     goodbye: Option<String>,
     leave_by: Option<Instant>,
+    /// Dropped after the endpoint.
+    _ended: Sender<()>,
+}
+
+impl Task for Service {
+    fn poll(&mut self, context: &Context) -> Next {
+        // Timers go by a time before the sockets were read, so that nobody is judged unheard.
+        let looked = Instant::now();
+        if self.overlay.poll_timeout().is_some_and(|due| looked >= due) {
+            self.endpoint.read_sockets();
+        }
+        let now = Instant::now();
+        for event in self.endpoint.take_events_for(context) {
+            self.overlay.handle(event, now);
+        }
+        self.overlay.handle_timeout(looked);
+        let next_examination = self.watcher.report_deaths(&mut self.overlay, now);
+        let taken = self.run_commands(now);
+        self.act();
+        while let Some(delivery) = self.overlay.poll_delivery() {
+            self.deliver(delivery);
+        }
+        let unsent = self.endpoint.unsent() + self.overlay.backlog();
+        self.mailbox.account(taken, unsent);
+        let Some(latest) = self.leave_by else {
+            return self
+                .overlay
+                .poll_timeout()
+                .into_iter()
+                .chain(next_examination)
+                .min()
+                .map_or(Next::WhenWoken, Next::At);
+        };
+        if let Some(reason) = self.goodbye.take_if(|_| unsent == 0 || now >= latest) {
+            self.overlay.leave(&reason, now);
+            self.act();
+        }
+        if self.overlay.has_left(now) {
+            self.endpoint.perform(self.overlay.spent_links().map(Action::Close), |_| None);
+            if now >= latest || self.endpoint.has_delivered() {
+                return Next::Done;
+            }
+        }
+        Next::At(now + POLL_INTERVAL)
+    }
+}
+
+impl Drop for Service {
+    fn drop(&mut self) {
+        self.mailbox.close();
+        self.mailbox.end_news();
+    }
 }
 
 impl Service {
-    pub(super) fn start(
-        Joined { client, endpoint, .. }: Joined,
-        (contacts, watcher): (Vec<Contact>, ProcessWatcher),
-        heartbeat: Duration,
-        mailbox: Arc<Mailbox>,
-        news: Sender<News>,
-    ) -> Result<(Remote, JoinHandle<()>)> {
+    pub(super) fn start(member: Member, mailbox: Arc<Mailbox>) -> Result<ServiceHandle> {
+        let Member { overlay, endpoint, contacts, watcher, early } = member;
         let (sender, commands) = unbounded();
-        let remote = Remote { commands: sender, waker: Arc::downgrade(&endpoint.waker) };
-        let (overlay, early) = client.into_overlay(heartbeat, Instant::now());
-        let mut service =
-            Service { overlay, endpoint, contacts, watcher, commands, mailbox, news, goodbye: None, leave_by: None };
-        early.into_iter().for_each(|delivery| service.deliver(delivery));
-        let thread = Thread::named("quoit-control").spawn(move || {
-            if let Err(error) = service.run() {
-                tracing::error!(%error, "the control connections have stopped");
-            }
-            let mailbox = Arc::clone(&service.mailbox);
-            mailbox.close();
-            drop(service);
-            mailbox.wake_news_reader();
-        });
-        Ok((remote, thread.map_err(Error::cannot("start a thread"))?))
-    }
-
-    fn run(&mut self) -> Result<()> {
-        // Timers go by when the sockets were last about to be read, so that nobody is judged unheard.
-        let mut looked = Instant::now();
-        loop {
-            let now = Instant::now();
-            while let Some(event) = self.endpoint.poll_event() {
-                self.overlay.handle(event, now);
-            }
-            self.overlay.handle_timeout(looked);
-            let next_examination = self.watcher.report_deaths(&mut self.overlay, now);
-            let taken = self.run_commands(now);
-            self.act();
-            while let Some(delivery) = self.overlay.poll_delivery() {
-                self.deliver(delivery);
-            }
-            let unsent = self.endpoint.unsent() + self.overlay.backlog();
-            self.mailbox.account(taken, unsent);
-            let mut until = self.overlay.poll_timeout().into_iter().chain(next_examination).min();
-            if let Some(latest) = self.leave_by {
-                if let Some(reason) = self.goodbye.take_if(|_| unsent == 0 || now >= latest) {
-                    self.overlay.leave(&reason, now);
-                    self.act();
-                }
-                if self.overlay.has_left(now) {
-                    self.overlay.spent_links().for_each(|link| self.endpoint.close(link));
-                    if now >= latest || self.endpoint.has_delivered() {
-                        return Ok(());
-                    }
-                }
-                until = Some(now + POLL_INTERVAL);
-            }
-            looked = Instant::now();
-            self.endpoint.turn(until)?;
+        let (_ended, ended) = bounded(0);
+        let service =
+            Service { overlay, endpoint, contacts, watcher, commands, mailbox, goodbye: None, leave_by: None, _ended };
+        for delivery in early {
+            service.deliver(delivery);
         }
+        let waker = MONITOR_THREAD.spawn(service).map_err(Error::cannot("start a thread"))?;
+        Ok(ServiceHandle { commands: sender, waker, ended })
     }
 
     /// Takes the commands that are there now, and returns what was reserved for them.
@@ -150,22 +173,27 @@ impl Service {
                 Command::Claim { number, members, timeout } => self.overlay.claim(number, members, timeout, now),
                 Command::SetLivesOn(lives_on) => self.overlay.lives_on = lives_on,
                 Command::Resign(reason) => self.overlay.resign(&reason, now),
-                Command::Open { peer, first } => match self.contacts.get(peer) {
-                    Some(contact) => self.endpoint.dial(call(peer, Purpose::Stream, contact, first)),
-                    None => self.endpoint.streams.push(StreamEvent::Failed { peer, reason: "no such rank".into() }),
+                Command::OpenStream { channel, peer, first } => match self.contacts.get(peer) {
+                    Some(contact) => {
+                        self.endpoint.dial(DialRequest::rank(peer, contact, Purpose::Stream(channel), first))
+                    }
+                    None => {
+                        self.endpoint.streams.push(channel, StreamEvent::Failed { peer, reason: "no such rank".into() })
+                    }
                 },
                 Command::Leave(_) if self.leave_by.is_some() => {}
-                Command::Leave(reason) => (self.goodbye, self.leave_by) = (Some(reason), Some(now + FLUSH_TIMEOUT)),
+                Command::Leave(reason) => {
+                    self.goodbye = Some(reason);
+                    self.leave_by = Some(now + FLUSH_TIMEOUT);
+                }
             }
         }
         taken
     }
 
     fn act(&mut self) {
-        while let Some(action) = self.overlay.poll_action() {
-            self.endpoint.perform(action, |peer| Some(call(peer, Purpose::Control, self.contacts.get(peer)?, None)));
-        }
-        self.endpoint.flush();
+        self.endpoint.perform(iter::from_fn(|| self.overlay.poll_action()), |peer| self.contacts.get(peer).cloned());
+        self.endpoint.want_ticks(self.overlay.wants_ticks());
     }
 
     fn deliver(&self, delivery: Delivery) {
@@ -178,8 +206,7 @@ impl Service {
                     News::Expelled { reason } => self.mailbox.end(Error::Expelled(reason.clone())),
                     News::Announced { .. } | News::Told { .. } => {}
                 }
-                _ = self.news.send(news);
-                self.mailbox.wake_news_reader();
+                self.mailbox.push_news(news);
             }
             Delivery::Resigned { rank, reason } => self.mailbox.amend(|it| it.depart(rank, &reason, false)),
             Delivery::Agreed { call, outcome } => self.mailbox.amend(|it| it.agreed = Some((call, outcome))),
@@ -193,15 +220,17 @@ impl Service {
     }
 }
 
-fn call(peer: usize, purpose: Purpose, contact: &Contact, first: Option<IpAddr>) -> DialRequest {
-    DialRequest { peer, purpose, candidates: contact.candidates(first), persistent: false }
-}
-
 fn log(rank: usize, news: &News) {
-    match news {
-        News::Left { rank: peer, reason } => tracing::debug!(rank, peer, reason, "a rank has left"),
-        News::Lost { rank: peer, reason } => tracing::warn!(rank, peer, reason, "a rank is lost"),
-        News::Expelled { reason } => tracing::warn!(rank, reason, "the others have put this rank out"),
-        News::Announced { .. } | News::Told { .. } => {}
+    match news.clone() {
+        News::Left { rank: peer, reason } if tracing::enabled!(Level::DEBUG) => {
+            event_loop::log(move || tracing::debug!(rank, peer, reason, "a rank has left"))
+        }
+        News::Lost { rank: peer, reason } => {
+            event_loop::log(move || tracing::warn!(rank, peer, reason, "a rank is lost"))
+        }
+        News::Expelled { reason } => {
+            event_loop::log(move || tracing::warn!(rank, reason, "the others have put this rank out"))
+        }
+        _ => {}
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::branch::renumber;
-use super::handle::{Carrier, Mesh};
+use super::handle::Mesh;
 use super::mailbox::Series;
 use super::service::Command;
 use crate::base::{Abort, Deadline, Error, Result};
@@ -41,23 +41,16 @@ impl Mesh {
     /// Says whether this rank is in the job by another mesh too. While it is, its goodbye here does not take it out of
     /// the count, so those that stay behind cannot go on as a second job.
     pub fn set_lives_on(&self, lives_on: bool) {
-        match &self.carrier {
-            Carrier::Sockets { service, .. } => _ = service.send(Command::SetLivesOn(lives_on)),
-            Carrier::Memory { household, .. } => household.set_lives_on(self.rank(), lives_on),
-        }
+        self.service.send(Command::SetLivesOn(lives_on));
     }
 
     /// With no `timeout`, it waits for no answer.
     fn claim(&self, members: Arc<[usize]>, timeout: Option<Duration>, abort: &Abort) -> Result<()> {
-        let service = match &self.carrier {
-            Carrier::Sockets { service, .. } => service,
-            Carrier::Memory { household, .. } => return household.claim(members, timeout.is_none()),
-        };
         let deadline = Deadline::after(timeout.unwrap_or_default().saturating_add(MARGIN));
         let turn = self.mailbox.begin_call(Series::Claims, deadline)?;
         // Every rank answers over a link of its own, and each member has one more to the root.
         _ = make_room((self.size() + members.len()) as u64);
-        service.send(Command::Claim { number: turn.call, members, timeout });
+        self.service.send(Command::Claim { number: turn.call, members, timeout });
         self.mailbox.wait_for(deadline, |view| {
             match view.claim_outcome.take_if(|(number, _)| *number == turn.call) {
                 Some((_, outcome)) => Some(outcome),

@@ -1,28 +1,69 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Authenticated TCP streams, for the data plane.
+//!
+//! Each of a rank's transports has a channel, and streams of its own, so that none waits behind another's bytes.
 
+use std::io;
 use std::net::IpAddr;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
-use super::service::{Command, Remote};
+use super::handle::Mesh;
+use super::service::{Command, ServiceHandle};
+use crate::base::Poller;
 use crate::socket::{StreamEvent, StreamQueue};
 
-/// Opens streams to other ranks, and receives theirs.
-pub struct Streams {
-    pub(super) queue: Arc<StreamQueue>,
-    pub(super) service: Option<Remote>,
+/// All of one rank's channels.
+pub struct StreamMux {
+    queue: Arc<StreamQueue>,
+    service: ServiceHandle,
+    /// Where to try each rank first.
+    addresses: Vec<Option<IpAddr>>,
 }
 
-impl Streams {
-    /// Asks for a stream to `peer`, by way of the address `first` if that works. It never blocks.
-    pub fn open(&self, peer: usize, first: Option<IpAddr>) {
-        if !self.service.as_ref().is_some_and(|service| service.send(Command::Open { peer, first })) {
-            self.queue.push(StreamEvent::Failed { peer, reason: "this rank has no open connections".into() });
+/// One transport's streams, to the channels with the same number on other ranks.
+pub struct StreamChannel {
+    mux: Arc<StreamMux>,
+    number: u8,
+    poller: Arc<Poller>,
+}
+
+impl StreamMux {
+    /// `addresses` has the one to prefer for each rank of `mesh`.
+    pub fn new(mesh: &Mesh, addresses: Vec<Option<IpAddr>>) -> Arc<StreamMux> {
+        Arc::new(StreamMux { queue: Arc::clone(&mesh.streams), service: mesh.service.clone(), addresses })
+    }
+
+    /// The channel with a `number` that no other has.
+    pub fn channel(self: &Arc<Self>, number: u8) -> io::Result<StreamChannel> {
+        let poller = Arc::new(Poller::new()?);
+        self.queue.attach(number, &poller);
+        Ok(StreamChannel { mux: Arc::clone(self), number, poller })
+    }
+}
+
+impl StreamChannel {
+    /// Asks for a stream to `peer`. It never blocks.
+    pub fn open(&self, peer: usize) {
+        let first = self.mux.addresses.get(peer).copied().flatten();
+        if !self.mux.service.send(Command::OpenStream { channel: self.number, peer, first }) {
+            let reason = "this rank has no open connections".into();
+            self.mux.queue.push(self.number, StreamEvent::Failed { peer, reason });
         }
     }
 
     /// The next event, if there is one. It never blocks.
     pub fn next(&self) -> Option<StreamEvent> {
-        self.queue.events().pop_front()
+        self.mux.queue.pop(self.number)
+    }
+
+    /// Whether a stream that `peer` has opened is yet to be taken.
+    pub fn is_expecting(&self, peer: usize) -> bool {
+        self.mux.queue.has_stream_from(self.number, peer)
+    }
+
+    /// An epoll set that is readable while `next` has something. A transport adds its own descriptors to it.
+    pub fn poller(&self) -> BorrowedFd<'_> {
+        self.poller.as_fd()
     }
 }

@@ -2,7 +2,6 @@
 //! Connections as TCP has them: in order, late when packets are lost, and stalled by a cut.
 
 use std::mem;
-use std::net::{IpAddr, Ipv4Addr};
 
 use super::world::{End, Packet, World};
 use crate::base::WIRE_VERSION;
@@ -56,29 +55,34 @@ impl World {
         match action {
             Action::Dial(peer) => {
                 let latency = 1 + self.random(self.slowest);
-                self.send(peer, HANDSHAKE * latency, Packet::DialRequest(who));
+                self.send(peer, HANDSHAKE * latency, Packet::Dial(who));
             }
-            Action::Send(Link(end), frame) => {
-                let is_lost = self.loss < u64::MAX && self.random(self.loss) == 0;
-                let End { owner, latency, busy_until, .. } = &mut self.ends[end ^ 1];
-                *busy_until = (self.tick + *latency + RETRANSMISSION * u64::from(is_lost)).max(*busy_until);
-                let (owner, ticks) = (*owner, *busy_until - self.tick);
-                self.frames += 1;
-                self.send(owner, ticks, Packet::Event(Event::Frame { link: Link(end ^ 1), frame }));
-            }
+            Action::Send(link, frame) => self.transmit(link, |link| Packet::Event(Event::Frame { link, frame })),
             Action::Close(link) => self.close(link),
             Action::Retire(_) => {}
         }
     }
 
+    /// Sends a packet along a link. `packet` makes it, given the other end.
+    pub(super) fn transmit(&mut self, Link(end): Link, packet: impl FnOnce(Link) -> Packet) {
+        let is_lost = self.loss < u64::MAX && self.random(self.loss) == 0;
+        let other = &mut self.ends[end ^ 1];
+        other.busy_until = (self.tick + other.latency + RETRANSMISSION * u64::from(is_lost)).max(other.busy_until);
+        let End { owner, busy_until, .. } = *other;
+        self.frames += 1;
+        self.send(owner, busy_until - self.tick, packet(Link(end ^ 1)));
+    }
+
     fn carry(&mut self, to: usize, packet: Packet) {
         let is_cut = match packet {
-            Packet::DialRequest(from) => (self.is_cut)(from, to) || (self.is_cut)(to, from),
+            Packet::Dial(from) => (self.is_cut)(from, to) || (self.is_cut)(to, from),
             // A reset drops what its sender still had on the way, and all that comes for it.
-            Packet::Event(Event::Frame { link: Link(end), .. }) if !self.ends[end].open || !self.ends[end ^ 1].open => {
+            Packet::Event(Event::Frame { link: Link(end), .. }) | Packet::Beat(Link(end), _)
+                if !self.ends[end].open || !self.ends[end ^ 1].open =>
+            {
                 return;
             }
-            Packet::Event(Event::Frame { link, .. } | Event::Closed { link, .. }) => {
+            Packet::Event(Event::Frame { link, .. } | Event::Closed { link, .. }) | Packet::Beat(link, _) => {
                 (self.is_cut)(self.ends[link.0 ^ 1].owner, to)
             }
             _ => false,
@@ -92,12 +96,19 @@ impl World {
 
     fn take(&mut self, who: usize, packet: Packet) {
         match packet {
-            Packet::DialRequest(from) => self.answer(from, who),
+            Packet::Dial(from) => self.answer(from, who),
             Packet::Event(event) => {
                 if let Event::Closed { link: Link(end), .. } = event {
                     self.ends[end].open = false;
                 }
                 self.drive(who, Some(event));
+            }
+            Packet::Beat(link, beat) => {
+                let now = self.now();
+                if let Some(detector) = self.detectors.get_mut(&who) {
+                    detector.hear(link, Some(beat), now);
+                }
+                self.drive(who, None);
             }
             Packet::Timer => self.drive(who, None),
         }
@@ -111,9 +122,15 @@ impl World {
         let (latency, link) = (1 + self.random(self.slowest), self.ends.len());
         self.ends.extend([from, to].map(|owner| End { owner, latency, open: true, busy_until: 0 }));
         let version = WIRE_VERSION + u32::from(Some(from) == self.foreign);
-        let address = IpAddr::from(Ipv4Addr::LOCALHOST);
-        let linked = |link, peer, dialed| Event::Linked { link: Link(link), peer, version, dialed, is_local: false };
-        self.send(from, latency, Packet::Event(linked(link, to, Some(Route { local: address, remote: address }))));
+        let linked = |link, peer, dialed| Event::Linked {
+            link: Link(link),
+            peer,
+            version,
+            dialed,
+            is_local: false,
+            liveness: None,
+        };
+        self.send(from, latency, Packet::Event(linked(link, to, Some(Route::LOOPBACK))));
         self.drive(to, Some(linked(link + 1, from, None)));
         if !self.is_up(from) {
             self.close(Link(link));

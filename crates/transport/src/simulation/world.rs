@@ -2,14 +2,15 @@
 //! The state machines of a whole job, joined by a network in virtual time.
 
 use std::collections::BTreeMap;
+use std::iter;
 use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
 
 use crate::base::Error;
 use crate::bootstrap::{Client, Root};
 use crate::membership::{Delivery, News, Overlay};
-use crate::socket::{Event, Link};
-use crate::wire::{CheckIn, Contact, Provenance, ROOT};
+use crate::socket::{Event, FailureDetector, HeartbeatTimeout, Link, Probe};
+use crate::wire::{Beat, CheckIn, Contact, ListenAddress, Provenance, ROOT};
 
 pub(super) const TICK: Duration = Duration::from_micros(100);
 
@@ -20,7 +21,8 @@ pub(super) fn ticks(time: Duration) -> u64 {
 
 pub(super) enum Packet {
     /// The end of a handshake with this dialer.
-    DialRequest(usize),
+    Dial(usize),
+    Beat(Link, Beat),
     Event(Event),
     Timer,
 }
@@ -63,7 +65,9 @@ pub(super) struct World {
     pub(super) stopped: BTreeMap<usize, Vec<Packet>>,
     /// The ranks that have died where a process watcher could see it, which is from wherever they were not cut off.
     pub(super) seen_dead: BTreeMap<usize, Vec<bool>>,
-    pub(super) heartbeat: Duration,
+    pub(super) heartbeat: Option<HeartbeatTimeout>,
+    /// Those of the ranks that are up, if there are heartbeats. Each link has a connection of its own.
+    pub(super) detectors: BTreeMap<usize, FailureDetector<Link>>,
     /// How many frames have been sent.
     pub(super) frames: usize,
     /// A rank that is of another wire version.
@@ -73,7 +77,11 @@ pub(super) struct World {
 }
 
 pub(super) fn contact(rank: usize) -> Contact {
-    Contact { port: 1000 + rank as u16, addresses: vec![Ipv4Addr::from_bits(0x0a00_0000 + rank as u32).into()] }
+    let listen = ListenAddress {
+        port: 1000 + rank as u16,
+        addresses: vec![Ipv4Addr::from_bits(0x0a00_0000 + rank as u32).into()],
+    };
+    Contact { listen, listener: rank as u64, endpoint: rank as u32 }
 }
 
 pub(super) fn check_in(rank: usize, size: usize) -> CheckIn {
@@ -105,7 +113,8 @@ impl World {
             held: Vec::new(),
             stopped: BTreeMap::new(),
             seen_dead: BTreeMap::new(),
-            heartbeat: Duration::MAX,
+            heartbeat: None,
+            detectors: BTreeMap::new(),
             frames: 0,
             foreign: None,
             sample: |_| true,
@@ -115,7 +124,7 @@ impl World {
     pub(super) fn started(size: usize, slowest: u64, seed: u64, heartbeat: Duration) -> World {
         let mut world = World::new(size, slowest, seed);
         world.sample = |rank| rank % 997 < 64;
-        world.heartbeat = heartbeat;
+        world.heartbeat = HeartbeatTimeout::new(heartbeat);
         (0..size).for_each(|rank| world.arrive(rank));
         while !world.ranks.iter().all(|rank| matches!(rank, Rank::Running(_))) {
             assert!(world.step(u64::MAX));
@@ -134,6 +143,9 @@ impl World {
     }
 
     pub(super) fn arrive(&mut self, rank: usize) {
+        if let Some(timeout) = self.heartbeat {
+            self.detectors.insert(rank, FailureDetector::new(timeout, self.epoch, self.now()));
+        }
         self.ranks[rank] = Rank::Starting(Client::new(rank, check_in(rank, self.ranks.len())).into());
         self.drive(rank, None);
     }
@@ -148,6 +160,7 @@ impl World {
     /// Resets all that `who` has open.
     pub(super) fn exit(&mut self, who: usize, then: Rank) {
         self.ranks[who] = then;
+        self.detectors.remove(&who);
         let links: Vec<_> = (0..self.ends.len()).filter(|&end| self.ends[end].owner == who).collect();
         links.into_iter().for_each(|end| self.close(Link(end)));
     }
@@ -157,13 +170,13 @@ impl World {
         let has_lost = |one: usize, other| {
             self.delivered[one].iter().any(|it| matches!(it, Delivery::News(News::Lost { rank, .. }) if *rank == other))
         };
-        let is_local = |rank| {
+        let is_in_touch = |rank| {
             !(self.is_cut)(rank, victim)
                 && !(self.is_cut)(victim, rank)
                 && !has_lost(rank, victim)
                 && !has_lost(victim, rank)
         };
-        let observers = (0..self.ranks.len()).map(is_local).collect();
+        let observers = (0..self.ranks.len()).map(is_in_touch).collect();
         self.seen_dead.entry(victim).or_insert(observers);
         self.exit(victim, Rank::Absent);
     }
@@ -178,21 +191,52 @@ impl World {
         if who == ROOT { self.root.is_some() } else { matches!(self.ranks[who], Rank::Starting(_) | Rank::Running(_)) }
     }
 
+    /// Does for one machine what its reactor would, and adds the events that come of that to `event`.
+    fn take_turn(&mut self, who: usize, mut event: Option<Event>) -> Vec<Event> {
+        let now = self.now();
+        let Some(detector) = self.detectors.get_mut(&who) else { return Vec::from_iter(event) };
+        match &mut event {
+            Some(Event::Linked { link, peer, liveness, .. }) if *peer != ROOT => {
+                *liveness = Some(detector.watch(*link))
+            }
+            Some(Event::Frame { link, .. }) => detector.hear(*link, None, now),
+            _ => {}
+        }
+        let mut events = Vec::from_iter(detector.resume(now).map(Event::Paused).into_iter().chain(event));
+        if let Some(probes) = detector.tick(now) {
+            let wants_ticks = matches!(&self.ranks[who], Rank::Running(overlay) if overlay.wants_ticks());
+            if wants_ticks || probes.iter().any(|probe| probe.is_in_doubt) {
+                events.push(Event::Tick);
+            }
+            for Probe { connection, beat, .. } in probes {
+                self.transmit(connection, |other_end| Packet::Beat(other_end, beat));
+            }
+        }
+        events
+    }
+
     /// Does for one machine what its event loop would.
     pub(super) fn drive(&mut self, who: usize, event: Option<Event>) {
         let now = self.now();
-        let (mut actions, mut timer, mut exit) = (Vec::new(), None, None);
+        let events = self.take_turn(who, event);
+        let mut actions = Vec::new();
+        let mut timer = None;
+        let mut exit = None;
         match (self.ranks.get_mut(who), &mut self.root) {
             (None, Some(root)) => {
-                event.into_iter().for_each(|event| root.handle(event, now));
+                for event in events {
+                    root.handle(event, now);
+                }
                 root.handle_timeout(now);
-                actions.extend(std::iter::from_fn(|| root.poll_action()));
+                actions.extend(iter::from_fn(|| root.poll_action()));
                 timer = root.poll_timeout();
                 self.root.take_if(|root| root.is_finished(now));
             }
             (Some(Rank::Starting(client)), _) => {
-                event.into_iter().for_each(|event| client.handle(event, now));
-                actions.extend(std::iter::from_fn(|| client.poll_action()));
+                for event in events {
+                    client.handle(event, now);
+                }
+                actions.extend(iter::from_fn(|| client.poll_action()));
                 match client.outcome(now) {
                     Some(Ok(())) => self.promote(who),
                     Some(Err(error)) => exit = Some(Rank::Failed(error)),
@@ -200,25 +244,34 @@ impl World {
                 }
             }
             (Some(Rank::Running(overlay)), _) => {
-                event.into_iter().for_each(|event| overlay.handle(event, now));
+                for event in events {
+                    overlay.handle(event, now);
+                }
                 overlay.handle_timeout(now);
                 for (&rank, _) in self.seen_dead.iter().filter(|(_, observers)| observers[who]) {
                     if overlay.awaits_proof(rank) {
                         overlay.certify_death(rank, now);
                     }
                 }
-                actions.extend(std::iter::from_fn(|| overlay.poll_action()));
-                self.delivered[who].extend(std::iter::from_fn(|| overlay.poll_delivery()));
+                actions.extend(iter::from_fn(|| overlay.poll_action()));
+                self.delivered[who].extend(iter::from_fn(|| overlay.poll_delivery()));
                 timer = overlay.poll_timeout();
                 exit = overlay.has_left(now).then_some(Rank::Absent);
             }
             _ => {}
         }
-        actions.into_iter().for_each(|action| self.act(who, action));
-        if let Some(time) = timer.filter(|&time| self.timers.insert(who, time) != Some(time)) {
+        for action in actions {
+            self.act(who, action);
+        }
+        let next_tick = self.detectors.get(&who).map(|detector| detector.next_tick);
+        if let Some(time) = timer.into_iter().chain(next_tick).min()
+            && self.timers.insert(who, time) != Some(time)
+        {
             self.send(who, ticks(time - now), Packet::Timer);
         }
-        exit.into_iter().for_each(|then| self.exit(who, then));
+        if let Some(then) = exit {
+            self.exit(who, then);
+        }
     }
 
     pub(super) fn promote(&mut self, rank: usize) {

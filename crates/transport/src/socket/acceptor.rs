@@ -12,9 +12,10 @@ use socket2::SockRef;
 
 use super::listeners::Listeners;
 use super::pending::PendingConnection;
-use super::tokens::Context;
+use super::sockets::Sockets;
+use crate::base::event_loop;
 use crate::base::{WIRE_VERSION, random};
-use crate::wire::{Handshake, Identity};
+use crate::wire::{Handshake, Identity, Keys};
 
 /// The most callers that have yet to send a good hello, and that have sent one. Beyond either, the
 /// oldest is turned out. If that was a rank, it dials again.
@@ -25,52 +26,64 @@ const BATCH: usize = 16;
 /// The pause when the process is out of descriptors.
 const PAUSE: Duration = Duration::from_millis(20);
 
-pub(super) const ACCEPTOR: Token = Token(1);
-
 pub(super) struct Acceptor {
     listeners: Vec<TcpListener>,
+    /// That of all the listening sockets.
+    token: Token,
     /// Oldest first, as tokens only grow.
     unknown: BTreeMap<Token, PendingConnection>,
     promising: BTreeMap<Token, PendingConnection>,
     /// When to accept again, if callers may be waiting.
     next_batch: Option<Instant>,
-    /// The ranks that callers for this job have claimed to be, with another secret.
-    pub(super) locked_out: Vec<usize>,
+}
+
+/// How a caller's handshake has ended.
+pub(super) enum Arrival {
+    Proved {
+        stream: TcpStream,
+        peer: Identity,
+        to: usize,
+    },
+    /// It claimed to be `peer` of the job of `to`, but has another secret.
+    LockedOut {
+        peer: usize,
+        to: usize,
+    },
 }
 
 impl Acceptor {
-    pub(super) fn new(listeners: Listeners, context: &Context) -> io::Result<Acceptor> {
+    pub(super) fn new(listeners: Listeners, sockets: &mut Sockets) -> io::Result<Acceptor> {
         let mut listeners = listeners.sockets;
+        let token = sockets.tokens(1);
         for listener in &mut listeners {
-            context.poll.registry().register(listener, ACCEPTOR, Interest::READABLE)?;
+            sockets.poll.registry().register(listener, token, Interest::READABLE)?;
         }
-        Ok(Acceptor {
-            listeners,
-            unknown: BTreeMap::new(),
-            promising: BTreeMap::new(),
-            next_batch: None,
-            locked_out: Vec::new(),
-        })
+        Ok(Acceptor { listeners, token, unknown: BTreeMap::new(), promising: BTreeMap::new(), next_batch: None })
     }
 
-    /// Serves the socket of `token`, if it is the acceptor's. Returns a caller that has proved itself.
-    pub(super) fn ready(&mut self, token: Token, now: Instant) -> Option<(TcpStream, Identity)> {
-        if token == ACCEPTOR {
+    /// Serves the socket of `token`, if it is the acceptor's.
+    pub(super) fn ready(&mut self, token: Token, keys: Keys, now: Instant) -> Option<Arrival> {
+        if token == self.token {
             self.next_batch = Some(now);
         }
         let mut caller = self.unknown.remove(&token).or_else(|| self.promising.remove(&token))?;
-        match caller.advance() {
-            Ok(Some(peer)) => return Some((caller.stream, peer)),
-            Ok(None) => self.keep(token, caller),
+        match caller.advance(keys) {
+            Ok(Some(peer)) => Some(Arrival::Proved { to: caller.handshake.addressee()?, stream: caller.stream, peer }),
+            Ok(None) => {
+                self.keep(token, caller);
+                None
+            }
             Err(_) => {
-                tracing::debug!(from = ?caller.stream.peer_addr().ok(), "a caller did not prove the secret");
-                self.locked_out.extend(caller.handshake.locked_out);
+                if tracing::enabled!(tracing::Level::DEBUG) {
+                    let from = caller.stream.peer_addr().ok();
+                    event_loop::log(move || tracing::debug!(?from, "a caller did not prove the secret"));
+                }
+                Some(Arrival::LockedOut { peer: caller.handshake.locked_out?, to: caller.handshake.addressee()? })
             }
         }
-        None
     }
 
-    pub(super) fn tick(&mut self, context: &mut Context, now: Instant) {
+    pub(super) fn tick(&mut self, sockets: &mut Sockets, now: Instant) {
         for callers in [&mut self.unknown, &mut self.promising] {
             while let Some(oldest) = callers.first_entry().filter(|oldest| oldest.get().expiry <= now) {
                 oldest.remove();
@@ -78,7 +91,7 @@ impl Acceptor {
         }
         if self.next_batch.take_if(|time| *time <= now).is_some() {
             for index in 0..self.listeners.len() {
-                self.accept_batch(index, context, now);
+                self.accept_batch(index, sockets, now);
             }
         }
     }
@@ -88,17 +101,17 @@ impl Acceptor {
         oldest.map(|caller| caller.expiry).chain(self.next_batch).min()
     }
 
-    fn accept_batch(&mut self, index: usize, context: &mut Context, now: Instant) {
+    fn accept_batch(&mut self, index: usize, sockets: &mut Sockets, now: Instant) {
         let mut resume = now;
         for _ in 0..BATCH {
             match self.listeners[index].accept() {
-                Ok((stream, _)) => _ = self.greet(stream, context, now),
+                Ok((stream, _)) => _ = self.begin_handshake(stream, sockets, now),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return,
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
                 Err(error) => {
                     // Most likely descriptors have run out, and a stranger can give one back.
                     if self.unknown.pop_first().is_none() {
-                        tracing::warn!(%error, "cannot accept a connection");
+                        event_loop::log(move || tracing::warn!(%error, "cannot accept a connection"));
                         resume = now + PAUSE;
                         break;
                     }
@@ -108,10 +121,10 @@ impl Acceptor {
         self.next_batch = Some(resume);
     }
 
-    fn greet(&mut self, mut stream: TcpStream, context: &mut Context, now: Instant) -> io::Result<()> {
-        let token = context.tokens(1);
-        context.poll.registry().register(&mut stream, token, Interest::READABLE | Interest::WRITABLE)?;
-        let handshake = Handshake::accept(context.keyring, context.rank, WIRE_VERSION, random()?);
+    fn begin_handshake(&mut self, mut stream: TcpStream, sockets: &mut Sockets, now: Instant) -> io::Result<()> {
+        let token = sockets.tokens(1);
+        sockets.poll.registry().register(&mut stream, token, Interest::READABLE | Interest::WRITABLE)?;
+        let handshake = Handshake::accept(WIRE_VERSION, random()?);
         self.keep(token, PendingConnection::new(stream, handshake, Vec::new(), now)?);
         Ok(())
     }

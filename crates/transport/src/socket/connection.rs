@@ -1,84 +1,187 @@
 // SPDX-License-Identifier: Apache-2.0
-//! A socket that carries frames.
+//! A socket between two processes, and the links that it carries.
+//!
+//! Each link has a queue of its own, and they take turns at the socket, so one mesh's backlog starves no other.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ffi::c_int;
-use std::io::{ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 
 use mio::net::TcpStream;
 use rustix::ioctl::{Getter, Opcode, ioctl};
 
-use crate::wire::{Decoder, Frame, encode};
+use super::event::{Link, Route};
+use super::pending::reset_on_close;
+use crate::wire::{Decoder, Frame, Handshake, Packet, encode};
 
-/// Reads in a turn, so that one busy peer does not starve the others.
-const READS: usize = 16;
+/// Reads, and writes, in one turn, so that a busy peer starves neither the others nor the rest of the thread.
+const READS: usize = 8;
+const WRITES: usize = 4;
+/// Frames are encoded for the socket until this many bytes wait.
+const WRITE_BYTES: usize = 64 << 10;
 /// Asks how many bytes the peer's kernel has not acknowledged. This is its number on x86 and Arm.
 const SIOCOUTQ: Opcode = 0x5411;
 
 /// Why nothing more will come.
+#[derive(Clone)]
 pub(super) enum Ending {
     HungUp,
     Broken(String),
 }
 
+/// A link's place on a connection.
+pub(super) struct Slot {
+    pub(super) link: Link,
+    /// Until it has ended well, the link takes no frame.
+    pub(super) handshake: Option<Handshake>,
+    queue: VecDeque<Frame>,
+    queued_weight: usize,
+    /// Where in the connection's bytes the link's last encoded frame ends.
+    end: u64,
+}
+
 pub(super) struct Connection {
-    pub(super) stream: TcpStream,
+    stream: TcpStream,
+    pub(super) route: Route,
+    /// The names of the listeners at this end and at the other, if those are ranks'.
+    pub(super) listener: Option<u64>,
+    pub(super) peer_listener: Option<u64>,
     /// The peer's process, if it is watched, and whether it has ended.
     pub(super) process: Option<OwnedFd>,
     pub(super) is_orphaned: bool,
+    /// By their numbers in packets.
+    pub(super) slots: BTreeMap<u64, Slot>,
+    next_number: u64,
+    /// The links that have frames queued, in the order of their turns.
+    turns: VecDeque<u64>,
     decoder: Decoder,
-    unsent: VecDeque<u8>,
+    /// What is encoded and not yet written, and how many bytes went before it.
+    unwritten: VecDeque<u8>,
+    written: u64,
 }
 
 impl Connection {
-    pub(super) fn new(stream: TcpStream) -> Connection {
-        Connection { stream, process: None, is_orphaned: false, decoder: Decoder::default(), unsent: VecDeque::new() }
+    pub(super) fn new(stream: TcpStream, has_dialed: bool) -> io::Result<Connection> {
+        let local = stream.local_addr()?.ip().to_canonical();
+        // A peer that has already hung up has no address, but what it sent can still be read.
+        let remote = stream.peer_addr().map_or(local, |address| address.ip().to_canonical());
+        Ok(Connection {
+            stream,
+            route: Route { local, remote },
+            listener: None,
+            peer_listener: None,
+            process: None,
+            is_orphaned: false,
+            slots: BTreeMap::new(),
+            next_number: if has_dialed { 2 } else { 1 },
+            turns: VecDeque::new(),
+            decoder: Decoder::default(),
+            unwritten: VecDeque::new(),
+            written: 0,
+        })
     }
 
-    pub(super) fn queue(&mut self, frame: &Frame) {
-        encode(frame, &mut self.unsent);
+    /// A number for a link that this end opens.
+    pub(super) fn take_number(&mut self) -> u64 {
+        self.next_number += 2;
+        self.next_number - 2
     }
 
-    pub(super) fn unsent(&self) -> usize {
-        self.unsent.len()
+    /// Whether a link of this number would be one that the peer opens.
+    pub(super) fn is_peers(&self, number: u64) -> bool {
+        number % 2 != self.next_number % 2
     }
 
-    /// Whether all that was queued is on the peer's host, where closing this socket cannot drop it.
-    pub(super) fn has_delivered(&self) -> bool {
-        // SAFETY: this request writes one `int`.
-        let unacknowledged = unsafe { ioctl(&self.stream, Getter::<SIOCOUTQ, c_int>::new()) };
-        self.unsent.is_empty() && unacknowledged.unwrap_or(0) == 0
+    pub(super) fn add_link(&mut self, number: u64, link: Link, handshake: Option<Handshake>) {
+        self.slots.insert(number, Slot { link, handshake, queue: VecDeque::new(), queued_weight: 0, end: 0 });
     }
 
-    pub(super) fn flush(&mut self) {
-        while !self.unsent.is_empty() {
-            match self.stream.write(self.unsent.as_slices().0) {
-                Ok(sent) => _ = self.unsent.drain(..sent),
-                Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                Err(error) if error.kind() == ErrorKind::WouldBlock => return,
-                // Only reading ends a connection: the peer's goodbye may be waiting there.
-                Err(_) => self.unsent.clear(),
-            }
+    /// Queues a packet ahead of all frames that are not yet encoded.
+    pub(super) fn send_packet(&mut self, packet: &Packet) {
+        encode(packet, &mut self.unwritten);
+    }
+
+    pub(super) fn send_frame(&mut self, number: u64, frame: Frame) {
+        let Some(slot) = self.slots.get_mut(&number) else { return };
+        if slot.queue.is_empty() {
+            self.turns.push_back(number);
         }
-        self.unsent.shrink_to(1024);
+        slot.queued_weight += frame.weight();
+        slot.queue.push_back(frame);
     }
 
-    /// Writes what the kernel takes now, and drops the rest.
-    pub(super) fn retire(&mut self) {
-        self.flush();
-        self.unsent = VecDeque::new();
+    /// Drops a link's queued messages. Its other frames no longer count as unsent, since nobody waits for them.
+    pub(super) fn retire(&mut self, number: u64) {
+        let Some(slot) = self.slots.get_mut(&number) else { return };
+        slot.queue.retain(|frame| !matches!(frame, Frame::Message(_)));
+        slot.queued_weight = 0;
+        slot.end = 0;
     }
 
-    /// Hands over the frames that have come. Returns whether there may be more, or why there never will.
-    pub(super) fn read(&mut self, buffer: &mut [u8], mut found: impl FnMut(Frame)) -> Result<bool, Ending> {
+    /// Roughly how many of a link's bytes the kernel has not yet taken.
+    pub(super) fn unsent(&self, number: u64) -> usize {
+        self.slots.get(&number).map_or(0, |slot| slot.queued_weight + slot.end.saturating_sub(self.written) as usize)
+    }
+
+    /// Whether all that a link has queued is on the peer's host, where closing this socket cannot drop it.
+    pub(super) fn has_delivered(&self, number: u64) -> bool {
+        // SAFETY: this request writes one `int`.
+        let unacknowledged = unsafe { ioctl(&self.stream, Getter::<SIOCOUTQ, c_int>::new()) }.unwrap_or(0);
+        let acknowledged = self.written.saturating_sub(unacknowledged as u64);
+        self.slots.get(&number).is_none_or(|slot| slot.queue.is_empty() && slot.end <= acknowledged)
+    }
+
+    /// Writes what the kernel takes, and returns whether it would take more than a turn allows.
+    ///
+    /// `advanced` hears of the links whose queues have shrunk.
+    pub(super) fn flush(&mut self, mut advanced: impl FnMut(Link)) -> bool {
+        for _ in 0..WRITES {
+            while self.unwritten.len() < WRITE_BYTES
+                && let Some(number) = self.turns.pop_front()
+            {
+                if let Some(link) = self.encode_next(number) {
+                    advanced(link);
+                }
+            }
+            if self.unwritten.is_empty() {
+                self.unwritten.shrink_to(1024);
+                return false;
+            }
+            let count = match self.stream.write(self.unwritten.as_slices().0) {
+                Ok(count) => count,
+                Err(error) if error.kind() == ErrorKind::Interrupted => 0,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return false,
+                // Only reading ends a connection: the peer's goodbye may be waiting there.
+                Err(_) => self.unwritten.len(),
+            };
+            self.unwritten.drain(..count);
+            self.written += count as u64;
+        }
+        true
+    }
+
+    fn encode_next(&mut self, number: u64) -> Option<Link> {
+        let slot = self.slots.get_mut(&number)?;
+        let frame = slot.queue.pop_front()?;
+        slot.queued_weight = slot.queued_weight.saturating_sub(frame.weight());
+        encode(&Packet::Frame { link: number, frame }, &mut self.unwritten);
+        slot.end = self.written + self.unwritten.len() as u64;
+        if !slot.queue.is_empty() {
+            self.turns.push_back(number);
+        }
+        Some(slot.link)
+    }
+
+    /// Adds the packets that have come to `packets`. Returns whether there may be more, or why there never will.
+    pub(super) fn read(&mut self, buffer: &mut [u8], packets: &mut Vec<Packet>) -> Result<bool, Ending> {
         for _ in 0..READS {
             match self.stream.read(buffer) {
                 Ok(0) => return Err(Ending::HungUp),
                 Ok(count) => self
                     .decoder
-                    .feed(&buffer[..count], &mut found)
+                    .feed(&buffer[..count], |packet| packets.push(packet))
                     .map_err(|error| Ending::Broken(error.to_string()))?,
                 Err(error) => match error.kind() {
                     ErrorKind::Interrupted => {}
@@ -90,6 +193,13 @@ impl Connection {
             }
         }
         Ok(true)
+    }
+
+    /// Hangs up at once. Unlike a drop, this frees the port, and discards what the peer's host does not have.
+    pub(super) fn reset(self) {
+        // This resets it even if a forked child has the socket too, but not every system allows it.
+        _ = rustix::net::connect_unspec(&self.stream);
+        _ = reset_on_close(&self.stream, true);
     }
 }
 

@@ -4,7 +4,7 @@
 
 use std::io::{self, ErrorKind};
 use std::mem;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use mio::net::TcpStream;
@@ -12,9 +12,9 @@ use mio::{Interest, Token};
 use rustix::io::Errno;
 
 use super::pending::PendingConnection;
-use super::tokens::Context;
+use super::sockets::Sockets;
 use crate::base::{WIRE_VERSION, random};
-use crate::wire::{Handshake, Identity, Purpose, ROOT, Refusal};
+use crate::wire::{Contact, Handshake, Identity, Keyring, Purpose, ROOT, Refusal};
 
 /// The head start of each address over the next. A stream's address decides which NIC carries its
 /// data, so that choice is given longer.
@@ -26,12 +26,35 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 const RETRY: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(250));
 
 /// Whom to dial, and where.
+#[derive(Clone)]
 pub(crate) struct DialRequest {
-    pub(crate) peer: usize,
-    pub(crate) purpose: Purpose,
-    pub(crate) candidates: Vec<SocketAddr>,
+    pub(super) peer: usize,
+    pub(super) purpose: Purpose,
+    /// Whom the hello is addressed to.
+    pub(super) to: usize,
+    /// The name of a rank's listener.
+    pub(super) listener: Option<u64>,
+    candidates: Vec<SocketAddr>,
     /// Whether the peer may have yet to start listening, so that no refusal is final.
-    pub(crate) persistent: bool,
+    persistent: bool,
+}
+
+impl DialRequest {
+    pub(crate) fn root(candidates: Vec<SocketAddr>, persistent: bool) -> DialRequest {
+        DialRequest { peer: ROOT, purpose: Purpose::Control, to: ROOT, listener: None, candidates, persistent }
+    }
+
+    /// The address `first` is tried before those of the contact.
+    pub(crate) fn rank(peer: usize, contact: &Contact, purpose: Purpose, first: Option<IpAddr>) -> DialRequest {
+        DialRequest {
+            peer,
+            purpose,
+            to: contact.endpoint as usize,
+            listener: Some(contact.listener),
+            candidates: contact.listen.candidates(first),
+            persistent: false,
+        }
+    }
 }
 
 enum State {
@@ -52,22 +75,30 @@ struct Candidate {
 }
 
 pub(super) struct Dial {
-    pub(super) peer: usize,
-    pub(super) purpose: Purpose,
-    persistent: bool,
+    pub(super) request: DialRequest,
+    /// The dialer's rank and secrets.
+    rank: usize,
+    keyring: Keyring,
     /// Each has the token that follows the one before.
     candidates: Vec<Candidate>,
-    first_token: Token,
+    pub(super) first_token: Token,
     began: Instant,
     next_start: Instant,
 }
 
 impl Dial {
-    pub(super) fn new(call: DialRequest, first_token: Token, now: Instant) -> Dial {
-        let DialRequest { peer, purpose, candidates, persistent } = call;
-        let untried = |address| Candidate { address, state: State::Untried, failure: None, refusals: 0, refusal: None };
-        let candidates = candidates.into_iter().map(untried).collect();
-        Dial { peer, purpose, persistent, candidates, first_token, began: now, next_start: now }
+    pub(super) fn new(
+        request: DialRequest,
+        rank: usize,
+        keyring: Keyring,
+        sockets: &mut Sockets,
+        now: Instant,
+    ) -> Dial {
+        let untried =
+            |&address| Candidate { address, state: State::Untried, failure: None, refusals: 0, refusal: None };
+        let candidates = request.candidates.iter().map(untried).collect();
+        let first_token = sockets.tokens(request.candidates.len());
+        Dial { request, rank, keyring, candidates, first_token, began: now, next_start: now }
     }
 
     /// Serves the socket of `token`, if it is this dial's. Returns it if it has won.
@@ -81,7 +112,7 @@ impl Dial {
                 return None;
             }
         };
-        match pending.advance() {
+        match pending.advance(&|_| None) {
             Ok(Some(peer)) => return Some((pending.stream, peer)),
             Ok(None) => {
                 // The proof has gone out, and must go out only once, or the peer would admit two.
@@ -95,14 +126,17 @@ impl Dial {
                 let (candidate, refusal) = (&mut self.candidates[index], pending.handshake.refusal());
                 candidate.refusals += usize::from(refusal.is_some());
                 candidate.refusal = candidate.refusal.max(refusal);
-                self.fail(index, error, now)
+                // A rank's listener outlives its mesh, if other meshes have it too.
+                let has_closed = refusal.is_some() && self.request.peer != ROOT;
+                let closed = || io::Error::new(ErrorKind::ConnectionRefused, "no such rank listens there");
+                self.fail(index, if has_closed { closed() } else { error }, now)
             }
         }
         None
     }
 
     /// Starts and ends the attempts that are due.
-    pub(super) fn tick(&mut self, context: &Context, now: Instant) {
+    pub(super) fn tick(&mut self, sockets: &Sockets, now: Instant) {
         for index in 0..self.candidates.len() {
             match self.due(&self.candidates[index]) {
                 Some(time) if time <= now => {}
@@ -110,12 +144,13 @@ impl Dial {
             }
             let attempt = match self.candidates[index].state {
                 State::Trying(_) => Err(io::Error::new(ErrorKind::TimedOut, "no answer")),
-                _ => self.connect(index, context, now),
+                _ => self.connect(index, sockets, now),
             };
             match attempt {
                 Ok(pending) => {
                     if let State::Untried = self.candidates[index].state {
-                        self.next_start = now + if self.purpose == Purpose::Stream { STREAM_STAGGER } else { STAGGER };
+                        self.next_start =
+                            now + if self.request.purpose == Purpose::Control { STAGGER } else { STREAM_STAGGER };
                     }
                     self.candidates[index].state = State::Trying(pending.into());
                 }
@@ -139,8 +174,9 @@ impl Dial {
         failure.is_some_and(|error| matches!(error.kind(), ErrorKind::ConnectionRefused | ErrorKind::InvalidData))
     }
 
-    /// Why a listener has refused it, if one has refused that many secrets.
-    pub(super) fn refusal(&self, secrets: usize) -> Option<Refusal> {
+    /// Why a listener of quoit's has refused it, with every secret that this end has.
+    pub(super) fn refusal(&self) -> Option<Refusal> {
+        let secrets = 1 + usize::from(self.keyring.own_id.is_some());
         self.candidates.iter().filter(|it| it.refusals >= secrets).filter_map(|it| it.refusal).max()
     }
 
@@ -157,7 +193,7 @@ impl Dial {
 
     /// The root is dialed until the start-up's own deadline.
     fn expiry(&self) -> Option<Instant> {
-        (self.peer != ROOT).then(|| self.began + TIMEOUT)
+        (self.request.peer != ROOT).then(|| self.began + TIMEOUT)
     }
 
     fn due(&self, candidate: &Candidate) -> Option<Instant> {
@@ -171,24 +207,26 @@ impl Dial {
         }
     }
 
-    fn connect(&self, index: usize, context: &Context, now: Instant) -> io::Result<PendingConnection> {
+    fn connect(&self, index: usize, sockets: &Sockets, now: Instant) -> io::Result<PendingConnection> {
         let mut stream = TcpStream::connect(self.candidates[index].address)?;
         let token = Token(self.first_token.0 + index);
-        context.poll.registry().register(&mut stream, token, Interest::READABLE | Interest::WRITABLE)?;
-        let me = Identity { rank: context.rank, version: WIRE_VERSION, purpose: self.purpose };
-        let (keyring, nonce) = (context.keyring, random()?);
+        sockets.poll.registry().register(&mut stream, token, Interest::READABLE | Interest::WRITABLE)?;
+        let me = Identity { rank: self.rank, version: WIRE_VERSION, purpose: self.request.purpose };
+        let keyring = self.keyring;
+        let nonce = random()?;
         let (secret, nonce) = match keyring.own_id {
             Some(secret) if self.candidates[index].refusals.is_multiple_of(2) => (secret, nonce),
             _ => (keyring.secret, keyring.label.map_or(nonce, |label| label.mark(nonce))),
         };
-        let (handshake, hello) = Handshake::dial(secret, me, self.peer, nonce);
+        let (handshake, hello) = Handshake::dial(secret, me, self.request.to, nonce);
         PendingConnection::new(stream, handshake, hello, now)
     }
 
     fn fail(&mut self, index: usize, error: io::Error, now: Instant) {
         let until = now + ((now - self.began) / 8).clamp(RETRY.0, RETRY.1);
         let candidate = &mut self.candidates[index];
-        candidate.state = if self.persistent || may_pass(&error) { State::Resting { until } } else { State::Refused };
+        candidate.state =
+            if self.request.persistent || may_pass(&error) { State::Resting { until } } else { State::Refused };
         if candidate.failure.replace(error).is_none() {
             self.next_start = now;
         }

@@ -1,271 +1,319 @@
 // SPDX-License-Identifier: Apache-2.0
-//! All the sockets of a rank or a root, as [`Event`]s.
+//! A rank's or a root's handle on the process's reactor. Any thread may use it, and nothing here waits for a peer.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::io::{self, ErrorKind, Write};
-use std::mem;
-use std::os::fd::AsRawFd;
-use std::sync::Arc;
+use std::collections::{BTreeSet, VecDeque};
+use std::net::{IpAddr, Ipv4Addr};
+use std::os::fd::AsFd;
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
+use std::{io, mem};
 
-use mio::net::TcpStream;
-use mio::unix::SourceFd;
-use mio::{Events, Interest, Poll, Token, Waker};
+use crossbeam::sync::Parker;
 
-use super::acceptor::{ACCEPTOR, Acceptor};
-use super::connection::{Connection, Ending};
+use super::acceptor::Acceptor;
+use super::connection::Connection;
 use super::dial::{Dial, DialRequest};
-use super::event::{Action, Event, Link, Route};
+use super::event::{Action, Event};
+use super::heartbeat::{FailureDetector, HeartbeatTimeout};
 use super::listeners::Listeners;
-use super::pending::reset_on_close;
-use super::streams::{StreamEvent, StreamQueue};
-use super::tokens::Context;
-use crate::base::{Error, Process, Result, Secret};
-use crate::wire::{ADMITTED, Frame, Identity, Keyring, Purpose, ROOT, Refusal};
+use super::reactor::{Audience, Carrier, EndpointId, EndpointState, Listener, Owner, Reactor};
+use super::streams::StreamQueue;
+use crate::base::event_loop::{Context, MONITOR_THREAD, Next, Waker};
+use crate::base::fork::PerProcess;
+use crate::base::{Error, Result, Secret, lock, random};
+use crate::wire::{Contact, Keyring, ListenAddress, Purpose, ROOT, Refusal};
 
-const WAKER: Token = Token(0);
+/// There is one for as long as there are endpoints. A forked child starts with none, and never touches its parent's.
+static REACTOR: PerProcess<Mutex<Option<Reactor>>> = PerProcess::new();
 
+/// Where an endpoint can be dialed.
+pub(crate) enum Listen {
+    Nowhere,
+    /// On sockets that are a root's alone.
+    Root(Listeners),
+    /// With all ranks of this process that offer `addresses`. If `anywhere`, on the host's other addresses too.
+    Shared {
+        addresses: Vec<IpAddr>,
+        anywhere: bool,
+    },
+}
+
+/// How a rank's links to other ranks are carried.
+#[derive(Clone, Copy)]
+pub(crate) enum Medium {
+    /// All are in this process, so none can fall silent to another.
+    Memory,
+    Sockets {
+        heartbeat: Option<HeartbeatTimeout>,
+    },
+}
+
+impl Medium {
+    pub(crate) fn heartbeat(self) -> Option<HeartbeatTimeout> {
+        match self {
+            Medium::Memory => None,
+            Medium::Sockets { heartbeat } => heartbeat,
+        }
+    }
+}
+
+/// Dropping it closes its links, and the sockets that no other endpoint needs.
 pub(crate) struct Endpoint {
-    context: Context,
-    size: usize,
-    /// This process, unless this is a root.
-    process: Option<Process>,
-    acceptor: Acceptor,
-    /// By their first tokens.
-    dials: BTreeMap<Token, Dial>,
-    /// The token after a connection's is for its peer's process.
-    connections: HashMap<Link, Connection>,
-    /// Connections with frames to write, and sockets with more to read.
-    unflushed: Vec<Link>,
-    unfinished: Vec<Token>,
-    readiness: Events,
-    buffer: Box<[u8]>,
-    events: VecDeque<Event>,
-    pub(crate) waker: Arc<Waker>,
+    id: EndpointId,
+    pub(crate) contact: Contact,
+    pub(crate) medium: Medium,
     pub(crate) streams: Arc<StreamQueue>,
 }
 
 impl Endpoint {
-    /// For `rank`, which takes streams from ranks below `size`.
-    pub(crate) fn new(listeners: Listeners, keyring: Keyring, rank: usize, size: usize) -> Result<Endpoint> {
-        let open = || {
-            let context = Context { poll: Poll::new()?, keyring, rank, next_token: ACCEPTOR.0 + 1 };
-            io::Result::Ok(Endpoint {
-                waker: Arc::new(Waker::new(context.poll.registry(), WAKER)?),
-                acceptor: Acceptor::new(listeners, &context)?,
-                context,
-                size,
-                process: (rank != ROOT).then(Process::this).flatten(),
-                dials: BTreeMap::new(),
-                connections: HashMap::new(),
-                unflushed: Vec::new(),
-                unfinished: Vec::new(),
-                readiness: Events::with_capacity(256),
-                buffer: vec![0; 32 << 10].into(),
-                events: VecDeque::new(),
-                streams: Arc::default(),
-            })
+    /// For `rank` of `size`.
+    pub(crate) fn open(rank: usize, size: usize, keyring: Keyring, listen: Listen, medium: Medium) -> Result<Endpoint> {
+        let mut slot = lock(&REACTOR);
+        let reactor = match &mut *slot {
+            Some(reactor) => reactor,
+            None => slot.insert(start_reactor().map_err(Error::cannot("watch sockets"))?),
         };
-        open().map_err(Error::cannot("watch sockets"))
+        // If no endpoint comes of this, the task may have to end.
+        reactor.task.wake();
+        let id = loop {
+            let id = u32::from_le_bytes(random().map_err(Error::cannot("name an endpoint"))?);
+            if id as usize != ROOT && !reactor.endpoints.contains_key(&id) {
+                break id;
+            }
+        };
+        let listener = use_listener(reactor, id, listen)?;
+        let address = match listener {
+            Some(name) => reactor.listeners[&name].address.clone(),
+            None => ListenAddress { port: 0, addresses: vec![Ipv4Addr::LOCALHOST.into()] },
+        };
+        let heartbeat = medium.heartbeat();
+        if let Some(timeout) = heartbeat {
+            let new = || FailureDetector::new(timeout, reactor.epoch, Instant::now());
+            reactor.detectors.entry(timeout).or_insert_with(new);
+        }
+        let streams = Arc::<StreamQueue>::default();
+        let state = EndpointState {
+            rank,
+            size,
+            keyring,
+            heartbeat,
+            links_in_memory: matches!(medium, Medium::Memory),
+            listener,
+            links: BTreeSet::new(),
+            streams: Arc::clone(&streams),
+            events: VecDeque::new(),
+            wants_ticks: false,
+            owner: Owner::Task(Waker::default()),
+        };
+        reactor.endpoints.insert(id, state);
+        let contact = Contact { listen: address, listener: listener.unwrap_or(0), endpoint: id };
+        Ok(Endpoint { id, contact, medium, streams })
+    }
+
+    /// For an owner that is a thread: it is unparked when events come.
+    pub(crate) fn parker(&self) -> Parker {
+        let parker = Parker::new();
+        let unparker = parker.unparker().clone();
+        self.with_state(|state| state.owner = Owner::Thread(unparker));
+        parker
+    }
+
+    pub(crate) fn take_events(&self) -> VecDeque<Event> {
+        self.with_state(|state| mem::take(&mut state.events))
+    }
+
+    /// For an owner that is a task: it is woken from now on when events come, and when less is unsent.
+    pub(crate) fn take_events_for(&self, task: &Context) -> VecDeque<Event> {
+        self.with_state(|state| {
+            state.owner = Owner::Task(task.waker());
+            mem::take(&mut state.events)
+        })
+    }
+
+    /// Asks for every [`Event::Tick`], or only for those at which a link is in doubt.
+    pub(crate) fn want_ticks(&self, wants_ticks: bool) {
+        self.with_state(|state| state.wants_ticks = wants_ticks);
     }
 
     /// Keeps only the job's secret.
-    pub(crate) fn settle_secret(&mut self, has_one_id: bool) {
-        let Keyring { own_id, secret, .. } = self.context.keyring;
-        self.context.keyring = own_id.filter(|_| has_one_id).unwrap_or(secret).into();
+    pub(crate) fn settle_secret(&self, has_one_id: bool) {
+        self.with_state(|state| {
+            let Keyring { own_id, secret, .. } = state.keyring;
+            state.keyring = own_id.filter(|_| has_one_id).unwrap_or(secret).into();
+        });
     }
 
     pub(crate) fn secret(&self) -> Secret {
-        self.context.keyring.secret
+        self.with_state(|state| state.keyring.secret)
+    }
+
+    pub(crate) fn dial(&self, request: DialRequest) {
+        with_reactor(|reactor| {
+            reactor.dial(self.id, request);
+            reactor.flush();
+        });
+    }
+
+    pub(crate) fn stop_dialing_root(&self) {
+        with_reactor(|reactor| reactor.dials.retain(|_, (id, dial)| *id != self.id || dial.request.peer != ROOT));
     }
 
     /// Why a listener of quoit's has refused a dial that is under way, with every secret that this end has.
     pub(crate) fn refusal(&self) -> Option<Refusal> {
-        let secrets = 1 + usize::from(self.context.keyring.own_id.is_some());
-        self.dials.values().filter_map(|dial| dial.refusal(secrets)).max()
-    }
-
-    pub(crate) fn dial(&mut self, call: DialRequest) {
-        let token = self.context.tokens(call.candidates.len());
-        self.dials.insert(token, Dial::new(call, token, Instant::now()));
-    }
-
-    pub(crate) fn stop_dialing_root(&mut self) {
-        self.dials.retain(|_, dial| dial.peer != ROOT);
+        self.map_dials(Dial::refusal).into_iter().max().flatten()
     }
 
     /// What has come of the dials under way.
-    pub(crate) fn dial_reports(&self) -> impl Iterator<Item = String> {
-        self.dials.values().map(Dial::report)
+    pub(crate) fn dial_reports(&self) -> Vec<String> {
+        self.map_dials(Dial::report)
     }
 
-    pub(crate) fn perform(&mut self, action: Action, call: impl FnOnce(usize) -> Option<DialRequest>) {
-        match action {
-            Action::Dial(peer) => call(peer).into_iter().for_each(|call| self.dial(call)),
-            Action::Send(link, frame) => self.send(link, &frame),
-            Action::Close(link) => self.close(link),
-            Action::Retire(link) => _ = self.connections.get_mut(&link).map(Connection::retire),
-        }
-    }
-
-    /// Queues a frame for the next flush or turn.
-    pub(crate) fn send(&mut self, link: Link, frame: &Frame) {
-        if let Some(connection) = self.connections.get_mut(&link) {
-            if connection.unsent() == 0 {
-                self.unflushed.push(link);
-            }
-            connection.queue(frame);
-        }
-    }
-
-    pub(crate) fn close(&mut self, link: Link) {
-        if let Some(connection) = self.connections.remove(&link) {
-            // This resets it even if a forked child has the socket too, but not every system allows it.
-            _ = rustix::net::connect_unspec(&connection.stream);
-            _ = reset_on_close(&connection.stream, true);
-        }
-    }
-
-    pub(crate) fn flush(&mut self) {
-        for link in self.unflushed.drain(..) {
-            self.connections.get_mut(&link).map(Connection::flush);
-        }
-    }
-
-    /// The bytes that the kernel has not yet taken.
-    pub(crate) fn unsent(&self) -> usize {
-        self.connections.values().map(Connection::unsent).sum()
-    }
-
-    pub(crate) fn has_delivered(&self) -> bool {
-        self.connections.values().all(Connection::has_delivered)
-    }
-
-    pub(crate) fn poll_event(&mut self) -> Option<Event> {
-        self.events.pop_front()
-    }
-
-    /// Waits until something happens, the waker is used or `until` comes, and serves the sockets.
-    pub(crate) fn turn(&mut self, until: Option<Instant>) -> Result<()> {
-        self.flush();
-        let now = Instant::now();
-        let timers =
-            self.dials.values().filter_map(Dial::poll_timeout).chain(self.acceptor.poll_timeout()).chain(until);
-        let wake = if self.unfinished.is_empty() { timers.min() } else { Some(now) };
-        match self.context.poll.poll(&mut self.readiness, wake.map(|time| time.saturating_duration_since(now))) {
-            Err(error) if error.kind() != ErrorKind::Interrupted => return Err(Error::cannot("watch sockets")(error)),
-            _ => {}
-        }
-        let now = Instant::now();
-        let mut ready = mem::take(&mut self.unfinished);
-        ready.extend(self.readiness.iter().map(|event| event.token()));
-        ready.sort_unstable();
-        ready.dedup();
-        ready.into_iter().for_each(|token| self.serve(token, now));
-        self.events.extend(self.acceptor.locked_out.drain(..).map(|peer| Event::LockedOut { peer }));
-        self.acceptor.tick(&mut self.context, now);
-        self.dials.retain(|_, dial| {
-            dial.tick(&self.context, now);
-            let (peer, failed) = (dial.peer, dial.has_failed(now));
-            match dial.purpose {
-                Purpose::Control if failed => self.events.push_back(Event::Unreachable {
-                    peer,
-                    reason: dial.report(),
-                    refused: dial.was_refused(),
-                }),
-                Purpose::Stream if failed => self.streams.push(StreamEvent::Failed { peer, reason: dial.report() }),
-                _ => {}
-            }
-            !failed
-        });
-        Ok(())
-    }
-
-    fn serve(&mut self, token: Token, now: Instant) {
-        if self.connections.contains_key(&Link(token.0)) {
-            self.exchange(Link(token.0));
-        } else if let Some(connection) = self.connections.get_mut(&Link(token.0.wrapping_sub(1))) {
-            connection.is_orphaned = true;
-            self.exchange(Link(token.0 - 1));
-        } else if let Some((stream, peer)) = self.acceptor.ready(token, now) {
-            // If this fails the dialer is not admitted, and tries again.
-            _ = self.admit(stream, peer);
-        } else if let Some((&first, dial)) = self.dials.range_mut(..=token).next_back()
-            && let Some((stream, peer)) = dial.ready(token, now)
-        {
-            self.dials.remove(&first);
-            if let Err(error) = self.take_up(stream, peer) {
-                let reason = error.to_string();
-                match peer.purpose {
-                    Purpose::Control => {
-                        self.events.push_back(Event::Unreachable { peer: peer.rank, reason, refused: false })
+    /// Carries out `actions`. A dial of a rank of which `contact` knows nothing is left out.
+    pub(crate) fn perform(
+        &self,
+        actions: impl IntoIterator<Item = Action>,
+        contact: impl Fn(usize) -> Option<Contact>,
+    ) {
+        with_reactor(|reactor| {
+            for action in actions {
+                match action {
+                    Action::Dial(peer) => {
+                        if let Some(contact) = contact(peer) {
+                            reactor.dial(self.id, DialRequest::rank(peer, &contact, Purpose::Control, None));
+                        }
                     }
-                    Purpose::Stream => self.streams.push(StreamEvent::Failed { peer: peer.rank, reason }),
+                    Action::Send(link, frame) => reactor.send_frame(link, frame),
+                    Action::Close(link) => {
+                        if let Some(connection) = reactor.close_link(link) {
+                            connection.reset();
+                        }
+                    }
+                    Action::Retire(link) => {
+                        reactor.flush();
+                        if let Some((connection, number)) = reactor.connection_of(link) {
+                            connection.retire(number);
+                        }
+                    }
                 }
             }
-        }
-    }
-
-    fn exchange(&mut self, link: Link) {
-        let Some(connection) = self.connections.get_mut(&link) else { return };
-        connection.flush();
-        let mut theirs = None;
-        let outcome = connection.read(&mut self.buffer, |frame| match frame {
-            Frame::Process(process) => theirs = Some(process),
-            frame => self.events.push_back(Event::Frame { link, frame }),
+            reactor.flush();
         });
-        if let Some(process) = theirs.and_then(|theirs| self.process.as_ref()?.watch(&theirs)) {
-            // If this fails, heartbeats remain.
-            let source = &mut SourceFd(&process.as_raw_fd());
-            _ = self.context.poll.registry().register(source, Token(link.0 + 1), Interest::READABLE);
-            connection.process = Some(process);
-        }
-        let (reason, hung_up) = match outcome {
-            Ok(more) => return self.unfinished.extend(more.then_some(Token(link.0))),
-            Err(Ending::HungUp) => ("its connection closed".into(), true),
-            Err(Ending::Broken(reason)) => (reason, false),
-        };
-        self.close(link);
-        self.events.push_back(Event::Closed { link, reason, hung_up });
     }
 
-    fn admit(&mut self, mut stream: TcpStream, peer: Identity) -> io::Result<()> {
-        match peer.purpose {
-            Purpose::Control => {
-                stream.write_all(&ADMITTED)?;
-                self.link(stream, peer, None)
+    /// Roughly how many of its bytes the kernel has not yet taken.
+    pub(crate) fn unsent(&self) -> usize {
+        self.map_connections(Connection::unsent).into_iter().sum()
+    }
+
+    /// Whether all that it has sent is on its peers' hosts.
+    pub(crate) fn has_delivered(&self) -> bool {
+        self.map_connections(Connection::has_delivered).into_iter().all(|has_delivered| has_delivered)
+    }
+
+    /// Has all that has come by now among the events, without waiting for the reactor's task.
+    pub(crate) fn read_sockets(&self) {
+        with_reactor(|reactor| {
+            reactor.turn();
+            reactor.task.wake();
+        });
+    }
+
+    fn with_state<T>(&self, act: impl FnOnce(&mut EndpointState) -> T) -> T {
+        with_reactor(|reactor| act(reactor.endpoints.get_mut(&self.id).expect("an endpoint has its state")))
+    }
+
+    fn map_dials<T>(&self, look: impl Fn(&Dial) -> T) -> Vec<T> {
+        with_reactor(|reactor| {
+            reactor.dials.values().filter(|it| it.0 == self.id).map(|(_, dial)| look(dial)).collect()
+        })
+    }
+
+    /// Looks at the connection of each link that has one, and at the link's number there.
+    fn map_connections<T>(&self, look: impl Fn(&Connection, u64) -> T) -> Vec<T> {
+        with_reactor(|reactor| {
+            let found = reactor.endpoints[&self.id].links.iter().filter_map(|link| match reactor.links[link].1 {
+                Carrier::Connection { token, number } => Some(look(&reactor.connections[&token], number)),
+                Carrier::Memory { .. } => None,
+            });
+            found.collect()
+        })
+    }
+}
+
+impl Drop for Endpoint {
+    fn drop(&mut self) {
+        with_reactor(|reactor| {
+            let Some(state) = reactor.endpoints.remove(&self.id) else { return };
+            reactor.dials.retain(|_, (endpoint, _)| *endpoint != self.id);
+            reactor.waiting.retain(|dial| dial.endpoint != self.id);
+            reactor.opening.retain(|_, dial| dial.endpoint != self.id);
+            for link in state.links {
+                // An orderly close, so that what the kernel has taken still goes out.
+                drop(reactor.close_link(link));
             }
-            Purpose::Stream if peer.rank < self.size => {
-                self.context.poll.registry().deregister(&mut stream)?;
-                self.streams.admit(peer.rank, stream.into())
+            if let Some(name) = state.listener
+                && let Some(listener) = reactor.listeners.get_mut(&name)
+            {
+                listener.users -= 1;
+                if listener.users == 0 {
+                    reactor.listeners.remove(&name);
+                }
             }
-            Purpose::Stream => Ok(()),
-        }
+            reactor.flush();
+            reactor.task.wake();
+        });
     }
+}
 
-    fn take_up(&mut self, mut stream: TcpStream, peer: Identity) -> io::Result<()> {
-        if peer.purpose == Purpose::Stream {
-            self.context.poll.registry().deregister(&mut stream)?;
-            self.streams.push(StreamEvent::Opened { peer: peer.rank, stream: stream.into() });
-            return Ok(());
-        }
-        let local = stream.local_addr()?.ip();
-        // A peer that has already hung up has no address, but what it sent can still be read.
-        let remote = stream.peer_addr().map_or(local, |address| address.ip());
-        self.link(stream, peer, Some(Route { local, remote }))
-    }
+fn with_reactor<T>(act: impl FnOnce(&mut Reactor) -> T) -> T {
+    act(lock(&REACTOR).as_mut().expect("the reactor lasts while there is an endpoint"))
+}
 
-    fn link(&mut self, mut stream: TcpStream, peer: Identity, dialed: Option<Route>) -> io::Result<()> {
-        let token = self.context.tokens(2);
-        self.context.poll.registry().reregister(&mut stream, token, Interest::READABLE | Interest::WRITABLE)?;
-        let link = Link(token.0);
-        let [local, remote] = [stream.local_addr(), stream.peer_addr()].map(|it| Some(it.ok()?.ip().to_canonical()));
-        let is_local = local == remote || remote.is_some_and(|address| address.is_loopback());
-        self.connections.insert(link, Connection::new(stream));
-        if let Some(process) = self.process.clone().filter(|_| peer.rank != ROOT) {
-            self.send(link, &Frame::Process(process));
+/// Makes a reactor and its task, which first runs once the caller has stored the reactor.
+fn start_reactor() -> io::Result<Reactor> {
+    let mut reactor = Reactor::new()?;
+    let mut is_watched = false;
+    reactor.task = MONITOR_THREAD.spawn(move |context: &Context| {
+        let mut slot = lock(&REACTOR);
+        let Some(reactor) = &mut *slot else { return Next::Done };
+        if reactor.endpoints.is_empty() {
+            context.unwatch(reactor.sockets.poll.registry().as_fd());
+            *slot = None;
+            return Next::Done;
         }
-        self.events.push_back(Event::Linked { link, peer: peer.rank, version: peer.version, dialed, is_local });
-        Ok(())
-    }
+        // That fails only while the kernel is short of memory, and until it works the sockets are polled.
+        is_watched = is_watched || context.watch(reactor.sockets.poll.registry().as_fd()).is_ok();
+        reactor.turn();
+        if !is_watched || !reactor.unfinished.is_empty() {
+            return Next::Soon;
+        }
+        reactor.poll_timeout().map_or(Next::WhenWoken, Next::At)
+    })?;
+    Ok(reactor)
+}
+
+/// Finds or makes the listener that `endpoint` is to have, and returns its name.
+fn use_listener(reactor: &mut Reactor, endpoint: EndpointId, listen: Listen) -> Result<Option<u64>> {
+    let (listeners, address, audience) = match listen {
+        Listen::Nowhere => return Ok(None),
+        Listen::Root(listeners) => {
+            let address = listeners.address.clone();
+            (listeners, address, Audience::Root(endpoint))
+        }
+        Listen::Shared { addresses, anywhere } => {
+            // Loopback alone is listened on in the same way whoever chose it.
+            let anywhere = anywhere && !addresses.iter().all(IpAddr::is_loopback);
+            let audience = Audience::Ranks { addresses: addresses.clone(), anywhere };
+            if let Some((&name, listener)) = reactor.listeners.iter_mut().find(|(_, it)| it.audience == audience) {
+                listener.users += 1;
+                return Ok(Some(name));
+            }
+            let (listeners, address) = Listeners::offering(addresses, anywhere)?;
+            (listeners, address, audience)
+        }
+    };
+    let name = u64::from_le_bytes(random().map_err(Error::cannot("name a listener"))?);
+    let acceptor = Acceptor::new(listeners, &mut reactor.sockets).map_err(Error::cannot("watch sockets"))?;
+    reactor.listeners.insert(name, Listener { acceptor, address, audience, users: 1 });
+    Ok(Some(name))
 }

@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: Apache-2.0
 //! What the sockets tell a state machine, and what it asks of them.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
+use std::time::Duration;
 
+use super::heartbeat::Liveness;
 use crate::wire::Frame;
 
-/// Names a connection whose peer has proved the secret. Names are never used twice.
+/// Names one end of a link, whose peer has proved the secret. Names are never used twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Link(pub(crate) usize);
 
@@ -14,6 +16,16 @@ pub(crate) struct Link(pub(crate) usize);
 pub(crate) struct Route {
     pub(crate) local: IpAddr,
     pub(crate) remote: IpAddr,
+}
+
+impl Route {
+    pub(crate) const LOOPBACK: Route =
+        Route { local: IpAddr::V4(Ipv4Addr::LOCALHOST), remote: IpAddr::V4(Ipv4Addr::LOCALHOST) };
+
+    /// Whether both ends are on one host.
+    pub(crate) fn is_local(self) -> bool {
+        self.local == self.remote || self.remote.is_loopback()
+    }
 }
 
 #[derive(Debug)]
@@ -25,6 +37,8 @@ pub(crate) enum Event {
         version: u32,
         dialed: Option<Route>,
         is_local: bool,
+        /// None if the link has no heartbeats.
+        liveness: Option<Liveness>,
     },
     Frame {
         link: Link,
@@ -46,6 +60,10 @@ pub(crate) enum Event {
     LockedOut {
         peer: usize,
     },
+    /// A heartbeat period has passed. It comes only if it is asked for, or a link is in doubt, so a healthy mesh sleeps.
+    Tick,
+    /// This process has not run for so long, and has missed a tick.
+    Paused(Duration),
 }
 
 #[derive(Debug, PartialEq)]
@@ -54,6 +72,6 @@ pub(crate) enum Action {
     Send(Link, Frame),
     /// Hangs up at once, dropping whatever is still on its way.
     Close(Link),
-    /// Writes what can be written now, and drops the rest. The connection stays open.
+    /// Drops the messages that have yet to be written. The link stays open, and its news still goes out.
     Retire(Link),
 }

@@ -8,35 +8,30 @@ use mio::net::TcpListener;
 use socket2::{Domain, Socket, Type};
 
 use crate::base::{Error, Result};
-use crate::wire::Contact;
+use crate::wire::ListenAddress;
 
 pub(crate) struct Listeners {
     pub(super) sockets: Vec<TcpListener>,
     /// The port, and the addresses by which this host reaches it.
-    pub(crate) contact: Contact,
+    pub(crate) address: ListenAddress,
 }
 
 impl Listeners {
-    /// Listens on a free port, and returns the contact for peers. If `anywhere`, and the addresses are not
+    /// Listens on a free port, and returns the address for peers. If `anywhere`, and the addresses are not
     /// just loopback, it listens on all that the host has.
-    pub(crate) fn offering(addresses: Vec<IpAddr>, anywhere: bool) -> Result<(Listeners, Contact)> {
+    pub(crate) fn offering(addresses: Vec<IpAddr>, anywhere: bool) -> Result<(Listeners, ListenAddress)> {
         let cannot = Error::cannot(format!("listen on {addresses:?}"));
         if anywhere && !addresses.iter().all(IpAddr::is_loopback) {
             let listeners = Listeners::everywhere(0).map_err(cannot)?;
-            let contact = Contact { port: listeners.contact.port, addresses };
-            return Ok((listeners, contact));
+            let address = ListenAddress { port: listeners.address.port, addresses };
+            return Ok((listeners, address));
         }
         // The port that the first address gets may be taken on another.
         let is_taken = |result: &io::Result<_>| result.as_ref().is_err_and(|it| it.kind() == ErrorKind::AddrInUse);
         let found = (0..32).map(|_| Listeners::at(&addresses, 0)).find(|result| !is_taken(result));
         let listeners = found.unwrap_or_else(|| Err(ErrorKind::AddrInUse.into())).map_err(cannot)?;
-        let contact = listeners.contact.clone();
-        Ok((listeners, contact))
-    }
-
-    /// For one that only dials.
-    pub(crate) fn none() -> Listeners {
-        Listeners { sockets: Vec::new(), contact: Contact { port: 0, addresses: Vec::new() } }
+        let address = listeners.address.clone();
+        Ok((listeners, address))
     }
 
     pub(crate) fn everywhere(port: u16) -> io::Result<Listeners> {
@@ -44,22 +39,22 @@ impl Listeners {
             Err(error) if error.kind() != ErrorKind::AddrInUse => listen((Ipv4Addr::UNSPECIFIED, port).into()),
             both_families => both_families,
         }?;
-        let contact = Contact { port: socket.local_addr()?.port(), addresses: vec![Ipv4Addr::LOCALHOST.into()] };
-        Ok(Listeners { sockets: vec![socket], contact })
+        let address = ListenAddress { port: socket.local_addr()?.port(), addresses: vec![Ipv4Addr::LOCALHOST.into()] };
+        Ok(Listeners { sockets: vec![socket], address })
     }
 
     /// Listens on those of `addresses` that this host has.
     pub(crate) fn at(addresses: &[IpAddr], port: u16) -> io::Result<Listeners> {
-        let mut listeners = Listeners { sockets: Vec::new(), contact: Contact { port, addresses: Vec::new() } };
+        let mut listeners = Listeners { sockets: Vec::new(), address: ListenAddress { port, addresses: Vec::new() } };
         let mut failure = io::Error::from(ErrorKind::AddrNotAvailable);
-        for &address in addresses {
-            if listeners.contact.addresses.contains(&address) {
+        for &ip in addresses {
+            if listeners.address.addresses.contains(&ip) {
                 continue;
             }
-            match listen((address, listeners.contact.port).into()) {
+            match listen((ip, listeners.address.port).into()) {
                 Ok(socket) => {
-                    listeners.contact.port = socket.local_addr()?.port();
-                    listeners.contact.addresses.push(address);
+                    listeners.address.port = socket.local_addr()?.port();
+                    listeners.address.addresses.push(ip);
                     listeners.sockets.push(socket);
                 }
                 Err(error) if error.kind() == ErrorKind::AddrInUse => return Err(error),

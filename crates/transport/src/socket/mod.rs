@@ -1,21 +1,34 @@
 // SPDX-License-Identifier: Apache-2.0
-//! The sockets. None of them blocks, and all are closed on `exec`.
+//! Links between ranks, over sockets that all meshes of a process share. None blocks, and all are closed on `exec`.
+//!
+//! A rank of a mesh, or a bootstrap root, is an *endpoint*. A *link* joins two endpoints that have proved one secret
+//! to each other. It is carried in memory, or by a *connection* between two processes, which may carry many. The
+//! *reactor* has them all, and runs on the monitor thread.
 
 mod acceptor;
 mod connection;
 mod dial;
+mod dialing;
 mod endpoint;
 mod event;
+mod heartbeat;
 mod interface;
+mod links;
 mod listeners;
 mod pending;
+mod reactor;
 mod resolve;
+mod sockets;
 mod streams;
-mod tokens;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use dial::DialRequest;
-pub(crate) use endpoint::Endpoint;
+pub(crate) use endpoint::{Endpoint, Listen, Medium};
 pub(crate) use event::{Action, Event, Link, Route};
+#[cfg(any(feature = "simulation", test))]
+pub(crate) use heartbeat::{FailureDetector, Probe};
+pub(crate) use heartbeat::{HeartbeatTimeout, Liveness, TICKS};
 pub(crate) use interface::addresses_to_offer;
 pub use interface::{Interface, InterfaceFilter, interfaces};
 pub(crate) use listeners::Listeners;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use mio::net::TcpStream;
 use socket2::SockRef;
 
-use crate::wire::{Handshake, Identity, Step};
+use crate::wire::{Handshake, Identity, Keys, Step};
 
 /// How long a connection may take to be made and to prove the secret.
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
@@ -32,9 +32,9 @@ impl PendingConnection {
     }
 
     /// Goes as far as the socket allows, and reads nothing beyond the handshake.
-    pub(super) fn advance(&mut self) -> io::Result<Option<Identity>> {
+    pub(super) fn advance(&mut self, keys: Keys) -> io::Result<Option<Identity>> {
         loop {
-            match self.step() {
+            match self.step(keys) {
                 Ok(None) => {}
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
@@ -43,7 +43,7 @@ impl PendingConnection {
         }
     }
 
-    fn step(&mut self) -> io::Result<Option<Identity>> {
+    fn step(&mut self, keys: Keys) -> io::Result<Option<Identity>> {
         if !self.unsent.is_empty() {
             let sent = self.stream.write(&self.unsent)?;
             self.unsent.drain(..sent);
@@ -54,7 +54,7 @@ impl PendingConnection {
         if count == 0 {
             return Err(io::Error::new(ErrorKind::UnexpectedEof, "the listener hung up without proving the secret"));
         }
-        match self.handshake.receive(&bytes[..count]) {
+        match self.handshake.receive(&bytes[..count], keys) {
             Step::Continue(reply) => self.unsent = reply,
             Step::Done(peer) => return reset_on_close(&self.stream, false).map(|()| Some(peer)),
             Step::Refuse(reply) => {

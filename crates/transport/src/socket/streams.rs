@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Authenticated TCP streams, for the data plane.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, Write};
 use std::net::TcpStream;
-use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, Mutex, Weak};
 
-use crate::base::lock;
+use crate::base::{Poller, lock};
 use crate::wire::ADMITTED;
 
 /// What has become of a stream. Streams do not block, have `TCP_NODELAY`, and hold nothing of the
@@ -36,42 +36,62 @@ pub enum StreamEvent {
     },
 }
 
+/// A rank's streams on their way to the channels that they are for.
 #[derive(Default)]
-pub(crate) struct StreamQueue {
-    events: Mutex<VecDeque<StreamEvent>>,
-    wake: OnceLock<Box<dyn Fn() + Send + Sync>>,
+pub(crate) struct StreamQueue(Mutex<BTreeMap<u8, Channel>>);
+
+#[derive(Default)]
+struct Channel {
+    events: VecDeque<StreamEvent>,
+    /// That of the channel's transport, once it has one. It is woken while there are events.
+    poller: Weak<Poller>,
+}
+
+impl Channel {
+    fn push(&mut self, event: StreamEvent) {
+        self.events.push_back(event);
+        if let Some(poller) = self.poller.upgrade() {
+            poller.wake();
+        }
+    }
 }
 
 impl StreamQueue {
-    pub(crate) fn set_wake(&self, wake: Box<dyn Fn() + Send + Sync>) {
-        if self.wake.set(wake).is_ok() && !self.events().is_empty() {
-            self.wake();
+    pub(crate) fn attach(&self, channel: u8, poller: &Arc<Poller>) {
+        let mut channels = lock(&self.0);
+        let channel = channels.entry(channel).or_default();
+        channel.poller = Arc::downgrade(poller);
+        if !channel.events.is_empty() {
+            poller.wake();
         }
     }
 
-    pub(crate) fn push(&self, event: StreamEvent) {
-        self.events().push_back(event);
-        self.wake();
+    pub(crate) fn push(&self, channel: u8, event: StreamEvent) {
+        lock(&self.0).entry(channel).or_default().push(event);
     }
 
     /// Ends the handshake and queues the stream under one lock, so that nobody finds the queue empty
     /// once the dialer has seen the stream open.
-    pub(crate) fn admit(&self, peer: usize, mut stream: TcpStream) -> io::Result<()> {
-        let mut events = self.events();
+    pub(super) fn admit(&self, channel: u8, peer: usize, mut stream: TcpStream) -> io::Result<()> {
+        let mut channels = lock(&self.0);
         stream.write_all(&ADMITTED)?;
-        events.push_back(StreamEvent::Accepted { peer, stream });
-        drop(events);
-        self.wake();
+        channels.entry(channel).or_default().push(StreamEvent::Accepted { peer, stream });
         Ok(())
     }
 
-    pub(crate) fn events(&self) -> MutexGuard<'_, VecDeque<StreamEvent>> {
-        lock(&self.events)
+    pub(crate) fn pop(&self, channel: u8) -> Option<StreamEvent> {
+        let mut channels = lock(&self.0);
+        let channel = channels.get_mut(&channel)?;
+        let event = channel.events.pop_front()?;
+        if let (true, Some(poller)) = (channel.events.is_empty(), channel.poller.upgrade()) {
+            poller.clear();
+        }
+        Some(event)
     }
 
-    fn wake(&self) {
-        if let Some(wake) = self.wake.get() {
-            wake();
-        }
+    /// Whether a stream that `peer` has opened waits for `channel`.
+    pub(crate) fn has_stream_from(&self, channel: u8, peer: usize) -> bool {
+        let is_its = |event: &StreamEvent| matches!(event, StreamEvent::Accepted { peer: from, .. } if *from == peer);
+        lock(&self.0).get(&channel).is_some_and(|channel| channel.events.iter().any(is_its))
     }
 }

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
 use std::net::TcpStream;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::BorrowedFd;
 use std::slice;
 
 use rustix::event::Timespec;
@@ -17,6 +17,7 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags};
 
 use super::frame::{self, Decoder, HEADER_BYTES, Segments};
+use crate::base::Poller;
 use crate::data::{Event, Key, Payload, Put, Segment, StreamChannel, Transport};
 use crate::socket::StreamEvent;
 
@@ -24,15 +25,13 @@ use crate::socket::StreamEvent;
 const BUFFER_BYTES: usize = 4096;
 /// The most puts in one system call.
 const BATCH: usize = 16;
-/// Any other key in the poller is the rank that a stream comes from.
-const NEW_STREAMS: u64 = u64::MAX;
-const WRITABLE: u64 = u64::MAX - 1;
+/// Any other key in the poller, but that for new streams, is the rank that a stream comes from.
+const WRITABLE: u64 = Poller::WOKEN - 1;
 
 /// The transport that works everywhere.
 pub struct Tcp {
     channel: StreamChannel,
     segments: Segments,
-    poller: OwnedFd,
     incoming: BTreeMap<usize, (TcpStream, Decoder)>,
     outgoing: BTreeMap<usize, Outgoing>,
     /// The peers that have puts queued.
@@ -52,13 +51,14 @@ struct Outgoing {
 
 impl Tcp {
     /// Connects to a peer when it first has a put for it.
-    pub fn new(channel: StreamChannel) -> io::Result<Tcp> {
-        let poller = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-        for waker in channel.wakers() {
-            epoll::add(&poller, waker, EventData::new_u64(NEW_STREAMS), EventFlags::IN)?;
+    pub fn new(channel: StreamChannel) -> Tcp {
+        Tcp {
+            channel,
+            segments: Segments::new(),
+            incoming: BTreeMap::new(),
+            outgoing: BTreeMap::new(),
+            backlog: BTreeSet::new(),
         }
-        let (segments, incoming, outgoing, backlog) = Default::default();
-        Ok(Tcp { channel, segments, poller, incoming, outgoing, backlog })
     }
 
     fn take_streams(&mut self, events: &mut Vec<Event>) {
@@ -69,7 +69,7 @@ impl Tcp {
                     self.outgoing.entry(peer).or_default().stream = Some(stream);
                 }
                 StreamEvent::Accepted { peer, stream } => {
-                    match epoll::add(&self.poller, &stream, EventData::new_u64(peer as u64), EventFlags::IN) {
+                    match epoll::add(self.channel.poller(), &stream, EventData::new_u64(peer as u64), EventFlags::IN) {
                         Ok(()) => drop(self.incoming.insert(peer, (stream, Decoder::default()))),
                         Err(error) => {
                             events.push(Event::Broken { peer, reason: format!("cannot watch its connection: {error}") })
@@ -85,7 +85,7 @@ impl Tcp {
         let Some((stream, decoder)) = self.incoming.get_mut(&peer) else { return };
         if let Err(error) = read(stream, decoder, &self.segments) {
             // A forked child may hold the socket, and closing it would then leave it in the poller.
-            let _ = epoll::delete(&self.poller, stream);
+            let _ = epoll::delete(self.channel.poller(), stream);
             self.incoming.remove(&peer);
             events.push(Event::Broken { peer, reason: format!("cannot receive from it: {error}") });
         }
@@ -124,7 +124,7 @@ fn payload(put: &Put) -> &[u8] {
 
 impl Outgoing {
     /// Writes what the socket takes in one call, and tells whether that was anything.
-    fn write(&mut self, poller: &OwnedFd, events: &mut Vec<Event>) -> io::Result<bool> {
+    fn write(&mut self, poller: BorrowedFd, events: &mut Vec<Event>) -> io::Result<bool> {
         if self.is_forgotten {
             events.extend(self.queue.drain(..).map(|put| Event::Sent(put.id)));
             return Ok(true);
@@ -158,7 +158,7 @@ impl Outgoing {
         Ok(written > 0)
     }
 
-    fn close(&mut self, poller: &OwnedFd) {
+    fn close(&mut self, poller: BorrowedFd) {
         if let Some(stream) = self.stream.take() {
             // It fails if the stream was not watched.
             let _ = epoll::delete(poller, stream);
@@ -195,10 +195,10 @@ unsafe impl Transport for Tcp {
         let mut has_worked = false;
         self.backlog.retain(|&peer| {
             let Some(outgoing) = self.outgoing.get_mut(&peer) else { return false };
-            match outgoing.write(&self.poller, events) {
+            match outgoing.write(self.channel.poller(), events) {
                 Ok(has_written) => has_worked |= has_written,
                 Err(error) => {
-                    outgoing.close(&self.poller);
+                    outgoing.close(self.channel.poller());
                     events.push(Event::Broken { peer, reason: format!("cannot send to it: {error}") });
                 }
             }
@@ -206,12 +206,13 @@ unsafe impl Transport for Tcp {
         });
         let mut ready = [MaybeUninit::uninit(); 64];
         // Only a signal can make it fail, and then the next call finds the same.
-        let Ok((ready, _)) = epoll::wait(&self.poller, &mut ready, Some(&Timespec::default())) else { return true };
+        let Ok((ready, _)) = epoll::wait(self.channel.poller(), &mut ready, Some(&Timespec::default())) else {
+            return true;
+        };
         for event in &*ready {
             match { event.data }.u64() {
-                // The next call takes what it was rung for.
-                NEW_STREAMS => self.channel.clear_wakers(),
-                WRITABLE => {}
+                // The next call takes the streams, and writes.
+                Poller::WOKEN | WRITABLE => {}
                 peer => self.receive(peer as usize, events),
             }
         }
@@ -221,7 +222,7 @@ unsafe impl Transport for Tcp {
     fn forget(&mut self, peer: usize) {
         let outgoing = self.outgoing.entry(peer).or_default();
         outgoing.is_forgotten = true;
-        outgoing.close(&self.poller);
+        outgoing.close(self.channel.poller());
     }
 
     fn is_hearing(&self, peer: usize) -> bool {
@@ -229,7 +230,7 @@ unsafe impl Transport for Tcp {
     }
 
     fn readiness(&self) -> Option<BorrowedFd<'_>> {
-        Some(self.poller.as_fd())
+        Some(self.channel.poller())
     }
 }
 

@@ -5,21 +5,19 @@
 //! that work must not stand still meanwhile.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
-use rustix::event::{EventfdFlags, eventfd};
-
 use super::sys::{Completion, Outcome, QueuePair, Route};
-use crate::base::Thread;
+use crate::base::{EventFd, Thread};
 
 pub(super) struct Connector {
     timeout: Duration,
     reports: Sender<Completion>,
     outcomes: Receiver<Completion>,
-    event_fd: Arc<OwnedFd>,
+    event_fd: Arc<EventFd>,
 }
 
 /// Once this returns the NIC reads and writes nothing more for `pair`.
@@ -33,22 +31,26 @@ pub(super) fn discard(pair: Arc<QueuePair>) {
 impl Connector {
     /// Its queue pairs' requests fail after `timeout`.
     pub(super) fn new(timeout: Duration) -> io::Result<Connector> {
-        let ((reports, outcomes), event_fd) = (channel(), eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
-        Ok(Connector { timeout, reports, outcomes, event_fd: Arc::new(event_fd) })
+        let (reports, outcomes) = channel();
+        Ok(Connector { timeout, reports, outcomes, event_fd: Arc::new(EventFd::new()?) })
     }
 
     /// A completion follows. Until then the pair may outlive its owner, so it must carry nothing.
     pub(super) fn begin(&self, pair: &Arc<QueuePair>, route: Route) -> io::Result<()> {
-        let (pair, timeout, reports, event_fd) =
-            (Arc::clone(pair), self.timeout, self.reports.clone(), self.event_fd.clone());
+        let pair = Arc::clone(pair);
+        let timeout = self.timeout;
+        let reports = self.reports.clone();
+        let event_fd = Arc::clone(&self.event_fd);
         let connect = move || {
-            let failed = |error: io::Error| Outcome::Failed(error.to_string());
-            let (queue_pair, outcome) = (pair.name, pair.connect(&route, timeout));
+            let queue_pair = pair.name;
+            let outcome = match pair.connect(&route, timeout) {
+                Ok(()) => Outcome::Connected,
+                Err(error) => Outcome::Failed(error.to_string()),
+            };
             drop(pair);
-            // These fail only if nobody is listening any more.
-            let _ =
-                reports.send(Completion { queue_pair, outcome: outcome.map_or_else(failed, |()| Outcome::Connected) });
-            let _ = rustix::io::write(&*event_fd, &1u64.to_ne_bytes());
+            // It fails only if nobody is listening any more.
+            let _ = reports.send(Completion { queue_pair, outcome });
+            event_fd.set();
         };
         Thread::named("quoit-connect").spawn(connect).map(drop)
     }
@@ -59,8 +61,7 @@ impl Connector {
     }
 
     pub(super) fn drain(&self, completions: &mut Vec<Completion>) {
-        // It fails if the eventfd has not rung.
-        let _ = rustix::io::read(&*self.event_fd, &mut [0; 8]);
+        self.event_fd.clear();
         completions.extend(self.outcomes.try_iter());
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::mem::{MaybeUninit, take};
 use std::net::TcpStream;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -21,6 +21,7 @@ use super::memory::Memory;
 use super::nics::Nics;
 use super::outbound::Outbound;
 use super::sys::Completion;
+use crate::base::Poller;
 use crate::data::{Event, Key, Put, Segment, StreamChannel, Transport};
 use crate::socket::StreamEvent;
 
@@ -29,8 +30,7 @@ const POLL_INTERVAL: Duration = Duration::from_micros(50);
 /// After this long without work the caller may soon sleep, and a completion is worth an interrupt.
 const LULL: Duration = Duration::from_micros(100);
 
-/// A key in the poller is one of these, plus a device's index or a rank.
-const STREAMS: u64 = 0;
+/// A key in the poller is that for new streams, or one of these plus a device's index or a rank.
 const EVENTS: u64 = 1 << 32;
 const WAKE_UPS: u64 = 2 << 32;
 const OUTBOUND: u64 = 3 << 32;
@@ -43,7 +43,6 @@ pub struct Verbs {
     inbound: BTreeMap<usize, Inbound>,
     common: Common,
     channel: StreamChannel,
-    poller: OwnedFd,
     /// The ends that may have something to do.
     busy: BTreeSet<Owner>,
     /// Peers that nothing more is sent to, with the ids of the puts that never will be; and which of them are forgotten.
@@ -61,9 +60,8 @@ impl Verbs {
     /// It takes segments of `gpu`'s memory only if it can prove that its ports reach that.
     pub fn open(channel: StreamChannel, options: &Options, gpu: Option<Arc<dyn Gpu>>) -> io::Result<Verbs> {
         let Options { rank, ports, fails_over, timeout, stats } = options.clone();
-        let (mut nics, poller) = (Nics::open(&ports)?, epoll::create(epoll::CreateFlags::CLOEXEC)?);
-        let watch = |waker, key| epoll::add(&poller, waker, EventData::new_u64(key), EventFlags::IN);
-        channel.wakers().into_iter().try_for_each(|waker| watch(waker, STREAMS))?;
+        let mut nics = Nics::open(&ports)?;
+        let watch = |waker, key| epoll::add(channel.poller(), waker, EventData::new_u64(key), EventFlags::IN);
         let connector = Connector::new(timeout)?;
         watch(connector.waker(), CONNECTED)?;
         for (index, [events, wake_ups]) in (0..).zip(nics.devices.iter().map(|device| device.wakers())) {
@@ -71,36 +69,41 @@ impl Verbs {
         }
         let refused = |error: &_| tracing::info!(rank, %error, "no GPUDirect, so puts go through host memory");
         let memory = Memory::new(gpu.filter(|gpu| prove(&**gpu, &mut nics).inspect_err(refused).is_ok()));
-        let (outbound, inbound, owners, busy, stranded, forgotten, completions, events, warnings_read) =
-            Default::default();
         let now = Instant::now();
-        let (common, polled_at, worked_at) = (
-            Common { rank, nics, connector, memory, timeout, owners, halted: Vec::new(), fails_over, stats, now },
-            now,
-            now,
-        );
+        let owners = BTreeMap::new();
         Ok(Verbs {
-            outbound,
-            inbound,
-            common,
+            outbound: BTreeMap::new(),
+            inbound: BTreeMap::new(),
+            common: Common {
+                rank,
+                nics,
+                connector,
+                memory,
+                timeout,
+                owners,
+                halted: Vec::new(),
+                fails_over,
+                stats,
+                now,
+            },
             channel,
-            poller,
-            busy,
-            stranded,
-            forgotten,
-            completions,
-            events,
-            warnings_read,
-            polled_at,
-            worked_at,
+            busy: BTreeSet::new(),
+            stranded: BTreeMap::new(),
+            forgotten: BTreeSet::new(),
+            completions: Vec::new(),
+            events: Vec::new(),
+            warnings_read: 0,
+            polled_at: now,
+            worked_at: now,
         })
     }
 
     /// Drops an end, with its queue pairs and its socket.
     fn end(&mut self, owner: Owner, event: Option<Event>) {
         // A forked child may hold the socket, and closing it would then leave it in the poller.
-        let unwatch =
-            |stream: &Option<TcpStream>| stream.iter().for_each(|stream| _ = epoll::delete(&self.poller, stream));
+        let unwatch = |stream: &Option<TcpStream>| {
+            stream.iter().for_each(|stream| _ = epoll::delete(self.channel.poller(), stream))
+        };
         match owner {
             Owner::Inbound(peer) => self.inbound.remove(&peer).into_iter().for_each(|end| unwatch(&end.oob.stream)),
             Owner::Outbound(peer) => {
@@ -153,14 +156,16 @@ impl Verbs {
         }
     }
 
-    fn poll_interval(&mut self) -> bool {
+    fn poll_descriptors(&mut self) -> bool {
         let mut ready = [MaybeUninit::uninit(); 64];
         // Only a signal can make it fail, and then the next call finds the same.
-        let Ok((ready, _)) = epoll::wait(&self.poller, &mut ready, Some(&Timespec::default())) else { return true };
+        let Ok((ready, _)) = epoll::wait(self.channel.poller(), &mut ready, Some(&Timespec::default())) else {
+            return true;
+        };
         for key in ready.iter().map(|event| { event.data }.u64()) {
             let index = key as u32 as usize;
             match key - index as u64 {
-                STREAMS => self.take_streams(),
+                _ if key == Poller::WOKEN => self.take_streams(),
                 EVENTS => self.take_events(index),
                 WAKE_UPS => self.common.nics.take_wake_ups(index),
                 CONNECTED => self.common.connector.drain(&mut self.completions),
@@ -172,7 +177,6 @@ impl Verbs {
     }
 
     fn take_streams(&mut self) {
-        self.channel.clear_wakers();
         while let Some(event) = self.channel.next() {
             let (owner, key, stream, oob) = match event {
                 StreamEvent::Opened { peer, stream } => {
@@ -189,7 +193,7 @@ impl Verbs {
                 }
             };
             let key = EventData::new_u64(key + owner.peer() as u64);
-            if let Err(error) = epoll::add(&self.poller, &*oob.stream.insert(stream), key, EventFlags::IN) {
+            if let Err(error) = epoll::add(self.channel.poller(), &*oob.stream.insert(stream), key, EventFlags::IN) {
                 self.end(
                     owner,
                     Some(Event::Broken { peer: owner.peer(), reason: format!("cannot watch its connection: {error}") }),
@@ -207,7 +211,7 @@ impl Verbs {
             self.common.nics.devices[device]
                 .wakers()
                 .into_iter()
-                .for_each(|waker| _ = epoll::delete(&self.poller, waker));
+                .for_each(|waker| _ = epoll::delete(self.channel.poller(), waker));
             self.common.nics.retire(device);
         }
         self.common.nics.survey();
@@ -287,7 +291,7 @@ unsafe impl Transport for Verbs {
         self.common.now = now;
         let mut has_worked = false;
         if now >= self.polled_at + POLL_INTERVAL {
-            (has_worked, self.polled_at) = (self.poll_interval(), now);
+            (has_worked, self.polled_at) = (self.poll_descriptors(), now);
         }
         // It is armed first, so that no completion slips between the two.
         if now >= self.worked_at + LULL {
@@ -325,6 +329,6 @@ unsafe impl Transport for Verbs {
     }
 
     fn readiness(&self) -> Option<BorrowedFd<'_>> {
-        Some(self.poller.as_fd())
+        Some(self.channel.poller())
     }
 }

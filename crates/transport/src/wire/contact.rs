@@ -10,13 +10,23 @@ pub(crate) const MAX_ADDRESSES: usize = 16;
 
 /// Where somebody listens.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Contact {
+pub(crate) struct ListenAddress {
     pub(crate) port: u16,
     /// Best first.
     pub(crate) addresses: Vec<IpAddr>,
 }
 
-impl Contact {
+/// How to reach a rank. Its process has one listener for all the meshes that use the same interfaces.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Contact {
+    pub(crate) listen: ListenAddress,
+    /// A random name of that listener, by which a connection to it can be recognised.
+    pub(crate) listener: u64,
+    /// A random name of the rank within its process, to which a hello is addressed.
+    pub(crate) endpoint: u32,
+}
+
+impl ListenAddress {
     pub(crate) fn is_valid(&self) -> bool {
         self.port != 0 && (1..=MAX_ADDRESSES).contains(&self.addresses.len())
     }

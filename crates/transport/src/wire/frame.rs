@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::contact::Contact;
 use super::origin::Origin;
-use super::recovery::{Beat, BranchMessage, Decision, Round, Vote};
-use crate::base::{Digest, Error, MAX_MESSAGE, MAX_RANKS, Process};
+use super::recovery::{BranchMessage, Decision, Round, Vote};
+use crate::base::{Digest, Error, MAX_MESSAGE, MAX_RANKS};
 
 const MAX_REASON: usize = 4 << 10;
 const MAX_TERMS: usize = 16 << 10;
@@ -46,9 +46,6 @@ pub(crate) enum Frame {
     News(Item),
     /// A rank that stays has read a goodbye, and will pass it on with all that came before it.
     Noted,
-    Beat(Beat),
-    /// The sender's process, which the receiver may be able to watch.
-    Process(Process),
 
     /// To a root, from another rank 0 that wants its port.
     Rival(Provenance),
@@ -163,15 +160,23 @@ pub(crate) enum Item {
 }
 
 impl Frame {
+    /// Roughly what it takes to hold it.
+    pub(crate) fn weight(&self) -> usize {
+        match self {
+            Frame::Message(message) => message.weight(),
+            _ => 64,
+        }
+    }
+
     /// Whether it keeps to the limits that hold in any job.
     pub(crate) fn is_valid(&self) -> bool {
         match self {
             Frame::CheckIn(check_in) => {
                 (1..=MAX_RANKS).contains(&check_in.size)
                     && CheckIn::admits(&check_in.terms).is_ok()
-                    && check_in.contact.is_valid()
+                    && check_in.contact.listen.is_valid()
             }
-            Frame::Welcome { contacts, .. } => contacts.iter().all(Contact::is_valid),
+            Frame::Welcome { contacts, .. } => contacts.iter().all(|contact| contact.listen.is_valid()),
             Frame::Message(Message::User { bytes, .. } | Message::Told(bytes)) => bytes.len() <= MAX_MESSAGE,
             Frame::Message(Message::Piece { piece, .. } | Message::Contacts(piece)) => match piece {
                 Piece::Parts { chunk, .. } => (1..=chunk.bytes.len()).contains(&chunk.count),

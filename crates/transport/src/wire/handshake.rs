@@ -9,6 +9,9 @@
 //! | dialer | proof | tag 32 |
 //! | acceptor | admission | 1 |
 //!
+//! `from` is a rank. `to` is [`ROOT`], or the endpoint in a rank's contact, which tells a listener that many meshes share
+//! whose secret to expect.
+//!
 //! Each tag signs its message's name and every byte before it. A hello could be a replay, so its tag
 //! admits nobody. It keeps strangers from getting a tag to guess the secret against, and tells at
 //! once whom not to turn out when there are too many callers. A hello that is refused gets a [`Refusal`].
@@ -29,8 +32,12 @@ const CHALLENGE: usize = MAGIC.len() + 4 + NONCE + TAG;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Purpose {
     Control,
-    Stream,
+    /// For the data plane's channel of this number.
+    Stream(u8),
 }
+
+/// The secrets of whomever a hello is addressed to, if the acceptor listens for it.
+pub(crate) type Keys<'a> = &'a dyn Fn(usize) -> Option<Keyring>;
 
 /// Who is at the other end, and what the connection is for.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -52,15 +59,15 @@ pub(crate) enum Step {
 
 #[derive(Clone, Copy)]
 enum Awaiting {
-    Hello { nonce: [u8; NONCE], keyring: Keyring },
+    Hello { nonce: [u8; NONCE] },
     Challenge { rank: usize, purpose: Purpose },
     Proof(Identity),
     Admission(Identity),
 }
 
 pub(crate) struct Handshake {
-    secret: Secret,
-    rank: usize,
+    /// An acceptor has none until it has read a good hello.
+    secret: Option<Secret>,
     version: u32,
     awaiting: Awaiting,
     /// Every byte so far, in both directions.
@@ -70,26 +77,27 @@ pub(crate) struct Handshake {
 }
 
 impl Handshake {
-    /// Begins as the dialer `me`, and returns the hello for rank `to`.
+    /// Begins as the dialer `me`, and returns the hello for `to`.
     pub(crate) fn dial(secret: Secret, me: Identity, to: usize, nonce: [u8; NONCE]) -> (Handshake, Vec<u8>) {
         let awaiting = Awaiting::Challenge { rank: to, purpose: me.purpose };
-        let mut handshake = Handshake {
-            secret,
-            rank: me.rank,
-            version: me.version,
-            awaiting,
-            transcript: Vec::new(),
-            locked_out: None,
+        let mut handshake = Handshake { secret: Some(secret), awaiting, ..Handshake::accept(me.version, nonce) };
+        let purpose = match me.purpose {
+            Purpose::Control => 0,
+            Purpose::Stream(channel) => 1 + u32::from(channel),
         };
-        let words = [me.version, me.purpose as u32, me.rank as u32, to as u32].map(u32::to_le_bytes);
+        let words = [me.version, purpose, me.rank as u32, to as u32].map(u32::to_le_bytes);
         let hello = handshake.sign(b"hello", &[&MAGIC, words.as_flattened(), &nonce]);
         (handshake, hello)
     }
 
-    pub(crate) fn accept(keyring: impl Into<Keyring>, rank: usize, version: u32, nonce: [u8; NONCE]) -> Handshake {
-        let keyring = keyring.into();
-        let awaiting = Awaiting::Hello { nonce, keyring };
-        Handshake { secret: keyring.secret, rank, version, awaiting, transcript: Vec::new(), locked_out: None }
+    pub(crate) fn accept(version: u32, nonce: [u8; NONCE]) -> Handshake {
+        let awaiting = Awaiting::Hello { nonce };
+        Handshake { secret: None, version, awaiting, transcript: Vec::new(), locked_out: None }
+    }
+
+    /// Whom the hello is addressed to, once it has come.
+    pub(crate) fn addressee(&self) -> Option<usize> {
+        (self.transcript.len() >= HELLO).then(|| self.word(0, 3) as usize)
     }
 
     /// How many bytes the next message lacks. Any beyond those are not the handshake's.
@@ -110,7 +118,7 @@ impl Handshake {
     }
 
     /// Takes at most [`Handshake::wanted`] bytes.
-    pub(crate) fn receive(&mut self, bytes: &[u8]) -> Step {
+    pub(crate) fn receive(&mut self, bytes: &[u8], keys: Keys) -> Step {
         self.transcript.extend_from_slice(bytes);
         let message = &self.transcript[self.span().start..];
         if !self.is_promising() && message.iter().zip(MAGIC).any(|(&got, expected)| got != expected) {
@@ -120,7 +128,7 @@ impl Handshake {
             return Step::Continue(Vec::new());
         }
         match self.awaiting {
-            Awaiting::Hello { nonce, keyring } => self.answer_hello(nonce, keyring),
+            Awaiting::Hello { nonce } => self.answer_hello(nonce, keys),
             Awaiting::Challenge { rank, purpose } if self.is_signed(b"challenge") => {
                 self.awaiting = Awaiting::Admission(Identity { rank, version: self.word(HELLO, 0), purpose });
                 Step::Continue(self.sign(b"proof", &[]))
@@ -131,19 +139,25 @@ impl Handshake {
         }
     }
 
-    fn answer_hello(&mut self, nonce: [u8; NONCE], keyring: Keyring) -> Step {
-        if !self.is_signed(b"hello") {
-            self.secret = keyring.own_id.unwrap_or(self.secret);
-        }
-        if let Some(peer) = self.caller().filter(|_| self.is_signed(b"hello")) {
-            self.awaiting = Awaiting::Proof(peer);
-            return Step::Continue(self.sign(b"challenge", &[&MAGIC, &self.version.to_le_bytes(), &nonce]));
+    fn answer_hello(&mut self, nonce: [u8; NONCE], keys: Keys) -> Step {
+        // A plain no, or a rank of another job would take it for a busy moment and try again.
+        let refuse = |refusal: Refusal| Step::Refuse(vec![refusal as u8]);
+        let (Some(peer), Some(keyring)) = (self.caller(), self.addressee().and_then(keys)) else {
+            return refuse(Refusal::OtherJob);
+        };
+        for secret in [Some(keyring.secret), keyring.own_id] {
+            self.secret = secret;
+            if self.is_signed(b"hello") {
+                self.awaiting = Awaiting::Proof(peer);
+                return Step::Continue(self.sign(b"challenge", &[&MAGIC, &self.version.to_le_bytes(), &nonce]));
+            }
         }
         let theirs = std::array::from_fn(|index| self.transcript[HELLO - TAG - NONCE + index]);
-        let is_for_this_job = keyring.label.is_some_and(|label| label.recognises(theirs));
-        self.locked_out = self.caller().filter(|_| is_for_this_job).map(|peer| peer.rank);
-        // A plain no, or a rank of another job would take it for a busy moment and try again.
-        Step::Refuse(vec![if self.locked_out.is_some() { Refusal::OtherSecret } else { Refusal::OtherJob } as u8])
+        if keyring.label.is_some_and(|label| label.recognises(theirs)) {
+            self.locked_out = Some(peer.rank);
+            return refuse(Refusal::OtherSecret);
+        }
+        refuse(Refusal::OtherJob)
     }
 
     /// Where in the transcript the next message lies.
@@ -157,12 +171,14 @@ impl Handshake {
         start..start + length
     }
 
-    /// Who the hello says that it is from, if it is meant for this rank.
+    /// Who the hello says that it is from.
     fn caller(&self) -> Option<Identity> {
-        let [version, purpose, from, to] = [0, 1, 2, 3].map(|index| self.word(0, index));
-        let purpose = *[Purpose::Control, Purpose::Stream].get(purpose as usize)?;
-        let good = to as usize == self.rank && (from as usize) < MAX_RANKS;
-        good.then_some(Identity { rank: from as usize, version, purpose })
+        let [version, purpose, from] = [0, 1, 2].map(|index| self.word(0, index));
+        let purpose = match purpose.checked_sub(1) {
+            None => Purpose::Control,
+            Some(channel) => Purpose::Stream(channel.try_into().ok()?),
+        };
+        ((from as usize) < MAX_RANKS).then_some(Identity { rank: from as usize, version, purpose })
     }
 
     fn word(&self, message: usize, index: usize) -> u32 {
@@ -172,12 +188,13 @@ impl Handshake {
     fn sign(&mut self, name: &[u8], fields: &[&[u8]]) -> Vec<u8> {
         let start = self.transcript.len();
         self.transcript.extend(fields.concat());
-        self.transcript.extend(self.secret.tag(&[name, &self.transcript]));
+        let secret = self.secret.expect("an acceptor signs only after a good hello");
+        self.transcript.extend(secret.tag(&[name, &self.transcript]));
         self.transcript[start..].to_vec()
     }
 
     fn is_signed(&self, name: &[u8]) -> bool {
         let (signed, tag) = self.transcript.split_at(self.transcript.len() - TAG);
-        self.secret.verify(&[name, signed], tag)
+        self.secret.is_some_and(|secret| secret.verify(&[name, signed], tag))
     }
 }

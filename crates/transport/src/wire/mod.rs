@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-//! The bytes on a connection: a handshake, and then frames.
+//! The bytes on a connection: a handshake, and then packets that carry the frames of links.
 
 mod codec;
 mod contact;
@@ -7,14 +7,16 @@ mod frame;
 mod handshake;
 mod keyring;
 mod origin;
+mod packet;
 mod recovery;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use codec::{Decoder, encode};
-pub(crate) use contact::{Contact, MAX_ADDRESSES};
+pub(crate) use contact::{Contact, ListenAddress, MAX_ADDRESSES};
 pub(crate) use frame::{CheckIn, Chunk, Frame, Item, Message, Piece, Provenance, clip};
-pub(crate) use handshake::{ADMITTED, Handshake, Identity, Purpose, ROOT, Step};
+pub(crate) use handshake::{ADMITTED, Handshake, Identity, Keys, Purpose, ROOT, Step};
 pub(crate) use keyring::{Keyring, Label, Refusal};
 pub use origin::Origin;
-pub(crate) use recovery::{Beat, BranchMessage, Decision, Invitation, Nonce, Round, Vote};
+pub(crate) use packet::{Beat, Packet};
+pub(crate) use recovery::{BranchMessage, Decision, Invitation, Nonce, Round, Vote};

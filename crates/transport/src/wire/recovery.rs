@@ -1,21 +1,12 @@
 // SPDX-License-Identifier: Apache-2.0
-//! What ranks say to watch each other, to agree and to branch.
+//! What ranks say to agree and to branch.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::contact::Contact;
+use super::contact::ListenAddress;
 use crate::base::Error;
-
-/// A heartbeat.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Beat {
-    /// When it was sent, in microseconds by the sender's clock.
-    pub(crate) stamp: u64,
-    /// The latest stamp that the sender has had, if it has heard anything since its last beat.
-    pub(crate) echo: Option<u64>,
-}
 
 /// One try at one agreement.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -86,7 +77,7 @@ pub(crate) enum BranchMessage {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Invitation {
     pub(crate) nonce: Nonce,
-    pub(crate) root: Contact,
+    pub(crate) root: ListenAddress,
     /// By the first member's list.
     pub(crate) rank: usize,
     pub(crate) size: usize,

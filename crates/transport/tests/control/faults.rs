@@ -1,87 +1,16 @@
 // SPDX-License-Identifier: Apache-2.0
-//! Processes that are stopped, or that fork. Each test starts itself again for those ranks.
+//! Processes that are stopped, or that fork.
 
-use std::io::{BufRead, BufReader, Lines, Read};
-use std::process::{Child, ChildStderr, Command, Stdio};
 use std::time::{Duration, Instant};
-use std::{env, io, thread};
+use std::{io, thread};
 
-use quoit_transport::control::{Error, Joining, Mesh, MeshOptions, News, Rendezvous, Secret};
-use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
+use quoit_transport::control::{Error, MAX_MESSAGE, News};
+use rustix::process::{Pid, Signal, WaitOptions, waitpid};
 
+use crate::children::*;
 use crate::job::*;
 
-const ROLE: &str = "CONTROL_TEST_PART";
 const HEARTBEAT: Duration = Duration::from_secs(1);
-
-unsafe extern "C" {
-    fn fork() -> i32;
-    safe fn _exit(status: i32) -> !;
-}
-
-#[derive(Clone, Copy)]
-struct Job {
-    port: u16,
-    size: usize,
-    heartbeat: Duration,
-}
-
-/// A rank that reports on its standard error.
-struct Process(Child, Lines<BufReader<ChildStderr>>);
-
-impl Job {
-    /// In a child, plays its rank by `part` and never returns.
-    fn new(size: usize, heartbeat: Duration, part: fn(Mesh)) -> (Port, Job) {
-        if let Ok(role) = env::var(ROLE) {
-            let (port, rank) = role.split_once(' ').unwrap();
-            part(Job { port: port.parse().unwrap(), size, heartbeat }.join(rank.parse().unwrap()));
-            _exit(0);
-        }
-        let port = Port::new();
-        let job = Job { port: port.address().port(), size, heartbeat };
-        (port, job)
-    }
-
-    fn join(self, rank: usize) -> Mesh {
-        let secret = Secret::derive(&[b"faults"]);
-        let rendezvous =
-            Rendezvous::At { hosts: vec!["127.0.0.1".into()], port: Some(self.port), credentials: credentials(secret) };
-        let options = MeshOptions { heartbeat: self.heartbeat, ..options() };
-        let mesh = Mesh::join(Joining { rendezvous, rank, size: self.size, options }).unwrap();
-        mesh.barrier(0, LONG).unwrap();
-        mesh
-    }
-
-    fn start(self, rank: usize) -> Process {
-        let mut command = Command::new(env::current_exe().unwrap());
-        command.args(["--exact", thread::current().name().unwrap(), "--nocapture"]);
-        command.env(ROLE, format!("{} {rank}", self.port));
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
-        let lines = BufReader::new(child.stderr.take().unwrap()).lines();
-        Process(child, lines)
-    }
-}
-
-impl Process {
-    fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.0), signal).unwrap();
-    }
-
-    fn report(&mut self) -> String {
-        self.1.next().unwrap().unwrap()
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        self.0.kill().and_then(|()| self.0.wait()).unwrap();
-    }
-}
-
-/// Returns once the test has closed this process's input.
-fn await_cue() {
-    _ = io::stdin().read(&mut [0]);
-}
 
 /// Forks a child that keeps all sockets open until the cue.
 fn fork_a_holder() {
@@ -203,4 +132,27 @@ fn a_forked_child_that_drops_the_mesh_disturbs_nothing_and_a_goodbye_beats_the_e
     let mesh = job.join(0);
     assert_eq!(mesh.barrier(0, LONG), Ok(()));
     assert_eq!(hear(&mesh), News::Left { rank: 1, reason: "done".into() });
+}
+
+#[test]
+fn a_close_waits_for_a_receiver_that_has_stalled() {
+    let (_port, job) = Job::new(2, Duration::MAX, |mesh| {
+        eprintln!("ready");
+        await_cue();
+        mesh.announce(b"a write that a closed socket would answer with a reset".into());
+        eprintln!("{}", (0..16).all(|number| mesh.recv(0, 0, LONG).unwrap() == [number; MAX_MESSAGE]));
+    });
+    let mut receiver = job.start(1);
+    let mesh = job.join(0);
+    assert_eq!(receiver.report(), "ready");
+    receiver.signal(Signal::STOP);
+    drop(receiver.0.stdin.take());
+    // More than the receiver's kernel takes, and less than the sender's does.
+    (0..16).for_each(|number| mesh.send(0, 1, &[number; MAX_MESSAGE], LONG).unwrap());
+    thread::scope(|scope| {
+        scope.spawn(|| mesh.close("done"));
+        thread::sleep(20 * SHORT);
+        receiver.signal(Signal::CONT);
+    });
+    assert_eq!(receiver.report(), "true");
 }

@@ -5,7 +5,7 @@
 
 use std::net::{SocketAddr, TcpListener};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use quoit_transport::control::{
     Abort, Credentials, Id, InterfaceFilter, Joining, Mesh, MeshOptions, News, Rendezvous, Result, Secret,
@@ -96,7 +96,7 @@ pub(crate) fn join(size: usize) -> Vec<Mesh> {
 }
 
 pub(crate) fn both_kinds(size: usize) -> [Vec<Mesh>; 2] {
-    [join(size), Mesh::local(vec![Abort::default(); size])]
+    [join(size), Mesh::local(vec![Abort::default(); size]).unwrap()]
 }
 
 pub(crate) fn hear(mesh: &Mesh) -> News {
@@ -107,4 +107,13 @@ pub(crate) fn hear(mesh: &Mesh) -> News {
 pub(crate) fn assert_fails<T: std::fmt::Debug>(result: Result<T>, words: &[&str]) {
     let text = result.unwrap_err().to_string();
     assert!(words.iter().all(|word| text.contains(word)), "`{text}` lacks one of {words:?}");
+}
+
+#[track_caller]
+pub(crate) fn eventually(mut holds: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !holds() {
+        assert!(began.elapsed() < LONG);
+        thread::sleep(SHORT);
+    }
 }

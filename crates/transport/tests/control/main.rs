@@ -3,12 +3,14 @@
 
 mod agreements;
 mod branches;
+mod children;
 mod faults;
 mod job;
 mod messages;
 mod news;
 mod processes;
 mod puts;
+mod sharing;
 mod start_up;
 mod strangers;
 mod streams;

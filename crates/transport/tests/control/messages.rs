@@ -45,25 +45,6 @@ fn what_was_sent_before_a_close_arrives() {
 }
 
 #[test]
-fn a_close_waits_for_a_receiver_that_has_stalled() {
-    let meshes = join(3);
-    let (stall, stalled) = crossbeam::channel::unbounded();
-    // This runs on the receiver's own thread, and so keeps it from its sockets.
-    let _streams = meshes[1].streams(Box::new(move || {
-        _ = stall.send(());
-        std::thread::sleep(20 * SHORT);
-    }));
-    let opener = meshes[2].streams(Box::new(|| ()));
-    opener.open(1, None);
-    stalled.recv_timeout(LONG).unwrap();
-    meshes[1].announce(b"a write that a closed socket would answer with a reset".into());
-    // More than the receiver's kernel takes, and less than the sender's does.
-    (0..16).for_each(|number| meshes[0].send(0, 1, &[number; MAX_MESSAGE], LONG).unwrap());
-    meshes[0].close("done");
-    (0..16).for_each(|number| assert!(meshes[1].recv(0, 0, LONG).unwrap() == [number; MAX_MESSAGE]));
-}
-
-#[test]
 fn a_rank_that_has_gone_fails_a_barrier_everywhere() {
     for meshes in both_kinds(9) {
         meshes[0].close("out of memory");
@@ -95,7 +76,7 @@ fn calls_go_on_after_a_timeout() {
 
 #[test]
 fn a_timeout_says_when_the_awaited_rank_may_not_be_to_blame() {
-    let meshes = Mesh::local(vec![Abort::default(); 4]);
+    let meshes = Mesh::local(vec![Abort::default(); 4]).unwrap();
     assert_eq!(meshes[1].barrier(0, SHORT).unwrap_err().to_string(), "timed out after 100ms waiting for rank 0");
     assert_fails(meshes[2].barrier(0, SHORT), &["waiting for rank 0", "may itself be waiting"]);
 }
@@ -110,7 +91,7 @@ fn an_abort_ends_a_wait() {
         })
         .unwrap()
     };
-    let (joined, local) = (each(0..2, join), Mesh::local(aborts.clone()));
+    let (joined, local) = (each(0..2, join), Mesh::local(aborts.clone()).unwrap());
     each([Some(&joined[0]), Some(&local[0]), None], |mesh| match mesh {
         Some(mesh) => assert_eq!(mesh.barrier(0, LONG), Err(Error::Aborted)),
         None => {

@@ -24,14 +24,14 @@ struct Pair {
 /// The meshes must outlive the channels.
 fn channels() -> (Vec<Mesh>, [Arc<StreamMux>; 2]) {
     let meshes = join(2);
-    let channels = [0, 1].map(|rank| StreamMux::new(&meshes[rank], Vec::new()).unwrap());
+    let channels = [0, 1].map(|rank| StreamMux::new(&meshes[rank], Vec::new()));
     (meshes, channels)
 }
 
 impl Pair {
     fn new(channels: &[Arc<StreamMux>; 2], number: u8) -> Pair {
         let landing = Region::new(8 + BYTES as usize).unwrap();
-        let mut ends = channels.each_ref().map(|channels| Tcp::new(channels.channel(number).unwrap()).unwrap());
+        let mut ends = channels.each_ref().map(|channels| Tcp::new(channels.channel(number).unwrap()));
         // SAFETY: the region outlives the transports, and is read only between their steps.
         ends[1].register(0, unsafe { Segment::new(landing.address(), 8 + u64::from(BYTES)) }).unwrap();
         Pair { ends, events: Default::default(), landing }

@@ -2,49 +2,57 @@
 //! Streams for the data plane.
 
 use std::io::{ErrorKind, Read, Write};
+use std::time::Duration;
 
-use crossbeam::channel::{Receiver, unbounded};
-use quoit_transport::control::{Mesh, StreamEvent, Streams};
+use quoit_transport::control::{Mesh, StreamEvent};
+use quoit_transport::data::{StreamChannel, StreamMux};
+use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::job::*;
 
-fn watch(mesh: &Mesh) -> (Streams, Receiver<()>) {
-    let (wake, woken) = unbounded();
-    (mesh.streams(Box::new(move || _ = wake.send(()))), woken)
+/// A channel that tries the address `first` for every rank.
+fn channel(mesh: &Mesh, first: Option<&str>) -> StreamChannel {
+    StreamMux::new(mesh, vec![first.map(|address| address.parse().unwrap()); mesh.size()]).channel(3).unwrap()
+}
+
+fn is_readable(channel: &StreamChannel, timeout: Duration) -> bool {
+    poll(&mut [PollFd::new(&channel.poller(), PollFlags::IN)], Some(&timeout.try_into().unwrap())).unwrap() == 1
 }
 
 #[test]
 fn a_stream_is_accepted_before_it_is_open_and_is_clean() {
     let meshes = join(3);
-    let (dialer, woken) = watch(&meshes[2]);
     // Nobody listens at the last of these, so that stream takes another address.
     for (first, reached) in [(None, "127.0.0.1"), (Some("::1"), "::1"), (Some("127.0.0.9"), "127.0.0.1")] {
-        dialer.open(1, first.map(|address| address.parse().unwrap()));
-        woken.recv_timeout(LONG).unwrap();
-        let Some(StreamEvent::Opened { peer: 1, stream: mut near }) = dialer.next() else { panic!("not opened") };
-        let accepted = watch(&meshes[1]).0.next();
-        let Some(StreamEvent::Accepted { peer: 2, stream: mut far }) = accepted else { panic!("not accepted") };
-        assert_eq!(near.peer_addr().unwrap().ip().to_string(), reached);
-        for mut stream in [&near, &far] {
+        let dialer = channel(&meshes[2], first);
+        dialer.open(1);
+        assert!(is_readable(&dialer, LONG));
+        let Some(StreamEvent::Opened { peer: 1, stream: mut opened }) = dialer.next() else { panic!("not opened") };
+        let acceptor = channel(&meshes[1], None);
+        assert!(is_readable(&acceptor, Duration::ZERO) && !is_readable(&dialer, Duration::ZERO));
+        let accepted = acceptor.next();
+        let Some(StreamEvent::Accepted { peer: 2, stream: mut accepted }) = accepted else { panic!("not accepted") };
+        assert_eq!(opened.peer_addr().unwrap().ip().to_string(), reached);
+        for mut stream in [&opened, &accepted] {
             assert!(stream.nodelay().unwrap());
             assert!(rustix::io::fcntl_getfd(stream).unwrap().contains(rustix::io::FdFlags::CLOEXEC));
             assert_eq!(stream.read(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
         }
-        near.write_all(b"payload").unwrap();
-        drop(near);
-        far.set_nonblocking(false).unwrap();
-        far.set_read_timeout(Some(LONG)).unwrap();
-        assert_eq!(std::io::read_to_string(&mut far).unwrap(), "payload");
+        opened.write_all(b"payload").unwrap();
+        drop(opened);
+        accepted.set_nonblocking(false).unwrap();
+        accepted.set_read_timeout(Some(LONG)).unwrap();
+        assert_eq!(std::io::read_to_string(&mut accepted).unwrap(), "payload");
     }
 }
 
 #[test]
 fn a_stream_that_cannot_be_made_says_why() {
     let meshes = join(2);
-    let (streams, woken) = watch(&meshes[0]);
+    let streams = channel(&meshes[0], None);
     let failure = |peer| {
-        streams.open(peer, None);
-        woken.recv_timeout(LONG).unwrap();
+        streams.open(peer);
+        assert!(is_readable(&streams, LONG));
         let Some(StreamEvent::Failed { reason, .. }) = streams.next() else { panic!("no failure") };
         reason
     };

@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Delivery, Overlay};
+use super::{Delivery, Leaving, Overlay};
 use crate::base::WIRE_VERSION;
 use crate::membership::event_log::News;
 use crate::membership::links::{End, State};
@@ -47,15 +47,9 @@ impl Overlay {
     pub(super) fn received(&mut self, link: Link, frame: Frame, now: Instant) {
         let Some(end) = self.links.ends.get_mut(&link) else { return };
         let peer = end.peer;
-        end.liveness.hear(if let Frame::Beat(beat) = frame { Some(beat) } else { None });
         match (end.state, frame) {
             (State::Parted, _) => {}
             (State::Offered, Frame::Open) => self.open(link, peer),
-            (State::Open, Frame::Beat(beat)) => {
-                if let (Some(detector), Some(echo)) = (&mut self.detector, beat.echo) {
-                    detector.confirm(&mut end.liveness, echo, now);
-                }
-            }
             (State::Open, Frame::Message(Message::Told(_) | Message::Vote(..) | Message::Ballot { .. }))
                 if self.log.is_lost(peer) => {}
             (State::Open, Frame::Message(Message::Vote(round, vote))) => self.consensus.handle(round, vote, &self.log),
@@ -73,7 +67,7 @@ impl Overlay {
                 }
             }
             (State::Open, Frame::Noted) if self.leaving.is_some() => {
-                self.leaving.iter_mut().for_each(|leaving| leaving.noted = true);
+                self.leaving = self.leaving.map(|leaving| Leaving { noted: true, ..leaving });
                 self.links.close(link);
             }
             (State::Open, _) if self.leaving.is_none() => {
@@ -150,6 +144,7 @@ impl Overlay {
         self.links.dialing.clear();
         self.suspects.clear();
         self.draining.clear();
-        (self.detector, self.campaign) = (None, None);
+        self.heartbeat = None;
+        self.campaign = None;
     }
 }

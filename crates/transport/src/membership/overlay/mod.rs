@@ -16,10 +16,9 @@ use std::time::{Duration, Instant};
 use super::agreement::{Agreement, Consensus, Output};
 use super::election::{Campaign, Voter};
 use super::event_log::{EventLog, News};
-use super::heartbeat::FailureDetector;
 use super::links::{End, Links};
 use crate::base::Result;
-use crate::socket::{Action, Event, Link};
+use crate::socket::{Action, Event, HeartbeatTimeout, Link};
 use crate::wire::{Item, Message, clip};
 
 /// How long a rank that leaves waits for its goodbye to be noted, and one that resigns for links for its messages.
@@ -65,6 +64,7 @@ struct Suspect {
     has_hung_up: bool,
 }
 
+#[derive(Clone, Copy)]
 struct Leaving {
     noted: bool,
     until: Instant,
@@ -75,7 +75,9 @@ pub(crate) struct Overlay {
     size: usize,
     /// Whether the start-up is over.
     has_begun: bool,
-    detector: Option<FailureDetector>,
+    heartbeat: Option<HeartbeatTimeout>,
+    /// When this rank last woke from a pause of more than that.
+    woke: Option<Instant>,
     resigning: Option<(Arc<str>, Instant)>,
     leaving: Option<Leaving>,
     links: Links,
@@ -103,7 +105,8 @@ impl Overlay {
             rank,
             size,
             has_begun: false,
-            detector: None,
+            heartbeat: None,
+            woke: None,
             resigning: None,
             leaving: None,
             links: Links::default(),
@@ -122,9 +125,13 @@ impl Overlay {
     }
 
     /// Ends the start-up, and begins the heartbeats.
-    pub(crate) fn begin(&mut self, heartbeat: Duration, now: Instant) {
-        (self.has_begun, self.detector) = (true, FailureDetector::new(heartbeat, now));
-        self.links.ends.values_mut().for_each(|end| end.liveness.confirmed = now);
+    pub(crate) fn begin(&mut self, heartbeat: Option<HeartbeatTimeout>, now: Instant) {
+        self.has_begun = true;
+        self.heartbeat = heartbeat;
+        self.links.last_contact = Some(now);
+        for end in self.links.ends.values_mut() {
+            end.since = now;
+        }
     }
 
     pub(crate) fn rank(&self) -> usize {
@@ -190,14 +197,15 @@ impl Overlay {
     }
 
     pub(crate) fn handle(&mut self, event: Event, now: Instant) {
-        self.resume(now);
         match event {
-            Event::Linked { link, peer, version, dialed, is_local } => {
-                self.linked(link, End::new(peer, is_local, now), version, dialed.is_some())
+            Event::Linked { link, peer, version, dialed, is_local, liveness } => {
+                self.linked(link, End::new(peer, is_local, liveness, now), version, dialed.is_some())
             }
             Event::Frame { link, frame } => self.received(link, frame, now),
             Event::Closed { link, reason, hung_up } => self.closed(link, &reason, hung_up, now),
             Event::Unreachable { peer, reason, refused } => self.unreachable(peer, &reason, refused, now),
+            Event::Tick => self.tick(now),
+            Event::Paused(pause) => self.resume(pause, now),
             Event::LockedOut { .. } => {}
         }
         self.settle(now);
@@ -205,9 +213,7 @@ impl Overlay {
 
     /// All that had come by `now` must have been handled.
     pub(crate) fn handle_timeout(&mut self, now: Instant) {
-        self.resume(now);
         if self.leaving.is_none() && self.poll_timeout().is_some_and(|due| now >= due) {
-            self.tick(now);
             self.expire_suspects(now);
             self.proofs_due.take_if(|due| now >= *due);
             self.settle(now);
@@ -218,11 +224,15 @@ impl Overlay {
         if let Some(leaving) = &self.leaving {
             return Some(leaving.until);
         }
-        let others =
-            [self.detector.as_ref().map(|detector| detector.next_tick), self.resigning.as_ref().map(|it| it.1)];
-        let others = others.into_iter().chain([self.proofs_due, self.campaign.as_ref().and_then(|it| it.deadline)]);
+        let resignation = self.resigning.as_ref().map(|(_, until)| *until);
+        let claim = self.campaign.as_ref().and_then(|campaign| campaign.deadline);
         let suspects = self.suspects.values().map(|suspect| suspect.due);
-        self.draining.values().copied().chain(others).flatten().chain(suspects).min()
+        self.draining.values().copied().chain([resignation, claim, self.proofs_due]).flatten().chain(suspects).min()
+    }
+
+    /// Whether it needs ticks even while no link is in doubt.
+    pub(crate) fn wants_ticks(&self) -> bool {
+        !self.links.dialing.is_empty() || !self.suspects.is_empty()
     }
 
     pub(crate) fn poll_action(&mut self) -> Option<Action> {

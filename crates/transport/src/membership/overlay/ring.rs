@@ -31,7 +31,7 @@ impl Overlay {
     pub(super) fn is_needless(&self, peer: usize) -> bool {
         let has_messages = self.links.dialing.get(&peer).is_some_and(|dialing| !dialing.message.is_empty());
         let mut nearer = self.ahead().take_while(|&rank| rank != peer);
-        self.detector.is_some()
+        self.heartbeat.is_some()
             && !has_messages
             && !self.is_given_up(peer)
             && nearer.any(|rank| self.links.answers(rank) == Some(true))

@@ -12,10 +12,9 @@ use std::mem;
 use std::time::{Duration, Instant};
 
 use super::{Overlay, Suspect};
-use crate::membership::heartbeat::TICKS;
 use crate::membership::links::{End, State};
-use crate::socket::{Action, Link};
-use crate::wire::{Frame, Item, clip};
+use crate::socket::{Action, HeartbeatTimeout, Link, TICKS};
+use crate::wire::{Item, clip};
 
 /// How long better news of a suspect has to come by another way, or half the heartbeat timeout if less.
 const GRACE_PERIOD: Duration = Duration::from_secs(2);
@@ -26,19 +25,20 @@ const EXTRA_TICKS: u32 = 2;
 
 impl Overlay {
     /// Keeps the time in which this rank did not run from counting against suspects.
-    pub(super) fn resume(&mut self, now: Instant) {
-        if let Some(pause) = self.detector.as_mut().and_then(|detector| detector.resume(now)) {
-            let latest = now + self.grace_period();
-            self.suspects.values_mut().for_each(|suspect| suspect.due = (suspect.due + pause).min(latest));
+    pub(super) fn resume(&mut self, pause: Duration, now: Instant) {
+        let Some(HeartbeatTimeout(timeout)) = self.heartbeat else { return };
+        if pause > timeout {
+            self.woke = Some(now);
+        }
+        let latest = now + self.grace_period();
+        for suspect in self.suspects.values_mut() {
+            suspect.due = (suspect.due + pause).min(latest);
         }
     }
 
     pub(super) fn closed(&mut self, link: Link, reason: &str, hung_up: bool, now: Instant) {
-        let Some(End { peer, state: State::Open, is_local, liveness, .. }) = self.links.ends.remove(&link) else {
-            return;
-        };
-        let has_hung_up =
-            hung_up && self.detector.as_ref().is_none_or(|detector| detector.holds(liveness.confirmed, now));
+        let Some(end @ End { peer, state: State::Open, is_local, .. }) = self.links.remove(link) else { return };
+        let has_hung_up = hung_up && self.heartbeat.is_none_or(|heartbeat| heartbeat.lease_holds(end.confirmed(), now));
         if self.leaving.is_some() {
             // Ranks that both leave hang up on each other without ceremony.
             self.suspect(peer, reason.into(), has_hung_up, now + GRACE_PERIOD);
@@ -54,35 +54,26 @@ impl Overlay {
 
     pub(super) fn unreachable(&mut self, peer: usize, reason: &str, refused: bool, now: Instant) {
         let Some(dialing) = self.links.dialing.get_mut(&peer) else { return };
-        if !refused && self.detector.is_some() && self.leaving.is_none() {
+        if !refused && self.heartbeat.is_some() && self.leaving.is_none() {
             // It is silence like any other, and may pass.
             dialing.has_failed = true;
             return;
         }
         let has_hung_up = refused && self.holds_all_leases(now);
-        if let (true, Some(detector)) = (has_hung_up, &mut self.detector) {
-            detector.in_touch = now;
+        if has_hung_up {
+            self.links.last_contact = Some(now);
         }
         let reason = format!("rank {} cannot reach it: {reason}", self.rank);
         self.suspect(peer, reason, has_hung_up, now + self.grace_period());
     }
 
-    /// Beats, and gives up the ranks that have been silent.
+    /// Gives up the ranks that have been silent.
     pub(super) fn tick(&mut self, now: Instant) {
-        let Some(detector) = &mut self.detector else { return };
-        if !detector.tick(now) {
-            return;
-        }
-        let mut quiet = Vec::new();
-        for (&link, end) in &mut self.links.ends {
-            if end.state == State::Open && !self.log.has_gone(end.peer) {
-                self.links.actions.push_back(Action::Send(link, Frame::Beat(detector.beat(&mut end.liveness, now))));
-                quiet.push((end.peer, end.liveness.quiet));
-            }
-        }
-        let (rank, timeout, hears_few) = (self.rank, detector.timeout, self.hears_few());
+        let (Some(HeartbeatTimeout(timeout)), None) = (self.heartbeat, self.leaving) else { return };
+        let rank = self.rank;
+        let hears_few = self.hears_few();
         let limit = |peer| TICKS + if hears_few { 2 * EXTRA_TICKS } else { EXTRA_TICKS * u32::from(rank > peer) };
-        quiet.retain(|&(peer, ticks)| ticks > limit(peer));
+        let silent: Vec<_> = self.watched().filter(|end| end.quiet() > limit(end.peer)).map(|end| end.peer).collect();
         let mut unanswered = Vec::new();
         for (&peer, dialing) in &mut self.links.dialing {
             dialing.quiet += 1;
@@ -94,7 +85,7 @@ impl Overlay {
         }
         let (needless, unanswered): (Vec<_>, Vec<_>) = unanswered.into_iter().partition(|&peer| self.is_needless(peer));
         needless.into_iter().for_each(|peer| self.links.give_up(peer));
-        for peer in quiet.into_iter().map(|(peer, _)| peer).chain(unanswered) {
+        for peer in silent.into_iter().chain(unanswered) {
             self.lose(peer, &format!("it was silent for {timeout:?}"), false, now);
         }
         self.probe_ahead();
@@ -105,10 +96,12 @@ impl Overlay {
         if self.suspects.values().all(|suspect| now < suspect.due) {
             return;
         }
-        if let Some(detector) = self.detector.as_ref().filter(|detector| detector.has_overslept(now))
+        // A rank that has lately been away for long enough to be given up, and finds most links reset, is the one that is out.
+        if let Some(HeartbeatTimeout(timeout)) = self.heartbeat
+            && self.woke.is_some_and(|woke| now < woke + 2 * timeout)
             && self.suspects.values().filter(|suspect| !suspect.has_hung_up).count() > self.watched().count()
         {
-            let reason = format!("it was silent for {:?}", detector.timeout);
+            let reason = format!("it was silent for {timeout:?}");
             return self.lose(self.rank, &reason, false, now);
         }
         let (due, others): (BTreeMap<_, _>, _) =
@@ -150,14 +143,14 @@ impl Overlay {
 
     /// Whether nobody can have found this rank silent.
     fn holds_all_leases(&self, now: Instant) -> bool {
-        let Some(detector) = &self.detector else { return !self.is_split };
-        let mut leases = self.watched().map(|end| end.liveness.confirmed).chain([detector.in_touch]);
-        !self.is_split && leases.all(|confirmed| detector.holds(confirmed, now))
+        let Some(heartbeat) = self.heartbeat else { return !self.is_split };
+        let mut leases = self.watched().map(End::confirmed).chain(self.links.in_touch());
+        !self.is_split && leases.all(|confirmed| heartbeat.lease_holds(confirmed, now))
     }
 
     /// Whether most of this rank's neighbours are quiet, so that the fault is likely its own.
     fn hears_few(&self) -> bool {
-        let peers = |all| self.watched().filter(move |end| all || end.liveness.is_in_doubt()).map(|end| end.peer);
+        let peers = |all| self.watched().filter(move |end| all || end.is_in_doubt()).map(|end| end.peer);
         let quiet = peers(false).collect::<BTreeSet<_>>().len();
         quiet > 1 && 2 * quiet > peers(true).collect::<BTreeSet<_>>().len()
     }
@@ -167,6 +160,6 @@ impl Overlay {
     }
 
     fn grace_period(&self) -> Duration {
-        self.detector.as_ref().map_or(GRACE_PERIOD, |detector| GRACE_PERIOD.min(detector.timeout / 2))
+        self.heartbeat.map_or(GRACE_PERIOD, |HeartbeatTimeout(timeout)| GRACE_PERIOD.min(timeout / 2))
     }
 }

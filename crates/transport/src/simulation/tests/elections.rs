@@ -131,7 +131,7 @@ fn whatever_happens_no_two_rivals_win() {
         world.run_for(4 * HEARTBEAT);
         claims.retain(|(number, side)| world.judgement(*number, side) == Some(Ok(())));
         assert!(
-            claims.iter().all(|one| claims.iter().all(|other| !are_rivals(&one.1, &other.1))),
+            claims.iter().all(|one| claims.iter().all(|other| one.1.iter().any(|rank| other.1.contains(rank)))),
             "seed {seed}: {claims:?}"
         );
         wins += usize::from(!claims.is_empty());

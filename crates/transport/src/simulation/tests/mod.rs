@@ -14,9 +14,9 @@ use super::network::HANDSHAKE;
 use super::world::*;
 use crate::base::{Error, MAX_RANKS, Result, WIRE_VERSION};
 use crate::bootstrap::Root;
-use crate::membership::{Agreement, Delivery, News, are_rivals};
+use crate::membership::{Agreement, Delivery, News};
 use crate::socket::{Event, Link};
-use crate::wire::{CheckIn, Contact, Frame, Item, Message, ROOT};
+use crate::wire::{CheckIn, Contact, Frame, Item, ListenAddress, Message, ROOT};
 
 /// The heartbeat timeout, in ticks.
 const HEARTBEAT: u64 = 16_000;

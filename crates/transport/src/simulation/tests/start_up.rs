@@ -108,11 +108,14 @@ fn another_wire_version_is_named_and_the_roots_process_hears_last() {
 #[test]
 fn loopback_is_never_offered_to_another_host() {
     let mut root = Root::new(None, Vec::new());
-    let loopback_only =
-        CheckIn { contact: Contact { port: 1, addresses: vec![Ipv4Addr::LOCALHOST.into()] }, ..check_in(0, 2) };
+    let listen = ListenAddress { port: 1, addresses: vec![Ipv4Addr::LOCALHOST.into()] };
+    let loopback_only = CheckIn { contact: Contact { listen, ..contact(0) }, ..check_in(0, 2) };
     for (rank, check_in) in [loopback_only, CheckIn { remote: true, ..check_in(1, 2) }].into_iter().enumerate() {
         let (link, now) = (Link(rank), Instant::now());
-        root.handle(Event::Linked { link, peer: rank, version: WIRE_VERSION, dialed: None, is_local: false }, now);
+        root.handle(
+            Event::Linked { link, peer: rank, version: WIRE_VERSION, dialed: None, is_local: false, liveness: None },
+            now,
+        );
         root.handle(Event::Frame { link, frame: Frame::CheckIn(check_in.into()) }, now);
     }
     let said = format!("{:?}", std::iter::from_fn(|| root.poll_action()).collect::<Vec<_>>());
