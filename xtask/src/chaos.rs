@@ -1,23 +1,21 @@
 // SPDX-License-Identifier: Apache-2.0
 //! `cargo xtask chaos`: builds the chaos program, and becomes it.
 
-use std::env;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::bundle::link_cuda;
+use crate::cargo;
 
 /// All arguments but `--gpu` are the program's.
 pub(crate) fn run(root: &Path, arguments: &[OsString]) -> Result<()> {
     let (gpu, arguments): (Vec<_>, Vec<_>) = arguments.iter().partition(|argument| *argument == "--gpu");
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    cargo.current_dir(root).args(["run", "--release", "--package=quoit-tests", "--bin=chaos"]);
+    let mut cargo = cargo::command(root);
+    cargo.args(["run", "--release", "--package=quoit-tests", "--bin=chaos"]);
     if !gpu.is_empty() {
-        link_cuda(root, &mut cargo)?;
+        cargo::link_cuda(root, &mut cargo)?;
     }
     Err(cargo.arg("--").args(arguments).exec()).context("cannot start cargo")
 }

@@ -1,15 +1,13 @@
 // SPDX-License-Identifier: Apache-2.0
 //! `cargo xtask install`: the `quoit` command, and `libnccl` with all that builds against it.
 
-use std::env;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
-use cargo_metadata::{Artifact, Message};
+use anyhow::{Result, ensure};
+use cargo_metadata::Artifact;
 
-use crate::{bundle, process};
+use crate::cargo::{self, library, program};
 
 pub(crate) const LIBRARY: &str = "lib/libnccl.so.2.29.7";
 /// Each link, and what it points to. cudarc opens only the last.
@@ -62,55 +60,27 @@ pub(crate) fn run(root: &Path, Options { prefix, features, profile }: &Options) 
 
 /// Builds `quoit` and libnccl.
 pub(crate) fn build(root: &Path, features: &[&str], profile: &str) -> Result<Vec<Artifact>> {
-    let mut cargo = cargo_build(root);
+    let mut cargo = cargo::command(root);
     // Cargo reuses a build only if the same packages and kinds of target decide its features.
     let scope: &[_] = match profile {
         "test" => &["--workspace", "--lib", "--bins", "--tests"],
         _ => &["--package=quoit-cli", "--package=quoit-nccl"],
     };
-    cargo.args(scope).args(["--profile", profile]);
+    cargo.arg("build").args(scope).args(["--profile", profile]);
     cargo.args(features.iter().map(|feature| format!("--features={feature}")));
     if features.contains(&"cuda") {
-        bundle::link_cuda(root, &mut cargo)?;
+        cargo::link_cuda(root, &mut cargo)?;
     }
-    artifacts(&mut cargo)
+    cargo::artifacts(&mut cargo)
 }
 
 /// Removes any earlier file first, as a running program may have it mapped.
 fn place(path: &Path, make: impl FnOnce(&Path) -> std::io::Result<()>) -> Result<()> {
-    path.parent().map(fs_err::create_dir_all).transpose()?;
+    if let Some(folder) = path.parent() {
+        fs_err::create_dir_all(folder)?;
+    }
     match fs_err::remove_file(path) {
         Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
         _ => Ok(make(path)?),
     }
-}
-
-pub(crate) fn cargo_build(root: &Path) -> Command {
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    cargo.current_dir(root).args(["build", "--message-format=json-render-diagnostics"]).stderr(Stdio::inherit());
-    cargo
-}
-
-/// Runs a [`cargo_build`], and returns what it built.
-pub(crate) fn artifacts(cargo: &mut Command) -> Result<Vec<Artifact>> {
-    let mut artifacts = Vec::new();
-    for message in Message::parse_stream(&process::capture(cargo)?.stdout[..]) {
-        if let Message::CompilerArtifact(artifact) = message? {
-            artifacts.push(artifact);
-        }
-    }
-    Ok(artifacts)
-}
-
-pub(crate) fn program(artifacts: &[Artifact], name: &str) -> Result<PathBuf> {
-    let mut named = artifacts.iter().filter(|artifact| artifact.target.name == name && !artifact.profile.test);
-    named
-        .find_map(|artifact| artifact.executable.clone())
-        .map(Into::into)
-        .with_context(|| format!("cargo built no `{name}`"))
-}
-
-pub(crate) fn library(artifacts: &[Artifact]) -> Result<PathBuf> {
-    let mut files = artifacts.iter().flat_map(|artifact| &artifact.filenames);
-    files.find(|file| file.ends_with("libnccl.so")).map(Into::into).context("cargo built no libnccl.so")
 }

@@ -3,6 +3,7 @@
 
 mod api;
 mod bundle;
+mod cargo;
 mod chaos;
 mod fingerprint;
 mod install;

@@ -1,16 +1,14 @@
 // SPDX-License-Identifier: Apache-2.0
 //! The public items of the Rust crates, as rustdoc sees them.
 
-use std::env;
 use std::path::Path;
-use std::process::Command;
 
 use anyhow::{Context, Result};
 use cargo_metadata::MetadataCommand;
 use serde_json::{Value, json};
 
-use super::List;
-use crate::{bundle, process};
+use super::list::List;
+use crate::{cargo, process};
 
 const CRATES: [&str; 3] = ["quoit", "quoit-kernels", "quoit-transport"];
 /// Of the traits that the compiler implements, only `Send` and `Sync` are promised.
@@ -18,13 +16,13 @@ const UNPROMISED: [&str; 5] = ["::Freeze", "::Unpin", "::UnsafeUnpin", "::Unwind
 
 pub(super) fn list(root: &Path) -> Result<Vec<List>> {
     let metadata = MetadataCommand::new().current_dir(root).no_deps().exec()?;
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    let mut cargo = cargo::command(root);
     // The whole workspace, so as to share what `cargo doc` and `cargo clippy` have compiled.
-    cargo.current_dir(root).args(["doc", "--workspace", "--no-deps", "--all-features"]);
+    cargo.args(["doc", "--workspace", "--no-deps", "--all-features"]);
     cargo.env("RUSTDOC", root.join("xtask/rustdoc"));
     cargo.env("RUSTDOCFLAGS", "-Zunstable-options --output-format=json --document-hidden-items");
-    cargo.env("CMAKE", env::var_os("CMAKE").unwrap_or_else(|| root.join("xtask/rdma/cmake").into()));
-    bundle::link_cuda(root, &mut cargo)?;
+    cargo::use_own_cmake(root, &mut cargo);
+    cargo::link_cuda(root, &mut cargo)?;
     process::run(&mut cargo)?;
 
     let read = |name: &'static str| {
@@ -41,7 +39,8 @@ pub(super) fn list(root: &Path) -> Result<Vec<List>> {
 
 /// Left to itself, rustdoc would also drop what a hidden module holds and the crate's root exports.
 fn without_hidden_items(json: &str) -> Result<String> {
-    let (mut document, hidden): (Value, _) = (serde_json::from_str(json)?, json!({ "other": "#[doc(hidden)]" }));
+    let mut document: Value = serde_json::from_str(json)?;
+    let hidden = json!({ "other": "#[doc(hidden)]" });
     let items = document["index"].as_object_mut().context("rustdoc's JSON has no index")?;
     items.retain(|_, item| !item["attrs"].as_array().is_some_and(|attributes| attributes.contains(&hidden)));
     Ok(document.to_string())

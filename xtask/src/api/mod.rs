@@ -2,9 +2,9 @@
 //! `cargo xtask api`: the lists of all that is public, and the check that no change to it goes unnoticed.
 
 mod crates;
+mod list;
 mod programs;
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
@@ -33,12 +33,6 @@ enum Part {
     Programs,
 }
 
-/// One file of the folder. Each line stands alone, so that their order does not matter.
-struct List {
-    name: &'static str,
-    lines: Vec<String>,
-}
-
 pub(crate) fn run(root: &Path, options: &Options) -> Result<()> {
     let mut lists = Vec::new();
     if options.part != Some(Part::Programs) {
@@ -53,7 +47,7 @@ pub(crate) fn run(root: &Path, options: &Options) -> Result<()> {
         let name = format!("{DIR}/{}.txt", list.name);
         if options.check {
             let stored = fs_err::read_to_string(root.join(&name))?;
-            differences.extend(list.differences_from(&stored).map(|line| format!("{name}: {line}")));
+            differences.extend(list.differences_from(&stored).iter().map(|line| format!("{name}: {line}")));
         } else {
             fs_err::write(root.join(&name), list.lines.join("\n") + "\n")?;
         }
@@ -65,27 +59,4 @@ pub(crate) fn run(root: &Path, options: &Options) -> Result<()> {
         differences.join("\n")
     );
     Ok(())
-}
-
-impl List {
-    fn differences_from(&self, stored: &str) -> impl Iterator<Item = String> {
-        let (old, new) = (BTreeSet::from_iter(stored.lines()), BTreeSet::from_iter(self.lines.iter().map(|it| &**it)));
-        let gone = old.difference(&new).map(|line| format!("gone or changed: {line}"));
-        Vec::from_iter(gone.chain(new.difference(&old).map(|line| format!("new: {line}")))).into_iter()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_item_that_goes_comes_or_changes_is_named() {
-        let list = List { name: "example", lines: ["fn a()", "fn b(u8)"].map(String::from).into() };
-        let differences = |stored| Vec::from_iter(list.differences_from(stored));
-        assert_eq!(differences("fn b(u8)\r\nfn a()"), [""; 0]);
-        assert_eq!(differences("fn a()\nfn b(u8)\nfn c()\n"), ["gone or changed: fn c()"]);
-        assert_eq!(differences("fn a()\n"), ["new: fn b(u8)"]);
-        assert_eq!(differences("fn a()\nfn b(u16)\n"), ["gone or changed: fn b(u16)", "new: fn b(u8)"]);
-    }
 }

@@ -8,14 +8,14 @@ use std::process::Command;
 use anyhow::Result;
 use walkdir::WalkDir;
 
-use super::List;
-use crate::{install, process};
+use super::list::List;
+use crate::{cargo, install, process};
 
 pub(super) fn list(root: &Path, profile: &str) -> Result<Vec<List>> {
     let artifacts = install::build(root, &[], profile)?;
     Ok(vec![
-        List { name: "libnccl", lines: symbols(&install::library(&artifacts)?)? },
-        List { name: "command", lines: flags(&install::program(&artifacts, "quoit")?, &[])? },
+        List { name: "libnccl", lines: symbols(&cargo::library(&artifacts)?)? },
+        List { name: "command", lines: flags(&cargo::program(&artifacts, "quoit")?, &[])? },
         List { name: "variables", lines: variables(root)? },
     ])
 }

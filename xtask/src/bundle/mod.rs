@@ -3,24 +3,17 @@
 
 mod folder;
 mod nccl;
+mod source;
 
 use std::collections::BTreeMap;
-use std::env;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
 use cargo_metadata::Artifact;
 
-use crate::toolchain::Toolchain;
-use crate::{install, process};
-
-/// Where one of the bundle's files comes from.
-enum Source {
-    Built(PathBuf),
-    File(PathBuf),
-    Link(&'static str),
-}
+use self::source::{Source, files_in};
+use crate::{cargo, process};
 
 pub(crate) fn create(root: &Path, dir: &Path, is_nccl_only: bool) -> Result<()> {
     // Before the long build, so that a bad folder fails at once.
@@ -48,26 +41,14 @@ pub(crate) fn create(root: &Path, dir: &Path, is_nccl_only: bool) -> Result<()> 
     Ok(())
 }
 
-/// The files of `parent`'s `folder`, by their names in a bundle that has that folder.
-fn files_in(parent: &Path, folder: &str) -> Result<Vec<(String, Source)>> {
-    let mut files = Vec::new();
-    for entry in fs_err::read_dir(parent.join(folder))? {
-        let entry = entry?;
-        if entry.file_type()?.is_file() {
-            files.push((format!("{folder}/{}", entry.file_name().display()), Source::File(entry.path())));
-        }
-    }
-    Ok(files)
-}
-
 fn build(root: &Path, is_nccl_only: bool) -> Result<Vec<Artifact>> {
-    let mut cargo = install::cargo_build(root);
-    cargo.args(["--release", "--package=quoit-cli", "--package=quoit-nccl"]);
+    let mut cargo = cargo::command(root);
+    cargo.args(["build", "--release", "--package=quoit-cli", "--package=quoit-nccl"]);
     if !is_nccl_only {
         cargo.args(["--package=quoit", "--package=quoit-tests", "--lib", "--bins", "--examples", "--tests"]);
     }
-    link_cuda(root, &mut cargo)?;
-    install::artifacts(&mut cargo)
+    cargo::link_cuda(root, &mut cargo)?;
+    cargo::artifacts(&mut cargo)
 }
 
 /// By their names in the bundle.
@@ -82,33 +63,6 @@ fn programs(artifacts: &[Artifact]) -> Result<BTreeMap<String, Source>> {
     }
     ensure!(programs.contains_key("quoit"), "cargo built no `quoit`");
     Ok(programs)
-}
-
-/// Turns on the `cuda` feature, with the toolchain's stub to link if the machine has no toolkit.
-pub(crate) fn link_cuda(root: &Path, cargo: &mut Command) -> Result<()> {
-    cargo.arg("--features=cuda");
-    if !cust_finds_cuda() {
-        let toolchain = Toolchain::locate(root)?;
-        toolchain.install_cuda()?;
-        cargo.env("CUDA_LIBRARY_PATH", toolchain.cuda_dir());
-    }
-    Ok(())
-}
-
-/// Looks where cust's build script does.
-fn cust_finds_cuda() -> bool {
-    let is_versioned_toolkit = |entry: std::fs::DirEntry| {
-        entry.file_name().to_string_lossy().starts_with("cuda-") && is_toolkit(&entry.path())
-    };
-    env::var_os("CUDA_LIBRARY_PATH").is_some_and(|path| !path.is_empty())
-        || is_toolkit(Path::new("/opt/cuda"))
-        || is_toolkit(Path::new("/usr/local/cuda"))
-        || std::fs::read_dir("/usr/local").is_ok_and(|dir| dir.flatten().any(is_versioned_toolkit))
-}
-
-/// An installation of only the runtime has no stub to link.
-fn is_toolkit(dir: &Path) -> bool {
-    dir.join("lib64/stubs/libcuda.so").exists()
 }
 
 fn name_in_bundle(artifact: &Artifact) -> String {

@@ -6,24 +6,25 @@ use std::path::Path;
 use anyhow::Result;
 use cargo_metadata::Artifact;
 
-use super::Source;
-use crate::install::{self, FILES, LIBRARY, LINKS};
+use super::source::{Source, files_in};
+use crate::cargo;
+use crate::install::{FILES, LIBRARY, LINKS};
 
 pub(super) fn contents(root: &Path, artifacts: &[Artifact]) -> Result<Vec<(String, Source)>> {
-    let mut cargo = install::cargo_build(root);
-    cargo.args(["--release", "--locked", "--manifest-path=tests/nccl/cudarc/Cargo.toml"]);
-    let with_cudarc = install::program(&install::artifacts(&mut cargo)?, "with-cudarc")?;
+    let mut cargo = cargo::command(root);
+    cargo.args(["build", "--release", "--locked", "--manifest-path=tests/nccl/cudarc/Cargo.toml"]);
+    let with_cudarc = cargo::program(&cargo::artifacts(&mut cargo)?, "with-cudarc")?;
 
     let (tests, package) = (root.join("tests/nccl"), root.join("crates/nccl"));
     let mut contents = vec![
-        (LIBRARY.to_string(), Source::Built(install::library(artifacts)?)),
+        (LIBRARY.to_string(), Source::Built(cargo::library(artifacts)?)),
         ("with-cudarc".into(), Source::Built(with_cudarc)),
         ("check-gpu".into(), Source::File(tests.join("check-gpu"))),
     ];
     contents.extend(LINKS.map(|(name, target)| (name.into(), Source::Link(target))));
     contents.extend(FILES.map(|(name, source)| (name.into(), Source::File(package.join(source)))));
     for folder in ["c", "python"] {
-        contents.extend(super::files_in(&tests, folder)?);
+        contents.extend(files_in(&tests, folder)?);
     }
     Ok(contents.into_iter().map(|(name, source)| (format!("nccl/{name}"), source)).collect())
 }

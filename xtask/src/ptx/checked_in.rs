@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use flate2::read::GzDecoder;
 use flate2::{Compression, GzBuilder};
 
-use super::{Module, VARIANTS, Variant};
+use super::variant::{Module, VARIANTS, Variant};
 use crate::fingerprint::{Comments, Fingerprint};
 use crate::toolchain;
 
@@ -45,10 +45,7 @@ pub(super) fn ensure_fresh(root: &Path) -> Result<()> {
 
 pub(super) fn read(root: &Path) -> Result<Vec<Module>> {
     let read_one = |variant| {
-        let path = path(root, variant);
-        let text = std::fs::File::open(&path)
-            .and_then(|file| io::read_to_string(GzDecoder::new(file)))
-            .with_context(|| format!("cannot read {}: run `cargo xtask ptx`", path.display()))?;
+        let text = read_compressed(&path(root, variant)).context("run `cargo xtask ptx`")?;
         Ok(Module { variant, text })
     };
     VARIANTS.iter().map(read_one).collect()
@@ -68,6 +65,11 @@ pub(super) fn compress(text: &str) -> Result<Vec<u8>> {
     let mut encoder = GzBuilder::new().write(Vec::new(), Compression::best());
     encoder.write_all(text.as_bytes())?;
     Ok(encoder.finish()?)
+}
+
+pub(super) fn read_compressed(path: &Path) -> Result<String> {
+    io::read_to_string(GzDecoder::new(fs_err::File::open(path)?))
+        .with_context(|| format!("cannot unpack {}", path.display()))
 }
 
 fn path(root: &Path, variant: &Variant) -> PathBuf {

@@ -6,55 +6,15 @@ mod lint;
 mod parse;
 mod ptxas;
 mod user_crate;
+mod variant;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use crate::toolchain::Toolchain;
 use user_crate::UserCrate;
-
-const ENTRY_CRATE: &str = "crates/gpu-kernels/entry";
-
-/// One build of the entry crate.
-struct Variant {
-    arch: u32,
-    features: &'static str,
-    /// The architectures that ptxas checks it for.
-    assembled_for: &'static [u32],
-}
-
-const VARIANTS: [Variant; 2] = [
-    Variant { arch: 70, features: "", assembled_for: &[70, 80] },
-    Variant { arch: 90, features: "sm90", assembled_for: &[90] },
-];
-
-impl Variant {
-    fn file_name(&self) -> String {
-        format!("sm_{}.ptx", self.arch)
-    }
-
-    /// Builds `package`, and leaves the compiler's output in `dir`.
-    fn compile(
-        &'static self,
-        toolchain: &Toolchain,
-        package: &Path,
-        cargo_options: &[String],
-        target_dir: &Path,
-        dir: &Path,
-    ) -> Result<Module> {
-        let path = dir.join(self.file_name());
-        let compiled = toolchain.compile(package, self.arch, cargo_options, target_dir, &path);
-        compiled.with_context(|| format!("cannot build {}", self.file_name()))?;
-        Ok(Module { variant: self, text: without_unrolling(&fs_err::read_to_string(path)?)? })
-    }
-}
-
-/// A variant's PTX.
-struct Module {
-    variant: &'static Variant,
-    text: String,
-}
+use variant::{ENTRY_CRATE, Module, VARIANTS, output_dir};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Action {
@@ -114,10 +74,6 @@ fn assemble(root: &Path) -> Result<()> {
     inspect(&toolchain, &modules, &output_dir(root).join("checked-in"))
 }
 
-fn output_dir(root: &Path) -> PathBuf {
-    root.join("target/ptx")
-}
-
 fn build(root: &Path) -> Result<Vec<Module>> {
     let toolchain = Toolchain::locate(root)?;
     let dir = output_dir(root);
@@ -131,13 +87,6 @@ fn build(root: &Path) -> Result<Vec<Module>> {
     }
     inspect(&toolchain, &modules, &dir)?;
     Ok(modules)
-}
-
-/// Tells the assembler to leave loops as they are. A short kernel's time goes mostly on fetching its
-/// instructions, and the source already unrolls what gains by it.
-fn without_unrolling(ptx: &str) -> Result<String> {
-    let (header, body) = ptx.split_once(".address_size 64\n").context("the PTX has no `.address_size 64`")?;
-    Ok(format!("{header}.address_size 64\n.pragma \"nounroll\";\n{body}"))
 }
 
 /// Leaves plain copies in `dir`, prints what each kernel uses, and fails on any broken rule.
@@ -154,7 +103,7 @@ fn inspect(toolchain: &Toolchain, modules: &[Module], dir: &Path) -> Result<()> 
         }
         for &arch in variant.assembled_for {
             let functions = ptxas::assemble(&toolchain.ptxas(), &path, arch)?;
-            print_kernels(arch, &functions, text);
+            ptxas::print_kernels(arch, &functions, text);
             let found = functions.iter().filter_map(lint::resources);
             problems.extend(found.map(|problem| format!("sm_{arch}: {problem}")));
         }
@@ -163,19 +112,4 @@ fn inspect(toolchain: &Toolchain, modules: &[Module], dir: &Path) -> Result<()> 
     problems.extend(lint::size(compressed_bytes));
     ensure!(problems.is_empty(), "the PTX breaks the rules in docs/toolchain.md:\n  {}", problems.join("\n  "));
     Ok(())
-}
-
-fn print_kernels(arch: u32, functions: &[ptxas::Function], ptx: &str) {
-    let sizes = parse::function_sizes(ptx);
-    let kernels: Vec<_> = functions.iter().filter_map(|function| Some((function, function.registers?))).collect();
-    let names = kernels.iter().map(|(kernel, _)| kernel.name.len());
-    let width = names.fold(24, usize::max);
-    let title = format!("sm_{arch}");
-    println!("{title:width$}  registers  stack  PTX bytes");
-    for (kernel, registers) in kernels {
-        let (name, stack) = (kernel.name.as_str(), kernel.stack_bytes);
-        let size = sizes.get(name).unwrap_or(&0);
-        println!("{name:width$}  {registers:9}  {stack:5}  {size:9}");
-    }
-    println!();
 }

@@ -6,6 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use super::parse;
 use crate::process;
 
 /// What a kernel, or a function that was not inlined, uses.
@@ -67,6 +68,21 @@ fn number_before(line: &str, unit: &str) -> Result<u32> {
     line.split_once(unit)
         .and_then(|(before, _)| before.split_whitespace().next_back()?.parse().ok())
         .with_context(|| format!("no count of{unit} in `{line}`"))
+}
+
+pub(super) fn print_kernels(arch: u32, functions: &[Function], ptx: &str) {
+    let sizes = parse::function_sizes(ptx);
+    let kernels: Vec<_> = functions.iter().filter_map(|function| Some((function, function.registers?))).collect();
+    let names = kernels.iter().map(|(kernel, _)| kernel.name.len());
+    let width = names.fold(24, usize::max);
+    let title = format!("sm_{arch}");
+    println!("{title:width$}  registers  stack  PTX bytes");
+    for (kernel, registers) in kernels {
+        let (name, stack) = (kernel.name.as_str(), kernel.stack_bytes);
+        let size = sizes.get(name).unwrap_or(&0);
+        println!("{name:width$}  {registers:9}  {stack:5}  {size:9}");
+    }
+    println!();
 }
 
 #[cfg(test)]

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use cargo_metadata::{Edition, MetadataCommand};
 
-use super::{ENTRY_CRATE, Module, VARIANTS, Variant, checked_in, lint, output_dir, print_kernels, ptxas};
+use super::variant::{ENTRY_CRATE, Module, VARIANTS, Variant, output_dir};
+use super::{checked_in, lint, ptxas};
 use crate::fingerprint::{Comments, Fingerprint};
 use crate::toolchain::{self, Toolchain};
 
@@ -19,6 +20,8 @@ pub(super) struct UserCrate<'a> {
     package: String,
     /// One for every GPU, and one for sm_90 if it has the feature for that.
     variants: Vec<&'static Variant>,
+    /// Whether its manifest asks for the PTX to be stored compressed.
+    is_compressed: bool,
 }
 
 impl UserCrate<'_> {
@@ -35,14 +38,21 @@ impl UserCrate<'_> {
         ensure!(is_library, "{name} has no library of the ordinary kind");
         let is_wanted =
             |variant: &&Variant| variant.features.is_empty() || package.features.contains_key(variant.features);
-        Ok(UserCrate { root, dir, package: name, variants: VARIANTS.iter().filter(is_wanted).collect() })
+        let is_compressed = package.metadata["quoit"]["compress-ptx"] == true;
+        Ok(UserCrate { root, dir, package: name, variants: VARIANTS.iter().filter(is_wanted).collect(), is_compressed })
     }
 
     pub(super) fn update(&self) -> Result<()> {
-        let (hash, modules) = (self.hash_sources()?, self.build()?);
+        // Taken first, so that an edit during the build leaves the result marked as stale.
+        let hash = self.hash_sources()?;
+        self.write(&self.build()?, &hash)
+    }
+
+    fn write(&self, modules: &[Module], hash: &str) -> Result<()> {
         fs_err::create_dir_all(self.stored(""))?;
         for Module { variant, text } in modules {
-            checked_in::write_if_changed(&self.stored(&variant.file_name()), text.as_bytes())?;
+            let bytes = if self.is_compressed { checked_in::compress(text)? } else { text.clone().into_bytes() };
+            checked_in::write_if_changed(&self.file_of(variant), &bytes)?;
         }
         checked_in::write_if_changed(&self.stored(checked_in::HASH_FILE), format!("{hash}\n").as_bytes())?;
         println!("wrote {}", self.stored("").display());
@@ -65,6 +75,10 @@ impl UserCrate<'_> {
 
     fn stored(&self, name: &str) -> PathBuf {
         self.dir.join("ptx").join(name)
+    }
+
+    fn file_of(&self, variant: &Variant) -> PathBuf {
+        self.stored(&(variant.file_name() + if self.is_compressed { ".gz" } else { "" }))
     }
 
     fn scratch(&self) -> PathBuf {
@@ -93,8 +107,12 @@ impl UserCrate<'_> {
 
     fn read(&self) -> Result<Vec<Module>> {
         let read_one = |&variant: &&'static Variant| {
-            let text = fs_err::read_to_string(self.stored(&variant.file_name())).with_context(|| self.remedy())?;
-            Ok(Module { variant, text })
+            let path = self.file_of(variant);
+            let text = match self.is_compressed {
+                true => checked_in::read_compressed(&path),
+                false => fs_err::read_to_string(path).map_err(Into::into),
+            };
+            Ok(Module { variant, text: text.with_context(|| self.remedy())? })
         };
         self.variants.iter().map(read_one).collect()
     }
@@ -141,7 +159,7 @@ impl UserCrate<'_> {
             fs_err::write(&path, text)?;
             let functions = ptxas::assemble(&toolchain.ptxas(), &path, variant.arch)
                 .with_context(|| format!("cannot assemble the kernels of {}", self.package))?;
-            print_kernels(variant.arch, &functions, text);
+            ptxas::print_kernels(variant.arch, &functions, text);
             let located = |finding| format!("{}:{finding}", path.display());
             let advice =
                 lint::advice(text).into_iter().map(located).chain(functions.iter().filter_map(lint::resources));
@@ -168,6 +186,23 @@ mod tests {
                 let finding = lint::scopes(&text).into_iter().chain(lint::advice(&text)).next();
                 assert_eq!(finding.map(|finding| finding.to_string()), None, "{dir}");
             }
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn the_ptx_is_stored_plain_unless_the_manifest_asks() -> Result<()> {
+        let root = workspace_root();
+        for (metadata, file, start) in
+            [("", "sm_70.ptx", &b"ret;"[..]), ("metadata.quoit.compress-ptx = true", "sm_70.ptx.gz", &[0x1f, 0x8b])]
+        {
+            let dir = tempfile::tempdir()?;
+            let manifest = format!("[package]\nname = 'mine'\n{metadata}\n[lib]\npath = 'lib.rs'\n[workspace]\n");
+            fs_err::write(dir.path().join("Cargo.toml"), manifest)?;
+            let user_crate = UserCrate::open(&root, dir.path())?;
+            user_crate.write(&[Module { variant: &VARIANTS[0], text: "ret;".into() }], "hash")?;
+            assert!(fs_err::read(dir.path().join("ptx").join(file))?.starts_with(start), "{file}");
+            assert_eq!(user_crate.read()?[0].text, "ret;");
         }
         Ok(())
     }
