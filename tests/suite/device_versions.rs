@@ -13,7 +13,7 @@ fn rigs(config: &Config, ranks: usize) -> (Job, Held<Rig>) {
     let requirements = within_a_host.proxy_contexts(2).signals(2).counters(2).proxy_barriers(2).queue_depth(4);
     let comms = job(ranks, config);
     let frozen = |comm: &Communicator| {
-        let ptx = include_str!("../frozen/version_1.ptx");
+        let ptx = include_str!(concat!(env!("OUT_DIR"), "/version_1.ptx"));
         (comm.rank(), Rig::with_ptx(comm, &requirements, 4096, ptx, &[Kernel::Tour]))
     };
     let rigs = at_once(&comms, frozen).into_iter().collect();

@@ -2,9 +2,11 @@
 //! Running the kernels of `tests/kernels` on either device.
 
 use quoit::{Communicator, DeviceCommunicator, Element, Requirements, Result, Window};
-use quoit_test_kernels::{Arguments, Kernel, PTX};
+use quoit_test_kernels::{Arguments, Kernel};
 
 use crate::{Held, Job, at_once};
+
+const PTX: &str = include_str!(concat!(env!("OUT_DIR"), "/kernels.ptx"));
 
 /// Blocks, and threads in each.
 pub type Grid = (u32, u32);

@@ -8,44 +8,12 @@
 #![cfg_attr(target_os = "cuda", no_std, feature(register_attr), register_attr(nvvm_internal))]
 #![allow(improper_ctypes_definitions)]
 
+mod layer;
 mod row;
 mod schedules;
 
-use quoit_kernels::{Aborted, Context, DeviceHandle, Thread, Window, PACKET_BYTES};
-
-/// The most ranks, all of which are on one host.
-pub const MAX_RANKS: u32 = 8;
-
-/// A launch's parameters. A *word* is four elements.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Layer {
-    /// It has a barrier and a stamp counter for each block, and all launches that use them have as many blocks.
-    pub comm: DeviceHandle,
-    /// This rank's term of the sum, with `MAX_RANKS` words to spare.
-    pub partial: Window,
-    /// The same on all ranks.
-    pub residual: Window,
-    /// One row, the same on all ranks.
-    pub weights: Window,
-    /// An output.
-    pub hidden: Window,
-    /// The other output.
-    pub normed: Window,
-    /// Scratch, of [`packet_bytes`].
-    pub packets: Window,
-    /// How many rows there are.
-    pub rows: u32,
-    /// The words in each.
-    pub width: u32,
-    /// What keeps a row of zeroes finite.
-    pub epsilon: f32,
-}
-
-/// The scratch for so many words: two sides, each with room for all that every rank sends.
-pub fn packet_bytes(words: u32, ranks: u32) -> u64 {
-    2 * u64::from(ranks) * u64::from(words + MAX_RANKS) * PACKET_BYTES
-}
+pub use layer::{packet_bytes, Layer, MAX_RANKS};
+use quoit_kernels::{Aborted, Context, Thread};
 
 /// A way to do the layer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -116,6 +84,6 @@ entry_points! {
     norm_alone NormAlone 8 1024;
 }
 
-/// The kernels, as `cargo xtask ptx --crate` built them for sm_70 and for sm_90.
+/// The kernels in gzip, as `cargo xtask ptx --crate` built them for sm_70 and for sm_90.
 #[cfg(not(target_os = "cuda"))]
-pub const PTX: [&str; 2] = [include_str!("../ptx/sm_70.ptx"), include_str!("../ptx/sm_90.ptx")];
+pub const COMPRESSED_PTX: [&[u8]; 2] = [include_bytes!("../ptx/sm_70.ptx.gz"), include_bytes!("../ptx/sm_90.ptx.gz")];

@@ -6,7 +6,8 @@ use std::ptr::null_mut;
 
 use anyhow::{Context, Result, ensure};
 use cust::sys::{self, CUdevice_attribute::*, CUfunction_attribute::*};
-use fused_norm::{Kernel, PTX};
+use flate2::read::GzDecoder;
+use fused_norm::{COMPRESSED_PTX, Kernel};
 use quoit::{Communicator, Device, RawStream};
 
 use crate::KERNELS;
@@ -80,7 +81,7 @@ impl Launcher {
         cuda!(cuDeviceGetAttribute(&raw mut processors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device));
 
         let (has_sm90, mut module, mut functions) = (major >= 9, null_mut(), Vec::new());
-        let ptx = CString::new(PTX[usize::from(has_sm90)])?;
+        let ptx = CString::new(std::io::read_to_string(GzDecoder::new(COMPRESSED_PTX[usize::from(has_sm90)]))?)?;
         cuda!(cuModuleLoadData(&raw mut module, ptx.as_ptr().cast()));
         for kernel in KERNELS {
             let name = CString::new(kernel.entry_point(comm.size()).context("too many ranks")?)?;
