@@ -6,7 +6,7 @@ use quoit::{Communicator, DataType, Member, Op, RawStream};
 use crate::abi::Address;
 
 #[derive(Clone, Copy)]
-pub(crate) enum Verb {
+pub(crate) enum Operation {
     AllReduce(Op),
     ReduceScatter(Op),
     Reduce(Op, usize),
@@ -22,7 +22,7 @@ pub(crate) enum Verb {
 /// Its buffers and stream are the caller's, who vouches for them as NCCL asks.
 #[derive(Clone, Copy)]
 pub(crate) struct Call {
-    pub(crate) verb: Verb,
+    pub(crate) operation: Operation,
     pub(crate) input: Address,
     pub(crate) output: Address,
     pub(crate) count: usize,
@@ -33,20 +33,20 @@ pub(crate) struct Call {
 /// A communicator and a member of a group have the same methods, and no trait for them.
 macro_rules! issue {
     ($call:expr, $to:expr) => {{
-        let Call { verb, input, output, count, data_type, stream } = *$call;
+        let Call { operation, input, output, count, data_type, stream } = *$call;
         // SAFETY: NCCL asks the same of its callers as these do.
         unsafe {
-            match verb {
-                Verb::AllReduce(op) => $to.all_reduce_raw(input, output, count, data_type, op, stream),
-                Verb::ReduceScatter(op) => $to.reduce_scatter_raw(input, output, count, data_type, op, stream),
-                Verb::Reduce(op, root) => $to.reduce_raw(input, output, count, data_type, op, root, stream),
-                Verb::Broadcast(root) => $to.broadcast_raw(input, output, count, data_type, root, stream),
-                Verb::Gather(root) => $to.gather_raw(input, output, count, data_type, root, stream),
-                Verb::Scatter(root) => $to.scatter_raw(input, output, count, data_type, root, stream),
-                Verb::AllGather => $to.all_gather_raw(input, output, count, data_type, stream),
-                Verb::AllToAll => $to.all_to_all_raw(input, output, count, data_type, stream),
-                Verb::Send(peer) => $to.send_raw(input, count, data_type, peer, stream),
-                Verb::Recv(peer) => $to.recv_raw(output, count, data_type, peer, stream),
+            match operation {
+                Operation::AllReduce(op) => $to.all_reduce_raw(input, output, count, data_type, op, stream),
+                Operation::ReduceScatter(op) => $to.reduce_scatter_raw(input, output, count, data_type, op, stream),
+                Operation::Reduce(op, root) => $to.reduce_raw(input, output, count, data_type, op, root, stream),
+                Operation::Broadcast(root) => $to.broadcast_raw(input, output, count, data_type, root, stream),
+                Operation::Gather(root) => $to.gather_raw(input, output, count, data_type, root, stream),
+                Operation::Scatter(root) => $to.scatter_raw(input, output, count, data_type, root, stream),
+                Operation::AllGather => $to.all_gather_raw(input, output, count, data_type, stream),
+                Operation::AllToAll => $to.all_to_all_raw(input, output, count, data_type, stream),
+                Operation::Send(peer) => $to.send_raw(input, count, data_type, peer, stream),
+                Operation::Recv(peer) => $to.recv_raw(output, count, data_type, peer, stream),
             }
         }
     }};
@@ -64,9 +64,9 @@ impl Call {
     /// A message of one `i64` or one `f32` as two that fit either, so that an `f32` gets the lower half of an `i64`.
     /// PyTorch 2.9 opens a pipeline with such a pair, which NCCL does not notice.
     pub(crate) fn in_halves(&self) -> Option<[Call; 2]> {
-        let upper = match (self.verb, self.count, self.data_type) {
-            (Verb::Send(_) | Verb::Recv(_), 1, DataType::I64) => 4,
-            (Verb::Send(_) | Verb::Recv(_), 1, DataType::F32) => 0,
+        let upper = match (self.operation, self.count, self.data_type) {
+            (Operation::Send(_) | Operation::Recv(_), 1, DataType::I64) => 4,
+            (Operation::Send(_) | Operation::Recv(_), 1, DataType::F32) => 0,
             _ => return None,
         };
         let half = |offset| {
@@ -80,9 +80,9 @@ impl Call {
     /// About how many bytes cross the busiest link of one of `ranks` ranks.
     pub(crate) fn traffic(&self, ranks: usize) -> f32 {
         let (part, others) = (self.count as f32 * self.data_type.size() as f32, (ranks - 1) as f32);
-        match self.verb {
-            Verb::AllReduce(_) => 2.0 * part * others / ranks as f32,
-            Verb::Reduce(..) | Verb::Broadcast(_) | Verb::Send(_) | Verb::Recv(_) => part,
+        match self.operation {
+            Operation::AllReduce(_) => 2.0 * part * others / ranks as f32,
+            Operation::Reduce(..) | Operation::Broadcast(_) | Operation::Send(_) | Operation::Recv(_) => part,
             _ => part * others,
         }
     }

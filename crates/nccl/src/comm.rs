@@ -40,9 +40,9 @@ pub(crate) struct Comm {
     /// What its communicator is made with.
     pub(crate) config: Config,
     pub(crate) is_rail_only: bool,
-    /// How many threads are taking its steps in the background.
+    /// How many threads are running its jobs in the background.
     pub(crate) busy: AtomicUsize,
-    /// The first failure of such a step, or of its making.
+    /// The first failure of such a job, or of its making.
     pub(crate) failure: OnceLock<Failure>,
     pub(crate) operators: Mutex<BTreeMap<c_int, Op>>,
     pub(crate) registrations: Mutex<BTreeSet<Handle>>,
@@ -86,7 +86,7 @@ impl Comm {
     }
 
     pub(crate) fn is_busy(&self) -> bool {
-        // Acquire: the caller goes on to read what the steps left.
+        // Acquire: the caller goes on to read what the jobs left.
         self.busy.load(Acquire) > 0
     }
 
@@ -95,7 +95,7 @@ impl Comm {
         self.made.get().ok_or_else(|| self.failure.get().cloned().unwrap_or_else(not_ready))
     }
 
-    /// The same, unless a step is under way.
+    /// The same, unless a job is under way.
     pub(crate) fn ready(&self) -> Result<&Communicator> {
         if self.is_busy() { Err(not_ready()) } else { self.made() }
     }
@@ -141,7 +141,7 @@ impl Comm {
         Ok(())
     }
 
-    /// Ends its calls and its steps, or its making. It never blocks.
+    /// Ends its calls and its jobs, or its making. It never blocks.
     pub(crate) fn abort(&self) {
         self.abort.abort();
     }

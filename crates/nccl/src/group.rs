@@ -8,13 +8,13 @@ use std::sync::Arc;
 use crate::call::Call;
 use crate::comm::Comm;
 use crate::failure::{Failure, Result, misuse};
+use crate::job::{self, Job};
 use crate::one_sided::OneSided;
-use crate::step::{self, Step};
 use crate::uneven::{self, Role};
 use crate::{IS_ON_CPU, lock};
 
 pub(crate) enum Item {
-    Step(Step),
+    Job(Job),
     Call(Arc<Comm>, Call),
     OneSided(Arc<Comm>, OneSided),
     Nothing,
@@ -24,7 +24,7 @@ pub(crate) struct Group {
     depth: usize,
     /// The first of its functions' failures, after which it runs nothing.
     failure: Option<Failure>,
-    steps: Vec<Step>,
+    jobs: Vec<Job>,
     calls: Vec<(Arc<Comm>, Call)>,
     /// Each with how many of the calls came before it.
     one_sided: Vec<(Arc<Comm>, OneSided, usize)>,
@@ -76,11 +76,11 @@ fn complete(comm: &Comm) -> Result<()> {
 }
 
 impl Group {
-    const EMPTY: Group = Group { depth: 0, failure: None, steps: Vec::new(), calls: Vec::new(), one_sided: Vec::new() };
+    const EMPTY: Group = Group { depth: 0, failure: None, jobs: Vec::new(), calls: Vec::new(), one_sided: Vec::new() };
 
     fn add(&mut self, item: Result<Item>) -> Result<()> {
         match item.inspect_err(|failure| _ = self.failure.get_or_insert_with(|| failure.clone()))? {
-            Item::Step(step) => self.steps.push(step),
+            Item::Job(job) => self.jobs.push(job),
             Item::Call(comm, call) => match halves(&comm, &call) {
                 Some(halves) => self.calls.extend(halves.map(|half| (Arc::clone(&comm), half))),
                 None => self.calls.push((comm, call)),
@@ -91,13 +91,13 @@ impl Group {
         Ok(())
     }
 
-    /// Steps come first, then calls, then puts and signals, and last the waits for those of others.
+    /// Jobs come first, then calls, then puts and signals, and last the waits for those of others.
     pub(crate) fn run(mut self) -> Result<()> {
         if let Some(failure) = self.failure.take() {
             self.cancel(&failure);
             return Err(failure);
         }
-        let goes_on = step::take(take(&mut self.steps))?;
+        let goes_on = job::run(take(&mut self.jobs))?;
         let launched = self.launch();
         let comms = self.calls.iter().map(|(comm, _)| comm).chain(self.one_sided.iter().map(|(comm, ..)| comm));
         // Even after a failure, each must have let go of the caller's buffers.
@@ -117,12 +117,12 @@ impl Group {
     }
 
     fn cancel(self, failure: &Failure) {
-        self.steps.into_iter().for_each(|step| step.cancel(failure));
+        self.jobs.into_iter().for_each(|job| job.cancel(failure));
     }
 
     fn launch<'a>(&'a self) -> Result<()> {
         let unlinked = self.one_sided.iter().filter(|(comm, ..)| lock(&comm.link).is_none());
-        step::take_now(unlinked.map(|(comm, ..)| Step::new(Arc::clone(comm), |comm| comm.link().map(drop))).collect())?;
+        job::run_now(unlinked.map(|(comm, ..)| Job::new(Arc::clone(comm), |comm| comm.link().map(drop))).collect())?;
 
         // Launches that share a stream must go out in one order on all ranks. quoit's own is that in which the communicators
         // began to be made, which can differ for those that were made side by side.

@@ -69,10 +69,10 @@ impl<T> Registry<T> {
     }
 
     /// Gives the caller a handle for something that is still to be made.
-    pub(crate) fn promise(&'static self, value: Arc<T>, place: Place<Handle>) -> Promise<T> {
+    pub(crate) fn insert_pending(&'static self, value: Arc<T>, place: Place<Handle>) -> PendingHandle<T> {
         let handle = self.insert(value);
         place.set(handle);
-        Promise { registry: self, handle, place }
+        PendingHandle { registry: self, handle, place }
     }
 
     pub(crate) fn get(&self, handle: Handle) -> Result<Arc<T>> {
@@ -103,19 +103,19 @@ impl<T> Registry<T> {
 }
 
 /// Takes its handle back when it is dropped, unless it is kept.
-pub(crate) struct Promise<T: 'static> {
+pub(crate) struct PendingHandle<T: 'static> {
     registry: &'static Registry<T>,
     handle: Handle,
     place: Place<Handle>,
 }
 
-impl<T> Promise<T> {
+impl<T> PendingHandle<T> {
     pub(crate) fn keep(self) {
         std::mem::forget(self);
     }
 }
 
-impl<T> Drop for Promise<T> {
+impl<T> Drop for PendingHandle<T> {
     fn drop(&mut self) {
         self.place.set(Handle::NULL);
         self.registry.remove(self.handle);

@@ -2,7 +2,7 @@
 //! NCCL's C interface, translated onto `quoit`'s public API. `include/nccl.h` declares it, and `docs/nccl.md` is the
 //! manual.
 //!
-//! A function of `api` checks its arguments into an item of a `group`: a call, a one-sided operation, or a step that
+//! A function of `api` checks its arguments into an item of a `group`: a call, a one-sided operation, or a job that
 //! blocks. Outside a group the item runs at once. An error comes back as a `Failure`, whose code is the result.
 
 mod abi;
@@ -13,12 +13,12 @@ mod export;
 mod failure;
 mod group;
 mod handles;
+mod job;
 mod log;
 mod one_sided;
 mod options;
 mod placement;
 mod pointers;
-mod step;
 mod uneven;
 mod variables;
 mod window;

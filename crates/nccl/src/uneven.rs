@@ -11,7 +11,7 @@ use std::sync::Arc;
 use quoit::{Member, Op};
 
 use crate::abi::Address;
-use crate::call::{Call, Verb};
+use crate::call::{Call, Operation};
 use crate::comm::Comm;
 use crate::failure::Result;
 use crate::one_sided::OneSided;
@@ -36,12 +36,13 @@ pub(crate) fn roles(
 ) -> Result<BTreeMap<usize, Role>> {
     let mut roles = BTreeMap::new();
     for (start, (comm, first)) in calls.iter().enumerate() {
-        if !matches!(first.verb, Verb::Broadcast(0) | Verb::Reduce(_, 0)) {
+        if !matches!(first.operation, Operation::Broadcast(0) | Operation::Reduce(_, 0)) {
             continue;
         }
         let (rank, ranks) = (comm.made()?.rank(), comm.made()?.size());
         let is_own_collective = |&place: &usize| {
-            Arc::ptr_eq(&calls[place].0, comm) && !matches!(calls[place].1.verb, Verb::Send(_) | Verb::Recv(_))
+            Arc::ptr_eq(&calls[place].0, comm)
+                && !matches!(calls[place].1.operation, Operation::Send(_) | Operation::Recv(_))
         };
         let collectives = (start..calls.len()).filter(is_own_collective).take(ranks).enumerate();
         let in_turn = collectives.take_while(|&(root, place)| continues(first, root, &calls[place].1));
@@ -60,11 +61,11 @@ pub(crate) fn roles(
 
 /// Whether `call` can be that of `root` in a run that begins with `first`.
 fn continues(first: &Call, root: usize, call: &Call) -> bool {
-    let is_next = match (first.verb, call.verb) {
-        (Verb::Broadcast(_), Verb::Broadcast(its_root)) => its_root == root,
+    let is_next = match (first.operation, call.operation) {
+        (Operation::Broadcast(_), Operation::Broadcast(its_root)) => its_root == root,
         // The factors are each rank's own, so they may be equal on one rank and not on another.
-        (Verb::Reduce(Op::PreMulSum(_), _), _) => false,
-        (Verb::Reduce(op, _), Verb::Reduce(its_op, its_root)) => (its_op, its_root) == (op, root),
+        (Operation::Reduce(Op::PreMulSum(_), _), _) => false,
+        (Operation::Reduce(op, _), Operation::Reduce(its_op, its_root)) => (its_op, its_root) == (op, root),
         _ => false,
     };
     is_next && (call.data_type, call.stream) == (first.data_type, first.stream)
@@ -72,7 +73,7 @@ fn continues(first: &Call, root: usize, call: &Call) -> bool {
 
 impl Run {
     fn gathers(&self) -> bool {
-        matches!(self.calls[0].verb, Verb::Broadcast(_))
+        matches!(self.calls[0].operation, Operation::Broadcast(_))
     }
 
     /// The buffer of `call` that all ranks use, and the one that only its root does.
@@ -131,11 +132,11 @@ impl Run {
     pub(crate) fn add_to(&self, member: &Member) -> quoit::Result<()> {
         let (parts, counts): (Vec<_>, Vec<_>) =
             self.calls.iter().map(|call| (self.buffers(call)[0].start, call.count)).unzip();
-        let Call { verb, input, output, data_type, stream, .. } = self.calls[self.rank];
+        let Call { operation, input, output, data_type, stream, .. } = self.calls[self.rank];
         // SAFETY: these are the buffers that the run's calls use, and NCCL asks the same of its callers.
         unsafe {
-            match verb {
-                Verb::Reduce(op, _) => member.reduce_scatter_v_raw(&parts, output, &counts, data_type, op, stream),
+            match operation {
+                Operation::Reduce(op, _) => member.reduce_scatter_v_raw(&parts, output, &counts, data_type, op, stream),
                 _ => member.all_gather_v_raw(input, &parts, &counts, data_type, stream),
             }
         }
@@ -173,17 +174,17 @@ struct Uses {
 
 impl Uses {
     fn of(call: &Call, rank: usize, ranks: usize) -> Uses {
-        let (inputs, outputs) = match call.verb {
-            Verb::Broadcast(root) if root == rank => (1, usize::from(call.input != call.output)),
-            Verb::Gather(root) if root == rank => (1, ranks),
-            Verb::Scatter(root) if root == rank => (ranks, 1),
-            Verb::Reduce(_, root) if root == rank => (1, 1),
-            Verb::Broadcast(_) | Verb::Scatter(_) | Verb::Recv(_) => (0, 1),
-            Verb::Gather(_) | Verb::Reduce(..) | Verb::Send(_) => (1, 0),
-            Verb::AllReduce(_) => (1, 1),
-            Verb::AllGather => (1, ranks),
-            Verb::ReduceScatter(_) => (ranks, 1),
-            Verb::AllToAll => (ranks, ranks),
+        let (inputs, outputs) = match call.operation {
+            Operation::Broadcast(root) if root == rank => (1, usize::from(call.input != call.output)),
+            Operation::Gather(root) if root == rank => (1, ranks),
+            Operation::Scatter(root) if root == rank => (ranks, 1),
+            Operation::Reduce(_, root) if root == rank => (1, 1),
+            Operation::Broadcast(_) | Operation::Scatter(_) | Operation::Recv(_) => (0, 1),
+            Operation::Gather(_) | Operation::Reduce(..) | Operation::Send(_) => (1, 0),
+            Operation::AllReduce(_) => (1, 1),
+            Operation::AllGather => (1, ranks),
+            Operation::ReduceScatter(_) => (ranks, 1),
+            Operation::AllToAll => (ranks, ranks),
         };
         Uses { read: Bytes::of(call, call.input, inputs), written: Bytes::of(call, call.output, outputs) }
     }

@@ -7,17 +7,17 @@ use anyhow::{Context, Result, anyhow, ensure};
 use quoit::tools::Setup;
 use quoit::{Communicator, Config, Device, Op};
 
-use super::exam::Exam;
 use super::findings::{Check, Finding};
 use super::machine::hardware_queues;
 use super::output::{count, list};
+use super::session::Session;
 
 /// One is small enough for the schedules that are quick to start, and the other is not.
 const COUNTS: [u32; 2] = [256, 1 << 20];
 const SIZES: &str = "1 KiB and 4 MiB";
 
 /// With no launcher: a rank on each GPU, or two on a lone device.
-pub(super) fn check_machine(exam: &Exam, setup: &Setup) {
+pub(super) fn check_machine(session: &Session, setup: &Setup) {
     let mut devices = match setup.named_device() {
         Some(device) => vec![device],
         // The driver's check has said why there is no GPU.
@@ -27,7 +27,7 @@ pub(super) fn check_machine(exam: &Exam, setup: &Setup) {
     if devices.len() == 1 && (!devices[0].is_cuda() || hardware_queues() > 1) {
         devices.push(devices[0]);
     }
-    exam.add(judge(in_this_process(exam, &devices), &format!("{} on {names}", count(devices.len(), "rank"))));
+    session.add(judge(in_this_process(session, &devices), &format!("{} on {names}", count(devices.len(), "rank"))));
 }
 
 pub(super) fn judge(outcome: Result<()>, job: &str) -> Finding {
@@ -39,10 +39,10 @@ pub(super) fn judge(outcome: Result<()>, job: &str) -> Finding {
     }
 }
 
-pub(super) fn in_this_process(exam: &Exam, devices: &[Device]) -> Result<()> {
+pub(super) fn in_this_process(session: &Session, devices: &[Device]) -> Result<()> {
     // The driver may first have to compile the kernels.
-    exam.step(Check::AllReduce, "running an all-reduce on this machine", 4);
-    let comms = Communicator::local(devices, &Config::default().timeout(exam.options.timeout))?;
+    session.begin(Check::AllReduce, "running an all-reduce on this machine", 4);
+    let comms = Communicator::local(devices, &Config::default().timeout(session.options.timeout))?;
     thread::scope(|scope| {
         // A rank that fails alone must not leave the others waiting.
         let run = |comm: &Communicator| verify(comm).inspect_err(|_| comm.abort());

@@ -83,7 +83,7 @@ impl Finding {
 pub(super) struct Report {
     pub(super) findings: Vec<Finding>,
     /// What should be the same on all ranks: for each name, the ranks that have each value.
-    pub(super) traits: BTreeMap<String, BTreeMap<String, Vec<usize>>>,
+    pub(super) properties: BTreeMap<String, BTreeMap<String, Vec<usize>>>,
     pub(super) links: Vec<Link>,
     /// The name of each rank's host, as far as this rank has learnt them.
     #[serde(skip)]
@@ -94,8 +94,8 @@ impl Report {
     pub(super) fn absorb(&mut self, other: Report) {
         self.findings.extend(other.findings);
         self.links.extend(other.links);
-        for (name, values) in other.traits {
-            let own = self.traits.entry(name).or_default();
+        for (name, values) in other.properties {
+            let own = self.properties.entry(name).or_default();
             values.into_iter().for_each(|(value, ranks)| own.entry(value).or_default().extend(ranks));
         }
         self.tidy();
@@ -120,9 +120,9 @@ impl Report {
     }
 
     /// Warns of the ranks that differ from the most.
-    pub(super) fn compare_traits(&mut self) {
-        for (name, values) in &self.traits {
-            // Of equal camps, the one with the lowest rank.
+    pub(super) fn compare_properties(&mut self) {
+        for (name, values) in &self.properties {
+            // Of equally large groups, the one with the lowest rank.
             let weight = |ranks: &[usize]| (ranks.len(), std::cmp::Reverse(ranks.iter().min().copied()));
             let Some((usual, _)) = values.iter().max_by_key(|(_, ranks)| weight(ranks)) else { continue };
             for (value, ranks) in values.iter().filter(|(value, _)| *value != usual) {

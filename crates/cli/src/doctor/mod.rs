@@ -3,12 +3,12 @@
 //! rank 0 prints what all have found.
 
 mod all_reduce;
-mod exam;
 mod findings;
 mod job;
 mod links;
 mod machine;
 mod output;
+mod session;
 mod settings;
 mod tree;
 
@@ -17,8 +17,8 @@ use std::time::Duration;
 
 use quoit::Launcher;
 
-use exam::Exam;
 use findings::Check;
+use session::Session;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -54,22 +54,22 @@ fn rate(text: &str) -> Result<f64, &'static str> {
 /// The process has no other thread.
 pub(crate) unsafe fn run(options: Options) -> ExitCode {
     let launcher = Launcher::detect();
-    let exam = match Exam::begin(options, launcher.clone().unwrap_or_default()) {
-        Ok(exam) => exam,
+    let session = match Session::new(options, launcher.clone().unwrap_or_default()) {
+        Ok(session) => session,
         Err(error) => return crate::exit::failure(&error),
     };
     if let Err(error) = launcher {
-        exam.add(Check::Job.error(error).advise("correct the launcher's variables, or unset them"));
+        session.add(Check::Job.error(error).advise("correct the launcher's variables, or unset them"));
     }
-    // SAFETY: the only other thread is the exam's watchdog, which reads no variable.
-    let Some((setup, can_meet)) = (unsafe { settings::check(exam) }) else { return exam.publish().into() };
-    let machine = machine::check(exam, &setup);
-    match exam.launcher() {
+    // SAFETY: the only other thread is the session's watchdog, which reads no variable.
+    let Some((setup, can_meet)) = (unsafe { settings::check(session) }) else { return session.publish().into() };
+    let machine = machine::check(session, &setup);
+    match session.launcher() {
         Some(launcher) if can_meet && machine.has_interface => {
-            return job::check(exam, launcher, &setup, &machine).into();
+            return job::check(session, launcher, &setup, &machine).into();
         }
-        Some(_) => exam.add(Check::Job.error("it did not join the job, as it cannot tell which network to use")),
-        None => all_reduce::check_machine(exam, &setup),
+        Some(_) => session.add(Check::Job.error("it did not join the job, as it cannot tell which network to use")),
+        None => all_reduce::check_machine(session, &setup),
     }
-    exam.publish().into()
+    session.publish().into()
 }

@@ -6,9 +6,9 @@ use std::env;
 use quoit::Error;
 use quoit::tools::Setup;
 
-use super::exam::Exam;
 use super::findings::{Check, Finding};
 use super::output;
+use super::session::Session;
 
 /// Read by the command and the C library, and not by a communicator.
 const OTHERS: [&str; 1] = ["QUOIT_LOG"];
@@ -20,8 +20,8 @@ const NETWORK: [&str; 2] = ["QUOIT_INTERFACE", "QUOIT_ADDRESS"];
 ///
 /// # Safety
 /// No other thread reads the environment.
-pub(super) unsafe fn check(exam: &Exam) -> Option<(Setup, bool)> {
-    exam.step(Check::Settings, "reading the settings", 1);
+pub(super) unsafe fn check(session: &Session) -> Option<(Setup, bool)> {
+    session.begin(Check::Settings, "reading the settings", 1);
     let (mut known, mut nccl) = (Vec::new(), Vec::new());
     let mut variables: Vec<_> = env::vars_os().collect();
     variables.sort();
@@ -31,14 +31,14 @@ pub(super) unsafe fn check(exam: &Exam) -> Option<(Setup, bool)> {
             _ if value.is_empty() => {}
             "QUOIT_SECRET" => known.push((name, "(hidden)".into())),
             other if names().any(|it| it == other) => known.push((name, value)),
-            other if other.to_uppercase().starts_with("QUOIT_") => exam.add(unknown(other)),
+            other if other.to_uppercase().starts_with("QUOIT_") => session.add(unknown(other)),
             other if other.starts_with("NCCL_") => nccl.push(name),
             _ => {}
         }
     }
     if !nccl.is_empty() {
         let names = output::list(nccl);
-        exam.add(Check::Settings.note(format_args!("only libnccl reads {names}; these checks go by QUOIT_* alone")));
+        session.add(Check::Settings.note(format_args!("only libnccl reads {names}; these checks go by QUOIT_* alone")));
     }
 
     let (mut can_meet, all) = (true, known.len());
@@ -46,7 +46,7 @@ pub(super) unsafe fn check(exam: &Exam) -> Option<(Setup, bool)> {
         match Setup::from_env() {
             Ok(setup) => break setup,
             Err(error @ Error::InvalidSetting { variable, .. }) if known.iter().any(|(name, _)| name == variable) => {
-                exam.add(
+                session.add(
                     Check::Settings.error(error).advise("correct it or unset it; the other checks ran without it"),
                 );
                 known.retain(|(name, _)| name != variable);
@@ -55,16 +55,16 @@ pub(super) unsafe fn check(exam: &Exam) -> Option<(Setup, bool)> {
                 unsafe { env::remove_var(variable) };
             }
             Err(error) => {
-                exam.add(Check::Settings.error(error).advise("correct it, as no other check can run"));
+                session.add(Check::Settings.error(error).advise("correct it, as no other check can run"));
                 return None;
             }
         }
     };
     if all == 0 {
-        exam.add(Check::Settings.ok("all are at their defaults"));
+        session.add(Check::Settings.ok("all are at their defaults"));
     } else if !known.is_empty() {
         let settings: Vec<_> = known.iter().map(|(name, value)| format!("{name}={value}")).collect();
-        exam.add(Check::Settings.ok(settings.join(", ")));
+        session.add(Check::Settings.ok(settings.join(", ")));
     }
     Some((setup, can_meet))
 }

@@ -5,8 +5,8 @@
 use anyhow::{Context, Result};
 use quoit::Communicator;
 
-use super::exam::Exam;
 use super::findings::{Check, Report};
+use super::session::Session;
 
 /// Each piece waits for the last to be taken, so no frame is large. A report then gets past a port whose MTU is too low.
 const PIECE_BYTES: usize = 1024;
@@ -22,18 +22,18 @@ fn children(rank: usize, size: usize) -> impl Iterator<Item = (usize, usize)> {
 }
 
 /// Takes in the reports of the ranks below this one, and hands all on.
-pub(super) fn gather(exam: &Exam, comm: &Communicator) -> Result<()> {
+pub(super) fn gather(session: &Session, comm: &Communicator) -> Result<()> {
     for (child, end) in children(comm.rank(), comm.size()) {
         match receive(comm, child) {
-            Ok(report) => exam.report().absorb(report),
+            Ok(report) => session.report().absorb(report),
             Err(error) => {
                 let finding = Check::Job.error(format_args!("no findings came: {error:#}")).about(child..end);
-                exam.report().findings.push(finding.advise("see what those ranks have printed"));
+                session.report().findings.push(finding.advise("see what those ranks have printed"));
             }
         }
     }
     if comm.rank() > 0 {
-        let bytes = serde_json::to_vec(&*exam.report())?;
+        let bytes = serde_json::to_vec(&*session.report())?;
         for piece in bytes.chunks(PIECE_BYTES) {
             comm.bootstrap().send(piece, parent(comm.rank()))?;
             comm.bootstrap().recv(parent(comm.rank()))?;

@@ -9,12 +9,12 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use quoit::{Communicator, Device};
 
 use super::job::Job;
+use super::local_ranks::LocalRanks;
 use super::options::{Buffers, DeviceKind, Options};
 use super::peer::Against;
 use super::report::Report;
 use super::series::Series;
-use super::sweep::{Entrants, Sweep};
-use super::team::Team;
+use super::sweep::{Communicators, Sweep};
 use super::{knobs, windows, workspace};
 use crate::exit;
 use crate::record::Record;
@@ -57,50 +57,56 @@ impl<'a> Bench<'a> {
         let mut workspaces = workspace::for_ranks(ranks_here, devices, capacity, on_windows.then_some(&allocate))
             // Returning would drop the communicators first, and other processes would report that before the cause.
             .unwrap_or_else(|error| exit::at_once(&error));
-        let mut team = Team { job, workspaces: &mut workspaces, comms: first.comms().collect(), progress };
+        let mut local = LocalRanks { job, workspaces: &mut workspaces, comms: first.comms().collect(), progress };
         if options.empty_kernel {
-            team.run("loading the empty kernel", None, |rank| rank.workspace.load_empty_kernel());
+            local.run("loading the empty kernel", None, |rank| rank.workspace.load_empty_kernel());
         }
-        let _windows = on_windows.then(|| windows::register(&mut team, &first));
-        let peer = loaded.as_ref().map(|loaded| loaded.start(&mut team, on_windows)).transpose()?;
+        let _windows = on_windows.then(|| windows::register(&mut local, &first));
+        let peer = loaded.as_ref().map(|loaded| loaded.start(&mut local, on_windows)).transpose()?;
 
-        let seats = team.gather(ranks_here.iter().map(|comm| job.seat(comm)).collect())?;
+        let locations = local.gather(ranks_here.iter().map(|comm| job.location(comm)).collect())?;
         let mut sweep = Sweep::new(options, series, sizes, peer.as_ref());
-        team.progress.set_length((settings.len() * sweep.steps(job.ranks)) as u64);
-        let swept = report.begin(seats, peer.as_ref()).and_then(|()| {
-            let mut wants_more = sweep.run(&first, &mut team, &mut report)?;
+        local.progress.set_length((settings.len() * sweep.steps(job.ranks)) as u64);
+        let swept = report.begin(locations, peer.as_ref()).and_then(|()| {
+            let mut wants_more = sweep.run(&first, &mut local, &mut report)?;
             // Each setting's communicators go before the next one's come, so any number of them fit in memory.
             for knobs in &settings[1..] {
                 if wants_more {
-                    let entrants = connect(options, job, devices, knobs).with_context(|| format!("with {knobs}"))?;
-                    let mut team = team.with(entrants.comms());
-                    let _windows = on_windows.then(|| windows::register(&mut team, &entrants));
-                    wants_more = sweep.run(&entrants, &mut team, &mut report)?;
+                    let communicators =
+                        connect(options, job, devices, knobs).with_context(|| format!("with {knobs}"))?;
+                    let mut local = local.with(communicators.comms());
+                    let _windows = on_windows.then(|| windows::register(&mut local, &communicators));
+                    wants_more = sweep.run(&communicators, &mut local, &mut report)?;
                 }
             }
             Ok(())
         });
         // Other processes have not stopped, so a peer could not be.
-        swept.unwrap_or_else(|error| team.give_up(&error));
-        let verdict = report.finish();
+        swept.unwrap_or_else(|error| local.fail(&error));
+        let outcome = report.finish();
         // A launcher may kill the job when its first rank fails, so none leaves until all is printed.
-        team.gather(vec![()])?;
+        local.gather(vec![()])?;
         if let Some(peer) = peer {
-            peer.stop(&mut team);
+            peer.stop(&mut local);
         }
-        verdict
+        outcome
     }
 }
 
-fn connect<'a>(options: &Options, job: &Job, devices: &[Device], knobs: &'a str) -> Result<Entrants<'a, Communicator>> {
+fn connect<'a>(
+    options: &Options,
+    job: &Job,
+    devices: &[Device],
+    knobs: &'a str,
+) -> Result<Communicators<'a, Communicator>> {
     let connect = |(algorithm, config)| {
         let began = Instant::now();
         job.connect(devices, &config).map(|comms| (algorithm, comms, began.elapsed()))
     };
-    Ok(Entrants { knobs, quoit: options.configs(knobs).into_iter().map(connect).collect::<Result<_>>()? })
+    Ok(Communicators { knobs, quoit: options.configs(knobs).into_iter().map(connect).collect::<Result<_>>()? })
 }
 
-impl Entrants<'_, Communicator> {
+impl Communicators<'_, Communicator> {
     fn comms(&self) -> impl Iterator<Item = &Communicator> {
         self.quoit.iter().flat_map(|(_, comms, _)| comms)
     }

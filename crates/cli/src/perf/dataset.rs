@@ -7,7 +7,7 @@ use std::ops::Range;
 use anyhow::Result;
 
 use super::element::Element;
-use super::layout::{Source, Stretch};
+use super::layout::{Source, Span};
 use super::operator::Operator;
 use super::values;
 use super::workspace::{CHUNK, POISON, Workspace};
@@ -50,14 +50,14 @@ impl Dataset {
 
     /// Fills a rank's input.
     pub(super) fn load(&self, rank: usize, workspace: &mut dyn Workspace) -> Result<()> {
-        let whole = Stretch { place: 0..self.largest_len, source: Source::Input { rank }, first: 0 };
+        let whole = Span { place: 0..self.largest_len, source: Source::Input { rank }, first: 0 };
         self.pieces(&whole).try_for_each(|(place, bytes)| workspace.write_input(place.start, bytes))
     }
 
     /// How many elements of the output buffer differ from the expected in any bit.
-    pub(super) fn count_wrong(&self, workspace: &mut dyn Workspace, expected: &[Stretch]) -> Result<usize> {
+    pub(super) fn count_wrong(&self, workspace: &mut dyn Workspace, expected: &[Span]) -> Result<usize> {
         let (size, mut wrong) = (self.element.size(), 0);
-        for (place, expected) in expected.iter().flat_map(|stretch| self.pieces(stretch)) {
+        for (place, expected) in expected.iter().flat_map(|span| self.pieces(span)) {
             let actual = workspace.read_output(place)?;
             if actual != expected {
                 wrong += actual.chunks(size).zip(expected.chunks(size)).filter(|(a, b)| a != b).count();
@@ -66,14 +66,14 @@ impl Dataset {
         Ok(wrong)
     }
 
-    /// A stretch as ranges of bytes, none longer than a chunk, each with what it holds.
-    fn pieces<'a>(&'a self, stretch: &Stretch) -> impl Iterator<Item = (Range<usize>, &'a [u8])> + use<'a> {
-        let period = match stretch.source {
+    /// A span as ranges of bytes, none longer than a chunk, each with what it holds.
+    fn pieces<'a>(&'a self, span: &Span) -> impl Iterator<Item = (Range<usize>, &'a [u8])> + use<'a> {
+        let period = match span.source {
             Source::Input { rank } => &self.inputs[rank],
             Source::Reduction => &self.reduction,
             Source::Poison => &self.poison,
         };
-        let (mut left, mut from) = (self.element.bytes(stretch.place.clone()), stretch.first * self.element.size());
+        let (mut left, mut from) = (self.element.bytes(span.place.clone()), span.first * self.element.size());
         iter::from_fn(move || {
             from %= period.len();
             let len = left.len().min(period.len() - from).min(CHUNK);

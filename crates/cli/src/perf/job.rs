@@ -31,7 +31,7 @@ pub(super) struct Process {
 
 /// Where one rank runs.
 #[derive(Deserialize, Serialize)]
-pub(super) struct Seat {
+pub(super) struct Location {
     pub(super) device: String,
     pub(super) host: String,
     /// The cores that its process may use, such as `0-3`.
@@ -116,10 +116,10 @@ impl Job {
         Ok(comms.into_iter().flatten().collect())
     }
 
-    pub(super) fn seat(&self, comm: &Communicator) -> Seat {
+    pub(super) fn location(&self, comm: &Communicator) -> Location {
         let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
         let cores = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:"));
-        Seat {
+        Location {
             device: comm.device().to_string(),
             host: self.host(comm.rank()),
             cores: cores.map(|list| list.trim().into()),

@@ -18,7 +18,7 @@ pub(super) struct Layout {
     pub(super) in_place: bool,
 }
 
-/// What a stretch of the output buffer holds.
+/// What a span of the output buffer holds.
 #[derive(Clone, Copy)]
 pub(super) enum Source {
     Input { rank: usize },
@@ -27,7 +27,7 @@ pub(super) enum Source {
 }
 
 /// The elements at `place` are those of `source` from `first` on.
-pub(super) struct Stretch {
+pub(super) struct Span {
     pub(super) place: Range<usize>,
     pub(super) source: Source,
     pub(super) first: usize,
@@ -114,13 +114,13 @@ impl Layout {
     }
 
     /// All of `extent` after one call: the result, and around it what the call must leave alone.
-    pub(super) fn expected(&self, rank: usize) -> Vec<Stretch> {
+    pub(super) fn expected(&self, rank: usize) -> Vec<Span> {
         let (input_start, output_start) = self.starts(rank);
-        let mut stretches = self.result(rank);
-        for Stretch { place, .. } in &mut stretches {
+        let mut spans = self.result(rank);
+        for Span { place, .. } in &mut spans {
             *place = output_start + place.start..output_start + place.end;
         }
-        let result_end = output_start + stretches.iter().map(|stretch| stretch.place.len()).sum::<usize>();
+        let result_end = output_start + spans.iter().map(|span| span.place.len()).sum::<usize>();
         let input_end = input_start + if self.in_place { self.lens(rank).0 } else { 0 };
         let before = [
             (0..input_start, Source::Poison),
@@ -129,20 +129,20 @@ impl Layout {
         ];
         for (whole, source) in before {
             for place in [whole.start..whole.end.min(output_start), whole.start.max(result_end)..whole.end] {
-                stretches.push(Stretch { first: place.start - whole.start, place, source });
+                spans.push(Span { first: place.start - whole.start, place, source });
             }
         }
-        stretches.retain(|stretch| !stretch.place.is_empty());
-        stretches
+        spans.retain(|span| !span.place.is_empty());
+        spans
     }
 
     /// What the call writes: the whole output, or off the root of a gather or a reduce, nothing.
-    fn result(&self, rank: usize) -> Vec<Stretch> {
+    fn result(&self, rank: usize) -> Vec<Span> {
         let count = self.shape.count;
-        let reduction = |first| vec![Stretch { place: 0..self.lens(rank).1, source: Source::Reduction, first }];
+        let reduction = |first| vec![Span { place: 0..self.lens(rank).1, source: Source::Reduction, first }];
         let moved = |from| {
             let Route { send, receive } = self.route(from, rank);
-            Stretch { place: receive, source: Source::Input { rank: from }, first: send.start }
+            Span { place: receive, source: Source::Input { rank: from }, first: send.start }
         };
         match self.collective {
             Collective::AllReduce => reduction(0),

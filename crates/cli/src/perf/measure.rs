@@ -10,7 +10,7 @@ use super::call::{Call, Routes};
 use super::dataset::Dataset;
 use super::layout::Layout;
 use super::library::Library;
-use super::team::Rank;
+use super::local_ranks::Rank;
 
 /// Up to this size eager calls are bound by the host, and so vary from one machine to another.
 const LARGEST_GRAPH_BYTES: usize = 1 << 20;
@@ -160,10 +160,10 @@ impl Trial<'_, '_> {
         calls: usize,
         work: impl FnOnce(&mut Self, &dyn Fn() -> Result<()>) -> Result<T>,
     ) -> Result<Option<T>> {
-        self.rank.meet()?;
+        self.rank.barrier()?;
         let Some(graph) = self.rank.workspace.capture(&|| self.enqueue(calls))? else { return Ok(None) };
         let result = work(self, &|| graph.launch())?;
-        self.rank.meet()?;
+        self.rank.barrier()?;
         graph.destroy()?;
         Ok(Some(result))
     }
@@ -184,16 +184,16 @@ impl Trial<'_, '_> {
 
     /// Starts together with the other ranks, and waits for the queued work.
     fn run(&self, enqueue: &dyn Fn() -> Result<()>) -> Result<()> {
-        self.rank.meet()?;
+        self.rank.barrier()?;
         self.complete(enqueue).map(drop)
     }
 
     /// The same, and returns how long the work took, and how long queuing it did.
     fn time(&self, enqueue: &dyn Fn() -> Result<()>) -> Result<(Duration, Duration)> {
-        self.rank.meet()?;
-        // Processes leave their meeting far apart.
+        self.rank.barrier()?;
+        // Processes leave their barrier far apart.
         if self.case.on_gpu {
-            self.rank.meet_on_gpu()?;
+            self.rank.gpu_barrier()?;
         } else if self.rank.is_process() {
             // A call of the subject's own ends on all together, and wakes no thread of another library.
             self.complete(&|| self.enqueue(1))?;
@@ -207,7 +207,7 @@ impl Trial<'_, '_> {
         let issue = began.elapsed();
         if self.case.on_gpu {
             // Polling would take the driver's lock from ranks that are still launching.
-            self.rank.meet_awake();
+            self.rank.spin_barrier();
         }
         self.rank.workspace.wait(self.library())?;
         Ok((began.elapsed(), issue))

@@ -13,6 +13,7 @@ mod job;
 mod knobs;
 mod layout;
 mod library;
+mod local_ranks;
 mod measure;
 mod operator;
 mod options;
@@ -21,7 +22,6 @@ mod processes;
 mod report;
 mod series;
 mod sweep;
-mod team;
 #[cfg(test)]
 mod tests;
 mod tune;

@@ -13,8 +13,8 @@ use anyhow::{Context, Result, bail};
 use super::options::variable;
 
 /// How long ranks get to notice that another has failed, and end. Under MPS, killing one can wedge other clients.
-const GRACE: Duration = Duration::from_secs(10);
-const GLANCE: Duration = Duration::from_millis(10);
+const GRACE_PERIOD: Duration = Duration::from_secs(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// If ranks fail, the error is that of the first, since the others only report its loss.
 pub(super) fn run(ranks: usize) -> Result<()> {
@@ -80,14 +80,14 @@ fn wait(children: Vec<Child>) -> Result<Vec<(usize, ExitStatus)>> {
     let mut running: Vec<_> = children.into_iter().enumerate().collect();
     let (mut failures, mut deadline) = (Vec::new(), None);
     while !running.is_empty() && deadline.is_none_or(|deadline| Instant::now() < deadline) {
-        thread::sleep(GLANCE);
+        thread::sleep(POLL_INTERVAL);
         for (rank, mut child) in std::mem::take(&mut running) {
             match child.try_wait().with_context(|| format!("cannot wait for rank {rank}"))? {
                 None => running.push((rank, child)),
                 Some(status) if status.success() => {}
                 Some(status) => {
                     failures.push((rank, status));
-                    deadline.get_or_insert(Instant::now() + GRACE);
+                    deadline.get_or_insert(Instant::now() + GRACE_PERIOD);
                 }
             }
         }

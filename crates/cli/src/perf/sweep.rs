@@ -10,15 +10,15 @@ use quoit::Algorithm;
 use super::dataset::Dataset;
 use super::layout::Layout;
 use super::library::Library;
+use super::local_ranks::LocalRanks;
 use super::measure::{Case, Measurement, Subject};
 use super::options::{DeviceKind, Options};
 use super::peer::{self, Peer};
 use super::report::{Baselines, Report, Variant};
 use super::series::Series;
-use super::team::Team;
 
 /// quoit under one setting of the knobs.
-pub(super) struct Entrants<'a, Q> {
+pub(super) struct Communicators<'a, Q> {
     pub(super) knobs: &'a str,
     /// Each algorithm's ranks in this process, and how long they took to make.
     pub(super) quoit: Vec<(Algorithm, Vec<Q>, Duration)>,
@@ -48,21 +48,21 @@ impl<'a> Sweep<'a> {
     /// Returns whether the report wants more.
     pub(super) fn run(
         &mut self,
-        entrants: &Entrants<impl Library>,
-        team: &mut Team,
+        communicators: &Communicators<impl Library>,
+        local: &mut LocalRanks,
         report: &mut Report,
     ) -> Result<bool> {
         let Options { root, in_place, device, brief, group, .. } = *self.options;
-        let (ranks, on_gpu) = (team.job.ranks, device == DeviceKind::Cuda);
-        let long_samples = !brief && (team.job.process.is_some() || self.peer.is_some());
+        let (ranks, on_gpu) = (local.job.ranks, device == DeviceKind::Cuda);
+        let long_samples = !brief && (local.job.process.is_some() || self.peer.is_some());
         for (number, &series) in self.series.iter().enumerate() {
             let largest = series.shapes(self.sizes, ranks).iter().map(|shape| shape.bytes).max().unwrap_or(0);
             let dataset = match self.loaded.take() {
                 Some(dataset) if dataset.serves(series.element, series.operator, largest) => dataset,
-                _ => self.load(series, largest, team),
+                _ => self.load(series, largest, local),
             };
             for shape in series.shapes(self.sizes, ranks) {
-                if !team.hear_from(0, || Ok(report.wants_more()))? {
+                if !local.broadcast(0, || Ok(report.wants_more()))? {
                     return Ok(false);
                 }
                 let layout = Layout { collective: series.collective, shape, ranks, root, in_place };
@@ -70,57 +70,64 @@ impl<'a> Sweep<'a> {
                 let doing = |name: &str| format!("timing {name} on {} bytes of {series}", shape.bytes);
                 let baselines = match self.baselines.get(&(number, shape.bytes)) {
                     Some(&known) => known,
-                    None => self.measure_baselines(&case, team, doing)?,
+                    None => self.measure_baselines(&case, local, doing)?,
                 };
                 self.baselines.insert((number, shape.bytes), baselines);
-                for &(algorithm, ref comms, creation) in &entrants.quoit {
-                    let doing = doing(format!("quoit ({algorithm}) {}", entrants.knobs).trim_end());
-                    let quoit = measure(team, &case, &doing, None, |slot| Subject::Collective(&comms[slot]))?;
+                for &(algorithm, ref comms, creation) in &communicators.quoit {
+                    let doing = doing(format!("quoit ({algorithm}) {}", communicators.knobs).trim_end());
+                    let quoit = measure(local, &case, &doing, None, |slot| Subject::Collective(&comms[slot]))?;
                     report.add(
                         series,
                         shape,
-                        Variant { algorithm, knobs: entrants.knobs, creation },
+                        Variant { algorithm, knobs: communicators.knobs, creation },
                         quoit,
                         &baselines,
                     )?;
                 }
-                team.progress.inc(1);
+                local.progress.inc(1);
             }
             self.loaded = Some(dataset);
         }
         Ok(true)
     }
 
-    fn load(&self, series: Series, largest: usize, team: &mut Team) -> Dataset {
-        let (ranks, offset) = (team.job.ranks, self.options.offset * series.element.size());
+    fn load(&self, series: Series, largest: usize, local: &mut LocalRanks) -> Dataset {
+        let (ranks, offset) = (local.job.ranks, self.options.offset * series.element.size());
         let dataset = Dataset::new(series.element, series.operator, ranks, largest);
-        team.run(&format!("loading the data for {series}"), None, |rank| {
+        local.run(&format!("loading the data for {series}"), None, |rank| {
             rank.workspace.buffers_mut().offset = offset;
             dataset.load(rank.index, rank.workspace)
         });
         dataset
     }
 
-    fn measure_baselines(&self, case: &Case, team: &mut Team, doing: impl Fn(&str) -> String) -> Result<Baselines> {
+    fn measure_baselines(
+        &self,
+        case: &Case,
+        local: &mut LocalRanks,
+        doing: impl Fn(&str) -> String,
+    ) -> Result<Baselines> {
         let mut own = |wanted: bool, name, subject| {
-            wanted.then(|| measure(team, case, &doing(name), None, |_| subject)).transpose()
+            wanted.then(|| measure(local, case, &doing(name), None, |_| subject)).transpose()
         };
         let copy = own(!case.brief, "a copy", Subject::Copy)?;
         let empty_kernel = own(self.options.empty_kernel, "an empty kernel", Subject::EmptyKernel)?;
         let peer = self.peer.map(|peer| {
-            measure(team, case, &doing(&peer.title), peer::LIMIT, |slot| Subject::Collective(&*peer.ranks[slot]))
+            measure(local, case, &doing(&peer.title), peer::PEER_TIMEOUT, |slot| {
+                Subject::Collective(&*peer.ranks[slot])
+            })
         });
         Ok(Baselines { copy, empty_kernel, peer: peer.transpose()? })
     }
 }
 
 fn measure<'a>(
-    team: &mut Team,
+    local: &mut LocalRanks,
     case: &Case,
     doing: &str,
     limit: Option<Duration>,
     subject: impl Fn(usize) -> Subject<'a> + Sync,
 ) -> Result<Measurement> {
-    let observations = team.run(doing, limit, |rank| case.observe(rank, subject(rank.slot)));
-    Ok(Measurement::of(&team.gather(observations)?))
+    let observations = local.run(doing, limit, |rank| case.observe(rank, subject(rank.slot)));
+    Ok(Measurement::of(&local.gather(observations)?))
 }

@@ -13,10 +13,10 @@ use quoit::{Algorithm, Communicator, Config, Device};
 use super::call::Call;
 use super::collective::Collective;
 use super::library::Library;
+use super::local_ranks::LocalRanks;
 use super::report::Report;
 use super::series::Series;
-use super::sweep::{Entrants, Sweep};
-use super::team::Team;
+use super::sweep::{Communicators, Sweep};
 use super::*;
 use crate::Command;
 
@@ -70,20 +70,20 @@ fn two_ranks() -> Vec<Communicator> {
     Communicator::local(&[Device::cpu(); 2], &Config::default().timeout(Duration::from_secs(60))).unwrap()
 }
 
-fn verdict(flags: &str, fault: Fault, good_calls: usize) -> Result<()> {
+fn outcome(flags: &str, fault: Fault, good_calls: usize) -> Result<()> {
     let options = parse(flags);
-    verdict_of(&options, &Job::new(&options)?, two_ranks(), fault, good_calls)
+    outcome_of(&options, &Job::new(&options)?, two_ranks(), fault, good_calls)
 }
 
-fn verdict_of(options: &Options, job: &Job, comms: Vec<Communicator>, fault: Fault, good_calls: usize) -> Result<()> {
+fn outcome_of(options: &Options, job: &Job, comms: Vec<Communicator>, fault: Fault, good_calls: usize) -> Result<()> {
     let (series, sizes) = (Series::all(options, job.ranks)?, options.sizes()?);
     let mut workspaces = workspace::for_ranks(&comms, &[Device::cpu()], sizes[0], None)?;
     let faulty = comms.into_iter().map(|comm| Faulty { fault, comm, good_calls, calls: AtomicUsize::new(0) });
-    let entrants = Entrants { knobs: "", quoit: vec![(Algorithm::Auto, faulty.collect(), Duration::ZERO)] };
-    let comms = entrants.quoit[0].1.iter().map(|faulty| &faulty.comm).collect();
-    let mut team = Team { job, workspaces: &mut workspaces, comms, progress: ProgressBar::hidden() };
+    let communicators = Communicators { knobs: "", quoit: vec![(Algorithm::Auto, faulty.collect(), Duration::ZERO)] };
+    let comms = communicators.quoit[0].1.iter().map(|faulty| &faulty.comm).collect();
+    let mut local = LocalRanks { job, workspaces: &mut workspaces, comms, progress: ProgressBar::hidden() };
     let mut report = Report::new(options, job, report::claim_stdout(options, job)?, ProgressBar::hidden());
-    Sweep::new(options, &series, &sizes, None).run(&entrants, &mut team, &mut report)?;
+    Sweep::new(options, &series, &sizes, None).run(&communicators, &mut local, &mut report)?;
     report.finish().map(drop)
 }
 
@@ -93,7 +93,7 @@ fn an_element_that_is_wrong_in_one_process_fails_every_process() {
         let options = parse("reduce --root 1 --sizes 4M");
         let mut job = Job::new(&options)?;
         job.process = Some(job::Process { launcher: "a test".into(), rank: comm.rank(), local_rank: 0 });
-        verdict_of(&options, &job, vec![comm], Fault::OneElementShort, 0)
+        outcome_of(&options, &job, vec![comm], Fault::OneElementShort, 0)
     };
     let processes: Vec<_> = two_ranks().into_iter().map(|comm| thread::spawn(move || act_as_process(comm))).collect();
     for process in processes {
@@ -103,7 +103,7 @@ fn an_element_that_is_wrong_in_one_process_fails_every_process() {
 
 #[test]
 fn one_wrong_element_on_each_rank_fails_the_run() {
-    verdict("all_reduce --sizes 1K", Fault::OneElementShort, usize::MAX).unwrap();
+    outcome("all_reduce --sizes 1K", Fault::OneElementShort, usize::MAX).unwrap();
     for flags in [
         "--sizes 1K",
         "--sizes 1K --in-place",
@@ -112,15 +112,15 @@ fn one_wrong_element_on_each_rank_fails_the_run() {
         "--sizes 1K --brief",
         "--sizes 1K --brief --in-place",
     ] {
-        let verdict = verdict(&format!("all_reduce {flags}"), Fault::OneElementShort, 0);
-        assert_eq!(verdict.unwrap_err().to_string(), "quoit gave 2 wrong elements", "{flags}");
+        let outcome = outcome(&format!("all_reduce {flags}"), Fault::OneElementShort, 0);
+        assert_eq!(outcome.unwrap_err().to_string(), "quoit gave 2 wrong elements", "{flags}");
     }
 }
 
 #[test]
 fn a_right_warm_up_does_not_hide_wrong_timed_calls() {
     assert_eq!(
-        verdict("all_reduce --sizes 1K", Fault::OneElementShort, 1).unwrap_err().to_string(),
+        outcome("all_reduce --sizes 1K", Fault::OneElementShort, 1).unwrap_err().to_string(),
         "quoit gave 2 wrong elements"
     );
 }
@@ -134,24 +134,24 @@ fn every_unwritten_element_is_counted() {
             _ => 2 * 4096,
         };
         // The largest of random bytes is the likeliest result to look like poison.
-        let verdict = verdict(&format!("{} --sizes 4K -d u8 -o max", collective.name()), Fault::NothingDone, 0);
+        let outcome = outcome(&format!("{} --sizes 4K -d u8 -o max", collective.name()), Fault::NothingDone, 0);
         let expected = format!("quoit gave {elements} wrong elements");
-        assert_eq!(verdict.unwrap_err().to_string(), expected, "{}", collective.name());
+        assert_eq!(outcome.unwrap_err().to_string(), expected, "{}", collective.name());
     }
 }
 
 #[test]
 fn a_call_in_place_must_do_something() {
     for collective in Collective::ALL.into_iter().filter(|collective| collective.has_in_place_form()) {
-        let verdict = verdict(&format!("{} --sizes 1K --in-place", collective.name()), Fault::NothingDone, 0);
-        assert!(verdict.unwrap_err().to_string().contains("wrong elements"), "{}", collective.name());
+        let outcome = outcome(&format!("{} --sizes 1K --in-place", collective.name()), Fault::NothingDone, 0);
+        assert!(outcome.unwrap_err().to_string().contains("wrong elements"), "{}", collective.name());
     }
 }
 
 #[test]
 fn a_write_off_the_root_is_counted() {
     for name in ["reduce", "gather"] {
-        let verdict = verdict(&format!("{name} --sizes 1K"), Fault::NextRoot, 0);
-        assert_eq!(verdict.unwrap_err().to_string(), "quoit gave 512 wrong elements", "{name}");
+        let outcome = outcome(&format!("{name} --sizes 1K"), Fault::NextRoot, 0);
+        assert_eq!(outcome.unwrap_err().to_string(), "quoit gave 512 wrong elements", "{name}");
     }
 }

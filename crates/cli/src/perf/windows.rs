@@ -4,9 +4,9 @@
 use anyhow::Result;
 use quoit::{Communicator, Device, ShareableMemory, Window, WindowOrdering};
 
+use super::local_ranks::LocalRanks;
 use super::peer::Loaded;
-use super::sweep::Entrants;
-use super::team::Team;
+use super::sweep::Communicators;
 use super::workspace::Allocation;
 
 /// Beside NCCL the memory is its own, which quoit can register too.
@@ -17,11 +17,11 @@ pub(super) fn allocate(peer: Option<&Loaded>, device: Device, bytes: usize) -> R
     }
 }
 
-/// Returns the windows, which must be dropped before the team is.
-pub(super) fn register(team: &mut Team, entrants: &Entrants<Communicator>) -> Vec<Vec<Window<u8>>> {
-    team.run("registering windows", None, |rank| {
+/// Returns the windows, which must be dropped before the ranks are.
+pub(super) fn register(local: &mut LocalRanks, communicators: &Communicators<Communicator>) -> Vec<Vec<Window<u8>>> {
+    local.run("registering windows", None, |rank| {
         let mut windows = Vec::new();
-        for (_, comms, _) in &entrants.quoit {
+        for (_, comms, _) in &communicators.quoit {
             for (address, bytes) in rank.workspace.buffers().allocations() {
                 // SAFETY: the workspaces outlive the windows, and a failed call ends the process.
                 windows.push(unsafe { comms[rank.slot].register_window(address, bytes, WindowOrdering::Relaxed) }?);

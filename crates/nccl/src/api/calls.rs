@@ -4,7 +4,7 @@
 use std::ffi::c_int;
 
 use crate::abi::{self, Address, Stream};
-use crate::call::{Call, Verb};
+use crate::call::{Call, Operation};
 use crate::comm::{COMMS, Comm};
 use crate::export::export;
 use crate::failure::Result;
@@ -21,7 +21,7 @@ export!(
         comm: Handle,
         stream: Stream,
     ) -> Result<()> {
-        submit([from, to], (count, code), comm, stream, |on| Ok(Verb::AllReduce(on.operator(op)?)))
+        submit([from, to], (count, code), comm, stream, |on| Ok(Operation::AllReduce(on.operator(op)?)))
     }
 
     fn ncclReduceScatter(
@@ -33,7 +33,7 @@ export!(
         comm: Handle,
         stream: Stream,
     ) -> Result<()> {
-        submit([from, to], (count, code), comm, stream, |on| Ok(Verb::ReduceScatter(on.operator(op)?)))
+        submit([from, to], (count, code), comm, stream, |on| Ok(Operation::ReduceScatter(on.operator(op)?)))
     }
 
     fn ncclReduce(
@@ -46,7 +46,9 @@ export!(
         comm: Handle,
         stream: Stream,
     ) -> Result<()> {
-        submit([from, to], (count, code), comm, stream, |on| Ok(Verb::Reduce(on.operator(op)?, on.rank("root", root)?)))
+        submit([from, to], (count, code), comm, stream, |on| {
+            Ok(Operation::Reduce(on.operator(op)?, on.rank("root", root)?))
+        })
     }
 
     fn ncclBroadcast(
@@ -58,11 +60,11 @@ export!(
         comm: Handle,
         stream: Stream,
     ) -> Result<()> {
-        submit([from, to], (count, code), comm, stream, |on| on.rank("root", root).map(Verb::Broadcast))
+        submit([from, to], (count, code), comm, stream, |on| on.rank("root", root).map(Operation::Broadcast))
     }
 
     fn ncclBcast(buffer: Address, count: usize, code: c_int, root: c_int, comm: Handle, stream: Stream) -> Result<()> {
-        submit([buffer, buffer], (count, code), comm, stream, |on| on.rank("root", root).map(Verb::Broadcast))
+        submit([buffer, buffer], (count, code), comm, stream, |on| on.rank("root", root).map(Operation::Broadcast))
     }
 
     fn ncclGather(
@@ -74,7 +76,7 @@ export!(
         comm: Handle,
         stream: Stream,
     ) -> Result<()> {
-        submit([from, to], (count, code), comm, stream, |on| on.rank("root", root).map(Verb::Gather))
+        submit([from, to], (count, code), comm, stream, |on| on.rank("root", root).map(Operation::Gather))
     }
 
     fn ncclScatter(
@@ -86,7 +88,7 @@ export!(
         comm: Handle,
         stream: Stream,
     ) -> Result<()> {
-        submit([from, to], (count, code), comm, stream, |on| on.rank("root", root).map(Verb::Scatter))
+        submit([from, to], (count, code), comm, stream, |on| on.rank("root", root).map(Operation::Scatter))
     }
 
     fn ncclAllGather(
@@ -97,19 +99,19 @@ export!(
         comm: Handle,
         stream: Stream,
     ) -> Result<()> {
-        submit([from, to], (count, code), comm, stream, |_| Ok(Verb::AllGather))
+        submit([from, to], (count, code), comm, stream, |_| Ok(Operation::AllGather))
     }
 
     fn ncclAlltoAll(from: Address, to: Address, count: usize, code: c_int, comm: Handle, stream: Stream) -> Result<()> {
-        submit([from, to], (count, code), comm, stream, |_| Ok(Verb::AllToAll))
+        submit([from, to], (count, code), comm, stream, |_| Ok(Operation::AllToAll))
     }
 
     fn ncclSend(from: Address, count: usize, code: c_int, peer: c_int, comm: Handle, stream: Stream) -> Result<()> {
-        submit([from, 0], (count, code), comm, stream, |on| on.rank("peer", peer).map(Verb::Send))
+        submit([from, 0], (count, code), comm, stream, |on| on.rank("peer", peer).map(Operation::Send))
     }
 
     fn ncclRecv(to: Address, count: usize, code: c_int, peer: c_int, comm: Handle, stream: Stream) -> Result<()> {
-        submit([0, to], (count, code), comm, stream, |on| on.rank("peer", peer).map(Verb::Recv))
+        submit([0, to], (count, code), comm, stream, |on| on.rank("peer", peer).map(Operation::Recv))
     }
 );
 
@@ -125,13 +127,19 @@ fn submit(
     (count, code): (usize, c_int),
     comm: Handle,
     stream: Stream,
-    verb: impl FnOnce(&Comm) -> Result<Verb>,
+    operation: impl FnOnce(&Comm) -> Result<Operation>,
 ) -> Result<()> {
     group::submit(|| {
         let comm = COMMS.get(comm)?;
         comm.usable()?;
-        let call =
-            Call { verb: verb(&comm)?, input, output, count, data_type: abi::data_type(code)?, stream: stream.into() };
+        let call = Call {
+            operation: operation(&comm)?,
+            input,
+            output,
+            count,
+            data_type: abi::data_type(code)?,
+            stream: stream.into(),
+        };
         Ok(Item::Call(comm, call))
     })
 }

@@ -13,10 +13,10 @@ use crate::export::export;
 use crate::failure::{Result, invalid};
 use crate::group::{self, Item};
 use crate::handles::Handle;
+use crate::job::Job;
 use crate::options::{Options, RawConfig};
 use crate::placement::Placement;
 use crate::pointers::{In, Out};
-use crate::step::Step;
 
 const NO_COLOUR: c_int = -1;
 const SHRINK_ABORT: c_int = 1;
@@ -28,7 +28,7 @@ export!(
         group::submit(|| {
             // As in NCCL, other negative numbers are colours like any.
             let colour = (colour != NO_COLOUR).then_some(colour as u64);
-            beget(COMMS.get(comm)?, child, &config, move |parent, config| {
+            make_child(COMMS.get(comm)?, child, &config, move |parent, config| {
                 Ok(parent.made()?.split_with(colour, key.into(), config)?)
             })
         })
@@ -53,7 +53,7 @@ export!(
             } else if flags & !(SHRINK_ABORT | SHRINK_FORCE) != 0 {
                 return Err(invalid!("{flags:#x} are not flags of a shrink"));
             }
-            beget(parent, child, &config, move |parent, config| {
+            make_child(parent, child, &config, move |parent, config| {
                 // One that the caller has revoked stays so.
                 let (made, retire) = (parent.made()?, || _ = parent.enter(Phase::Shrunk, &[Phase::Active]));
                 if flags & SHRINK_ABORT != 0 {
@@ -88,11 +88,12 @@ export!(
     ) -> Result<()> {
         group::submit(|| {
             if comm == Handle::NULL {
-                let terms = || Ok((id.read("a newcomer's uniqueId")?, Placement::current()?, Options::read(&config)?));
-                return join(child, (rank, size), terms);
+                let arguments =
+                    || Ok((id.read("a newcomer's uniqueId")?, Placement::current()?, Options::read(&config)?));
+                return join(child, (rank, size), arguments);
             }
             let (parent, size) = (COMMS.get(comm)?, abi::positive("ranks", size)?);
-            let made = fertile(&parent, child)?;
+            let made = check_parent(&parent, child)?;
             if rank != -1 {
                 return Err(invalid!("rank {} keeps its number, and must pass -1 for it, not {rank}", made.rank()));
             } else if size <= made.size() {
@@ -107,22 +108,22 @@ export!(
 );
 
 /// Clears the child's place, and checks that `parent` can have one.
-fn fertile(parent: &Comm, child: Out<Handle>) -> Result<&Communicator> {
+fn check_parent(parent: &Comm, child: Out<Handle>) -> Result<&Communicator> {
     child.set("newcomm", Handle::NULL)?;
     if parent.phase() == Phase::Finalized { parent.usable() } else { parent.ready() }
 }
 
-/// It is a step of the parent's, and the caller gets a handle only once the child is made.
-fn beget(
+/// It is a job of the parent's, and the caller gets a handle only once the child is made.
+fn make_child(
     parent: Arc<Comm>,
     out: Out<Handle>,
     config: &RawConfig,
     maker: impl FnOnce(&Comm, &Config) -> Result<Option<Communicator>> + Send + 'static,
 ) -> Result<Item> {
-    fertile(&parent, out)?;
+    check_parent(&parent, out)?;
     let child = Comm::new(parent.placement, Options::read(config)?.unwrap_or(parent.options))?;
     let place = out.place("newcomm")?;
-    Ok(Item::Step(Step::new(parent, move |parent| {
+    Ok(Item::Job(Job::new(parent, move |parent| {
         if let Some(made) = maker(parent, &child.config)? {
             child.adopt(made);
             place.set(COMMS.insert(child));

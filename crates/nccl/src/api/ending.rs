@@ -10,7 +10,7 @@ use crate::export::export;
 use crate::failure::invalid;
 use crate::group::{self, Item};
 use crate::handles::Handle;
-use crate::step::Step;
+use crate::job::Job;
 
 export!(
     fn ncclCommFinalize(handle: Handle) -> Result<()> {
@@ -24,7 +24,7 @@ export!(
                 return Ok(Item::Nothing);
             }
             comm.enter(Phase::Finalized, &[Phase::Active])?;
-            Ok(Item::Step(Step::new(comm, |comm| Ok(comm.made()?.synchronize()?))))
+            Ok(Item::Job(Job::new(comm, |comm| Ok(comm.made()?.synchronize()?))))
         })
     }
 

@@ -14,10 +14,10 @@ use crate::export::export;
 use crate::failure::{Result, invalid, misuse};
 use crate::group::{self, Item};
 use crate::handles::Handle;
+use crate::job::Job;
 use crate::lock;
 use crate::placement::Placement;
 use crate::pointers::Out;
-use crate::step::Step;
 use crate::window::{WINDOWS, Window};
 
 const STRICT_ORDERING: c_int = 2;
@@ -87,12 +87,12 @@ export!(
             }
             let ordering = if flags & STRICT_ORDERING == 0 { WindowOrdering::Relaxed } else { WindowOrdering::Strict };
             let window = Arc::new(Window { owner: Arc::downgrade(&comm), made: OnceLock::new() });
-            let promise = WINDOWS.promise(Arc::clone(&window), out.place("win")?);
-            Ok(Item::Step(Step::new(comm, move |comm| {
+            let pending = WINDOWS.insert_pending(Arc::clone(&window), out.place("win")?);
+            Ok(Item::Job(Job::new(comm, move |comm| {
                 // SAFETY: NCCL asks the same of its callers.
                 let made = unsafe { comm.made()?.register_window(buffer, bytes, ordering) }?;
                 window.made.get_or_init(|| made);
-                promise.keep();
+                pending.keep();
                 // All ranks are here now, and later only some may put.
                 if let Err(failure) = comm.link() {
                     tracing::warn!("one-sided calls could not be set up: {}", failure.message);
@@ -135,7 +135,7 @@ export!(
     }
 );
 
-fn change(comm: Handle, is_suspended: bool, step: fn(&Communicator) -> quoit::Result<()>) -> Result<Item> {
+fn change(comm: Handle, is_suspended: bool, apply: fn(&Communicator) -> quoit::Result<()>) -> Result<Item> {
     let comm = COMMS.get(comm)?;
     if comm.usable()?.memory_stats().is_suspended() != is_suspended {
         return Err(misuse!(
@@ -143,5 +143,5 @@ fn change(comm: Handle, is_suspended: bool, step: fn(&Communicator) -> quoit::Re
             if is_suspended { "not suspended" } else { "suspended already" }
         ));
     }
-    Ok(Item::Step(Step::new(comm, move |comm| Ok(step(comm.made()?)?))))
+    Ok(Item::Job(Job::new(comm, move |comm| Ok(apply(comm.made()?)?))))
 }

@@ -11,10 +11,10 @@ use crate::export::export;
 use crate::failure::{Result, invalid};
 use crate::group::{self, Group, Item};
 use crate::handles::Handle;
+use crate::job::Job;
 use crate::options::{Options, RawConfig};
 use crate::placement::Placement;
 use crate::pointers::{In, Out};
-use crate::step::Step;
 use crate::variables::Variables;
 
 export!(
@@ -42,13 +42,13 @@ export!(
         ids: In<Id>,
         config: RawConfig,
     ) -> Result<()> {
-        let terms = || {
+        let arguments = || {
             if !(1..=size).contains(&id_count) {
                 return Err(invalid!("{id_count} ids is not from 1 to the number of ranks, {size}"));
             }
             Ok((ids.read("commIds")?, Placement::current()?, Options::read(&config)?))
         };
-        group::submit(|| join(comm, (rank, size), terms))
+        group::submit(|| join(comm, (rank, size), arguments))
     }
 
     fn ncclCommInitAll(comms: Out<Handle>, size: c_int, devices: In<c_int>) -> Result<()> {
@@ -68,14 +68,14 @@ export!(
     }
 );
 
-/// Whatever fails, even `terms`, the caller's handle is then null.
+/// Whatever fails, even `arguments`, the caller's handle is then null.
 pub(super) fn join(
     out: Out<Handle>,
     (rank, size): (c_int, c_int),
-    terms: impl FnOnce() -> Result<(Id, Placement, Option<Options>)>,
+    arguments: impl FnOnce() -> Result<(Id, Placement, Option<Options>)>,
 ) -> Result<Item> {
     out.set("the place for the communicator", Handle::NULL)?;
-    let (Id(id), placement, options) = terms()?;
+    let (Id(id), placement, options) = arguments()?;
     let size = abi::positive("ranks", size)?;
     let (rank, device) = (abi::rank("caller", rank, size)?, placement.device);
     let id = match UniqueId::from_bytes(&id) {
@@ -111,15 +111,15 @@ pub(super) fn make(
     let config =
         address.map_or(Ok(comm.config.clone()), |address| comm.config.or_variable("QUOIT_ADDRESS", &address))?;
     let config = if comm.options.is_blocking { config } else { config.prepare(placement.device) };
-    let mut promise = Some(COMMS.promise(comm.clone(), out.place("the place for the communicator")?));
-    if let Some(promise) = promise.take_if(|_| !comm.options.is_blocking) {
-        promise.keep();
+    let mut pending = Some(COMMS.insert_pending(comm.clone(), out.place("the place for the communicator")?));
+    if let Some(pending) = pending.take_if(|_| !comm.options.is_blocking) {
+        pending.keep();
     }
-    Ok(Item::Step(Step::new(comm, move |comm| {
+    Ok(Item::Job(Job::new(comm, move |comm| {
         // A group that was open at a fork would otherwise join twice.
         comm.serial.refuse_if_inherited()?;
         comm.adopt(maker(&config)?);
-        promise.into_iter().for_each(|promise| promise.keep());
+        pending.into_iter().for_each(|pending| pending.keep());
         Ok(())
     })))
 }

@@ -12,7 +12,7 @@ use rustix::fs::OFlags;
 use rustix::io::retry_on_intr;
 
 /// How long a full pipe's reader has to make room.
-const PATIENCE: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
+const WRITE_TIMEOUT: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 
 pub(super) struct LogFile {
     file: File,
@@ -33,20 +33,20 @@ impl LogFile {
     }
 
     pub(super) fn write(&mut self, line: &str) {
-        let outcome = self.write_patiently(line.as_bytes());
+        let outcome = self.write_waiting(line.as_bytes());
         self.is_failing = outcome.is_err();
         if let Err(error) = outcome {
             notice(format_args!("the log is losing lines, as {} cannot be written to: {error}", self.path.display()));
         }
     }
 
-    fn write_patiently(&self, mut bytes: &[u8]) -> io::Result<()> {
+    fn write_waiting(&self, mut bytes: &[u8]) -> io::Result<()> {
         loop {
             match write_all(&self.file, &mut bytes) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                 outcome => return outcome,
             }
-            let await_room = || poll(&mut [PollFd::new(&self.file, PollFlags::OUT)], Some(&PATIENCE));
+            let await_room = || poll(&mut [PollFd::new(&self.file, PollFlags::OUT)], Some(&WRITE_TIMEOUT));
             if self.is_failing || retry_on_intr(await_room)? == 0 {
                 return Err(io::Error::other("its reader does not keep up"));
             }

@@ -12,7 +12,7 @@ const ALL: u8 = (1 << ALGORITHMS.len()) - 1;
 
 /// What it comes to in quoit.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Wish {
+pub(super) enum Choice {
     Ring,
     /// NCCL's tree adds every element in the same order, which is why inference servers ask for it.
     BatchInvariant,
@@ -22,7 +22,7 @@ fn place(names: &[&str], name: &str) -> Option<usize> {
     names.iter().position(|known| known.eq_ignore_ascii_case(name.trim()))
 }
 
-pub(super) fn parse(text: &str) -> Result<Wish, &'static str> {
+pub(super) fn parse(text: &str) -> Result<Choice, &'static str> {
     let mut allowed = [ALL; CALLS.len()];
     for list in text.split(';').filter(|list| !list.trim().is_empty()) {
         let (calls, names) = match list.split_once(':') {
@@ -38,8 +38,8 @@ pub(super) fn parse(text: &str) -> Result<Wish, &'static str> {
         allowed[calls].fill(named.ok_or("it names an algorithm that NCCL does not have")? ^ flipped);
     }
     match allowed {
-        [TREE, ..] => Ok(Wish::BatchInvariant),
-        _ if allowed == [RING; CALLS.len()] => Ok(Wish::Ring),
+        [TREE, ..] => Ok(Choice::BatchInvariant),
+        _ if allowed == [RING; CALLS.len()] => Ok(Choice::Ring),
         _ => Err("of NCCL's choices quoit has only Ring for all calls, and Tree for all-reduces"),
     }
 }
@@ -51,11 +51,11 @@ mod tests {
     #[test]
     fn a_ring_for_all_calls_is_a_ring_and_a_tree_for_all_reduces_is_invariant() {
         for text in ["Ring", "RING", "ring,", "Ring;", "tree;ring"] {
-            assert_eq!(parse(text), Ok(Wish::Ring), "{text}");
+            assert_eq!(parse(text), Ok(Choice::Ring), "{text}");
         }
         let all_but_tree = "^ring,collnetdirect,collnetchain,nvls,nvlstree,pat";
         for text in ["allreduce:tree", "ring,tree;allreduce:tree", "Ring; AllReduce : Tree", "Tree", all_but_tree] {
-            assert_eq!(parse(text), Ok(Wish::BatchInvariant), "{text}");
+            assert_eq!(parse(text), Ok(Choice::BatchInvariant), "{text}");
         }
         for text in ["Ring,Tree", "^Ring", "allreduce:ring", "allreduce:tree,ring", "broadcast:tree", "rnig", "a:", ","]
         {

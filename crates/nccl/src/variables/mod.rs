@@ -168,13 +168,13 @@ fn misspelling_of(name: &str) -> Option<&'static str> {
 }
 
 fn inform(line: String) {
-    if tracing::enabled!(tracing::Level::INFO) && is_news(&line) {
+    if tracing::enabled!(tracing::Level::INFO) && is_first_time(&line) {
         tracing::info!("{line}");
     }
 }
 
 /// The variables are read for each communicator, and a program may make hundreds.
-fn is_news(line: &str) -> bool {
+fn is_first_time(line: &str) -> bool {
     static SAID: PerProcess<Mutex<BTreeSet<String>>> = PerProcess::new();
     lock(&SAID).insert(line.into())
 }

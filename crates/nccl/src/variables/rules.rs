@@ -3,7 +3,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use super::algorithms::{self, Wish};
+use super::algorithms::{self, Choice};
 
 /// The setting's value, or none if the variable asks for the default; or why it is of no use.
 type Translation = Result<Option<String>, &'static str>;
@@ -63,12 +63,12 @@ fn host_of_its_own() -> String {
 }
 
 fn ring(text: &str) -> Translation {
-    Ok((algorithms::parse(text)? == Wish::Ring).then(|| "ring".into()))
+    Ok((algorithms::parse(text)? == Choice::Ring).then(|| "ring".into()))
 }
 
 /// What is wrong with the text is for `ring` to say.
 fn batch_invariant(text: &str) -> Translation {
-    Ok((algorithms::parse(text) == Ok(Wish::BatchInvariant)).then(|| "on".into()))
+    Ok((algorithms::parse(text) == Ok(Choice::BatchInvariant)).then(|| "on".into()))
 }
 
 fn check(text: &str) -> Translation {

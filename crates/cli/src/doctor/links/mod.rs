@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Tests the links between hosts. In each round the hosts pair off, and each pair tries its rails one after another.
 
+mod analysis;
 mod blame;
 mod probe;
 mod schedule;
-mod verdict;
 
 use std::time::Instant;
 
@@ -12,12 +12,12 @@ use anyhow::{Result, ensure};
 use quoit::{Communicator, Config, Device, TransportKind, UniqueId};
 use serde::{Deserialize, Serialize};
 
-use super::exam::Exam;
 use super::findings::Check;
+use super::session::Session;
 use super::{job, output};
 use schedule::Pairing;
 
-pub(super) use verdict::judge;
+pub(super) use analysis::judge;
 
 /// One direction between two ranks. It has figures or an error.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -39,31 +39,35 @@ pub(super) fn name(transport: TransportKind) -> &'static str {
     if transport == TransportKind::Ib { "RDMA" } else { "TCP" }
 }
 
-/// Adds this rank's links to the report. An error is one of the `conference`.
-pub(super) fn test(exam: &Exam, conference: &Communicator, device: Device) -> Result<()> {
-    let (hosts, rank, timeout) = (hosts(conference), exam.rank(), exam.options.timeout);
+/// Adds this rank's links to the report. An error is that of the `control` communicator.
+pub(super) fn test(session: &Session, control: &Communicator, device: Device) -> Result<()> {
+    let (hosts, rank, timeout) = (hosts(control), session.rank(), session.options.timeout);
     let own = hosts.iter().position(|ranks| ranks.contains(&rank)).unwrap_or_default();
-    let partners = schedule::partners(own, hosts.len(), exam.options.rounds.into());
+    let partners = schedule::partners(own, hosts.len(), session.options.rounds.into());
     // Idle ranks wait for a rail, which is given up after one timeout.
     let config = Config::default().join_timeout(timeout).timeout(2 * timeout);
     for (round, partner) in partners.iter().enumerate() {
-        exam.step(Check::Links, format!("testing links, in round {} of {}", round + 1, partners.len()), job::STEP);
+        session.begin(
+            Check::Links,
+            format!("testing links, in round {} of {}", round + 1, partners.len()),
+            job::STAGE_TIMEOUTS,
+        );
         let pairing = partner.map(|other| Pairing::new(&hosts[own.min(other)], &hosts[own.max(other)]));
         let pairing = pairing.filter(|pairing| pairing.members.contains(&rank));
 
         // An id's deadline runs from its making.
-        conference.bootstrap().barrier()?;
+        control.bootstrap().barrier()?;
         let leads = pairing.as_ref().is_some_and(|pairing| pairing.members[0] == rank);
         let own_id = leads.then(|| UniqueId::new(&config)).transpose().unwrap_or_else(|error| {
-            exam.add(Check::Links.error(format_args!("it cannot listen for another host: {error}")));
+            session.add(Check::Links.error(format_args!("it cannot listen for another host: {error}")));
             None
         });
-        let ids = conference.bootstrap().all_gather(&own_id.map_or(Vec::new(), |id| id.to_bytes().into()))?;
+        let ids = control.bootstrap().all_gather(&own_id.map_or(Vec::new(), |id| id.to_bytes().into()))?;
 
         if let Some(pairing) = pairing
             && let Ok(id) = UniqueId::from_bytes(&ids[pairing.members[0]])
         {
-            Session { exam, pairing }.run(&id, device, &config);
+            PairTest { session, pairing }.run(&id, device, &config);
         }
     }
     Ok(())
@@ -71,15 +75,15 @@ pub(super) fn test(exam: &Exam, conference: &Communicator, device: Device) -> Re
 
 /// One rank's part in the test of two hosts. They have a communicator of their own, in which each rank has the place on
 /// its host, and so the NIC, that it has in the job.
-struct Session<'a> {
-    exam: &'a Exam,
+struct PairTest<'a> {
+    session: &'a Session,
     pairing: Pairing,
 }
 
-impl Session<'_> {
+impl PairTest<'_> {
     fn run(&self, id: &UniqueId, device: Device, config: &Config) {
         let (members, began) = (&self.pairing.members, Instant::now());
-        let place = members.iter().position(|&rank| rank == self.exam.rank()).unwrap_or_default();
+        let place = members.iter().position(|&rank| rank == self.session.rank()).unwrap_or_default();
         match Communicator::join(id, place, members.len(), device, config) {
             Ok(comm) => {
                 let mut untested = self.pairing.rails().len();
@@ -91,7 +95,7 @@ impl Session<'_> {
                     );
                     let finding = Check::Links.warning(message).about(members.clone());
                     // All members know, and one is enough.
-                    self.exam.report().findings.extend((place == 0 && untested > 0).then_some(finding));
+                    self.session.report().findings.extend((place == 0 && untested > 0).then_some(finding));
                 }
             }
             Err(reason) => {
@@ -104,7 +108,7 @@ impl Session<'_> {
     }
 
     fn try_rails(&self, mut comm: Communicator, began: Instant, untested: &mut usize) -> Result<()> {
-        let timeout = self.exam.options.timeout;
+        let timeout = self.session.options.timeout;
         for ends in self.pairing.rails() {
             let links = probe::run(&comm, ends, timeout);
             let has_failed = links.iter().any(|link| link.error.is_some());
@@ -124,14 +128,14 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// Takes a link between places in the session's communicator.
+    /// Takes a link between places in the pair's communicator.
     fn record(&self, link: Link) {
         let [from, to] = [link.from, link.to].map(|place| self.pairing.members[place]);
         let error = link.error.as_deref().map(|error| self.explain(error));
-        self.exam.report().links.push(Link { from, to, error, ..link });
+        self.session.report().links.push(Link { from, to, error, ..link });
     }
 
-    /// The session's errors call ranks by their places in it.
+    /// The pair's errors call ranks by their places in it.
     fn explain(&self, error: &str) -> String {
         let members = &self.pairing.members;
         if !error.contains("rank") || members.iter().copied().eq(0..members.len()) {

@@ -65,13 +65,13 @@ fn pattern(sender: usize, start: usize, len: usize) -> impl Iterator<Item = u32>
     (start..start + len).map(move |index| (index as u32).wrapping_mul(0x9e37_79b1) ^ sender as u32)
 }
 
-/// An order is a start and a length, and an empty one is the last.
+/// A request is a start and a length, and an empty one is the last.
 fn serve(comm: &Communicator, receiver: usize) -> Result<()> {
     let source = comm.buffer_from(&Vec::from_iter(pattern(comm.rank(), 0, LARGEST + MOST_TRANSFERS)))?;
-    let mut order = comm.buffer::<u64>(2)?;
+    let mut request = comm.buffer::<u64>(2)?;
     loop {
-        comm.recv(&mut order, receiver)?;
-        match order.to_vec()?[..] {
+        comm.recv(&mut request, receiver)?;
+        match request.to_vec()?[..] {
             [start, len] if len > 0 => comm.send(source.slice(start as usize..(start + len) as usize)?, receiver)?,
             _ => return Ok(()),
         }
@@ -80,7 +80,7 @@ fn serve(comm: &Communicator, receiver: usize) -> Result<()> {
 
 fn measure(comm: &Communicator, link: Link) -> Result<Link> {
     let mut receiver =
-        Receiver { comm, sender: link.from, order: comm.buffer(2)?, sink: comm.buffer(LARGEST)?, transfers: 0 };
+        Receiver { comm, sender: link.from, request: comm.buffer(2)?, sink: comm.buffer(LARGEST)?, transfers: 0 };
     // This one waits for the sender to be ready, and makes the connections.
     receiver.fetch(1)?;
     let round_trip = receiver.best_of(20, 1)?;
@@ -90,8 +90,8 @@ fn measure(comm: &Communicator, link: Link) -> Result<Link> {
         len *= 4;
     }
     let gbps = 32.0 * len as f64 / receiver.best_of(5, len)?.as_secs_f64() / 1e9;
-    receiver.order.copy_from(&[0, 0])?;
-    comm.send(&receiver.order, link.from)?;
+    receiver.request.copy_from(&[0, 0])?;
+    comm.send(&receiver.request, link.from)?;
     comm.synchronize()?;
     Ok(Link { gbps: Some(gbps), round_trip_us: Some(round_trip.as_secs_f64() * 1e6), ..link })
 }
@@ -99,7 +99,7 @@ fn measure(comm: &Communicator, link: Link) -> Result<Link> {
 struct Receiver<'a> {
     comm: &'a Communicator,
     sender: usize,
-    order: Buffer<u64>,
+    request: Buffer<u64>,
     sink: Buffer<u32>,
     transfers: usize,
 }
@@ -107,9 +107,9 @@ struct Receiver<'a> {
 impl Receiver<'_> {
     fn fetch(&mut self, len: usize) -> Result<Duration> {
         self.transfers += 1;
-        self.order.copy_from(&[self.transfers as u64, len as u64])?;
+        self.request.copy_from(&[self.transfers as u64, len as u64])?;
         let began = Instant::now();
-        self.comm.send(&self.order, self.sender)?;
+        self.comm.send(&self.request, self.sender)?;
         self.comm.recv(self.sink.slice_mut(..len)?, self.sender)?;
         self.comm.synchronize()?;
         let time = began.elapsed();

@@ -23,7 +23,7 @@ pub(super) const OLDEST: Version = Version(12040);
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub(super) struct Version(pub(super) i32);
 
-pub(super) struct Survey {
+pub(super) struct DriverInfo {
     pub(super) version: Version,
     pub(super) gpus: Vec<Gpu>,
     /// Each pair of ordinals once.
@@ -71,7 +71,7 @@ macro_rules! call {
     }};
 }
 
-pub(super) fn survey() -> Result<Survey, Failure> {
+pub(super) fn query() -> Result<DriverInfo, Failure> {
     // SAFETY: it is the driver's own library. It stays loaded, as it starts threads.
     let cuda = &*std::mem::ManuallyDrop::new(unsafe { Library::new("libcuda.so.1") }.map_err(Failure::NotLoaded)?);
     let (mut version, mut count) = (0i32, 0i32);
@@ -95,7 +95,7 @@ pub(super) fn survey() -> Result<Survey, Failure> {
         gpus.push(gpu(cuda, device)?);
         devices.push(device);
     }
-    Ok(Survey { version: Version(version), gpus, pairs })
+    Ok(DriverInfo { version: Version(version), gpus, pairs })
 }
 
 fn gpu(cuda: &Library, device: i32) -> Result<Gpu, Failure> {

@@ -4,7 +4,7 @@
 use std::env;
 use std::path::Path;
 
-use super::driver::{Access, Failure, Gpu, OLDEST, Survey};
+use super::driver::{Access, DriverInfo, Failure, Gpu, OLDEST};
 use super::{attribute, entries};
 use crate::doctor::findings::{Check, Finding, Status};
 use crate::doctor::output::{count, list};
@@ -18,12 +18,12 @@ const DRIVER_MISMATCH: i32 = 803;
 const COMPAT_NOT_SUPPORTED: i32 = 804;
 
 /// Nothing is an error unless a rank `needs_gpu`.
-pub(super) fn judge(survey: &Result<Survey, Failure>, needs_gpu: bool, sysfs: &Path) -> Vec<Finding> {
-    let mut findings = match survey {
-        Ok(survey) if survey.gpus.is_empty() => vec![no_gpu("the driver sees no GPU", needs_gpu, sysfs)],
-        Ok(survey) => {
-            let driver = Check::Driver.ok(format_args!("it is for CUDA {}", survey.version));
-            [vec![driver], judge_gpus(&survey.gpus), judge_access(survey, sysfs)].concat()
+pub(super) fn judge(info: &Result<DriverInfo, Failure>, needs_gpu: bool, sysfs: &Path) -> Vec<Finding> {
+    let mut findings = match info {
+        Ok(info) if info.gpus.is_empty() => vec![no_gpu("the driver sees no GPU", needs_gpu, sysfs)],
+        Ok(info) => {
+            let driver = Check::Driver.ok(format_args!("it is for CUDA {}", info.version));
+            [vec![driver], judge_gpus(&info.gpus), judge_access(info, sysfs)].concat()
         }
         Err(failure) => vec![judge_failure(failure, needs_gpu, sysfs)],
     };
@@ -98,8 +98,8 @@ fn judge_gpus(gpus: &[Gpu]) -> Vec<Finding> {
     findings
 }
 
-fn judge_access(survey: &Survey, sysfs: &Path) -> Vec<Finding> {
-    let with = |wanted| survey.pairs.iter().filter(move |(_, access)| *access == wanted).map(|(pair, _)| *pair);
+fn judge_access(info: &DriverInfo, sysfs: &Path) -> Vec<Finding> {
+    let with = |wanted| info.pairs.iter().filter(move |(_, access)| *access == wanted).map(|(pair, _)| *pair);
     let [none, pcie, nvlink] = [Access::None, Access::Pcie, Access::Nvlink].map(|access| with(access).count());
     let mut findings = Vec::new();
     if none > 0 {
@@ -111,7 +111,7 @@ fn judge_access(survey: &Survey, sysfs: &Path) -> Vec<Finding> {
     if pcie + nvlink > 0 {
         findings.push(Check::PeerAccess.ok(format_args!("{} by NVLink, and {pcie} by PCIe", count(nvlink, "pair"))));
     }
-    let group = |gpu: usize| sysfs.join("bus/pci/devices").join(&survey.gpus[gpu].pci_address).join("iommu_group");
+    let group = |gpu: usize| sysfs.join("bus/pci/devices").join(&info.gpus[gpu].pci_address).join("iommu_group");
     if with(Access::Pcie).flatten().any(|gpu| attribute(&group(gpu), "type").starts_with("DMA")) {
         let finding =
             Check::PeerAccess.warning("the IOMMU translates addresses, which can slow or lose writes over PCIe");
@@ -145,7 +145,7 @@ mod tests {
         {
             let sysfs = sysfs_with([("bus/pci/devices/0000:0a:00.0/iommu_group/type", mode)]);
             let findings = judge_access(
-                &Survey { version: OLDEST, gpus: gpus.clone(), pairs: vec![([0, 1], access)] },
+                &DriverInfo { version: OLDEST, gpus: gpus.clone(), pairs: vec![([0, 1], access)] },
                 sysfs.path(),
             );
             assert_eq!(findings.iter().filter(|finding| finding.message.contains("IOMMU")).count(), warnings, "{mode}");

@@ -12,9 +12,9 @@ use std::path::Path;
 
 use quoit::tools::Setup;
 
-use super::exam::Exam;
 use super::findings::Check;
 use super::output;
+use super::session::Session;
 
 pub(super) use limits::hardware_queues;
 
@@ -25,35 +25,35 @@ pub(super) struct Machine {
     pub(super) has_interface: bool,
 }
 
-pub(super) fn check(exam: &Exam, setup: &Setup) -> Machine {
+pub(super) fn check(session: &Session, setup: &Setup) -> Machine {
     let sysfs = Path::new("/sys");
-    exam.add_trait("quoit", output::build());
+    session.add_property("quoit", output::build());
 
-    exam.step(Check::Driver, "starting the CUDA driver", 1);
-    let survey = driver::survey();
+    session.begin(Check::Driver, "starting the CUDA driver", 1);
+    let info = driver::query();
     let needs_gpu = setup.named_device().map_or(cfg!(feature = "cuda"), |device| device.is_cuda());
-    exam.add_all(gpus::judge(&survey, needs_gpu, sysfs));
-    let gpus = survey.as_ref().map_or(&[][..], |survey| &survey.gpus);
-    exam.add_trait("the number of visible GPUs", gpus.len());
-    if let (Ok(survey), Some(gpu)) = (&survey, gpus.first()) {
-        exam.add_trait("the driver's version of CUDA", survey.version);
-        exam.add_trait("the model of GPU", &gpu.name);
+    session.add_all(gpus::judge(&info, needs_gpu, sysfs));
+    let gpus = info.as_ref().map_or(&[][..], |info| &info.gpus);
+    session.add_property("the number of visible GPUs", gpus.len());
+    if let (Ok(info), Some(gpu)) = (&info, gpus.first()) {
+        session.add_property("the driver's version of CUDA", info.version);
+        session.add_property("the model of GPU", &gpu.name);
     }
 
-    exam.step(Check::Interfaces, "listing the network interfaces", 1);
+    session.begin(Check::Interfaces, "listing the network interfaces", 1);
     let interfaces = setup.interfaces().map(|all| interfaces::describe(all, sysfs));
-    exam.add_all(interfaces::judge(&interfaces));
+    session.add_all(interfaces::judge(&interfaces));
     if let Some(mtu) = interfaces.iter().flatten().filter(|nic| nic.carries_data).filter_map(|nic| nic.mtu).min() {
-        exam.add_trait("the MTU", mtu);
+        session.add_property("the MTU", mtu);
     }
 
-    exam.step(Check::Rdma, "looking at the RDMA ports", 1);
+    session.begin(Check::Rdma, "looking at the RDMA ports", 1);
     let ports = rdma::Ports::find(setup, sysfs);
-    exam.add_all(ports.judge());
-    exam.add_trait("the number of active RDMA ports", ports.active().count());
+    session.add_all(ports.judge());
+    session.add_property("the number of active RDMA ports", ports.active().count());
 
-    exam.step(Check::Limits, "reading the limits", 1);
-    exam.add_all(limits::check(exam.size(), ports.active().count() > 0, !gpus.is_empty()));
+    session.begin(Check::Limits, "reading the limits", 1);
+    session.add_all(limits::check(session.size(), ports.active().count() > 0, !gpus.is_empty()));
     Machine { gpus: gpus.iter().map(|gpu| gpu.uuid).collect(), has_interface: interfaces.is_ok() }
 }
 

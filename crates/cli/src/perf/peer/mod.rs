@@ -14,12 +14,12 @@ use anyhow::{Result, ensure};
 
 use super::job::Job;
 use super::library::Library;
+use super::local_ranks::LocalRanks;
 use super::options::DeviceKind;
 use super::series::Series;
-use super::team::Team;
 
 /// No peer has a deadline of its own.
-pub(super) const LIMIT: Option<Duration> = Some(Duration::from_secs(120));
+pub(super) const PEER_TIMEOUT: Option<Duration> = Some(Duration::from_secs(120));
 
 /// The peer as the flag names it.
 #[derive(Clone)]
@@ -106,11 +106,13 @@ impl Against {
 }
 
 impl Loaded {
-    pub(super) fn start(&self, team: &mut Team, on_windows: bool) -> Result<Peer<'_>> {
+    pub(super) fn start(&self, local: &mut LocalRanks, on_windows: bool) -> Result<Peer<'_>> {
         Ok(match self {
-            Loaded::Nccl(api) => Peer::new(format!("NCCL {}", api.version()?), nccl::start(api, team, on_windows)?),
-            Loaded::Mpi(api) => Peer::new(api.version()?, team.run("starting Open MPI", LIMIT, |_| api.start())),
-            Loaded::Socket => Peer::new("a TCP socket".into(), socket::connect(team)?),
+            Loaded::Nccl(api) => Peer::new(format!("NCCL {}", api.version()?), nccl::start(api, local, on_windows)?),
+            Loaded::Mpi(api) => {
+                Peer::new(api.version()?, local.run("starting Open MPI", PEER_TIMEOUT, |_| api.start()))
+            }
+            Loaded::Socket => Peer::new("a TCP socket".into(), socket::connect(local)?),
         })
     }
 }
@@ -120,8 +122,8 @@ impl<'a> Peer<'a> {
         Peer { title, ranks: ranks.into_iter().map(|rank| Box::new(rank) as _).collect() }
     }
 
-    pub(super) fn stop(self, team: &mut Team) {
+    pub(super) fn stop(self, local: &mut LocalRanks) {
         // SAFETY: each leaves once, and is then dropped.
-        team.run(&format!("stopping {}", self.title), LIMIT, |rank| unsafe { self.ranks[rank.slot].leave() });
+        local.run(&format!("stopping {}", self.title), PEER_TIMEOUT, |rank| unsafe { self.ranks[rank.slot].leave() });
     }
 }

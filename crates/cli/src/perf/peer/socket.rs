@@ -12,11 +12,11 @@ use crate::perf::call::Call;
 use crate::perf::collective::Collective;
 use crate::perf::job::{Job, machine_name};
 use crate::perf::library::Library;
+use crate::perf::local_ranks::LocalRanks;
 use crate::perf::options::variable;
 use crate::perf::series::Series;
-use crate::perf::team::Team;
 
-const CONNECT_LIMIT: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const ADVICE: &str = "between hosts, --against socket needs rank 0's address in QUOIT_ADDRESS";
 
 /// One rank's ends. Each direction has a connection, as two would contend for one socket's lock.
@@ -32,11 +32,11 @@ pub(super) fn check(job: &Job, series: &[Series]) -> Result<()> {
 }
 
 /// The sockets of this process's ranks.
-pub(super) fn connect(team: &Team) -> Result<Vec<Socket>> {
-    let given = variable("QUOIT_ADDRESS").filter(|_| team.job.process.is_some());
-    ensure!(given.is_some() || team.gather(vec![machine_name()])?.windows(2).all(|pair| pair[0] == pair[1]), ADVICE);
+pub(super) fn connect(local: &LocalRanks) -> Result<Vec<Socket>> {
+    let given = variable("QUOIT_ADDRESS").filter(|_| local.job.process.is_some());
+    ensure!(given.is_some() || local.gather(vec![machine_name()])?.windows(2).all(|pair| pair[0] == pair[1]), ADVICE);
     let host = given.as_deref().map_or("127.0.0.1", without_port);
-    let ends = team.job.here().zip(connection(team, host)?).zip(connection(team, host)?);
+    let ends = local.job.here().zip(connection(local, host)?).zip(connection(local, host)?);
     let sockets = ends.map(|((rank, forth), back)| match rank {
         0 => Socket { outgoing: forth, incoming: back },
         _ => Socket { outgoing: back, incoming: forth },
@@ -45,14 +45,14 @@ pub(super) fn connect(team: &Team) -> Result<Vec<Socket>> {
 }
 
 /// The ends of one connection that are in this process. Rank 0 listens on `host`, and rank 1 calls.
-fn connection(team: &Team, host: &str) -> Result<Vec<TcpStream>> {
+fn connection(local: &LocalRanks, host: &str) -> Result<Vec<TcpStream>> {
     let (mut listener, mut dialled) = (None, None);
-    let address = team.hear_from(0, || {
+    let address = local.broadcast(0, || {
         let bound = TcpListener::bind((host, 0)).with_context(|| format!("cannot listen on {host}"))?;
         Ok(listener.insert(bound).local_addr()?)
     })?;
-    let caller = team.hear_from(1, || {
-        let stream = TcpStream::connect_timeout(&address, CONNECT_LIMIT);
+    let caller = local.broadcast(1, || {
+        let stream = TcpStream::connect_timeout(&address, CONNECT_TIMEOUT);
         Ok(dialled.insert(stream.with_context(|| format!("cannot connect to {address}; {ADVICE}"))?).local_addr()?)
     })?;
     let accepted = listener.map(|listener| accept(&listener, caller)).transpose()?;

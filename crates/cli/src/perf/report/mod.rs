@@ -14,7 +14,7 @@ use quoit::Algorithm;
 use serde::Serialize;
 
 use super::collective::Shape;
-use super::job::{Job, Seat};
+use super::job::{Job, Location};
 use super::measure::Measurement;
 use super::options::{Buffers, Options};
 use super::peer::{Against, Peer};
@@ -90,7 +90,7 @@ pub(super) struct Report<'a> {
     options: &'a Options,
     job: &'a Job,
     /// Every rank's, once the run has begun.
-    seats: Vec<Seat>,
+    locations: Vec<Location>,
     /// Only rank 0's process has one, and it is gone once the reader is.
     out: Option<File>,
     progress: ProgressBar,
@@ -112,7 +112,7 @@ pub(super) fn claim_stdout(options: &Options, job: &Job) -> Result<Option<File>>
 
 impl<'a> Report<'a> {
     pub(super) fn new(options: &'a Options, job: &'a Job, out: Option<File>, progress: ProgressBar) -> Report<'a> {
-        Report { options, job, seats: Vec::new(), out, progress, rows: Vec::new(), deadline: None }
+        Report { options, job, locations: Vec::new(), out, progress, rows: Vec::new(), deadline: None }
     }
 
     /// Whether rank 0 has any use for more rows.
@@ -122,8 +122,8 @@ impl<'a> Report<'a> {
         has_reader && (self.rows.is_empty() || self.deadline.is_none_or(|deadline| Instant::now() < deadline))
     }
 
-    pub(super) fn begin(&mut self, seats: Vec<Seat>, peer: Option<&Peer>) -> Result<()> {
-        self.seats = seats;
+    pub(super) fn begin(&mut self, locations: Vec<Location>, peer: Option<&Peer>) -> Result<()> {
+        self.locations = locations;
         if self.options.json { Ok(()) } else { self.print(&table::head(self, peer)) }
     }
 
@@ -144,8 +144,8 @@ impl<'a> Report<'a> {
             collective: collective.name(),
             ranks,
             launcher: self.job.launcher().map(Into::into),
-            devices: self.seats.iter().map(|seat| seat.device.clone()).collect(),
-            hosts: self.seats.iter().map(|seat| seat.host.clone()).collect(),
+            devices: self.locations.iter().map(|location| location.device.clone()).collect(),
+            hosts: self.locations.iter().map(|location| location.host.clone()).collect(),
             bytes: shape.bytes,
             count: shape.count,
             r#type: if collective.has_data() { element.data_type.to_string() } else { NONE.into() },

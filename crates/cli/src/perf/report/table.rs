@@ -3,7 +3,7 @@
 
 use super::{Report, Row, wrong_elements};
 use crate::perf::environment;
-use crate::perf::job::Seat;
+use crate::perf::job::Location;
 use crate::perf::options::Buffers;
 use crate::perf::peer::{Against, Peer};
 use crate::text::grouped;
@@ -27,7 +27,7 @@ const COLUMNS: [Column; 11] = [
 /// The peer's label takes the place of `*`.
 const PEER_COLUMNS: [Column; 4] = [("*", "(us)", 9), ("*-eager", "(us)", 12), ("*-wrong", "", 12), ("ratio", "", 6)];
 
-pub(super) fn head(Report { options, job, seats, .. }: &Report, peer: Option<&Peer>) -> String {
+pub(super) fn head(Report { options, job, locations, .. }: &Report, peer: Option<&Peer>) -> String {
     let mut title = format!("# quoit {}: ranks {}", env!("CARGO_PKG_VERSION"), job.ranks);
     title.extend(job.launcher().map(|launcher| format!(" from {launcher}")));
     title += if options.in_place { ", in place" } else { ", out of place" };
@@ -39,7 +39,7 @@ pub(super) fn head(Report { options, job, seats, .. }: &Report, peer: Option<&Pe
     title.extend(peer.map(|peer| format!(", against {}", peer.title)));
 
     let mut lines = vec![title];
-    for (rank, Seat { device, host, cores }) in seats.iter().enumerate() {
+    for (rank, Location { device, host, cores }) in locations.iter().enumerate() {
         let mut line = format!("#   rank {rank:>2} on {device}");
         line.extend(job.is_spread().then(|| format!(", host {}", host.escape_debug())));
         line.extend(job.launcher().and(cores.as_ref()).map(|cores| format!(", cores {cores}")));
@@ -80,8 +80,8 @@ pub(super) fn line(row: &Row) -> String {
 
 pub(super) fn foot(rows: &[Row], peer_name: &str) -> String {
     let (quoit, peer) = wrong_elements(rows);
-    let verdict = if quoit + peer == 0 { "OK" } else { "FAILED" };
-    let mut lines = vec![format!("# Out of bounds values : {} {verdict}", quoit + peer)];
+    let outcome = if quoit + peer == 0 { "OK" } else { "FAILED" };
+    let mut lines = vec![format!("# Out of bounds values : {} {outcome}", quoit + peer)];
 
     let empty_kernel = rows.iter().filter_map(|row| row.empty_us).min_by(f64::total_cmp);
     lines.extend(empty_kernel.map(|time| format!("# Empty kernel         : {time:.2} us")));

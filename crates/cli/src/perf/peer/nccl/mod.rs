@@ -12,12 +12,12 @@ pub(super) use api::Api;
 use api::UniqueId;
 use comm::Comm;
 
-use super::LIMIT;
+use super::PEER_TIMEOUT;
 use crate::perf::element::Kind;
 use crate::perf::job::Job;
+use crate::perf::local_ranks::LocalRanks;
 use crate::perf::operator::Operator;
 use crate::perf::series::Series;
-use crate::perf::team::Team;
 
 pub(super) fn check(&Job { ranks, .. }: &Job, series: &[Series]) -> Result<()> {
     for Series { element, operator, .. } in series {
@@ -32,10 +32,10 @@ pub(super) fn check(&Job { ranks, .. }: &Job, series: &[Series]) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn start<'a>(api: &'a Api, team: &mut Team, on_windows: bool) -> Result<Vec<Comm<'a>>> {
-    let id = team.hear_from(0, || Ok(api.unique_id()?.0.to_vec()))?;
-    let (id, ranks) = (UniqueId(id.as_slice().try_into()?), team.job.ranks);
-    Ok(team.run("starting NCCL", LIMIT, |rank| {
+pub(super) fn start<'a>(api: &'a Api, local: &mut LocalRanks, on_windows: bool) -> Result<Vec<Comm<'a>>> {
+    let id = local.broadcast(0, || Ok(api.unique_id()?.0.to_vec()))?;
+    let (id, ranks) = (UniqueId(id.as_slice().try_into()?), local.job.ranks);
+    Ok(local.run("starting NCCL", PEER_TIMEOUT, |rank| {
         let mut comm = Comm::join(api, id, rank.index, ranks)?;
         for allocation in rank.workspace.buffers().allocations().into_iter().filter(|_| on_windows) {
             // SAFETY: for windows the buffers are NCCL's, and a peer is stopped before they are dropped.

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-//! Work on the host that blocks until other ranks have done the same, such as making a communicator.
+//! Work on the host that blocks until other ranks have done the same, such as making a communicator. NCCL calls it an async job.
 
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::{Arc, OnceLock};
@@ -14,17 +14,17 @@ use crate::failure::{Failure, Result};
 
 type Work = Box<dyn FnOnce(&Comm) -> Result<()> + Send>;
 
-pub(crate) struct Step {
+pub(crate) struct Job {
     comm: Arc<Comm>,
     work: Work,
 }
 
-impl Step {
-    pub(crate) fn new(comm: Arc<Comm>, work: impl FnOnce(&Comm) -> Result<()> + Send + 'static) -> Step {
-        Step { comm, work: Box::new(work) }
+impl Job {
+    pub(crate) fn new(comm: Arc<Comm>, work: impl FnOnce(&Comm) -> Result<()> + Send + 'static) -> Job {
+        Job { comm, work: Box::new(work) }
     }
 
-    /// A communicator that was to be made by this step never will be.
+    /// A communicator that was to be made by this job never will be.
     pub(crate) fn cancel(self, failure: &Failure) {
         if !self.comm.is_made() {
             self.comm.failure.get_or_init(|| failure.clone());
@@ -32,58 +32,58 @@ impl Step {
     }
 }
 
-/// One communicator's steps, in order.
-struct Errand {
+/// One communicator's jobs, in order.
+struct Queue {
     comm: Arc<Comm>,
     works: Vec<Work>,
 }
 
-/// Takes `steps`, and returns whether those of non-blocking communicators go on in the background.
-pub(crate) fn take(steps: Vec<Step>) -> Result<bool> {
-    let (blocking, background): (Vec<_>, Vec<_>) = sort(steps).into_iter().partition(|it| it.comm.options.is_blocking);
+/// Runs `jobs`, and returns whether those of non-blocking communicators go on in the background.
+pub(crate) fn run(jobs: Vec<Job>) -> Result<bool> {
+    let (blocking, background): (Vec<_>, Vec<_>) = sort(jobs).into_iter().partition(|it| it.comm.options.is_blocking);
     let goes_on = !background.is_empty();
-    background.into_iter().for_each(Errand::detach);
+    background.into_iter().for_each(Queue::detach);
     side_by_side(blocking).map(|()| goes_on)
 }
 
-/// Takes `steps` before it returns, whatever their communicators.
-pub(crate) fn take_now(steps: Vec<Step>) -> Result<()> {
-    side_by_side(sort(steps))
+/// Runs `jobs` before it returns, whatever their communicators.
+pub(crate) fn run_now(jobs: Vec<Job>) -> Result<()> {
+    side_by_side(sort(jobs))
 }
 
-fn sort(steps: Vec<Step>) -> Vec<Errand> {
-    let mut errands: Vec<Errand> = Vec::new();
-    for Step { comm, work } in steps {
-        match errands.iter_mut().find(|errand| Arc::ptr_eq(&errand.comm, &comm)) {
-            Some(errand) => errand.works.push(work),
-            None => errands.push(Errand { comm, works: vec![work] }),
+fn sort(jobs: Vec<Job>) -> Vec<Queue> {
+    let mut queues: Vec<Queue> = Vec::new();
+    for Job { comm, work } in jobs {
+        match queues.iter_mut().find(|queue| Arc::ptr_eq(&queue.comm, &comm)) {
+            Some(queue) => queue.works.push(work),
+            None => queues.push(Queue { comm, works: vec![work] }),
         }
     }
-    errands
+    queues
 }
 
-/// The communicators may be ranks of one job, so each gets a thread.
-fn side_by_side(mut errands: Vec<Errand>) -> Result<()> {
-    let (comms, first) = (Vec::from_iter(errands.iter().map(|errand| Arc::clone(&errand.comm))), OnceLock::new());
+/// The communicators may be ranks that wait for each other, so each gets a thread.
+fn side_by_side(mut queues: Vec<Queue>) -> Result<()> {
+    let (comms, first) = (Vec::from_iter(queues.iter().map(|queue| Arc::clone(&queue.comm))), OnceLock::new());
     let fail = |failure| {
         first.get_or_init(|| failure);
         // They could be waiting for the one that failed.
         comms.iter().filter(|comm| !comm.is_made()).for_each(|comm| comm.abort());
     };
-    let own = errands.pop();
+    let own = queues.pop();
     thread::scope(|scope| {
-        for errand in errands {
-            if let Err(error) = builder().spawn_scoped(scope, || errand.run().unwrap_or_else(fail)) {
+        for queue in queues {
+            if let Err(error) = builder().spawn_scoped(scope, || queue.run().unwrap_or_else(fail)) {
                 fail(no_thread(&error));
                 comms.iter().for_each(|comm| comm.abort());
             }
         }
-        own.map_or(Ok(()), Errand::run).unwrap_or_else(fail);
+        own.map_or(Ok(()), Queue::run).unwrap_or_else(fail);
     });
     first.into_inner().map_or(Ok(()), Err)
 }
 
-impl Errand {
+impl Queue {
     fn run(self) -> Result<()> {
         contain(|| self.works.into_iter().try_for_each(|work| work(&self.comm)))
     }
@@ -106,7 +106,7 @@ impl Errand {
 }
 
 fn builder() -> Thread {
-    Thread::named("quoit-step")
+    Thread::named("quoit-nccl-job")
 }
 
 fn no_thread(error: &std::io::Error) -> Failure {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-//! One process's run: what it has found so far, and a watchdog that reports as much if a step never ends. quoit's own
+//! One process's run: what it has found so far, and a watchdog that reports as much if a stage never ends. quoit's own
 //! waits have deadlines, but a driver, a device or a file system can block for good.
 
 use std::io::{self, Write};
@@ -14,19 +14,19 @@ use super::findings::{Check, Finding, Report, Status};
 use super::{Options, output};
 use crate::{exit, files};
 
-/// A step that takes longer says so.
+/// A stage that takes longer says so.
 const QUIET: Duration = Duration::from_secs(10);
 
-pub(super) struct Exam {
+pub(super) struct Session {
     pub(super) options: Options,
     launcher: Option<Launcher>,
     report: Mutex<Report>,
-    step: Mutex<Option<Step>>,
+    stage: Mutex<Option<Stage>>,
     /// Set once the report is out.
     exit_status: OnceLock<u8>,
 }
 
-struct Step {
+struct Stage {
     check: Check,
     what: String,
     began: Instant,
@@ -34,16 +34,16 @@ struct Step {
     is_announced: bool,
 }
 
-impl Exam {
+impl Session {
     /// It lives as long as the process, since the watchdog also covers the exit handlers.
-    pub(super) fn begin(options: Options, launcher: Option<Launcher>) -> Result<&'static Exam> {
-        let (report, step, exit_status) = Default::default();
-        let exam = &*Box::leak(Box::new(Exam { options, launcher, report, step, exit_status }));
+    pub(super) fn new(options: Options, launcher: Option<Launcher>) -> Result<&'static Session> {
+        let (report, stage, exit_status) = Default::default();
+        let session = &*Box::leak(Box::new(Session { options, launcher, report, stage, exit_status }));
         let id = env::var("QUOIT_HOST_ID").ok().map(|id| id.trim().to_owned()).filter(|id| !id.is_empty());
         let host = id.or_else(sysinfo::System::host_name).unwrap_or_else(|| "localhost".into());
-        exam.report().hosts.insert(exam.rank(), host);
-        thread::Builder::new().spawn(|| exam.watch()).context("cannot start a thread")?;
-        Ok(exam)
+        session.report().hosts.insert(session.rank(), host);
+        thread::Builder::new().spawn(|| session.watch()).context("cannot start a thread")?;
+        Ok(session)
     }
 
     pub(super) fn launcher(&self) -> Option<&Launcher> {
@@ -72,14 +72,20 @@ impl Exam {
     }
 
     /// Notes something that should be the same on all ranks.
-    pub(super) fn add_trait(&self, name: &str, value: impl ToString) {
-        self.report().traits.entry(name.into()).or_default().entry(value.to_string()).or_default().push(self.rank());
+    pub(super) fn add_property(&self, name: &str, value: impl ToString) {
+        self.report()
+            .properties
+            .entry(name.into())
+            .or_default()
+            .entry(value.to_string())
+            .or_default()
+            .push(self.rank());
     }
 
-    /// Begins a step, which may take so many `timeouts`.
-    pub(super) fn step(&self, check: Check, what: impl Into<String>, timeouts: u32) {
+    /// Begins a stage, which may take so many `timeouts`.
+    pub(super) fn begin(&self, check: Check, what: impl Into<String>, timeouts: u32) {
         let limit = self.options.timeout * timeouts;
-        *self.current() = Some(Step { check, what: what.into(), began: Instant::now(), limit, is_announced: false });
+        *self.current() = Some(Stage { check, what: what.into(), began: Instant::now(), limit, is_announced: false });
     }
 
     /// Prints the report, and returns the exit status. Ranks other than the first print only their errors.
@@ -87,13 +93,13 @@ impl Exam {
         // A reader may take its time.
         *self.current() = None;
         let status = *self.exit_status.get_or_init(|| self.print());
-        self.step(Check::Job, "exiting", 1);
+        self.begin(Check::Job, "exiting", 1);
         status
     }
 
     /// Ends with the status of the report that rank 0 has published.
     pub(super) fn defer(&self, status: u8) -> u8 {
-        self.step(Check::Job, "exiting", 1);
+        self.begin(Check::Job, "exiting", 1);
         *self.exit_status.get_or_init(|| status)
     }
 
@@ -114,8 +120,8 @@ impl Exam {
         u8::from(report.status() >= if self.options.strict { Status::Warning } else { Status::Error })
     }
 
-    fn current(&self) -> MutexGuard<'_, Option<Step>> {
-        self.step.lock().unwrap_or_else(PoisonError::into_inner)
+    fn current(&self) -> MutexGuard<'_, Option<Stage>> {
+        self.stage.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn watch(&self) {
@@ -123,16 +129,16 @@ impl Exam {
             thread::sleep(Duration::from_millis(100));
             // While this is held, the main thread begins nothing else.
             let mut current = self.current();
-            let Some(step) = current.as_mut() else { continue };
-            if step.began.elapsed() > step.limit {
-                let finding = step.check.error(format_args!("{} did not end within {:?}", step.what, step.limit));
+            let Some(stage) = current.as_mut() else { continue };
+            if stage.began.elapsed() > stage.limit {
+                let finding = stage.check.error(format_args!("{} did not end within {:?}", stage.what, stage.limit));
                 self.add(finding.advise("see `dmesg` for a device that is stuck, or raise --timeout"));
                 let status = *self.exit_status.get_or_init(|| self.print());
                 // SAFETY: it has no preconditions. Exit handlers could wait for what is stuck.
                 unsafe { libc::_exit(status.into()) }
-            } else if self.rank() == 0 && !step.is_announced && step.began.elapsed() > QUIET {
-                step.is_announced = true;
-                _ = io::stderr().write_all(format!("still {}\n", step.what).as_bytes());
+            } else if self.rank() == 0 && !stage.is_announced && stage.began.elapsed() > QUIET {
+                stage.is_announced = true;
+                _ = io::stderr().write_all(format!("still {}\n", stage.what).as_bytes());
             }
         }
     }

@@ -20,10 +20,10 @@ use super::workspace::Workspace;
 use crate::exit;
 
 /// How often the watch looks for a failure that no rank can report, being stuck in a launch.
-const GLANCE: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The ranks of this process.
-pub(super) struct Team<'a> {
+pub(super) struct LocalRanks<'a> {
     pub(super) job: &'a Job,
     pub(super) workspaces: &'a mut [Box<dyn Workspace>],
     /// All of quoit's, to watch and to abort.
@@ -37,10 +37,10 @@ pub(super) struct Rank<'a> {
     /// Its number among the ranks of this process.
     pub(super) slot: usize,
     pub(super) workspace: &'a mut dyn Workspace,
-    meeting: &'a Meeting<'a>,
+    barriers: &'a Barriers<'a>,
 }
 
-struct Meeting<'a> {
+struct Barriers<'a> {
     threads: usize,
     barrier: Barrier,
     arrivals: AtomicUsize,
@@ -49,31 +49,31 @@ struct Meeting<'a> {
 
 impl Rank<'_> {
     pub(super) fn is_process(&self) -> bool {
-        self.meeting.processes.is_some()
+        self.barriers.processes.is_some()
     }
 
     /// Waits for all ranks, and lets threads go within microseconds of each other.
-    pub(super) fn meet(&self) -> Result<()> {
-        if let Some(comm) = self.meeting.processes {
+    pub(super) fn barrier(&self) -> Result<()> {
+        if let Some(comm) = self.barriers.processes {
             return Ok(comm.bootstrap().barrier()?);
         }
-        self.meeting.barrier.wait();
+        self.barriers.barrier.wait();
         // Sleepers wake one by one.
-        self.meet_awake();
+        self.spin_barrier();
         Ok(())
     }
 
-    /// Lets processes go as closely together as `meet` does threads, by a barrier on their GPUs.
-    pub(super) fn meet_on_gpu(&self) -> Result<()> {
-        let Some(comm) = self.meeting.processes else { return Ok(()) };
+    /// Lets processes go as closely together as `barrier` does threads, by a barrier on their GPUs.
+    pub(super) fn gpu_barrier(&self) -> Result<()> {
+        let Some(comm) = self.barriers.processes else { return Ok(()) };
         // SAFETY: the stream is the workspace's, which is current, and it is waited for at once.
         unsafe { comm.barrier_raw(self.workspace.stream()) }?;
         self.workspace.wait(Some(comm))
     }
 
-    /// The same as `meet` without sleeping, for threads that are close together.
-    pub(super) fn meet_awake(&self) {
-        let Meeting { threads, arrivals, .. } = self.meeting;
+    /// The same as `barrier` without sleeping, for threads that are close together.
+    pub(super) fn spin_barrier(&self) {
+        let Barriers { threads, arrivals, .. } = self.barriers;
         // Relaxed: it only lines threads up in time.
         let everyone = (arrivals.fetch_add(1, Relaxed) + 1).next_multiple_of(*threads);
         while arrivals.load(Relaxed) < everyone {
@@ -82,16 +82,16 @@ impl Rank<'_> {
     }
 }
 
-impl<'a> Team<'a> {
+impl<'a> LocalRanks<'a> {
     /// What reaches the other processes, if a launcher started any.
     fn processes(&self) -> Option<&'a Communicator> {
         self.job.launcher().and(self.comms.first().copied())
     }
 
     /// The same ranks, with more communicators to watch.
-    pub(super) fn with<'b>(&'b mut self, more: impl Iterator<Item = &'b Communicator>) -> Team<'b> {
+    pub(super) fn with<'b>(&'b mut self, more: impl Iterator<Item = &'b Communicator>) -> LocalRanks<'b> {
         let comms = self.comms.iter().copied().chain(more).collect();
-        Team { job: self.job, workspaces: self.workspaces, comms, progress: self.progress.clone() }
+        LocalRanks { job: self.job, workspaces: self.workspaces, comms, progress: self.progress.clone() }
     }
 
     /// Every process's values, in the order of their ranks.
@@ -104,18 +104,18 @@ impl<'a> Team<'a> {
         Ok(all)
     }
 
-    /// Gives every process what `speak` returns in the one that has `rank`.
-    pub(super) fn hear_from<T: Serialize + DeserializeOwned>(
+    /// Gives every process what `produce` returns in the one that has `rank`.
+    pub(super) fn broadcast<T: Serialize + DeserializeOwned>(
         &self,
         rank: usize,
-        speak: impl FnOnce() -> Result<T>,
+        produce: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
-        let spoken = self.job.here().contains(&rank).then(speak).transpose()?;
-        self.gather(Vec::from_iter(spoken))?.pop().with_context(|| format!("rank {rank} said nothing"))
+        let produced = self.job.here().contains(&rank).then(produce).transpose()?;
+        self.gather(Vec::from_iter(produced))?.pop().with_context(|| format!("rank {rank} sent nothing"))
     }
 
-    pub(super) fn give_up(&self, error: &Error) -> ! {
-        abandon(&self.comms, &self.progress, error)
+    pub(super) fn fail(&self, error: &Error) -> ! {
+        abort_and_exit(&self.comms, &self.progress, error)
     }
 
     /// Returns what `step` returned on each rank. If it fails on any, or takes longer than `limit`,
@@ -127,25 +127,25 @@ impl<'a> Team<'a> {
         step: impl Fn(&mut Rank) -> Result<T> + Sync,
     ) -> Vec<T> {
         let (threads, processes, first) = (self.workspaces.len(), self.processes(), self.job.here().start);
-        let Team { workspaces, comms, progress, .. } = self;
+        let LocalRanks { workspaces, comms, progress, .. } = self;
         progress.set_message(doing.to_owned());
-        let give_up = |error: Error| -> ! { abandon(comms, progress, &error.context(doing.to_owned())) };
-        let meeting = Meeting { threads, barrier: Barrier::new(threads), arrivals: AtomicUsize::new(0), processes };
+        let fail = |error: Error| -> ! { abort_and_exit(comms, progress, &error.context(doing.to_owned())) };
+        let barriers = Barriers { threads, barrier: Barrier::new(threads), arrivals: AtomicUsize::new(0), processes };
         let (sender, outcomes) = mpsc::channel();
 
         let take_part = |slot: usize, workspace: &mut dyn Workspace| {
-            let mut rank = Rank { index: first + slot, slot, workspace, meeting: &meeting };
+            let mut rank = Rank { index: first + slot, slot, workspace, barriers: &barriers };
             let attempt = AssertUnwindSafe(|| rank.workspace.make_current().and_then(|()| step(&mut rank)));
             let outcome = catch_unwind(attempt).unwrap_or_else(|_| Err(anyhow!("its thread panicked")));
             // The watch lasts until every rank has sent, or else ends the process.
             let _ = sender.send(outcome.map(|result| (slot, result)).with_context(|| format!("rank {}", first + slot)));
         };
         let mut results = Vec::new();
-        let keep_watch = || results = watch(outcomes, threads, comms, limit).unwrap_or_else(|error| give_up(error));
+        let keep_watch = || results = watch(outcomes, threads, comms, limit).unwrap_or_else(|error| fail(error));
         thread::scope(|scope| {
             let spawn = |name: String, work: Box<dyn FnOnce() + Send>| {
                 let spawned = thread::Builder::new().name(name).spawn_scoped(scope, work);
-                spawned.context("cannot start a thread").unwrap_or_else(|error| give_up(error));
+                spawned.context("cannot start a thread").unwrap_or_else(|error| fail(error));
             };
             if processes.is_some() {
                 // MPI is at its fastest when it may assume that one thread makes all the calls.
@@ -171,7 +171,7 @@ fn watch<T>(
 ) -> Result<Vec<T>> {
     let (began, mut results) = (Instant::now(), Vec::new());
     while results.len() < slots {
-        if let Ok(outcome) = outcomes.recv_timeout(GLANCE) {
+        if let Ok(outcome) = outcomes.recv_timeout(POLL_INTERVAL) {
             results.push(outcome?);
             continue;
         }
@@ -184,7 +184,7 @@ fn watch<T>(
     Ok(results.into_iter().map(|(_, result)| result).collect())
 }
 
-fn abandon(comms: &[&Communicator], progress: &ProgressBar, error: &Error) -> ! {
+fn abort_and_exit(comms: &[&Communicator], progress: &ProgressBar, error: &Error) -> ! {
     progress.finish_and_clear();
     // The cause is told before the abort makes other processes fail too.
     exit::at_once_after(error, || comms.iter().for_each(|comm| comm.abort()))
