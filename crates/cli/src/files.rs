@@ -42,7 +42,9 @@ fn draft(path: &Path) -> Result<(NamedTempFile, PathBuf)> {
     ensure!(folder.is_dir(), "there is no folder {}", folder.display());
     // The umask applies, as it does to any new file.
     let draft = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
-    old.map(|old| draft.as_file().set_permissions(old.permissions())).transpose()?;
+    if let Some(old) = old {
+        draft.as_file().set_permissions(old.permissions())?;
+    }
     Ok((draft, target))
 }
 

@@ -11,6 +11,7 @@ mod plot;
 mod record;
 mod report;
 mod text;
+mod variable;
 
 use std::process::ExitCode;
 

@@ -7,8 +7,6 @@ use std::mem;
 
 use serde::{Deserialize, Serialize};
 
-use super::links::Link;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Status {
@@ -77,6 +75,17 @@ impl Finding {
     pub(super) fn about(self, ranks: impl IntoIterator<Item = usize>) -> Finding {
         Finding { ranks: ranks.into_iter().collect(), ..self }
     }
+}
+
+/// One direction between two ranks. It has figures or an error.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Link {
+    pub(super) from: usize,
+    pub(super) to: usize,
+    pub(super) transport: Option<String>,
+    pub(super) gbps: Option<f64>,
+    pub(super) round_trip_us: Option<f64>,
+    pub(super) error: Option<String>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]

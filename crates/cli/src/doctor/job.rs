@@ -11,14 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use super::findings::Check;
 use super::machine::Machine;
-use super::output::count;
-use super::session::Session;
+use super::output::{self, count};
+use super::session::{STAGE_TIMEOUTS, Session, WAIT_TIMEOUTS};
 use super::{all_reduce, links, tree};
-
-/// How many timeouts a rank waits to hear from the others, which is more than any test takes.
-const WAIT_TIMEOUTS: u32 = 5;
-/// How many a stage may take that waits so.
-pub(super) const STAGE_TIMEOUTS: u32 = 2 * WAIT_TIMEOUTS;
 
 /// What each rank tells all the others.
 #[derive(Serialize, Deserialize)]
@@ -74,12 +69,19 @@ pub(super) fn check(session: &Session, launcher: &Launcher, setup: &Setup, machi
 /// The device that this rank would take, if that works.
 fn try_device(session: &Session, launcher: &Launcher, setup: &Setup) -> Option<Device> {
     session.begin(Check::Gpus, "choosing a device", 1);
-    let device = setup.device_under(launcher).inspect_err(|error| session.add(Check::Gpus.error(error))).ok()?;
+    let device = match setup.device_under(launcher) {
+        Ok(device) => device,
+        Err(error) => {
+            session.add(Check::Gpus.error(error));
+            return None;
+        }
+    };
     let outcome = all_reduce::in_this_process(session, &[device]);
-    outcome
-        .map(|()| device)
-        .map_err(|error| session.add(all_reduce::judge(Err(error), &format!("{device} alone"))))
-        .ok()
+    if outcome.is_err() {
+        session.add(all_reduce::judge(outcome, &format!("{device} alone")));
+        return None;
+    }
+    Some(device)
 }
 
 fn test(session: &Session, control: &Communicator, device: Option<Device>, machine: &Machine) -> Result<()> {
@@ -92,7 +94,7 @@ fn test(session: &Session, control: &Communicator, device: Option<Device>, machi
         Config::default().device(device).timeout(session.options.timeout).join_timeout(session.options.timeout);
     let mut job = format!("{} on {}", count(session.size(), "rank"), if device.is_cuda() { "GPUs" } else { "the CPU" });
     let outcome = Communicator::from_env(&config).map_err(Into::into).and_then(|comm| {
-        job.extend(comm.network_stats().transport().map(|kind| format!(", over {}", links::name(kind))));
+        job.extend(comm.network_stats().transport().map(|kind| format!(", over {}", output::transport(kind))));
         let (local_peers, on_host) = (comm.properties().host().len(), control.properties().host().len());
         if local_peers < on_host {
             let message = format!(

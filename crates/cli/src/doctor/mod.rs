@@ -7,48 +7,19 @@ mod findings;
 mod job;
 mod links;
 mod machine;
+mod options;
 mod output;
 mod session;
 mod settings;
 mod tree;
 
 use std::process::ExitCode;
-use std::time::Duration;
 
 use quoit::Launcher;
 
 use findings::Check;
+pub(crate) use options::Options;
 use session::Session;
-
-#[derive(clap::Args)]
-pub(crate) struct Options {
-    /// Prints one JSON object in place of the text.
-    #[arg(long)]
-    json: bool,
-    /// Exits with status 1 on a warning too.
-    #[arg(long)]
-    strict: bool,
-    /// How long the driver, an all-reduce or a link may take before it counts as broken, from 1 s to 1 h.
-    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = timeout)]
-    timeout: Duration,
-    /// Against how many other hosts each is tested. The time grows with this, and not with the job.
-    #[arg(long, value_name = "COUNT", default_value_t = 7)]
-    rounds: u8,
-    /// Counts a link as slow below so many Gbit/s, as well as when it is far slower than the others.
-    #[arg(long, value_name = "RATE", value_parser = rate)]
-    min_gbps: Option<f64>,
-}
-
-fn timeout(text: &str) -> Result<Duration, String> {
-    let time = quoit::tools::parse_time(text)?;
-    let is_allowed = (Duration::from_secs(1)..=Duration::from_secs(3600)).contains(&time);
-    is_allowed.then_some(time).ok_or_else(|| "it must be from 1 s to 1 h".into())
-}
-
-fn rate(text: &str) -> Result<f64, &'static str> {
-    let rate = text.trim().parse().ok().filter(|rate: &f64| rate.is_finite() && *rate > 0.0);
-    rate.ok_or("it must be a number above 0, such as 50 or 2.5")
-}
 
 /// # Safety
 /// The process has no other thread.

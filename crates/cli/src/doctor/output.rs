@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use quoit::Launcher;
+use quoit::{Launcher, TransportKind};
 use serde::Serialize;
 use serde_json::json;
 
@@ -71,6 +71,10 @@ pub(super) fn errors(report: &Report) -> String {
         printable(&format!("error: {}: {}{advice}", place(report, &finding.ranks), finding.message)) + "\n"
     };
     report.findings.iter().filter(|finding| finding.status == Status::Error).map(line).collect()
+}
+
+pub(super) fn transport(transport: TransportKind) -> &'static str {
+    if transport == TransportKind::Ib { "RDMA" } else { "TCP" }
 }
 
 pub(super) fn count(number: usize, noun: &str) -> String {

@@ -4,16 +4,22 @@
 
 use std::io::{self, Write};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{env, thread};
 
 use anyhow::{Context, Result};
 use quoit::Launcher;
 
 use super::findings::{Check, Finding, Report, Status};
-use super::{Options, output};
+use super::options::Options;
+use super::output;
+use crate::variable::variable;
 use crate::{exit, files};
 
+/// How many timeouts a rank waits to hear from the others, which is more than any test takes.
+pub(super) const WAIT_TIMEOUTS: u32 = 5;
+/// How many a stage may take that includes such a wait.
+pub(super) const STAGE_TIMEOUTS: u32 = 2 * WAIT_TIMEOUTS;
 /// A stage that takes longer says so.
 const QUIET: Duration = Duration::from_secs(10);
 
@@ -37,10 +43,15 @@ struct Stage {
 impl Session {
     /// It lives as long as the process, since the watchdog also covers the exit handlers.
     pub(super) fn new(options: Options, launcher: Option<Launcher>) -> Result<&'static Session> {
-        let (report, stage, exit_status) = Default::default();
-        let session = &*Box::leak(Box::new(Session { options, launcher, report, stage, exit_status }));
-        let id = env::var("QUOIT_HOST_ID").ok().map(|id| id.trim().to_owned()).filter(|id| !id.is_empty());
-        let host = id.or_else(sysinfo::System::host_name).unwrap_or_else(|| "localhost".into());
+        let session = Session {
+            options,
+            launcher,
+            report: Mutex::default(),
+            stage: Mutex::new(None),
+            exit_status: OnceLock::new(),
+        };
+        let session: &Session = Box::leak(Box::new(session));
+        let host = variable("QUOIT_HOST_ID").or_else(sysinfo::System::host_name).unwrap_or_else(|| "localhost".into());
         session.report().hosts.insert(session.rank(), host);
         thread::Builder::new().spawn(|| session.watch()).context("cannot start a thread")?;
         Ok(session)

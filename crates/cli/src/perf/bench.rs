@@ -11,11 +11,10 @@ use quoit::{Communicator, Device};
 use super::job::Job;
 use super::local_ranks::LocalRanks;
 use super::options::{Buffers, DeviceKind, Options};
-use super::peer::Against;
 use super::report::Report;
 use super::series::Series;
-use super::sweep::{Communicators, Sweep};
-use super::{knobs, windows, workspace};
+use super::sweep::{Communicators, ForAlgorithm, Sweep};
+use super::{knobs, peer, windows, workspace};
 use crate::exit;
 use crate::record::Record;
 
@@ -32,11 +31,14 @@ pub(super) struct Bench<'a> {
 
 impl<'a> Bench<'a> {
     pub(super) fn new(options: &'a Options, job: &'a Job) -> Result<Bench<'a>> {
-        let (series, sizes) = (Series::all(options, job.ranks)?, options.sizes()?);
+        let series = Series::all(options, job.ranks)?;
+        let sizes = options.sizes()?;
         ensure!(!options.empty_kernel || options.device == DeviceKind::Cuda, "--empty-kernel needs --device cuda");
         let capacity = capacity(options, job.ranks, &series, &sizes)
             .context("out of memory: the size and offset exceed the address space")?;
-        options.against.iter().try_for_each(|against| against.check(job, options.device, &series, &sizes))?;
+        if let Some(against) = &options.against {
+            peer::check(against, job, options.device, &series, &sizes)?;
+        }
         Ok(Bench { options, job, series, sizes, settings: knobs::settings(&options.knobs)?, capacity })
     }
 
@@ -46,12 +48,12 @@ impl<'a> Bench<'a> {
         let progress = if out.is_some() { progress_bar()? } else { ProgressBar::hidden() };
         let mut report = Report::new(options, job, out, progress.clone());
         report.deadline = deadline;
-        let loaded = options.against.as_ref().map(Against::load).transpose()?;
+        let loaded = options.against.as_ref().map(peer::load).transpose()?;
 
         // Making a stream or a buffer can wait for the whole GPU, so all are made while no call runs.
         workspace::start(devices, if job.process.is_some() { 0 } else { job.ranks })?;
         let first = connect(options, job, devices, &settings[0])?;
-        let (_, ranks_here, _) = &first.quoit[0];
+        let ranks_here = &first.quoit[0].ranks;
         let on_windows = options.buffers == Some(Buffers::Window);
         let allocate = |device, bytes| windows::allocate(loaded.as_ref(), device, bytes);
         let mut workspaces = workspace::for_ranks(ranks_here, devices, capacity, on_windows.then_some(&allocate))
@@ -71,13 +73,13 @@ impl<'a> Bench<'a> {
             let mut wants_more = sweep.run(&first, &mut local, &mut report)?;
             // Each setting's communicators go before the next one's come, so any number of them fit in memory.
             for knobs in &settings[1..] {
-                if wants_more {
-                    let communicators =
-                        connect(options, job, devices, knobs).with_context(|| format!("with {knobs}"))?;
-                    let mut local = local.with(communicators.comms());
-                    let _windows = on_windows.then(|| windows::register(&mut local, &communicators));
-                    wants_more = sweep.run(&communicators, &mut local, &mut report)?;
+                if !wants_more {
+                    break;
                 }
+                let communicators = connect(options, job, devices, knobs).with_context(|| format!("with {knobs}"))?;
+                let mut local = local.with(communicators.comms());
+                let _windows = on_windows.then(|| windows::register(&mut local, &communicators));
+                wants_more = sweep.run(&communicators, &mut local, &mut report)?;
             }
             Ok(())
         });
@@ -101,15 +103,9 @@ fn connect<'a>(
 ) -> Result<Communicators<'a, Communicator>> {
     let connect = |(algorithm, config)| {
         let began = Instant::now();
-        job.connect(devices, &config).map(|comms| (algorithm, comms, began.elapsed()))
+        job.connect(devices, &config).map(|ranks| ForAlgorithm { algorithm, ranks, creation: began.elapsed() })
     };
     Ok(Communicators { knobs, quoit: options.configs(knobs).into_iter().map(connect).collect::<Result<_>>()? })
-}
-
-impl Communicators<'_, Communicator> {
-    fn comms(&self) -> impl Iterator<Item = &Communicator> {
-        self.quoit.iter().flat_map(|(_, comms, _)| comms)
-    }
 }
 
 /// The bytes that each buffer needs for every size and type. NCCL's barrier takes one for each rank.

@@ -3,9 +3,10 @@
 
 use std::env;
 
+use super::against::Against;
 use super::job::Job;
-use super::options::{Buffers, Options, variable};
-use super::peer::Against;
+use super::options::{Buffers, Options};
+use crate::variable::variable;
 
 const BLOCK_LIMITS: [&str; 2] = ["NCCL_MIN_CTAS", "NCCL_MAX_CTAS"];
 /// NCCL gets so many, whatever quoit takes. On two ranks it is fastest with them, and on four close to that.

@@ -8,8 +8,9 @@ use anyhow::{Context, Result, ensure};
 use quoit::{Communicator, Config, Device, Launcher, UniqueId};
 use serde::{Deserialize, Serialize};
 
-use super::options::{MAX_THREADS, Options, variable};
+use super::options::{MAX_THREADS, Options};
 use crate::exit;
+use crate::variable::variable;
 
 /// Every process holds a table of every rank's input.
 const MAX_PROCESSES: usize = 1024;

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use anyhow::{Result, ensure};
 
-use super::options::variable;
+use crate::variable::variable;
 
 const MAX_SETTINGS: usize = 10_000;
 

@@ -4,13 +4,17 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use quoit::Routing;
 use serde::{Deserialize, Serialize};
 
 use super::call::{Call, Routes};
+use super::collective::Collective;
 use super::dataset::Dataset;
 use super::layout::Layout;
 use super::library::Library;
 use super::local_ranks::Rank;
+use super::operator::Operator;
+use super::workspace::{Buffers, Workspace};
 
 /// Up to this size eager calls are bound by the host, and so vary from one machine to another.
 const LARGEST_GRAPH_BYTES: usize = 1 << 20;
@@ -86,8 +90,8 @@ fn median_of_slowest(ranks: &[Observation], samples: fn(&Observation) -> &Sample
 impl Case<'_> {
     /// Every rank runs this at the same time.
     pub(super) fn observe(&self, rank: &mut Rank, subject: Subject) -> Result<Observation> {
-        let routes = Routes::new(self, rank.index, rank.workspace.buffers())?;
-        let call = Call::new(self, rank.index, &routes, rank.workspace)?;
+        let routes = self.routes(rank.index, rank.workspace.buffers())?;
+        let call = self.call(rank.index, &routes, rank.workspace)?;
         let group = self.group.map(|parts| call.cut(parts));
         let mut trial = Trial { case: self, rank, subject, call, group, wrong: 0 };
         let has_graph = self.on_gpu && self.layout.shape.bytes <= LARGEST_GRAPH_BYTES;
@@ -102,6 +106,45 @@ impl Case<'_> {
             seen.replayed = trial.replayed()?;
         }
         Ok(Observation { wrong: trial.wrong, ..seen })
+    }
+
+    fn routes(&self, rank: usize, buffers: &Buffers) -> Result<Routes> {
+        let Case { dataset, layout, .. } = self;
+        let sends: Vec<_> = (0..layout.ranks).map(|peer| layout.route(rank, peer).send).collect();
+        let receives: Vec<_> = (0..layout.ranks).map(|peer| layout.route(peer, rank).receive).collect();
+        let (mut parts, mut counts) = (Vec::new(), Vec::new());
+        if matches!(layout.collective, Collective::AllGatherV | Collective::ReduceScatterV) {
+            let is_in_output = layout.collective == Collective::AllGatherV || layout.in_place;
+            for part in (0..layout.ranks).map(|peer| layout.uneven_part(peer)) {
+                counts.push(part.len());
+                let bytes = dataset.element.bytes(part);
+                parts.push(if is_in_output { buffers.output(bytes)? } else { buffers.input(bytes)? });
+            }
+        }
+        Ok(Routes { routing: Routing::new(&sends, &receives), sends, receives, parts, counts })
+    }
+
+    fn call<'a>(&self, rank: usize, routes: &'a Routes, workspace: &dyn Workspace) -> Result<Call<'a>> {
+        let Case { dataset: &Dataset { element, operator, .. }, layout, .. } = *self;
+        let operator = operator.unwrap_or(Operator::Sum);
+        let (input_start, output_start) = layout.starts(rank);
+        let (input_len, output_len) = layout.lens(rank);
+        let input = element.bytes(input_start..input_start + input_len);
+        let buffers = workspace.buffers();
+        Ok(Call {
+            collective: layout.collective,
+            rank,
+            ranks: layout.ranks,
+            root: layout.root,
+            input: if layout.in_place { buffers.output(input)? } else { buffers.input(input)? },
+            output: buffers.output(element.bytes(output_start..output_start + output_len))?,
+            count: layout.shape.count,
+            element,
+            operator,
+            op: operator.for_quoit(element, rank),
+            routes,
+            stream: workspace.stream(),
+        })
     }
 
     /// Enough to hide the cost of starting and ending a sample, and no more.

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! `quoit perf`: times and verifies collectives, beside a peer if asked.
 
+mod against;
 mod bench;
 mod call;
 mod choice;
@@ -49,8 +50,11 @@ pub(crate) unsafe fn run(options: &Options) -> Result<()> {
     if let Some(path) = &options.tune {
         return tune::run(options, &job, path);
     }
-    let (bench, picture) = (Bench::new(options, &job)?, options.plot.as_ref().filter(|_| job.here().contains(&0)));
-    picture.map(|path| plot::check_target(path)).transpose()?;
+    let bench = Bench::new(options, &job)?;
+    let picture = options.plot.as_ref().filter(|_| job.here().contains(&0));
+    if let Some(path) = picture {
+        plot::check_target(path)?;
+    }
     let devices = options.devices()?;
     // SAFETY: only the driver can have started threads, and NCCL is loaded below.
     unsafe { environment.share_out_blocks(devices.len()) };

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
 //! The flags of `quoit perf`, and what follows from them.
 
+use std::iter;
 use std::path::PathBuf;
 use std::time::Duration;
-use std::{env, iter};
 
 use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
@@ -12,11 +12,12 @@ use quoit::tools::parse_size;
 use quoit::{Algorithm, Config, DataType, Device};
 use serde::Serialize;
 
+use super::against::Against;
 use super::choice::Choice;
 use super::hosts::Hosts;
 use super::knobs::Knob;
 use super::operator::Operator;
-use super::peer::Against;
+use crate::variable::variable;
 
 pub(super) const MAX_THREADS: usize = 64;
 const DEFAULT_BEGIN: usize = 1 << 10;
@@ -163,12 +164,6 @@ pub(super) enum Buffers {
 
 fn from_one_to(most: u64) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=most)
-}
-
-/// A variable's value. As in the library, an empty one counts as unset.
-pub(super) fn variable(name: &str) -> Option<String> {
-    let text = env::var_os(name)?.to_string_lossy().trim().to_owned();
-    (!text.is_empty()).then_some(text)
 }
 
 impl Options {

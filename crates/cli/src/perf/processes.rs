@@ -10,7 +10,7 @@ use std::{env, thread};
 
 use anyhow::{Context, Result, bail};
 
-use super::options::variable;
+use crate::variable::variable;
 
 /// How long ranks get to notice that another has failed, and end. Under MPS, killing one can wedge other clients.
 const GRACE_PERIOD: Duration = Duration::from_secs(10);

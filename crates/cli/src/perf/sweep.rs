@@ -5,23 +5,37 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::Result;
-use quoit::Algorithm;
+use quoit::{Algorithm, Communicator};
 
+use super::against::PEER_TIMEOUT;
 use super::dataset::Dataset;
 use super::layout::Layout;
 use super::library::Library;
 use super::local_ranks::LocalRanks;
 use super::measure::{Case, Measurement, Subject};
 use super::options::{DeviceKind, Options};
-use super::peer::{self, Peer};
+use super::peer::Peer;
 use super::report::{Baselines, Report, Variant};
 use super::series::Series;
 
 /// quoit under one setting of the knobs.
 pub(super) struct Communicators<'a, Q> {
     pub(super) knobs: &'a str,
-    /// Each algorithm's ranks in this process, and how long they took to make.
-    pub(super) quoit: Vec<(Algorithm, Vec<Q>, Duration)>,
+    pub(super) quoit: Vec<ForAlgorithm<Q>>,
+}
+
+pub(super) struct ForAlgorithm<Q> {
+    pub(super) algorithm: Algorithm,
+    /// Those in this process.
+    pub(super) ranks: Vec<Q>,
+    /// How long they took to make.
+    pub(super) creation: Duration,
+}
+
+impl Communicators<'_, Communicator> {
+    pub(super) fn comms(&self) -> impl Iterator<Item = &Communicator> {
+        self.quoit.iter().flat_map(|each| &each.ranks)
+    }
 }
 
 pub(super) struct Sweep<'a> {
@@ -53,7 +67,8 @@ impl<'a> Sweep<'a> {
         report: &mut Report,
     ) -> Result<bool> {
         let Options { root, in_place, device, brief, group, .. } = *self.options;
-        let (ranks, on_gpu) = (local.job.ranks, device == DeviceKind::Cuda);
+        let ranks = local.job.ranks;
+        let on_gpu = device == DeviceKind::Cuda;
         let long_samples = !brief && (local.job.process.is_some() || self.peer.is_some());
         for (number, &series) in self.series.iter().enumerate() {
             let largest = series.shapes(self.sizes, ranks).iter().map(|shape| shape.bytes).max().unwrap_or(0);
@@ -73,7 +88,7 @@ impl<'a> Sweep<'a> {
                     None => self.measure_baselines(&case, local, doing)?,
                 };
                 self.baselines.insert((number, shape.bytes), baselines);
-                for &(algorithm, ref comms, creation) in &communicators.quoit {
+                for &ForAlgorithm { algorithm, ranks: ref comms, creation } in &communicators.quoit {
                     let doing = doing(format!("quoit ({algorithm}) {}", communicators.knobs).trim_end());
                     let quoit = measure(local, &case, &doing, None, |slot| Subject::Collective(&comms[slot]))?;
                     report.add(
@@ -92,8 +107,8 @@ impl<'a> Sweep<'a> {
     }
 
     fn load(&self, series: Series, largest: usize, local: &mut LocalRanks) -> Dataset {
-        let (ranks, offset) = (local.job.ranks, self.options.offset * series.element.size());
-        let dataset = Dataset::new(series.element, series.operator, ranks, largest);
+        let offset = self.options.offset * series.element.size();
+        let dataset = Dataset::new(series.element, series.operator, local.job.ranks, largest);
         local.run(&format!("loading the data for {series}"), None, |rank| {
             rank.workspace.buffers_mut().offset = offset;
             dataset.load(rank.index, rank.workspace)
@@ -113,9 +128,7 @@ impl<'a> Sweep<'a> {
         let copy = own(!case.brief, "a copy", Subject::Copy)?;
         let empty_kernel = own(self.options.empty_kernel, "an empty kernel", Subject::EmptyKernel)?;
         let peer = self.peer.map(|peer| {
-            measure(local, case, &doing(&peer.title), peer::PEER_TIMEOUT, |slot| {
-                Subject::Collective(&*peer.ranks[slot])
-            })
+            measure(local, case, &doing(&peer.title), PEER_TIMEOUT, |slot| Subject::Collective(&*peer.ranks[slot]))
         });
         Ok(Baselines { copy, empty_kernel, peer: peer.transpose()? })
     }

@@ -16,7 +16,7 @@ use super::library::Library;
 use super::local_ranks::LocalRanks;
 use super::report::Report;
 use super::series::Series;
-use super::sweep::{Communicators, Sweep};
+use super::sweep::{Communicators, ForAlgorithm, Sweep};
 use super::*;
 use crate::Command;
 
@@ -79,8 +79,11 @@ fn outcome_of(options: &Options, job: &Job, comms: Vec<Communicator>, fault: Fau
     let (series, sizes) = (Series::all(options, job.ranks)?, options.sizes()?);
     let mut workspaces = workspace::for_ranks(&comms, &[Device::cpu()], sizes[0], None)?;
     let faulty = comms.into_iter().map(|comm| Faulty { fault, comm, good_calls, calls: AtomicUsize::new(0) });
-    let communicators = Communicators { knobs: "", quoit: vec![(Algorithm::Auto, faulty.collect(), Duration::ZERO)] };
-    let comms = communicators.quoit[0].1.iter().map(|faulty| &faulty.comm).collect();
+    let communicators = Communicators {
+        knobs: "",
+        quoit: vec![ForAlgorithm { algorithm: Algorithm::Auto, ranks: faulty.collect(), creation: Duration::ZERO }],
+    };
+    let comms = communicators.quoit[0].ranks.iter().map(|faulty| &faulty.comm).collect();
     let mut local = LocalRanks { job, workspaces: &mut workspaces, comms, progress: ProgressBar::hidden() };
     let mut report = Report::new(options, job, report::claim_stdout(options, job)?, ProgressBar::hidden());
     Sweep::new(options, &series, &sizes, None).run(&communicators, &mut local, &mut report)?;

@@ -40,7 +40,9 @@ pub(super) fn run(options: &Options, job: &Job, path: &Path) -> Result<()> {
         for (call, records) in text::grouped(&records, |record| call_of(record)) {
             let times = records.iter().map(|record| Ok((record.algorithm.parse()?, record.time_us)));
             let times = times.collect::<Result<Vec<_>>>()?;
-            tuner.iter_mut().for_each(|tuner| tuner.add(&machine, call, &times));
+            if let Some(tuner) = &mut tuner {
+                tuner.add(&machine, call, &times);
+            }
         }
     }
 

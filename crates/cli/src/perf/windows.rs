@@ -21,10 +21,11 @@ pub(super) fn allocate(peer: Option<&Loaded>, device: Device, bytes: usize) -> R
 pub(super) fn register(local: &mut LocalRanks, communicators: &Communicators<Communicator>) -> Vec<Vec<Window<u8>>> {
     local.run("registering windows", None, |rank| {
         let mut windows = Vec::new();
-        for (_, comms, _) in &communicators.quoit {
+        for each in &communicators.quoit {
             for (address, bytes) in rank.workspace.buffers().allocations() {
                 // SAFETY: the workspaces outlive the windows, and a failed call ends the process.
-                windows.push(unsafe { comms[rank.slot].register_window(address, bytes, WindowOrdering::Relaxed) }?);
+                windows
+                    .push(unsafe { each.ranks[rank.slot].register_window(address, bytes, WindowOrdering::Relaxed) }?);
             }
         }
         Ok(windows)

@@ -3,9 +3,8 @@
 
 use std::collections::BTreeSet;
 
-use super::Link;
 use super::blame::{Fault, Rails, Severity, blame};
-use crate::doctor::findings::{Check, Finding};
+use crate::doctor::findings::{Check, Finding, Link};
 use crate::doctor::output::count;
 use crate::text::figure;
 

@@ -9,34 +9,18 @@ mod schedule;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use quoit::{Communicator, Config, Device, TransportKind, UniqueId};
-use serde::{Deserialize, Serialize};
+use quoit::{Communicator, Config, Device, UniqueId};
 
-use super::findings::Check;
-use super::session::Session;
-use super::{job, output};
+use super::findings::{Check, Link};
+use super::output;
+use super::session::{STAGE_TIMEOUTS, Session};
 use schedule::Pairing;
 
 pub(super) use analysis::judge;
 
-/// One direction between two ranks. It has figures or an error.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Link {
-    from: usize,
-    to: usize,
-    transport: Option<String>,
-    gbps: Option<f64>,
-    round_trip_us: Option<f64>,
-    error: Option<String>,
-}
-
 /// The ranks of each.
 pub(super) fn hosts(comm: &Communicator) -> Vec<Vec<usize>> {
     comm.properties().hosts().map(<[usize]>::to_vec).collect()
-}
-
-pub(super) fn name(transport: TransportKind) -> &'static str {
-    if transport == TransportKind::Ib { "RDMA" } else { "TCP" }
 }
 
 /// Adds this rank's links to the report. An error is that of the `control` communicator.
@@ -50,7 +34,7 @@ pub(super) fn test(session: &Session, control: &Communicator, device: Device) ->
         session.begin(
             Check::Links,
             format!("testing links, in round {} of {}", round + 1, partners.len()),
-            job::STAGE_TIMEOUTS,
+            STAGE_TIMEOUTS,
         );
         let pairing = partner.map(|other| Pairing::new(&hosts[own.min(other)], &hosts[own.max(other)]));
         let pairing = pairing.filter(|pairing| pairing.members.contains(&rank));
@@ -95,7 +79,9 @@ impl PairTest<'_> {
                     );
                     let finding = Check::Links.warning(message).about(members.clone());
                     // All members know, and one is enough.
-                    self.session.report().findings.extend((place == 0 && untested > 0).then_some(finding));
+                    if place == 0 && untested > 0 {
+                        self.session.report().findings.push(finding);
+                    }
                 }
             }
             Err(reason) => {

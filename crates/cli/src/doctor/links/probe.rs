@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use quoit::{Buffer, Communicator, Error};
 
-use super::Link;
+use crate::doctor::findings::Link;
+use crate::doctor::output;
 
 /// In elements of four bytes.
 const SMALLEST: usize = 16 << 10;
@@ -26,7 +27,8 @@ pub(super) fn run(comm: &Communicator, ends: [usize; 2], limit: Duration) -> Vec
     if !ends.contains(&comm.rank()) {
         return Vec::new();
     }
-    let (transport, began) = (comm.network_stats().transport().map(|kind| super::name(kind).into()), Instant::now());
+    let (transport, began) =
+        (comm.network_stats().transport().map(|kind| output::transport(kind).into()), Instant::now());
     let mut links = Vec::new();
     thread::scope(|scope| {
         let (_running, ended) = mpsc::channel::<()>();

@@ -5,7 +5,7 @@ use std::env;
 use std::path::Path;
 
 use super::driver::{Access, DriverInfo, Failure, Gpu, OLDEST};
-use super::{attribute, entries};
+use super::sysfs::{attribute, entries};
 use crate::doctor::findings::{Check, Finding, Status};
 use crate::doctor::output::{count, list};
 use crate::text::grouped;
@@ -122,7 +122,7 @@ fn judge_access(info: &DriverInfo, sysfs: &Path) -> Vec<Finding> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::sysfs_with;
+    use super::super::sysfs::sysfs_with;
     use super::*;
     use crate::doctor::findings::assert_has;
 

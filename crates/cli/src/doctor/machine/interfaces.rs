@@ -6,7 +6,7 @@ use std::path::Path;
 
 use quoit::tools::Interface;
 
-use super::attribute;
+use super::sysfs::attribute;
 use crate::doctor::findings::{Check, Finding};
 use crate::doctor::output::list;
 
@@ -57,7 +57,7 @@ pub(super) fn judge(nics: &Result<Vec<Nic>, String>) -> Vec<Finding> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::sysfs_with;
+    use super::super::sysfs::sysfs_with;
     use super::*;
     use crate::doctor::findings::{Status, assert_has};
 

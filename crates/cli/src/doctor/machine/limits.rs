@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: Apache-2.0
 //! The process's limits on open files, locked memory and the GPU's hardware queues.
 
-use std::{env, fs};
+use std::fs;
 
 use crate::doctor::findings::{Check, Finding};
 use crate::doctor::output::count;
+use crate::variable::variable;
 
 const QUEUES: &str = "CUDA_DEVICE_MAX_CONNECTIONS";
 /// What a process is taken to need besides its connections to other ranks.
@@ -33,10 +34,6 @@ pub(super) fn check(ranks: usize, uses_rdma: bool, has_gpu: bool) -> Vec<Finding
 /// How many ranks of this process can share a GPU.
 pub(crate) fn hardware_queues() -> usize {
     variable(QUEUES).and_then(|text| text.parse().ok()).filter(|&queues| queues > 0).unwrap_or(8).min(32)
-}
-
-fn variable(name: &str) -> Option<String> {
-    Some(env::var_os(name)?.to_string_lossy().trim().to_owned()).filter(|text| !text.is_empty())
 }
 
 fn may_lock_any() -> bool {

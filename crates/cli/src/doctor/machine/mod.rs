@@ -6,8 +6,8 @@ mod gpus;
 mod interfaces;
 mod limits;
 mod rdma;
+mod sysfs;
 
-use std::fs;
 use std::path::Path;
 
 use quoit::tools::Setup;
@@ -55,29 +55,4 @@ pub(super) fn check(session: &Session, setup: &Setup) -> Machine {
     session.begin(Check::Limits, "reading the limits", 1);
     session.add_all(limits::check(session.size(), ports.active().count() > 0, !gpus.is_empty()));
     Machine { gpus: gpus.iter().map(|gpu| gpu.uuid).collect(), has_interface: interfaces.is_ok() }
-}
-
-/// A value in sysfs, or nothing if it cannot be read.
-fn attribute(folder: &Path, name: &str) -> String {
-    fs::read_to_string(folder.join(name)).unwrap_or_default().trim().into()
-}
-
-/// The names in a folder, in order.
-fn entries(folder: &Path) -> Vec<String> {
-    let all = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut names: Vec<_> = all.filter_map(|entry| entry.file_name().into_string().ok()).collect();
-    names.sort();
-    names
-}
-
-/// A stand-in for sysfs with these paths and values.
-#[cfg(test)]
-fn sysfs_with(files: impl IntoIterator<Item = (impl AsRef<Path>, impl std::fmt::Display)>) -> tempfile::TempDir {
-    let sysfs = tempfile::tempdir().unwrap();
-    for (path, value) in files {
-        let path = sysfs.path().join(path);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, format!("{value}\n")).unwrap();
-    }
-    sysfs
 }

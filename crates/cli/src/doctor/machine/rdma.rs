@@ -6,7 +6,7 @@ use std::path::Path;
 use quoit::TransportKind;
 use quoit::tools::Setup;
 
-use super::{attribute, entries};
+use super::sysfs::{attribute, entries};
 use crate::doctor::findings::{Check, Finding, Status};
 use crate::doctor::output::list;
 use crate::text::grouped;
@@ -129,7 +129,7 @@ impl Ports {
 
 #[cfg(test)]
 mod tests {
-    use super::super::sysfs_with;
+    use super::super::sysfs::sysfs_with;
     use super::*;
     use crate::doctor::findings::assert_has;
 

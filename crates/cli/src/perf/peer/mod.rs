@@ -5,29 +5,16 @@ mod mpi;
 mod nccl;
 mod socket;
 
-use std::convert::Infallible;
-use std::path::{Path, PathBuf};
-use std::str::FromStr;
-use std::time::Duration;
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 
+use super::against::{Against, PEER_TIMEOUT};
 use super::job::Job;
 use super::library::Library;
 use super::local_ranks::LocalRanks;
 use super::options::DeviceKind;
 use super::series::Series;
-
-/// No peer has a deadline of its own.
-pub(super) const PEER_TIMEOUT: Option<Duration> = Some(Duration::from_secs(120));
-
-/// The peer as the flag names it.
-#[derive(Clone)]
-pub(super) enum Against {
-    Nccl(PathBuf),
-    Mpi(PathBuf),
-    Socket,
-}
 
 /// A peer that is ready to start.
 pub(super) enum Loaded {
@@ -43,66 +30,39 @@ pub(super) struct Peer<'a> {
     pub(super) ranks: Vec<Box<dyn Library + 'a>>,
 }
 
-impl FromStr for Against {
-    type Err = Infallible;
-
-    fn from_str(text: &str) -> Result<Against, Infallible> {
-        let file_name = text.rsplit('/').next().unwrap_or(text).trim().to_lowercase();
-        Ok(match file_name.as_str() {
-            "socket" => Against::Socket,
-            name if name.starts_with("libmpi") => Against::Mpi(text.into()),
-            _ => Against::Nccl(text.into()),
-        })
+/// Refuses a run that the peer cannot take part in.
+pub(super) fn check(
+    against: &Against,
+    job: &Job,
+    device: DeviceKind,
+    series: &[Series],
+    sizes: &[usize],
+) -> Result<()> {
+    let (wanted, flag) = match against {
+        Against::Nccl(_) => (DeviceKind::Cuda, "cuda"),
+        Against::Mpi(_) | Against::Socket => (DeviceKind::Cpu, "cpu"),
+    };
+    match against {
+        Against::Nccl(_) => nccl::check(job, series)?,
+        Against::Mpi(_) => mpi::check(job, series, sizes)?,
+        Against::Socket => socket::check(job, series)?,
     }
+    ensure!(device == wanted, "--against needs --device {flag} to time {}", against.name());
+    Ok(())
 }
 
-impl Against {
-    /// What it is called in a sentence.
-    pub(super) fn name(&self) -> &'static str {
-        match self {
-            Against::Nccl(_) => "NCCL",
-            Against::Mpi(_) => "Open MPI",
-            Against::Socket => "the socket",
-        }
+pub(super) fn load(against: &Against) -> Result<Loaded> {
+    if let Against::Nccl(path) | Against::Mpi(path) = against {
+        // The loader would wait for a pipe's other end.
+        ensure!(path.is_file() || !path.exists(), "cannot load {}: it is not a regular file", path.display());
     }
-
-    /// What it is called in a column's title, and in JSON.
-    pub(super) fn label(&self) -> &'static str {
-        match self {
-            Against::Nccl(_) => "nccl",
-            Against::Mpi(_) => "mpi",
-            Against::Socket => "socket",
-        }
-    }
-
-    /// Refuses a run that the peer cannot take part in.
-    pub(super) fn check(&self, job: &Job, device: DeviceKind, series: &[Series], sizes: &[usize]) -> Result<()> {
-        let (wanted, flag) = match self {
-            Against::Nccl(_) => (DeviceKind::Cuda, "cuda"),
-            Against::Mpi(_) | Against::Socket => (DeviceKind::Cpu, "cpu"),
-        };
-        match self {
-            Against::Nccl(_) => nccl::check(job, series)?,
-            Against::Mpi(_) => mpi::check(job, series, sizes)?,
-            Against::Socket => socket::check(job, series)?,
-        }
-        ensure!(device == wanted, "--against needs --device {flag} to time {}", self.name());
-        Ok(())
-    }
-
-    pub(super) fn load(&self) -> Result<Loaded> {
-        if let Against::Nccl(path) | Against::Mpi(path) = self {
-            // The loader would wait for a pipe's other end.
-            ensure!(path.is_file() || !path.exists(), "cannot load {}: it is not a regular file", path.display());
-        }
-        // The loader would look for a bare name everywhere but in the current folder.
-        let find = |path: &Path| if path.is_file() { Path::new(".").join(path) } else { path.to_owned() };
-        Ok(match self {
-            Against::Nccl(path) => Loaded::Nccl(nccl::Api::load(&find(path))?),
-            Against::Mpi(path) => Loaded::Mpi(mpi::Api::load(&find(path))?),
-            Against::Socket => Loaded::Socket,
-        })
-    }
+    // The loader would look for a bare name everywhere but in the current folder.
+    let find = |path: &Path| if path.is_file() { Path::new(".").join(path) } else { path.to_owned() };
+    Ok(match against {
+        Against::Nccl(path) => Loaded::Nccl(nccl::Api::load(&find(path))?),
+        Against::Mpi(path) => Loaded::Mpi(mpi::Api::load(&find(path))?),
+        Against::Socket => Loaded::Socket,
+    })
 }
 
 impl Loaded {

@@ -13,8 +13,8 @@ use crate::perf::collective::Collective;
 use crate::perf::job::{Job, machine_name};
 use crate::perf::library::Library;
 use crate::perf::local_ranks::LocalRanks;
-use crate::perf::options::variable;
 use crate::perf::series::Series;
+use crate::variable::variable;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const ADVICE: &str = "between hosts, --against socket needs rank 0's address in QUOIT_ADDRESS";

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! The results, as a table or as JSON.
 
+mod row;
 mod table;
 
 use std::fs::File;
@@ -11,65 +12,19 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
 use quoit::Algorithm;
-use serde::Serialize;
 
+use self::row::{Comparison, Row, wrong_elements};
+use super::against::Against;
 use super::collective::Shape;
 use super::job::{Job, Location};
 use super::measure::Measurement;
-use super::options::{Buffers, Options};
-use super::peer::{Against, Peer};
+use super::options::Options;
+use super::peer::Peer;
 use super::series::Series;
 use crate::record::Record;
 
 /// The type or the operator of a collective that takes none.
 const NONE: &str = "none";
-
-/// One series, size and algorithm. The fields are those of the JSON.
-#[derive(Serialize)]
-struct Row {
-    #[serde(skip)]
-    series: Series,
-    collective: &'static str,
-    ranks: usize,
-    launcher: Option<String>,
-    devices: Vec<String>,
-    hosts: Vec<String>,
-    bytes: usize,
-    count: usize,
-    r#type: String,
-    op: String,
-    root: Option<usize>,
-    algorithm: String,
-    knobs: String,
-    max_blocks: Option<usize>,
-    group: Option<usize>,
-    buffers: Buffers,
-    in_place: bool,
-    offset: usize,
-    timing: &'static str,
-    time_us: f64,
-    eager_us: Option<f64>,
-    issue_us: Option<f64>,
-    copy_us: Option<f64>,
-    empty_us: Option<f64>,
-    empty_issue_us: Option<f64>,
-    create_ms: f64,
-    algbw_gbs: f64,
-    busbw_gbs: f64,
-    wrong: usize,
-    #[serde(flatten)]
-    peer: Option<Comparison>,
-}
-
-#[derive(Serialize)]
-struct Comparison {
-    peer: &'static str,
-    peer_time_us: f64,
-    peer_eager_us: Option<f64>,
-    peer_issue_us: Option<f64>,
-    peer_wrong: usize,
-    ratio: f64,
-}
 
 /// One of a run's communicators.
 pub(super) struct Variant<'a> {
@@ -124,7 +79,7 @@ impl<'a> Report<'a> {
 
     pub(super) fn begin(&mut self, locations: Vec<Location>, peer: Option<&Peer>) -> Result<()> {
         self.locations = locations;
-        if self.options.json { Ok(()) } else { self.print(&table::head(self, peer)) }
+        if self.options.json { Ok(()) } else { self.print(&table::head(self.options, self.job, &self.locations, peer)) }
     }
 
     pub(super) fn add(
@@ -207,11 +162,4 @@ impl<'a> Report<'a> {
         }
         Ok(())
     }
-}
-
-/// quoit's and the peer's. The rows of all variants repeat the peer's, so only the first one's count.
-fn wrong_elements(rows: &[Row]) -> (usize, usize) {
-    let first = rows.iter().filter(|row| row.algorithm == rows[0].algorithm && row.knobs == rows[0].knobs);
-    let peer = first.filter_map(|row| row.peer.as_ref()).map(|peer| peer.peer_wrong).sum();
-    (rows.iter().map(|row| row.wrong).sum(), peer)
 }

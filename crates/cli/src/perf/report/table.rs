@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: Apache-2.0
 //! The table, after that of nccl-tests: a row for each size, and a `#` before every other line.
 
-use super::{Report, Row, wrong_elements};
+use super::row::{Row, wrong_elements};
+use crate::perf::against::Against;
 use crate::perf::environment;
-use crate::perf::job::Location;
-use crate::perf::options::Buffers;
-use crate::perf::peer::{Against, Peer};
+use crate::perf::job::{Job, Location};
+use crate::perf::options::{Buffers, Options};
+use crate::perf::peer::Peer;
 use crate::text::grouped;
 
 /// Title, unit and width.
@@ -27,7 +28,7 @@ const COLUMNS: [Column; 11] = [
 /// The peer's label takes the place of `*`.
 const PEER_COLUMNS: [Column; 4] = [("*", "(us)", 9), ("*-eager", "(us)", 12), ("*-wrong", "", 12), ("ratio", "", 6)];
 
-pub(super) fn head(Report { options, job, locations, .. }: &Report, peer: Option<&Peer>) -> String {
+pub(super) fn head(options: &Options, job: &Job, locations: &[Location], peer: Option<&Peer>) -> String {
     let mut title = format!("# quoit {}: ranks {}", env!("CARGO_PKG_VERSION"), job.ranks);
     title.extend(job.launcher().map(|launcher| format!(" from {launcher}")));
     title += if options.in_place { ", in place" } else { ", out of place" };
@@ -80,8 +81,8 @@ pub(super) fn line(row: &Row) -> String {
 
 pub(super) fn foot(rows: &[Row], peer_name: &str) -> String {
     let (quoit, peer) = wrong_elements(rows);
-    let outcome = if quoit + peer == 0 { "OK" } else { "FAILED" };
-    let mut lines = vec![format!("# Out of bounds values : {} {outcome}", quoit + peer)];
+    let status = if quoit + peer == 0 { "OK" } else { "FAILED" };
+    let mut lines = vec![format!("# Out of bounds values : {} {status}", quoit + peer)];
 
     let empty_kernel = rows.iter().filter_map(|row| row.empty_us).min_by(f64::total_cmp);
     lines.extend(empty_kernel.map(|time| format!("# Empty kernel         : {time:.2} us")));

@@ -8,7 +8,8 @@ use std::{ptr, slice};
 use anyhow::{Result, ensure};
 use quoit::{Device, RawStream};
 
-use super::{Allocation, Allocator, Buffers, Graph, Library, POISON, Workspace};
+use super::interface::{Allocation, Allocator, Buffers, Graph, POISON, Workspace};
+use crate::perf::library::Library;
 
 /// That of `cuMemAlloc`, so that an offset means the same on both devices.
 const ALIGNMENT: usize = 256;

@@ -13,7 +13,8 @@ use cust::sys::{
 use quoit::{Device, RawStream};
 
 use super::driver::{NOT_READY, call, check, status};
-use super::{Allocation, Allocator, Buffers, CHUNK, Graph, Library, POISON, Workspace};
+use super::interface::{Allocation, Allocator, Buffers, CHUNK, Graph, POISON, Workspace};
+use crate::perf::library::Library;
 
 const EMPTY_KERNEL: &CStr = c".version 7.0\n.target sm_70\n.address_size 64\n.visible .entry empty()\n{\nret;\n}\n";
 

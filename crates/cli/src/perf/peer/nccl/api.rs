@@ -8,13 +8,16 @@ use std::ptr::null_mut;
 
 use anyhow::{Context, Result, bail};
 
-use super::windows::WindowApi;
+use crate::perf::workspace::Allocation;
 
 pub(super) type Status = c_int;
 pub(super) const SUCCESS: Status = 0;
 
 /// An `ncclComm_t`.
 pub(super) type Handle = *mut c_void;
+/// An `ncclWindow_t`.
+pub(super) type Window = *mut c_void;
+type Free = unsafe extern "C" fn(*mut c_void) -> Status;
 type Stream = *mut c_void;
 
 // Each of these takes an input, an output, a count and a type, and then so many operators and roots.
@@ -35,8 +38,8 @@ pub(in crate::perf) struct Api {
     pub(super) comm_get_async_error: unsafe extern "C" fn(Handle, *mut Status) -> Status,
     pub(super) comm_destroy: unsafe extern "C" fn(Handle) -> Status,
     pub(super) create_premul_sum: unsafe extern "C" fn(*mut c_int, *mut c_void, c_int, c_int, Handle) -> Status,
-    pub(super) group_start: unsafe extern "C" fn() -> Status,
-    pub(super) group_end: unsafe extern "C" fn() -> Status,
+    group_start: unsafe extern "C" fn() -> Status,
+    group_end: unsafe extern "C" fn() -> Status,
     pub(super) send: unsafe extern "C" fn(*const c_void, usize, c_int, c_int, Handle, Stream) -> Status,
     pub(super) recv: unsafe extern "C" fn(*mut c_void, usize, c_int, c_int, Handle, Stream) -> Status,
     pub(super) all_reduce: WithOne,
@@ -45,7 +48,7 @@ pub(in crate::perf) struct Api {
     pub(super) broadcast: WithOne,
     pub(super) reduce: WithTwo,
     // Older releases lack these.
-    pub(super) windows: Option<WindowApi>,
+    windows: Option<WindowApi>,
     pub(super) all_to_all: Option<Plain>,
     pub(super) gather: Option<WithOne>,
     pub(super) scatter: Option<WithOne>,
@@ -101,6 +104,27 @@ impl Api {
         Ok(id)
     }
 
+    pub(super) fn window_api(&self) -> Result<&WindowApi> {
+        self.windows.as_ref().context("--buffers window needs an NCCL that has ncclCommWindowRegister")
+    }
+
+    /// On the current context's GPU.
+    pub(in crate::perf) fn allocate(&self, bytes: usize) -> Result<Box<dyn Allocation>> {
+        let (windows, mut address) = (self.window_api()?, null_mut());
+        // SAFETY: it writes one pointer.
+        self.check("ncclMemAlloc", unsafe { (windows.allocate)(&raw mut address, bytes) })?;
+        Ok(Box::new(Memory { address: address as u64, free: windows.free }))
+    }
+
+    /// Makes one group of the calls that `queue` makes.
+    pub(super) fn group(&self, queue: impl FnOnce() -> Result<()>) -> Result<()> {
+        // SAFETY: it takes no argument.
+        self.check("ncclGroupStart", unsafe { (self.group_start)() })?;
+        let queued = queue();
+        // SAFETY: likewise, and the group was begun.
+        queued.and(self.check("ncclGroupEnd", unsafe { (self.group_end)() }))
+    }
+
     pub(super) fn check(&self, function: &str, status: Status) -> Result<()> {
         if status == SUCCESS {
             return Ok(());
@@ -111,5 +135,46 @@ impl Api {
                 .map(|text| if text.is_null() { "".into() } else { CStr::from_ptr(text).to_string_lossy() })
         };
         bail!("{function} failed: {}", texts.join(": ").trim_end_matches([':', ' ', '\n']))
+    }
+}
+
+pub(super) struct WindowApi {
+    allocate: unsafe extern "C" fn(*mut *mut c_void, usize) -> Status,
+    free: Free,
+    pub(super) register: unsafe extern "C" fn(Handle, *mut c_void, usize, *mut Window, c_int) -> Status,
+    pub(super) deregister: unsafe extern "C" fn(Handle, Window) -> Status,
+}
+
+impl WindowApi {
+    /// # Safety
+    /// The library is NCCL, and is never unloaded.
+    unsafe fn find(library: &libloading::Library) -> Result<WindowApi, libloading::Error> {
+        // SAFETY: the signatures are those of `nccl.h`.
+        unsafe {
+            Ok(WindowApi {
+                allocate: *library.get(b"ncclMemAlloc")?,
+                free: *library.get(b"ncclMemFree")?,
+                register: *library.get(b"ncclCommWindowRegister")?,
+                deregister: *library.get(b"ncclCommWindowDeregister")?,
+            })
+        }
+    }
+}
+
+struct Memory {
+    address: u64,
+    free: Free,
+}
+
+impl Allocation for Memory {
+    fn address(&self) -> u64 {
+        self.address
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        // SAFETY: NCCL allocated it, and it is not used again.
+        unsafe { (self.free)(self.address as _) };
     }
 }

@@ -1,30 +1,35 @@
 // SPDX-License-Identifier: Apache-2.0
-//! One of NCCL's ranks.
+//! One of NCCL's ranks, which makes each collective as NCCL's users would.
 
 use std::ffi::c_int;
+use std::ops::Range;
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use quoit::DataType;
 
-use super::api::{Api, Handle, SUCCESS, UniqueId};
-use super::windows::Window;
+use super::api::{Api, Handle, SUCCESS, Status, UniqueId, Window};
 use crate::perf::call::Call;
+use crate::perf::collective::Collective;
+use crate::perf::element::Element;
 use crate::perf::library::Library;
 use crate::perf::operator::scalar_of;
 
 /// `ncclNumTypes`.
 const TYPES: usize = 12;
+/// `NCCL_WIN_COLL_SYMMETRIC`.
+const SYMMETRIC: c_int = 1;
 /// `ncclScalarHostImmediate`.
 const SCALAR_ON_HOST: c_int = 1;
 
 /// It has no `Drop`, since ranks must leave together.
 pub(in crate::perf::peer) struct Comm<'a> {
-    pub(super) api: &'a Api,
-    pub(super) handle: Handle,
+    api: &'a Api,
+    handle: Handle,
     /// By type. Each is made at its first call, which is not timed, and freed with the communicator.
     premul_sums: [OnceLock<c_int>; TYPES],
-    pub(super) windows: Vec<Window>,
+    windows: Vec<Window>,
 }
 
 // SAFETY: NCCL lets any thread use a communicator.
@@ -42,8 +47,58 @@ impl<'a> Comm<'a> {
         Ok(Comm { api, handle, premul_sums: Default::default(), windows: Vec::new() })
     }
 
+    /// It waits for all the other ranks.
+    ///
+    /// # Safety
+    /// The memory is from `Api::allocate`, and lasts until the rank has left.
+    pub(super) unsafe fn register(&mut self, (address, bytes): (u64, usize)) -> Result<()> {
+        let (register, mut window) = (self.api.window_api()?.register, null_mut());
+        // SAFETY: passed on to the caller; the handle is live, and it writes one more.
+        let status = unsafe { register(self.handle, address as _, bytes, &raw mut window, SYMMETRIC) };
+        self.api.check("ncclCommWindowRegister", status)?;
+        ensure!(!window.is_null(), "NCCL has no symmetric windows on these GPUs, or with these settings");
+        self.windows.push(window);
+        Ok(())
+    }
+
+    /// One group with a call for each root, as vLLM makes its uneven calls. `issue` is given the root, and the address
+    /// and the count of its part.
+    fn for_each_root(&self, call: &Call, function: &str, issue: impl Fn(c_int, u64, usize) -> Status) -> Result<()> {
+        let mut parts = (0..).zip(call.routes.parts.iter().zip(&call.routes.counts));
+        self.api
+            .group(|| parts.try_for_each(|(root, (&part, &count))| self.api.check(function, issue(root, part, count))))
+    }
+
+    /// One group, which sends each peer the first of its `parts` and receives the second from it.
+    ///
+    /// # Safety
+    /// As for `Library::enqueue`, and the parts are within the workspace's buffers.
+    unsafe fn exchange(
+        &self,
+        call: &Call,
+        element: Element,
+        parts: impl Fn(usize) -> (Range<usize>, Range<usize>),
+    ) -> Result<()> {
+        let (api, comm, stream, code) = (self.api, self.handle, call.stream.handle(), element.nccl_code);
+        let address = |buffer: u64, part: &Range<usize>| buffer + (part.start * element.size()) as u64;
+        // SAFETY: passed on to the caller; and the handle is live.
+        api.group(|| unsafe {
+            for peer in 0..call.ranks {
+                let (send, receive) = parts(peer);
+                let (from, to, peer) = (address(call.input, &send), address(call.output, &receive), peer as c_int);
+                if !send.is_empty() {
+                    api.check("ncclSend", (api.send)(from as _, send.len(), code, peer, comm, stream))?;
+                }
+                if !receive.is_empty() {
+                    api.check("ncclRecv", (api.recv)(to as _, receive.len(), code, peer, comm, stream))?;
+                }
+            }
+            Ok(())
+        })
+    }
+
     /// The call's `ncclRedOp_t`.
-    pub(super) fn operator(&self, call: &Call) -> Result<c_int> {
+    fn operator(&self, call: &Call) -> Result<c_int> {
         let data_type = call.element.nccl_code;
         let premul_sum = &self.premul_sums[data_type as usize];
         if let Some(code) = call.operator.nccl_code().or_else(|| premul_sum.get().copied()) {
@@ -67,17 +122,58 @@ impl<'a> Comm<'a> {
 
 impl Library for Comm<'_> {
     unsafe fn enqueue(&self, call: &Call) -> Result<()> {
-        // SAFETY: passed on to the caller.
-        unsafe { self.issue(call) }
+        let (api, comm, stream) = (self.api, self.handle, call.stream.handle());
+        let (from, to, count, code) = (call.input as _, call.output as _, call.count, call.element.nccl_code);
+        let (op, root) = (self.operator(call)?, call.root as c_int);
+        // SAFETY: passed on to the caller; and the handle is live. A workspace has a byte for each rank.
+        let (function, status) = unsafe {
+            match (call.collective, api.all_to_all, api.gather, api.scatter) {
+                (Collective::AllReduce, ..) => {
+                    ("ncclAllReduce", (api.all_reduce)(from, to, count, code, op, comm, stream))
+                }
+                (Collective::AllGather, ..) => ("ncclAllGather", (api.all_gather)(from, to, count, code, comm, stream)),
+                (Collective::ReduceScatter, ..) => {
+                    ("ncclReduceScatter", (api.reduce_scatter)(from, to, count, code, op, comm, stream))
+                }
+                (Collective::Broadcast, ..) => {
+                    ("ncclBroadcast", (api.broadcast)(from, to, count, code, root, comm, stream))
+                }
+                (Collective::Reduce, ..) => ("ncclReduce", (api.reduce)(from, to, count, code, op, root, comm, stream)),
+                (Collective::AllToAll, Some(all_to_all), ..) => {
+                    ("ncclAlltoAll", all_to_all(from, to, count, code, comm, stream))
+                }
+                (Collective::Gather, _, Some(gather), _) => {
+                    ("ncclGather", gather(from, to, count, code, root, comm, stream))
+                }
+                (Collective::Scatter, .., Some(scatter)) => {
+                    ("ncclScatter", scatter(from, to, count, code, root, comm, stream))
+                }
+                (Collective::AllGatherV, ..) => {
+                    return self.for_each_root(call, "ncclBroadcast", |root, part, count| {
+                        (api.broadcast)(from, part as _, count, code, root, comm, stream)
+                    });
+                }
+                (Collective::ReduceScatterV, ..) => {
+                    return self.for_each_root(call, "ncclReduce", |root, part, count| {
+                        (api.reduce)(part as _, to, count, code, op, root, comm, stream)
+                    });
+                }
+                // An empty message need not wait for its peer, so each carries a byte.
+                (Collective::Barrier, ..) => {
+                    return self.exchange(call, Element::of(DataType::U8)?, |peer| (0..1, peer..peer + 1));
+                }
+                _ => {
+                    let parts = |peer: usize| (call.routes.sends[peer].clone(), call.routes.receives[peer].clone());
+                    return self.exchange(call, call.element, parts);
+                }
+            }
+        };
+        api.check(function, status)
     }
 
     unsafe fn enqueue_group(&self, calls: &[Call]) -> Result<()> {
         // SAFETY: passed on to the caller.
-        unsafe {
-            self.api.check("ncclGroupStart", (self.api.group_start)())?;
-            let queued = calls.iter().try_for_each(|call| self.issue(call));
-            queued.and(self.api.check("ncclGroupEnd", (self.api.group_end)()))
-        }
+        self.api.group(|| calls.iter().try_for_each(|call| unsafe { self.enqueue(call) }))
     }
 
     fn check(&self) -> Result<()> {
@@ -89,9 +185,12 @@ impl Library for Comm<'_> {
     }
 
     unsafe fn leave(&self) -> Result<()> {
-        // SAFETY: passed on to the caller.
-        unsafe {
-            self.deregister_all().and_then(|()| self.api.check("ncclCommDestroy", (self.api.comm_destroy)(self.handle)))
+        for &window in &self.windows {
+            // SAFETY: passed on to the caller; and both handles are live.
+            let status = unsafe { (self.api.window_api()?.deregister)(self.handle, window) };
+            self.api.check("ncclCommWindowDeregister", status)?;
         }
+        // SAFETY: passed on to the caller.
+        self.api.check("ncclCommDestroy", unsafe { (self.api.comm_destroy)(self.handle) })
     }
 }

@@ -2,9 +2,7 @@
 //! NCCL, loaded at run time.
 
 mod api;
-mod calls;
 mod comm;
-mod windows;
 
 use anyhow::{Result, ensure};
 
@@ -12,7 +10,7 @@ pub(super) use api::Api;
 use api::UniqueId;
 use comm::Comm;
 
-use super::PEER_TIMEOUT;
+use crate::perf::against::PEER_TIMEOUT;
 use crate::perf::element::Kind;
 use crate::perf::job::Job;
 use crate::perf::local_ranks::LocalRanks;
