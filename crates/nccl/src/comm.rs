@@ -11,14 +11,13 @@ use std::time::Duration;
 
 use quoit::{AbortHandle, Communicator, Config, Op};
 
+use crate::channels::Channels;
 use crate::failure::{Failure, Result, invalid, misuse};
 use crate::handles::{Handle, Registry};
-use crate::one_sided::Link;
 use crate::options::Options;
 use crate::placement::Placement;
 use crate::variables::Variables;
-use crate::window::WINDOWS;
-use crate::{lock, log};
+use crate::{config, lock, log};
 
 pub(crate) static COMMS: Registry<Comm> = Registry::new("communicator");
 
@@ -39,14 +38,14 @@ pub(crate) struct Comm {
     pub(crate) options: Options,
     /// What its communicator is made with.
     pub(crate) config: Config,
-    pub(crate) is_rail_only: bool,
+    is_rail_only: bool,
     /// How many threads are running its jobs in the background.
     pub(crate) busy: AtomicUsize,
     /// The first failure of such a job, or of its making.
     pub(crate) failure: OnceLock<Failure>,
     pub(crate) operators: Mutex<BTreeMap<c_int, Op>>,
     pub(crate) registrations: Mutex<BTreeSet<Handle>>,
-    pub(crate) link: Mutex<Option<Arc<Link>>>,
+    channels: Mutex<Option<Arc<Channels>>>,
     phase: Mutex<Phase>,
     abort: AbortHandle,
     made: OnceLock<Communicator>,
@@ -55,19 +54,20 @@ pub(crate) struct Comm {
 impl Comm {
     pub(crate) fn new(placement: Placement, options: Options) -> Result<Arc<Comm>> {
         log::start();
-        let (variables, abort) = (Variables::read(), AbortHandle::new());
+        let variables = Variables::read();
+        let abort = AbortHandle::new();
         let is_blocking = variables.switch("NCCL_COMM_BLOCKING").unwrap_or(options.is_blocking);
         Ok(Arc::new(Comm {
             serial: Handle::new(),
             placement,
             options: Options { is_blocking, ..options },
-            config: variables.config(options)?.abort_handle(abort.clone()),
+            config: config::from(&variables, options)?.abort_handle(abort.clone()),
             is_rail_only: variables.switch("NCCL_CROSS_NIC") == Some(false),
             busy: AtomicUsize::new(0),
             failure: OnceLock::new(),
             operators: Mutex::default(),
             registrations: Mutex::default(),
-            link: Mutex::default(),
+            channels: Mutex::default(),
             phase: Mutex::new(Phase::Active),
             abort,
             made: OnceLock::new(),
@@ -127,6 +127,19 @@ impl Comm {
         }
     }
 
+    pub(crate) fn has_channels(&self) -> bool {
+        lock(&self.channels).is_some()
+    }
+
+    /// Those for one-sided calls. The first time, all ranks must ask for them together.
+    pub(crate) fn channels(&self) -> Result<Arc<Channels>> {
+        let made = self.made()?;
+        match &mut *lock(&self.channels) {
+            Some(channels) => Ok(Arc::clone(channels)),
+            none => Ok(Arc::clone(none.insert(Arc::new(Channels::new(made, self.is_rail_only)?)))),
+        }
+    }
+
     pub(crate) fn phase(&self) -> Phase {
         *lock(&self.phase)
     }
@@ -146,11 +159,10 @@ impl Comm {
         self.abort.abort();
     }
 
-    /// Waits for its work, which has a fault or an abort to end it, and takes back its handles. Calls that other
-    /// threads are in keep the communicator until they return.
+    /// Waits for its work, which has a fault or an abort to end it.
     ///
-    /// An error says that a late peer may yet write to one of its windows. It is freed all the same.
-    pub(crate) fn free(&self, handle: Handle) -> Result<()> {
+    /// An error says that a late peer may yet write to one of its windows. It counts as freed all the same.
+    pub(crate) fn close(&self) -> Result<()> {
         while self.is_busy() {
             thread::sleep(Duration::from_millis(1));
         }
@@ -165,8 +177,6 @@ impl Comm {
             tracing::info!("rank {rank} of {size} is closed after {calls} collectives");
         }
         *lock(&self.phase) = Phase::Freed;
-        WINDOWS.find(|window| window.is_of(self)).into_iter().for_each(|(handle, window)| window.deregister(handle));
-        COMMS.remove(handle);
         Ok(reclaimed?)
     }
 }

@@ -5,13 +5,13 @@ use std::cell::RefCell;
 use std::mem::{ManuallyDrop, take};
 use std::sync::Arc;
 
+use crate::IS_ON_CPU;
 use crate::call::Call;
 use crate::comm::Comm;
 use crate::failure::{Failure, Result, misuse};
 use crate::job::{self, Job};
 use crate::one_sided::OneSided;
 use crate::uneven::{self, Role};
-use crate::{IS_ON_CPU, lock};
 
 pub(crate) enum Item {
     Job(Job),
@@ -79,7 +79,10 @@ impl Group {
     const EMPTY: Group = Group { depth: 0, failure: None, jobs: Vec::new(), calls: Vec::new(), one_sided: Vec::new() };
 
     fn add(&mut self, item: Result<Item>) -> Result<()> {
-        match item.inspect_err(|failure| _ = self.failure.get_or_insert_with(|| failure.clone()))? {
+        if let Err(failure) = &item {
+            self.failure.get_or_insert_with(|| failure.clone());
+        }
+        match item? {
             Item::Job(job) => self.jobs.push(job),
             Item::Call(comm, call) => match halves(&comm, &call) {
                 Some(halves) => self.calls.extend(halves.map(|half| (Arc::clone(&comm), half))),
@@ -121,8 +124,10 @@ impl Group {
     }
 
     fn launch<'a>(&'a self) -> Result<()> {
-        let unlinked = self.one_sided.iter().filter(|(comm, ..)| lock(&comm.link).is_none());
-        job::run_now(unlinked.map(|(comm, ..)| Job::new(Arc::clone(comm), |comm| comm.link().map(drop))).collect())?;
+        let without_channels = self.one_sided.iter().filter(|(comm, ..)| !comm.has_channels());
+        job::run_now(
+            without_channels.map(|(comm, ..)| Job::new(Arc::clone(comm), |comm| comm.channels().map(drop))).collect(),
+        )?;
 
         // Launches that share a stream must go out in one order on all ranks. quoit's own is that in which the communicators
         // began to be made, which can differ for those that were made side by side.
@@ -131,7 +136,9 @@ impl Group {
         comms.dedup_by_key(|comm| comm.serial);
         let mut group = quoit::Group::new();
         let mut begun = comms.iter().map(|comm| comm.usable()).collect::<Result<Vec<_>>>()?;
-        begun.iter().for_each(|made| _ = group.on(made));
+        for made in &begun {
+            group.on(made);
+        }
         let roles = uneven::roles(&self.calls, &self.one_sided)?;
         let mut one_sided = self.one_sided.iter().peekable();
         for place in 0..=self.calls.len() {
@@ -155,7 +162,11 @@ impl Group {
             begun.push(comm.made()?);
             Ok(())
         };
-        // What has begun could be waiting for what now never will.
-        others.into_iter().chain(waits).try_for_each(issue).inspect_err(|_| begun.iter().for_each(|made| made.revoke()))
+        let issued = others.into_iter().chain(waits).try_for_each(issue);
+        if issued.is_err() {
+            // What has begun could be waiting for what now never will.
+            begun.iter().for_each(|made| made.revoke());
+        }
+        issued
     }
 }

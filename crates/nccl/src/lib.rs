@@ -7,8 +7,11 @@
 
 mod abi;
 mod api;
+mod arguments;
 mod call;
+mod channels;
 mod comm;
+mod config;
 mod export;
 mod failure;
 mod group;

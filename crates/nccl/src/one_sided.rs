@@ -1,23 +1,14 @@
 // SPDX-License-Identifier: Apache-2.0
-//! Puts, signals and waits, as host steps on a proxy channel. A rank has a signal for each sender.
+//! Puts, signals and waits, as host steps on a proxy channel.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 
-use quoit::{Communicator, DataType, DeviceCommunicator, Group, Member, RawStream, Requirements};
+use quoit::{Communicator, DataType, Group, Member, RawStream};
 
+use crate::channels::Channels;
 use crate::comm::Comm;
 use crate::failure::Result;
-use crate::lock;
 use crate::window::Window;
-
-pub(crate) struct Link {
-    channels: DeviceCommunicator,
-    rank: u32,
-    /// How many of each rank's signals have been waited for. It is counted as waits run, so graphs can be replayed.
-    awaited: Vec<AtomicU64>,
-}
 
 pub(crate) struct OneSided {
     pub(crate) action: Action,
@@ -62,19 +53,6 @@ impl Put {
     }
 }
 
-impl Comm {
-    /// The first time, all ranks must ask for it together.
-    pub(crate) fn link(&self) -> Result<Arc<Link>> {
-        let (made, mut link) = (self.made()?, lock(&self.link));
-        if let Some(link) = &*link {
-            return Ok(Arc::clone(link));
-        }
-        let needs = Requirements::default().proxy_contexts(1).signals(made.size() as u32).rail_only(self.is_rail_only);
-        let (channels, awaited) = (made.device_communicator(&needs)?, (0..made.size()).map(|_| 0.into()).collect());
-        Ok(Arc::clone(link.insert(Arc::new(Link { channels, rank: made.rank() as u32, awaited }))))
-    }
-}
-
 impl OneSided {
     pub(crate) fn is_wait(&self) -> bool {
         matches!(self.action, Action::Wait(_))
@@ -97,40 +75,40 @@ impl OneSided {
     }
 
     pub(crate) fn issue(&self, comm: &Comm) -> Result<()> {
-        let (link, mut action) = (comm.link()?, self.action.clone());
+        let channels = comm.channels()?;
+        let mut action = self.action.clone();
         // A rank that is out of reach is refused now, as later it would be a fault.
-        match &action {
-            Action::Signal { peer, .. } => _ = link.channels.host_channel(0, *peer)?,
+        match &mut action {
+            Action::Signal { peer, after } => {
+                channels.to(*peer)?;
+                if let Some(put) = after {
+                    put.queue(comm.usable()?, *peer, self.stream)?;
+                }
+            }
             Action::Wait(counts) => {
-                counts.iter().try_for_each(|&(peer, _)| link.channels.host_channel(0, peer).map(drop))?
+                for &(peer, _) in &*counts {
+                    channels.to(peer)?;
+                }
             }
         }
-        if let Action::Signal { peer, after: Some(put) } = &mut action {
-            put.queue(comm.usable()?, *peer, self.stream)?;
-        }
         // SAFETY: the caller vouches for the stream.
-        Ok(unsafe { comm.usable()?.host_step_raw(move || Ok(link.perform(&action)?), self.stream) }?)
+        Ok(unsafe { comm.usable()?.host_step_raw(move || Ok(action.perform(&channels)?), self.stream) }?)
     }
 }
 
-impl Link {
-    fn perform(&self, action: &Action) -> quoit::Result<()> {
-        match action {
+impl Action {
+    fn perform(&self, channels: &Channels) -> quoit::Result<()> {
+        match self {
             Action::Signal { peer, after } => {
-                let channel = self.channels.host_channel(0, *peer)?;
                 if let Some(Put { from, to, bytes, is_queued: false }) = after
                     && let Some((source, target)) = from.0.made.get().zip(to.0.made.get())
                 {
-                    // SAFETY: the stream waits until the flush, and NCCL leaves the target to the caller too.
-                    unsafe { channel.put((source, from.1), (target, to.1), *bytes) }?;
+                    // SAFETY: the stream waits until the signal has left, and NCCL leaves the target to the caller too.
+                    unsafe { channels.to(*peer)?.put((source, from.1), (target, to.1), *bytes) }?;
                 }
-                channel.signal(self.rank, 1).and_then(|()| channel.flush())
+                channels.signal(*peer)
             }
-            Action::Wait(counts) => counts.iter().try_for_each(|&(peer, count)| {
-                // Relaxed: a rank's steps run one at a time.
-                let least = self.awaited[peer].fetch_add(count, Relaxed) + count;
-                self.channels.host_channel(0, peer)?.wait(peer as u32, least).map(drop)
-            }),
+            Action::Wait(counts) => counts.iter().try_for_each(|&(peer, count)| channels.wait(peer, count)),
         }
     }
 }

@@ -34,7 +34,9 @@ impl Window {
     /// A put that is queued or captured keeps the window, so its memory cannot wait for the drop.
     pub(crate) fn deregister(&self, handle: Handle) {
         WINDOWS.remove(handle);
-        self.made.get().inspect(|made| made.deregister());
+        if let Some(made) = self.made.get() {
+            made.deregister();
+        }
     }
 
     pub(crate) fn is_of(&self, comm: &Comm) -> bool {

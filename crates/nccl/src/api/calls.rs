@@ -3,7 +3,8 @@
 
 use std::ffi::c_int;
 
-use crate::abi::{self, Address, Stream};
+use crate::abi::{Address, Stream};
+use crate::arguments;
 use crate::call::{Call, Operation};
 use crate::comm::{COMMS, Comm};
 use crate::export::export;
@@ -117,7 +118,7 @@ export!(
 
 impl Comm {
     pub(super) fn rank(&self, role: &str, rank: c_int) -> Result<usize> {
-        abi::rank(role, rank, self.made()?.size())
+        arguments::rank(role, rank, self.made()?.size())
     }
 }
 
@@ -137,7 +138,7 @@ fn submit(
             input,
             output,
             count,
-            data_type: abi::data_type(code)?,
+            data_type: arguments::data_type(code)?,
             stream: stream.into(),
         };
         Ok(Item::Call(comm, call))

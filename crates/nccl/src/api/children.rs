@@ -7,7 +7,8 @@ use std::sync::Arc;
 use quoit::{Communicator, Config, UniqueId};
 
 use super::start_up::{join, make};
-use crate::abi::{self, Id};
+use crate::abi::Id;
+use crate::arguments;
 use crate::comm::{COMMS, Comm, Phase};
 use crate::export::export;
 use crate::failure::{Result, invalid};
@@ -45,8 +46,8 @@ export!(
         group::submit(|| {
             let parent = COMMS.get(comm)?;
             let (rank, size) = parent.ready().map(|made| (made.rank(), made.size()))?;
-            let excluded = excluded.list("excludeRanksList", abi::positive("ranks to exclude", count)?)?;
-            let excluded = excluded.into_iter().map(|rank| abi::rank("one to exclude", rank, size));
+            let excluded = excluded.list("excludeRanksList", arguments::positive("ranks to exclude", count)?)?;
+            let excluded = excluded.into_iter().map(|rank| arguments::rank("one to exclude", rank, size));
             let excluded = excluded.collect::<Result<Vec<_>>>()?;
             if excluded.contains(&rank) {
                 return Err(invalid!("rank {rank} is excluded, and so must not call shrink"));
@@ -55,7 +56,8 @@ export!(
             }
             make_child(parent, child, &config, move |parent, config| {
                 // One that the caller has revoked stays so.
-                let (made, retire) = (parent.made()?, || _ = parent.enter(Phase::Shrunk, &[Phase::Active]));
+                let retire = || _ = parent.enter(Phase::Shrunk, &[Phase::Active]);
+                let made = parent.made()?;
                 if flags & SHRINK_ABORT != 0 {
                     // First, or a watchdog that polls meanwhile would take the revocation for a fault.
                     retire();
@@ -88,11 +90,11 @@ export!(
     ) -> Result<()> {
         group::submit(|| {
             if comm == Handle::NULL {
-                let arguments =
+                let read_arguments =
                     || Ok((id.read("a newcomer's uniqueId")?, Placement::current()?, Options::read(&config)?));
-                return join(child, (rank, size), arguments);
+                return join(child, (rank, size), read_arguments);
             }
-            let (parent, size) = (COMMS.get(comm)?, abi::positive("ranks", size)?);
+            let (parent, size) = (COMMS.get(comm)?, arguments::positive("ranks", size)?);
             let made = check_parent(&parent, child)?;
             if rank != -1 {
                 return Err(invalid!("rank {} keeps its number, and must pass -1 for it, not {rank}", made.rank()));

@@ -5,12 +5,13 @@ use std::ffi::c_int;
 
 use quoit::Communicator;
 
-use crate::comm::{COMMS, Phase};
+use crate::comm::{COMMS, Comm, Phase};
 use crate::export::export;
-use crate::failure::invalid;
+use crate::failure::{Result, invalid};
 use crate::group::{self, Item};
 use crate::handles::Handle;
 use crate::job::Job;
+use crate::window::WINDOWS;
 
 export!(
     fn ncclCommFinalize(handle: Handle) -> Result<()> {
@@ -49,7 +50,7 @@ export!(
             if comm.is_busy() || comm.failure.get().is_none() {
                 comm.ready()?;
             }
-            comm.free(handle)?;
+            free(&comm, handle)?;
         }
         Ok(())
     }
@@ -60,8 +61,18 @@ export!(
             // First, so that no held stream goes on before the windows are safe. `free` reports a failure.
             let _ = comm.made().map(Communicator::abort_and_reclaim);
             comm.abort();
-            comm.free(handle)?;
+            free(&comm, handle)?;
         }
         Ok(())
     }
 );
+
+/// Closes a communicator and takes back its handles. Calls that other threads are in keep it until they return.
+fn free(comm: &Comm, handle: Handle) -> Result<()> {
+    let closed = comm.close();
+    for (handle, window) in WINDOWS.find(|window| window.is_of(comm)) {
+        window.deregister(handle);
+    }
+    COMMS.remove(handle);
+    closed
+}

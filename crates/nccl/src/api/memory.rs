@@ -94,7 +94,7 @@ export!(
                 window.made.get_or_init(|| made);
                 pending.keep();
                 // All ranks are here now, and later only some may put.
-                if let Err(failure) = comm.link() {
+                if let Err(failure) = comm.channels() {
                     tracing::warn!("one-sided calls could not be set up: {}", failure.message);
                 }
                 Ok(())

@@ -3,7 +3,8 @@
 
 use std::ffi::{c_int, c_uint};
 
-use crate::abi::{self, Address, SignalWait, Stream};
+use crate::abi::{Address, SignalWait, Stream};
+use crate::arguments;
 use crate::comm::{COMMS, Comm};
 use crate::export::export;
 use crate::failure::{Result, invalid};
@@ -28,8 +29,10 @@ export!(
         stream: Stream,
     ) -> Result<()> {
         submit(comm, stream, |comm| {
-            let (peer, bytes) =
-                (other_end(comm, peer, [signal, context], flags)?, count.saturating_mul(abi::data_type(code)?.size()));
+            let (peer, bytes) = (
+                other_end(comm, peer, [signal, context], flags)?,
+                count.saturating_mul(arguments::data_type(code)?.size()),
+            );
             let target = Window::named(comm, window)?;
             target.check_range(offset, bytes)?;
             if bytes == 0 {
@@ -61,9 +64,12 @@ export!(
     fn ncclWaitSignal(count: c_int, waits: In<SignalWait>, comm: Handle, stream: Stream) -> Result<()> {
         submit(comm, stream, |comm| {
             let check = |SignalWait { count, peer, signal, context }| {
-                Ok((other_end(comm, peer, [signal, context], 0)?, abi::positive("signals to wait for", count)? as u64))
+                Ok((
+                    other_end(comm, peer, [signal, context], 0)?,
+                    arguments::positive("signals to wait for", count)? as u64,
+                ))
             };
-            let waits = waits.list("signalDescs", abi::positive("descriptors", count)?)?;
+            let waits = waits.list("signalDescs", arguments::positive("descriptors", count)?)?;
             waits.into_iter().map(check).collect::<Result<_>>().map(Action::Wait)
         })
     }

@@ -12,7 +12,7 @@ use crate::export::export;
 use crate::failure::{Failure, Result, invalid};
 use crate::handles::Handle;
 use crate::pointers::{In, Out};
-use crate::{abi, lock};
+use crate::{arguments, lock};
 
 const BUILT_IN: [Op; 5] = [Op::Sum, Op::Product, Op::Max, Op::Min, Op::Average];
 const ON_DEVICE: c_int = 0;
@@ -26,7 +26,7 @@ export!(
         residence: c_int,
         comm: Handle,
     ) -> Result<()> {
-        let (comm, place, data_type) = (COMMS.get(comm)?, op.place("op")?, abi::data_type(code)?);
+        let (comm, place, data_type) = (COMMS.get(comm)?, op.place("op")?, arguments::data_type(code)?);
         comm.ready()?;
         let scalar = match residence {
             ON_HOST => read_scalar(scalar, data_type)?,

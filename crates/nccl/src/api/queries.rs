@@ -6,6 +6,7 @@ use std::ffi::c_int;
 use quoit::Communicator;
 
 use crate::abi::{self, Address, MAGIC, Properties, Team};
+use crate::arguments;
 use crate::comm::COMMS;
 use crate::export::export;
 use crate::failure::{Failure, Result, invalid};
@@ -70,13 +71,14 @@ export!(
 
     fn ncclGetLsaDevicePointer(window: Handle, offset: usize, member: c_int, pointer: Out<Address>) -> Result<()> {
         let peer = |Teams { world, lsa, .. }| {
-            abi::rank("member of the LSA team", member, lsa.size as usize).map(|_| Some(translate(member, lsa, world)))
+            arguments::rank("member of the LSA team", member, lsa.size as usize)
+                .map(|_| Some(translate(member, lsa, world)))
         };
         pointer.set("outPtr", locate(window, offset, peer)?)
     }
 
     fn ncclGetPeerDevicePointer(window: Handle, offset: usize, peer: c_int, pointer: Out<Address>) -> Result<()> {
-        let peer = |Teams { world, .. }| abi::rank("peer", peer, world.size as usize).map(|_| Some(peer));
+        let peer = |Teams { world, .. }| arguments::rank("peer", peer, world.size as usize).map(|_| Some(peer));
         pointer.set("outPtr", locate(window, offset, peer)?)
     }
 

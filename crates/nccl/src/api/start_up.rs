@@ -5,7 +5,7 @@ use std::ffi::c_int;
 
 use quoit::{Communicator, Config, UniqueId};
 
-use crate::abi::{self, Id};
+use crate::abi::Id;
 use crate::comm::{COMMS, Comm};
 use crate::export::export;
 use crate::failure::{Result, invalid};
@@ -16,12 +16,13 @@ use crate::options::{Options, RawConfig};
 use crate::placement::Placement;
 use crate::pointers::{In, Out};
 use crate::variables::Variables;
+use crate::{arguments, config};
 
 export!(
     fn ncclGetUniqueId(id: Out<Id>) -> Result<()> {
         let (place, variables) = (id.place("uniqueId")?, Variables::read());
         let make = if variables.has_address() { UniqueId::at_address } else { UniqueId::new };
-        place.set(Id(make(&variables.config(Options::DEFAULT)?)?.to_bytes()));
+        place.set(Id(make(&config::from(&variables, Options::DEFAULT)?)?.to_bytes()));
         Ok(())
     }
 
@@ -42,18 +43,18 @@ export!(
         ids: In<Id>,
         config: RawConfig,
     ) -> Result<()> {
-        let arguments = || {
+        let read_arguments = || {
             if !(1..=size).contains(&id_count) {
                 return Err(invalid!("{id_count} ids is not from 1 to the number of ranks, {size}"));
             }
             Ok((ids.read("commIds")?, Placement::current()?, Options::read(&config)?))
         };
-        group::submit(|| join(comm, (rank, size), arguments))
+        group::submit(|| join(comm, (rank, size), read_arguments))
     }
 
     fn ncclCommInitAll(comms: Out<Handle>, size: c_int, devices: In<c_int>) -> Result<()> {
         comms.place("comms")?;
-        let count = abi::positive("devices", size)?;
+        let count = arguments::positive("devices", size)?;
         if count > 64 {
             return Err(invalid!("{size} ranks is more than the 64 that one call can make"));
         }
@@ -68,16 +69,16 @@ export!(
     }
 );
 
-/// Whatever fails, even `arguments`, the caller's handle is then null.
+/// Whatever fails, even `read_arguments`, the caller's handle is then null.
 pub(super) fn join(
     out: Out<Handle>,
     (rank, size): (c_int, c_int),
-    arguments: impl FnOnce() -> Result<(Id, Placement, Option<Options>)>,
+    read_arguments: impl FnOnce() -> Result<(Id, Placement, Option<Options>)>,
 ) -> Result<Item> {
     out.set("the place for the communicator", Handle::NULL)?;
-    let (Id(id), placement, options) = arguments()?;
-    let size = abi::positive("ranks", size)?;
-    let (rank, device) = (abi::rank("caller", rank, size)?, placement.device);
+    let (Id(id), placement, options) = read_arguments()?;
+    let size = arguments::positive("ranks", size)?;
+    let (rank, device) = (arguments::rank("caller", rank, size)?, placement.device);
     let id = match UniqueId::from_bytes(&id) {
         Ok(id) => Some(id),
         _ if Variables::read().has_address() => None,
@@ -95,7 +96,7 @@ pub(super) fn join(
 }
 
 fn new_id() -> Result<UniqueId> {
-    Ok(UniqueId::new(&Variables::read().config(Options::DEFAULT)?)?)
+    Ok(UniqueId::new(&config::from(&Variables::read(), Options::DEFAULT)?)?)
 }
 
 /// The caller gets the handle at once, so that it can abort the making. If that fails, it keeps the handle only of a
@@ -119,7 +120,9 @@ pub(super) fn make(
         // A group that was open at a fork would otherwise join twice.
         comm.serial.refuse_if_inherited()?;
         comm.adopt(maker(&config)?);
-        pending.into_iter().for_each(|pending| pending.keep());
+        if let Some(pending) = pending {
+            pending.keep();
+        }
         Ok(())
     })))
 }

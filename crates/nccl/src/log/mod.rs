@@ -53,28 +53,19 @@ fn configure() {
         _ => (Some(LevelFilter::WARN), false),
     };
     // A bad one of quoit's is an error where a communicator is configured.
-    let own = own_level(&variables).unwrap_or_default();
+    let own = variables.log_level().unwrap_or_default();
     let (level, is_known) = own.map_or((level, is_known), |own| ((own != LevelFilter::OFF).then_some(own), true));
     let path = level.and(variables.get("NCCL_DEBUG_FILE")).map(expand);
     let opened = path.map_or(Ok(None), |path| LogFile::open(&path));
-    let file = opened.inspect_err(|why| notice(format_args!("NCCL_DEBUG_FILE is ignored: {why}"))).unwrap_or_default();
+    let file = opened.unwrap_or_else(|why| {
+        notice(format_args!("NCCL_DEBUG_FILE is ignored: {why}"));
+        None
+    });
     *lock(&SINK) = Sink { level, file };
     tracing::callsite::rebuild_interest_cache();
     if !is_known {
         notice(format_args!("NCCL_DEBUG={name} is taken for WARN: it is not one of NONE, VERSION, WARN, INFO, TRACE"));
     }
-}
-
-/// What `QUOIT_LOG` asks for, which wins over `NCCL_DEBUG`.
-pub(crate) fn own_level(variables: &Variables) -> Result<Option<LevelFilter>, String> {
-    let parse = |text: &str| match text.to_lowercase().as_str() {
-        "warning" => Ok(LevelFilter::WARN),
-        "none" => Ok(LevelFilter::OFF),
-        name => {
-            name.parse().map_err(|_| format!("QUOIT_LOG: {text:?} is not one of off, error, warn, info, debug, trace"))
-        }
-    };
-    variables.get("QUOIT_LOG").map(parse).transpose()
 }
 
 pub(crate) fn show_version() {

@@ -1,27 +1,23 @@
 // SPDX-License-Identifier: Apache-2.0
-//! NCCL's variables, from the environment and its files, and the `Config` that they come to.
+//! NCCL's variables, from the environment and its files.
 
 mod algorithms;
 mod file;
-mod rules;
+pub(crate) mod rules;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::env;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 
 use quoit::Config;
-use quoit::tools::{PerProcess, Setup, notice};
+use quoit::tools::{Setup, notice};
 use rules::RULES;
-
-use crate::abi::Status;
-use crate::failure::{Failure, Result};
-use crate::options::Options;
-use crate::{lock, log};
+use tracing::level_filters::LevelFilter;
 
 /// Those that this library reads for itself.
-const OWN: [&str; 5] = ["QUOIT_LOG", "NCCL_DEBUG", "NCCL_DEBUG_FILE", "NCCL_CONF_FILE", "NCCL_COMM_BLOCKING"];
+pub(crate) const OWN: [&str; 5] =
+    ["QUOIT_LOG", "NCCL_DEBUG", "NCCL_DEBUG_FILE", "NCCL_CONF_FILE", "NCCL_COMM_BLOCKING"];
 
 /// A file that is something else could have half a million bad lines.
 const MOST_COMPLAINTS: usize = 20;
@@ -29,7 +25,7 @@ const MOST_COMPLAINTS: usize = 20;
 #[derive(Default)]
 pub(crate) struct Variables {
     /// `NCCL_*` and `QUOIT_*`. None is empty.
-    values: BTreeMap<String, String>,
+    pub(crate) values: BTreeMap<String, String>,
 }
 
 impl Variables {
@@ -99,7 +95,11 @@ impl Variables {
 
     pub(crate) fn switch(&self, name: &str) -> Option<bool> {
         let text = self.get(name)?;
-        rules::is_on(text).inspect_err(|why| notice(format_args!("{name}={text} is ignored: {why}"))).ok()
+        let is_on = rules::is_on(text);
+        if let Err(why) = is_on {
+            notice(format_args!("{name}={text} is ignored: {why}"));
+        }
+        is_on.ok()
     }
 
     /// Whether ranks are to meet at an address, and not where an id says.
@@ -107,46 +107,16 @@ impl Variables {
         self.get("NCCL_COMM_ID").is_some_and(|text| Config::default().or_variable("QUOIT_ADDRESS", text).is_ok())
     }
 
-    /// quoit's own variables win over NCCL's, and those over `options`. Only a bad one of quoit's is an error.
-    pub(crate) fn config(&self, options: Options) -> Result<Config> {
-        log::show_version();
-        log::own_level(self).map_err(|why| Failure::new(Status::InvalidArgument, why))?;
-        // No rule makes this setting. Coming first, it also finds any bad variable of quoit's in the environment.
-        let timeout = self.get("QUOIT_TIMEOUT").unwrap_or("off");
-        let mut config = Config::default().capture_environment().or_variable("QUOIT_TIMEOUT", timeout)?;
-        for (name, text) in &self.values {
-            if OWN.contains(&name.as_str()) {
-                continue;
-            } else if Setup::VARIABLES.contains(&name.as_str()) {
-                config = config.or_variable(name, text)?;
-            } else if name.starts_with("NCCL_") && !is_read(name) {
-                inform(format!("{name}={text} is ignored: quoit has no such setting"));
-            }
-        }
-        let mut makers: BTreeMap<_, _> = self.values.keys().map(|name| (name.as_str(), name.as_str())).collect();
-        for (name, setting, translate) in RULES {
-            let Some(text) = self.get(name) else { continue };
-            let apply = |value: String| match config.or_variable(setting, &value) {
-                Ok(with_it) => Ok((with_it, value)),
-                Err(error) => Err(error.to_string()),
-            };
-            match translate(text).map_err(String::from).and_then(|value| value.map(apply).transpose()) {
-                Ok(Some(_)) if makers.contains_key(setting) => {
-                    inform(format!("{name}={text} yields to {}", makers[setting]))
-                }
-                Ok(Some((with_it, value))) => {
-                    inform(format!("{name}={text} is taken as {setting}={value}"));
-                    makers.insert(setting, name);
-                    config = with_it;
-                }
-                Ok(None) => {}
-                Err(why) => notice(format_args!("{name}={text} is ignored: {why}")),
-            }
-        }
-        if let Some(Ok(Some(blocks))) = options.max_ctas.map(|most| rules::blocks(&most.to_string())) {
-            config = config.or_variable("QUOIT_MAX_BLOCKS", &blocks)?;
-        }
-        Ok(config.or_variable("QUOIT_ORDER_GRAPHS", &options.mixes_graphs.to_string())?)
+    /// What `QUOIT_LOG` asks for, which wins over `NCCL_DEBUG`.
+    pub(crate) fn log_level(&self) -> Result<Option<LevelFilter>, String> {
+        let parse = |text: &str| match text.to_lowercase().as_str() {
+            "warning" => Ok(LevelFilter::WARN),
+            "none" => Ok(LevelFilter::OFF),
+            name => name
+                .parse()
+                .map_err(|_| format!("QUOIT_LOG: {text:?} is not one of off, error, warn, info, debug, trace")),
+        };
+        self.get("QUOIT_LOG").map(parse).transpose()
     }
 }
 
@@ -155,7 +125,7 @@ fn names() -> impl Iterator<Item = &'static str> {
     OWN.into_iter().chain(RULES.iter().map(|rule| rule.0))
 }
 
-fn is_read(name: &str) -> bool {
+pub(crate) fn is_read(name: &str) -> bool {
     names().any(|known| known == name) || Setup::VARIABLES.contains(&name)
 }
 
@@ -165,16 +135,4 @@ fn misspelling_of(name: &str) -> Option<&'static str> {
         known.len().abs_diff(name.len()) <= 1 && strsim::osa_distance(known, &name.to_ascii_uppercase()) <= 1
     };
     names().filter(|known| known.starts_with("NCCL_")).find(is_near).filter(|_| !is_read(name))
-}
-
-fn inform(line: String) {
-    if tracing::enabled!(tracing::Level::INFO) && is_first_time(&line) {
-        tracing::info!("{line}");
-    }
-}
-
-/// The variables are read for each communicator, and a program may make hundreds.
-fn is_first_time(line: &str) -> bool {
-    static SAID: PerProcess<Mutex<BTreeSet<String>>> = PerProcess::new();
-    lock(&SAID).insert(line.into())
 }

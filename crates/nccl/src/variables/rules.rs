@@ -10,7 +10,7 @@ type Translation = Result<Option<String>, &'static str>;
 type Rule = (&'static str, &'static str, fn(&str) -> Translation);
 
 /// Of two that make one setting, the first wins.
-pub(super) const RULES: [Rule; 16] = [
+pub(crate) const RULES: [Rule; 16] = [
     ("NCCL_COMM_ID", "QUOIT_ADDRESS", same),
     ("NCCL_SOCKET_IFNAME", "QUOIT_INTERFACE", same),
     ("NCCL_P2P_DISABLE", "QUOIT_HOST_ID", |text| Ok(is_on(text)?.then(host_of_its_own))),
@@ -53,7 +53,7 @@ fn switch(text: &str) -> Translation {
     Ok(Some(is_on(text)?.to_string()))
 }
 
-pub(super) fn blocks(text: &str) -> Translation {
+pub(crate) fn blocks(text: &str) -> Translation {
     Ok(Some(integer(text)?.min(128).to_string()))
 }
 
