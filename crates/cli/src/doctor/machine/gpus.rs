@@ -4,18 +4,14 @@
 use std::env;
 use std::path::Path;
 
+use quoit_cuda_sys::codes;
+use quoit_cuda_sys::driver::Error;
+
 use super::driver::{Access, DriverInfo, Failure, Gpu, OLDEST};
 use super::sysfs::{attribute, entries};
 use crate::doctor::findings::{Check, Finding, Status};
 use crate::doctor::output::{count, list};
 use crate::text::grouped;
-
-// Values of `CUresult`.
-const STUB_LIBRARY: i32 = 34;
-const NO_DEVICE: i32 = 100;
-const SYSTEM_NOT_READY: i32 = 802;
-const DRIVER_MISMATCH: i32 = 803;
-const COMPAT_NOT_SUPPORTED: i32 = 804;
 
 /// Nothing is an error unless a rank `needs_gpu`.
 pub(super) fn judge(info: &Result<DriverInfo, Failure>, needs_gpu: bool, sysfs: &Path) -> Vec<Finding> {
@@ -34,20 +30,28 @@ pub(super) fn judge(info: &Result<DriverInfo, Failure>, needs_gpu: bool, sysfs: 
 }
 
 fn judge_failure(failure: &Failure, needs_gpu: bool, sysfs: &Path) -> Finding {
-    let (function, code, text) = match failure {
-        Failure::NotLoaded(error) => return no_gpu(&format!("there is no CUDA driver ({error})"), needs_gpu, sysfs),
+    let (error, code) = match failure {
+        Failure::Driver(Error::NotLoaded(error)) => {
+            return no_gpu(&format!("there is no CUDA driver ({error})"), needs_gpu, sysfs);
+        }
         Failure::TooOld(version) => {
             let finding = Check::Driver.error(format_args!("it is for CUDA {version}, and quoit needs {OLDEST}"));
             return finding.advise("install driver 550 or later");
         }
-        Failure::Call { code: NO_DEVICE, .. } => return no_gpu("the driver sees no GPU", needs_gpu, sysfs),
-        Failure::Call { function, code, text } => (function, code, text),
+        Failure::Driver(Error::Failed { code: codes::NO_DEVICE, .. }) => {
+            return no_gpu("the driver sees no GPU", needs_gpu, sysfs);
+        }
+        Failure::Driver(error @ Error::Failed { code, .. }) => (error, code),
     };
-    Check::Driver.error(format_args!("{function} failed: {text} ({code})")).advise(match *code {
-        STUB_LIBRARY => "this libcuda is a toolkit's stub: take its folder out of LD_LIBRARY_PATH",
-        SYSTEM_NOT_READY => "on a machine with NVSwitch, start nvidia-fabricmanager, in the driver's version",
-        DRIVER_MISMATCH => "libcuda and the kernel module differ in version: reboot, or remove the stale libcuda",
-        COMPAT_NOT_SUPPORTED => "take CUDA's compat folder out of the library path, as this GPU cannot use it",
+    Check::Driver.error(error).advise(match *code {
+        codes::STUB_LIBRARY => "this libcuda is a toolkit's stub: take its folder out of LD_LIBRARY_PATH",
+        codes::SYSTEM_NOT_READY => "on a machine with NVSwitch, start nvidia-fabricmanager, in the driver's version",
+        codes::SYSTEM_DRIVER_MISMATCH => {
+            "libcuda and the kernel module differ in version: reboot, or remove the stale libcuda"
+        }
+        codes::COMPAT_NOT_SUPPORTED_ON_DEVICE => {
+            "take CUDA's compat folder out of the library path, as this GPU cannot use it"
+        }
         _ => "see what `nvidia-smi` and `dmesg` say",
     })
 }
@@ -128,7 +132,7 @@ mod tests {
 
     #[test]
     fn an_unseen_gpu_matters_if_it_is_fitted_or_needed() {
-        let unseen = Err(Failure::Call { function: "cuInit", code: NO_DEVICE, text: String::new() });
+        let unseen = Err(Failure::Driver(Error::Failed { function: "cuInit", code: codes::NO_DEVICE }));
         let bus = |class| sysfs_with([("bus/pci/devices/0/vendor", "0x10de"), ("bus/pci/devices/0/class", class)]);
         let (with_gpu, with_bridge) = (bus("0x030200"), bus("0x068000"));
         assert_has(&judge(&unseen, false, with_bridge.path()), Status::Note, "ranks run on the CPU");

@@ -7,12 +7,13 @@ use std::ptr::{self, null_mut};
 use std::{slice, thread};
 
 use anyhow::{Context, Result, ensure};
-use cust::sys::{
+use quoit::{Device, RawStream};
+use quoit_cuda_sys::codes::NOT_READY;
+use quoit_cuda_sys::sys::{
     self, CUstream_flags::CU_STREAM_NON_BLOCKING, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL,
 };
-use quoit::{Device, RawStream};
+use quoit_cuda_sys::{call, driver, status};
 
-use super::driver::{NOT_READY, call, check, status};
 use super::interface::{Allocation, Allocator, Buffers, CHUNK, Graph, POISON, Workspace};
 use crate::perf::library::Library;
 
@@ -74,7 +75,7 @@ impl GpuWorkspace {
 impl Workspace for GpuWorkspace {
     fn make_current(&self) -> Result<()> {
         // SAFETY: the context is retained.
-        unsafe { call!(cuCtxSetCurrent(self.context)) }
+        Ok(unsafe { call!(cuCtxSetCurrent(self.context)) }?)
     }
 
     fn buffers(&self) -> &Buffers {
@@ -96,8 +97,9 @@ impl Workspace for GpuWorkspace {
         unsafe {
             ptr::copy_nonoverlapping(bytes.as_ptr(), self.pinned.cast(), bytes.len());
             call!(cuMemcpyHtoDAsync_v2(to, self.pinned, bytes.len(), self.stream))?;
-            call!(cuStreamSynchronize(self.stream))
+            call!(cuStreamSynchronize(self.stream))?;
         }
+        Ok(())
     }
 
     fn read_output(&mut self, bytes: Range<usize>) -> Result<&[u8]> {
@@ -113,14 +115,20 @@ impl Workspace for GpuWorkspace {
 
     fn poison_output(&self, bytes: usize) -> Result<()> {
         let to = self.buffers.output(0..bytes)?;
-        // SAFETY: the range was checked.
-        if bytes == 0 { Ok(()) } else { unsafe { call!(cuMemsetD8Async(to, POISON, bytes, self.stream)) } }
+        if bytes > 0 {
+            // SAFETY: the range was checked.
+            unsafe { call!(cuMemsetD8Async(to, POISON, bytes, self.stream)) }?;
+        }
+        Ok(())
     }
 
     fn copy_input_to_output(&self, bytes: usize, start: usize) -> Result<()> {
         let (from, to) = (self.buffers.input(0..bytes)?, self.buffers.output(start..start + bytes)?);
-        // SAFETY: both ranges were checked.
-        if bytes == 0 { Ok(()) } else { unsafe { call!(cuMemcpyDtoDAsync_v2(to, from, bytes, self.stream)) } }
+        if bytes > 0 {
+            // SAFETY: both ranges were checked.
+            unsafe { call!(cuMemcpyDtoDAsync_v2(to, from, bytes, self.stream)) }?;
+        }
+        Ok(())
     }
 
     fn load_empty_kernel(&mut self) -> Result<()> {
@@ -128,13 +136,16 @@ impl Workspace for GpuWorkspace {
         // SAFETY: each reads one string, and writes one handle.
         unsafe {
             call!(cuModuleLoadData(&raw mut module, EMPTY_KERNEL.as_ptr().cast()))?;
-            call!(cuModuleGetFunction(&raw mut self.empty_kernel, module, c"empty".as_ptr()))
+            call!(cuModuleGetFunction(&raw mut self.empty_kernel, module, c"empty".as_ptr()))?;
         }
+        Ok(())
     }
 
     fn launch_empty_kernel(&self) -> Result<()> {
         // SAFETY: the kernel takes no parameters, and the driver refuses a null one.
-        unsafe { call!(cuLaunchKernel(self.empty_kernel, 1, 1, 1, 32, 1, 1, 0, self.stream, null_mut(), null_mut())) }
+        Ok(unsafe {
+            call!(cuLaunchKernel(self.empty_kernel, 1, 1, 1, 32, 1, 1, 0, self.stream, null_mut(), null_mut()))
+        }?)
     }
 
     /// Polls, since a failed call holds its stream.
@@ -144,7 +155,7 @@ impl Workspace for GpuWorkspace {
             let status = unsafe { status!(cuStreamQuery(self.stream)) };
             library.map_or(Ok(()), Library::check)?;
             if status != NOT_READY {
-                return check("cuStreamQuery", status);
+                return Ok(driver::check("cuStreamQuery", status)?);
             }
             thread::yield_now();
         }
@@ -157,7 +168,9 @@ impl Workspace for GpuWorkspace {
             // Thread-local, so that what other ranks do meanwhile cannot spoil it.
             call!(cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL))?;
             let enqueued = enqueue();
-            enqueued.and(call!(cuStreamEndCapture(stream, &raw mut graph)))?;
+            let ended = call!(cuStreamEndCapture(stream, &raw mut graph));
+            enqueued?;
+            ended?;
             call!(cuGraphInstantiateWithFlags(&raw mut instance, graph, 0))?;
             call!(cuGraphUpload(instance, stream))?;
         }
@@ -216,14 +229,15 @@ struct GpuGraph {
 impl Graph for GpuGraph {
     fn launch(&self) -> Result<()> {
         // SAFETY: a graph lives within one measurement, which its workspace outlives.
-        unsafe { call!(cuGraphLaunch(self.instance, self.stream)) }
+        Ok(unsafe { call!(cuGraphLaunch(self.instance, self.stream)) }?)
     }
 
     fn destroy(self: Box<Self>) -> Result<()> {
         // SAFETY: the handles are this graph's, and are not used again.
         unsafe {
             call!(cuGraphExecDestroy(self.instance))?;
-            call!(cuGraphDestroy(self.graph))
+            call!(cuGraphDestroy(self.graph))?;
         }
+        Ok(())
     }
 }

@@ -4,8 +4,6 @@
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
-#[cfg(feature = "cuda")]
-mod driver;
 mod interface;
 
 use anyhow::{Context, Result, bail, ensure};

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use cust::sys::{self, CUdevice_attribute::*, CUstreamCaptureMode};
 
-use super::driver::{Handle, NOT_READY, call, check, new_stream, newer_function, status};
+use super::driver::{Handle, NOT_READY, call, check, new_stream, status};
 use super::{cleanup, kernels::Kernels, links, memory};
 use crate::device::GpuId;
 use crate::{Error, Result, lock};
@@ -30,7 +30,6 @@ pub(crate) struct Context {
     pub(super) visitors: Mutex<BTreeSet<sys::CUdevice>>,
     /// For allocating, freeing and copying. Nothing on it ever waits for a collective.
     pub(super) service: Handle<sys::CUstream_st>,
-    stream_get_id: unsafe extern "C" fn(sys::CUstream, *mut u64) -> u32,
 }
 
 pub(crate) fn gpu_count() -> Result<usize> {
@@ -121,8 +120,6 @@ impl Context {
             pool: memory::new_pool(device)?,
             visitors: Mutex::default(),
             service: new_stream()?,
-            // SAFETY: the type is as CUDA declares it.
-            stream_get_id: unsafe { newer_function(c"cuStreamGetId") }?,
             handle,
             device,
         })
@@ -145,7 +142,7 @@ impl Context {
     pub(super) unsafe fn stream_id(&self, stream: sys::CUstream) -> Result<u64> {
         let mut id = 0;
         // SAFETY: it writes one integer.
-        check("cuStreamGetId", unsafe { (self.stream_get_id)(stream, &raw mut id) }).map(|()| id)
+        unsafe { call!(driver::cuStreamGetId(stream.cast(), &raw mut id)) }.map(|()| id)
     }
 
     pub(super) fn enter(&self) -> Result<Current> {
@@ -155,11 +152,8 @@ impl Context {
 
 fn id_of(context: &Handle<sys::CUctx_st>) -> Result<u64> {
     let mut id = 0;
-    // SAFETY: the type is as CUDA declares it, and it writes one integer.
-    unsafe {
-        let get_id: unsafe extern "C" fn(sys::CUcontext, *mut u64) -> u32 = newer_function(c"cuCtxGetId")?;
-        check("cuCtxGetId", get_id(context.0, &raw mut id)).map(|()| id)
-    }
+    // SAFETY: it writes one integer.
+    unsafe { call!(driver::cuCtxGetId(context.0.cast(), &raw mut id)) }.map(|()| id)
 }
 
 fn retain_primary(device: sys::CUdevice) -> Result<Handle<sys::CUctx_st>> {

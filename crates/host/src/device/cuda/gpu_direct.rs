@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 //! The driver's part in letting NICs reach GPU memory. This has never run.
 
-use std::ffi::c_void;
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::sync::Arc;
@@ -15,13 +14,11 @@ use super::shared::Mapping;
 use crate::device::{Backend, Memory};
 use crate::{Error, Result};
 
-/// `cuMemGetHandleForAddressRange`, which is newer than cust's bindings, and its `CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD`.
-type Export = unsafe extern "C" fn(*mut i32, u64, usize, u32, u64) -> u32;
+/// `CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD`.
 const DMA_BUF: u32 = 1;
 
 pub(super) struct GpuDirect {
     context: Arc<Context>,
-    export: Option<Export>,
     needs_flush: bool,
     /// Memory of the same kind as a window's.
     spare: Mapping,
@@ -46,13 +43,7 @@ impl GpuDirect {
         {
             return Err(Error::unavailable("the driver cannot flush a NIC's writes"));
         }
-        let mut address = std::ptr::null_mut();
-        // SAFETY: it writes one pointer, which is null or the function as CUDA 12.0 declares it.
-        let export = unsafe {
-            call!(cuGetProcAddress(c"cuMemGetHandleForAddressRange".as_ptr(), &raw mut address, 12000, 0))?;
-            std::mem::transmute::<*mut c_void, Option<Export>>(address)
-        };
-        Ok(GpuDirect { spare: Mapping::private(Arc::clone(&context), 8)?, context, export, needs_flush })
+        Ok(GpuDirect { spare: Mapping::private(Arc::clone(&context), 8)?, context, needs_flush })
     }
 }
 
@@ -65,8 +56,8 @@ unsafe impl Gpu for GpuDirect {
         let size = (offset + bytes).next_multiple_of(page) as usize;
         // SAFETY: it writes one descriptor, which is the caller's to close.
         unsafe {
-            let status = self.export?(&raw mut number, address - offset, size, DMA_BUF, 0);
-            (status == 0).then(|| (OwnedFd::from_raw_fd(number), offset))
+            call!(driver::cuMemGetHandleForAddressRange(&raw mut number, address - offset, size, DMA_BUF, 0)).ok()?;
+            Some((OwnedFd::from_raw_fd(number), offset))
         }
     }
 

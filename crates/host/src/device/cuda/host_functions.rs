@@ -14,7 +14,7 @@ use cust::sys;
 use quoit_transport::Thread;
 
 use super::Context;
-use super::driver::check;
+use super::driver::call;
 use super::memory::Pinned;
 use crate::device::HostFunction;
 use crate::device::Memory;
@@ -23,12 +23,6 @@ use crate::{Error, Result};
 /// `CU_STREAM_WAIT_VALUE_EQ`.
 const EQUAL: u32 = 1;
 const LONGEST_SLEEP: Duration = Duration::from_millis(1);
-
-// These are newer than cust's bindings. The older forms are off unless the kernel module is told otherwise.
-unsafe extern "C" {
-    fn cuStreamWriteValue32_v2(stream: sys::CUstream, address: u64, value: u32, flags: u32) -> u32;
-    fn cuStreamWaitValue32_v2(stream: sys::CUstream, address: u64, value: u32, flags: u32) -> u32;
-}
 
 pub(super) struct Callback {
     word: Pinned,
@@ -76,8 +70,8 @@ impl CallbackThread {
         posted.map_err(|_| Error::system("the thread for host steps has ended"))?;
         // SAFETY: passed on to the caller; and the device has the word at the same address.
         unsafe {
-            check("cuStreamWriteValue32", cuStreamWriteValue32_v2(stream, callback.word.address(), 1, 0))?;
-            check("cuStreamWaitValue32", cuStreamWaitValue32_v2(stream, callback.word.address(), 0, EQUAL))
+            call!(driver::cuStreamWriteValue32_v2(stream.cast(), callback.word.address(), 1, 0))?;
+            call!(driver::cuStreamWaitValue32_v2(stream.cast(), callback.word.address(), 0, EQUAL))
         }
     }
 }

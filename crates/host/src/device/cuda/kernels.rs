@@ -1,14 +1,15 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Loads the kernels that the build script unpacked, and launches them.
 
-use std::ffi::{CString, c_void};
+use std::ffi::CString;
 use std::ptr::null_mut;
 use std::sync::{Mutex, OnceLock};
 
 use cust::sys;
+use quoit_cuda_sys::driver::{LaunchAttribute, LaunchConfig};
 use quoit_kernels::{Family, Kernel};
 
-use super::driver::{Handle, call, check, newer_function};
+use super::driver::{Handle, call};
 use crate::device::Work;
 use crate::{Error, Result, lock};
 
@@ -18,33 +19,12 @@ macro_rules! built {
     };
 }
 
-/// `CUlaunchAttribute`, with an integer for its value.
-#[repr(C)]
-struct Attribute {
-    id: u64,
-    value: [u64; 8],
-}
-
 /// Lets a kernel start while the one before it ends. Ours wait for that one before they touch memory.
-const PROGRAMMATIC_STREAM_SERIALIZATION: Attribute = Attribute { id: 6, value: [1, 0, 0, 0, 0, 0, 0, 0] };
-
-/// `CUlaunchConfig`.
-#[repr(C)]
-struct LaunchConfig {
-    grid: [u32; 3],
-    block: [u32; 3],
-    shared_bytes: u32,
-    stream: sys::CUstream,
-    attributes: *const Attribute,
-    attribute_count: u32,
-}
-
-type LaunchKernelEx = unsafe extern "C" fn(&LaunchConfig, sys::CUfunction, *mut *mut c_void, *mut *mut c_void) -> u32;
+const PROGRAMMATIC_STREAM_SERIALIZATION: LaunchAttribute = LaunchAttribute { id: 6, value: [1, 0, 0, 0, 0, 0, 0, 0] };
 
 pub(super) struct Kernels {
     functions: Vec<OnceLock<Handle<sys::CUfunc_st>>>,
     loading: Mutex<()>,
-    launch: LaunchKernelEx,
     compute_major: usize,
 }
 
@@ -80,9 +60,7 @@ impl Kernels {
     /// Loads those for one host into the current context.
     pub(super) fn new(compute_major: usize) -> Result<Kernels> {
         let functions = Kernel::ALL.iter().map(|_| OnceLock::new()).collect();
-        // SAFETY: the type is as CUDA 12.0 declares it.
-        let launch = unsafe { newer_function(c"cuLaunchKernelEx") }?;
-        let kernels = Kernels { functions, loading: Mutex::new(()), launch, compute_major };
+        let kernels = Kernels { functions, loading: Mutex::new(()), compute_major };
         kernels.load(Family::OneHost).map(|()| kernels)
     }
 
@@ -157,13 +135,13 @@ impl Kernels {
             grid: [blocks, 1, 1],
             block: [threads, 1, 1],
             shared_bytes: 0,
-            stream,
+            stream: stream.cast(),
             attributes: &PROGRAMMATIC_STREAM_SERIALIZATION,
             attribute_count: self.are_chained().into(),
         };
         let (function, parameters) = (self.function(kernel)?, parameters.as_mut_ptr().cast());
         // SAFETY: the driver copies as many of those as the kernel takes.
-        check("cuLaunchKernelEx", unsafe { (self.launch)(&config, function, parameters, null_mut()) })
+        unsafe { call!(driver::cuLaunchKernelEx(&config, function.cast(), parameters, null_mut())) }
     }
 }
 

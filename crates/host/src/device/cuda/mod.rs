@@ -30,7 +30,7 @@ mod shared;
 use std::any::Any;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::PathBuf;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 pub(crate) use context::{Context, gpu_count};
 use quoit_kernels::Family;
@@ -50,9 +50,9 @@ impl Backend for Context {
     }
 
     fn load_libraries(&self) {
-        LazyLock::force(&links::NVML);
+        quoit_cuda_sys::nvml::start();
         #[cfg(feature = "ib")]
-        LazyLock::force(&gdrcopy::LIBRARY);
+        std::sync::LazyLock::force(&gdrcopy::LIBRARY);
     }
 
     fn link_to(&self, gpu: Option<GpuId>) -> Link {

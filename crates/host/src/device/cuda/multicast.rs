@@ -1,16 +1,16 @@
 // SPDX-License-Identifier: Apache-2.0
 //! CUDA's multicast objects. They are newer than cust's bindings, and no GPU has run this.
 
-use std::ffi::{CStr, c_void};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::ptr::null_mut;
 use std::sync::{Arc, Mutex};
 
 use cust::sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR as DESCRIPTOR;
+use quoit_cuda_sys::driver::MulticastProperties;
 use quoit_kernels::Kernel;
 use quoit_kernels::abi::Launch;
 
-use super::driver::{call, check, newer_function, status};
+use super::driver::{call, status};
 use super::pages::{Location, Physical};
 use super::{Context, cleanup};
 use crate::device::{Memory, Multicast};
@@ -21,35 +21,10 @@ const IS_SUPPORTED: u32 = 132;
 /// `CU_MULTICAST_GRANULARITY_MINIMUM`.
 const LEAST_GRANULE: u32 = 0;
 
-/// Calls a driver function as CUDA 12.1 declares it, and returns a `Result<()>`.
-macro_rules! call_by_name {
-    ($name:ident($($argument:expr => $type:ty),*)) => {
-        find(concat!(stringify!($name), "\0")).and_then(|address| {
-            let function = std::mem::transmute::<*mut c_void, unsafe extern "C" fn($($type),*) -> u32>(address);
-            check(stringify!($name), function($($argument),*))
-        })
-    };
-}
-
-fn find(name: &str) -> Result<*mut c_void> {
-    let name = CStr::from_bytes_with_nul(name.as_bytes()).map_err(Error::unavailable)?;
-    // SAFETY: any function's address is a pointer.
-    unsafe { newer_function(name) }
-}
-
-/// `CUmulticastObjectProp`.
-#[repr(C)]
-struct Properties {
-    devices: u32,
-    size: usize,
-    handle_types: u64,
-    flags: u64,
-}
-
 /// A range of addresses, and the object that is mapped there.
 pub(super) struct Range {
     context: Arc<Context>,
-    properties: Properties,
+    properties: MulticastProperties,
     granule: usize,
     address: u64,
     state: Mutex<State>,
@@ -68,16 +43,15 @@ impl Range {
         let (_current, device) = (context.enter()?, context.device);
         let (mut is_supported, mut granule, mut address) = (0, 0, 0);
         let size = Location::gpu(device).in_whole_pages(bytes, true)?;
-        let mut properties = Properties { devices: gpus as u32, size, handle_types: DESCRIPTOR as u64, flags: 0 };
+        let mut properties =
+            MulticastProperties { devices: gpus as u32, size, handle_types: DESCRIPTOR as u64, flags: 0 };
         // SAFETY: each writes one integer.
         unsafe {
-            call_by_name!(cuDeviceGetAttribute(&mut is_supported => &mut i32, IS_SUPPORTED => u32, device => i32))?;
+            call!(driver::cuDeviceGetAttribute(&raw mut is_supported, IS_SUPPORTED, device))?;
             if is_supported == 0 {
                 return Err(Error::unavailable(format_args!("cuda:{device} is on no NVSwitch that can multicast")));
             }
-            call_by_name!(cuMulticastGetGranularity(
-                &mut granule => &mut usize, &properties => &Properties, LEAST_GRANULE => u32
-            ))?;
+            call!(driver::cuMulticastGetGranularity(&raw mut granule, &properties, LEAST_GRANULE))?;
             granule = granule.max(1);
             properties.size = size.next_multiple_of(granule);
             call!(cuMemAddressReserve(&raw mut address, properties.size, granule, 0, 0))?;
@@ -114,7 +88,7 @@ impl Multicast for Range {
     fn create(&self) -> Result<OwnedFd> {
         let (_current, mut handle) = (self.context.enter()?, 0);
         // SAFETY: it writes one handle.
-        unsafe { call_by_name!(cuMulticastCreate(&mut handle => &mut u64, &self.properties => &Properties)) }?;
+        unsafe { call!(driver::cuMulticastCreate(&raw mut handle, &self.properties)) }?;
         lock(&self.state).object.insert(Physical(handle)).export()
     }
 
@@ -125,7 +99,7 @@ impl Multicast for Range {
         }
         let object = state.object()?;
         // SAFETY: the handle is live.
-        unsafe { call_by_name!(cuMulticastAddDevice(object => u64, self.context.device => i32)) }
+        unsafe { call!(driver::cuMulticastAddDevice(object, self.context.device)) }
     }
 
     fn bind(&self, own: u64, _: Vec<u64>) -> Result<()> {
@@ -133,9 +107,7 @@ impl Multicast for Range {
         let (object, size, (pages, offset)) = (state.object()?, self.properties.size, self.pages_at(own)?);
         // SAFETY: the handles are live, and the range is reserved and has nothing mapped.
         unsafe {
-            call_by_name!(cuMulticastBindMem(
-                object => u64, 0 => usize, pages.0 => u64, offset => usize, size => usize, 0 => u64
-            ))?;
+            call!(driver::cuMulticastBindMem(object, 0, pages.0, offset, size, 0))?;
             state.pages = Some(pages);
             call!(cuMemMap(self.address, size, 0, object, 0))?;
         }
@@ -153,8 +125,7 @@ impl Multicast for Range {
                 status!(cuMemUnmap(self.address, size));
             }
             if let (Some(Physical(object)), Some(_)) = (&state.object, &state.pages)
-                && let Err(error) =
-                    call_by_name!(cuMulticastUnbind(*object => u64, device => i32, 0 => usize, size => usize))
+                && let Err(error) = call!(driver::cuMulticastUnbind(*object, device, 0, size))
             {
                 tracing::warn!(%error, "a window's pages may still be bound");
             }
