@@ -33,8 +33,8 @@ jobs:
         run: env --unset=CUDA_VISIBLE_DEVICES cargo test --locked --features cuda
       - name: Measure
         run: >-
-          tests/with-mps cargo run --locked --release --package quoit-cli --features cuda --
-          report saved --measure processes,threads --against "$RUNNER_TEMP/nccl/nvidia/nccl/lib/libnccl.so.2"
+          tests/with-mps cargo xtask report --gpu
+          saved --measure processes,threads --against "$RUNNER_TEMP/nccl/nvidia/nccl/lib/libnccl.so.2"
       - name: Measure PyTorch steps
         run: |
           python3 -m pip install --target "$RUNNER_TEMP/torch" torch==2.11.0

@@ -11,6 +11,7 @@ mod layers;
 mod process;
 mod ptx;
 mod rdma;
+mod report;
 mod speed;
 mod toolchain;
 
@@ -48,7 +49,7 @@ enum Task {
     },
     /// Install `quoit`, and libnccl.so.2 with its header, pkg-config file and CMake package
     Install(install::Options),
-    /// Put the GPU tests, the examples, `quoit`, `chaos` and libnccl in a folder, with scripts that run them
+    /// Put the GPU tests, the examples, `quoit`, `report`, `chaos` and libnccl in a folder, with scripts that run them
     Bundle {
         /// Where to put them; other files there are left alone
         dir: PathBuf,
@@ -75,6 +76,15 @@ enum Task {
         /// Check only these, by the name of the package or of its folder
         crates: Vec<String>,
     },
+    /// Run the sweeps behind the page on performance, and make its tables and plot
+    #[command(disable_help_flag = true)]
+    Report {
+        /// `--gpu` to build for the GPU, and the options that `cargo xtask report --help` lists
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Print the times that the planner's model expects on 8 to 4,096 GPUs
+    Forecast,
     /// Compare a run against NCCL with the stored ratios
     Speed(speed::Options),
 }
@@ -116,6 +126,8 @@ fn run(task: Task) -> Result<()> {
         Task::RdmaTest { filters } => rdma::test(&root, &filters),
         Task::Api(options) => api::run(&root, &options),
         Task::Layers { crates } => layers::run(&root, &crates),
+        Task::Report { arguments } => report::run(&root, &arguments),
+        Task::Forecast => report::run(&root, &["--forecast".into()]),
         Task::Speed(options) => speed::run(&root, &options),
     }
 }

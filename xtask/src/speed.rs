@@ -19,7 +19,7 @@ const MOST_LOST_THROUGHPUT: f64 = 0.05;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// What `quoit perf --json --against` printed, or `quoit report --measure` or `steps.py --json` saved
+    /// What `quoit perf --json --against` printed, or `cargo xtask report --measure` or `steps.py --json` saved
     #[arg(value_name = "FILE", required = true)]
     runs: Vec<PathBuf>,
     /// Store this run's ratios in place of the earlier ones
@@ -39,7 +39,7 @@ struct Stored {
 /// What matters here of a line of `quoit perf --json`.
 #[derive(Deserialize)]
 struct Line {
-    /// What `quoit report` calls the run, if its flags do not tell it from others.
+    /// What the report calls the run, if its flags do not tell it from others.
     run: Option<String>,
     /// None if the ranks were threads.
     launcher: Option<String>,

@@ -11,18 +11,18 @@ use quoit::tools::TextFile;
 use tempfile::NamedTempFile;
 
 /// Returns the text without a byte-order mark.
-pub(crate) fn read(path: &Path, most_bytes: u64) -> Result<String> {
+pub fn read(path: &Path, most_bytes: u64) -> Result<String> {
     let text = TextFile::read_or_receive(path, most_bytes).and_then(TextFile::whole);
     text.with_context(|| format!("cannot read {}", path.display()))
 }
 
 /// Fails as `write` would, so that a run need not end before its path is found to be bad.
-pub(crate) fn check_writable(path: &Path) -> Result<()> {
+pub fn check_writable(path: &Path) -> Result<()> {
     draft(path).map(drop).with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// A reader sees the old file or the new one, and never a part.
-pub(crate) fn write(path: &Path, text: &str) -> Result<()> {
+pub fn write(path: &Path, text: &str) -> Result<()> {
     let write = || -> Result<()> {
         let (mut draft, target) = draft(path)?;
         draft.write_all(text.as_bytes())?;
@@ -49,7 +49,7 @@ fn draft(path: &Path) -> Result<(NamedTempFile, PathBuf)> {
 }
 
 /// A reader that has gone is no error.
-pub(crate) fn print(text: &str) -> Result<()> {
+pub fn print(text: &str) -> Result<()> {
     match io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot write to stdout"),

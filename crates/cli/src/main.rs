@@ -2,20 +2,14 @@
 //! The `quoit` command.
 
 mod doctor;
-mod exit;
-mod files;
-mod forecast;
 mod log;
 mod perf;
-mod plot;
-mod record;
-mod report;
-mod text;
 mod variable;
 
 use std::process::ExitCode;
 
 use clap::Parser;
+use quoit_cli::{exit, files, plot, record, text};
 
 /// Tools for quoit, a collective communication library for GPUs.
 #[derive(Parser)]
@@ -27,12 +21,6 @@ enum Command {
     Perf(Box<perf::Options>),
     /// Draws what `quoit perf --json` printed.
     Plot(plot::Options),
-    /// Runs the sweeps behind the page on performance, and makes its tables and plots.
-    #[command(hide = true)]
-    Report(report::Options),
-    /// Prints the times that the planner's model expects on 8 to 4,096 GPUs.
-    #[command(hide = true)]
-    Forecast,
 }
 
 fn main() -> ExitCode {
@@ -46,8 +34,6 @@ fn main() -> ExitCode {
         // SAFETY: no other thread has started.
         Command::Perf(options) => unsafe { perf::run(&options) },
         Command::Plot(options) => plot::run(&options),
-        Command::Report(options) => report::run(&options),
-        Command::Forecast => forecast::table().and_then(|table| files::print(&table)),
     };
     outcome.map_or_else(|error| exit::failure(&error), |()| ExitCode::SUCCESS)
 }

@@ -12,42 +12,42 @@ const MOST_BYTES: u64 = 256 << 20;
 
 /// Other fields are skipped, which takes no recursion however deep they are.
 #[derive(Clone, Deserialize)]
-pub(crate) struct Record {
-    /// What `quoit report` calls the run, if its flags do not tell it from others.
-    pub(crate) run: Option<String>,
+pub struct Record {
+    /// What the report calls the run, if its flags do not tell it from others.
+    pub run: Option<String>,
     /// The number of the run in its section, if it had all its sizes.
-    pub(crate) whole_run: Option<usize>,
-    pub(crate) collective: String,
-    pub(crate) ranks: usize,
+    pub whole_run: Option<usize>,
+    pub collective: String,
+    pub ranks: usize,
     /// None if the ranks were threads.
-    pub(crate) launcher: Option<String>,
-    pub(crate) devices: Vec<String>,
-    pub(crate) hosts: Vec<String>,
-    pub(crate) bytes: u64,
-    pub(crate) count: u64,
-    pub(crate) r#type: String,
-    pub(crate) op: String,
-    pub(crate) algorithm: String,
-    pub(crate) knobs: Option<String>,
-    pub(crate) max_blocks: Option<usize>,
-    pub(crate) group: Option<u64>,
-    pub(crate) buffers: String,
-    pub(crate) in_place: bool,
-    pub(crate) offset: usize,
-    pub(crate) time_us: f64,
-    pub(crate) issue_us: Option<f64>,
-    pub(crate) empty_issue_us: Option<f64>,
-    pub(crate) create_ms: Option<f64>,
-    pub(crate) busbw_gbs: f64,
+    pub launcher: Option<String>,
+    pub devices: Vec<String>,
+    pub hosts: Vec<String>,
+    pub bytes: u64,
+    pub count: u64,
+    pub r#type: String,
+    pub op: String,
+    pub algorithm: String,
+    pub knobs: Option<String>,
+    pub max_blocks: Option<usize>,
+    pub group: Option<u64>,
+    pub buffers: String,
+    pub in_place: bool,
+    pub offset: usize,
+    pub time_us: f64,
+    pub issue_us: Option<f64>,
+    pub empty_issue_us: Option<f64>,
+    pub create_ms: Option<f64>,
+    pub busbw_gbs: f64,
     wrong: usize,
     peer: Option<String>,
-    pub(crate) peer_time_us: Option<f64>,
-    pub(crate) peer_issue_us: Option<f64>,
+    pub peer_time_us: Option<f64>,
+    pub peer_issue_us: Option<f64>,
     peer_wrong: Option<usize>,
 }
 
 impl Record {
-    pub(crate) fn load(path: &Path) -> Result<Vec<Record>> {
+    pub fn load(path: &Path) -> Result<Vec<Record>> {
         let text = files::read(path, MOST_BYTES)?;
         // Files that have been joined have a byte-order mark where each began.
         let lines = text.lines().map(|line| line.trim_start_matches('\u{feff}'));
@@ -56,7 +56,7 @@ impl Record {
         lines.map(parse).collect()
     }
 
-    pub(crate) fn parse(line: &str) -> Result<Record> {
+    pub fn parse(line: &str) -> Result<Record> {
         let record: Record = serde_json::from_str(line).context("it is not from `quoit perf --json`")?;
         ensure!(record.wrong == 0 && record.peer_wrong.unwrap_or(0) == 0, "its call gave wrong elements");
         let mut times = record.peer_time_us.into_iter().chain([record.time_us]);
@@ -66,11 +66,11 @@ impl Record {
     }
 
     /// The peer's time over quoit's.
-    pub(crate) fn ratio(&self) -> Option<f64> {
+    pub fn ratio(&self) -> Option<f64> {
         Some(self.peer_time_us? / self.time_us)
     }
 
-    pub(crate) fn peer_name(&self) -> Option<&str> {
+    pub fn peer_name(&self) -> Option<&str> {
         self.peer.as_deref().map(|label| match label {
             "nccl" => "NCCL",
             "mpi" => "Open MPI",
@@ -79,7 +79,7 @@ impl Record {
     }
 
     /// Whether several ranks took turns at one GPU's memory, so that no link was measured.
-    pub(crate) fn shares_a_gpu(&self) -> bool {
+    pub fn shares_a_gpu(&self) -> bool {
         // Ranks that pose as hosts are named `machine/number`.
         let machines = self.hosts.iter().map(|host| host.split('/').next());
         let places: Vec<_> = self.devices.iter().zip(machines).collect();

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::hash::Hash;
 
 /// Three digits, or all those before the point.
-pub(crate) fn figure(value: f64) -> String {
+pub fn figure(value: f64) -> String {
     match value.abs() {
         ..9.995 => format!("{value:.2}"),
         ..99.95 => format!("{value:.1}"),
@@ -13,18 +13,18 @@ pub(crate) fn figure(value: f64) -> String {
     }
 }
 
-pub(crate) fn figure_if(value: Option<f64>) -> String {
+pub fn figure_if(value: Option<f64>) -> String {
     value.map_or("-".into(), figure)
 }
 
 /// In the largest unit that divides it.
-pub(crate) fn size(bytes: u64) -> String {
+pub fn size(bytes: u64) -> String {
     let unit = if bytes == 0 { 0 } else { (bytes.trailing_zeros() / 10).min(4) };
     format!("{} {}", bytes >> (10 * unit), ["B", "KiB", "MiB", "GiB", "TiB"][unit as usize])
 }
 
 /// A Markdown table.
-pub(crate) fn table(titles: &[impl AsRef<str>], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+pub fn table(titles: &[impl AsRef<str>], rows: impl IntoIterator<Item = Vec<String>>) -> String {
     fn line(cells: &[impl AsRef<str>]) -> String {
         let cells: Vec<_> = cells.iter().map(|cell| cell.as_ref().replace('|', "\\|").replace('\n', " ")).collect();
         format!("| {} |\n", cells.join(" | "))
@@ -34,10 +34,7 @@ pub(crate) fn table(titles: &[impl AsRef<str>], rows: impl IntoIterator<Item = V
 }
 
 /// The items of each key, in the order of their first.
-pub(crate) fn grouped<T, K: Clone + Eq + Hash>(
-    items: impl IntoIterator<Item = T>,
-    key: impl Fn(&T) -> K,
-) -> Vec<(K, Vec<T>)> {
+pub fn grouped<T, K: Clone + Eq + Hash>(items: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> Vec<(K, Vec<T>)> {
     let (mut groups, mut places) = (Vec::new(), HashMap::new());
     for item in items {
         let place = *places.entry(key(&item)).or_insert_with_key(|key| {

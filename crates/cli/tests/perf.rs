@@ -6,8 +6,8 @@ mod command;
 mod files;
 #[path = "perf/pictures.rs"]
 mod pictures;
-#[path = "perf/report.rs"]
-mod report;
+#[path = "perf/rows.rs"]
+mod rows;
 #[path = "perf/saved.rs"]
 mod saved;
 #[path = "perf/tuning.rs"]

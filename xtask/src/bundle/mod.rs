@@ -43,7 +43,7 @@ pub(crate) fn create(root: &Path, dir: &Path, is_nccl_only: bool) -> Result<()> 
 
 fn build(root: &Path, is_nccl_only: bool) -> Result<Vec<Artifact>> {
     let mut cargo = cargo::command(root);
-    cargo.args(["build", "--release", "--package=quoit-cli", "--package=quoit-nccl"]);
+    cargo.args(["build", "--release", "--package=quoit-cli", "--package=quoit-nccl", "--package=quoit-report"]);
     if !is_nccl_only {
         cargo.args(["--package=quoit", "--package=quoit-tests", "--lib", "--bins", "--examples", "--tests"]);
     }

@@ -34,7 +34,7 @@ use anyhow::Result;
 use bench::Bench;
 use environment::Environment;
 use job::Job;
-pub(crate) use options::{DeviceKind, Options};
+pub(crate) use options::Options;
 
 use crate::{files, plot};
 

@@ -35,7 +35,7 @@ pub(crate) struct Options {
     pub(super) collectives: Vec<Choice>,
 
     /// Where the ranks run
-    #[arg(long, ignore_case = true, default_value = DeviceKind::USUAL)]
+    #[arg(long, ignore_case = true, default_value = if cfg!(feature = "cuda") { "cuda" } else { "cpu" })]
     pub(super) device: DeviceKind,
 
     /// How many ranks to run as threads, spread over all visible GPUs [default: the launcher's processes, or 2]
@@ -139,14 +139,10 @@ pub(crate) struct Options {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub(crate) enum DeviceKind {
+pub(super) enum DeviceKind {
     Cpu,
     #[value(alias = "gpu")]
     Cuda,
-}
-
-impl DeviceKind {
-    pub(crate) const USUAL: &str = if cfg!(feature = "cuda") { "cuda" } else { "cpu" };
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, ValueEnum)]

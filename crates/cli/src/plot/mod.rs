@@ -40,7 +40,7 @@ const MOST_LINES: usize = 4096;
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 
 #[derive(Args)]
-pub(crate) struct Options {
+pub struct Options {
     /// Files of lines from `quoit perf --json`
     #[arg(value_name = "JSON", required = true)]
     inputs: Vec<PathBuf>,
@@ -54,20 +54,20 @@ pub(crate) struct Options {
     title: Option<String>,
 }
 
-pub(crate) fn run(options: &Options) -> Result<()> {
+pub fn run(options: &Options) -> Result<()> {
     check_target(&options.output)?;
     let records = options.inputs.iter().map(|path| Record::load(path)).collect::<Result<Vec<_>>>()?;
     files::write(&options.output, &draw(records.iter().flatten(), options.title.as_deref())?)
 }
 
 /// The ending keeps a slip from replacing the measurements.
-pub(crate) fn check_target(path: &Path) -> Result<()> {
+pub fn check_target(path: &Path) -> Result<()> {
     let is_svg = path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("svg"));
     ensure!(is_svg, "a plot is SVG, so {} must end in .svg", path.display());
     files::check_writable(path)
 }
 
-pub(crate) fn draw<'a>(records: impl IntoIterator<Item = &'a Record>, title: Option<&str>) -> Result<String> {
+pub fn draw<'a>(records: impl IntoIterator<Item = &'a Record>, title: Option<&str>) -> Result<String> {
     let records: Vec<_> = records.into_iter().filter(|record| record.bytes > 0).collect();
     ensure!(!records.is_empty(), "there is nothing to plot: no call moved any bytes");
     let collectives = lines::arrange(&records);

@@ -4,7 +4,8 @@
 use serde_json::{Value, json};
 
 use super::command::{assert_fails, finish, stdout};
-use super::saved::{Folder, line};
+use super::rows::line;
+use super::saved::Folder;
 
 const RUN: &str = r#""$0" perf barrier --device cpu --brief"#;
 
@@ -34,7 +35,6 @@ fn a_fifo_is_refused_wherever_a_file_is_named() {
         r#""$0" perf --device cpu --tune fifo"#,
         r#""$0" plot fifo -o out.svg"#,
         r#""$0" plot rows -o fifo.svg"#,
-        r#""$0" report . --page fifo"#,
         r#"OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_SIZE=1 "$0" perf all_reduce --device cpu --against ./libmpi.so"#,
     ] {
         assert_fails(folder.shell(script), "not a regular file");
@@ -66,11 +66,6 @@ fn rows_that_would_cost_more_than_their_size_are_refused() {
     assert_fails(folder.quoit("plot lines -o out.svg"), "over 4096 lines");
     folder.write("grid", &(rows(30, &|n| json!({"ranks": n})) + &rows(30, &|n| json!({"collective": n.to_string()}))));
     assert_fails(folder.quoit("plot grid -o out.svg"), "over 1024 charts");
-    folder.write("calls.jsonl", &rows(257, &|n| json!({"bytes": n})));
-    assert_fails(folder.quoit("report ."), "calls.jsonl has over 256 sizes");
-    folder.write("calls.jsonl", &rows(10_001, &|_| json!({})));
-    assert_fails(folder.quoit("report ."), "calls.jsonl has over 10000 rows");
-    assert_fails(folder.shell(r#"truncate -s 2M page; "$0" report . --page page"#), "it is over 1 MiB");
 }
 
 #[test]

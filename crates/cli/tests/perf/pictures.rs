@@ -4,7 +4,8 @@
 use serde_json::json;
 
 use super::command::{assert_fails, stdout};
-use super::saved::{Folder, line};
+use super::rows::line;
+use super::saved::Folder;
 
 #[test]
 fn a_run_draws_each_collective() {

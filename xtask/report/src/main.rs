@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
-//! `quoit report`: runs the sweeps behind the page on performance, and makes its tables and plot of what they saved.
+//! `cargo xtask report`: runs the sweeps behind the page on performance, and makes its tables and plot of what they saved.
 
+mod forecast;
 mod measure;
+mod options;
 mod page;
 mod sections;
 mod steps;
@@ -9,18 +11,17 @@ mod tables;
 
 use std::collections::HashSet;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use clap::{Args, ValueEnum};
+use clap::{Parser, ValueEnum};
+use options::Options;
 use page::Block;
-use quoit::tools::parse_size;
+use quoit_cli::record::Record;
+use quoit_cli::{exit, files, plot};
 use sections::Section;
 use steps::Step;
-
-use crate::perf::DeviceKind;
-use crate::record::Record;
-use crate::{files, forecast, plot};
 
 const MOST_PAGE_BYTES: u64 = 1 << 20;
 /// A section's tables have a column for each size, or operator.
@@ -30,38 +31,6 @@ const STEPS: &str = "steps.jsonl";
 const PLOT: &str = "plots/all-reduce.svg";
 /// Where folders of earlier releases have the rows of threads.
 const EARLIER_THREADS: [&str; 3] = ["all-reduce.jsonl", "calls.jsonl", "staged.jsonl"];
-
-#[derive(Args)]
-pub(crate) struct Options {
-    /// The folder that holds each section's JSON lines, and those of the PyTorch steps as steps.jsonl
-    folder: PathBuf,
-
-    /// First measure these sections, or all, in place of what the folder has for them
-    #[arg(long, value_name = "SECTIONS", num_args = 0..=1, value_delimiter = ',', ignore_case = true)]
-    measure: Option<Vec<Section>>,
-
-    /// NCCL's library, to time in the same runs
-    #[arg(long, value_name = "PEER", requires = "measure")]
-    against: Option<PathBuf>,
-
-    /// Where the ranks run
-    #[arg(long, ignore_case = true, default_value = DeviceKind::USUAL)]
-    device: DeviceKind,
-
-    /// Leave out sizes above this
-    #[arg(long, value_name = "SIZE", value_parser = parse_size, requires = "measure")]
-    largest: Option<usize>,
-
-    /// Fill the marked blocks of this Markdown page, and put the plot beside it, in place of printing them
-    #[arg(long, value_name = "FILE")]
-    page: Option<PathBuf>,
-}
-
-impl Options {
-    fn file_of(&self, section: Section) -> PathBuf {
-        self.folder.join(format!("{section}.jsonl"))
-    }
-}
 
 /// What a folder holds.
 struct Results {
@@ -113,7 +82,14 @@ fn load_section(path: &Path) -> Result<Vec<Record>> {
     Ok(records)
 }
 
-pub(crate) fn run(options: &Options) -> Result<()> {
+fn main() -> ExitCode {
+    run(&Options::parse()).map_or_else(|error| exit::failure(&error), |()| ExitCode::SUCCESS)
+}
+
+fn run(options: &Options) -> Result<()> {
+    if options.forecast {
+        return files::print(&forecast::table()?);
+    }
     let page =
         options.page.as_deref().map(|path| files::read(path, MOST_PAGE_BYTES).map(|text| (path, text))).transpose()?;
     let mut failures = 0;

@@ -7,15 +7,15 @@ const OPENING: &str = "<!-- quoit report:";
 const CLOSING: &str = "<!-- end -->";
 
 /// A block's name, and its text if its section has been measured.
-pub(super) type Block = (String, Option<String>);
+pub(crate) type Block = (String, Option<String>);
 
-pub(super) fn of(blocks: &[Block]) -> String {
+pub(crate) fn of(blocks: &[Block]) -> String {
     let marked = |(name, text): &Block| Some(format!("{OPENING} {name} -->\n\n{}\n{CLOSING}\n", text.as_ref()?));
     blocks.iter().filter_map(marked).collect::<Vec<_>>().join("\n")
 }
 
 /// A block with no text keeps what it has.
-pub(super) fn fill(page: &str, blocks: &[Block]) -> Result<String> {
+pub(crate) fn fill(page: &str, blocks: &[Block]) -> Result<String> {
     let newline = if page.contains("\r\n") { "\r\n" } else { "\n" };
     let mut parts = page.split(OPENING);
     let mut filled = parts.next().unwrap_or_default().to_owned();

@@ -4,10 +4,9 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use quoit_cli::files;
+use quoit_cli::text::{figure, figure_if, grouped, table};
 use serde::Deserialize;
-
-use crate::files;
-use crate::text::{figure, figure_if, grouped, table};
 
 const MOST_BYTES: u64 = 16 << 20;
 /// The contestant whose figures are shown. Other builds and settings of quoit may have run beside it.
@@ -21,14 +20,14 @@ enum Line {
 }
 
 #[derive(Clone, Deserialize)]
-pub(super) struct Summary {
+pub(crate) struct Summary {
     /// The same for contestants that took turns.
     run: Option<String>,
-    pub(super) workload: String,
-    pub(super) processes: usize,
+    pub(crate) workload: String,
+    pub(crate) processes: usize,
     contestant: String,
     library: String,
-    pub(super) time_ms: f64,
+    pub(crate) time_ms: f64,
     least_ms: f64,
     most_ms: f64,
     alone_ms: f64,
@@ -36,14 +35,14 @@ pub(super) struct Summary {
 }
 
 /// One workload on one number of processes.
-pub(super) struct Step {
-    pub(super) quoit: Summary,
+pub(crate) struct Step {
+    pub(crate) quoit: Summary,
     /// At the fastest of its settings in the same run.
-    pub(super) nccl: Option<Summary>,
+    pub(crate) nccl: Option<Summary>,
 }
 
 /// Runs are appended to the file, and the last one of each step counts.
-pub(super) fn load(path: &Path) -> Result<Vec<Step>> {
+pub(crate) fn load(path: &Path) -> Result<Vec<Step>> {
     let mut summaries = Vec::new();
     for (number, line) in (1..).zip(files::read(path, MOST_BYTES)?.lines()).filter(|(_, it)| !it.trim().is_empty()) {
         summaries.extend(parse(line).with_context(|| format!("{}, line {number}", path.display()))?);
@@ -70,7 +69,7 @@ fn parse(line: &str) -> Result<Option<Summary>> {
     Ok(summary.failure.is_none().then_some(summary))
 }
 
-pub(super) fn title(workload: &str) -> &str {
+pub(crate) fn title(workload: &str) -> &str {
     match workload {
         "ddp" => "DDP",
         "fsdp" => "FSDP2",
@@ -78,7 +77,7 @@ pub(super) fn title(workload: &str) -> &str {
     }
 }
 
-pub(super) fn table_of(steps: &[Step]) -> String {
+pub(crate) fn table_of(steps: &[Step]) -> String {
     let spread = |it: &Summary| format!("{} ({} to {})", figure(it.time_ms), figure(it.least_ms), figure(it.most_ms));
     let added = |it: &Summary| it.time_ms - it.alone_ms;
     let row = |Step { quoit, nccl }: &Step| {

@@ -1,10 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
-//! `quoit forecast`: what the planner's model expects of clusters.
+//! `cargo xtask forecast`: what the planner's model expects of clusters.
 
 use anyhow::Result;
 use quoit::tools::{Call, Machine};
-
-use crate::text;
+use quoit_cli::text;
 
 const GPUS_IN_HOST: usize = 8;
 const HOSTS: [usize; 7] = [1, 2, 4, 8, 32, 128, 512];

@@ -5,9 +5,9 @@ use std::fmt;
 
 use clap::ValueEnum;
 
-pub(super) const GRID: [u64; 5] = [1 << 10, 32 << 10, 1 << 20, 16 << 20, 256 << 20];
-pub(super) const COLD: &str = "cold";
-pub(super) const WARM: &str = "warm";
+pub(crate) const GRID: [u64; 5] = [1 << 10, 32 << 10, 1 << 20, 16 << 20, 256 << 20];
+pub(crate) const COLD: &str = "cold";
+pub(crate) const WARM: &str = "warm";
 const RANKS: [usize; 3] = [2, 4, 8];
 /// Calls that take the same data stand together, so that it is loaded once.
 const CALLS_OF_JOBS: &str = "all_reduce,reduce,reduce_scatter_v,reduce_scatter:bf16:avg,all_gather,all_gather_v,\
@@ -20,7 +20,7 @@ const OPERATORS: &str = "sum,avg,premul_sum,prod,min,max";
 const MIDDLE_MESSAGE: u64 = 128 << 10;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub(super) enum Section {
+pub(crate) enum Section {
     /// The grid with a process a rank
     Processes,
     /// Its two largest sizes, with both libraries held to 24 blocks
@@ -36,19 +36,19 @@ pub(super) enum Section {
 }
 
 #[derive(PartialEq)]
-pub(super) struct Run {
+pub(crate) struct Run {
     /// As they would be typed, with single spaces.
-    pub(super) flags: String,
-    pub(super) sizes: Vec<u64>,
-    pub(super) has_peer: bool,
+    pub(crate) flags: String,
+    pub(crate) sizes: Vec<u64>,
+    pub(crate) has_peer: bool,
     /// What it is called, if its rows would not tell it from others.
-    pub(super) name: Option<&'static str>,
-    pub(super) variable: Option<(&'static str, &'static str)>,
+    pub(crate) name: Option<&'static str>,
+    pub(crate) variable: Option<(&'static str, &'static str)>,
 }
 
 impl Section {
     /// With no size above `largest`.
-    pub(super) fn runs(self, largest: u64) -> Vec<Run> {
+    pub(crate) fn runs(self, largest: u64) -> Vec<Run> {
         let run = |flags: String, sizes: &[u64]| {
             let sizes = sizes.iter().copied().filter(|&bytes| bytes <= largest).collect();
             Run { flags, sizes, has_peer: true, name: None, variable: None }

@@ -1,10 +1,14 @@
 // SPDX-License-Identifier: Apache-2.0
-//! `quoit report` and `quoit forecast`.
+//! The report and the forecast, run as a user runs them. Measuring needs `quoit` to be built too.
+
+mod command;
+#[path = "../../../crates/cli/tests/perf/rows.rs"]
+mod rows;
 
 use serde_json::{Value, json};
 
-use super::command::{assert_fails, quoit, stdout};
-use super::saved::{Folder, line};
+use command::{Folder, assert_fails, stdout};
+use rows::line;
 
 fn assert_has(text: &str, parts: &[&str]) {
     for part in parts {
@@ -15,26 +19,26 @@ fn assert_has(text: &str, parts: &[&str]) {
 #[test]
 fn a_section_is_measured_alone_and_saved() {
     let folder = Folder::new();
-    let printed = stdout(folder.quoit("report saved --device cpu --measure Overheads"));
+    let printed = stdout(folder.report("saved --device cpu --measure Overheads"));
     assert_has(&printed, &["\n| 2 processes | ", " ms with the driver's cache off."]);
     assert!(!printed.contains("Incomplete") && !printed.contains("takes - ms"), "{printed}");
     assert_eq!(folder.read("saved/overheads.jsonl").lines().count(), 3);
-    assert_eq!(stdout(folder.quoit("report saved")), printed);
+    assert_eq!(stdout(folder.report("saved")), printed);
 
-    let failing = folder.quoit("report saved --device cpu --measure overheads --against libnccl.so.2");
+    let failing = folder.report("saved --device cpu --measure overheads --against libnccl.so.2");
     assert_fails(failing, "1 of the runs failed");
-    assert_has(&stdout(folder.quoit("report saved")), &["missing from `overheads`."]);
+    assert_has(&stdout(folder.report("saved")), &["missing from `overheads`."]);
 }
 
 #[test]
 fn a_report_that_is_cut_short_keeps_its_rows() {
     let folder = Folder::new();
     // The section is one run, which would take many minutes here. `quoit perf` ends when its reader has.
-    let script = r#""$0" report saved --device cpu --measure types --largest 1M &
+    let script = r#""$0" saved --device cpu --measure types --largest 1M &
         for _ in $(seq 600); do [ -s saved/types.jsonl ] && break; sleep 0.1; done; kill $!"#;
     stdout(folder.shell(script));
     assert!(folder.read("saved/types.jsonl").lines().count() < 12 * 6 * 2);
-    assert_has(&stdout(folder.quoit("report saved")), &["| `bf16` | ", "missing from `types`."]);
+    assert_has(&stdout(folder.report("saved")), &["| `bf16` | ", "missing from `types`."]);
 }
 
 fn step(run: &str, contestant: &str, library: &str, time_ms: f64) -> String {
@@ -50,18 +54,18 @@ fn steps_set_quoit_beside_the_fastest_nccl_of_its_last_run() {
     let (folder, quoit, nccl) = (Folder::new(), "2.29.7+quoit0.1.0", "2.32.7+cuda13.5");
     let mut lines = step("a", "quoit", quoit, 99.0) + &step("a", "nccl", nccl, 61.0);
     folder.write("steps.jsonl", &lines);
-    assert_has(&stdout(folder.quoit("report .")), &["| FSDP2 step | 4 processes |  | 99000 | 61000 | 0.616 |"]);
+    assert_has(&stdout(folder.report(".")), &["| FSDP2 step | 4 processes |  | 99000 | 61000 | 0.616 |"]);
 
     lines += &(step("b", "nccl", nccl, 90.0) + &step("b", "narrow", nccl, 80.0) + &step("b", "old", quoit, 62.0));
     lines += &(step("b", "quoit", quoit, 70.0) + &step("b", "broken", nccl, 63.0).replace("null", "\"wrong\""));
     folder.write("steps.jsonl", &lines);
     let row = "| FSDP2 | 4 | 70.0 (69.0 to 72.0) | 80.0 (79.0 to 82.0) | **1.14** | 60.0 | 10.0 / 20.0 | 0.50 |";
-    assert_has(&stdout(folder.quoit("report .")), &[row, "None of the 1 cells"]);
+    assert_has(&stdout(folder.report(".")), &[row, "None of the 1 cells"]);
 
     folder.write("steps.jsonl", &step("a", "new", quoit, 70.0));
-    assert_fails(folder.quoit("report ."), "has no contestant named quoit");
+    assert_fails(folder.report("."), "has no contestant named quoit");
     folder.write("steps.jsonl", &line(8, 1.0, 1.0, json!({})));
-    assert_fails(folder.quoit("report ."), "steps.jsonl, line 1: it is not from `steps.py --json`");
+    assert_fails(folder.report("."), "steps.jsonl, line 1: it is not from `steps.py --json`");
 }
 
 #[test]
@@ -102,7 +106,7 @@ fn saved_lines_become_tables() {
         "| 2 processes | 3.50 | 7.00 | 2.00 |",
         "takes 20.0 ms to make, and - ms",
     ];
-    assert_has(&stdout(folder.quoit("report .")), &expected);
+    assert_has(&stdout(folder.report(".")), &expected);
     assert_has(&folder.read("plots/all-reduce.svg"), &["NCCL"]);
 }
 
@@ -112,10 +116,10 @@ fn a_folder_of_an_earlier_release_opens() {
     folder.write("all-reduce.jsonl", &line(1 << 10, 1.0, 3.0, json!({})));
     folder.write("staged.jsonl", &line(1 << 10, 1.0, 2.0, json!({"buffers": "staged"})));
     folder.write("sweep.jsonl", &line(8, 1.0, 9.0, json!({})));
-    assert_has(&stdout(folder.quoit("report .")), &["| `all_reduce` | 3.00 | 2.00 |"]);
+    assert_has(&stdout(folder.report(".")), &["| `all_reduce` | 3.00 | 2.00 |"]);
     // Figures of two builds are not mixed.
     folder.write("threads.jsonl", &line(1 << 10, 1.0, 4.0, json!({})));
-    assert_has(&stdout(folder.quoit("report .")), &["| `all_reduce` | 4.00 |\n"]);
+    assert_has(&stdout(folder.report(".")), &["| `all_reduce` | 4.00 |\n"]);
 }
 
 #[test]
@@ -128,7 +132,7 @@ fn only_the_measured_blocks_of_a_page_change() {
         )
     };
     folder.write("page.md", &page("old").replace('\n', "\r\n"));
-    assert_eq!(stdout(folder.quoit("report . --page page.md")), "");
+    assert_eq!(stdout(folder.report(". --page page.md")), "");
     let expected = page("\n\n| ratios at 1 KiB | `sum` |\n|---|---|\n| `f32` | 2.00 |\n\n");
     assert_eq!(folder.read("page.md"), expected.replace('\n', "\r\n"));
 
@@ -138,23 +142,38 @@ fn only_the_measured_blocks_of_a_page_change() {
         (page("").replacen("<!-- end -->", "", 1), "the block \"steps\" has no `<!-- end -->`"),
     ] {
         folder.write("page.md", &text);
-        assert_fails(folder.quoit("report . --page page.md"), &format!("cannot fill page.md: {message}"));
+        assert_fails(folder.report(". --page page.md"), &format!("cannot fill page.md: {message}"));
         assert_eq!(folder.read("page.md"), text);
     }
-    assert_fails(folder.quoit("report absent"), "absent holds no measurements");
+    assert_fails(folder.report("--largest=1K"), "<FOLDER>");
+    assert_fails(folder.report("absent"), "absent holds no measurements");
+}
+
+#[test]
+fn files_that_are_too_large_or_no_files_are_refused() {
+    let folder = Folder::new();
+    let rows =
+        |count, changes: &dyn Fn(u64) -> Value| String::from_iter((1..=count).map(|n| line(8, 2.0, 5.0, changes(n))));
+    folder.write("calls.jsonl", &rows(257, &|n| json!({"bytes": n})));
+    assert_fails(folder.report("."), "calls.jsonl has over 256 sizes");
+    folder.write("calls.jsonl", &rows(10_001, &|_| json!({})));
+    assert_fails(folder.report("."), "calls.jsonl has over 10000 rows");
+    assert_fails(folder.shell(r#"truncate -s 2M page; "$0" . --page page"#), "it is over 1 MiB");
+    assert_fails(folder.shell(r#"mkfifo fifo; "$0" . --page fifo"#), "not a regular file");
 }
 
 #[test]
 fn the_manual_has_the_forecast() {
-    let forecast = stdout(quoit("forecast"));
-    assert!(include_str!("../../../../docs/tuning.md").contains(&forecast), "docs/tuning.md should hold:\n{forecast}");
+    let folder = Folder::new();
+    let forecast = stdout(folder.report("--forecast"));
+    assert!(include_str!("../../../docs/tuning.md").contains(&forecast), "docs/tuning.md should hold:\n{forecast}");
 }
 
 #[test]
 fn the_forecast_follows_a_tuning_file_and_has_no_tree() {
     let folder = Folder::new();
     folder.write("slow", "quoit_tuning = 1\n[network]\nlatency_us = 1000\n");
-    let mut command = folder.quoit("forecast");
+    let mut command = folder.report("--forecast");
     command.env("QUOIT_TUNING", "slow");
     // Two hosts swap once. 512 take 1,022 hops round their ring, and 8 more to compare headers.
     assert_has(&stdout(command), &["| 16 | swap | 1000 |", "| 4096 | hierarchical | 1000000 |"]);

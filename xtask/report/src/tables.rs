@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: Apache-2.0
 //! The records of `quoit perf` as Markdown.
 
-use super::sections::{COLD, GRID, WARM};
-use super::steps::{self, Step};
-use crate::record::Record;
-use crate::text::{figure, figure_if, grouped, size, table};
+use quoit_cli::record::Record;
+use quoit_cli::text::{figure, figure_if, grouped, size, table};
+
+use crate::sections::{COLD, GRID, WARM};
+use crate::steps::{self, Step};
 
 /// The geometric mean of the peer's time over quoit's.
 fn mean_ratio<'a>(records: impl IntoIterator<Item = &'a Record>) -> Option<f64> {
@@ -34,7 +35,7 @@ fn sizes(records: &[&Record]) -> Vec<u64> {
 }
 
 /// Sizes that are not the grid's get a table of their own, so that the means are those of the grid.
-pub(super) fn grid(records: &[&Record]) -> String {
+pub(crate) fn grid(records: &[&Record]) -> String {
     let (on, off): (Vec<_>, Vec<_>) = records.iter().partition(|record| GRID.contains(&record.bytes));
     let parts = [on, off].into_iter().filter(|part| !part.is_empty());
     parts.map(|part| by_size(&part)).collect::<Vec<_>>().join("\n")
@@ -78,7 +79,7 @@ fn crossed(
     table(&titles, grouped(records.iter().copied(), |record| row(record)).into_iter().map(line))
 }
 
-pub(super) fn types(records: &[&Record]) -> String {
+pub(crate) fn types(records: &[&Record]) -> String {
     let sizes = sizes(records);
     let ratios = |cell: &[&Record]| {
         let at = |&bytes: &u64| figure_if(cell.iter().find(|it| it.bytes == bytes).and_then(|it| it.ratio()));
@@ -88,14 +89,14 @@ pub(super) fn types(records: &[&Record]) -> String {
     crossed(records, &corner, [|it| format!("`{}`", it.r#type), |it| format!("`{}`", it.op)], ratios)
 }
 
-pub(super) fn threads(records: &[&Record]) -> String {
+pub(crate) fn threads(records: &[&Record]) -> String {
     crossed(records, "mean ratio", [call, |it| format!("{} buffers", it.buffers)], |cell| {
         figure_if(mean_ratio(cell.iter().copied()))
     })
 }
 
 /// Every cell in which NCCL is faster, the worst first. None if nothing was timed beside it.
-pub(super) fn losses(steps: &[Step], records: &[&Record]) -> Option<String> {
+pub(crate) fn losses(steps: &[Step], records: &[&Record]) -> Option<String> {
     let of_step = |Step { quoit, nccl }: &Step| {
         let (name, ranks) = (steps::title(&quoit.workload), format!("{} processes", quoit.processes));
         Some((format!("{name} step"), ranks, String::new(), [quoit.time_ms, nccl.as_ref()?.time_ms].map(|ms| 1e3 * ms)))
@@ -121,7 +122,7 @@ pub(super) fn losses(steps: &[Step], records: &[&Record]) -> Option<String> {
     Some(format!("Of the {all} cells, {count} {verb} slower than NCCL:\n\n{table}"))
 }
 
-pub(super) fn overheads(records: &[&Record]) -> String {
+pub(crate) fn overheads(records: &[&Record]) -> String {
     let row = |it: &&Record| {
         let figures = [Some(it.issue_us?), it.peer_issue_us, it.empty_issue_us].map(figure_if);
         Some([ranks(it)].into_iter().chain(figures).collect())

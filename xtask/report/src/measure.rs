@@ -7,19 +7,18 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use quoit_cli::record::Record;
+use quoit_cli::{exit, files};
 use serde_json::{Map, Value};
 
-use super::Options;
-use super::sections::{Run, Section};
-use crate::perf::DeviceKind;
-use crate::record::Record;
-use crate::{exit, files};
+use crate::options::{DeviceKind, Options};
+use crate::sections::{Run, Section};
 
 type Row = Map<String, Value>;
 
 /// Goes on after a run that fails, and returns how many did. The section's file is replaced at every new row, so a
 /// report that is cut short keeps what it has.
-pub(super) fn section(options: &Options, section: Section) -> Result<usize> {
+pub(crate) fn section(options: &Options, section: Section) -> Result<usize> {
     let save = |rows: &[Row]| {
         let lines = rows.iter().map(|row| Ok(serde_json::to_string(row)? + "\n"));
         files::write(&options.file_of(section), &lines.collect::<Result<String>>()?)
@@ -41,7 +40,9 @@ pub(super) fn section(options: &Options, section: Section) -> Result<usize> {
             continue;
         }
         if *run == whole {
-            rows[first..].iter_mut().for_each(|row| _ = row.insert("whole_run".into(), number.into()));
+            for row in &mut rows[first..] {
+                row.insert("whole_run".into(), number.into());
+            }
             save(&rows)?;
         }
         // Progress is not worth an error.
@@ -54,7 +55,9 @@ pub(super) fn section(options: &Options, section: Section) -> Result<usize> {
 fn perf(options: &Options, run: &Run, mut keep: impl FnMut(Row) -> Result<()>) -> Result<()> {
     let on_gpu = options.device == DeviceKind::Cuda;
     let sizes: Vec<_> = run.sizes.iter().map(u64::to_string).collect();
-    let mut command = Command::new(env::current_exe().context("cannot find this program")?);
+    // A bundle and cargo both put the two programs side by side.
+    let quoit = env::current_exe().context("cannot find this program")?.with_file_name("quoit");
+    let mut command = Command::new(&quoit);
     command.arg("perf").args(run.flags.split(' ').filter(|&flag| on_gpu || flag != "--empty-kernel"));
     command.args(["--json", "--sizes", &sizes.join(","), "--device", if on_gpu { "cuda" } else { "cpu" }]);
     // Threads and processes need different values, which `quoit perf` knows.
@@ -62,7 +65,8 @@ fn perf(options: &Options, run: &Run, mut keep: impl FnMut(Row) -> Result<()>) -
     if let Some(peer) = options.against.as_ref().filter(|_| run.has_peer) {
         command.arg("--against").arg(peer);
     }
-    let mut child = command.stdout(Stdio::piped()).spawn().context("cannot start quoit perf")?;
+    let mut child =
+        command.stdout(Stdio::piped()).spawn().with_context(|| format!("cannot start {}", quoit.display()))?;
     // After an error the pipe is closed, at which `quoit perf` stops.
     let read = BufReader::new(child.stdout.take().context("quoit perf has no stdout")?).lines().try_for_each(|line| {
         let line = line?;
