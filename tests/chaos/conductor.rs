@@ -92,7 +92,7 @@ impl Conductor<'_> {
     fn play(&mut self) -> Result<()> {
         let random = &mut SmallRng::seed_from_u64(self.options.seed.rotate_left(32) ^ self.round);
         self.plan = None;
-        self.pool.take_output()?;
+        self.pool.output.take()?;
         self.tally.kills_in_grow += self.job.fill(&mut self.pool, self.options, random)?;
         let hosts: Vec<_> = self.job.ranks.iter().map(|process| process.host).collect();
         let elder = self.job.ranks.iter().position(|process| process.is_elder).expect("the elder is taken first");
@@ -132,7 +132,7 @@ impl Conductor<'_> {
         for (rank, process) in self.job.ranks.iter_mut().enumerate() {
             eprintln!("rank {rank}, {}", process.describe());
         }
-        eprint!("{}", self.pool.take_output()?);
+        eprint!("{}", self.pool.output.take()?);
         Ok(())
     }
 }

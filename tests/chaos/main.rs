@@ -5,6 +5,7 @@
 
 mod batch;
 mod conductor;
+mod fault;
 mod leaks;
 mod messages;
 mod options;

@@ -7,7 +7,7 @@ use clap::builder::RangedU64ValueParser;
 use clap::{Parser, ValueEnum};
 use quoit_tests::ON_GPU;
 
-use crate::plan::Fault;
+use crate::fault::Fault;
 
 /// Runs random calls on real processes while it kills, stops, aborts and drops them, and checks how the others
 /// recover. Built with the `cuda` feature, as by `cargo xtask chaos --gpu`, it uses the first GPU.

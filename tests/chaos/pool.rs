@@ -2,16 +2,11 @@
 //! The workers' processes, with spares that are started before they are needed.
 
 use std::collections::VecDeque;
-use std::fs::File;
-use std::io::{BufRead, BufReader, ErrorKind, Read, Seek};
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
-use std::process::{self, Child, Command};
+use std::io::ErrorKind;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use quoit_tests::{Network, ON_GPU, ONE_NIC};
-use rustix::fs::{MemfdFlags, OFlags, fcntl_setfl, memfd_create};
+use quoit_tests::{Child, Network, ON_GPU, ONE_NIC, Output, this_program};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::messages::{Order, Report, send};
@@ -22,8 +17,7 @@ const SPARES: usize = if ON_GPU { 6 } else { 2 };
 
 pub(crate) struct Process {
     child: Child,
-    line: BufReader<UnixStream>,
-    patience: Duration,
+    timeout: Duration,
     /// Fixed if it is in a namespace, and otherwise chosen as it joins.
     pub(crate) host: char,
     /// The elder's process is never ended, so that leaks add up in it.
@@ -37,7 +31,7 @@ impl Process {
     /// An order that the process does not answer.
     pub(crate) fn tell(&self, order: &Order) {
         // A process that has ended is found out by the next wait.
-        let _ = send(self.line.get_ref(), order);
+        let _ = send(self.child.socket(), order);
     }
 
     /// Gives an order that begins a task, once the process has started.
@@ -49,7 +43,7 @@ impl Process {
     }
 
     pub(crate) fn signal(&self, signal: Signal) -> Result<()> {
-        Ok(kill_process(Pid::from_child(&self.child), signal)?)
+        Ok(kill_process(Pid::from_child(&self.child.process), signal)?)
     }
 
     fn await_start(&mut self) -> Result<()> {
@@ -62,32 +56,29 @@ impl Process {
 
     /// Waits until `pick` accepts something in the journal, which shows that the process has done `deed`.
     pub(crate) fn until<T>(&mut self, deed: &str, pick: impl Fn(&Report) -> Option<T>) -> Result<T> {
-        let id = self.child.id();
+        let id = self.child.process.id();
         loop {
             for report in &self.journal {
                 match (pick(report), report) {
                     (_, Report::Wrong(what)) => bail!("process {id}: {what}"),
                     (Some(picked), _) => return Ok(picked),
                     (None, Report::Ended) => {
-                        bail!("process {id} did not {deed}, but ended with {}", self.child.wait()?)
+                        bail!("process {id} did not {deed}, but ended with {}", self.child.process.wait()?)
                     }
                     _ => {}
                 }
             }
-            if !self.hear(self.patience)? {
-                bail!("a hang: process {id} did not {deed} within {:?}", self.patience);
+            if !self.receive(self.timeout)? {
+                bail!("a hang: process {id} did not {deed} within {:?}", self.timeout);
             }
         }
     }
 
     /// Adds a report to the journal, if one comes in time.
-    fn hear(&mut self, patience: Duration) -> Result<bool> {
-        self.line.get_ref().set_read_timeout(Some(patience))?;
-        let mut text = String::new();
-        let report = match self.line.read_line(&mut text) {
+    fn receive(&mut self, timeout: Duration) -> Result<bool> {
+        let report = match self.child.read_line(timeout) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(false),
-            Ok(_) if text.ends_with('\n') => serde_json::from_str(&text)?,
-            _ => Report::Ended,
+            line => line?.map_or(Ok(Report::Ended), |text| serde_json::from_str(&text))?,
         };
         self.journal.push(report);
         Ok(true)
@@ -96,65 +87,53 @@ impl Process {
     /// All that it has said, for a failure's report.
     pub(crate) fn describe(&mut self) -> String {
         while !matches!(self.journal.last(), Some(Report::Ended))
-            && self.hear(Duration::from_millis(1)).is_ok_and(|more| more)
+            && self.receive(Duration::from_millis(1)).is_ok_and(|more| more)
         {}
         let lines = self.journal.iter().map(|report| format!("\n    {report:?}"));
-        format!("process {} on host {}:{}", self.child.id(), self.host, String::from_iter(lines))
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        // It may have ended already.
-        let _ = self.child.kill().and_then(|()| self.child.wait());
+        format!("process {} on host {}:{}", self.child.process.id(), self.host, String::from_iter(lines))
     }
 }
 
 pub(crate) struct Pool {
     /// The longest started first.
     spares: VecDeque<Process>,
-    hired: usize,
-    patience: Duration,
-    /// What all workers write. Unlike a pipe, a file never blocks them.
-    output: File,
+    started: usize,
+    timeout: Duration,
+    /// What all workers write.
+    pub(crate) output: Output,
     pub(crate) network: Option<Network>,
 }
 
 impl Pool {
     /// It begins with the elder alone.
     pub(crate) fn new(options: &Options) -> Result<Pool> {
-        let output = File::from(memfd_create("output", MemfdFlags::CLOEXEC)?);
-        fcntl_setfl(&output, OFlags::APPEND)?;
+        let output = Output::new()?;
         let network = options.partitions.then(|| Network::new(ONE_NIC));
-        let mut pool = Pool { spares: VecDeque::new(), hired: 0, patience: options.patience, output, network };
-        pool.hire()?;
+        let mut pool = Pool { spares: VecDeque::new(), started: 0, timeout: options.patience, output, network };
+        pool.start_spare()?;
         Ok(pool)
     }
 
-    fn hire(&mut self) -> Result<()> {
-        // The file at this program's path may have been rebuilt since it began.
-        let (program, host) = (format!("/proc/{}/exe", process::id()), ['a', 'b'][self.hired % 2]);
-        let mut command = self.network.as_ref().map_or(Command::new(&program), |network| network.on(host, &program));
-        let (line, theirs) = UnixStream::pair()?;
+    fn start_spare(&mut self) -> Result<()> {
+        let host = ['a', 'b'][self.started % 2];
+        let mut command = this_program(self.network.as_ref(), host);
         command.args(std::env::args_os().skip(1)).arg("--worker").env("CUDA_DEVICE_MAX_CONNECTIONS", "32");
-        command.stdin(OwnedFd::from(theirs)).stdout(self.output.try_clone()?).stderr(self.output.try_clone()?);
         self.spares.push_back(Process {
-            child: command.spawn().context("cannot start a worker")?,
-            line: BufReader::new(line),
-            patience: self.patience,
+            child: Child::start(command, &self.output).context("cannot start a worker")?,
+            timeout: self.timeout,
             host,
-            is_elder: self.hired == 0,
+            is_elder: self.started == 0,
             is_ready: false,
             journal: Vec::new(),
         });
-        self.hired += 1;
+        self.started += 1;
         Ok(())
     }
 
     /// Takes `count` processes, the elder first if it is here, and starts others in their place.
     pub(crate) fn take(&mut self, count: usize) -> Result<Vec<Process>> {
         while self.spares.len() < count + SPARES {
-            self.hire()?;
+            self.start_spare()?;
         }
         Ok(self.spares.drain(..count).collect())
     }
@@ -177,14 +156,5 @@ impl Pool {
 
     pub(crate) fn dismiss_all_but_the_elder(&mut self) {
         self.spares.truncate(1);
-    }
-
-    /// What the workers have written since the last call.
-    pub(crate) fn take_output(&mut self) -> Result<String> {
-        let mut bytes = Vec::new();
-        self.output.rewind()?;
-        self.output.read_to_end(&mut bytes)?;
-        self.output.set_len(0)?;
-        Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 }

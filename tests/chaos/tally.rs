@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::{Duration, Instant};
 
+use crate::fault::Fault;
 use crate::leaks::Usage;
 use crate::messages::Report;
-use crate::plan::{Fault, Plan};
+use crate::plan::Plan;
 
 pub(crate) struct Tally {
     began: Instant,

@@ -6,8 +6,9 @@ mod tests;
 
 use anyhow::{Result, bail, ensure};
 
+use crate::fault::Fault;
 use crate::messages::{Cause, Complaint, Report};
-use crate::plan::{Fault, Plan};
+use crate::plan::Plan;
 
 /// Takes each rank's reports, and returns the ranks that carry on.
 pub(crate) fn judge(plan: &Plan, journals: &[&[Report]]) -> Result<Vec<usize>> {

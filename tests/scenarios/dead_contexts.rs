@@ -83,7 +83,7 @@ fn trap_on_an_idle_rank(peers_call_first: bool) {
         // It lives on, and waits here for the others. None of the driver's allowance is for them.
         together();
         drop(comms);
-        return assert!(reported.elapsed() < PATIENCE, "the ranks took {:?}", reported.elapsed());
+        return assert!(reported.elapsed() < PROCESS_TIME_LIMIT, "the ranks took {:?}", reported.elapsed());
     }
     let error = sum_until_it_fails(own(&comms));
     let names_it = |reason: &str| reason.contains("CUDA error 719");

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use quoit::{Communicator, DataType, Element, Group, Op, Result, Routing, Scalar, Slice, SliceMut};
 
-use super::{Caller, ramp, reference};
+use super::Caller;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Collective {
@@ -202,12 +202,6 @@ impl Call {
             AllToAll | AllToAllV => (all, all),
             Barrier => (0, 0),
         }
-    }
-
-    /// Each rank's output, if each rank's input is the ramp of the rank that is `shift` above it.
-    pub fn ramp_outputs(&self, ranks: usize, shift: usize) -> Vec<Vec<f32>> {
-        let inputs: Vec<_> = (0..ranks).map(|rank| ramp(rank + shift, self.lengths(rank, ranks).0)).collect();
-        reference::outputs(self, &inputs, &[])
     }
 
     fn routing(&self, ranks: usize) -> Routing<'static> {

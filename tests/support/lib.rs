@@ -13,6 +13,7 @@ mod held;
 mod job;
 pub mod kernel;
 mod layout;
+mod limits;
 pub mod number;
 pub mod reference;
 mod registered;
@@ -24,7 +25,7 @@ pub mod values;
 
 use std::fmt::Debug;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 #[cfg(not(feature = "cuda"))]
 pub use cpu::{Mapping, Stream, devices, read_from, write_to};
@@ -33,10 +34,9 @@ pub use gpu::{Mapping, Stream, devices, read_from, write_to};
 pub use held::Held;
 pub use job::*;
 pub use layout::*;
+pub use limits::{ON_GPU, eventually};
 use quoit::{Algorithm, Buffer, Communicator, Config, DataType, Error, Op, Result, Routing};
 pub use registered::Registrable;
-
-pub const ON_GPU: bool = cfg!(feature = "cuda");
 
 pub const SCHEDULES: [Algorithm; 7] = {
     use Algorithm::*;
@@ -63,15 +63,6 @@ pub fn errors(comms: &[Communicator]) -> Vec<Error> {
 pub fn assert_refused<T: Debug>(outcome: Result<T>, reason: &str) {
     let message = outcome.unwrap_err().to_string();
     assert!(message.contains(reason), "{message}");
-}
-
-/// Waits for something that is bound to happen. The time limit catches it if it does not.
-pub fn eventually(mut happened: impl FnMut() -> bool) {
-    let began = Instant::now();
-    while !happened() {
-        assert!(began.elapsed() < TIME_LIMIT);
-        thread::sleep(Duration::from_micros(200));
-    }
 }
 
 /// Waits for a rank to learn of another's fault. Between threads it must know already.

@@ -3,6 +3,7 @@
 
 use super::call::{Call, Collective, Operator};
 use super::number::{Number, Wide};
+use super::ramp;
 
 /// In rank order, in the wide type, rounded once. Only a pre-multiplied sum reads `scalars`.
 pub fn reduce<T: Number>(operator: Operator, inputs: &[Vec<T>], scalars: &[T]) -> Vec<T> {
@@ -49,4 +50,12 @@ pub fn outputs<T: Number>(call: &Call, inputs: &[Vec<T>], scalars: &[T]) -> Vec<
         Barrier => Vec::new(),
     };
     (0..inputs.len()).map(output).collect()
+}
+
+impl Call {
+    /// Each rank's output, if each rank's input is the ramp of the rank that is `shift` above it.
+    pub fn ramp_outputs(&self, ranks: usize, shift: usize) -> Vec<Vec<f32>> {
+        let inputs: Vec<_> = (0..ranks).map(|rank| ramp(rank + shift, self.lengths(rank, ranks).0)).collect();
+        outputs(self, &inputs, &[])
+    }
 }

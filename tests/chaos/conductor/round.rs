@@ -9,9 +9,10 @@ use rand::RngExt;
 use rand::rngs::SmallRng;
 use rustix::process::Signal;
 
+use crate::fault::Fault;
 use crate::messages::{Cause, Order, Report, Shift, now};
 use crate::options::Options;
-use crate::plan::{Fault, Plan, Strike};
+use crate::plan::{Plan, Strike};
 use crate::pool::{Pool, Process};
 
 fn is_final(report: &Report) -> bool {

@@ -3,38 +3,28 @@
 //!
 //! Every process of a layout runs the whole test, with the same seeds, and acts on the ranks that it holds.
 
-mod crew;
+mod child;
+mod definition;
+mod group;
 mod network;
 mod signals;
 mod worker;
 
-use std::env;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 use std::{panic, thread};
 
-use crew::Crew;
-pub use crew::PATIENCE;
+pub use child::{Child, Output, this_program};
+pub use definition::Layout;
+use definition::variable;
+pub use group::PROCESS_TIME_LIMIT;
+use group::ProcessGroup;
 pub use network::{Network, ONE_NIC, cut_the_link, reset_connections};
 pub use signals::{Process, pause};
 pub(crate) use worker::Worker;
 pub use worker::{die, exit, gather, share_of, together, vanish};
 
-use crate::ON_GPU;
-
-/// Seats, over which each job's ranks are dealt, and the processes and the network that they are in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Layout {
-    /// A letter for each seat, which names its host.
-    hosts: &'static str,
-    process_each: bool,
-    network: Option<&'static str>,
-    variable: Option<(&'static str, &'static str)>,
-    /// A test runs one in this many of its cases.
-    thinning: usize,
-    allowance: Duration,
-}
+use crate::limits::{ON_GPU, TIME_LIMIT};
 
 pub const POSING: Layout = Layout::posing("ab").thinned(if ON_GPU { 2 } else { 1 });
 pub const COURIER: Layout = POSING.with_variable(worker::COURIER, "1").thinned(6);
@@ -52,43 +42,7 @@ const NAMED: [(&str, Layout); 6] = [
     ("3+1", Layout::processes("aaab").in_namespaces(ONE_NIC).thinned(PROCESSES.thinning)),
 ];
 
-pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(if ON_GPU { 30 } else { 150 });
-
 impl Layout {
-    /// One new process, whose threads pose as the hosts.
-    pub const fn posing(hosts: &'static str) -> Layout {
-        Layout { hosts, process_each: false, network: None, variable: None, thinning: 1, allowance: Duration::ZERO }
-    }
-
-    /// A new process for each seat.
-    pub const fn processes(hosts: &'static str) -> Layout {
-        Layout { process_each: true, ..Layout::posing(hosts) }
-    }
-
-    /// Puts hosts `a` and `b` in network namespaces, joined by their `eth0` and by their `eth1`, which needs root.
-    /// Each runs the shell commands in `set_up`, with `HOST` as 1 or 2.
-    pub const fn in_namespaces(self, set_up: &'static str) -> Layout {
-        Layout { network: Some(set_up), ..self }
-    }
-
-    pub const fn with_variable(self, name: &'static str, value: &'static str) -> Layout {
-        Layout { variable: Some((name, value)), ..self }
-    }
-
-    /// Gives hosts `a` and `b` their ends of the two Soft-RoCE rails.
-    pub const fn with_verbs(self) -> Layout {
-        self.with_variable(worker::VERBS, "1")
-    }
-
-    /// Adds to the time limit, for a step that is not quoit's.
-    pub const fn allowing(self, allowance: Duration) -> Layout {
-        Layout { allowance, ..self }
-    }
-
-    const fn thinned(self, thinning: usize) -> Layout {
-        Layout { thinning, ..self }
-    }
-
     /// Runs `test` in each of the layout's processes, under a time limit.
     pub fn run(self, test: fn()) {
         // A test that asks for a network of its own may cut it, so no other test gets it afterwards.
@@ -97,26 +51,21 @@ impl Layout {
 
     /// If `keep`, the processes go on to the next test in this layout, since starting CUDA takes a second.
     fn run_and_keep(self, test: fn(), keep: bool) {
-        static IDLE: Mutex<Vec<Crew>> = Mutex::new(Vec::new());
-        worker::serve_if_hired();
+        static IDLE: Mutex<Vec<ProcessGroup>> = Mutex::new(Vec::new());
+        worker::serve_if_worker();
         let _turn = take_turn();
-        let idle = IDLE.lock().unwrap().extract_if(.., |crew| crew.layout == self).next();
-        let mut crew = idle.unwrap_or_else(|| Crew::hire(self));
-        crew.run(test);
-        if keep && crew.is_whole() {
-            IDLE.lock().unwrap().push(crew);
+        let idle = IDLE.lock().unwrap().extract_if(.., |group| group.layout == self).next();
+        let mut group = idle.unwrap_or_else(|| ProcessGroup::start(self));
+        group.run(test);
+        if keep && group.is_whole() {
+            IDLE.lock().unwrap().push(group);
         }
     }
 }
 
-/// The value of one of the suite's variables. An empty one counts as unset.
-fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().map(|text| text.trim().to_lowercase()).filter(|text| !text.is_empty())
-}
-
 /// Runs a test in the layout that `SUITE_LAYOUT` names, or else on threads.
 pub fn anywhere(test: fn()) {
-    worker::serve_if_hired();
+    worker::serve_if_worker();
     let Some(name) = variable("SUITE_LAYOUT").filter(|name| name != "threads") else { return limited(test) };
     let named = NAMED.iter().find(|(known, _)| *known == name.replace(' ', ""));
     let (_, layout) = named.expect("SUITE_LAYOUT must be threads, posing, courier, verbs, processes, 2+2 or 3+1");

@@ -4,6 +4,8 @@
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
+use super::worker::Worker;
+
 /// A set-up with one address on each host. Only such hosts can be cut apart.
 pub const ONE_NIC: &str = "ip address add 10.0.0.$HOST/24 dev eth0";
 
@@ -28,7 +30,7 @@ pub fn reset_connections() {
 }
 
 fn in_own_namespace(script: &str) {
-    assert!(std::env::var_os("HOST").is_some() && !super::on_threads(), "the test has namespaces of its own");
+    assert!(std::env::var_os("HOST").is_some() && Worker::current().is_some(), "the test has namespaces of its own");
     assert!(Command::new("sh").args(["-ec", script]).status().unwrap().success());
 }
 

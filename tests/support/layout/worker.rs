@@ -44,8 +44,8 @@ fn anchor() -> usize {
     (&raw const WORKER).addr()
 }
 
-/// In a process that a crew started, runs the tests that it is sent, and never returns.
-pub(super) fn serve_if_hired() {
+/// In a process that a layout started, runs the tests that it is sent, and never returns.
+pub(super) fn serve_if_worker() {
     let Ok(hosts) = env::var(HOSTS) else { return };
     let worker = WORKER.get_or_init(|| Worker::new(hosts));
     // This process may hold the sockets of dozens of ranks.
