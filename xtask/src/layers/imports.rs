@@ -76,7 +76,7 @@ impl<'a> Resolver<'a> {
             }
             targets.clear();
             for module in modules {
-                let found = self.look_up(module, segment);
+                let found = self.look_up(module, segment, from);
                 if !found.is_empty() {
                     targets.extend(found);
                 } else if let Some(&home) = self.modules.macros.get(segment).filter(|_| at + 1 == segments.len()) {
@@ -93,7 +93,8 @@ impl<'a> Resolver<'a> {
         targets
     }
 
-    fn look_up(&mut self, id: Id, name: &'a str) -> Vec<Target> {
+    /// What `name` is in the module `id`, as seen from `viewer`.
+    fn look_up(&mut self, id: Id, name: &'a str, viewer: Id) -> Vec<Target> {
         let module = &self.modules[id];
         match name {
             "crate" => return vec![Target::Module(ROOT)],
@@ -110,14 +111,16 @@ impl<'a> Resolver<'a> {
             return found;
         }
 
+        let is_inside = self.modules.ancestry(viewer).contains(&id);
+        let visible = || module.uses.iter().filter(|(_, leaf)| is_inside || leaf.is_re_export);
         self.pending.push((id, name));
-        for (_, leaf) in module.uses.iter().filter(|(_, leaf)| leaf.name.as_deref() == Some(name)) {
+        for (_, leaf) in visible().filter(|(_, leaf)| leaf.name.as_deref() == Some(name)) {
             found.extend(self.resolve(id, &leaf.path.segments));
         }
         if found.is_empty() {
-            for (_, glob) in module.uses.iter().filter(|(_, leaf)| leaf.name.is_none()) {
+            for (_, glob) in visible().filter(|(_, leaf)| leaf.name.is_none()) {
                 for source in modules_among(&self.resolve(id, &glob.path.segments)) {
-                    found.extend(self.look_up(source, name));
+                    found.extend(self.look_up(source, name, id));
                 }
             }
         }

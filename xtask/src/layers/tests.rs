@@ -136,6 +136,13 @@ fn globs_that_import_each_other_end() {
 }
 
 #[test]
+fn a_glob_does_not_export_a_private_import() {
+    let source =
+        "pub use a::*; pub use b::*; fn f(_: A) {} mod a { use crate::B; pub struct A(B); } mod b { pub struct B; }";
+    assert_eq!(headlines(None, source), [""; 0]);
+}
+
+#[test]
 fn an_upward_import_fails_without_a_cycle() {
     let files = [("lib.rs", "pub use high::H;\nmod high { pub struct H; }\nmod low { use crate::H; }")];
     assert_eq!(problems(Some(&["high", "low"]), &files), [""; 0]);
