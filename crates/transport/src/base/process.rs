@@ -100,7 +100,8 @@ impl Stat {
         // The second field is a name in brackets, which may have anything in it. The numbers are those of proc(5).
         let fields = Vec::from_iter(text.rsplit_once(')')?.1.split_whitespace());
         let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
-        let (state, is_exiting) = (fields.first()?.chars().next()?, field(23)? == 0);
+        let state = fields.first()?.chars().next()?;
+        let is_exiting = field(23)? == 0;
         Some(Stat { state, is_exiting, threads: field(20)?, started: field(22)? })
     }
 }

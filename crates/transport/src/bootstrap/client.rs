@@ -28,7 +28,7 @@ pub(crate) struct Client {
     rank: usize,
     /// The number by which messages name this rank.
     pub(crate) name: usize,
-    /// What this rank tells the others of its process, so that some may process watcher its death.
+    /// What this rank tells the others of its process, so that some may see its death.
     pub(crate) process: Option<Process>,
     check_in: CheckIn,
     stage: Stage,
@@ -183,7 +183,8 @@ impl Client {
         let size = self.check_in.size;
         match (self.stage, frame) {
             (Stage::Arriving | Stage::CheckedIn, Frame::CheckedIn { host }) => {
-                (self.stage, self.host) = (Stage::CheckedIn, host)
+                self.stage = Stage::CheckedIn;
+                self.host = host;
             }
             (Stage::CheckedIn, Frame::Welcome { contacts, has_one_id })
                 if contacts.len() == distances(size).count() =>

@@ -38,7 +38,7 @@ impl Contents {
 }
 
 impl Id {
-    /// Listens, and takes check-ins on a thread that ends with the start-up, or after `timeout` if
+    /// Listens, and takes check-ins until the start-up ends, or for `timeout` if
     /// nobody has come.
     pub fn new(filter: &InterfaceFilter, timeout: Duration) -> Result<Id> {
         let secret = Secret::random().map_err(Error::cannot("make a secret"))?;

@@ -178,7 +178,7 @@ fn act(client: &mut Client, endpoint: &Endpoint, locator: &mut RootLocator) {
     endpoint.perform(actions, |peer| if peer == ROOT { None } else { client.contact(peer) });
     if !client.seeks_root() {
         endpoint.stop_dialing_root();
-    } else if let Some(call) = locator.next_call() {
-        endpoint.dial(call);
+    } else if let Some(request) = locator.next_dial() {
+        endpoint.dial(request);
     }
 }

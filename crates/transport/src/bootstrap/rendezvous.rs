@@ -122,13 +122,13 @@ impl RootLocator {
         self.resolver.refresh(abort, end)
     }
 
-    /// Makes `next_call` begin again.
+    /// Makes `next_dial` begin again.
     pub(super) fn redial(&mut self) {
         self.dialed.clear();
     }
 
-    /// A call to those of the root's addresses that have been found since the last.
-    pub(super) fn next_call(&mut self) -> Option<DialRequest> {
+    /// A dial of those of the root's addresses that have been found since the last.
+    pub(super) fn next_dial(&mut self) -> Option<DialRequest> {
         let known = self.dialed.len();
         for address in self.resolver.addresses() {
             if !self.dialed.contains(&address) {

@@ -55,7 +55,8 @@ impl Rival<'_> {
         let parker = endpoint.parker();
         let candidates = self.addresses.iter().map(|&address| SocketAddr::new(address, port)).collect();
         endpoint.dial(DialRequest::root(candidates, true));
-        let (began, mut is_linked) = (Instant::now(), false);
+        let began = Instant::now();
+        let mut is_linked = false;
         while is_linked || began.elapsed() < TIMEOUT {
             if self.abort.is_raised() {
                 return Err(Error::Aborted);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-//! The root takes check-ins, introduces neighbours, and gives all ranks one result on the start-up.
+//! The root takes check-ins, introduces neighbours, and gives all ranks one result of the start-up.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::time::{Duration, Instant};
@@ -133,7 +133,8 @@ impl Root {
     /// Fails the start-up of two jobs that both have `rank`. What is left of them could otherwise make up a third.
     fn contest(&mut self, rank: usize, now: Instant) {
         if self.result.is_none() {
-            (self.is_contested, self.hold) = (true, Some(now + LONG_HOLD));
+            self.is_contested = true;
+            self.hold = Some(now + LONG_HOLD);
             self.fail(Error::Failed(format!("duplicate rank: rank {rank} came twice; {NAME_THE_JOBS}")), now);
         }
     }
@@ -145,7 +146,9 @@ impl Root {
         }
         if self.is_contested {
             self.arrivals += self.rivals.len();
-            std::mem::take(&mut self.rivals).into_keys().for_each(|link| self.tell(link));
+            for link in std::mem::take(&mut self.rivals).into_keys() {
+                self.tell(link);
+            }
         }
     }
 
@@ -231,7 +234,8 @@ impl Root {
         let (first, ours) = self.first.get_or_insert_with(|| (rank, theirs.clone()));
         let name = |rank: usize| self.names.get(rank).copied().unwrap_or(rank);
         let differ = |what: &str, ours: &str, theirs: &str| {
-            let (first, rank) = (name(*first), name(rank));
+            let first = name(*first);
+            let rank = name(rank);
             Some(format!("ranks disagree on {what}: rank {first} has {ours}, rank {rank} has {theirs}"))
         };
         if theirs.size != ours.size {
@@ -284,7 +288,9 @@ impl Root {
         self.result = Some(result);
         let mut links: Vec<_> = self.registrations.values().map(|registration| registration.link).collect();
         links.sort_by_key(|&link| self.is_host(link));
-        links.into_iter().for_each(|link| self.tell(link));
+        for link in links {
+            self.tell(link);
+        }
     }
 
     fn is_host(&self, link: Link) -> bool {

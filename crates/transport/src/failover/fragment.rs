@@ -52,8 +52,10 @@ impl Fragment {
         let stripe = bytes.div_ceil(paths as u64).next_multiple_of(4096).clamp(SMALLEST_STRIPE, LARGEST_STRIPE);
         let count = bytes.div_ceil(stripe).max(1);
         (0..count).map(move |index| {
-            let (start, signal) = (index * stripe, put.signal.filter(|_| index + 1 == count));
-            let (offset, length) = (put.offset.saturating_add(start), stripe.min(bytes - start) as u32);
+            let start = index * stripe;
+            let signal = put.signal.filter(|_| index + 1 == count);
+            let offset = put.offset.saturating_add(start);
+            let length = stripe.min(bytes - start) as u32;
             Fragment {
                 write: (length > 0).then_some(Write { source: source + start, offset, bytes: length }),
                 notice: Notice {
@@ -93,10 +95,12 @@ impl Notice {
             _ if segment.is_on_gpu() => None,
             _ => words(segment, offset, count.into()),
         };
-        let (targets, signal) =
-            (place(self.words_offset, self.word_count)?, place(self.signal_offset, self.signal_count)?);
+        let targets = place(self.words_offset, self.word_count)?;
+        let signal = place(self.signal_offset, self.signal_count)?;
         // Relaxed: a signal releases them.
-        targets.iter().zip(self.words).for_each(|(word, value)| word.store(value, Relaxed));
+        for (word, value) in targets.iter().zip(self.words) {
+            word.store(value, Relaxed);
+        }
         if let Some(word) = signal.first() {
             // Release: whoever sees the signal sees the payloads before it.
             word.store(self.signal_value, Release);

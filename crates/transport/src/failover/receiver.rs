@@ -32,14 +32,17 @@ impl Receiver {
 
     /// The next notice to carry out. The writes of its fragment and of all earlier ones have landed.
     pub(crate) fn poll(&mut self) -> Option<Notice> {
-        self.held.remove(&self.next).inspect(|_| self.next += 1)
+        let notice = self.held.remove(&self.next)?;
+        self.next += 1;
+        Some(notice)
     }
 
     /// The count to send back along `path`, if one is due.
     pub(crate) fn poll_credit(&mut self, path: usize) -> Option<u64> {
         let counts = self.paths.get_mut(&path)?;
         (!counts.is_crediting && counts.taken - counts.credited >= CREDIT_STEP as u64).then(|| {
-            (counts.credited, counts.is_crediting) = (counts.taken, true);
+            counts.credited = counts.taken;
+            counts.is_crediting = true;
             counts.taken
         })
     }

@@ -28,7 +28,7 @@ pub(crate) enum Action {
     GiveUp(String),
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Sender {
     paths: Vec<Path>,
     /// How long paths are tried again while they all fail and puts are waiting. None if failover is off.
@@ -54,8 +54,7 @@ impl Sender {
     /// `nearness` has an item for each path, of which at least one is near.
     pub(crate) fn new(nearness: impl IntoIterator<Item = bool>, timeout: Option<Duration>) -> Sender {
         let paths = nearness.into_iter().map(|is_near| Path { is_near, ..Path::default() }).collect();
-        let (waiting, landed, later, stalled_since, actions) = Default::default();
-        Sender { paths, timeout, waiting, landed, later, stalled_since, actions }
+        Sender { paths, timeout, ..Sender::default() }
     }
 
     pub(crate) fn push(&mut self, put: Put) {
@@ -64,7 +63,9 @@ impl Sender {
             self.waiting.push_back(fragment);
             self.later.push_back(Entry { has_landed: false, ends: None });
         }
-        self.later.back_mut().into_iter().for_each(|last| last.ends = Some(put.id));
+        if let Some(last) = self.later.back_mut() {
+            last.ends = Some(put.id);
+        }
     }
 
     /// The fragment that `post` would return.
@@ -97,7 +98,8 @@ impl Sender {
             let needs_far = self.paths.iter().all(|path| !path.is_near || path.fault.is_some());
             let is_wanted = |path: &Path| (path.is_near || needs_far) && path.is_due(now, is_urgent);
             let (index, path) = self.paths.iter_mut().enumerate().find(|(_, path)| is_wanted(path))?;
-            (path.state, path.attempts) = (State::Opening, path.attempts.saturating_add(1));
+            path.state = State::Opening;
+            path.attempts = path.attempts.saturating_add(1);
             Some(Action::Open { path: index, attempt: path.attempts - 1 })
         })
     }
@@ -112,18 +114,24 @@ impl Sender {
     pub(crate) fn handle_probed(&mut self, index: usize) {
         let path = &mut self.paths[index];
         if path.state == State::Opening {
-            (path.state, path.fault, path.attempts) = (State::Up, None, 0);
+            path.state = State::Up;
+            path.fault = None;
+            path.attempts = 0;
             self.actions.extend(std::mem::take(&mut path.is_lost).then_some(Action::Regained { path: index }));
         }
     }
 
     /// The first `count` fragments on `path` have arrived.
     pub(crate) fn handle_acknowledged(&mut self, path: usize, count: u64) {
-        let (path, mut has_moved) = (&mut self.paths[path], false);
+        let path = &mut self.paths[path];
+        let mut has_moved = false;
         path.log.acknowledge(count, |number| {
             let entry = number.checked_sub(self.landed).and_then(|place| self.later.get_mut(place as usize));
-            entry.into_iter().for_each(|entry| entry.has_landed = true);
-            (has_moved, path.failures) = (true, 0);
+            if let Some(entry) = entry {
+                entry.has_landed = true;
+            }
+            has_moved = true;
+            path.failures = 0;
         });
         while let Some(entry) = self.later.front().filter(|entry| entry.has_landed) {
             self.actions.extend(entry.ends.map(Action::Sent));
@@ -131,7 +139,10 @@ impl Sender {
             self.later.pop_front();
         }
         if has_moved && self.stalled_since.take().is_some() {
-            self.paths.iter_mut().for_each(|path| (path.strikes, path.is_hopeless) = (0, false));
+            for path in &mut self.paths {
+                path.strikes = 0;
+                path.is_hopeless = false;
+            }
         }
     }
 
@@ -185,7 +196,8 @@ impl Sender {
             path.is_lost = true;
             self.actions.push_back(Action::Lost(reason.clone()));
         }
-        (path.fault, path.failures) = (Some((now, reason)), path.failures.saturating_add(1));
+        path.fault = Some((now, reason));
+        path.failures = path.failures.saturating_add(1);
         path.strikes = path.strikes.saturating_add(stalled_since.is_some().into());
         let has_timed_out = stalled_since.is_some_and(|since| now - since >= self.timeout.unwrap_or_default());
         path.is_hopeless = has_timed_out && path.strikes >= STRIKES;

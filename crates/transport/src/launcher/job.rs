@@ -112,7 +112,8 @@ impl Launcher {
         timeout: Duration,
         aborted: &dyn Fn() -> bool,
     ) -> Result<Vec<String>, String> {
-        let (rank, own) = (self.rank(), own.to_vec());
+        let rank = self.rank();
+        let own = own.to_vec();
         let hosts = match self.first_host.clone() {
             FirstHost::Named(host) => Ok(vec![host]),
             FirstHost::Unknown { reason } => Err(reason.into()),

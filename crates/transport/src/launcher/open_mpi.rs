@@ -23,6 +23,7 @@ pub(super) fn detect(variables: &Variables) -> Result<Option<Launcher>, String> 
         FirstHost::Unknown { reason: "it offers no PMIx server" }
     };
     let job = variables.values(&["PMIX_NAMESPACE"]);
-    let (distinction, key) = (Distinction::of(&job), variables.get(KEY).map(Into::into));
+    let distinction = Distinction::of(&job);
+    let key = variables.get(KEY).map(Into::into);
     Ok(Some(Launcher { name: "Open MPI", place, job, distinction, key, first_host }))
 }

@@ -30,7 +30,8 @@ pub(super) fn detect(variables: &Variables) -> Result<Option<Launcher>, String> 
 
 /// The first name in a list such as `rack[2-3]-gpu[07,09-12],spare`.
 pub(super) fn first_node(list: &str) -> Option<String> {
-    let (mut name, mut rest) = (String::new(), list);
+    let mut name = String::new();
+    let mut rest = list;
     loop {
         let (text, tail) = rest.split_at(rest.find(['[', ',']).unwrap_or(rest.len()));
         name += text;

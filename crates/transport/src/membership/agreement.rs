@@ -5,7 +5,7 @@
 //! once all members have called; acceptances go up; and the decision is news once all have accepted.
 //! A root proposes the latest proposal that any member has accepted, so a decision outlives its bearers.
 //!
-//! Messages never overtakes its sender's news. So a receiver knows of all who are out in the sender's round,
+//! A message never overtakes its sender's news. So a receiver knows of all who are out in the sender's round,
 //! and two that count as many have the same ones in mind.
 
 use std::collections::{HashSet, VecDeque};
@@ -87,7 +87,9 @@ impl Consensus {
     pub(super) fn review(&mut self, log: &EventLog, awaits_proofs: bool) {
         self.awaits_proofs = awaits_proofs;
         if self.round != log.round() {
-            (self.round, self.has_called, self.tally) = (log.round(), false, Tally::default());
+            self.round = log.round();
+            self.has_called = false;
+            self.tally = Tally::default();
         }
         if std::mem::take(&mut self.tally.is_held) {
             self.propose(&Tree { size: self.size, log });
@@ -105,7 +107,9 @@ impl Consensus {
         let tree = Tree { size: self.size, log };
         match (vote, tree.parent(self.rank)) {
             (Vote::Proposed(proposal), _) => {
-                tree.children(self.rank).for_each(|child| self.post(child, Vote::Proposed(proposal.clone())));
+                for child in tree.children(self.rank) {
+                    self.post(child, Vote::Proposed(proposal.clone()));
+                }
                 self.accepted = Some((round.out, proposal));
                 self.handle(round, Vote::Accepted { rank: self.rank }, log);
             }
@@ -142,7 +146,8 @@ impl Consensus {
     fn propose(&mut self, tree: &Tree) {
         let out = || tree.log.out().collect();
         // The missing may be deciding among themselves. The root is the lowest member.
-        let (members, missing) = (self.tally.heard.len(), tree.log.missing().count());
+        let members = self.tally.heard.len();
+        let missing = tree.log.missing().count();
         if !prevails(members, missing, || tree.log.missing().all(|rank| rank > self.rank)) {
             self.tally.is_held = self.awaits_proofs;
             if !self.tally.is_held {

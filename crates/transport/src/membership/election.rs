@@ -69,7 +69,8 @@ impl Campaign {
     pub(super) fn outcome(&self, size: usize, log: &EventLog, awaits_proofs: bool, now: Instant) -> Option<Result<()>> {
         let has_rival = log.claims().any(|other| are_rivals(&self.members, other));
         let counts = |rank: &usize| has_rival || self.consenting.contains(rank) || !log.is_out_of_job(*rank);
-        let (side, neither) = (self.consenting.len(), log.out().filter(|rank| !counts(rank)).count());
+        let side = self.consenting.len();
+        let neither = log.out().filter(|rank| !counts(rank)).count();
         let has_lowest = || (0..size).find(counts).is_some_and(|rank| self.consenting.contains(&rank));
         if prevails(side, size - neither - side, has_lowest) {
             return Some(Ok(()));

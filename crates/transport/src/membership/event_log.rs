@@ -64,7 +64,8 @@ pub(super) struct EventLog {
 impl EventLog {
     /// Keeps `item` if it is new.
     pub(super) fn record(&mut self, item: &Item) -> bool {
-        let (rank, index) = (item.rank(), self.items.len());
+        let rank = item.rank();
+        let index = self.items.len();
         match item {
             Item::Decided { instance, .. } if *instance != self.decided => return false,
             Item::Decided { .. } => self.decided += 1,

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-//! A rank's links to other ranks, and the messages that waits for one.
+//! A rank's links to other ranks, and the messages that wait for one.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::time::Instant;
@@ -66,7 +66,7 @@ pub(super) struct Dialing {
 pub(super) struct Links {
     /// Two ranks that dial each other at once keep both links.
     pub(super) ends: BTreeMap<Link, End>,
-    /// All messages for a rank takes the first link that opened, which keeps it in order.
+    /// All messages for a rank take the first link that opened, which keeps them in order.
     routes: HashMap<usize, Link>,
     pub(super) dialing: BTreeMap<usize, Dialing>,
     pub(super) actions: VecDeque<Action>,
@@ -139,7 +139,7 @@ impl Links {
         }
     }
 
-    /// Drops the messages that waits for `peer`.
+    /// Drops the messages that wait for `peer`.
     pub(super) fn give_up(&mut self, peer: usize) {
         self.dialing.remove(&peer);
     }

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
-//! A rank bears process watcher to the deaths of those that run under its kernel. Nothing else proves a death.
+//! A rank watches the processes of those that run under its kernel, and reports their deaths. Nothing else proves a death.
 //!
-//! A rank that has died may first have gone on with the other side of a partition. So a process watcher vouches only for one that
-//! shares its network, and that it has not seen running since it was lost.
+//! A rank that has died may first have gone on with the other side of a partition. So a death is reported only of one
+//! that shares its network, and that it has not seen running since it was lost.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};

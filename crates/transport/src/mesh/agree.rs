@@ -30,7 +30,8 @@ impl Mesh {
     pub fn agree(&self, value: u64, timeout: Duration) -> Result<Agreement> {
         let deadline = Deadline::after(timeout);
         let _call = self.mailbox.begin_call(Series::Agreements, deadline)?;
-        let (mut call, mut is_new) = (0, false);
+        let mut call = 0;
+        let mut is_new = false;
         self.mailbox.amend(|view| {
             call = view.answered + 1;
             is_new = std::mem::replace(&mut view.called, call) != call;

@@ -42,10 +42,10 @@ impl Mesh {
             options.interfaces = InterfaceFilter::loopback();
         }
         let deadline = Deadline::after(options.timeout);
-        let turn = self.mailbox.begin_call(Series::Branches, deadline)?;
+        let guard = self.mailbox.begin_call(Series::Branches, deadline)?;
         let attempt = Attempt { parent: self, members, places, options, deadline };
-        self.mailbox.look(None, |view| attempt.hindrance(view))?.map_or(Ok(()), Err)?;
-        let joined = if members[0] == self.rank() { attempt.lead() } else { attempt.follow(turn.call) }?;
+        self.mailbox.look(None, |view| attempt.obstacle(view))?.map_or(Ok(()), Err)?;
+        let joined = if members[0] == self.rank() { attempt.lead() } else { attempt.follow(guard.call) }?;
         Mesh::from_start_up(joined, attempt.options.abort)
     }
 
@@ -74,7 +74,8 @@ struct Attempt<'a> {
 
 impl Attempt<'_> {
     fn lead(&self) -> Result<Joined> {
-        let (filter, known) = (&self.options.interfaces, &self.parent.address);
+        let filter = &self.options.interfaces;
+        let known = &self.parent.address;
         let mut offered = addresses_to_offer(&interfaces(filter)?, known.is_loopback());
         offered.sort_by_key(|address| Some(address) != known.addresses.first());
         let (listeners, root) = Listeners::offering(offered, filter.is_automatic())?;
@@ -84,17 +85,12 @@ impl Attempt<'_> {
         _ = make_room(2 * own.size as u64);
         let _root = RootTask::open(listeners, self.secret(&own).into(), Root::new(None, self.members.to_vec()))?;
         let mut invited = HashMap::new();
-        let outcome = self.attend(&own, |view| {
+        let outcome = self.start_up(&own, |view| {
             let requests = view.requests.extract_if(|rank, it| self.places.contains_key(rank) && it.1 != Some(nonce));
             let invite = |(rank, (ticket, _))| {
                 invited.insert(rank, ticket);
-                (
-                    rank,
-                    BranchMessage::Invitation {
-                        ticket,
-                        invitation: Invitation { rank: self.places[&rank], ..own.clone() },
-                    },
-                )
+                let invitation = Invitation { rank: self.places[&rank], ..own.clone() };
+                (rank, BranchMessage::Invitation { ticket, invitation })
             };
             requests.map(invite).collect()
         });
@@ -106,23 +102,30 @@ impl Attempt<'_> {
     }
 
     fn follow(&self, ticket: u64) -> Result<Joined> {
-        let (first, mailbox) = (self.members[0], &self.parent.mailbox);
+        let first = self.members[0];
+        let mailbox = &self.parent.mailbox;
         let spent = mailbox.look(None, |view| {
-            (view.ticket, view.invitation, view.cancellation) = (ticket, None, None);
+            view.ticket = ticket;
+            view.invitation = None;
+            view.cancellation = None;
             view.spent.get(&first).copied()
         })?;
         self.send(first, BranchMessage::Request { ticket, spent });
-        let invited = mailbox.wait_for(self.deadline, |view| match self.hindrance(view) {
+        let invited = mailbox.wait_for(self.deadline, |view| match self.obstacle(view) {
             Some(error) => Some(Err(error)),
-            None => view.invitation.take().inspect(|it| _ = view.spent.insert(first, it.nonce)).map(Ok),
+            None => {
+                let invitation = view.invitation.take()?;
+                view.spent.insert(first, invitation.nonce);
+                Some(Ok(invitation))
+            }
         });
         let invitation = invited.map_err(|error| match error {
             Error::TimedOut { timeout, detail, .. } => Error::TimedOut { timeout, missing: vec![first], detail },
             other => other,
         })??;
-        self.attend(&invitation, |_| Vec::new()).map_err(|(error, has_root_result)| {
+        self.start_up(&invitation, |_| Vec::new()).map_err(|(error, has_root_result)| {
             let timeout = if has_root_result { Duration::ZERO } else { EXPLANATION.min(self.deadline.left()) };
-            let cause = |view: &mut View| view.cancellation.take().or_else(|| self.hindrance(view));
+            let cause = |view: &mut View| view.cancellation.take().or_else(|| self.obstacle(view));
             match mailbox.wait_for(Deadline::after(timeout), cause) {
                 Ok(cause) if !has_root_result && error != Error::Aborted => cause,
                 _ => error,
@@ -130,8 +133,8 @@ impl Attempt<'_> {
         })
     }
 
-    /// Runs the start-up, and sends the notes that `serve` gives. An error comes with whether it is the root's.
-    fn attend(
+    /// Runs the start-up, and sends the messages that `serve` gives. An error comes with whether it is the root's.
+    fn start_up(
         &self,
         invitation: &Invitation,
         mut serve: impl FnMut(&mut View) -> Vec<(usize, BranchMessage)>,
@@ -143,21 +146,24 @@ impl Attempt<'_> {
         locator.hosts_root = invitation.rank == 0;
         let mut has_root_result = false;
         let outcome = joining.run(locator, self.parent.is_local(), self.deadline, |client, waker| {
-            (client.name, has_root_result) = (self.parent.rank(), client.has_root_result);
-            let notes = self.parent.mailbox.look(Some(waker), |view| match self.hindrance(view) {
+            client.name = self.parent.rank();
+            has_root_result = client.has_root_result;
+            let messages = self.parent.mailbox.look(Some(waker), |view| match self.obstacle(view) {
                 Some(error) => {
                     let at_once = client.seeks_root() || view.has_lost(self.members[0]);
                     give_up(client, renumber(error, |rank| self.places[&rank]), at_once).map(|()| Vec::new())
                 }
                 None => Ok(serve(view)),
             })??;
-            notes.into_iter().for_each(|(rank, note)| self.send(rank, note));
+            for (rank, message) in messages {
+                self.send(rank, message);
+            }
             Ok(())
         });
         outcome.map_err(|error| (renumber(error, |rank| *self.members.get(rank).unwrap_or(&rank)), has_root_result))
     }
 
-    fn hindrance(&self, view: &View) -> Option<Error> {
+    fn obstacle(&self, view: &View) -> Option<Error> {
         let aborted = self.options.abort.is_raised().then_some(Error::Aborted);
         aborted.or_else(|| view.gone(|rank| self.places.contains_key(&rank)))
     }
@@ -166,8 +172,8 @@ impl Attempt<'_> {
         Secret(self.parent.secret().tag(&[b"branch", &invitation.nonce]))
     }
 
-    fn send(&self, rank: usize, note: BranchMessage) {
-        self.parent.post(rank, Message::Branch(note.into()), 0);
+    fn send(&self, rank: usize, message: BranchMessage) {
+        self.parent.post(rank, Message::Branch(message.into()), 0);
     }
 }
 

@@ -75,7 +75,8 @@ impl Mesh {
         let (contacts, processes) = client.directory()?;
         let address = client.address().clone();
         let (overlay, early) = client.into_overlay(endpoint.medium.heartbeat(), Instant::now());
-        let (rank, size) = (overlay.rank(), contacts.len());
+        let rank = overlay.rank();
+        let size = contacts.len();
         tracing::debug!(rank, size, addresses = ?address.addresses, port = address.port, "met the other ranks");
         let watcher = ProcessWatcher::new(rank, processes);
         Mesh::start(Member { overlay, endpoint, contacts: contacts.into(), watcher, early }, address, abort)
@@ -197,16 +198,16 @@ impl Mesh {
 
     fn gather(&self, channel: u8, part: Option<&[u8]>, timeout: Duration) -> Result<Gather> {
         let deadline = Deadline::after(timeout);
-        let turn = self.mailbox.begin_call(Series::Gathers(channel), deadline)?;
+        let guard = self.mailbox.begin_call(Series::Gathers(channel), deadline)?;
         let mut gather = Gather::new(self.rank, self.size, part);
         let send = |gather: &mut Gather| {
             while let Some((peer, piece)) = gather.poll_piece() {
-                self.post(peer, Message::Piece { channel, call: turn.call, piece }, 0);
+                self.post(peer, Message::Piece { channel, call: guard.call, piece }, 0);
             }
         };
         send(&mut gather);
         while let Some(peer) = gather.awaited() {
-            let outcome = turn.take_piece(peer, deadline).and_then(|piece| gather.handle(piece));
+            let outcome = guard.take_piece(peer, deadline).and_then(|piece| gather.handle(piece));
             let outcome = outcome.map_err(|error| gather.abandon(error));
             send(&mut gather);
             outcome?;

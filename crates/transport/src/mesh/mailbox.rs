@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-//! Where a rank's messages waits, and where its callers wait for messages.
+//! Where a rank's messages wait, and where its callers wait for messages.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
@@ -96,8 +96,8 @@ impl Mailbox {
             Message::Piece { channel, call, piece } => {
                 state.pieces.entry((Series::Gathers(channel), from)).or_default().push_back((call, piece))
             }
-            Message::Branch(note) => {
-                state.view.file(from, *note);
+            Message::Branch(message) => {
+                state.view.file(from, *message);
                 state.alert();
             }
             Message::Contacts(_) | Message::Told(_) | Message::Vote(..) | Message::Ballot { .. } => {}
@@ -161,7 +161,7 @@ impl Mailbox {
         self.wait(None, end, |state| find(&mut state.view))
     }
 
-    /// Waits until messages of this weight may be queued for `peer`.
+    /// Waits until a message of this weight may be queued for `peer`.
     pub(super) fn reserve(&self, peer: usize, weight: usize, deadline: Deadline) -> Result<()> {
         self.wait(Some(peer), deadline, |state| {
             let fits = !state.gone.contains_key(&peer) && state.posted + state.unsent <= MAX_BACKLOG;
@@ -173,7 +173,8 @@ impl Mailbox {
     pub(super) fn account(&self, taken: usize, unsent: usize) {
         let mut state = self.lock();
         let was_full = state.posted + state.unsent > MAX_BACKLOG;
-        (state.posted, state.unsent) = (state.posted - taken, unsent);
+        state.posted -= taken;
+        state.unsent = unsent;
         if was_full {
             self.changed.notify_all();
         }

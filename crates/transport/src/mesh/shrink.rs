@@ -26,7 +26,8 @@ impl Mesh {
     /// The child begins as a mesh whose rank [lives on](Mesh::set_lives_on).
     pub fn shrink(&self, members: &[usize], is_forced: bool, mut options: MeshOptions) -> Result<Mesh> {
         options.terms.push(("QUOIT_FORCE_SHRINK".into(), if is_forced { "on" } else { "off" }.into()));
-        let (timeout, abort) = (options.timeout, options.abort.clone());
+        let timeout = options.timeout;
+        let abort = options.abort.clone();
         let child = self.branch(members, options)?;
         child.set_lives_on(true);
         let claim = || self.claim(members.into(), (!is_forced).then_some(timeout), &abort);
@@ -34,7 +35,7 @@ impl Mesh {
         let result = result.map(|result| postcard::to_stdvec(&result).expect("a result can be serialized"));
         let parts = child.all_gather(CHANNEL, &result.unwrap_or_default(), timeout.saturating_add(2 * MARGIN));
         let parts = parts.map_err(|error| renumber(error, |rank| *members.get(rank).unwrap_or(&rank)))?;
-        postcard::from_bytes::<Result<()>>(&parts[0]).map_err(Error::cannot("read the result on the shrink"))??;
+        postcard::from_bytes::<Result<()>>(&parts[0]).map_err(Error::cannot("read the result of the shrink"))??;
         Ok(child)
     }
 
@@ -47,12 +48,12 @@ impl Mesh {
     /// With no `timeout`, it waits for no answer.
     fn claim(&self, members: Arc<[usize]>, timeout: Option<Duration>, abort: &Abort) -> Result<()> {
         let deadline = Deadline::after(timeout.unwrap_or_default().saturating_add(MARGIN));
-        let turn = self.mailbox.begin_call(Series::Claims, deadline)?;
+        let guard = self.mailbox.begin_call(Series::Claims, deadline)?;
         // Every rank answers over a link of its own, and each member has one more to the root.
         _ = make_room((self.size() + members.len()) as u64);
-        self.service.send(Command::Claim { number: turn.call, members, timeout });
+        self.service.send(Command::Claim { number: guard.call, members, timeout });
         self.mailbox.wait_for(deadline, |view| {
-            match view.claim_outcome.take_if(|(number, _)| *number == turn.call) {
+            match view.claim_outcome.take_if(|(number, _)| *number == guard.call) {
                 Some((_, outcome)) => Some(outcome),
                 None if abort.is_raised() => Some(Err(Error::Aborted)),
                 None => timeout.is_none().then_some(Ok(())),

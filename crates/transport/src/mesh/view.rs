@@ -7,7 +7,7 @@ use crate::base::{Error, Result};
 use crate::membership::Agreement;
 use crate::wire::{BranchMessage, Invitation, Nonce};
 
-/// A rank that has gone or resigned. Messages from it may still be on the way.
+/// A rank that has gone or resigned. Its messages may still be on the way.
 #[derive(Clone)]
 pub(super) struct Departure {
     pub(super) rank: usize,
@@ -53,8 +53,8 @@ impl View {
         self.departures.iter().any(|it| it.rank == rank && it.is_lost)
     }
 
-    pub(super) fn file(&mut self, from: usize, note: BranchMessage) {
-        match note {
+    pub(super) fn file(&mut self, from: usize, message: BranchMessage) {
+        match message {
             BranchMessage::Request { ticket, spent } => _ = self.requests.insert(from, (ticket, spent)),
             BranchMessage::Invitation { ticket, invitation } if ticket == self.ticket => {
                 self.invitation = Some(invitation)

@@ -50,7 +50,9 @@ impl FdSocket {
         secret: &Secret,
         is_in_vain: impl Fn() -> bool,
     ) -> BTreeMap<u128, io::Result<OwnedFd>> {
-        let (mut unsent, mut outcomes, began) = (peers.to_vec(), BTreeMap::new(), Instant::now());
+        let mut unsent = peers.to_vec();
+        let mut outcomes = BTreeMap::new();
+        let began = Instant::now();
         loop {
             unsent.retain(|&peer| match self.give(own, peer, secret) {
                 Ok(()) => false,
@@ -87,7 +89,8 @@ impl FdSocket {
         let (mut room, descriptors) = ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [own]);
         let mut rights = SendAncillaryBuffer::new(&mut room);
         rights.push(SendAncillaryMessage::ScmRights(&descriptors));
-        let (name, proof) = (self.name.to_le_bytes(), secret.tag(&[&label(self.name, peer)]));
+        let name = self.name.to_le_bytes();
+        let proof = secret.tag(&[&label(self.name, peer)]);
         let message = [IoSlice::new(&name), IoSlice::new(&proof)];
         net::sendmsg_addr(&self.socket, &address(peer)?, &message, &mut rights, SendFlags::NOSIGNAL)?;
         Ok(())

@@ -61,7 +61,8 @@ impl Region {
 
     /// Lets go of its pages. It keeps its address, and is as [`Region::new`] would make it.
     pub fn clear(&self) -> io::Result<()> {
-        let (start, flags) = (self.0.as_mut_ptr().cast(), MapFlags::FIXED | MapFlags::PRIVATE);
+        let start = self.0.as_mut_ptr().cast();
+        let flags = MapFlags::FIXED | MapFlags::PRIVATE;
         // SAFETY: the range is this region's, stays mapped, and has no references into it.
         unsafe { mm::mmap_anonymous(start, self.bytes().max(1), ACCESS, flags) }?;
         Ok(())
@@ -76,7 +77,8 @@ impl Region {
     /// The same, but as [`Region::of_peer`] would.
     pub fn switch_to(&self, descriptor: BorrowedFd) -> io::Result<()> {
         check_size(descriptor, self.bytes())?;
-        let (start, flags) = (self.0.as_mut_ptr().cast(), MapFlags::FIXED | MapFlags::SHARED);
+        let start = self.0.as_mut_ptr().cast();
+        let flags = MapFlags::FIXED | MapFlags::SHARED;
         // SAFETY: as in `clear`.
         unsafe { mm::mmap(start, self.bytes().max(1), ACCESS, flags, descriptor, 0) }?;
         Ok(())

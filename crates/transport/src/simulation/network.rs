@@ -18,7 +18,9 @@ impl World {
         let Some(next) = self.in_flight.first_entry().filter(|next| *next.key() <= end) else { return false };
         let (tick, packets) = next.remove_entry();
         self.tick = tick;
-        packets.into_iter().for_each(|(to, packet)| self.carry(to, packet));
+        for (to, packet) in packets {
+            self.carry(to, packet);
+        }
         true
     }
 
@@ -28,7 +30,9 @@ impl World {
 
     pub(super) fn heal(&mut self) {
         self.is_cut = Box::new(|_, _| false);
-        mem::take(&mut self.held).into_iter().for_each(|(to, packet)| self.carry(to, packet));
+        for (to, packet) in mem::take(&mut self.held) {
+            self.carry(to, packet);
+        }
     }
 
     pub(super) fn stop(&mut self, rank: usize) {
@@ -36,7 +40,9 @@ impl World {
     }
 
     pub(super) fn wake(&mut self, rank: usize) {
-        self.stopped.remove(&rank).into_iter().flatten().for_each(|packet| self.take(rank, packet));
+        for packet in self.stopped.remove(&rank).into_iter().flatten() {
+            self.take(rank, packet);
+        }
     }
 
     pub(super) fn close(&mut self, Link(end): Link) {
@@ -119,7 +125,8 @@ impl World {
             let refusal = Event::Unreachable { peer: to, reason: "refused".into(), refused: true };
             return self.send(from, 1, Packet::Event(refusal));
         }
-        let (latency, link) = (1 + self.random(self.slowest), self.ends.len());
+        let latency = 1 + self.random(self.slowest);
+        let link = self.ends.len();
         self.ends.extend([from, to].map(|owner| End { owner, latency, open: true, busy_until: 0 }));
         let version = WIRE_VERSION + u32::from(Some(from) == self.foreign);
         let linked = |link, peer, dialed| Event::Linked {

@@ -125,7 +125,9 @@ impl World {
         let mut world = World::new(size, slowest, seed);
         world.sample = |rank| rank % 997 < 64;
         world.heartbeat = HeartbeatTimeout::new(heartbeat);
-        (0..size).for_each(|rank| world.arrive(rank));
+        for rank in 0..size {
+            world.arrive(rank);
+        }
         while !world.ranks.iter().all(|rank| matches!(rank, Rank::Running(_))) {
             assert!(world.step(u64::MAX));
         }
@@ -162,7 +164,9 @@ impl World {
         self.ranks[who] = then;
         self.detectors.remove(&who);
         let links: Vec<_> = (0..self.ends.len()).filter(|&end| self.ends[end].owner == who).collect();
-        links.into_iter().for_each(|end| self.close(Link(end)));
+        for end in links {
+            self.close(Link(end));
+        }
     }
 
     /// Ends a rank in sight of all that are in touch with it.

@@ -118,12 +118,15 @@ impl Dial {
                 // The proof has gone out, and must go out only once, or the peer would admit two.
                 if pending.handshake.is_promising() {
                     let rivals = self.candidates.iter_mut().filter(|it| matches!(it.state, State::Trying(_)));
-                    rivals.for_each(|rival| rival.state = State::Untried);
+                    for rival in rivals {
+                        rival.state = State::Untried;
+                    }
                 }
                 self.candidates[index].state = State::Trying(pending);
             }
             Err(error) => {
-                let (candidate, refusal) = (&mut self.candidates[index], pending.handshake.refusal());
+                let candidate = &mut self.candidates[index];
+                let refusal = pending.handshake.refusal();
                 candidate.refusals += usize::from(refusal.is_some());
                 candidate.refusal = candidate.refusal.max(refusal);
                 // A rank's listener outlives its mesh, if other meshes have it too.

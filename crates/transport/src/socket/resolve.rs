@@ -68,7 +68,8 @@ impl Resolver {
         }
         let (sender, answers) = mpsc::channel();
         for (index, host) in self.hosts.iter().enumerate().filter(|(_, host)| !host.is_final) {
-            let (name, sender) = (host.name.clone(), sender.clone());
+            let name = host.name.clone();
+            let sender = sender.clone();
             // It cannot be sent if it has been left behind.
             let look_up = move || _ = sender.send((index, ask(&name)));
             Thread::named("quoit-resolve").spawn(look_up).map_err(Error::cannot("start a thread"))?;

@@ -66,8 +66,8 @@ impl Decoder {
 
     fn begin(&mut self, segments: &Segments, header: [u64; 8]) -> Option<()> {
         let [flags, size, key, offset, signal, value, first, second] = header;
-        let (segment, signal) =
-            (segments.get(&key)?, (flags & HAS_SIGNAL != 0).then_some(Signal { offset: signal, value }));
+        let segment = segments.get(&key)?;
+        let signal = (flags & HAS_SIGNAL != 0).then_some(Signal { offset: signal, value });
         if let Some(signal) = signal {
             words(segment, signal.offset, 1)?;
         }
@@ -101,7 +101,8 @@ impl Decoder {
     /// Takes note that the first `bytes` bytes of the `room` are filled.
     pub(super) fn landed(&mut self, segments: &Segments, bytes: usize) {
         let Some(put) = &mut self.arriving else { return };
-        (put.offset, put.left) = (put.offset + bytes as u64, put.left - bytes);
+        put.offset += bytes as u64;
+        put.left -= bytes;
         if let Some(Arriving { key, signal: Some(signal), .. }) = self.arriving.take_if(|put| put.left == 0)
             && let Some([word]) = segments.get(&key).and_then(|segment| words(segment, signal.offset, 1))
         {

@@ -48,7 +48,8 @@ impl Ports {
             ibverbs::devices().map_err(|error| io::Error::other(format!("it has no RDMA devices ({error})")))?;
         let mut names = Vec::from_iter(devices.iter().filter_map(|device| device.name()?.to_str().ok()));
         names.sort_unstable();
-        let (mut found, mut remarks) = (Vec::new(), Vec::new());
+        let mut found = Vec::new();
+        let mut remarks = Vec::new();
         for name in names {
             if !(1..=u8::MAX).any(|number| filter.admits(name, number)) {
                 remarks.push(format!("{name} does not match `{filter}`"));
@@ -90,7 +91,8 @@ fn examine(
     found: &mut Vec<Found>,
     remarks: &mut Vec<String>,
 ) -> io::Result<()> {
-    let (device, place) = (Device::open(name)?, fs::canonicalize(format!("/sys/class/infiniband/{name}/device")).ok());
+    let device = Device::open(name)?;
+    let place = fs::canonicalize(format!("/sys/class/infiniband/{name}/device")).ok();
     let common =
         |(gpu, nic): (&Path, &Path)| gpu.components().zip(nic.components()).take_while(|(a, b)| a == b).count();
     for number in 1..=device.ports {
@@ -107,8 +109,8 @@ fn examine(
                 None => format!("{name}:{number} has no RoCE v2 address"),
             });
         }
-        let (kinds, nearness) =
-            (addresses.iter().map(|own| own.kind).collect(), gpu.zip(place.as_deref()).map_or(0, common));
+        let kinds = addresses.iter().map(|own| own.kind).collect();
+        let nearness = gpu.zip(place.as_deref()).map_or(0, common);
         found.push(Found { device: name.into(), number, is_ethernet: state.is_ethernet, kinds, nearness });
     }
     Ok(())

@@ -4,7 +4,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::mem::{MaybeUninit, take};
-use std::net::TcpStream;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -19,6 +18,7 @@ use super::gpu_proof::prove;
 use super::inbound::Inbound;
 use super::memory::Memory;
 use super::nics::Nics;
+use super::oob::OobSocket;
 use super::outbound::Outbound;
 use super::sys::Completion;
 use crate::base::Poller;
@@ -101,14 +101,23 @@ impl Verbs {
     /// Drops an end, with its queue pairs and its socket.
     fn end(&mut self, owner: Owner, event: Option<Event>) {
         // A forked child may hold the socket, and closing it would then leave it in the poller.
-        let unwatch = |stream: &Option<TcpStream>| {
-            stream.iter().for_each(|stream| _ = epoll::delete(self.channel.poller(), stream))
+        let unwatch = |oob: &OobSocket| {
+            if let Some(stream) = &oob.stream {
+                _ = epoll::delete(self.channel.poller(), stream);
+            }
         };
         match owner {
-            Owner::Inbound(peer) => self.inbound.remove(&peer).into_iter().for_each(|end| unwatch(&end.oob.stream)),
+            Owner::Inbound(peer) => {
+                if let Some(end) = self.inbound.remove(&peer) {
+                    unwatch(&end.oob);
+                }
+            }
             Owner::Outbound(peer) => {
-                let unsent = self.outbound.remove(&peer).into_iter().inspect(|end| unwatch(&end.oob.stream));
-                self.stranded.entry(peer).or_default().extend(unsent.flat_map(|end| end.sender.into_unsent()));
+                let stranded = self.stranded.entry(peer).or_default();
+                if let Some(end) = self.outbound.remove(&peer) {
+                    unwatch(&end.oob);
+                    stranded.extend(end.sender.into_unsent());
+                }
             }
         }
         self.common.owners.retain(|_, (its, _)| *its != owner);
@@ -208,15 +217,18 @@ impl Verbs {
         self.take_completions();
         if !self.common.nics.devices[device].take_events() {
             // They may stay readable for ever.
-            self.common.nics.devices[device]
-                .wakers()
-                .into_iter()
-                .for_each(|waker| _ = epoll::delete(self.channel.poller(), waker));
+            for waker in self.common.nics.devices[device].wakers() {
+                _ = epoll::delete(self.channel.poller(), waker);
+            }
             self.common.nics.retire(device);
         }
         self.common.nics.survey();
-        self.outbound.values_mut().for_each(|end| end.review(&self.common));
-        self.inbound.values_mut().for_each(|end| end.review(&mut self.common));
+        for end in self.outbound.values_mut() {
+            end.review(&self.common);
+        }
+        for end in self.inbound.values_mut() {
+            end.review(&mut self.common);
+        }
         self.busy.extend(self.outbound.keys().copied().map(Owner::Outbound));
         self.busy.extend(self.inbound.keys().copied().map(Owner::Inbound));
     }
@@ -291,7 +303,8 @@ unsafe impl Transport for Verbs {
         self.common.now = now;
         let mut has_worked = false;
         if now >= self.polled_at + POLL_INTERVAL {
-            (has_worked, self.polled_at) = (self.poll_descriptors(), now);
+            has_worked = self.poll_descriptors();
+            self.polled_at = now;
         }
         // It is armed first, so that no completion slips between the two.
         if now >= self.worked_at + LULL {

@@ -19,36 +19,41 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 pub(super) fn prove(gpu: &dyn Gpu, nics: &mut Nics) -> io::Result<()> {
     for port in 0..nics.ports.len() {
         let Some(&address) = nics.ports[port].addresses.first() else { continue };
-        let (device, name) = (&nics.devices[nics.ports[port].device], nics.ports[port].name.clone());
+        let device = &nics.devices[nics.ports[port].device];
+        let name = nics.ports[port].name.clone();
         let value = getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?;
         let words = Box::new([value, !value].map(AtomicU64::new));
-        let (near, far) = (words.as_ptr() as u64, gpu.spare_word());
+        let host_memory = words.as_ptr() as u64;
+        let gpu_memory = gpu.spare_word();
         // SAFETY: both outlive their registrations, and are there to be written to.
         let (on_host, on_gpu) = unsafe {
             (
-                register(device, (near, 16), None, Access::Remote)?,
-                register(device, (far, 8), Some(gpu), Access::Remote)?,
+                register(device, (host_memory, 16), None, Access::Remote)?,
+                register(device, (gpu_memory, 8), Some(gpu), Access::Remote)?,
             )
         };
         let pair = nics.queue_pair(port, (4, 1))?;
         pair.connect(&address.route_to(&Endpoint::new(&name, address, &pair)), TIMEOUT / 10)?;
-        copy(nics, &pair, (near, on_host.local_key), (far, on_gpu.remote_key))?;
+        copy(nics, &pair, (host_memory, on_host.local_key), (gpu_memory, on_gpu.remote_key))?;
         gpu.flush()?;
         let seen = gpu.read_spare_word()?;
-        copy(nics, &pair, (far, on_gpu.local_key), (near + 8, on_host.remote_key))?;
+        copy(nics, &pair, (gpu_memory, on_gpu.local_key), (host_memory + 8, on_host.remote_key))?;
         // SeqCst: the load must follow the completion.
         if [seen, words[1].load(SeqCst)] != [value; 2] {
             return Err(io::Error::other(format!("a word that {name} copied to the GPU and back did not arrive")));
         }
     }
-    nics.ports.iter_mut().for_each(|port| port.is_retired = !port.is_active);
+    for port in nics.ports.iter_mut() {
+        port.is_retired = !port.is_active;
+    }
     Ok(())
 }
 
 /// A message follows the write, since only a receiver's completion vouches for it.
 fn copy(nics: &Nics, pair: &QueuePair, source: (u64, u32), target: (u64, u32)) -> io::Result<()> {
     pair.post(&[Request::Write { source, target, bytes: 8, tag: None }, Request::Send { message: [0; 8], tag: None }])?;
-    let (began, mut completions) = (Instant::now(), Vec::new());
+    let began = Instant::now();
+    let mut completions = Vec::new();
     while began.elapsed() < TIMEOUT {
         nics.drain(&mut completions);
         match completions.drain(..).find(|completion| completion.queue_pair == pair.name).map(|own| own.outcome) {
@@ -117,11 +122,12 @@ mod tests {
     fn writes_to_a_gpu_are_flushed_before_the_next_signal() {
         let (gpu, signal, nics) = (Arc::new(StandIn::default()), AtomicU64::new(0), nics());
         // SAFETY: both words are atomic, and outlive their registrations.
-        let [far, near] = [&gpu.word, &signal].map(|word| unsafe { Segment::new(word.as_ptr() as u64, 8) });
-        assert!(Memory::new(None).register(1, far.clone().of_kind(true, true), &nics.devices).is_err());
+        let [gpu_memory, host_memory] =
+            [&gpu.word, &signal].map(|word| unsafe { Segment::new(word.as_ptr() as u64, 8) });
+        assert!(Memory::new(None).register(1, gpu_memory.clone().of_kind(true, true), &nics.devices).is_err());
         let mut memory = Memory::new(Some(gpu.clone()));
-        memory.register(1, far.of_kind(true, true), &nics.devices).unwrap();
-        memory.register(2, near, &nics.devices).unwrap();
+        memory.register(1, gpu_memory.of_kind(true, true), &nics.devices).unwrap();
+        memory.register(2, host_memory, &nics.devices).unwrap();
         gpu.word.store(7, SeqCst);
         // The second has a signal, which is to be set to 9.
         for (notice, expected) in [([0u64, 1, 0, 0, 0, 0, 0, 0], [0, 0]), ([1, 2, 0, 0, 0, 1 << 32, 0, 9], [7, 9])] {

@@ -16,6 +16,7 @@ use crate::failover::{DEPTH, Receiver};
 /// One credit at a time, and a slot for each notice.
 const SHAPE: (usize, usize) = (1, DEPTH);
 
+#[derive(Default)]
 pub(super) struct Inbound {
     peer: usize,
     receiver: Receiver,
@@ -39,8 +40,7 @@ struct End {
 
 impl Inbound {
     pub(super) fn new(peer: usize) -> Inbound {
-        let (receiver, oob, ends, shown) = Default::default();
-        Inbound { peer, receiver, oob, ends, shown }
+        Inbound { peer, ..Inbound::default() }
     }
 
     pub(super) fn hear(&mut self, common: &mut Common) -> io::Result<()> {
@@ -56,7 +56,9 @@ impl Inbound {
                 }
                 Question::Close { path } => self.halt(path, None, common),
                 Question::Warn { path } => {
-                    self.ends.get(&path).into_iter().for_each(|end| common.stats.warn(self.peer, end.port));
+                    if let Some(end) = self.ends.get(&path) {
+                        common.stats.warn(self.peer, end.port);
+                    }
                 }
                 Question::Find(key) => {
                     self.shown.insert(key);
@@ -85,7 +87,8 @@ impl Inbound {
             return Err(io::Error::other(faults.join(", ")));
         };
         let stands_in_for = first_choice.filter(|&first| !ports[first].is_active);
-        let (name, device) = (ports[port].name.clone(), ports[port].device as u8);
+        let name = ports[port].name.clone();
+        let device = ports[port].device as u8;
         let connect = |pair| common.connector.begin(&pair, address.route_to(from)).map(|()| pair);
         let pair = common.nics.queue_pair(port, SHAPE).map(Arc::new).and_then(connect);
         let pair = pair.map_err(|error| io::Error::other(format!("{name}: {error}")))?;
@@ -110,7 +113,8 @@ impl Inbound {
         if let Some(End { pair, halted_for, .. }) = self.ends.remove(&path) {
             common.owners.remove(&pair.name);
             discard(pair);
-            let (taken, fault) = (self.receiver.close(path.into()), halted_for.flatten());
+            let taken = self.receiver.close(path.into());
+            let fault = halted_for.flatten();
             self.oob.say(&Answer::Closed { path, taken, fault });
         }
     }
@@ -120,7 +124,11 @@ impl Inbound {
         let Some(End { pair, welcome, port, halted_for, .. }) = self.ends.get_mut(&(path as u8)) else { return Ok(()) };
         let mut health = Ok(());
         match outcome {
-            Outcome::Connected => welcome.take().into_iter().for_each(|welcome| self.oob.say(&welcome)),
+            Outcome::Connected => {
+                if let Some(welcome) = welcome.take() {
+                    self.oob.say(&welcome);
+                }
+            }
             Outcome::Received(slot) => {
                 let notice;
                 (notice, health) = pair.take(slot);

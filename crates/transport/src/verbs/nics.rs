@@ -60,19 +60,30 @@ impl Port {
 
 impl Nics {
     pub(super) fn open(ports: &Ports) -> io::Result<Nics> {
-        let (gid_index, surveyed_at) = (ports.gid_index, Instant::now());
-        let (devices, subnets, queues, last_name, is_armed) = Default::default();
-        let mut nics =
-            Nics { devices, ports: Vec::new(), gid_index, subnets, queues, surveyed_at, last_name, is_armed };
+        let mut nics = Nics {
+            devices: Vec::new(),
+            ports: Vec::new(),
+            gid_index: ports.gid_index,
+            subnets: Vec::new(),
+            queues: Vec::new(),
+            surveyed_at: Instant::now(),
+            last_name: 0,
+            is_armed: false,
+        };
         for choice in &ports.chosen {
             let device = nics.devices.iter().position(|open| open.name == choice.device).unwrap_or(nics.devices.len());
             if device == nics.devices.len() {
                 nics.devices.push(Device::open(&choice.device)?);
             }
-            let (name, number, is_near) =
-                (format!("{}:{}", choice.device, choice.number), choice.number, choice.is_near);
-            let (is_active, is_retired, addresses) = Default::default();
-            nics.ports.push(Port { name, device, number, is_near, is_active, is_retired, addresses });
+            nics.ports.push(Port {
+                name: format!("{}:{}", choice.device, choice.number),
+                device,
+                number: choice.number,
+                is_near: choice.is_near,
+                is_active: false,
+                is_retired: false,
+                addresses: Vec::new(),
+            });
         }
         nics.survey();
         Ok(nics)
@@ -99,7 +110,9 @@ impl Nics {
     /// Gives up a device that has died, or whose completions are lost. A survey must follow.
     pub(super) fn retire(&mut self, device: usize) {
         tracing::warn!(device = self.devices[device].name, "a device has failed, and this communicator stops using it");
-        self.ports.iter_mut().filter(|port| port.device == device).for_each(|port| port.is_retired = true);
+        for port in self.ports.iter_mut().filter(|port| port.device == device) {
+            port.is_retired = true;
+        }
         self.queues.retain(|queue| queue.device != device);
     }
 

@@ -79,7 +79,8 @@ impl Outbound {
         common.nics.refresh();
         let port = &common.nics.ports[path];
         let best = port.addresses.iter().min_by_key(|address| self.lacked.contains(&address.kind));
-        let (name, address) = (port.name.clone(), best.copied().filter(|_| port.is_active));
+        let name = port.name.clone();
+        let address = best.copied().filter(|_| port.is_active);
         let address = address.ok_or_else(|| io::Error::other(format!("{name} is down")))?;
         let pair = common.nics.queue_pair(path, SHAPE).map_err(|error| io::Error::other(format!("{name}: {error}")))?;
         self.oob.say(&Question::Open { path: path as u8, attempt, from: Endpoint::new(&name, address, &pair) });
@@ -178,7 +179,8 @@ impl Outbound {
             match answer {
                 Answer::Opened { path, at, device } => {
                     let Some(Some(end)) = self.ends.get_mut(usize::from(path)) else { continue };
-                    (end.name, end.their_device) = (format!("{} to {}", end.name, at.port), device.into());
+                    end.name = format!("{} to {}", end.name, at.port);
+                    end.their_device = device.into();
                     tracing::debug!(peer = self.peer, path = end.name, kind = ?at.address.kind, "probing a path");
                     let outcome = common.connector.begin(&end.pair, end.address.route_to(&at));
                     outcome.unwrap_or_else(|error| self.fail(path.into(), error, common.now));
@@ -206,7 +208,11 @@ impl Outbound {
     pub(super) fn review(&mut self, common: &Common) {
         for (path, port) in common.nics.ports.iter().enumerate() {
             match &self.ends[path] {
-                Some(end) => port.fault(&end.address).into_iter().for_each(|fault| self.fail(path, fault, common.now)),
+                Some(end) => {
+                    if let Some(fault) = port.fault(&end.address) {
+                        self.fail(path, fault, common.now);
+                    }
+                }
                 None if port.is_active => self.sender.handle_port_up(path),
                 None => {}
             }

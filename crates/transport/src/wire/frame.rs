@@ -186,7 +186,7 @@ impl Frame {
             Frame::News(Item::Left { reason, .. } | Item::Lost { reason, .. } | Item::Resigned { reason, .. }) => {
                 reason.len() <= MAX_REASON
             }
-            Frame::Message(Message::Branch(note)) => match &**note {
+            Frame::Message(Message::Branch(message)) => match &**message {
                 BranchMessage::Invitation { invitation, .. } => invitation.root.is_valid(),
                 _ => true,
             },

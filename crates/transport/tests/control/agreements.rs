@@ -24,7 +24,7 @@ fn each_call_is_an_agreement_and_a_rank_may_leave_straight_after() {
 }
 
 #[test]
-fn a_rank_that_resigns_is_gone_after_its_message() {
+fn a_rank_that_resigns_is_gone_after_its_messages() {
     for meshes in both_kinds(9) {
         // Ranks 0 and 3 are not neighbours, so the link has yet to be made.
         (0..20).for_each(|number| meshes[0].send(0, 3, &[number; 60_000], LONG).unwrap());

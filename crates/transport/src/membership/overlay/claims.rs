@@ -32,7 +32,9 @@ impl Overlay {
     }
 
     pub(super) fn count(&mut self, voter: usize, number: u64, consents: bool) {
-        self.campaign.iter_mut().for_each(|campaign| campaign.count(voter, number, consents));
+        if let Some(campaign) = &mut self.campaign {
+            campaign.count(voter, number, consents);
+        }
     }
 
     pub(super) fn judge_claim(&mut self, now: Instant) {

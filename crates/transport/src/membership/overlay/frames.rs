@@ -10,7 +10,7 @@ use crate::membership::links::{End, State};
 use crate::socket::Link;
 use crate::wire::{Frame, Item, Message};
 
-/// How long messages is still read from a rank that has hung up, and from one that left, which ends it itself.
+/// How long messages are still read from a rank that has hung up, and from one that left, which ends it itself.
 const DRAIN_AFTER_HANG_UP: Duration = Duration::from_secs(2);
 const DRAIN_AFTER_GOODBYE: Duration = Duration::from_secs(30);
 
@@ -140,7 +140,9 @@ impl Overlay {
     fn withdraw(&mut self, reason: String) {
         self.report(News::Expelled { reason });
         let links: Vec<_> = self.links.live().map(|(link, _)| link).collect();
-        links.into_iter().for_each(|link| self.links.retire(link));
+        for link in links {
+            self.links.retire(link);
+        }
         self.links.dialing.clear();
         self.suspects.clear();
         self.draining.clear();

@@ -35,7 +35,7 @@ pub(crate) enum Delivery {
         rank: usize,
         reason: String,
     },
-    /// The rank has gone or resigned, and all its messages has been delivered.
+    /// The rank has gone or resigned, and all its messages have been delivered.
     Drained {
         rank: usize,
         reason: String,
@@ -142,7 +142,7 @@ impl Overlay {
         self.links.reach(peer);
     }
 
-    /// Sends messages straight to `peer`, making a link if there is none.
+    /// Sends a message straight to `peer`, making a link if there is none.
     pub(crate) fn post(&mut self, peer: usize, message: Message) {
         if peer == self.rank {
             self.deliver(peer, message);
@@ -172,7 +172,7 @@ impl Overlay {
         self.settle(now);
     }
 
-    /// Says goodbye. Messages that still waits for a link is overtaken by it, and is not read.
+    /// Says goodbye. Messages that still wait for a link are overtaken by it, and are not read.
     pub(crate) fn leave(&mut self, reason: &str, now: Instant) {
         self.leaving.get_or_insert(Leaving { noted: false, until: now + PARTING });
         self.spread(Item::Left { rank: self.rank, reason: clip(reason).into(), lives_on: self.lives_on }, None, now);
@@ -191,7 +191,7 @@ impl Overlay {
         spent.map(|(&link, _)| link)
     }
 
-    /// The weight of the messages that waits for a link.
+    /// The weight of the messages that wait for a link.
     pub(crate) fn backlog(&self) -> usize {
         self.links.backlog()
     }

@@ -24,7 +24,9 @@ impl Overlay {
     pub(super) fn probe_ahead(&mut self) {
         let quiet = self.ahead().take_while(|&rank| self.links.answers(rank) == Some(false)).count();
         let unheard = self.ahead().take(STRIDE * quiet).take_while(|&rank| self.links.answers(rank) != Some(true));
-        unheard.collect::<Vec<_>>().into_iter().for_each(|rank| self.links.reach(rank));
+        for rank in unheard.collect::<Vec<_>>() {
+            self.links.reach(rank);
+        }
     }
 
     /// Whether a dial to `peer` only probed, and a nearer rank has answered.

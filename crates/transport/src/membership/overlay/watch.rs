@@ -84,7 +84,9 @@ impl Overlay {
             }
         }
         let (needless, unanswered): (Vec<_>, Vec<_>) = unanswered.into_iter().partition(|&peer| self.is_needless(peer));
-        needless.into_iter().for_each(|peer| self.links.give_up(peer));
+        for peer in needless {
+            self.links.give_up(peer);
+        }
         for peer in silent.into_iter().chain(unanswered) {
             self.lose(peer, &format!("it was silent for {timeout:?}"), false, now);
         }

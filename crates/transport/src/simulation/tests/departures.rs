@@ -83,7 +83,7 @@ fn a_whole_job_leaves_without_waiting_for_a_timer() {
 }
 
 #[test]
-fn a_goodbye_may_overtake_message_but_the_silence_does_not() {
+fn a_goodbye_may_overtake_messages_but_is_not_drained_before_them() {
     let mut overtaken = false;
     for seed in 0..50 {
         let mut world = World::running(8, 30, seed, false);
@@ -123,7 +123,7 @@ fn a_rank_that_breaks_the_protocol_is_lost_and_takes_nobody_with_it() {
 }
 
 #[test]
-fn a_resignation_may_overtake_message_but_the_silence_does_not() {
+fn a_resignation_may_overtake_messages_but_is_not_drained_before_them() {
     for seed in 0..100 {
         let (mut world, peer) = (World::running(9, 30, seed, false), 1 + seed as usize % 8);
         world.with_overlay(0, |overlay, now| {

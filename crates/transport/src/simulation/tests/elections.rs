@@ -58,7 +58,7 @@ fn of_two_rivals_in_a_healthy_job_exactly_one_wins_and_does_again() {
 }
 
 #[test]
-fn deaths_that_nobody_observers_count_against_the_rest_in_any_shrink() {
+fn deaths_that_nobody_sees_count_against_the_rest_in_any_shrink() {
     for seed in 0..200 {
         let mut world = World::running(2 + seed as usize % 12, 1 + seed % 20, seed, seed % 4 == 0);
         let (first, second) = world.two_sides();
@@ -79,7 +79,7 @@ fn deaths_that_nobody_observers_count_against_the_rest_in_any_shrink() {
 }
 
 #[test]
-fn one_rank_goes_on_after_goodbyes_and_seen_dead_deaths_but_not_if_the_others_live_on() {
+fn one_rank_goes_on_after_goodbyes_and_proven_deaths_but_not_if_the_others_live_on() {
     for lives_on in [false, true] {
         let mut world = World::running(7, 5, 0, false);
         (0..3).for_each(|rank| world.leave(rank, lives_on));

@@ -79,7 +79,9 @@ impl Device {
             ffi::ibv_free_device_list(list.get());
             context.ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, format!("cannot {what}: it has gone")))??
         };
-        let (domain, channel, mut limits) = (null_mut(), null_mut(), ffi::ibv_device_attr::default());
+        let domain = null_mut();
+        let channel = null_mut();
+        let mut limits = ffi::ibv_device_attr::default();
         let mut device = Device { name: name.into(), ports: 0, most_completions: 0, context, domain, channel };
         // SAFETY: the context is open, and the query writes one structure.
         unsafe {
@@ -91,7 +93,8 @@ impl Device {
             device.domain = Handle::new(ffi::ibv_alloc_pd(device.context.get()), &what)?.get();
             device.channel = Handle::new(ffi::ibv_create_comp_channel(device.context.get()), &what)?.get();
         }
-        (device.ports, device.most_completions) = (limits.phys_port_cnt, limits.max_cqe as usize);
+        device.ports = limits.phys_port_cnt;
+        device.most_completions = limits.max_cqe as usize;
         device.wakers().into_iter().try_for_each(|waker| rustix::io::ioctl_fionbio(waker, true))?;
         Ok(Arc::new(device))
     }
@@ -132,7 +135,8 @@ impl Device {
 
     /// Logs what has happened to the device, its ports and its queues. Tells whether it is still of use.
     pub(crate) fn take_events(&self) -> bool {
-        let (mut event, mut is_alive) = (ffi::ibv_async_event::default(), true);
+        let mut event = ffi::ibv_async_event::default();
+        let mut is_alive = true;
         // SAFETY: it writes one event, which is acknowledged once; and every type has a static name.
         unsafe {
             while ffi::ibv_get_async_event(self.context.get(), &raw mut event) == 0 {
@@ -147,7 +151,8 @@ impl Device {
 
     /// Each completion queue that has woken its owner must then be armed again.
     pub(crate) fn take_wake_ups(&self) {
-        let (mut queue, mut unused) = (null_mut(), null_mut());
+        let mut queue = null_mut();
+        let mut unused = null_mut();
         // SAFETY: it writes two pointers, of which the first is a live queue's.
         unsafe {
             while ffi::ibv_get_cq_event(self.channel, &raw mut queue, &raw mut unused) == 0 {
@@ -174,7 +179,8 @@ impl Device {
             Access::Remote => remote,
             Access::RemoteRelaxed => remote | Flags::IBV_ACCESS_RELAXED_ORDERING,
         };
-        let (what, bytes) = (format!("register {} KiB with {}", bytes.div_ceil(1024), self.name), bytes as usize);
+        let what = format!("register {} KiB with {}", bytes.div_ceil(1024), self.name);
+        let bytes = bytes as usize;
         // SAFETY: the caller answers for the memory, which the kernel checks.
         let region = unsafe {
             match dma_buf {

@@ -74,7 +74,8 @@ impl QueuePair {
         (requests, messages): (usize, usize),
     ) -> io::Result<QueuePair> {
         let slots = Box::new(Slots(std::array::from_fn(|_| UnsafeCell::default())));
-        let (device, range) = (&completions.device, (slots.0.as_ptr() as u64, size_of::<Slots>() as u64));
+        let device = &completions.device;
+        let range = (slots.0.as_ptr() as u64, size_of::<Slots>() as u64);
         // SAFETY: the slots outlive the registration, and each is read only between its completion and its next post.
         let registration = unsafe { device.register(range, None, Access::Local) }?;
         // Stray packets of an earlier connection with the same number then do not pass for this one's.
@@ -156,11 +157,12 @@ impl QueuePair {
     }
 
     fn listen(&self, slot: usize) -> io::Result<()> {
-        let (addr, length) = (self.slots.0[slot].get() as u64, size_of::<Message>() as u32);
+        let addr = self.slots.0[slot].get() as u64;
+        let length = size_of::<Message>() as u32;
         let mut piece = ffi::ibv_sge { addr, length, lkey: self.registration.local_key };
         let wr_id = u64::from(self.name) << 32 | RECEIVES | slot as u64;
-        let (mut request, mut refused) =
-            (ffi::ibv_recv_wr { wr_id, next: null_mut(), sg_list: &raw mut piece, num_sge: 1 }, null_mut());
+        let mut request = ffi::ibv_recv_wr { wr_id, next: null_mut(), sg_list: &raw mut piece, num_sge: 1 };
+        let mut refused = null_mut();
         // SAFETY: the context is open, the pair is live, and the slot outlives it.
         let status = unsafe {
             let post = (*self.completions.device.context.get()).ops.post_recv.ok_or_else(|| missing("receive"))?;
@@ -172,9 +174,11 @@ impl QueuePair {
     /// Posts all `requests` with one ring of the doorbell. The NIC checks each address against its registration.
     pub(crate) fn post(&self, requests: &[Request]) -> io::Result<()> {
         let mut chain: Vec<_> = requests.iter().map(|request| self.translate(request)).collect();
-        let (mut first, mut refused) = (null_mut(), null_mut());
+        let mut first = null_mut();
+        let mut refused = null_mut();
         for (request, piece) in chain.iter_mut().rev() {
-            (request.next, request.sg_list) = (first, &raw mut *piece);
+            request.next = first;
+            request.sg_list = &raw mut *piece;
             first = &raw mut *request;
         }
         // SAFETY: the context is open, the pair is live, and the call copies the chain and its messages.
@@ -190,11 +194,13 @@ impl QueuePair {
         let (piece, tag) = match *request {
             Request::Write { source: (addr, lkey), target: (remote_addr, rkey), bytes, tag } => {
                 work.opcode = Opcode::IBV_WR_RDMA_WRITE;
-                (work.wr.rdma.remote_addr, work.wr.rdma.rkey) = (remote_addr, rkey);
+                work.wr.rdma.remote_addr = remote_addr;
+                work.wr.rdma.rkey = rkey;
                 (ffi::ibv_sge { addr, length: bytes, lkey }, tag)
             }
             Request::Send { ref message, tag } => {
-                (work.opcode, work.send_flags) = (Opcode::IBV_WR_SEND, Flags::IBV_SEND_INLINE.0);
+                work.opcode = Opcode::IBV_WR_SEND;
+                work.send_flags = Flags::IBV_SEND_INLINE.0;
                 (ffi::ibv_sge { addr: message.as_ptr() as u64, length: size_of::<Message>() as u32, lkey: 0 }, tag)
             }
         };
