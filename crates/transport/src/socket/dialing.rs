@@ -21,7 +21,8 @@ use super::streams::StreamEvent;
 use crate::base::{WIRE_VERSION, random};
 use crate::wire::{ADMITTED, Handshake, Identity, Keyring, Packet, Purpose, ROOT, Step};
 
-/// How long a link tries to share a connection, which may have stalled, before it dials for itself.
+/// How long a link tries to share a connection, which may have stalled, before it dials for itself. It is a
+/// quarter of the heartbeat timeout if that is less, so that the dial has time to answer before the peer counts as silent.
 const SHARING_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Reactor {
@@ -31,7 +32,9 @@ impl Reactor {
         } else if self.endpoints[&endpoint].links_in_memory {
             self.link_in_memory(endpoint, &request);
         } else {
-            self.share(SharedDial { endpoint, request, until: Instant::now() + SHARING_TIMEOUT });
+            let heartbeat = self.endpoints[&endpoint].heartbeat;
+            let timeout = heartbeat.map_or(SHARING_TIMEOUT, |heartbeat| SHARING_TIMEOUT.min(heartbeat.0 / 4));
+            self.share(SharedDial { endpoint, request, until: Instant::now() + timeout });
             self.task.wake();
         }
     }
@@ -100,7 +103,7 @@ impl Reactor {
         let handshake = slot.handshake.as_mut().filter(|handshake| handshake.wanted() == bytes.len());
         match handshake.map(|handshake| handshake.receive(bytes, &|_| None)) {
             Some(Step::Continue(bytes)) => self.send_packet(token, &Packet::Handshake { link: number, bytes }),
-            Some(Step::Done(peer)) => {
+            Some(Step::Done(peer)) if peer.purpose == Purpose::Control => {
                 slot.handshake = None;
                 match self.opening.remove(&link) {
                     Some(dial) => self.report_link(link, dial.request.peer, peer.version, true),
@@ -110,7 +113,7 @@ impl Reactor {
                     }
                 }
             }
-            Some(Step::Refuse(_)) | None => self.end_link(link, Ending::HungUp),
+            _ => self.end_link(link, Ending::HungUp),
         }
     }
 
@@ -210,12 +213,13 @@ impl Reactor {
         for link in Vec::from_iter(overdue) {
             self.end_link(link, Ending::HungUp);
         }
-        let failed = self.dials.extract_if(.., |_, (_, dial)| {
+        for (first, (endpoint, mut dial)) in mem::take(&mut self.dials) {
             dial.tick(&self.sockets, now);
-            dial.has_failed(now)
-        });
-        for (_, (endpoint, dial)) in Vec::from_iter(failed) {
-            self.report_failure(endpoint, &dial.request, dial.report(), dial.was_refused());
+            if dial.has_failed(now) {
+                self.report_failure(endpoint, &dial.request, dial.report(), dial.was_refused());
+            } else {
+                self.dials.insert(first, (endpoint, dial));
+            }
         }
         for dial in mem::take(&mut self.waiting) {
             self.share(dial);

@@ -106,7 +106,7 @@ impl<C: Copy + Ord> FailureDetector<C> {
         (pause > 2 * self.timeout.period()).then_some(pause)
     }
 
-    /// Notes a beat, or with none a frame. All but a beat without an echo show life, since beats can queue behind frames.
+    /// Notes a beat, or any other packet. All but a beat without an echo show life, as beats can queue behind frames.
     pub(crate) fn hear(&mut self, connection: C, beat: Option<Beat>, now: Instant) {
         let Some(record) = self.watched.get(&connection).and_then(Weak::upgrade) else { return };
         let mut record = lock(&record);

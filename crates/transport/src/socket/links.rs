@@ -141,11 +141,13 @@ impl Reactor {
 
     fn receive(&mut self, token: Token, packet: Packet, now: Instant) {
         let Some(connection) = self.connections.get_mut(&token) else { return };
+        if !matches!(packet, Packet::Beat { .. }) {
+            for detector in self.detectors.values_mut() {
+                detector.hear(token, None, now);
+            }
+        }
         match packet {
             Packet::Frame { link: number, frame } => {
-                for detector in self.detectors.values_mut() {
-                    detector.hear(token, None, now);
-                }
                 // With no slot, this end has closed the link since the frame was sent.
                 let Some(slot) = connection.slots.get(&number) else { return };
                 let link = slot.link;

@@ -173,3 +173,26 @@ fn a_backlog_holds_up_no_other_link_and_ends_with_its_own() {
     quiet.perform([Action::Send(quiet_link, Frame::Noted)], |_| None);
     assert_eq!(peer.answer(), Packet::Frame { link: 2, frame: Frame::Noted });
 }
+
+#[test]
+fn a_link_dials_for_itself_if_the_shared_connection_stalls_or_refuses_it() {
+    for (host, refuses) in [(3, false), (5, true)] {
+        let [first, dialer] = [(); 2].map(|()| endpoint(host, Duration::from_secs(4)));
+        let listen = Listen::Shared { addresses: vec![Ipv4Addr::new(127, 0, 0, host + 1).into()], anywhere: false };
+        let target = Endpoint::open(1, 2, dialer.secret().into(), listen, dialer.medium).unwrap();
+        // This peer passes itself off as the target's process.
+        let mut peer = Peer::connect(&first);
+        peer.send(Packet::Introduction { listener: target.contact.listener, process: None });
+        assert!(peer.open(2, first.secret(), &first));
+
+        dialer.perform([Action::Dial(1)], |_| Some(target.contact.clone()));
+        assert!(matches!(peer.answer(), Packet::Handshake { link: 1, .. }));
+        if refuses {
+            peer.send(Packet::Close { link: 1 });
+        }
+        let (link, _) = next_link(&dialer);
+        assert!(matches!(next_event(&target), Event::Linked { peer: 0, .. }));
+        dialer.perform([Action::Send(link, Frame::Open)], |_| None);
+        assert!(matches!(next_event(&target), Event::Frame { frame: Frame::Open, .. }));
+    }
+}
