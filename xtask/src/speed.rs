@@ -89,7 +89,8 @@ pub(crate) fn run(root: &Path, options: &Options) -> Result<()> {
     let text = fs_err::read_to_string(path).context("no ratios are stored: store a run's with --update")?;
     let stored: Stored = serde_json::from_str(&text).context(STORED)?;
     ensure!(stored.version == VERSION, "{STORED} is of version {}, and not {VERSION}", stored.version);
-    let (count, failures) = (stored.ratios.values().flatten().count(), compare(&stored.ratios, &measured));
+    let count = stored.ratios.values().flatten().count();
+    let failures = compare(&stored.ratios, &measured);
     ensure!(count > 0, "{STORED} holds no ratio");
     ensure!(failures.is_empty(), "{} of {count} calls fail:\n{}", failures.len(), failures.join("\n"));
     println!("all {count} calls have kept their speed");

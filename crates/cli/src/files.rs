@@ -36,7 +36,8 @@ pub fn write(path: &Path, text: &str) -> Result<()> {
 /// A new file beside what `path` leads to, and the path that it is to take.
 fn draft(path: &Path) -> Result<(NamedTempFile, PathBuf)> {
     let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
-    let (old, folder) = (fs::metadata(&target).ok(), target.parent().unwrap_or(&target));
+    let old = fs::metadata(&target).ok();
+    let folder = target.parent().unwrap_or(&target);
     let names_a_folder = target.as_os_str().as_encoded_bytes().ends_with(b"/");
     ensure!(!names_a_folder && old.as_ref().is_none_or(|old| old.is_file()), "it is not a regular file");
     ensure!(folder.is_dir(), "there is no folder {}", folder.display());

@@ -64,7 +64,8 @@ fn sort(jobs: Vec<Job>) -> Vec<Queue> {
 
 /// The communicators may be ranks that wait for each other, so each gets a thread.
 fn side_by_side(mut queues: Vec<Queue>) -> Result<()> {
-    let (comms, first) = (Vec::from_iter(queues.iter().map(|queue| Arc::clone(&queue.comm))), OnceLock::new());
+    let comms = Vec::from_iter(queues.iter().map(|queue| Arc::clone(&queue.comm)));
+    let first = OnceLock::new();
     let fail = |failure| {
         first.get_or_init(|| failure);
         // They could be waiting for the one that failed.

@@ -1,14 +1,12 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Puts, signals and waits, as host steps on a proxy channel.
 
-use std::sync::Arc;
-
 use quoit::{Communicator, DataType, Group, Member, RawStream};
 
 use crate::channels::Channels;
 use crate::comm::Comm;
 use crate::failure::Result;
-use crate::window::Window;
+use crate::window::Position;
 
 pub(crate) struct OneSided {
     pub(crate) action: Action,
@@ -25,11 +23,10 @@ pub(crate) enum Action {
     Wait(Vec<(usize, u64)>),
 }
 
-/// Its ends are windows, and offsets at which the bytes fit.
 #[derive(Clone)]
 pub(crate) struct Put {
-    pub(crate) from: (Arc<Window>, usize),
-    pub(crate) to: (Arc<Window>, usize),
+    pub(crate) from: Position,
+    pub(crate) to: Position,
     pub(crate) bytes: usize,
     /// Whether the stream has the copy, so that the host's step only keeps the windows.
     pub(crate) is_queued: bool,
@@ -39,9 +36,10 @@ impl Put {
     /// Within a host, queues the copy as a message from the rank to itself. The proxy's copy could be stuck behind the
     /// stream that waits for it, if they share a hardware queue.
     fn queue(&mut self, comm: &Communicator, peer: usize, stream: RawStream) -> Result<()> {
-        let Some(target) = self.to.0.made()?.address_on(peer) else { return Ok(()) };
-        let (from, to) = (self.from.0.made()?.address() + self.from.1 as u64, target + self.to.1 as u64);
-        let (mut group, rank) = (Group::new(), comm.rank());
+        let Some(target) = self.to.window.made()?.address_on(peer) else { return Ok(()) };
+        let (from, to) = (self.from.address()?, target + self.to.offset as u64);
+        let mut group = Group::new();
+        let rank = comm.rank();
         // SAFETY: both ranges are in windows, which the step behind the copy keeps. The caller vouches for the rest.
         let added = unsafe {
             let sent = group.on(comm).send_raw(from, self.bytes, DataType::U8, rank, stream);
@@ -49,7 +47,10 @@ impl Put {
         };
         // `QUOIT_CHECK=debug` refuses another GPU's memory, which is then left to the proxy.
         self.is_queued = added.is_ok();
-        Ok(if self.is_queued { group.end() } else { Ok(()) }?)
+        if self.is_queued {
+            group.end()?;
+        }
+        Ok(())
     }
 }
 
@@ -68,10 +69,8 @@ impl OneSided {
 
     /// The address and the size of what it sends, if it is a put.
     pub(crate) fn source(&self) -> Result<Option<(u64, usize)>> {
-        let Action::Signal { after: Some(Put { from: (window, offset), bytes, .. }), .. } = &self.action else {
-            return Ok(None);
-        };
-        Ok(Some((window.made()?.address() + *offset as u64, *bytes)))
+        let Action::Signal { after: Some(put), .. } = &self.action else { return Ok(None) };
+        Ok(Some((put.from.address()?, put.bytes)))
     }
 
     pub(crate) fn issue(&self, comm: &Comm) -> Result<()> {
@@ -101,10 +100,10 @@ impl Action {
         match self {
             Action::Signal { peer, after } => {
                 if let Some(Put { from, to, bytes, is_queued: false }) = after
-                    && let Some((source, target)) = from.0.made.get().zip(to.0.made.get())
+                    && let Some((source, target)) = from.window.made.get().zip(to.window.made.get())
                 {
                     // SAFETY: the stream waits until the signal has left, and NCCL leaves the target to the caller too.
-                    unsafe { channels.to(*peer)?.put((source, from.1), (target, to.1), *bytes) }?;
+                    unsafe { channels.to(*peer)?.put((source, from.offset), (target, to.offset), *bytes) }?;
                 }
                 channels.signal(*peer)
             }

@@ -16,6 +16,20 @@ pub(crate) struct Window {
     pub(crate) made: OnceLock<quoit::Window<u8>>,
 }
 
+/// A byte of a window.
+#[derive(Clone)]
+pub(crate) struct Position {
+    pub(crate) window: Arc<Window>,
+    pub(crate) offset: usize,
+}
+
+impl Position {
+    /// Where it is in this rank's part.
+    pub(crate) fn address(&self) -> Result<Address> {
+        Ok(self.window.made()?.address() + self.offset as u64)
+    }
+}
+
 impl Window {
     /// The window of `comm` that `handle` names.
     pub(crate) fn named(comm: &Comm, handle: Handle) -> Result<Arc<Window>> {
@@ -23,11 +37,11 @@ impl Window {
         if window.is_of(comm) { Ok(window) } else { Err(invalid!("the window is another communicator's")) }
     }
 
-    /// A window of `comm` that has all these bytes, and their offset in it.
-    pub(crate) fn around(comm: &Comm, address: Address, bytes: usize) -> Option<(Arc<Window>, usize)> {
+    /// Where these bytes start in a window of `comm` that has them all.
+    pub(crate) fn around(comm: &Comm, address: Address, bytes: usize) -> Option<Position> {
         WINDOWS.find(|window| window.is_of(comm)).into_iter().find_map(|(_, window)| {
             let offset = address.checked_sub(window.made.get()?.address())? as usize;
-            window.check_range(offset, bytes).ok().map(|()| (window, offset))
+            window.check_range(offset, bytes).ok().map(|()| Position { window, offset })
         })
     }
 

@@ -23,7 +23,8 @@ pub(crate) fn table() -> Result<String> {
 }
 
 fn row(hosts: usize) -> Result<Vec<String>> {
-    let (machine, gpus) = (Machine::imagine(hosts, GPUS_IN_HOST)?, hosts * GPUS_IN_HOST);
+    let machine = Machine::imagine(hosts, GPUS_IN_HOST)?;
+    let gpus = hosts * GPUS_IN_HOST;
     let forecasts = SIZES.map(|bytes| machine.forecast(Call::AllReduce(bytes)));
     let mut schedules = forecasts.map(|(schedule, _)| schedule).to_vec();
     schedules.dedup();

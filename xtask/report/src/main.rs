@@ -73,7 +73,8 @@ impl Results {
 }
 
 fn load_section(path: &Path) -> Result<Vec<Record>> {
-    let (records, path) = (Record::load(path)?, path.display());
+    let records = Record::load(path)?;
+    let path = path.display();
     ensure!(records.len() <= MOST_ROWS, "{path} has over {MOST_ROWS} rows");
     let sizes: HashSet<_> = records.iter().map(|record| record.bytes).collect();
     ensure!(sizes.len() <= MOST_COLUMNS, "{path} has over {MOST_COLUMNS} sizes");

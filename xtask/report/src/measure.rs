@@ -29,7 +29,8 @@ pub(crate) fn section(options: &Options, section: Section) -> Result<usize> {
         if run.sizes.is_empty() {
             continue;
         }
-        let (began, first) = (Instant::now(), rows.len());
+        let began = Instant::now();
+        let first = rows.len();
         let outcome = perf(options, run, |row| {
             rows.push(row);
             save(&rows)

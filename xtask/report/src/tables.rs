@@ -43,7 +43,8 @@ pub(crate) fn grid(records: &[&Record]) -> String {
 
 /// A column for each size, and a row for each call and number of ranks.
 fn by_size(records: &[&Record]) -> String {
-    let (sizes, has_peer) = (sizes(records), mean_ratio(records.iter().copied()).is_some());
+    let sizes = sizes(records);
+    let has_peer = mean_ratio(records.iter().copied()).is_some();
     let mut titles = vec!["call".to_owned(), "ranks".into()];
     titles.extend(sizes.iter().copied().map(size).chain(has_peer.then(|| "mean ratio".into())));
     let times = |it: &Record| {
@@ -114,7 +115,8 @@ pub(crate) fn losses(steps: &[Step], records: &[&Record]) -> Option<String> {
     if cells.is_empty() {
         return (all > 0).then(|| format!("None of the {all} cells is slower than NCCL.\n"));
     }
-    let (count, verb) = (cells.len(), if cells.len() == 1 { "is" } else { "are" });
+    let count = cells.len();
+    let verb = if cells.len() == 1 { "is" } else { "are" };
     let rows = cells.into_iter().map(|(work, ranks, size, times)| {
         vec![work, ranks, size, figure(times[0]), figure(times[1]), format!("{:.3}", ratio(times))]
     });

@@ -33,7 +33,8 @@ impl Statement<'_> {
 
 /// Every statement, those that share a line of inline assembly included.
 pub(super) fn statements(ptx: &str) -> Vec<Statement<'_>> {
-    let (mut statements, mut is_labelled) = (Vec::new(), false);
+    let mut statements = Vec::new();
+    let mut is_labelled = false;
     for (index, (function, line)) in lines_by_function(ptx).enumerate() {
         let (code, comment) = line.split_once("//").unwrap_or((line, ""));
         is_labelled |= code.trim_end().ends_with(':');

@@ -68,7 +68,8 @@ impl UserCrate<'_> {
     }
 
     pub(super) fn assemble(&self) -> Result<()> {
-        let (modules, toolchain) = (self.read()?, Toolchain::locate(self.root)?);
+        let modules = self.read()?;
+        let toolchain = Toolchain::locate(self.root)?;
         toolchain.install_cuda()?;
         self.inspect(&toolchain, &modules)
     }
@@ -118,7 +119,8 @@ impl UserCrate<'_> {
     }
 
     fn build(&self) -> Result<Vec<Module>> {
-        let (toolchain, wrapper) = (Toolchain::locate(self.root)?, self.wrap()?);
+        let toolchain = Toolchain::locate(self.root)?;
+        let wrapper = self.wrap()?;
         let target_dir = output_dir(self.root).join(format!("build-{}", toolchain::key(self.root)?));
         let compile = |&variant: &&'static Variant| {
             let features =
@@ -132,7 +134,8 @@ impl UserCrate<'_> {
     /// Makes the `cdylib` that the kernel compiler wants, so that the crate can stay in any workspace. It starts from
     /// the versions that quoit's own kernels are built with.
     fn wrap(&self) -> Result<PathBuf> {
-        let (dir, package) = (self.scratch().join("wrapper"), &self.package);
+        let dir = self.scratch().join("wrapper");
+        let package = &self.package;
         fs_err::create_dir_all(dir.join("src"))?;
         let manifest = format!(
             "[package]\nname = \"{package}-ptx\"\nedition = \"2021\"\nrust-version = \"1.63\"\n\

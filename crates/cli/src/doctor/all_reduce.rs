@@ -45,7 +45,13 @@ pub(super) fn in_this_process(session: &Session, devices: &[Device]) -> Result<(
     let comms = Communicator::local(devices, &Config::default().timeout(session.options.timeout))?;
     thread::scope(|scope| {
         // A rank that fails alone must not leave the others waiting.
-        let run = |comm: &Communicator| verify(comm).inspect_err(|_| comm.abort());
+        let run = |comm: &Communicator| {
+            let outcome = verify(comm);
+            if outcome.is_err() {
+                comm.abort();
+            }
+            outcome
+        };
         let start = |comm| thread::Builder::new().spawn_scoped(scope, move || run(comm));
         let ranks = comms.iter().map(start).collect::<Result<Vec<_>, _>>().context("cannot start a thread")?;
         let outcomes = ranks.into_iter().map(|rank| rank.join().unwrap_or_else(|_| Err(anyhow!("a rank panicked"))));

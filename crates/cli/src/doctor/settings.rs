@@ -41,7 +41,8 @@ pub(super) unsafe fn check(session: &Session) -> Option<(Setup, bool)> {
         session.add(Check::Settings.note(format_args!("only libnccl reads {names}; these checks go by QUOIT_* alone")));
     }
 
-    let (mut can_meet, all) = (true, known.len());
+    let mut can_meet = true;
+    let all = known.len();
     let setup = loop {
         match Setup::from_env() {
             Ok(setup) => break setup,

@@ -31,7 +31,8 @@ impl FromStr for Choice {
     fn from_str(text: &str) -> Result<Choice, String> {
         let mut words = text.split(':');
         let mut choice = Choice::from(words.next().unwrap_or_default().parse::<Collective>()?);
-        let (name, has_data) = (choice.collective.name(), choice.collective.has_data());
+        let name = choice.collective.name();
+        let has_data = choice.collective.has_data();
         for word in words {
             let (kind, is_taken, is_repeated) = if let Ok(data_type) = word.parse() {
                 ("type", has_data, choice.data_type.replace(data_type).is_some())

@@ -29,9 +29,12 @@ pub(super) struct Dataset {
 
 impl Dataset {
     pub(super) fn new(element: Element, operator: Option<Operator>, ranks: usize, largest_bytes: usize) -> Dataset {
-        let (size, largest_len) = (element.size(), largest_bytes / element.size());
-        let (mut inputs, mut reduction) = (vec![Vec::new(); ranks], Vec::new());
-        let (mut rng, mut drawn) = (fastrand::Rng::with_seed(SEED), vec![0; ranks]);
+        let size = element.size();
+        let largest_len = largest_bytes / element.size();
+        let mut inputs = vec![Vec::new(); ranks];
+        let mut reduction = Vec::new();
+        let mut rng = fastrand::Rng::with_seed(SEED);
+        let mut drawn = vec![0; ranks];
         for _ in 0..largest_len.clamp(1, PERIOD) {
             let reduced = values::draw(&mut rng, element, operator, &mut drawn);
             reduction.extend_from_slice(&reduced.to_le_bytes()[..size]);
@@ -56,7 +59,8 @@ impl Dataset {
 
     /// How many elements of the output buffer differ from the expected in any bit.
     pub(super) fn count_wrong(&self, workspace: &mut dyn Workspace, expected: &[Span]) -> Result<usize> {
-        let (size, mut wrong) = (self.element.size(), 0);
+        let size = self.element.size();
+        let mut wrong = 0;
         for (place, expected) in expected.iter().flat_map(|span| self.pieces(span)) {
             let actual = workspace.read_output(place)?;
             if actual != expected {

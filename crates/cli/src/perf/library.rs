@@ -80,7 +80,8 @@ impl Library for Communicator {
     unsafe fn enqueue_group(&self, calls: &[Call]) -> Result<()> {
         let mut group = Group::new();
         for &Call { collective, root, input, output, count, element, op, stream, .. } in calls {
-            let (member, data_type) = (group.on(self), element.data_type);
+            let member = group.on(self);
+            let data_type = element.data_type;
             // SAFETY: passed on to the caller.
             unsafe {
                 match collective {

@@ -126,7 +126,9 @@ impl<'a> LocalRanks<'a> {
         limit: Option<Duration>,
         step: impl Fn(&mut Rank) -> Result<T> + Sync,
     ) -> Vec<T> {
-        let (threads, processes, first) = (self.workspaces.len(), self.processes(), self.job.here().start);
+        let threads = self.workspaces.len();
+        let processes = self.processes();
+        let first = self.job.here().start;
         let LocalRanks { workspaces, comms, progress, .. } = self;
         progress.set_message(doing.to_owned());
         let fail = |error: Error| -> ! { abort_and_exit(comms, progress, &error.context(doing.to_owned())) };
@@ -169,7 +171,8 @@ fn watch<T>(
     comms: &[&Communicator],
     limit: Option<Duration>,
 ) -> Result<Vec<T>> {
-    let (began, mut results) = (Instant::now(), Vec::new());
+    let began = Instant::now();
+    let mut results = Vec::new();
     while results.len() < slots {
         if let Ok(outcome) = outcomes.recv_timeout(POLL_INTERVAL) {
             results.push(outcome?);

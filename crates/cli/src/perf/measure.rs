@@ -272,7 +272,8 @@ impl Trial<'_, '_> {
 
     /// Leaves nothing of an earlier result.
     fn reset_output(&self) -> Result<()> {
-        let (layout, workspace) = (self.case.layout, &*self.rank.workspace);
+        let layout = self.case.layout;
+        let workspace = &*self.rank.workspace;
         let size = self.case.dataset.element.size();
         workspace.poison_output(layout.extent() * size)?;
         if layout.in_place {

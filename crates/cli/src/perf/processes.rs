@@ -20,7 +20,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(10);
 pub(super) fn run(ranks: usize) -> Result<()> {
     // One pipe for all keeps their errors in the order in which they were written.
     let (reader, writer) = io::pipe().context("cannot make a pipe")?;
-    let (name, secret) = (random_word()?, variable("QUOIT_SECRET").map_or_else(random_word, Ok)?);
+    let name = random_word()?;
+    let secret = variable("QUOIT_SECRET").map_or_else(random_word, Ok)?;
     let start = |rank| start(rank, ranks, &name, &secret, &writer).with_context(|| format!("cannot start rank {rank}"));
     let children = (0..ranks).map(start).collect::<Result<Vec<_>>>()?;
     drop(writer);
@@ -78,7 +79,8 @@ fn pass_on(stderr: PipeReader) -> Option<String> {
 /// Returns the ranks that failed by themselves, in the order in which that was seen.
 fn wait(children: Vec<Child>) -> Result<Vec<(usize, ExitStatus)>> {
     let mut running: Vec<_> = children.into_iter().enumerate().collect();
-    let (mut failures, mut deadline) = (Vec::new(), None);
+    let mut failures = Vec::new();
+    let mut deadline = None;
     while !running.is_empty() && deadline.is_none_or(|deadline| Instant::now() < deadline) {
         thread::sleep(POLL_INTERVAL);
         for (rank, mut child) in std::mem::take(&mut running) {

@@ -76,7 +76,8 @@ fn outcome(flags: &str, fault: Fault, good_calls: usize) -> Result<()> {
 }
 
 fn outcome_of(options: &Options, job: &Job, comms: Vec<Communicator>, fault: Fault, good_calls: usize) -> Result<()> {
-    let (series, sizes) = (Series::all(options, job.ranks)?, options.sizes()?);
+    let series = Series::all(options, job.ranks)?;
+    let sizes = options.sizes()?;
     let mut workspaces = workspace::for_ranks(&comms, &[Device::cpu()], sizes[0], None)?;
     let faulty = comms.into_iter().map(|comm| Faulty { fault, comm, good_calls, calls: AtomicUsize::new(0) });
     let communicators = Communicators {

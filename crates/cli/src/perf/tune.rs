@@ -26,7 +26,8 @@ pub(super) fn run(options: &Options, job: &Job, path: &Path) -> Result<()> {
     let open =
         || files::check_writable(path).and_then(|()| Tuner::open(path).map_err(|it| anyhow!("cannot update {it}")));
     let mut tuner = job.here().contains(&0).then(open).transpose()?;
-    let (devices, out) = (options.devices()?, report::claim_stdout(options, job)?);
+    let devices = options.devices()?;
+    let out = report::claim_stdout(options, job)?;
 
     // Several sizes of job show what each peer costs.
     let most = if options.ranks.is_some() || job.is_spread() { job.ranks } else { devices.len().max(2) };
@@ -75,7 +76,8 @@ fn measure(
     out: Option<&File>,
     time: Duration,
 ) -> Result<(Machine, Vec<Record>)> {
-    let (began, job) = (Instant::now(), Job::new(options)?);
+    let began = Instant::now();
+    let job = Job::new(options)?;
     let machine = Machine::of(&job.connect(devices, &options.configs("")[0].1)?[0]);
     let last_small = if options.device == DeviceKind::Cuda { 22 } else { 20 };
     // If time runs out, the sizes that were reached still span the range.

@@ -82,7 +82,8 @@ fn floats(rng: &mut Rng, operator: Operator, limit: i64, ranks: usize, mut give:
         }
         Operator::Min | Operator::Max => {
             // The winner is drawn first, or among many ranks it would nearly always be the limit.
-            let (winner, sign) = (rng.i64(1 - limit..=limit), if operator == Operator::Max { 1 } else { -1 });
+            let winner = rng.i64(1 - limit..=limit);
+            let sign = if operator == Operator::Max { 1 } else { -1 };
             for (rank, turn) in turns {
                 give(rank, (sign * if turn == 0 { winner } else { rng.i64(-limit..winner) }) as f64);
             }

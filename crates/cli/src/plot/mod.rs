@@ -201,7 +201,8 @@ fn chart(area: &Area, collective: &str, panel: &Panel, quantity: Quantity, legen
         .draw()?;
     // quoit's go on top.
     for line in panel.lines.iter().rev() {
-        let (colour, places) = (legend.colour(&line.name, line.is_peer), line.points.iter().map(place));
+        let colour = legend.colour(&line.name, line.is_peer);
+        let places = line.points.iter().map(place);
         if line.is_peer {
             chart.draw_series(DashedLineSeries::new(places.clone(), 6, 4, colour.stroke_width(2)))?;
         } else {

@@ -74,7 +74,8 @@ export!(
     }
 
     fn ncclCommGetUniqueId(comm: Handle, id: Out<Id>) -> Result<()> {
-        let (comm, place) = (COMMS.get(comm)?, id.place("uniqueId")?);
+        let comm = COMMS.get(comm)?;
+        let place = id.place("uniqueId")?;
         comm.ready()?;
         place.set(Id(UniqueId::new(&comm.config)?.to_bytes()));
         Ok(())
@@ -94,7 +95,8 @@ export!(
                     || Ok((id.read("a newcomer's uniqueId")?, Placement::current()?, Options::read(&config)?));
                 return join(child, (rank, size), read_arguments);
             }
-            let (parent, size) = (COMMS.get(comm)?, arguments::positive("ranks", size)?);
+            let parent = COMMS.get(comm)?;
+            let size = arguments::positive("ranks", size)?;
             let made = check_parent(&parent, child)?;
             if rank != -1 {
                 return Err(invalid!("rank {} keeps its number, and must pass -1 for it, not {rank}", made.rank()));

@@ -50,7 +50,8 @@ export!(
 
     // quoit gains nothing by knowing of a buffer, so there is only a handle to keep.
     fn ncclCommRegister(comm: Handle, buffer: Address, bytes: usize, registration: Out<Handle>) -> Result<()> {
-        let (comm, handle) = (COMMS.get(comm)?, Handle::new());
+        let comm = COMMS.get(comm)?;
+        let handle = Handle::new();
         if buffer == 0 && bytes > 0 {
             return Err(invalid!("the buffer is null"));
         }

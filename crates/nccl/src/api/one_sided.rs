@@ -12,7 +12,7 @@ use crate::group::{self, Item};
 use crate::handles::Handle;
 use crate::one_sided::{Action, OneSided, Put};
 use crate::pointers::In;
-use crate::window::Window;
+use crate::window::{Position, Window};
 
 export!(
     fn ncclPutSignal(
@@ -29,10 +29,8 @@ export!(
         stream: Stream,
     ) -> Result<()> {
         submit(comm, stream, |comm| {
-            let (peer, bytes) = (
-                other_end(comm, peer, [signal, context], flags)?,
-                count.saturating_mul(arguments::data_type(code)?.size()),
-            );
+            let peer = other_end(comm, peer, [signal, context], flags)?;
+            let bytes = count.saturating_mul(arguments::data_type(code)?.size());
             let target = Window::named(comm, window)?;
             target.check_range(offset, bytes)?;
             if bytes == 0 {
@@ -44,7 +42,10 @@ export!(
             }
             let from = Window::around(comm, source, bytes);
             let from = from.ok_or_else(|| invalid!("the {bytes} bytes to put, at {source:#x}, are not in a window"))?;
-            Ok(Action::Signal { peer, after: Some(Put { from, to: (target, offset), bytes, is_queued: false }) })
+            Ok(Action::Signal {
+                peer,
+                after: Some(Put { from, to: Position { window: target, offset }, bytes, is_queued: false }),
+            })
         })
     }
 

@@ -26,7 +26,9 @@ export!(
         residence: c_int,
         comm: Handle,
     ) -> Result<()> {
-        let (comm, place, data_type) = (COMMS.get(comm)?, op.place("op")?, arguments::data_type(code)?);
+        let comm = COMMS.get(comm)?;
+        let place = op.place("op")?;
+        let data_type = arguments::data_type(code)?;
         comm.ready()?;
         let scalar = match residence {
             ON_HOST => read_scalar(scalar, data_type)?,

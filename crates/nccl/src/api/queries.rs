@@ -28,7 +28,8 @@ export!(
     }
 
     fn ncclCommQueryProperties(comm: Handle, properties: Versioned<Properties>) -> Result<()> {
-        let (placement, Teams { world, rail, .. }) = (COMMS.get(comm)?.placement, Teams::of(comm)?);
+        let placement = COMMS.get(comm)?.placement;
+        let Teams { world, rail, .. } = Teams::of(comm)?;
         let header = properties.header("props", MAGIC);
         let header = header.map_err(|failure| Failure::new(abi::Status::InvalidUsage, failure.message))?;
         properties.write(
@@ -105,7 +106,8 @@ impl Teams {
     }
 
     fn new(comm: &Communicator) -> Teams {
-        let (world, size) = (Teams::world(comm), lsa_size(comm.properties().hosts()) as c_int);
+        let world = Teams::world(comm);
+        let size = lsa_size(comm.properties().hosts()) as c_int;
         let rail = Team { size: world.size / size, rank: world.rank / size, stride: size };
         Teams { world, lsa: Team { size, rank: world.rank % size, stride: 1 }, rail }
     }
@@ -130,7 +132,8 @@ fn locate(window: Handle, offset: usize, peer: impl FnOnce(Teams) -> Result<Opti
     let window = WINDOWS.get(window)?;
     window.check_range(offset, 1)?;
     let comm = window.owner.upgrade().ok_or_else(|| invalid!("the window's communicator has been freed"))?;
-    let (made, peer) = (window.made()?, peer(Teams::new(comm.made()?))?);
+    let made = window.made()?;
+    let peer = peer(Teams::new(comm.made()?))?;
     Ok(peer.and_then(|peer| made.address_on(peer as usize)).map_or(0, |address| address + offset as u64))
 }
 

@@ -20,7 +20,8 @@ use crate::{arguments, config};
 
 export!(
     fn ncclGetUniqueId(id: Out<Id>) -> Result<()> {
-        let (place, variables) = (id.place("uniqueId")?, Variables::read());
+        let place = id.place("uniqueId")?;
+        let variables = Variables::read();
         let make = if variables.has_address() { UniqueId::at_address } else { UniqueId::new };
         place.set(Id(make(&config::from(&variables, Options::DEFAULT)?)?.to_bytes()));
         Ok(())
@@ -78,7 +79,8 @@ pub(super) fn join(
     out.set("the place for the communicator", Handle::NULL)?;
     let (Id(id), placement, options) = read_arguments()?;
     let size = arguments::positive("ranks", size)?;
-    let (rank, device) = (arguments::rank("caller", rank, size)?, placement.device);
+    let rank = arguments::rank("caller", rank, size)?;
+    let device = placement.device;
     let id = match UniqueId::from_bytes(&id) {
         Ok(id) => Some(id),
         _ if Variables::read().has_address() => None,

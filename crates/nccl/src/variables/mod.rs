@@ -54,7 +54,8 @@ impl Variables {
     }
 
     fn read_file(&mut self, path: &Path, is_expected: bool) {
-        let (lines, path) = (file::read(path), path.display());
+        let lines = file::read(path);
+        let path = path.display();
         let lines = match lines {
             Ok(lines) => lines,
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) && !is_expected => {

@@ -37,7 +37,8 @@ pub(crate) fn judge(links: &mut Vec<Link>, hosts: &[Vec<usize>], min_gbps: Optio
     }
     let mut findings = blame(&rails, hosts);
     if let Some(usual) = usual.filter(|_| rails.values().any(Option::is_none)) {
-        let (good, tested) = (rails.values().filter(|fault| fault.is_none()).count(), count(rails.len(), "link"));
+        let good = rails.values().filter(|fault| fault.is_none()).count();
+        let tested = count(rails.len(), "link");
         let transports = BTreeSet::from_iter(links.iter().filter_map(|link| link.transport.as_deref()));
         findings.push(Check::Links.ok(format_args!(
             "{good} of {tested} tested {} sound: about {} Gbit/s by {}, and {} µs there and back",

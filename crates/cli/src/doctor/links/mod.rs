@@ -25,7 +25,9 @@ pub(super) fn hosts(comm: &Communicator) -> Vec<Vec<usize>> {
 
 /// Adds this rank's links to the report. An error is that of the `control` communicator.
 pub(super) fn test(session: &Session, control: &Communicator, device: Device) -> Result<()> {
-    let (hosts, rank, timeout) = (hosts(control), session.rank(), session.options.timeout);
+    let hosts = hosts(control);
+    let rank = session.rank();
+    let timeout = session.options.timeout;
     let own = hosts.iter().position(|ranks| ranks.contains(&rank)).unwrap_or_default();
     let partners = schedule::partners(own, hosts.len(), session.options.rounds.into());
     // Idle ranks wait for a rail, which is given up after one timeout.
@@ -66,7 +68,8 @@ struct PairTest<'a> {
 
 impl PairTest<'_> {
     fn run(&self, id: &UniqueId, device: Device, config: &Config) {
-        let (members, began) = (&self.pairing.members, Instant::now());
+        let members = &self.pairing.members;
+        let began = Instant::now();
         let place = members.iter().position(|&rank| rank == self.session.rank()).unwrap_or_default();
         match Communicator::join(id, place, members.len(), device, config) {
             Ok(comm) => {

@@ -27,8 +27,8 @@ pub(super) fn run(comm: &Communicator, ends: [usize; 2], limit: Duration) -> Vec
     if !ends.contains(&comm.rank()) {
         return Vec::new();
     }
-    let (transport, began) =
-        (comm.network_stats().transport().map(|kind| output::transport(kind).into()), Instant::now());
+    let transport = comm.network_stats().transport().map(|kind| output::transport(kind).into());
+    let began = Instant::now();
     let mut links = Vec::new();
     thread::scope(|scope| {
         let (_running, ended) = mpsc::channel::<()>();
@@ -121,7 +121,8 @@ impl Receiver<'_> {
     }
 
     fn best_of(&mut self, tries: usize, len: usize) -> Result<Duration> {
-        let (began, mut best) = (Instant::now(), Duration::MAX);
+        let began = Instant::now();
+        let mut best = Duration::MAX;
         for _ in (0..tries).take_while(|&done| done == 0 || began.elapsed() < BUDGET) {
             best = best.min(self.fetch(len)?);
         }

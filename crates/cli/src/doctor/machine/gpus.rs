@@ -74,7 +74,8 @@ fn no_gpu(cause: &str, needs_gpu: bool, sysfs: &Path) -> Finding {
 
 fn judge_gpus(gpus: &[Gpu]) -> Vec<Finding> {
     let model = |gpu: &Gpu| {
-        let (gib, [major, minor]) = (gpu.bytes as f64 / f64::from(1 << 30), gpu.capability);
+        let gib = gpu.bytes as f64 / f64::from(1 << 30);
+        let [major, minor] = gpu.capability;
         format!("{}, {gib:.0} GiB, compute capability {major}.{minor}", gpu.name)
     };
     let models = grouped(gpus, |gpu| model(gpu));

@@ -47,7 +47,8 @@ fn may_lock_any() -> bool {
 /// Rank 0 has a connection to each rank at the start, and raises its soft limit for that. An all-to-all takes two.
 fn open_files(soft: u64, hard: u64, ranks: usize) -> Finding {
     let [to_start, for_all_pairs] = [1, 2].map(|each| each * ranks as u64 + SPARE_FILES);
-    let (advice, job) = (format!("raise `ulimit -n` to {for_all_pairs} or more"), count(ranks, "rank"));
+    let advice = format!("raise `ulimit -n` to {for_all_pairs} or more");
+    let job = count(ranks, "rank");
     if hard < to_start {
         Check::Limits
             .error(format_args!("at most {hard} open files, and rank 0 needs {to_start} to start {job}"))

@@ -41,8 +41,8 @@ impl Ports {
     }
 
     fn read(wanted: TransportKind, admits: impl Fn(&str, u8) -> bool, sysfs: &Path) -> Ports {
-        let (class, mut found) =
-            (sysfs.join("class/infiniband"), Ports { wanted, ports: Vec::new(), excluded: 0, trial: None });
+        let class = sysfs.join("class/infiniband");
+        let mut found = Ports { wanted, ports: Vec::new(), excluded: 0, trial: None };
         for device in entries(&class) {
             let folder = class.join(&device).join("ports");
             for number in entries(&folder).iter().filter_map(|number| number.parse::<u8>().ok()) {
@@ -100,8 +100,8 @@ impl Ports {
         let kinds = grouped(self.active(), |port| (port.is_infiniband, port.rate.clone()));
         let mut findings = Vec::new();
         for ((is_infiniband, rate), ports) in &kinds {
-            let (names, kind) =
-                (ports.iter().map(|port| port.name.clone()), if *is_infiniband { "InfiniBand" } else { "RoCE" });
+            let names = ports.iter().map(|port| port.name.clone());
+            let kind = if *is_infiniband { "InfiniBand" } else { "RoCE" };
             findings.push(Check::Rdma.ok(format_args!("{}: {kind} at {rate}", list(names.collect()))));
         }
         if kinds.len() > 1 {

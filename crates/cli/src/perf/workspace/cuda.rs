@@ -162,7 +162,9 @@ impl Workspace for GpuWorkspace {
     }
 
     fn capture(&self, enqueue: &dyn Fn() -> Result<()>) -> Result<Option<Box<dyn Graph>>> {
-        let (stream, mut graph, mut instance) = (self.stream, null_mut(), null_mut());
+        let stream = self.stream;
+        let mut graph = null_mut();
+        let mut instance = null_mut();
         // SAFETY: the stream is live, and each handle is written before it is read.
         unsafe {
             // Thread-local, so that what other ranks do meanwhile cannot spoil it.

@@ -33,7 +33,8 @@ pub(super) fn for_ranks(
         check_host_memory(2 * ranks.len(), capacity)?;
     }
     let open = |comm: &Communicator| -> Result<Box<dyn Workspace>> {
-        let (device, capacity) = (comm.device(), capacity.max(1));
+        let device = comm.device();
+        let capacity = capacity.max(1);
         match devices.iter().position(|&known| known == device) {
             None => bail!("QUOIT_DEVICE is {device}, which --device does not allow"),
             #[cfg(feature = "cuda")]

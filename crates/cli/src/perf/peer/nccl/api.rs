@@ -13,6 +13,8 @@ use crate::perf::workspace::Allocation;
 pub(super) type Status = c_int;
 pub(super) const SUCCESS: Status = 0;
 
+pub(super) const NO_WINDOWS: &str = "--buffers window needs an NCCL that has ncclCommWindowRegister";
+
 /// An `ncclComm_t`.
 pub(super) type Handle = *mut c_void;
 /// An `ncclWindow_t`.
@@ -29,65 +31,64 @@ type WithTwo = unsafe extern "C" fn(*const c_void, *mut c_void, usize, c_int, c_
 #[repr(C)]
 pub(super) struct UniqueId(pub(super) [u8; 128]);
 
-pub(in crate::perf) struct Api {
-    get_version: unsafe extern "C" fn(*mut c_int) -> Status,
-    get_unique_id: unsafe extern "C" fn(*mut UniqueId) -> Status,
-    get_error_string: unsafe extern "C" fn(Status) -> *const c_char,
-    get_last_error: unsafe extern "C" fn(Handle) -> *const c_char,
-    pub(super) comm_init_rank: unsafe extern "C" fn(*mut Handle, c_int, UniqueId, c_int) -> Status,
-    pub(super) comm_get_async_error: unsafe extern "C" fn(Handle, *mut Status) -> Status,
-    pub(super) comm_destroy: unsafe extern "C" fn(Handle) -> Status,
-    pub(super) create_premul_sum: unsafe extern "C" fn(*mut c_int, *mut c_void, c_int, c_int, Handle) -> Status,
-    group_start: unsafe extern "C" fn() -> Status,
-    group_end: unsafe extern "C" fn() -> Status,
-    pub(super) send: unsafe extern "C" fn(*const c_void, usize, c_int, c_int, Handle, Stream) -> Status,
-    pub(super) recv: unsafe extern "C" fn(*mut c_void, usize, c_int, c_int, Handle, Stream) -> Status,
-    pub(super) all_reduce: WithOne,
-    pub(super) all_gather: Plain,
-    pub(super) reduce_scatter: WithOne,
-    pub(super) broadcast: WithOne,
-    pub(super) reduce: WithTwo,
-    // Older releases lack these.
-    windows: Option<WindowApi>,
-    pub(super) all_to_all: Option<Plain>,
-    pub(super) gather: Option<WithOne>,
-    pub(super) scatter: Option<WithOne>,
+/// Declares `Api`, with a field for each function, and `Api::open`, which finds them.
+macro_rules! functions {
+    (always { $($field:ident = $name:ident: $type:ty;)* } newer { $($newer:ident = $its_name:ident: $its_type:ty;)* }) => {
+        pub(in crate::perf) struct Api {
+            $(pub(super) $field: $type,)*
+            $(pub(super) $newer: Option<$its_type>,)*
+        }
+
+        impl Api {
+            fn open(path: &Path) -> Result<Api, libloading::Error> {
+                // SAFETY: the user vouches that this is NCCL, and the signatures are those of `nccl.h`. It
+                // is never unloaded, as it leaves threads running.
+                unsafe {
+                    let library = ManuallyDrop::new(libloading::Library::new(path)?);
+                    Ok(Api {
+                        $($field: *library.get(stringify!($name).as_bytes())?,)*
+                        $($newer: library.get(stringify!($its_name).as_bytes()).ok().map(|function| *function),)*
+                    })
+                }
+            }
+        }
+    };
+}
+
+functions! {
+    always {
+        get_version = ncclGetVersion: unsafe extern "C" fn(*mut c_int) -> Status;
+        get_unique_id = ncclGetUniqueId: unsafe extern "C" fn(*mut UniqueId) -> Status;
+        get_error_string = ncclGetErrorString: unsafe extern "C" fn(Status) -> *const c_char;
+        get_last_error = ncclGetLastError: unsafe extern "C" fn(Handle) -> *const c_char;
+        comm_init_rank = ncclCommInitRank: unsafe extern "C" fn(*mut Handle, c_int, UniqueId, c_int) -> Status;
+        comm_get_async_error = ncclCommGetAsyncError: unsafe extern "C" fn(Handle, *mut Status) -> Status;
+        comm_destroy = ncclCommDestroy: unsafe extern "C" fn(Handle) -> Status;
+        create_premul_sum = ncclRedOpCreatePreMulSum: unsafe extern "C" fn(*mut c_int, *mut c_void, c_int, c_int, Handle) -> Status;
+        group_start = ncclGroupStart: unsafe extern "C" fn() -> Status;
+        group_end = ncclGroupEnd: unsafe extern "C" fn() -> Status;
+        send = ncclSend: unsafe extern "C" fn(*const c_void, usize, c_int, c_int, Handle, Stream) -> Status;
+        recv = ncclRecv: unsafe extern "C" fn(*mut c_void, usize, c_int, c_int, Handle, Stream) -> Status;
+        all_reduce = ncclAllReduce: WithOne;
+        all_gather = ncclAllGather: Plain;
+        reduce_scatter = ncclReduceScatter: WithOne;
+        broadcast = ncclBroadcast: WithOne;
+        reduce = ncclReduce: WithTwo;
+    }
+    newer {
+        all_to_all = ncclAlltoAll: Plain;
+        gather = ncclGather: WithOne;
+        scatter = ncclScatter: WithOne;
+        allocate = ncclMemAlloc: unsafe extern "C" fn(*mut *mut c_void, usize) -> Status;
+        free = ncclMemFree: Free;
+        register = ncclCommWindowRegister: unsafe extern "C" fn(Handle, *mut c_void, usize, *mut Window, c_int) -> Status;
+        deregister = ncclCommWindowDeregister: unsafe extern "C" fn(Handle, Window) -> Status;
+    }
 }
 
 impl Api {
     pub(in crate::perf) fn load(path: &Path) -> Result<Api> {
         Api::open(path).with_context(|| format!("cannot load NCCL from {}", path.display()))
-    }
-
-    fn open(path: &Path) -> Result<Api, libloading::Error> {
-        // SAFETY: the user vouches that this is NCCL, and the signatures are those of `nccl.h`. It
-        // is never unloaded, as it leaves threads running.
-        unsafe {
-            let library = ManuallyDrop::new(libloading::Library::new(path)?);
-            Ok(Api {
-                get_version: *library.get(b"ncclGetVersion")?,
-                get_unique_id: *library.get(b"ncclGetUniqueId")?,
-                get_error_string: *library.get(b"ncclGetErrorString")?,
-                get_last_error: *library.get(b"ncclGetLastError")?,
-                comm_init_rank: *library.get(b"ncclCommInitRank")?,
-                comm_get_async_error: *library.get(b"ncclCommGetAsyncError")?,
-                comm_destroy: *library.get(b"ncclCommDestroy")?,
-                create_premul_sum: *library.get(b"ncclRedOpCreatePreMulSum")?,
-                group_start: *library.get(b"ncclGroupStart")?,
-                group_end: *library.get(b"ncclGroupEnd")?,
-                send: *library.get(b"ncclSend")?,
-                recv: *library.get(b"ncclRecv")?,
-                all_reduce: *library.get(b"ncclAllReduce")?,
-                all_gather: *library.get(b"ncclAllGather")?,
-                reduce_scatter: *library.get(b"ncclReduceScatter")?,
-                broadcast: *library.get(b"ncclBroadcast")?,
-                reduce: *library.get(b"ncclReduce")?,
-                windows: WindowApi::find(&library).ok(),
-                all_to_all: library.get(b"ncclAlltoAll").ok().map(|function| *function),
-                gather: library.get(b"ncclGather").ok().map(|function| *function),
-                scatter: library.get(b"ncclScatter").ok().map(|function| *function),
-            })
-        }
     }
 
     pub(in crate::perf) fn version(&self) -> Result<String> {
@@ -104,16 +105,13 @@ impl Api {
         Ok(id)
     }
 
-    pub(super) fn window_api(&self) -> Result<&WindowApi> {
-        self.windows.as_ref().context("--buffers window needs an NCCL that has ncclCommWindowRegister")
-    }
-
     /// On the current context's GPU.
     pub(in crate::perf) fn allocate(&self, bytes: usize) -> Result<Box<dyn Allocation>> {
-        let (windows, mut address) = (self.window_api()?, null_mut());
+        let (allocate, free) = self.allocate.zip(self.free).context(NO_WINDOWS)?;
+        let mut address = null_mut();
         // SAFETY: it writes one pointer.
-        self.check("ncclMemAlloc", unsafe { (windows.allocate)(&raw mut address, bytes) })?;
-        Ok(Box::new(Memory { address: address as u64, free: windows.free }))
+        self.check("ncclMemAlloc", unsafe { allocate(&raw mut address, bytes) })?;
+        Ok(Box::new(Memory { address: address as u64, free }))
     }
 
     /// Makes one group of the calls that `queue` makes.
@@ -135,29 +133,6 @@ impl Api {
                 .map(|text| if text.is_null() { "".into() } else { CStr::from_ptr(text).to_string_lossy() })
         };
         bail!("{function} failed: {}", texts.join(": ").trim_end_matches([':', ' ', '\n']))
-    }
-}
-
-pub(super) struct WindowApi {
-    allocate: unsafe extern "C" fn(*mut *mut c_void, usize) -> Status,
-    free: Free,
-    pub(super) register: unsafe extern "C" fn(Handle, *mut c_void, usize, *mut Window, c_int) -> Status,
-    pub(super) deregister: unsafe extern "C" fn(Handle, Window) -> Status,
-}
-
-impl WindowApi {
-    /// # Safety
-    /// The library is NCCL, and is never unloaded.
-    unsafe fn find(library: &libloading::Library) -> Result<WindowApi, libloading::Error> {
-        // SAFETY: the signatures are those of `nccl.h`.
-        unsafe {
-            Ok(WindowApi {
-                allocate: *library.get(b"ncclMemAlloc")?,
-                free: *library.get(b"ncclMemFree")?,
-                register: *library.get(b"ncclCommWindowRegister")?,
-                deregister: *library.get(b"ncclCommWindowDeregister")?,
-            })
-        }
     }
 }
 

@@ -6,10 +6,10 @@ use std::ops::Range;
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use quoit::DataType;
 
-use super::api::{Api, Handle, SUCCESS, Status, UniqueId, Window};
+use super::api::{Api, Handle, NO_WINDOWS, SUCCESS, Status, UniqueId, Window};
 use crate::perf::call::Call;
 use crate::perf::collective::Collective;
 use crate::perf::element::Element;
@@ -52,7 +52,8 @@ impl<'a> Comm<'a> {
     /// # Safety
     /// The memory is from `Api::allocate`, and lasts until the rank has left.
     pub(super) unsafe fn register(&mut self, (address, bytes): (u64, usize)) -> Result<()> {
-        let (register, mut window) = (self.api.window_api()?.register, null_mut());
+        let register = self.api.register.context(NO_WINDOWS)?;
+        let mut window = null_mut();
         // SAFETY: passed on to the caller; the handle is live, and it writes one more.
         let status = unsafe { register(self.handle, address as _, bytes, &raw mut window, SYMMETRIC) };
         self.api.check("ncclCommWindowRegister", status)?;
@@ -104,7 +105,8 @@ impl<'a> Comm<'a> {
         if let Some(code) = call.operator.nccl_code().or_else(|| premul_sum.get().copied()) {
             return Ok(code);
         }
-        let (mut code, mut scalar) = (0, call.element.encode(scalar_of(call.rank)).to_le());
+        let mut code = 0;
+        let mut scalar = call.element.encode(scalar_of(call.rank)).to_le();
         // SAFETY: the handle is live. It reads one element before it returns, and writes one integer.
         let status = unsafe {
             (self.api.create_premul_sum)(
@@ -187,7 +189,7 @@ impl Library for Comm<'_> {
     unsafe fn leave(&self) -> Result<()> {
         for &window in &self.windows {
             // SAFETY: passed on to the caller; and both handles are live.
-            let status = unsafe { (self.api.window_api()?.deregister)(self.handle, window) };
+            let status = unsafe { self.api.deregister.context(NO_WINDOWS)?(self.handle, window) };
             self.api.check("ncclCommWindowDeregister", status)?;
         }
         // SAFETY: passed on to the caller.

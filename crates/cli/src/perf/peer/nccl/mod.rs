@@ -32,7 +32,8 @@ pub(super) fn check(&Job { ranks, .. }: &Job, series: &[Series]) -> Result<()> {
 
 pub(super) fn start<'a>(api: &'a Api, local: &mut LocalRanks, on_windows: bool) -> Result<Vec<Comm<'a>>> {
     let id = local.broadcast(0, || Ok(api.unique_id()?.0.to_vec()))?;
-    let (id, ranks) = (UniqueId(id.as_slice().try_into()?), local.job.ranks);
+    let id = UniqueId(id.as_slice().try_into()?);
+    let ranks = local.job.ranks;
     Ok(local.run("starting NCCL", PEER_TIMEOUT, |rank| {
         let mut comm = Comm::join(api, id, rank.index, ranks)?;
         for allocation in rank.workspace.buffers().allocations().into_iter().filter(|_| on_windows) {
