@@ -6,7 +6,8 @@
 //! after all earlier writes on every path.
 //!
 //! An error does not tell a sender what has arrived, since only the acknowledgement may be lost. And a write that did
-//! arrive must not be made again, since the receiver may have reused its place. So the ends talk, over a reliable connection:
+//! arrive must not be made again, since the receiver may have reused its place. So the ends talk, over a reliable
+//! connection:
 //!
 //! 1. The sender shuts its end of the path, and asks the receiver to close the other.
 //! 2. The receiver does so, after which nothing can land by it, and answers with how many notices it took from it.

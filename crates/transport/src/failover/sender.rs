@@ -186,7 +186,8 @@ impl Sender {
         !self.later.is_empty() || !self.waiting.is_empty()
     }
 
-    /// Only failures count towards the timeout. A receiver that is slow to answer is late, which is for the deadline to judge.
+    /// Only failures count towards the timeout. A receiver that is slow to answer is late, which is for the deadline to
+    /// judge.
     fn note_failure(&mut self, index: usize, reason: String, now: Instant) {
         let stalled_since = self.has_work().then(|| *self.stalled_since.get_or_insert(now));
         let path = &mut self.paths[index];

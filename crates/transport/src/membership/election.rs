@@ -12,11 +12,8 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::event_log::EventLog;
+use super::event_log::{ClaimId, EventLog};
 use crate::base::{Error, Result};
-
-/// The first member of a side, and the number of its claim.
-pub(super) type ClaimId = (usize, u64);
 
 /// Whether two rising lists of ranks have none in common.
 fn are_rivals(one: &[usize], other: &[usize]) -> bool {

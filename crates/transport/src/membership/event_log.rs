@@ -4,8 +4,10 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use super::election::ClaimId;
 use crate::wire::{Item, Round};
+
+/// The first member of a side, and the number of its claim.
+pub(super) type ClaimId = (usize, u64);
 
 /// What a rank hears, once. Nothing about a rank follows `Lost`, and only `Told` can follow `Left`.
 #[derive(Clone, Debug, PartialEq, Eq)]

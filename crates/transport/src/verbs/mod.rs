@@ -7,7 +7,8 @@
 //! | module | job |
 //! |---|---|
 //! | `discovery`, `address` | which ports to use, and which two to join |
-//! | `nics`, `memory`, `connector`, `common`, `path_stats` | what all connections share: devices, completion queues and registrations |
+//! | `common`, `nics`, `memory`, `connector`, `path_stats` | what all connections share |
+//! | `gpu`, `gpu_proof` | GPUDirect |
 //! | `outbound`, `inbound`, `oob` | the I/O of the two ends of `failover`, which has the protocol |
 //! | `driver` | takes completions, events and messages to the end that they are for |
 //! | `sys` | libibverbs |

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Delivery, Overlay};
-use crate::membership::election::{Campaign, ClaimId};
+use crate::membership::election::Campaign;
+use crate::membership::event_log::ClaimId;
 use crate::wire::{Item, Message};
 
 impl Overlay {

@@ -98,7 +98,8 @@ impl Overlay {
         if self.suspects.values().all(|suspect| now < suspect.due) {
             return;
         }
-        // A rank that has lately been away for long enough to be given up, and finds most links reset, is the one that is out.
+        // A rank that has lately been away for long enough to be given up, and finds most links reset, is the one that
+        // is out.
         if let Some(HeartbeatTimeout(timeout)) = self.heartbeat
             && self.woke.is_some_and(|woke| now < woke + 2 * timeout)
             && self.suspects.values().filter(|suspect| !suspect.has_hung_up).count() > self.watched().count()
