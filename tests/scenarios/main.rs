@@ -13,6 +13,7 @@ mod dead_contexts;
 mod deaths;
 mod forks;
 mod hosts;
+mod idle;
 mod late_writes;
 mod local;
 mod losses;

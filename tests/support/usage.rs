@@ -75,3 +75,9 @@ pub fn sockets() -> Vec<Socket> {
 fn columns(row: &str) -> Vec<&str> {
     row.split_whitespace().collect()
 }
+
+/// The names of the threads that quoit has started.
+pub fn threads_of_quoit() -> Vec<String> {
+    let names = entries("/proc/self/task").filter_map(|task| fs::read_to_string(task.join("comm")).ok());
+    names.filter(|name| name.starts_with("quoit-")).map(|name| name.trim_end().into()).collect()
+}

@@ -195,5 +195,5 @@ fn compare(infos: &[PartInfo]) -> Result<()> {
 
 #[test]
 fn stored_samples_keep_their_meaning() {
-    crate::samples::check_message::<PartInfo>("window card");
+    crate::samples::check_message::<PartInfo>("window contact");
 }

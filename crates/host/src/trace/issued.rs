@@ -4,8 +4,8 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::REMEMBERED;
 use super::progress::Launches;
+use super::record::REMEMBERED;
 use crate::base::call::Summary;
 
 /// Twice what is read, so that a reader is seldom overtaken.
@@ -32,8 +32,13 @@ fn add(counter: &AtomicU64, amount: u64) -> u64 {
 
 impl Issued {
     pub(super) fn new() -> Issued {
-        let (collectives, messages, bytes, filled) = Default::default();
-        Issued { collectives, messages, bytes, filled, slots: std::array::from_fn(|_| Default::default()) }
+        Issued {
+            collectives: AtomicU64::new(0),
+            messages: AtomicU64::new(0),
+            bytes: AtomicU64::new(0),
+            filled: AtomicU64::new(0),
+            slots: std::array::from_fn(|_| Default::default()),
+        }
     }
 
     /// Returns the count of collectives.

@@ -2,6 +2,7 @@
 //! Seeing inside a running job: the flight recorder, which is always on, and the timeline, which is asked for.
 //! Once set up, neither makes a driver call or waits for a kernel.
 
+mod event;
 mod issued;
 mod network_stats;
 mod progress;
@@ -9,11 +10,9 @@ mod record;
 mod recorder;
 mod timeline;
 
+pub(crate) use event::Activity;
 pub use network_stats::NetworkStats;
-pub(crate) use progress::Stall;
+pub(crate) use record::Stall;
 pub use record::{CallRecord, FlightRecord};
 pub(crate) use recorder::Recorder;
-pub(crate) use timeline::{Activity, Clock, Timeline, TraceBuffer, now};
-
-/// How many calls a record holds of each kind.
-const REMEMBERED: usize = 32;
+pub(crate) use timeline::{Clock, Timeline, TraceBuffer};

@@ -3,7 +3,7 @@
 
 use quoit_kernels::abi::CallNumber;
 
-use super::CallRecord;
+use super::record::{CallRecord, Stall};
 use crate::base::call::Summary;
 
 /// A count of collectives, and one of launches of sends and receives.
@@ -22,15 +22,6 @@ impl Launches {
         let collectives = combine(self.collectives, other.collectives);
         Launches { collectives, messages: combine(self.messages, other.messages) }
     }
-}
-
-/// A launch that has waited long.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Stall {
-    /// Its collective, or for messages the rank's next.
-    pub(crate) call: u64,
-    /// The ranks that it is known to wait for.
-    pub(crate) awaited: Vec<usize>,
 }
 
 /// A rank at one moment.

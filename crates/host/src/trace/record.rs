@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use quoit_transport::control::Ranks;
 
-use super::progress::Stall;
-
 use crate::base::call::Summary;
+
+/// How many calls a record holds of each kind.
+pub(super) const REMEMBERED: usize = 32;
 
 /// One of a rank's calls, or one group's sends and receives. It displays as errors show calls, such as
 /// `call 17, all_reduce(4000 x f32, sum)`.
@@ -138,4 +139,13 @@ impl fmt::Display for FlightRecord {
         }
         Ok(())
     }
+}
+
+/// A launch that has waited long.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Stall {
+    /// Its collective, or for messages the rank's next.
+    pub(crate) call: u64,
+    /// The ranks that it is known to wait for.
+    pub(crate) awaited: Vec<usize>,
 }

@@ -9,13 +9,12 @@ use std::time::{Duration, Instant};
 use quoit_kernels::abi::{CallNumber, Control};
 
 use super::issued::Issued;
-use super::progress::Launches;
-use super::progress::{Progress, Sample, Stall};
-use super::timeline::EventQueue;
-use super::{Activity, CallRecord, FlightRecord, REMEMBERED, now};
 use crate::base::call::Summary;
 use crate::device::Memory;
 
+use super::event::{Activity, EventQueue, now};
+use super::progress::{Launches, Progress, Sample};
+use super::record::{CallRecord, FlightRecord, REMEMBERED, Stall};
 use crate::{Error, NetworkStats, lock};
 
 pub(crate) struct Recorder {

@@ -7,8 +7,8 @@ use std::ptr::null_mut;
 use cust::sys::{self, CUstreamCaptureStatus::*};
 
 use super::cleanup;
-use super::driver::{Handle, call, new_event, status};
-use super::graph_order::GraphOrder;
+use super::driver::{Handle, call, status};
+
 use crate::device::KeepAlives;
 use crate::{Error, Result};
 
@@ -62,49 +62,5 @@ impl Capture {
             status!(cuUserObjectRelease(object.0, 1));
             retained
         }
-    }
-}
-
-/// The latest capture that a queue has joined, and an event after its latest call there.
-pub(super) struct Captured {
-    id: Option<u64>,
-    pub(super) event: Handle<sys::CUevent_st>,
-    /// From the first capture on, if the queue orders graphs.
-    pub(super) graph_order: Option<GraphOrder>,
-}
-
-impl Captured {
-    pub(super) fn new() -> Result<Captured> {
-        Ok(Captured { id: None, event: new_event()?, graph_order: None })
-    }
-
-    /// Adds what `put` queues to `capture`, after the queue's earlier calls there.
-    ///
-    /// # Safety
-    /// `capture` is on `stream`, which is valid in the current context. That is the queue's.
-    pub(super) unsafe fn join(
-        &mut self,
-        capture: &Capture,
-        keep_alives: KeepAlives,
-        put: impl FnOnce() -> Result<()>,
-        stream: sys::CUstream,
-    ) -> Result<()> {
-        // SAFETY: passed on to the caller; and the event is this one's own.
-        unsafe {
-            if self.id == Some(capture.id) {
-                // A capture can span streams, and this rank's calls must still run one at a time.
-                call!(cuStreamWaitEvent(stream, self.event.0, 0))?;
-            } else if let Some(graph_order) = &mut self.graph_order {
-                graph_order.wait_in(capture, stream)?;
-            }
-            if self.id != Some(capture.id) || !keep_alives.own.is_empty() {
-                capture.keep(keep_alives)?;
-            }
-            put()?;
-            self.graph_order.iter_mut().try_for_each(|graph_order| graph_order.record_in(capture, stream))?;
-            call!(cuEventRecord(self.event.0, stream))?;
-        }
-        self.id = Some(capture.id);
-        Ok(())
     }
 }

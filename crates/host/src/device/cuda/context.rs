@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use cust::sys::{self, CUdevice_attribute::*, CUstreamCaptureMode};
 
 use super::driver::{Handle, NOT_READY, call, check, new_stream, status};
-use super::{cleanup, kernels::Kernels, links, memory};
+use super::{cleanup, kernels::Kernels};
 use crate::device::GpuId;
 use crate::{Error, Result, lock};
 
@@ -113,11 +113,11 @@ impl Context {
         let queues = std::env::var("CUDA_DEVICE_MAX_CONNECTIONS").ok().and_then(|text| text.trim().parse().ok());
         Ok(Context {
             id: id_of(&handle)?,
-            uuid: links::uuid(device)?,
+            uuid: uuid(device)?,
             multiprocessors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
             hardware_queues: queues.filter(|&queues| queues > 0).unwrap_or(8).min(32),
             kernels: Kernels::new(attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?)?,
-            pool: memory::new_pool(device)?,
+            pool: new_pool(device)?,
             visitors: Mutex::default(),
             service: new_stream()?,
             handle,
@@ -196,4 +196,27 @@ impl Drop for Current {
             }
         }
     }
+}
+
+pub(super) fn uuid(device: sys::CUdevice) -> Result<GpuId> {
+    let mut uuid = sys::CUuuid { bytes: [0; 16] };
+    // SAFETY: it writes one UUID. This version tells the instances of a partitioned GPU apart.
+    unsafe { call!(cuDeviceGetUuid_v2(&raw mut uuid, device)) }?;
+    Ok(bytemuck::cast(uuid.bytes))
+}
+
+pub(super) fn location(device: sys::CUdevice) -> sys::CUmemLocation {
+    sys::CUmemLocation { type_: sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE, id: device }
+}
+
+fn new_pool(device: sys::CUdevice) -> Result<Handle<sys::CUmemPoolHandle_st>> {
+    let properties = sys::CUmemPoolProps {
+        allocType: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
+        handleTypes: sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
+        location: location(device),
+        win32SecurityAttributes: null_mut(),
+        reserved: [0; 64],
+    };
+    // SAFETY: it reads the properties and writes one handle.
+    Handle::from(|pool| unsafe { call!(cuMemPoolCreate(pool, &raw const properties)) })
 }

@@ -6,18 +6,12 @@ use std::path::PathBuf;
 use cust::sys;
 use quoit_cuda_sys::{driver, nvml};
 
+use super::context::uuid;
 use super::driver::call;
 use super::{Context, gpu_count};
 use crate::Result;
 use crate::base::topology::Link;
 use crate::device::GpuId;
-
-pub(super) fn uuid(device: sys::CUdevice) -> Result<GpuId> {
-    let mut uuid = sys::CUuuid { bytes: [0; 16] };
-    // SAFETY: it writes one UUID. This version tells the instances of a partitioned GPU apart.
-    unsafe { call!(cuDeviceGetUuid_v2(&raw mut uuid, device)) }?;
-    Ok(bytemuck::cast(uuid.bytes))
-}
 
 pub(super) fn pci_path(device: sys::CUdevice) -> Option<PathBuf> {
     let id = driver::pci_address(device).ok()?.to_lowercase();

@@ -7,26 +7,10 @@ use std::sync::{Arc, Mutex};
 
 use cust::sys;
 
-use super::driver::{Handle, OUT_OF_MEMORY, call, check, status};
+use super::driver::{OUT_OF_MEMORY, call, check, status};
 use super::{Context, cleanup};
 use crate::device::Memory;
 use crate::{Error, Result, lock};
-
-pub(super) fn location(device: sys::CUdevice) -> sys::CUmemLocation {
-    sys::CUmemLocation { type_: sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE, id: device }
-}
-
-pub(super) fn new_pool(device: sys::CUdevice) -> Result<Handle<sys::CUmemPoolHandle_st>> {
-    let properties = sys::CUmemPoolProps {
-        allocType: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
-        handleTypes: sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
-        location: location(device),
-        win32SecurityAttributes: null_mut(),
-        reserved: [0; 64],
-    };
-    // SAFETY: it reads the properties and writes one handle.
-    Handle::from(|pool| unsafe { call!(cuMemPoolCreate(pool, &raw const properties)) })
-}
 
 pub(super) struct Allocation {
     context: Arc<Context>,

@@ -7,7 +7,7 @@ use cust::sys::{self, CUpointer_attribute::*};
 
 use super::driver::{PEER_ACCESS_ALREADY_ENABLED, call, check, status};
 use super::pages::Physical;
-use super::{Context, links, memory};
+use super::{Context, links};
 use crate::base::topology::Link;
 use crate::device::Capacity;
 use crate::device::Reach;
@@ -24,7 +24,7 @@ pub(super) fn connect(own: &Context, peer: &Context) -> Result<Option<Link>> {
     let _current = own.enter()?;
     let mut accessible = 0;
     let flags = sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
-    let access = sys::CUmemAccessDesc { location: memory::location(from), flags };
+    let access = sys::CUmemAccessDesc { location: super::context::location(from), flags };
     // SAFETY: the handles are live, and the query writes one integer.
     unsafe {
         call!(cuDeviceCanAccessPeer(&raw mut accessible, from, to))?;

@@ -11,9 +11,9 @@ use std::time::{Duration, Instant};
 
 use cust::sys;
 
-use super::capture::{Capture, Captured};
+use super::capture::Capture;
 use super::driver::{Handle, NOT_READY, call, check, new_event, new_stream, status};
-use super::graph_order::GraphOrder;
+use super::graph_order::{Captured, GraphOrder};
 use super::host_functions::{Callback, CallbackThread};
 use super::{Context, cleanup};
 

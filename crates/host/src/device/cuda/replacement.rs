@@ -61,7 +61,7 @@ fn pages_like(old: &Physical, size: usize) -> Result<Physical> {
 /// The GPUs that can access the mapping at `start`, and how.
 fn users_of(start: u64) -> Result<Vec<sys::CUmemAccessDesc>> {
     let access_of = |device| {
-        let (location, mut flags) = (memory::location(device as i32), 0);
+        let (location, mut flags) = (super::context::location(device as i32), 0);
         // SAFETY: it reads the location and writes one integer.
         unsafe { call!(cuMemGetAccess(&raw mut flags, &raw const location, start)) }.ok()?;
         let flags = [CU_MEM_ACCESS_FLAGS_PROT_READ, CU_MEM_ACCESS_FLAGS_PROT_READWRITE]

@@ -6,6 +6,7 @@ use std::thread;
 
 use quoit_kernels::abi::MAX_RANKS;
 use quoit_transport::Thread;
+use quoit_transport::control::Mesh;
 
 use super::rendezvous::UniqueId;
 use super::set_up::Joiner;
@@ -21,14 +22,25 @@ pub(crate) fn local(devices: &[Device], mut settings: Settings) -> Result<Vec<Co
         return Err(Error::invalid("a communicator's ranks must be all on the CPU or all on GPUs"));
     }
     let _span = tracing::info_span!("local", size = devices.len()).entered();
-    connect_all(devices)?;
-    settings.interface = Some("=lo".into());
+    let is_connected = connect_all(devices)? && !settings.hooks.unshared();
+    if !is_connected {
+        settings.interface = Some("=lo".into());
+    }
     let mut joiners: Vec<_> = devices.iter().map(|&device| Joiner::new(device, settings.clone())).collect();
     let serial = joiners[0].serial;
     joiners.iter_mut().for_each(|joiner| joiner.serial = serial);
 
-    let (id, size) = (UniqueId::with(&settings)?, devices.len());
-    join_all(joiners, 0..size, |joiner, rank| joiner.join(id.meeting((rank, size), &settings)?, rank, size))
+    if is_connected {
+        let meshes = Mesh::local(joiners.iter().map(|joiner| joiner.abort.flag.clone()).collect());
+        join_all(joiners, meshes.map_err(|error| Error::from_control(0, error))?, |joiner, mesh| {
+            let scratch = joiner.new_scratch(true);
+            joiner.set_up(mesh, scratch)
+        })
+    } else {
+        // GPUs that lack peer access need sockets, as if they were on several hosts.
+        let (id, size) = (UniqueId::with(&settings)?, devices.len());
+        join_all(joiners, 0..size, |joiner, rank| joiner.join(id.meeting((rank, size), &settings)?, rank, size))
+    }
 }
 
 /// Lets each device address the memory of every other, and tells whether all can.

@@ -8,10 +8,11 @@ use std::sync::Mutex;
 
 use quoit_transport::control::Secret;
 use quoit_transport::fork::PerProcess;
-use rustix::time::{ClockId, clock_gettime};
+
 use serde::{Deserialize, Serialize};
 
 use crate::base::control_plane::ControlPlane;
+use crate::trace::event::now;
 use crate::{Result, lock};
 
 const EXCHANGES: usize = 16;
@@ -19,12 +20,6 @@ const EXCHANGES: usize = 16;
 /// The size and the clock of the largest job that this process has traced. A smaller one that is led from here keeps to
 /// that clock, so the two line up in one file.
 static LARGEST: PerProcess<Mutex<(usize, Clock)>> = PerProcess::new();
-
-/// This machine's monotonic time, in nanoseconds.
-pub(crate) fn now() -> u64 {
-    let time = clock_gettime(ClockId::Monotonic);
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-}
 
 /// How to get from [`now`] to the job's time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -9,8 +9,8 @@ use std::fmt::{self, Write};
 use quoit_transport::control::Ranks;
 
 use super::Clock;
-use super::event::{Activity, Event};
 use crate::trace::CallRecord;
+use crate::trace::event::{Activity, Event};
 
 /// Tracks of one kind come together, so that the ranks can be compared at a glance.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -5,7 +5,7 @@
 mod buffer;
 mod clock;
 mod device_clock;
-mod event;
+
 mod file;
 mod format;
 mod phases;
@@ -13,7 +13,6 @@ mod tracer;
 mod writer;
 
 pub(crate) use buffer::TraceBuffer;
-pub(crate) use clock::{Clock, now};
-pub(crate) use event::Activity;
-pub(super) use event::EventQueue;
+pub(crate) use clock::Clock;
+
 pub(crate) use writer::Timeline;

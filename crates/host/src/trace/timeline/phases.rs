@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::Activity;
+use crate::trace::Activity;
 
 /// One thread's wait, and the ranks that it is known to have been for.
 pub(super) type Wait = (Range<u64>, Vec<usize>);
@@ -35,8 +35,8 @@ pub(super) fn phases(call: Range<u64>, waits: &[Wait]) -> Vec<(Range<u64>, Activ
 
 #[cfg(test)]
 mod tests {
-    use super::Activity::{Moving, Waiting};
     use super::*;
+    use crate::trace::Activity::{Moving, Waiting};
 
     #[test]
     fn waits_that_overlap_are_joined_and_kept_within_their_call() {

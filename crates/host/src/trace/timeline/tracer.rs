@@ -10,11 +10,11 @@ use quoit_kernels::abi::CallNumber;
 
 use super::buffer::Reader;
 use super::device_clock::DeviceClock;
-use super::event::{Activity, Event};
-use super::now;
 use super::phases::{Wait, phases};
 use crate::base::call::Summary;
-use crate::trace::progress::Stall;
+use crate::trace::Stall;
+use crate::trace::event::now;
+use crate::trace::event::{Activity, Event};
 use crate::trace::{CallRecord, Recorder};
 
 /// How long a wait lasts before it is marked while it is still going on.

@@ -12,9 +12,8 @@ use quoit_transport::event_loop::{Context, EventLoop, Next, Task, Waker};
 use quoit_transport::fork::PerProcess;
 
 use super::buffer::TraceBuffer;
-use super::clock::{Clock, now};
+use super::clock::Clock;
 use super::device_clock::DeviceClock;
-use super::event::{Activity, Event, EventQueue};
 use super::file::{TraceFile, machine};
 use super::format::Format;
 use super::tracer::Tracer;
@@ -24,6 +23,8 @@ use crate::base::job::{Job, short_name};
 use crate::base::stderr::notice;
 use crate::device::GpuId;
 use crate::trace::Recorder;
+use crate::trace::event::now;
+use crate::trace::event::{Activity, Event, EventQueue};
 use crate::{Error, Result, lock};
 
 /// The writers have a thread to themselves, as a file system can hang.

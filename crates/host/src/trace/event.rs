@@ -7,7 +7,15 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam::queue::ArrayQueue;
 
-use crate::trace::CallRecord;
+use rustix::time::{ClockId, clock_gettime};
+
+use super::record::CallRecord;
+
+/// This machine's monotonic time, in nanoseconds.
+pub(crate) fn now() -> u64 {
+    let time = clock_gettime(ClockId::Monotonic);
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Activity {
@@ -43,13 +51,13 @@ pub(crate) enum Activity {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Event {
     pub(super) rank: usize,
-    /// By [`now`](super::now).
+    /// By [`now`].
     pub(super) time: Range<u64>,
     pub(super) activity: Activity,
 }
 
 /// It never blocks or grows. What does not fit is counted.
-pub(in crate::trace) struct EventQueue {
+pub(super) struct EventQueue {
     events: ArrayQueue<Event>,
     /// Relaxed: it is only a count.
     lost: AtomicU64,
@@ -62,7 +70,7 @@ impl EventQueue {
         EventQueue { events: ArrayQueue::new(EventQueue::EVENTS), lost: AtomicU64::new(0) }
     }
 
-    pub(in crate::trace) fn push(&self, rank: usize, time: Range<u64>, activity: Activity) {
+    pub(super) fn push(&self, rank: usize, time: Range<u64>, activity: Activity) {
         // The oldest goes, as the last events before a fault matter most.
         if self.events.force_push(Event { rank, time, activity }).is_some() {
             self.lost.fetch_add(1, Relaxed);
