@@ -153,8 +153,8 @@ fn every_call_of_every_schedule_is_a_slice_that_its_phases_fill() {
             drop(comms);
             for rank in 0..3 {
                 let (calls, issued) = (trace.of(rank, "call"), trace.of(rank, "issue"));
-                let described =
-                    |events: &[Event]| Vec::from_iter(events.iter().map(|it| format!("{} {}", it.name, it.args)));
+                let describe = |it: &Event| format!("{} {} {}", it.name, it.args["call"], it.args["after_call"]);
+                let described = |events: &[Event]| Vec::from_iter(events.iter().map(describe));
                 assert_eq!((calls.len(), described(&calls)), (6, described(&issued)), "{algorithm} on {hosts}");
                 assert_eq!((&calls[0].args["call"], &calls[4].args["after_call"]), (&101.into(), &104.into()));
                 let time = |category| trace.of(rank, category).iter().map(|event| event.dur).sum::<f64>();
@@ -190,6 +190,54 @@ fn kernels_time_the_wait_for_each_rank_and_the_flight_record_agrees() {
             drop(comms);
             trace.discard();
         }
+    });
+}
+
+/// Rank 0 makes `call`, and rank 1 makes it only once that waits. Returns what rank 0's timeline says of it.
+fn args_of_a_late_call(config: Config, call: impl Fn(&Communicator) + Sync) -> Value {
+    let trace = Trace::new();
+    let comms = job(2, &config.trace(&trace.0));
+    at_once(&comms, |comm| {
+        if comm.rank() == 1 {
+            eventually(|| comms[0].flight_record().awaited() == [1]);
+        }
+        call(comm);
+    });
+    drop(comms);
+    let [call] = &trace.of(0, "call")[..] else { panic!("{:?}", trace.events()) };
+    assert!(trace.of(0, "wait").iter().any(|wait| wait.name == "waiting for rank 1"), "{:?}", trace.events());
+    trace.discard();
+    call.args.clone()
+}
+
+#[test]
+fn the_specialised_kernels_are_traced_and_name_a_late_rank() {
+    limited(|| {
+        let kernel_of_sum = |config: Config, count| {
+            let sum = |comm: &Communicator| drop(sum_ramp(comm, count).unwrap().to_vec().unwrap());
+            args_of_a_late_call(config, sum)["kernel"].clone()
+        };
+        assert_eq!(kernel_of_sum(crowded(Algorithm::OneShot), 2), "quoit_small_all_reduce_2");
+        assert_eq!(kernel_of_sum(crowded(Algorithm::TwoShot), 8), "quoit_ll128_2");
+        for waits_in_one_warp in ["await_bytes=0", "await_bytes=1G"] {
+            let config = crowded(Algorithm::Staged).knobs(waits_in_one_warp);
+            assert_eq!(kernel_of_sum(config, 4096), "quoit_staged_aligned");
+        }
+        let fused = args_of_a_late_call(crowded(Algorithm::Auto), |comm| {
+            let mut buffers = [(); 3].map(|()| comm.buffer::<f32>(2).unwrap());
+            let mut group = Group::new();
+            for buffer in &mut buffers {
+                group.on(comm).all_reduce_in_place(buffer, Op::Sum).unwrap();
+            }
+            group.end().and_then(|()| comm.synchronize()).unwrap();
+        });
+        assert_eq!((&fused["kernel"], &fused["fused_calls"]), (&"quoit_fused_group".into(), &3.into()));
+        let message = args_of_a_late_call(crowded(Algorithm::Auto), |comm| {
+            let mut buffer = comm.buffer::<u8>(5).unwrap();
+            let queued = if comm.rank() == 0 { comm.recv(&mut buffer, 1) } else { comm.send(&buffer, 0) };
+            queued.and_then(|()| comm.synchronize()).unwrap();
+        });
+        assert_eq!(message["kernel"], "quoit_small_messages");
     });
 }
 

@@ -42,7 +42,7 @@ mod algorithms;
 pub mod arch;
 mod call;
 mod channel;
-mod kernel;
+
 #[cfg(all(test, loom))]
 mod models;
 mod reduce;
@@ -55,8 +55,8 @@ pub use {
 };
 #[doc(hidden)]
 pub use {
+    algorithms::{bodies, Family, Kernel},
     call::{Entry, TraceRing},
-    kernel::{bodies, Family, Kernel},
     reduce::Fp8,
 };
 pub use {

@@ -64,7 +64,7 @@ fn apply<'a>(rules: &[Rule], ptx: &'a str) -> Vec<Finding<'a>> {
     findings
 }
 
-/// A sheet's stamps vouch for their lines only if a warp accesses a row as one.
+/// An LL128 tile's stamps vouch for their lines only if a warp accesses a row as one.
 fn divided_rows(ptx: &str) -> impl Iterator<Item = Finding<'_>> {
     let mut has_converged = false;
     let is_divided = move |statement: &Statement| {

@@ -1,65 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
-//! Call numbers and faults, each small enough for one flag.
+//! Faults, each small enough for one flag.
 
-/// Counts a communicator's calls from 1. It has 48 bits, and wraps.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(transparent)]
-pub struct CallNumber(u64);
-
-impl CallNumber {
-    /// The call with this number, which wraps at 48 bits.
-    #[inline(always)]
-    pub const fn new(number: u64) -> CallNumber {
-        CallNumber::in_word(number << 16)
-    }
-
-    /// The number in the top 48 bits of `word`.
-    #[inline(always)]
-    pub const fn in_word(word: u64) -> CallNumber {
-        CallNumber(word >> 16)
-    }
-
-    /// A word with the number on top and `tag` below.
-    #[inline(always)]
-    pub const fn word(self, tag: u16) -> u64 {
-        self.0 << 16 | tag as u64
-    }
-
-    /// The number itself.
-    #[inline(always)]
-    pub const fn get(self) -> u64 {
-        self.0
-    }
-
-    /// The call after this one.
-    #[inline(always)]
-    pub const fn next(self) -> CallNumber {
-        self.after(1)
-    }
-
-    #[inline(always)]
-    pub(crate) const fn after(self, calls: u32) -> CallNumber {
-        CallNumber::new(self.0 + calls as u64)
-    }
-
-    /// Whether it comes first, however often both have wrapped.
-    #[inline(always)]
-    pub const fn is_before(self, other: CallNumber) -> bool {
-        (self.word(0).wrapping_sub(other.word(0)) as i64) < 0
-    }
-
-    /// Which copy of the double-buffered lines this call uses.
-    #[inline(always)]
-    pub(crate) const fn parity(self) -> u64 {
-        self.0 & 1
-    }
-
-    /// What marks this call's LL lines. The low bit is left to tell its rounds apart.
-    #[inline(always)]
-    pub(crate) const fn stamp(self) -> u32 {
-        (self.0 as u32) << 1
-    }
-}
+use super::CallNumber;
 
 /// Why a call failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -145,13 +87,6 @@ impl Fault {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn call_numbers_keep_their_order_across_the_wrap() {
-        let last = CallNumber::in_word(u64::MAX);
-        assert_eq!(last.next().get(), 0);
-        assert!(last.is_before(last.next()) && !last.next().is_before(last) && !last.is_before(last));
-    }
 
     #[test]
     fn a_fault_keeps_its_parts() {

@@ -47,8 +47,6 @@ pub struct Flow {
     pub concatenates: bool,
     /// Whether the pieces are numbered from the rank after the root, which leaves the root the last and empty one.
     pub spares_root: bool,
-    /// Whether a staged result goes back in the slot that its input came in. Only for CPU blocks of one thread.
-    pub hands_back: bool,
     /// How many steps after it was sent a staged tile is read: 1, or 2 if the layout has four sides. With 2, a step's
     /// fence and flags travel during the next step, and no rank stops for them.
     pub lag: u8,

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! The header that every rank sends to every rank with each call.
 
-use crate::arch::Address;
+use super::Offer;
 
 /// Declares a one-byte enum that can be read back from a header.
 macro_rules! coded_enum {
@@ -111,6 +111,12 @@ impl Signature {
         }
     }
 
+    /// Whether each rank gives a factor.
+    #[inline(always)]
+    pub(crate) fn has_scalars(&self) -> bool {
+        self.operator == Operator::PreMulSum
+    }
+
     fn word(self) -> u64 {
         let Signature { collective, data_type, operator, schedule, root } = self;
         u64::from_le_bytes([collective as u8, data_type as u8, operator as u8, schedule as u8, 0, 0, 0, 0])
@@ -129,33 +135,25 @@ impl Header {
     pub(crate) const SIGNATURE: u32 = 1;
     pub(crate) const INPUT: u32 = 2;
     pub(crate) const OUTPUT: u32 = 3;
-    /// Marks a buffer's address when peers cannot reach it. No real address has this bit.
-    const PRIVATE: u64 = 1 << 63;
-    /// Marks a window's key and an offset there, in place of an address.
-    const IN_WINDOW: u64 = 1 << 62;
-    /// The bits of such an offset.
-    pub(crate) const OFFSET: u64 = (1 << 39) - 1;
 
-    /// `reachable` says whether every peer can address both buffers.
-    pub fn new(count: u64, signature: Signature, input: Address, output: Address, reachable: bool) -> Header {
-        let mark = if reachable { 0 } else { Header::PRIVATE };
-        Header([count, signature.word(), input | mark, output | mark])
+    /// `offers` are for the input and for the output, and are of one kind.
+    pub fn new(count: u64, signature: Signature, offers: [Offer; 2]) -> Header {
+        Header([count, signature.word(), offers[0].0, offers[1].0])
     }
 
-    /// Offers the input and the output by their windows' keys and their offsets, if those fit.
-    pub fn offer_windows(&mut self, places: [(u32, u64); 2]) {
-        let most_keys = Header::IN_WINDOW / (Header::OFFSET + 1);
-        if places.iter().all(|&(key, offset)| u64::from(key) < most_keys && offset <= Header::OFFSET) {
-            let words = places.map(|(key, offset)| Header::IN_WINDOW + u64::from(key) * (Header::OFFSET + 1) + offset);
-            self.0[Header::INPUT as usize..].copy_from_slice(&words);
-        }
+    /// Replaces its offers.
+    pub fn offer(&mut self, offers: [Offer; 2]) {
+        self.0[Header::INPUT as usize..].copy_from_slice(&offers.map(|offer| offer.0));
     }
 
-    /// Offers to carry out a [`FusedGroup`](super::FusedGroup) that has this digest, of which 124 bits are kept. No other
-    /// header has both marks.
-    pub fn offer_fusion(&mut self, digest: [u64; 2]) {
-        self.0[Header::INPUT as usize..]
-            .copy_from_slice(&digest.map(|word| word | Header::PRIVATE | Header::IN_WINDOW));
+    #[inline(always)]
+    pub(crate) fn input(&self) -> Offer {
+        Offer(self.0[Header::INPUT as usize])
+    }
+
+    #[inline(always)]
+    pub(crate) fn output(&self) -> Offer {
+        Offer(self.0[Header::OUTPUT as usize])
     }
 
     /// The words that all ranks must agree on.
@@ -183,34 +181,5 @@ impl Header {
     /// Makes `digest` one more thing that ranks must agree on.
     pub fn add_placement(&mut self, digest: u16) {
         self.0[Header::SIGNATURE as usize] |= u64::from(digest) << 48;
-    }
-
-    #[inline(always)]
-    pub(crate) fn offers_windows(&self) -> bool {
-        self.0[Header::INPUT as usize] & Header::IN_WINDOW != 0
-    }
-
-    #[inline(always)]
-    pub(crate) fn offers_addresses(&self) -> bool {
-        self.0[Header::INPUT as usize] & (Header::PRIVATE | Header::IN_WINDOW) == 0
-    }
-
-    /// The key of the window that a header's word for a buffer offers, if it offers one.
-    pub(super) fn window_in(word: u64) -> Option<u32> {
-        let is_offered = word & (Header::PRIVATE | Header::IN_WINDOW) == Header::IN_WINDOW;
-        is_offered.then_some(((word & !Header::IN_WINDOW) / (Header::OFFSET + 1)) as u32)
-    }
-
-    /// Whether a peer with these words offers its buffers as this rank does: by address, or in the same windows.
-    #[inline(always)]
-    pub(crate) fn offers_alike(&self, input: u64, output: u64) -> bool {
-        let compared = if self.offers_windows() { !Header::OFFSET } else { Header::PRIVATE | Header::IN_WINDOW };
-        (input ^ self.0[Header::INPUT as usize] | output ^ self.0[Header::OUTPUT as usize]) & compared == 0
-    }
-
-    /// Whether it offers the buffers at all.
-    #[inline(always)]
-    pub fn is_reachable(&self) -> bool {
-        self.0[Header::INPUT as usize] & Header::PRIVATE == 0
     }
 }

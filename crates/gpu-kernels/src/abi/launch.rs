@@ -1,21 +1,23 @@
 // SPDX-License-Identifier: Apache-2.0
 //! A kernel's parameters.
 
-use super::{Control, Flow, Header, Layout, Network, Routes, Scratch, Signature, MAX_RANKS};
-use crate::arch::{Address, Flag};
+use super::{Control, Flow, Header, Layout, Network, Routes, Scratch, Signature, Upstream, MAX_RANKS};
+use crate::arch::{self, Address, Flag, FAULT_PERIOD, STASH_WORDS};
 use core::sync::atomic::Ordering::Relaxed;
 
 /// Everything that one rank's kernel is told about one call. Nothing here counts calls on the
 /// device, so a graph can replay it.
 ///
-/// What the smallest calls read lies together, from the end of the `layout` to the first `scratches`, as each 64 bytes are
-/// fetched apart.
+/// A GPU fetches parameters 64 bytes at a time, and each fetch shows in a small call's time. So what those read lies
+/// together, from the end of the `layout` to the start of the `table`.
 ///
-/// A launch is sound if the scratch regions, the control block and the network's memory stay mapped while it runs, all scratch regions
-/// have this `layout`, `input` and `output` hold what `flow` or `routes` says, aligned for the
-/// element type and either in place or disjoint, `header` describes the same call, and equal
-/// headers imply equal flows, tiles and grids. But a rank that has work for only its first block may launch
-/// that alone. A GPU's blocks are whole warps.
+/// A launch is sound if:
+/// - the scratch regions, the control block, the network's memory and any trace ring stay mapped while it runs;
+/// - all scratch regions have this `layout`;
+/// - `input` and `output` hold what `flow` or `routes` says, aligned for the element type and either in place or disjoint;
+/// - `header` describes the same call, and equal headers imply equal flows, tiles and grids. But a rank that has work for
+///   only its first block may launch that alone;
+/// - a GPU's blocks are whole warps.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Launch {
@@ -23,19 +25,14 @@ pub struct Launch {
     pub tile: u64,
     /// The host's count of eager calls, from 1; or 0 in a graph.
     pub ticket: u64,
-    /// Host-mapped memory that holds the next launch of a chain, or a long list; or 0.
-    pub next: Address,
+    /// The next launch of a chain, in host-mapped memory; or 0.
+    pub next_launch: Address,
     /// This rank's factor in a pre-multiplied sum.
     pub scalar: Scalar,
-    /// The length of the list of messages, or of counts and offsets.
+    /// The length of the launch's *list*: of messages, or of counts and offsets. An uneven flow's has the offset and the
+    /// size of each rank's part, in bytes.
     pub list_words: u64,
-    /// How many connections with remote ranks the list of messages ends with.
-    pub remote_ends: u32,
-    /// Whether a failed call keeps its stream waiting until the host releases it.
-    pub holds_on_fault: bool,
-    /// How long a barrier's flags are held back, to measure what a slower link would cost.
-    pub flag_delay_us: u8,
-    /// The scratch areas of every scratch.
+    /// How every scratch region is divided.
     pub layout: Layout,
     /// This rank's scratch.
     pub scratch: Scratch,
@@ -61,23 +58,33 @@ pub struct Launch {
     pub ranks: u32,
     /// The header's signature, in a form that is quick to branch on.
     pub signature: Signature,
-    /// Every rank's scratch. The places past `ranks` may hold a short list. From here on, the launches of a chain are alike.
-    pub scratches: [Scratch; MAX_RANKS as usize],
-    /// An uneven all-to-all's counts and offsets. An uneven flow has a list of each rank's offset and size in bytes. If
-    /// that is too long to be carried, the first of the `offsets` here is its address in host-mapped memory.
+    /// Whether there is a `trace_ring`.
+    pub tracing: Tracing,
+    /// How many connections with remote ranks the list of messages ends with.
+    pub remote_ends: u32,
+    /// The address of each rank's scratch, and then the list if it fits. From here on, the launches of a chain are alike.
+    pub table: [u64; MAX_RANKS as usize],
+    /// The list, in host-mapped memory, if it does not fit the `table`; or 0.
+    pub long_list: Address,
+    /// An uneven all-to-all's counts and offsets.
     pub routes: Routes,
     /// This rank's place in the ring.
     pub ring: Ring,
+    /// Whether a failed call keeps its stream waiting until the host releases it.
+    pub holds_on_fault: bool,
+    /// How long a barrier's flags are held back, to measure what a slower link would cost.
+    pub flag_delay_us: u8,
+    /// The kernel's place in [`Kernel::ALL`](crate::Kernel::ALL), for the timeline.
+    pub kernel: u8,
     /// The other hosts.
     pub network: Network,
     /// If the header offers windows, the tables of the input's and of the output's.
     pub windows: [Address; 2],
-    /// The state of a traced rank's [`TraceRing`](crate::TraceRing), which stays mapped likewise; or 0.
+    /// The state of a traced rank's [`TraceRing`](crate::TraceRing).
     pub trace_ring: Address,
 }
 
-// `Thread::stash` has room for this much.
-const _: () = assert!(core::mem::size_of::<Launch>() <= 1024);
+const _: () = assert!(core::mem::size_of::<Launch>() <= 8 * STASH_WORDS);
 
 impl Launch {
     /// For the kernel that sums the pack of `f32` at one multicast address, and stores that at another.
@@ -86,29 +93,51 @@ impl Launch {
         Launch { input, output, ..unsafe { core::mem::zeroed() } }
     }
 
-    /// Carries `words` among the parameters if they fit, and tells whether they did. A GPU serves
+    /// Whether a list of so many `words` fits the table of a host with so many `ranks`. That is worth it, as a GPU serves
     /// reads of host memory one at a time, at about 0.1 µs each.
+    pub fn can_carry(ranks: usize, words: usize) -> bool {
+        ranks + words <= MAX_RANKS as usize
+    }
+
+    /// Puts the list in the table if it fits, and tells whether it did.
     pub fn carry_list(&mut self, words: &[u64]) -> bool {
         self.list_words = words.len() as u64;
-        let room = self.scratches.get_mut(self.ranks as usize..self.ranks as usize + words.len());
-        room.map(|room| room.iter_mut().zip(words).for_each(|(place, &word)| *place = Scratch::from_word(word)))
-            .is_some()
+        let fits = Launch::can_carry(self.ranks as usize, words.len());
+        if fits {
+            self.table[self.ranks as usize..][..words.len()].copy_from_slice(words);
+        }
+        fits
     }
 
     /// How many of its first words differ between the launches of a chain.
     #[inline(always)]
     pub(crate) fn call_words(&self) -> u32 {
-        ((core::ptr::addr_of!(self.scratches) as usize - self as *const Launch as usize) / 8) as u32
+        ((core::ptr::addr_of!(self.table) as usize - self as *const Launch as usize) / 8) as u32
     }
 
+    /// A word of a list that is known to be in the table.
     #[inline(always)]
     pub(crate) fn carried_word(&self, index: u32) -> u64 {
-        self.scratch_of(self.ranks + index).word()
+        self.table[((self.ranks + index) % MAX_RANKS) as usize]
+    }
+
+    /// A word of the list, wherever that is.
+    ///
+    /// # Safety
+    /// The launch is sound, and its list has that word.
+    #[inline(always)]
+    pub(crate) unsafe fn list_word(&self, index: u32) -> u64 {
+        match self.long_list {
+            0 => self.carried_word(index),
+            // Relaxed, and so never from a stale cache: the host wrote it before the launch.
+            list => Flag::at(list + u64::from(index) * 8).load(Relaxed),
+        }
     }
 
     #[inline(always)]
     pub(crate) fn scratch_of(&self, rank: u32) -> Scratch {
-        self.scratches[(rank % MAX_RANKS) as usize]
+        // SAFETY: a sound launch's table begins with scratch regions, and no caller uses that of a rank beyond them.
+        unsafe { Scratch::at(self.table[(rank % MAX_RANKS) as usize]) }
     }
 
     #[inline(always)]
@@ -116,6 +145,37 @@ impl Launch {
         self.header.0[(index % Header::WORDS) as usize]
     }
 }
+
+/// Whether a launch is traced, in a form that costs an untraced wait nothing.
+///
+/// A wait leaves its loop to look for faults whenever its count of spins has no bit of a mask. This is that mask. A traced
+/// launch has an empty one, so its waits leave at every spin, and are timed there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct Tracing(u32);
+
+#[allow(missing_docs)]
+impl Tracing {
+    pub const OFF: Tracing = Tracing(15);
+    pub const ON: Tracing = Tracing(0);
+
+    #[inline(always)]
+    pub(crate) fn is_on(self) -> bool {
+        self.0 == Tracing::ON.0
+    }
+
+    /// What a wait passes to [`spin_with_mask`](crate::sync::spin_with_mask). The CPU looks for faults at every spin anyway.
+    #[inline(always)]
+    pub(crate) fn spin_mask(self) -> u32 {
+        if FAULT_PERIOD == 1 {
+            0
+        } else {
+            self.0
+        }
+    }
+}
+
+const _: () = assert!(FAULT_PERIOD == 1 || FAULT_PERIOD == Tracing::OFF.0 + 1);
 
 /// A rank's place in a ring.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -148,22 +208,15 @@ pub struct Scalar {
     pub on_device: bool,
 }
 
-/// A call that must have succeeded for this one to make sense.
-#[derive(Clone, Copy, Default)]
-#[repr(C)]
-pub struct Upstream {
-    /// Its rank's [`Control::failed_ticket`], or 0 if there is no such call.
-    pub failed_ticket: Address,
-    /// Its ticket.
-    pub ticket: u64,
-}
-
-impl Upstream {
+impl Scalar {
     /// # Safety
-    /// The word is mapped, and that call has ended.
+    /// If it is on the device, it is mapped and aligned for an element of so many `bytes`.
     #[inline(always)]
-    pub(crate) unsafe fn has_failed(self) -> bool {
-        // Relaxed: the stream orders this kernel after that one.
-        self.failed_ticket != 0 && (1..=self.ticket).contains(&Flag::at(self.failed_ticket).load(Relaxed))
+    pub(crate) unsafe fn bits(self, bytes: u64) -> u64 {
+        if self.on_device {
+            arch::load(self.word, bytes)
+        } else {
+            self.word
+        }
     }
 }

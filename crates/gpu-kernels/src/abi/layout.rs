@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! How a scratch region's scratch is divided among the protocols.
 
-use super::{Scratch, FIFO_SLOTS, LINE_BLOCKS, PAIR_SLOTS, PIECE_BYTES, WIRE_SLOTS};
+use super::{Area, Scratch, FIFO_SLOTS, LINE_BLOCKS, PAIR_SLOTS, PIECE_BYTES, WIRE_SLOTS};
 use core::ops::Range;
 
 /// The most bytes that one block sends as lines in an uneven all-to-all.
@@ -10,15 +10,6 @@ const SHORT_ROUTES: u64 = 128 << 10;
 const SHORT_MESSAGE: [u32; 2] = [64 << 10, 256 << 10];
 /// A smaller tile of a message is not worth another block's fence.
 const LEAST_TILE: u64 = 2 * PIECE_BYTES;
-
-/// A run of equal slots in a scratch region.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(C)]
-pub struct Area {
-    pub(super) offset: u32,
-    /// The bytes in each slot: 64, or a multiple of 128; for LL128 tiles, of 2 KiB.
-    pub slot: u32,
-}
 
 /// The scratch in a scratch region. Each protocol has its own area, and each sender its own slots there,
 /// so ranks that disagree about a call cannot damage one another's data.

@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 //! What a copy of a rank's flags tells its host about the kernels that may be using its windows.
 
-use super::{CallNumber, Header, Scratch, MAX_BLOCKS, MAX_RANKS};
+use super::{has_reached, CallCounter, CallNumber, Header, Offer, Scratch, MAX_BLOCKS, MAX_RANKS};
 use crate::arch::{self, Address, Flag};
-use crate::sync::has_reached;
 
 /// A copy of the first [`Scratch::FLAG_BYTES`] of the scratch of `rank`.
 #[derive(Clone, Copy)]
@@ -17,7 +16,7 @@ pub struct Leases<'a> {
 impl<'a> Leases<'a> {
     /// `rank` is the owner's place on its host.
     pub fn new(words: &'a [u64], rank: u32) -> Leases<'a> {
-        Leases { words, rank, scratch: Scratch::from_word(0) }
+        Leases { words, rank, scratch: Scratch::NULL }
     }
 
     fn word(self, offset: Address) -> u64 {
@@ -30,7 +29,7 @@ impl<'a> Leases<'a> {
 
     /// Whether none of the owner's own blocks is running.
     pub fn is_idle(self) -> bool {
-        (self.flag(self.scratch.call_counter()) | self.flag(self.scratch.message_counter())) as u16 == 0
+        CallCounter(self.flag(self.scratch.call_counter()) | self.flag(self.scratch.message_counter())).is_idle()
     }
 
     /// The ranks that have a block which has announced itself and not left, one bit each.
@@ -57,10 +56,10 @@ impl<'a> Leases<'a> {
         [Header::INPUT, Header::OUTPUT].iter().any(|&which| {
             let offers = |call| {
                 let [[low, _], [high, _]] = halves(call, which);
-                Header::window_in(arch::join(low, high)) == Some(key)
+                Offer(arch::join(low, high)).key() == Some(key)
             };
             let is_unposted =
-                counter as u16 != 0 && halves(call, which).iter().any(|&[_, stamp]| stamp != call.stamp());
+                !CallCounter(counter).is_idle() && halves(call, which).iter().any(|&[_, stamp]| stamp != call.stamp());
             is_unposted || offers(call) || offers(call.next())
         })
     }

@@ -7,7 +7,7 @@ use super::{Directory, Ledger, Port};
 /// The slots in a wire: a queue of tiles from one rank to another.
 pub const WIRE_SLOTS: u32 = 8;
 
-/// All zeroes if there is one host. Otherwise a launch's own `rank`, `ranks` and `scratches` are those
+/// All zeroes if there is one host. Otherwise a launch's own `rank`, `ranks` and `table` are those
 /// within its host, where ranks keep their order.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! A rank's device memory. Peers write to it, and only its owner polls it.
 
-use super::{Area, CallNumber, Cause, Fault, Header, LINE_BLOCKS, LINE_BYTES, MAX_BLOCKS, MAX_RANKS};
+use super::{CallCounter, CallNumber, Cause, Fault, Header, LINE_BLOCKS, LINE_BYTES, MAX_BLOCKS, MAX_RANKS};
 use crate::arch::{Address, Flag};
 
 const WORD: u64 = 8;
@@ -34,6 +34,15 @@ const PEER_READY: u64 = READY + 2 * RANK_WORDS;
 const COUNTERS: u64 = PEER_READY + 2 * RANK_WORDS;
 const BLOCK_COUNTERS: u64 = 128 + 6 * RANK_WORDS;
 
+/// A run of equal slots in a scratch region.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub struct Area {
+    pub(super) offset: u32,
+    /// The bytes in each slot: 64, or a multiple of 128; for LL128 tiles, of 2 KiB.
+    pub slot: u32,
+}
+
 /// A handle to a scratch region. Ranks and blocks given to its methods are below their maximum.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -43,6 +52,8 @@ impl Scratch {
     /// The bytes of flags that come before the scratch.
     pub const FLAG_BYTES: u64 = COUNTERS + MAX_BLOCKS as u64 * BLOCK_COUNTERS;
 
+    /// For working out offsets. None of its flags may be accessed.
+    pub(super) const NULL: Scratch = Scratch(0);
     /// From a header line on side 0 to its twin.
     pub(crate) const PARITY_STRIDE: u64 = PARITY_STRIDE;
     /// From the line of a header's input to that of the same rank's factor.
@@ -55,13 +66,9 @@ impl Scratch {
         Scratch(address)
     }
 
-    /// For a place in a launch that holds something else.
-    pub(super) fn from_word(word: u64) -> Scratch {
-        Scratch(word)
-    }
-
+    /// Where it begins.
     #[inline(always)]
-    pub(super) fn word(self) -> u64 {
+    pub fn address(self) -> Address {
         self.0
     }
 
@@ -80,7 +87,7 @@ impl Scratch {
         let [counter, fault, message_counter, waiters] =
             [CALL_COUNTER, FAULT, MESSAGE_COUNTER, WAITERS].map(|offset| words[(offset / WORD) as usize]);
         words[(FAULT / WORD) as usize] = Fault::new(CallNumber::in_word(counter).next(), Cause::Suspended, rank).word();
-        ((counter | message_counter) as u16 == 0 && fault | waiters == 0).then_some(words)
+        (CallCounter(counter | message_counter).is_idle() && fault | waiters == 0).then_some(words)
     }
 
     #[inline(always)]
@@ -101,10 +108,10 @@ impl Scratch {
         self.flag(CALL_COUNTER)
     }
 
-    /// The first call that the owner has not completed, from a reading of `turns` and a later one of `fault`.
+    /// The first call that the owner has not completed, from a reading of `call_counter` and a later one of `fault`.
     pub fn first_unfinished(counter: u64, fault: u64) -> CallNumber {
-        let (last, entering, running) = (CallNumber::in_word(counter), counter >> 9 & 127, counter & 511);
-        let unfinished = if running > entering { last } else { last.next() };
+        let counter = CallCounter(counter);
+        let unfinished = if counter.is_last_running() { counter.last() } else { counter.last().next() };
         Fault::in_word(fault).map(Fault::call).filter(|call| call.is_before(unfinished)).unwrap_or(unfinished)
     }
 

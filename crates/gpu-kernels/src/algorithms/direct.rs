@@ -27,7 +27,8 @@ pub(crate) unsafe fn run(block: &Block, buffers: PeerBuffers, mut barrier: Barri
         let input = |index| buffers.input(pieces.member(sources, index, rank)) + pieces.input_offset(rank);
         let output = |index| buffers.output(pieces.member(destinations, index, rank)) + pieces.output_offset(rank);
         let (inputs, outputs) = (Places(pieces.size_of(sources), input), Places(pieces.size_of(destinations), output));
-        reduce_copy(block, Workers::Grid, RedOp::whole(launch), pieces.bytes(rank), inputs, outputs)?;
+        let workers = Workers::Grid(launch.scratch.work_counter(0));
+        reduce_copy(block, workers, RedOp::whole(launch), pieces.bytes(rank), inputs, outputs)?;
     }
     barrier.sync()?;
     buffers.confirm()

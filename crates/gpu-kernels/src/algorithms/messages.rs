@@ -15,7 +15,7 @@ pub(crate) unsafe fn messages<const HOSTS: bool>(thread: Thread, launch: &Launch
     let launch = thread.stash(launch);
     let prologue =
         if is_call(launch) { Prologue::new(thread, launch) } else { Prologue::between_calls(thread, launch) };
-    prologue.run_traced(|block| {
+    prologue.run(|block| {
         let list = List::<HOSTS> { block };
         let is_uneven = || launch.signature.collective == Collective::AllToAllV;
         list.cache()?;
@@ -84,8 +84,7 @@ impl<const HOSTS: bool> List<'_, HOSTS> {
     unsafe fn cache(self) -> Result<(), Aborted> {
         let (block, launch) = (self.block, self.block.launch);
         for index in block.share_of(launch.list_words.min(CACHED_WORDS.into()) as u32) {
-            let value =
-                if launch.next == 0 { launch.carried_word(index) } else { array_word(launch.next, index.into()) };
+            let value = launch.list_word(index);
             block.thread.set_row_word(STATE_WORDS + index, value);
         }
         block.sync()
@@ -96,7 +95,7 @@ impl<const HOSTS: bool> List<'_, HOSTS> {
         if index < CACHED_WORDS.into() {
             self.block.thread.row_word(STATE_WORDS + index as u32)
         } else {
-            array_word(self.block.launch.next, index)
+            array_word(self.block.launch.long_list, index)
         }
     }
 

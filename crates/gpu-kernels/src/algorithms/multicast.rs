@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 //! The direct all-reduce, with one load and one store for each pack in place of one for each rank.
 
-use super::{bulk_with, direct};
-use crate::abi::{Header, Launch, Window};
+use super::{direct, general::bulk_with};
+use crate::abi::{Launch, Offer, Window};
 use crate::arch::{self, unroll, Addends, Address, Strided, Thread, WARP};
 use crate::call::{Barrier, Block};
 use crate::channel::{addends, in_rank_order, PeerBuffers};
@@ -33,12 +33,12 @@ pub(crate) unsafe fn multicast_all_reduce(thread: Thread, launch: &Launch) {
 #[inline(always)]
 unsafe fn are_symmetric(block: &Block, buffers: &PeerBuffers) -> bool {
     let launch = block.launch;
-    let own = |word, table, rank| Window::look_up(table, rank) + (launch.header_word(word) & Header::OFFSET);
+    let own = |offer: Offer, table, rank| Window::look_up(table, rank) + offer.offset();
     let differs = |rank| {
-        (buffers.input(rank) != own(Header::INPUT, launch.windows[0], rank))
-            | (buffers.output(rank) != own(Header::OUTPUT, launch.windows[1], rank))
+        (buffers.input(rank) != own(launch.header.input(), launch.windows[0], rank))
+            | (buffers.output(rank) != own(launch.header.output(), launch.windows[1], rank))
     };
-    launch.header.offers_windows() && !block.thread.vote(block.share_of(launch.ranks).any(differs))
+    launch.header.input().is_window() && !block.thread.vote(block.share_of(launch.ranks).any(differs))
 }
 
 #[inline(always)]

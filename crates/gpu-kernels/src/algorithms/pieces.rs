@@ -3,7 +3,6 @@
 //!
 //! These read the launch afresh at each use, since values kept across a loop cost registers.
 
-use super::messages::array_word;
 use crate::abi::{Launch, RankSet, Uneven};
 use crate::arch::{opaque, Address};
 use crate::channel::rank_after;
@@ -99,11 +98,8 @@ impl<'a> Pieces<'a> {
     fn listed(self, rank: u32, wants_size: bool) -> u64 {
         // Some callers ask about ranks that take no part, and ignore the answer.
         let index = 2 * rank.min(self.ranks() - 1) + u32::from(wants_size);
-        match self.0.routes.offsets[0] {
-            0 => self.0.carried_word(index),
-            // SAFETY: a sound launch's list has two words for each rank.
-            list => unsafe { array_word(list, index.into()) },
-        }
+        // SAFETY: a sound launch's list has two words for each rank.
+        unsafe { self.0.list_word(index) }
     }
 
     /// Where `rank`'s piece is in one buffer of an uneven flow, and its size, from a list that the launch carries.

@@ -24,14 +24,14 @@ pub(super) unsafe fn run(block: &Block, mut barrier: Barrier) -> Result<(), Abor
                     copy_tile(crew, from.bytes, from.address, to);
                 }
             };
-            if !step.hands_back() {
+            if !step.reuses_slots() {
                 send();
             }
             let (from, to) = step.collected(peer);
             if to.bytes > 0 && from != to.address {
                 copy_tile(crew, to.bytes, from, to.address);
             }
-            if step.hands_back() {
+            if step.reuses_slots() {
                 send();
             }
         }

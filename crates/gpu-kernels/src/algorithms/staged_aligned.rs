@@ -55,10 +55,13 @@ pub(crate) unsafe fn staged_aligned(thread: Thread, launch: &Launch) {
 const REDUCE: u32 = 0;
 const COLLECT: u32 = MOST_RANKS;
 const SEND: u32 = 2 * MOST_RANKS;
-/// After them come the number of the next chunk that no warp has taken, and the step's position.
-const NEXT_CHUNK: u32 = 3 * MOST_RANKS;
-const NUMBER: u32 = NEXT_CHUNK + 1;
-const EPOCH: u32 = NEXT_CHUNK + 2;
+const ROUTES: u32 = 3 * MOST_RANKS;
+
+// The entries of `SharedTable::Steps`.
+/// The number of the next chunk that no warp has taken.
+const NEXT_CHUNK: u32 = 0;
+const NUMBER: u32 = 1;
+const EPOCH: u32 = 2;
 
 /// The sources, destinations and sizes of one step's transfers, in the block's tables. Those have room for two steps.
 #[derive(Clone, Copy)]
@@ -73,10 +76,10 @@ impl Routes<'_> {
         Routes { first: self.first ^ 32, ..self }
     }
 
-    /// The step's number, and how often the block has met its peers before it.
+    /// The step's number, and the barrier's epoch as it begins.
     #[inline(always)]
     unsafe fn position(self) -> (u64, u64) {
-        let entry = |place| SharedTable::Sizes.get(self.block.thread, self.first + place);
+        let entry = |place| SharedTable::Steps.get(self.block.thread, self.first + place);
         (entry(NUMBER), entry(EPOCH))
     }
 
@@ -90,7 +93,7 @@ impl Routes<'_> {
     #[inline(always)]
     unsafe fn prepare(self, number: u64, epoch: u64) {
         let thread = self.block.thread;
-        for place in self.block.share_from_last(NEXT_CHUNK) {
+        for place in self.block.share_from_last(ROUTES) {
             let step = Step::new(self.block, &Barrier::after(self.block, epoch), number);
             let (transfer, index) = (place & !(MOST_RANKS - 1), place % MOST_RANKS);
             let (from, to, bytes) = self.route(step, transfer, index);
@@ -98,9 +101,9 @@ impl Routes<'_> {
             SharedTable::Destinations.set(thread, self.first + place, to);
             SharedTable::Sizes.set(thread, self.first + place, bytes);
             if place == 0 {
-                SharedTable::Sizes.set(thread, self.first + NEXT_CHUNK, self.prompt_warps().into());
-                SharedTable::Sizes.set(thread, self.first + NUMBER, number);
-                SharedTable::Sizes.set(thread, self.first + EPOCH, epoch);
+                SharedTable::Steps.set(thread, self.first + NEXT_CHUNK, self.prompt_warps().into());
+                SharedTable::Steps.set(thread, self.first + NUMBER, number);
+                SharedTable::Steps.set(thread, self.first + EPOCH, epoch);
             }
         }
     }
@@ -138,7 +141,7 @@ impl Routes<'_> {
     unsafe fn draw(self) -> u32 {
         let thread = self.block.thread;
         if Crew::block(thread).lane() == 0 {
-            SharedTable::Sizes.draw(thread, self.first + NEXT_CHUNK)
+            SharedTable::Steps.draw(thread, self.first + NEXT_CHUNK)
         } else {
             0
         }

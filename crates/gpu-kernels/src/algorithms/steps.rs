@@ -57,8 +57,8 @@ impl<'a> Step<'a> {
 
     /// Whether a slot must be collected from before it is sent to.
     #[inline(always)]
-    pub(super) fn hands_back(&self) -> bool {
-        self.staging.hands_back()
+    pub(super) fn reuses_slots(&self) -> bool {
+        self.staging.reuses_slots()
     }
 
     /// What this step sends to `peer`, and where to.

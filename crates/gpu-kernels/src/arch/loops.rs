@@ -52,7 +52,23 @@ impl Iterator for Strided {
         if current >= self.end {
             return None;
         }
-        self.next = super::opaque(current + self.step);
+        self.next = opaque(current + self.step);
         Some(current)
     }
+}
+
+/// Hides a value from the kernel compiler.
+#[inline(always)]
+#[cfg(target_os = "cuda")]
+pub(crate) fn opaque(value: u32) -> u32 {
+    let same;
+    // SAFETY: touches only registers.
+    unsafe { core::arch::asm!("mov.b32 {}, {};", out(reg32) same, in(reg32) value, options(pure, nomem)) }
+    same
+}
+
+#[inline(always)]
+#[cfg(not(target_os = "cuda"))]
+pub(crate) fn opaque(value: u32) -> u32 {
+    value
 }

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: Apache-2.0
 //! A barrier among the blocks that have the same index on every rank.
 
-use super::{faults, Block};
+use super::Block;
 use crate::abi::Launch;
 use crate::arch::{self, Thread};
-use crate::sync::{spin, Aborted, PostFlag, WaitFlag};
+use crate::sync::{Aborted, PostFlag, WaitFlag};
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
 pub(crate) struct Barrier<'a> {
@@ -18,7 +18,7 @@ impl<'a> Barrier<'a> {
         Barrier::after(block, Barrier::load_epoch(block.thread, block.launch))
     }
 
-    /// With `after`, does what `new` does, for a kernel that reads this while it waits for its turn.
+    /// With `after`, does what `new` does, for a kernel that reads this while it waits for its call's number.
     #[inline(always)]
     pub(crate) fn load_epoch(thread: Thread, launch: &Launch) -> u64 {
         // Relaxed: only this block writes it, before a barrier or in an earlier kernel.
@@ -30,7 +30,7 @@ impl<'a> Barrier<'a> {
         Barrier { block, epoch }
     }
 
-    /// How often these blocks have met, in all calls. An unfenced barrier counts four times.
+    /// How many barriers these blocks have passed, in all calls. An unfenced one counts four times.
     #[inline(always)]
     pub(crate) fn epoch(&self) -> u64 {
         self.epoch
@@ -63,8 +63,7 @@ impl<'a> Barrier<'a> {
     /// The call must be verified, so that no peer can take this for an earlier barrier.
     #[inline(always)]
     pub(crate) fn arrive_unfenced(&mut self) -> Result<(), Aborted> {
-        // It counts once for each side that a layout may have, as only a fenced barrier may change the side on which
-        // calls are staged.
+        // The epoch chooses among two or four sets of staging slots, and only a fenced barrier may change the choice.
         self.arrive_by(4, PostFlag::acknowledge)
     }
 
@@ -106,13 +105,9 @@ impl<'a> Barrier<'a> {
     #[inline(always)]
     pub(crate) fn await_peers(&self) -> Result<(), Aborted> {
         let block = self.block;
-        let Launch { scratch, control, rank, ranks, .. } = *block.launch;
-        for peer in block.share_of(ranks).filter(|&peer| peer != rank) {
-            let (flag, wait) = (WaitFlag(scratch.arrived(block.index(), peer)), (block.call.word(1), 1 << peer));
-            spin(
-                || flag.has_reached(self.epoch),
-                |spins| faults::has_failed_awaiting(scratch, control, block.call, (rank, ranks), spins, wait),
-            )?;
+        for peer in block.share_of(block.launch.ranks).filter(|&peer| peer != block.launch.rank) {
+            let flag = WaitFlag(block.launch.scratch.arrived(block.index(), peer));
+            block.spin_until(|| flag.has_reached(self.epoch), |spins| block.has_failed_awaiting(spins, 1 << peer))?;
         }
         Ok(())
     }

@@ -1,19 +1,13 @@
 // SPDX-License-Identifier: Apache-2.0
 //! The exchange of headers, by which a rank learns that all ranks made the same call.
 //!
-//! It is also what makes two copies of each line enough. A peer's header for a call shows that it
-//! has finished the call before, so no rank is ever more than one exchange ahead of another. A call that
-//! [carries](super::fusion) others may need a barrier besides.
+//! It is also what makes two copies of each line enough, one for even calls and one for odd. A peer's header for a call
+//! shows that it has finished the call before, so no rank is ever more than one exchange ahead of another.
 
-use super::block::{share_from_last, Progress};
-use super::Block;
 use crate::abi::{Area, CallNumber, Cause, Header, Launch, Scratch, LINE_BYTES};
 use crate::arch::{self, pinned, Address, Strided, Thread};
-use crate::sync::{Aborted, Line, LineValue, SharedTable};
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-
-/// Stamps repeat after 2^31 calls, so every line is restamped twice as often as that.
-const RESTAMP_PERIOD: u32 = 1 << 30;
+use crate::sync::{refreshes_lines, Line, LineValue};
+use core::sync::atomic::Ordering::{Relaxed, Release};
 
 #[inline(always)]
 fn line(scratch: Scratch, call: CallNumber, index: u32) -> Line {
@@ -21,7 +15,7 @@ fn line(scratch: Scratch, call: CallNumber, index: u32) -> Line {
     unsafe { Line::at(scratch.header_line(call, index)) }
 }
 
-/// The count or the signature of `rank`'s call: from its header, or until that comes from its [preview](super::readiness).
+/// The count or the signature of `rank`'s call: from its header, or until that comes from its [preview](mod@super::await_peers).
 /// It bears the call's stamp if either has come.
 #[inline(always)]
 pub(super) fn look_for(scratch: Scratch, call: CallNumber, rank: u32, word: u32) -> LineValue {
@@ -65,25 +59,19 @@ fn lacking(ranks: u32, call: CallNumber, look: impl Fn(u32, u32) -> LineValue) -
     Strided::below(2 * ranks).fold(0, |all, index| all | lacks(index) << (index / 2))
 }
 
-/// Whether `call` is one of the two, one for each side, that restamp lines as they enter.
+/// Whether `call`, or one of so many `later` ones, refreshes lines as it enters.
 #[inline(always)]
-pub(super) fn restamps(call: CallNumber) -> bool {
-    (call.get() as u32).wrapping_add(2) % RESTAMP_PERIOD < 2
+pub(super) fn refreshes(call: CallNumber, later: u32) -> bool {
+    refreshes_lines(call.get(), later, 2)
 }
 
-/// Whether `call` or one of so many `later` ones does.
-#[inline(always)]
-pub(super) fn any_restamps(call: CallNumber, later: u32) -> bool {
-    (call.get() as u32).wrapping_add(2 + later) % RESTAMP_PERIOD < 2 + later
-}
-
-/// Marks the other side's lines as this call's, so that none that has lain unused comes to look
+/// Marks the other parity's lines as this call's, so that none that has lain unused comes to look
 /// fresh. No peer writes there until it has this call's header.
 #[inline(always)]
-pub(super) fn restamp_idle_lines(scratch: Scratch, lines: Area, call: CallNumber, ranks: u32) {
+pub(super) fn refresh_idle_lines(scratch: Scratch, lines: Area, call: CallNumber, ranks: u32) {
     let first = scratch.slot(lines, call.next().parity() as u32 * ranks);
     for offset in Strided::new(0, LINE_BYTES as u32, ranks * lines.slot) {
-        // SAFETY: the offset is within one side of the area.
+        // SAFETY: the offset is within one half of the area.
         unsafe { Line::at(first + u64::from(offset)) }.put(0, call.stamp());
     }
     for peer in Strided::below(ranks) {
@@ -95,11 +83,11 @@ pub(super) fn restamp_idle_lines(scratch: Scratch, lines: Area, call: CallNumber
 /// One word of the header that goes to a rank, and of the header that comes from it.
 #[derive(Clone, Copy)]
 pub(super) struct HeaderWord {
-    /// The lines on side 0.
+    /// The lines for an even call.
     pub(super) to: Address,
     pub(super) from: Address,
-    word: u64,
-    /// What it means if the words differ. Peers' addresses may.
+    pub(super) own: u64,
+    /// What it means if the words differ. Peers' offers may.
     pub(super) difference: Option<Cause>,
 }
 
@@ -111,8 +99,8 @@ impl HeaderWord {
         HeaderWord {
             to: pinned(launch.scratch_of(peer).header_line(even_call, launch.rank * Header::WORDS + word)),
             from: pinned(launch.scratch.header_line(even_call, index)),
-            word: pinned(launch.header_word(word)),
-            // A rank differs from itself only if blocks of two launches took the same turn.
+            own: pinned(launch.header_word(word)),
+            // A rank differs from itself only if blocks of two launches took the same number.
             difference: if peer == launch.rank {
                 Some(Cause::Overlap)
             } else {
@@ -129,78 +117,22 @@ impl HeaderWord {
 
     #[inline(always)]
     pub(super) fn post_if(self, wanted: bool, call: CallNumber) {
-        if restamps(call) {
-            // Release: a peer's next lines must land after the restamped ones.
+        if refreshes(call, 0) {
+            // Release: a peer's next lines must land after the refreshed ones.
             arch::fence(Release);
         }
-        HeaderWord::line(self.to, call).put_if(wanted, self.word, call.stamp());
-    }
-
-    #[inline(always)]
-    pub(super) fn check(self, block: &Block) -> Result<u64, Aborted> {
-        // Acquire: pairs with the fence of a peer that offers its buffers, or has restamped.
-        let theirs = block.receive(HeaderWord::line(self.from, block.call), block.call.stamp(), Acquire)?;
-        match self.difference {
-            Some(cause) if theirs != self.word => Err(block.fail(cause)),
-            _ => Ok(theirs),
-        }
+        HeaderWord::line(self.to, call).put_if(wanted, self.own, call.stamp());
     }
 }
 
-/// The indices of a thread's word_indices. The last threads take them, as in a small call those have no
-/// data to move.
+/// This thread's share of `0..count`, counted from the block's last thread down.
+#[inline(always)]
+pub(super) fn share_from_last(thread: Thread, count: u32) -> Strided {
+    Strided::new(pinned((thread.block_size() - 1 - thread.index()).into()) as u32, thread.block_size(), count)
+}
+
+/// The indices of a thread's words. The last threads take them, as in a small call those have no data to move.
 #[inline(always)]
 pub(super) fn word_indices(thread: Thread, ranks: u32) -> Strided {
     share_from_last(thread, ranks * Header::WORDS)
-}
-
-impl Block<'_> {
-    #[inline(always)]
-    pub(super) fn header_word_indices(&self) -> Strided {
-        word_indices(self.thread, self.launch.ranks)
-    }
-
-    /// Sends this rank's header to every rank, itself included.
-    #[inline(always)]
-    pub(crate) fn post_header(&self) {
-        if self.index() == 0 {
-            for index in self.header_word_indices() {
-                HeaderWord::new(self.launch, index).post_if(true, self.call);
-            }
-        }
-    }
-
-    /// Waits for this thread's share of the headers and compares them, unless it has done so.
-    /// The call is verified at the block's next barrier.
-    #[inline(always)]
-    pub(crate) fn check_headers(&self) -> Result<(), Aborted> {
-        if self.progress.get() != Progress::Entered {
-            return Ok(());
-        }
-        self.progress.set(Progress::Checked);
-        for index in self.header_word_indices() {
-            let (peer, word) = (index / Header::WORDS, index % Header::WORDS);
-            let theirs = HeaderWord::new(self.launch, index).check(self)?;
-            if word >= Header::INPUT {
-                let table = if word == Header::OUTPUT { SharedTable::Outputs } else { SharedTable::Inputs };
-                // SAFETY: each entry has one writer, and is read after the header check's barrier.
-                unsafe { table.set(self.thread, peer, theirs) };
-            }
-            if word == Header::SIGNATURE {
-                self.receive_scalar(peer)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Returns once all ranks are known to have made this call. From then on the block may write
-    /// to the output.
-    #[inline(always)]
-    pub(crate) fn verify(&self) -> Result<(), Aborted> {
-        if self.progress.get() != Progress::Verified {
-            self.check_headers()?;
-            self.sync()?;
-        }
-        Ok(())
-    }
 }

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Keeps the blocks of two launches from sharing one call, as those of graph replays that run at once could.
 //!
-//! Turns count only increments, so one launch's first block and another's second would add up to a whole grid. So
+//! The call counter adds up only increments, so one launch's first block and another's second would add up to a whole grid. So
 //! blocks also add multiples of their launch's *tag* to a word. The multiples come to zero only when all have
 //! entered and all have succeeded. A block that finds anything there but a multiple of its own tag is refused, and leaves
 //! its addition for all others to find.

@@ -1,19 +1,17 @@
 // SPDX-License-Identifier: Apache-2.0
 //! The exchange of headers among at most eight ranks, for kernels in which every instruction shows in the time.
 
-use super::block::Progress;
+use super::block::{Block, Progress};
 use super::header::{word_indices, HeaderWord};
-use super::scalars::{bits_of, has_scalars};
-use super::Block;
 use crate::abi::{CallNumber, Header, Launch, Scalar, Scratch};
 use crate::arch::{self, Address, Thread, WARP};
 use crate::sync::{Aborted, SharedTable};
 
-/// One of a thread's word_indices, if it has so many.
+/// One of a thread's words, if it has so many.
 #[derive(Clone, Copy)]
 struct Share {
     is_wanted: bool,
-    header_word: HeaderWord,
+    word: HeaderWord,
     peer: u32,
     /// These kernels have no use for a peer's input address. So if the call has factors, the thread that would wait for
     /// that waits for the peer's factor.
@@ -23,27 +21,33 @@ struct Share {
 impl Share {
     #[inline(always)]
     fn new(launch: &Launch, index: Option<u32>) -> Share {
-        let (is_wanted, index) = (index.is_some(), index.unwrap_or(0));
-        let (mut header_word, is_scalar) =
-            (HeaderWord::new(launch, index), has_scalars(launch) & (index % Header::WORDS == Header::INPUT));
-        header_word.from = arch::pinned(header_word.from + if is_scalar { Scratch::INPUT_TO_SCALAR } else { 0 });
-        header_word.difference = if is_scalar { None } else { header_word.difference };
-        Share { is_wanted, header_word, peer: index / Header::WORDS, is_scalar }
+        let is_wanted = index.is_some();
+        let index = index.unwrap_or(0);
+        let mut word = HeaderWord::new(launch, index);
+        let is_scalar = launch.signature.has_scalars() & (index % Header::WORDS == Header::INPUT);
+        word.from = arch::pinned(word.from + if is_scalar { Scratch::INPUT_TO_SCALAR } else { 0 });
+        word.difference = if is_scalar { None } else { word.difference };
+        Share { is_wanted, word, peer: index / Header::WORDS, is_scalar }
     }
 
     #[inline(always)]
     unsafe fn post(self, block: &Block) {
-        let (launch, posts) = (block.launch, block.index() == 0);
-        self.header_word.post_if(posts, block.call);
+        let launch = block.launch;
+        let posts = block.index() == 0;
+        self.word.post_if(posts, block.call);
         if self.is_scalar & posts {
-            let scalar = (launch.scalar.word, launch.scalar.on_device);
-            post_scalar(self.header_word.to, block.call, scalar, launch.signature.data_type.bytes());
+            post_scalar(
+                self.word.to,
+                block.call,
+                (launch.scalar.word, launch.scalar.on_device),
+                launch.signature.data_type.bytes(),
+            );
         }
     }
 
     #[inline(always)]
     unsafe fn check(self, block: &Block) -> Result<(), Aborted> {
-        let theirs = self.header_word.check(block)?;
+        let theirs = block.check_header_word(self.word)?;
         if self.is_scalar {
             SharedTable::Scalars.set(block.thread, self.peer, theirs);
         }
@@ -93,5 +97,5 @@ impl SmallHeaders {
 #[inline(never)]
 unsafe fn post_scalar(input_line: Address, call: CallNumber, (word, on_device): (u64, bool), bytes: u64) {
     HeaderWord::line(input_line + Scratch::INPUT_TO_SCALAR, call)
-        .put(bits_of(Scalar { word, on_device }, bytes), call.stamp());
+        .put(Scalar { word, on_device }.bits(bytes), call.stamp());
 }

@@ -61,7 +61,7 @@ pub(crate) unsafe fn exchange(block: &Block, messages: &impl Messages) -> Result
         // No thread gives up between this barrier and the two votes, so they count only what they ask.
         block.sync()?;
         if thread.vote(busy) {
-            block.note_awaited(0);
+            block.end_wait();
             all_far().for_each(|place| far(place).act());
             // Waits for lines come last. The peer writes them without waiting, and a thread that gives up
             // must not leave the rest of its warp in a copy, where they would wait for it.

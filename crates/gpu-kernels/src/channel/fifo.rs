@@ -6,7 +6,7 @@ use crate::abi::{Area, FifoFlags, FIFO_SLOTS, LINE_BYTES};
 use crate::arch::Address;
 use crate::call::Block;
 use crate::reduce::{reduce_copy, Crew, Places, RedOp, RingStep, Rows, Span, Workers};
-use crate::sync::{Aborted, PostFlag, WaitFlag};
+use crate::sync::{refreshes_lines, Aborted, PostFlag, WaitFlag};
 use core::sync::atomic::Ordering::Relaxed;
 
 /// One step round the ring. What is received is reduced with the input, in that order, and the
@@ -199,9 +199,6 @@ impl Pipe for SimplePipe<'_> {
 /// Slots of LL lines, stamped with their step. They need no fence and no `tail`.
 pub(crate) struct LinePipe<'a>(Fifo<'a>);
 
-/// Stamps repeat after 2^32 steps, so each slot is filled to its end more often than that.
-const FILL_PERIOD: u64 = 1 << 30;
-
 impl<'a> LinePipe<'a> {
     #[inline(always)]
     pub(crate) fn new(block: &'a Block<'a>) -> LinePipe<'a> {
@@ -240,7 +237,7 @@ impl Pipe for LinePipe<'_> {
             }
         });
         if hop.sends {
-            let fills = step % FILL_PERIOD >= FILL_PERIOD - FIFO_SLOTS;
+            let fills = refreshes_lines(step, 0, FIFO_SLOTS as u32);
             let end = if fills { fifo.area().slot / LINE_BYTES as u32 } else { lines };
             for index in crew.share_of(end - words) {
                 outgoing.put(words + index, 0);

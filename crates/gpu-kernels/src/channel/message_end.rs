@@ -13,11 +13,8 @@ use crate::abi::{Label, LINE_BYTES};
 use crate::arch::WARP;
 use crate::call::Block;
 use crate::reduce::{Crew, Span};
-use crate::sync::{Aborted, Line};
+use crate::sync::{refreshes_lines, Aborted, Line};
 use core::sync::atomic::Ordering::Relaxed;
-
-/// Stamps repeat after 2^32 messages, so both sides are filled to their ends more often than that.
-const FILL_PERIOD: u64 = 1 << 30;
 
 #[derive(Clone, Copy)]
 pub(crate) struct MessageEnd<'a> {
@@ -65,7 +62,7 @@ impl MessageEnd<'_> {
     /// Whether its sender must write all of its side's lines, even if it is long.
     #[inline(always)]
     pub(crate) fn fills(self) -> bool {
-        self.number.wrapping_add(2) % FILL_PERIOD < 2
+        refreshes_lines(self.number, 0, 2)
     }
 
     #[inline(always)]

@@ -17,6 +17,7 @@ mod multicast;
 mod operator;
 mod packets;
 mod peer_buffers;
+mod peers;
 mod port;
 mod proxy;
 mod proxy_channel;
@@ -52,25 +53,8 @@ pub(crate) use ll128::Ll128Tile;
 pub(crate) use message_end::MessageEnd;
 pub(crate) use multicast::{addends, in_rank_order};
 pub(crate) use peer_buffers::PeerBuffers;
+pub(crate) use peers::{rank_after, Phase};
 pub(crate) use port::{PortChannel, PortSignal};
 pub(crate) use staging::Staging;
 pub(crate) use thread_lines::ThreadLines;
 pub(crate) use wire::{between_wires, Wire, LEAD};
-
-/// The rank `hops` places after `rank`, for `hops` up to `ranks`. Ranks that visit their peers in
-/// this order spread the load over the links.
-#[inline(always)]
-pub(crate) fn rank_after(rank: u32, hops: u32, ranks: u32) -> u32 {
-    if rank + hops < ranks {
-        rank + hops
-    } else {
-        rank + hops - ranks
-    }
-}
-
-/// Which of a schedule's two transfers some scratch serves.
-#[derive(Clone, Copy)]
-pub(crate) enum Phase {
-    First,
-    Second,
-}

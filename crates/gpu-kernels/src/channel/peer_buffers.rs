@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Loads and stores straight into the buffers that peers gave to this call.
 
-use crate::abi::{Header, Window};
+use crate::abi::{Offer, Window};
 use crate::arch::{self, Address};
 use crate::call::{Barrier, Block, Lease};
 use crate::sync::{Aborted, SharedTable};
 use core::sync::atomic::Ordering::Acquire;
 
-/// Leave to use every rank's input and output, until the block next meets its peers.
+/// A lease on every rank's input and output, until the block's next barrier with its peers.
 pub(crate) struct PeerBuffers<'a> {
     block: &'a Block<'a>,
 }
@@ -20,7 +20,7 @@ impl<'a> PeerBuffers<'a> {
     /// can fail, since a failing peer stays until then.
     #[inline(always)]
     pub(crate) fn request(block: &'a Block<'a>, barrier: &Barrier) -> Result<bool, Aborted> {
-        if !block.launch.header.is_reachable() {
+        if !block.launch.header.input().is_reachable() {
             block.post_header();
             return Ok(false);
         }
@@ -33,10 +33,10 @@ impl<'a> PeerBuffers<'a> {
         admitted
     }
 
-    /// Follows the barrier that ends the leave.
+    /// Follows the barrier that ends the lease.
     #[inline(always)]
     pub(crate) fn confirm(self) -> Result<(), Aborted> {
-        if self.block.launch.header.offers_windows() {
+        if self.block.launch.header.input().is_window() {
             Lease::confirm(self.block)?;
         }
         Ok(())
@@ -46,7 +46,7 @@ impl<'a> PeerBuffers<'a> {
     #[inline(always)]
     pub(crate) fn confirm_reads(&self) -> Result<(), Aborted> {
         self.block.sync()?;
-        // Acquire: the reads must come before the look at the notices.
+        // Acquire: the reads must come before the look at the peers' faults.
         arch::fence(Acquire);
         Lease::confirm(self.block)
     }
@@ -65,7 +65,7 @@ impl<'a> PeerBuffers<'a> {
         if !self.are_offered_alike() {
             return Ok(false);
         }
-        if self.block.launch.header.offers_windows() {
+        if self.block.launch.header.input().is_window() {
             self.find_windows();
         }
         lease.admit()?;
@@ -76,7 +76,10 @@ impl<'a> PeerBuffers<'a> {
     #[inline(always)]
     fn are_offered_alike(&self) -> bool {
         let (block, launch) = (self.block, self.block.launch);
-        let differs = |rank| !launch.header.offers_alike(self.input(rank), self.output(rank));
+        let differs = |rank| {
+            !(launch.header.input().is_like(Offer(self.input(rank)))
+                & launch.header.output().is_like(Offer(self.output(rank))))
+        };
         !block.thread.vote(block.share_of(launch.ranks).any(differs))
     }
 
@@ -87,8 +90,8 @@ impl<'a> PeerBuffers<'a> {
         for rank in self.block.share_of(launch.ranks) {
             // SAFETY: the launch's tables have an entry for each rank, and only this thread uses the shared entries.
             unsafe {
-                let input = Window::look_up(launch.windows[0], rank) + (self.input(rank) & Header::OFFSET);
-                let output = Window::look_up(launch.windows[1], rank) + (self.output(rank) & Header::OFFSET);
+                let input = Window::look_up(launch.windows[0], rank) + Offer(self.input(rank)).offset();
+                let output = Window::look_up(launch.windows[1], rank) + Offer(self.output(rank)).offset();
                 SharedTable::Inputs.set(thread, rank, input);
                 SharedTable::Outputs.set(thread, rank, output);
             }

@@ -2,11 +2,12 @@
 //! Scratch slots between every pair of ranks, for buffers that peers cannot address.
 
 use super::Phase;
+use crate::abi::Collective;
 use crate::arch::{Address, READS_PEERS};
 use crate::call::{Barrier, Block};
 
 /// The slots of one step of a pipeline whose steps end at barriers. What a block writes in one step, its peer reads in
-/// the next or the one after, while other sides' slots are filled. Sides follow the count of barriers, which runs
+/// the next or the one after, while other sets of slots are filled. The sets follow the count of barriers, which runs
 /// on from call to call, so a quick rank's next call cannot overwrite what a slow one is reading.
 #[derive(Clone, Copy)]
 pub(crate) struct Staging<'a> {
@@ -36,10 +37,12 @@ impl<'a> Staging<'a> {
     }
 
     /// Whether results go back in their inputs' slots, which must then be emptied before they are refilled.
-    /// A core pays dearly to write a line that another has only read, and little if that one has written it.
+    /// An all-reduce does that on the CPU, in blocks of one thread. A core pays dearly to write a line that another has only read, and little if that one has written it.
     #[inline(always)]
-    pub(crate) fn hands_back(&self) -> bool {
-        READS_PEERS && self.block.launch.flow.hands_back
+    pub(crate) fn reuses_slots(&self) -> bool {
+        READS_PEERS
+            && self.block.thread.block_size() == 1
+            && self.block.launch.signature.collective == Collective::AllReduce
     }
 
     /// A flow with one phase takes the first, so that its tiles can fill the slots of both.
@@ -55,7 +58,7 @@ impl<'a> Staging<'a> {
     /// Where this step's result for `peer` goes.
     #[inline(always)]
     pub(crate) fn result_to(&self, peer: u32) -> Address {
-        if self.hands_back() {
+        if self.reuses_slots() {
             self.from(Phase::First, peer)
         } else {
             self.to(self.result_phase(), peer)
@@ -65,7 +68,7 @@ impl<'a> Staging<'a> {
     /// Where `peer` put the result that this step collects.
     #[inline(always)]
     pub(crate) fn result_from(&self, peer: u32) -> Address {
-        if self.hands_back() {
+        if self.reuses_slots() {
             self.to(Phase::First, peer)
         } else {
             self.from(self.result_phase(), peer)

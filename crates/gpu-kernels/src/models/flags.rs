@@ -54,7 +54,7 @@ fn a_quick_rank_does_not_overwrite_what_its_last_call_staged() {
 #[test]
 fn a_result_that_is_handed_back_is_read_before_its_slot_is_refilled() {
     ONE_PREEMPTION.ranks(|mut rank| {
-        rank.hands_back = true;
+        rank.reuses_slots = true;
         rank.all_reduce(Plan { bytes: 96, ..Plan::STAGED }).unwrap();
     });
 }

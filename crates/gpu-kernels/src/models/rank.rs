@@ -5,8 +5,8 @@ use super::search::spawn;
 use super::std::{boxed::Box, vec::Vec};
 use crate::abi::{
     CallNumber, Cause, Collective, Commands, Control, DataType, Flow, FusedCall, FusedGroup, Header, Label, Launch,
-    Layout, Message, Network, Operator, Partners, RankSet, Ring, Schedule, Scratch, Shares, ShortMessage, Signature,
-    Uneven, Upstream, PAIR_SLOTS,
+    Layout, Message, Network, Offer, Operator, Partners, RankSet, Ring, Schedule, Scratch, Shares, ShortMessage,
+    Signature, Tracing, Uneven, Upstream, PAIR_SLOTS,
 };
 use crate::arch::{self, model_memory, run_block, run_grid, Address};
 use crate::call::{Block, Prologue};
@@ -50,7 +50,8 @@ pub(super) type Failure = (Cause, usize);
 pub(super) struct Rank {
     pub(super) index: u32,
     pub(super) network: Network,
-    pub(super) hands_back: bool,
+    /// Whether staged results go back in their inputs' slots, as they do on the CPU.
+    pub(super) reuses_slots: bool,
     pub(super) lag: u8,
     pub(super) staging_depth: u32,
     /// Whether a kernel of one warp waits for the peer before each all-reduce, and before each launch of `pass`.
@@ -94,7 +95,7 @@ impl Rank {
         Rank {
             index,
             network: Network::default(),
-            hands_back: false,
+            reuses_slots: false,
             lag: 1,
             staging_depth: 2,
             awaits_peer: false,
@@ -145,9 +146,9 @@ impl Rank {
         };
         let calls = core::array::from_fn(call);
         let fused = Box::new(FusedGroup { count: CALLS as u32, second_phase, last_summary: 0, calls });
-        chain[0].header.offer_fusion([digest; 2]);
+        chain[0].header.offer([Offer::fusion(digest); 2]);
         for place in (1..CALLS).rev() {
-            chain[place - 1].next = addr_of!(chain[place]) as Address;
+            chain[place - 1].next_launch = addr_of!(chain[place]) as Address;
         }
         // SAFETY: as above; and the chain outlives the kernel.
         unsafe { run_grid(1, 1, |thread| Kernel::FusedGroup.run(thread, &chain[0], addr_of!(*fused).cast())) }.unwrap();
@@ -280,12 +281,14 @@ impl Rank {
         let input = scratch_address(self.index) + (2 << 24) + (self.calls << 12);
         let output = input + (1 << 11);
         let signature = Signature {
-            collective: Collective::AllReduce,
+            // Kernels follow the flow. Staging alone asks for the name, and takes a GPU's way for any other.
+            collective: if self.reuses_slots { Collective::AllReduce } else { Collective::Reduce },
             data_type: DataType::F32,
             operator: Operator::Sum,
             schedule,
             root: 0,
         };
+        let offer = if schedule == Schedule::Direct { Offer::address } else { Offer::private };
         let slice = (bytes / u64::from(RANKS) + TILE - 1) & !(TILE - 1);
         let (piece, stride, destinations) = if self.has_one_phase || schedule == Schedule::OneShot {
             (bytes, 0, RankSet::Own)
@@ -315,14 +318,16 @@ impl Rank {
                 destinations,
                 concatenates: false,
                 spares_root: false,
-                hands_back: self.hands_back,
+
                 lag: self.lag,
                 uneven: Uneven::Neither,
             },
             tile: TILE,
-            header: Header::new(bytes / 4, signature, input, output, schedule == Schedule::Direct),
+            header: Header::new(bytes / 4, signature, [input, output].map(offer)),
             summary: 0,
             id: self.calls,
+            tracing: Tracing::OFF,
+            kernel: 0,
             trace_ring: 0,
             ticket: self.calls,
             upstream: Upstream::default(),
@@ -338,14 +343,15 @@ impl Rank {
                 next: self.peer(),
                 order: core::array::from_fn(|position| position as u8),
             },
-            next: 0,
+            next_launch: 0,
+            long_list: 0,
             list_words: 0,
             scalar: Default::default(),
             routes: Default::default(),
             network: self.network,
             remote_ends: 0,
             windows: [0; 2],
-            scratches: core::array::from_fn(|rank| scratch(rank as u32 % RANKS)),
+            table: core::array::from_fn(|rank| scratch_address(rank as u32 % RANKS)),
         }
     }
 }

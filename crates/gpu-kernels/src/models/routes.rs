@@ -4,7 +4,7 @@
 use super::rank::{read, write, Failure, Plan, Rank};
 use super::search::{ONE_PREEMPTION, TWO_WAITERS};
 use super::std::vec::Vec;
-use crate::abi::{Cause, Collective, DataType, Header, Label, ShortMessage, Signature};
+use crate::abi::{Cause, Collective, DataType, Header, Label, Offer, ShortMessage, Signature};
 use crate::arch::model_memory;
 use crate::Kernel;
 
@@ -12,7 +12,7 @@ use crate::Kernel;
 fn swap_words(rank: &mut Rank, from_itself: u64) -> Result<(), Failure> {
     let mut launch = rank.next_launch(Plan::MESSAGES);
     launch.signature = Signature { collective: Collective::AllToAllV, data_type: DataType::U8, ..launch.signature };
-    launch.header = Header::new(0, launch.signature, launch.input, launch.output, false);
+    launch.header = Header::new(0, launch.signature, [launch.input, launch.output].map(Offer::private));
     launch.routes.lengths = [8, 16];
 
     // The offset and the size of each part.

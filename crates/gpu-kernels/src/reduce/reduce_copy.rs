@@ -5,23 +5,18 @@ use super::copy_loop::{CopyLoop, NO_WORK_COUNTER};
 use super::element::First;
 use super::{for_reduction, reduce_chunk, reduce_pack, Crew, RedOp, Reduction, Transfer, CHUNK_BYTES};
 use crate::arch::{self, Address, Flag, Thread, WARP};
-use crate::call::Block;
-use crate::sync::{Aborted, SharedTable};
 
-// The entries of the table of sizes that hold what a reduction has no registers to spare for.
-const BYTES: u32 = 0;
-const WORK_COUNTER: u32 = 1;
-const WARPS: u32 = 2;
+use crate::sync::{Aborted, SharedTable, SharedWord, Waiter};
 
 /// From 1 to `MAX_RANKS` addresses, by index.
 pub(crate) struct Places<F>(pub(crate) u32, pub(crate) F);
 
 /// Who shares a transfer.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub(crate) enum Workers {
     Block,
-    /// All blocks, in their call's only such transfer. Quick ones take work from slow ones.
-    Grid,
+    /// All blocks. Their warps draw chunks from this counter, which no other transfer is using.
+    Grid(Flag),
 }
 
 /// Reduces `bytes` bytes of the sources, in their order, and writes the result to every
@@ -33,33 +28,31 @@ pub(crate) enum Workers {
 /// apart from it, and only the workers access them.
 #[inline(always)]
 pub(crate) unsafe fn reduce_copy(
-    block: &Block,
+    block: &impl Waiter,
     workers: Workers,
     red_op: RedOp,
     bytes: u64,
     Places(sources, source): Places<impl Fn(u32) -> Address>,
     Places(destinations, destination): Places<impl Fn(u32) -> Address>,
 ) -> Result<(), Aborted> {
-    let thread = block.thread;
+    let thread = block.thread();
     // Other threads may still be reading the last transfer's tables.
     block.sync()?;
     let (first, mut skew) = (source(0), 0);
-    for index in block.share_of(sources.max(destinations)) {
+    for index in Crew::block(thread).share_of(sources.max(destinations)) {
         let (from, to) = (source(index.min(sources - 1)), destination(index.min(destinations - 1)));
         SharedTable::Sources.set(thread, index, from);
         SharedTable::Destinations.set(thread, index, to);
         skew |= (from ^ first) | (to ^ first);
     }
     let (crew, work_counter) = match workers {
-        Workers::Grid if thread.blocks() > 1 => {
-            (Crew::grid_by_warps(thread), block.launch.scratch.work_counter(0).address())
-        }
+        Workers::Grid(counter) if thread.blocks() > 1 => (Crew::grid_by_warps(thread), counter.address()),
         _ => (Crew::block(thread), NO_WORK_COUNTER),
     };
     if thread.index() == 0 {
-        SharedTable::Sizes.set(thread, BYTES, bytes);
-        SharedTable::Sizes.set(thread, WORK_COUNTER, work_counter);
-        SharedTable::Sizes.set(thread, WARPS, (crew.size / WARP).into());
+        SharedWord::ReduceBytes.set(thread, bytes);
+        SharedWord::ReduceWorkCounter.set(thread, work_counter);
+        SharedWord::ReduceWarps.set(thread, (crew.size / WARP).into());
     }
     let skewed = thread.vote(skew & 15 != 0);
     if red_op.copies(sources) {
@@ -160,20 +153,17 @@ unsafe fn reduce(
         let mut chunk = if body == 0 { u32::MAX } else { crew.index / WARP };
         let draws = work_counter != NO_WORK_COUNTER && chunks(body) > crew.size / WARP && crew.lane() == 0;
         loop {
-            let (bytes, first) = (SharedTable::Sizes.get(thread, BYTES), SharedTable::Sources.get(thread, 0));
+            let (bytes, first) = (SharedWord::ReduceBytes.get(thread), SharedTable::Sources.get(thread, 0));
             let (head, at) = (first.wrapping_neg() & 15, u64::from(chunk) * u64::from(CHUNK_BYTES));
             let body = bytes.saturating_sub(head) & !15;
             if chunk >= chunks(body) {
                 return;
             }
             // Every chunk draws one number, which leaves the work counter at zero. A draw is as slow as a load, so it is made early.
-            let drawn = if draws {
-                Flag::at(SharedTable::Sizes.get(thread, WORK_COUNTER)).draw(chunks(body) - 1)
-            } else {
-                chunk
-            };
+            let drawn =
+                if draws { Flag::at(SharedWord::ReduceWorkCounter.get(thread)).draw(chunks(body) - 1) } else { chunk };
             reduce_chunk::<false>(thread, red_op, transfer, head + at, (body - at).min(CHUNK_BYTES.into()) as u32);
-            chunk = SharedTable::Sizes.get(thread, WARPS) as u32 + arch::from_lane(drawn, 0);
+            chunk = SharedWord::ReduceWarps.get(thread) as u32 + arch::from_lane(drawn, 0);
         }
     }
 }

@@ -1,16 +1,10 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Counters that one rank raises and another waits on.
 
-use super::{sparingly, Aborted};
+use super::{sparingly, Aborted, Waiter};
+use crate::abi::has_reached;
 use crate::arch::Flag;
-use crate::call::Block;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-
-/// Whether `count` has come as far as `target`, however often both have wrapped.
-#[inline(always)]
-pub(crate) fn has_reached(count: u64, target: u64) -> bool {
-    count.wrapping_sub(target) as i64 >= 0
-}
 
 /// The owner's end of a counter in its own scratch or port.
 #[derive(Clone, Copy)]
@@ -19,13 +13,13 @@ pub(crate) struct WaitFlag(pub(crate) Flag);
 impl WaitFlag {
     /// Waits for the count to reach `target`.
     #[inline(always)]
-    pub(crate) fn wait(self, block: &Block, target: u64) -> Result<(), Aborted> {
+    pub(crate) fn wait(self, block: &impl Waiter, target: u64) -> Result<(), Aborted> {
         block.spin(|| self.has_reached(target))
     }
 
     /// The same for a counter that may be in host memory.
     #[inline(always)]
-    pub(crate) fn wait_sparingly(self, block: &Block, target: u64) -> Result<(), Aborted> {
+    pub(crate) fn wait_sparingly(self, block: &impl Waiter, target: u64) -> Result<(), Aborted> {
         block.spin(sparingly(|| self.has_reached(target)))
     }
 

@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 //! LL lines: eight bytes of data that say for themselves when they have arrived.
 
-use super::Aborted;
 use crate::arch::{self, unroll, Address};
-use crate::call::Block;
+
 use core::sync::atomic::Ordering;
 
 /// Two flags, each holding four bytes of data below a stamp. PTX promises nothing about the order
@@ -95,30 +94,13 @@ impl LineValue {
     }
 }
 
-impl Block<'_> {
-    /// Waits for `line` to bear `stamp`, and returns its data.
-    #[inline(always)]
-    pub(crate) fn receive(&self, line: Line, stamp: u32, order: Ordering) -> Result<u64, Aborted> {
-        let mut data = 0;
-        self.spin(|| {
-            let value = line.look(order);
-            data = value.data();
-            value.has(stamp)
-        })?;
-        Ok(data)
-    }
+/// Stamps of 31 or 32 bits come round again, and a line that had lain unused all that while would look fresh. So whoever
+/// stamps lines with a count rewrites all of them once in this many uses.
+const REFRESH_PERIOD: u32 = 1 << 30;
 
-    /// Waits for up to `N` lines at once. The result has `otherwise` for those that are not wanted.
-    #[inline(always)]
-    pub(crate) fn receive_all<const N: usize>(
-        &self,
-        stamp: u32,
-        otherwise: impl Fn(usize) -> u64,
-        wanted: impl Fn(usize) -> bool,
-        line: impl Fn(usize) -> Line,
-    ) -> Result<[u64; N], Aborted> {
-        let mut words = [0; N];
-        self.spin(|| Line::poll_all(stamp, &otherwise, &wanted, &line, &mut words))?;
-        Ok(words)
-    }
+/// Whether the use of that `number`, or one of so many `later` ones, must rewrite every line of its slot. Uses take
+/// `slots` slots in turn, so that many in a row do.
+#[inline(always)]
+pub(crate) fn refreshes_lines(number: u64, later: u32, slots: u32) -> bool {
+    (number as u32).wrapping_add(slots + later) % REFRESH_PERIOD < slots + later
 }

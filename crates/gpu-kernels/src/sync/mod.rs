@@ -6,8 +6,9 @@ mod line;
 mod shared_table;
 mod spin;
 
-pub(crate) use flags::{has_reached, PostFlag, WaitFlag};
-pub(crate) use line::{Line, LineValue};
-pub(crate) use shared_table::SharedTable;
+pub(crate) use crate::abi::has_reached;
+pub(crate) use flags::{PostFlag, WaitFlag};
+pub(crate) use line::{refreshes_lines, Line, LineValue};
+pub(crate) use shared_table::{SharedTable, SharedWord, FIRST_TRACE_WORD};
 pub use spin::Aborted;
-pub(crate) use spin::{is_due, sparingly, spin};
+pub(crate) use spin::{is_due, sparingly, spin, spin_with_mask, Waiter};

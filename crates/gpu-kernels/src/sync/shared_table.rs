@@ -1,25 +1,55 @@
 // SPDX-License-Identifier: Apache-2.0
-//! Tables in a block's shared memory.
+//! What a block keeps in its shared memory.
 
 use crate::abi::MAX_RANKS;
-use crate::arch::Thread;
+use crate::arch::{Thread, SHARED_WORDS};
 
-/// A word for each rank, in the block's shared memory.
+/// A table of `MAX_RANKS` words.
 #[derive(Clone, Copy)]
 pub(crate) enum SharedTable {
-    /// The input address in each header.
+    /// What each rank's header offers for its input, and then that input's address.
     Inputs,
-    /// The output address in each header.
+    /// The same for its output.
     Outputs,
-    /// What the running reduce-copy reads.
-    Sources,
-    /// What it writes.
-    Destinations,
     /// Each rank's factor in a pre-multiplied sum.
     Scalars,
-    /// The sizes of transfers that are worked out ahead.
+    /// The addresses that the running transfers read.
+    Sources,
+    /// Those that they write.
+    Destinations,
+    /// Their sizes, if they are worked out ahead.
     Sizes,
+    /// Where a staged call is, in each of the two steps that those tables describe.
+    Steps,
+    /// The list of a launch of short messages.
+    Messages,
+    /// Each one's number among the messages to or from its peer.
+    MessageNumbers,
 }
+
+/// A single word.
+#[derive(Clone, Copy)]
+pub(crate) enum SharedWord {
+    /// The call's number, tagged with how the block was admitted.
+    Admission,
+    /// What tells a launch of sends and receives from any other.
+    MessageLaunch,
+    /// A reading of the scratch's `message_counter`, from before a call entered.
+    MessageCounter,
+    /// The size of the running reduction. It has no registers to spare for this and the next two.
+    ReduceBytes,
+    /// The flag from which its warps draw chunks.
+    ReduceWorkCounter,
+    /// How many warps share it.
+    ReduceWarps,
+    /// The state of a traced launch's trace ring.
+    TraceRing,
+}
+
+const FIRST_WORD: u32 = (SharedTable::MessageNumbers as u32 + 1) * MAX_RANKS;
+/// The words from here on hold the waits of a traced launch.
+pub(crate) const FIRST_TRACE_WORD: u32 = FIRST_WORD + SharedWord::TraceRing as u32 + 1;
+const _: () = assert!(FIRST_TRACE_WORD as usize <= SHARED_WORDS);
 
 impl SharedTable {
     /// # Safety
@@ -43,5 +73,21 @@ impl SharedTable {
     #[inline(always)]
     pub(crate) unsafe fn draw(self, thread: Thread, index: u32) -> u32 {
         thread.draw_shared(self as u32 * MAX_RANKS + index)
+    }
+}
+
+impl SharedWord {
+    /// # Safety
+    /// Barriers separate this from other threads' accesses to the word.
+    #[inline(always)]
+    pub(crate) unsafe fn set(self, thread: Thread, value: u64) {
+        thread.share(FIRST_WORD + self as u32, value);
+    }
+
+    /// # Safety
+    /// The word was set by this thread, or before a barrier.
+    #[inline(always)]
+    pub(crate) unsafe fn get(self, thread: Thread) -> u64 {
+        thread.shared(FIRST_WORD + self as u32)
     }
 }

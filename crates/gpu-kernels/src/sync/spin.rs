@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! The one spin loop.
 
-use crate::arch::{self, FAULT_PERIOD, HOST_PERIOD};
+use crate::arch::{self, Thread, FAULT_PERIOD, HOST_PERIOD};
 
 /// A wait on host memory polls flat out for this many spins, which take some milliseconds.
 const EAGER_SPINS: u32 = 8 * HOST_PERIOD;
@@ -17,13 +17,34 @@ impl core::fmt::Display for Aborted {
     }
 }
 
+/// A block whose waits end when its call fails. It lets the primitives wait without knowing what a call is.
+pub(crate) trait Waiter {
+    fn thread(&self) -> Thread;
+
+    /// A barrier for the block's threads. It fails for all of them if any has given up.
+    fn sync(&self) -> Result<(), Aborted>;
+
+    /// Polls `ready` until it holds or the call fails.
+    fn spin(&self, ready: impl FnMut() -> bool) -> Result<(), Aborted>;
+}
+
 /// Polls `ready`. Now and then it asks `give_up`, which is told how long the wait has been.
 #[inline(always)]
-pub(crate) fn spin(mut ready: impl FnMut() -> bool, mut give_up: impl FnMut(u32) -> bool) -> Result<(), Aborted> {
+pub(crate) fn spin(ready: impl FnMut() -> bool, give_up: impl FnMut(u32) -> bool) -> Result<(), Aborted> {
+    spin_with_mask(FAULT_PERIOD - 1, ready, give_up)
+}
+
+/// The same, asking whenever the count of spins has no bit of `mask`.
+#[inline(always)]
+pub(crate) fn spin_with_mask(
+    mask: u32,
+    mut ready: impl FnMut() -> bool,
+    mut give_up: impl FnMut(u32) -> bool,
+) -> Result<(), Aborted> {
     let mut spins = 0u32;
     while !ready() {
         spins = spins.wrapping_add(1);
-        if is_due(spins, FAULT_PERIOD) && give_up(spins) {
+        if spins & mask == 0 && give_up(spins) {
             return Err(Aborted);
         }
         arch::pause(spins);

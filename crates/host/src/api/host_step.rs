@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use crate::device::HostFunction;
-use crate::rank::launch::{self, Alarm};
+use crate::rank::launch;
 use crate::{Communicator, Error, RawStream, Result};
 
 type AnyError = Box<dyn std::error::Error + Send + Sync>;
@@ -36,16 +36,14 @@ impl Communicator {
         stream: RawStream,
     ) -> Result<()> {
         let comm = self.comm();
-        let step = |alarm: Alarm| {
-            let job = Arc::clone(&comm.job);
-            let run = move || {
-                if let Err(error) = job.faults.check().and_then(|()| take_step(job.rank, &action)) {
-                    job.faults.stop(error);
-                    alarm.raise();
-                }
-            };
-            HostFunction { run: Box::new(run), shared: comm.resources.clone() }
+        let job = Arc::clone(&comm.job);
+        let run = move || {
+            if let Err(error) = job.faults.check().and_then(|()| take_step(job.rank, &action)) {
+                // The kernel behind the step fails once the rank has stopped.
+                job.faults.stop(error);
+            }
         };
+        let step = HostFunction { run: Box::new(run), shared: comm.resources.clone() };
         // SAFETY: passed on to the caller.
         unsafe { launch::launch_step(comm, step, stream) }
     }

@@ -58,9 +58,9 @@ impl Work {
         let mut launch = &mut self.launch;
         launch.ticket = ticket;
         observer.issued(Summary(launch.summary), self.bytes);
-        while matches!(self.kernel, Kernel::LowLatency | Kernel::FusedGroup) && launch.next != 0 {
+        while launch.next_launch != 0 {
             // SAFETY: the work keeps the chain, and no kernel knows of it yet.
-            launch = unsafe { &mut *(launch.next as *mut Launch) };
+            launch = unsafe { &mut *(launch.next_launch as *mut Launch) };
             launch.ticket = ticket;
             observer.issued(Summary(launch.summary), 0);
         }

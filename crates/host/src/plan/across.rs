@@ -1,59 +1,43 @@
 // SPDX-License-Identifier: Apache-2.0
-//! Plans for a job that spans hosts.
+//! The schedule, the flow and the grid of a call across hosts. All ranks get the same.
 
 use quoit_kernels::Kernel;
 use quoit_kernels::abi::Collective::*;
-use quoit_kernels::abi::{Port, Schedule};
+use quoit_kernels::abi::Schedule;
 
-use super::{Plan, Planner, Shape};
+use super::types::Hosts;
+use super::{Plan, Planner, Shape, messages};
 use crate::Algorithm;
 
-/// What plans depend on, besides what they do on one host.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Hosts {
-    pub(crate) count: u32,
-    pub(crate) rails: u32,
-    pub(crate) rings: u32,
-    pub(crate) port: Port,
+pub(super) fn plan(planner: &Planner, hosts: Hosts, shape: Shape) -> Plan {
+    let (schedule, layout, port) = (schedule(planner, shape), planner.layout, hosts.port);
+    let pieces = match (schedule, shape.collective) {
+        (Schedule::Swap, _) => hosts.rails,
+        // The order of hosts follows from the owner, so every element gets the same one.
+        (Schedule::Hierarchical, AllReduce) if planner.batch_invariant => 1,
+        _ => planner.ranks,
+    };
+    let flow = planner.flow(shape, schedule, pieces.into());
+    let (most_blocks, room) = match schedule {
+        Schedule::Messages => return messages::general(planner, shape),
+        Schedule::InOrder => (1, port.pair_tile.min(layout.pairs.slot)),
+        Schedule::RingSimple => (port.blocks, port.tile.min(layout.ring.slot)),
+        _ => (port.blocks, port.tile.min(layout.staging.slot)),
+    };
+    let kernel = Kernel::AcrossHosts;
+    let blocks = planner.blocks(kernel, flow.piece, planner.knobs.network_block_bytes).min(most_blocks.into());
+    let tile = planner.tile(flow, blocks, room.into());
+    Plan::new(schedule, kernel, blocks as u32, planner.threads(kernel), flow, tile)
 }
 
-impl Planner {
-    /// Whether reductions must be in rank order, as asked outright or by naming a schedule that promises it.
-    pub(crate) fn keeps_rank_order(&self) -> bool {
-        use Algorithm::*;
-        self.rank_order || matches!(self.algorithm, OneShot | TwoShot | Direct | Staged)
-    }
-
-    pub(super) fn plan_across(&self, hosts: Hosts, shape: Shape) -> Plan {
-        let (schedule, layout, port) = (self.schedule_across(shape), self.layout, hosts.port);
-        let pieces = match (schedule, shape.collective) {
-            (Schedule::Swap, _) => hosts.rails,
-            // The order of hosts follows from the owner, so every element gets the same one.
-            (Schedule::Hierarchical, AllReduce) if self.batch_invariant => 1,
-            _ => self.ranks,
-        };
-        let flow = self.flow(shape, schedule, pieces.into());
-        let (most_blocks, room) = match schedule {
-            Schedule::Messages => return self.messages(Kernel::MessagesAcrossHosts, shape, flow),
-            Schedule::InOrder => (1, port.pair_tile.min(layout.pairs.slot)),
-            Schedule::RingSimple => (port.blocks, port.tile.min(layout.ring.slot)),
-            _ => (port.blocks, port.tile.min(layout.staging.slot)),
-        };
-        let kernel = Kernel::AcrossHosts;
-        let blocks = self.blocks(kernel, flow.piece, self.knobs.network_block_bytes).min(most_blocks.into());
-        let tile = self.tile(flow, blocks, room.into());
-        Plan { schedule, kernel, blocks: blocks as u32, threads: self.threads(kernel), flow, tile }
-    }
-
-    fn schedule_across(&self, shape: Shape) -> Schedule {
-        match (shape.collective.evened(), self.algorithm) {
-            (AllToAll | AllToAllV | Gather | Scatter | Messages, _) => Schedule::Messages,
-            (Barrier, _) => Schedule::Hierarchical,
-            (AllReduce | ReduceScatter | Reduce, _) if self.keeps_rank_order() => Schedule::InOrder,
-            (AllReduce | ReduceScatter | Reduce, _) if self.batch_invariant => Schedule::Hierarchical,
-            (_, Algorithm::Ring | Algorithm::RingLl) => Schedule::RingSimple,
-            (_, Algorithm::Hierarchical) => Schedule::Hierarchical,
-            _ => self.choices.get(shape),
-        }
+fn schedule(planner: &Planner, shape: Shape) -> Schedule {
+    match (shape.collective.evened(), planner.algorithm) {
+        (AllToAll | AllToAllV | Gather | Scatter | Messages, _) => Schedule::Messages,
+        (Barrier, _) => Schedule::Hierarchical,
+        (AllReduce | ReduceScatter | Reduce, _) if planner.keeps_rank_order() => Schedule::InOrder,
+        (AllReduce | ReduceScatter | Reduce, _) if planner.batch_invariant => Schedule::Hierarchical,
+        (_, Algorithm::Ring | Algorithm::RingLl) => Schedule::RingSimple,
+        (_, Algorithm::Hierarchical) => Schedule::Hierarchical,
+        _ => planner.choices.get(shape),
     }
 }

@@ -18,20 +18,18 @@ pub(super) struct BlockLimits {
     pub(super) waiting: u32,
 }
 
-impl Capacity {
-    /// `wanted` is the caller's limit, if there is one.
-    pub(super) fn most_blocks(self, link: Link, wanted: Option<usize>) -> BlockLimits {
-        let share = (self.all / COMMUNICATORS).max(1);
-        let (usual, short) = match link {
-            // A staged call writes up to twice the 370 GB/s that the link carries, and a multiprocessor manages 34 of that.
-            // Short calls keep all their data in registers.
-            Link::Nvlink | Link::SameGpu if self.all >= LARGE_GPU => (24, 32),
-            Link::Nvlink | Link::SameGpu => (share, share),
-            Link::Pcie | Link::HostMemory => (share.min(8), share.min(8)),
-        };
-        let limit = |default| wanted.unwrap_or(default).min(self.each) as u32;
-        BlockLimits { usual: limit(usual), short: limit(short), waiting: limit(usual.min(share)) }
-    }
+/// `wanted` is the caller's limit, if there is one.
+pub(super) fn most_blocks(capacity: Capacity, link: Link, wanted: Option<usize>) -> BlockLimits {
+    let share = (capacity.all / COMMUNICATORS).max(1);
+    let (usual, short) = match link {
+        // A staged call writes up to twice the 370 GB/s that the link carries, and a multiprocessor manages 34 of that.
+        // Short calls keep all their data in registers.
+        Link::Nvlink | Link::SameGpu if capacity.all >= LARGE_GPU => (24, 32),
+        Link::Nvlink | Link::SameGpu => (share, share),
+        Link::Pcie | Link::HostMemory => (share.min(8), share.min(8)),
+    };
+    let limit = |default| wanted.unwrap_or(default).min(capacity.each) as u32;
+    BlockLimits { usual: limit(usual), short: limit(short), waiting: limit(usual.min(share)) }
 }
 
 #[cfg(test)]
@@ -43,7 +41,7 @@ mod tests {
         for all in 8..LARGE_GPU {
             for link in [Link::Nvlink, Link::Pcie, Link::SameGpu] {
                 let BlockLimits { usual, short, waiting } =
-                    Capacity { all, each: all, ..Capacity::ANY }.most_blocks(link, None);
+                    most_blocks(Capacity { all, each: all, ..Capacity::ANY }, link, None);
                 assert!(
                     [usual, short, waiting].iter().all(|&blocks| (1..=all / 8).contains(&(blocks as usize))),
                     "{all}"
@@ -55,7 +53,7 @@ mod tests {
     #[test]
     fn blocks_follow_the_link_the_gpu_and_the_caller() {
         let blocks = |all, each, link, wanted| {
-            let limits = Capacity { all, each, ..Capacity::ANY }.most_blocks(link, wanted);
+            let limits = most_blocks(Capacity { all, each, ..Capacity::ANY }, link, wanted);
             (limits.usual, limits.short, limits.waiting)
         };
         assert_eq!(blocks(132, 132, Link::Nvlink, None), (24, 32, 16));

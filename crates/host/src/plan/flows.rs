@@ -28,7 +28,7 @@ pub(super) fn flow(collective: Collective, schedule: Schedule, part: u64, ranks:
         destinations: Own,
         concatenates: false,
         spares_root: false,
-        hands_back: false,
+
         lag: 1,
         uneven: Uneven::Neither,
     };

@@ -6,7 +6,9 @@
 use quoit_kernels::abi::Collective::{self, *};
 use quoit_kernels::abi::Schedule::{self, *};
 
-use super::{Hosts, Ll128, Shape, flows};
+use super::ll128::Ll128;
+use super::types::Hosts;
+use super::{Shape, flows};
 use crate::base::topology::Link;
 use crate::base::tuning::{Figures, Links, Path};
 
@@ -36,7 +38,7 @@ fn has_root(collective: Collective) -> bool {
 }
 
 /// How often a ring passes its data round, and how much that is.
-fn laps(collective: Collective, ranks: f64, bytes: f64) -> (f64, f64) {
+fn passes(collective: Collective, ranks: f64, bytes: f64) -> (f64, f64) {
     match collective {
         AllReduce => (2.0, bytes),
         AllGather | ReduceScatter => (1.0, bytes * ranks),
@@ -44,9 +46,9 @@ fn laps(collective: Collective, ranks: f64, bytes: f64) -> (f64, f64) {
     }
 }
 
-/// What each stop of a ring sends. With a root the ring is a chain, and every stop sends everything.
-fn ring_bytes(collective: Collective, stops: f64, (laps, bytes): (f64, f64)) -> f64 {
-    if has_root(collective) { bytes } else { laps * bytes * (stops - 1.0) / stops }
+/// What each position of a ring sends. With a root the ring is a chain, and every position sends everything.
+fn ring_bytes(collective: Collective, positions: f64, (passes, bytes): (f64, f64)) -> f64 {
+    if has_root(collective) { bytes } else { passes * bytes * (positions - 1.0) / positions }
 }
 
 impl Model {
@@ -58,7 +60,7 @@ impl Model {
     /// The schedules that may be planned, of which the first wins a tie. `Direct` stands for `Staged` too.
     pub(crate) fn candidates(&self, shape: Shape) -> impl Iterator<Item = Schedule> + use<> {
         let Shape { collective, bytes, .. } = shape;
-        let (near, has_ring) = (self.hosts.is_none(), flows::has_ring(collective));
+        let (local, has_ring) = (self.hosts.is_none(), flows::has_ring(collective));
         // Between two ranks a second shot saves no bytes, but it lets twice as many go in LL128 tiles.
         let (in_one, in_two) = (self.is_ll128(OneShot, shape), self.is_ll128(TwoShot, shape));
         let fits_two = in_two || self.ranks > 2 && bytes.div_ceil(self.ranks.into()) <= self.ll_bytes / 2;
@@ -70,12 +72,12 @@ impl Model {
             Some(hosts) => self.link == Link::Pcie || has_root(collective) || hosts.rings > hosts.rails,
         };
         let all = [
-            (OneShot, near && (in_one || bytes <= self.ll_bytes)),
-            (TwoShot, near && flows::can_be_sliced(collective) && fits_two),
-            (RingLl, near && has_ring && suits_rings),
-            (Direct, near),
+            (OneShot, local && (in_one || bytes <= self.ll_bytes)),
+            (TwoShot, local && flows::can_be_sliced(collective) && fits_two),
+            (RingLl, local && has_ring && suits_rings),
+            (Direct, local),
             (Swap, swaps),
-            (Hierarchical, !near && !swaps),
+            (Hierarchical, !local && !swaps),
             (RingSimple, has_ring && suits_rings),
         ];
         all.into_iter().filter_map(|(schedule, suits)| suits.then_some(schedule))
@@ -84,16 +86,16 @@ impl Model {
     fn is_ll128(&self, schedule: Schedule, shape: Shape) -> bool {
         let slice = || shape.bytes.div_ceil(self.ranks.into()).next_multiple_of(128);
         let piece = if schedule == TwoShot { slice() } else { shape.bytes };
-        self.ll128.is_some_and(|ll128| ll128.carry(shape, schedule, piece))
+        self.ll128.is_some_and(|ll128| ll128.takes(shape, schedule, piece))
     }
 
     /// In microseconds, for one of the candidates.
     pub(crate) fn time(&self, links: &Links, schedule: Schedule, shape: Shape) -> f64 {
-        let near = &links[Path::Within(self.link)];
-        near.launch_us
+        let local = &links[Path::Within(self.link)];
+        local.launch_us
             + match self.hosts {
-                None => self.within_host(near, schedule, shape),
-                Some(hosts) => self.across_hosts(hosts, near, &links[Path::Network], schedule, shape),
+                None => self.within_host(local, schedule, shape),
+                Some(hosts) => self.across_hosts(hosts, local, &links[Path::Network], schedule, shape),
             }
     }
 
@@ -103,7 +105,7 @@ impl Model {
         // LL128 tiles are 15 parts in 16 payload, where lines are half.
         let density = if self.is_ll128(schedule, shape) { 15.0 / 8.0 } else { 1.0 };
         let lines_gbs = density * link.flagged_gbs * link.all_to_all_share / if is_shared { ranks } else { 1.0 };
-        let ring = laps(collective, ranks, bytes);
+        let ring = passes(collective, ranks, bytes);
         // What the busiest rank sends in plain data, or in two shots.
         let sent = if flows::can_be_sliced(collective) { 2.0 * bytes * peers / ranks } else { bytes * peers };
         match schedule {
@@ -122,8 +124,8 @@ impl Model {
             }
             _ => {
                 // Two CPU ranks stage small calls in one step.
-                let meetings = if (self.link, self.ranks.max(2)) == (Link::HostMemory, 2) { 1.0 } else { 2.0 };
-                let meetings = if self.stages && flows::can_be_sliced(collective) { 3.0 } else { meetings };
+                let barriers = if (self.link, self.ranks.max(2)) == (Link::HostMemory, 2) { 1.0 } else { 2.0 };
+                let barriers = if self.stages && flows::can_be_sliced(collective) { 3.0 } else { barriers };
                 // On one GPU what is staged is written and read once more.
                 let staged =
                     if self.stages { 2.0 * sent * if has_root(collective) { 1.0 } else { ranks } } else { 0.0 };
@@ -134,38 +136,39 @@ impl Model {
                     _ => sent,
                 };
                 let transfer = microseconds(moved, link.bandwidth_gbs * link.all_to_all_share);
-                meetings * (link.fenced_latency_us + crowd) + transfer
+                barriers * (link.fenced_latency_us + crowd) + transfer
             }
         }
     }
 
-    fn across_hosts(&self, hosts: Hosts, near: &Figures, far: &Figures, schedule: Schedule, shape: Shape) -> f64 {
+    fn across_hosts(&self, hosts: Hosts, local: &Figures, remote: &Figures, schedule: Schedule, shape: Shape) -> f64 {
         let (collective, ranks, count) = (shape.collective, f64::from(self.ranks), f64::from(hosts.count));
-        let (neighbours, ring) = (ranks / count - 1.0, laps(collective, ranks, shape.bytes as f64));
-        let near_gbs = |share: f64| match self.link {
-            Link::HostMemory => near.bandwidth_gbs * share,
-            _ => (near.bandwidth_gbs * share).min(BLOCK_GBS * f64::from(hosts.port.blocks)),
+        let (neighbours, ring) = (ranks / count - 1.0, passes(collective, ranks, shape.bytes as f64));
+        let local_gbs = |share: f64| match self.link {
+            Link::HostMemory => local.bandwidth_gbs * share,
+            _ => (local.bandwidth_gbs * share).min(BLOCK_GBS * f64::from(hosts.port.blocks)),
         };
         // Headers are compared in rounds of doubling, of which the first travels beside the data.
-        let verdict = f64::from((hosts.count - 1).ilog2()) * far.latency_us;
+        let header_check = f64::from((hosts.count - 1).ilog2()) * remote.latency_us;
         if schedule == RingSimple {
-            let far_hops = ring.0 * if has_root(collective) { count - 1.0 } else { count.min(ranks - 1.0) };
-            let hops = far_hops * far.latency_us + (ring.0 * (ranks - 1.0) - far_hops) * near.fenced_latency_us;
-            let far_gbs = f64::from(hosts.rings) * far.bandwidth_gbs;
-            let gbs = if neighbours > 0.0 { far_gbs.min(near_gbs(1.0)) } else { far_gbs };
-            return verdict + hops + microseconds(ring_bytes(collective, ranks, ring), gbs);
+            let remote_hops = ring.0 * if has_root(collective) { count - 1.0 } else { count.min(ranks - 1.0) };
+            let hops =
+                remote_hops * remote.latency_us + (ring.0 * (ranks - 1.0) - remote_hops) * local.fenced_latency_us;
+            let remote_gbs = f64::from(hosts.rings) * remote.bandwidth_gbs;
+            let gbs = if neighbours > 0.0 { remote_gbs.min(local_gbs(1.0)) } else { remote_gbs };
+            return header_check + hops + microseconds(ring_bytes(collective, ranks, ring), gbs);
         }
         let rails = if has_root(collective) { 1 } else { hosts.rails };
-        let far_gbs = f64::from(rails.min(hosts.rings)) * far.bandwidth_gbs;
-        let on_rails = microseconds(ring_bytes(collective, count, ring), far_gbs);
-        let staged = microseconds(ring.0 * ring.1 * neighbours / f64::from(rails), near_gbs(near.all_to_all_share));
+        let remote_gbs = f64::from(rails.min(hosts.rings)) * remote.bandwidth_gbs;
+        let on_rails = microseconds(ring_bytes(collective, count, ring), remote_gbs);
+        let staged = microseconds(ring.0 * ring.1 * neighbours / f64::from(rails), local_gbs(local.all_to_all_share));
         // Over PCIe a gateway's one link carries both.
         let transfer = if self.link == Link::Pcie { on_rails + staged } else { on_rails.max(staged) };
         // A host stages a step while its tile is on the wire, so only the first and the last show.
         let staging =
-            if neighbours > 0.0 { near.fenced_latency_us + near.per_peer_us * (neighbours - 1.0) } else { 0.0 };
+            if neighbours > 0.0 { local.fenced_latency_us + local.per_peer_us * (neighbours - 1.0) } else { 0.0 };
         let hops = if schedule == Swap { 1.0 } else { ring.0 * (count - 1.0) };
-        verdict + hops * far.latency_us.max(staging) + ring.0 * staging + transfer
+        header_check + hops * remote.latency_us.max(staging) + ring.0 * staging + transfer
     }
 }
 

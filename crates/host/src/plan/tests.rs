@@ -1,9 +1,18 @@
 // SPDX-License-Identifier: Apache-2.0
-use super::choices::COLLECTIVES;
+use quoit_kernels::Kernel;
+use quoit_kernels::abi::{Collective, Layout, Schedule};
+
+use super::choices::{COLLECTIVES, Choices};
+use super::ll128::Ll128;
+use super::types::WARP;
 use super::*;
+use crate::Algorithm;
 use crate::Config;
+use crate::base::call::Extent;
+use crate::base::topology::Link;
 use crate::base::topology::Topology;
 use crate::base::topology::tests::{bridged_pairs, machines, no_peer_access, on_a_switch, two_sockets};
+use crate::base::tuning::Knobs;
 use crate::base::tuning::{Links, Tuning};
 use crate::device::Capacity;
 
@@ -22,6 +31,36 @@ fn planner_with(ranks: usize, link: Link, config: Config) -> Planner {
 
 fn planner(ranks: usize, link: Link) -> Planner {
     planner_with(ranks, link, Config::default())
+}
+
+/// A call in place, on an aligned buffer that peers can address.
+fn call_of(shape: Shape) -> CollectiveCall {
+    let buffer = Extent { address: 1 << 20, bytes: shape.bytes };
+    CollectiveCall {
+        shape,
+        is_float_sum: true,
+        input: buffer,
+        output: buffer,
+        may_lend: Lending::Addresses,
+        has_aligned_parts: true,
+        largest_part: None,
+        needs_own_launch: false,
+    }
+}
+
+impl Planner {
+    fn plan(&self, shape: Shape) -> Plan {
+        select::shared(self, shape)
+    }
+
+    fn select(&self, task: Task) -> Plan {
+        select(task, self, Local { ranks: self.ranks as usize, multicasts: false, windows: &|| Windows::None })
+    }
+
+    fn select_messages(&self, count: usize, largest: u64) -> Plan {
+        let group = MessageGroup { count, largest, shares_an_end: false, has_remote_peer: false, has_upstream: false };
+        self.select(Task::Messages(group))
+    }
 }
 
 fn all_reduce(bytes: u64) -> Shape {
@@ -64,16 +103,20 @@ fn ranks_on_one_gpu_get_the_schedules_that_measured_best() {
 }
 
 #[test]
-fn a_reduce_scatter_that_outgrows_its_sheets_is_staged_while_it_is_small() {
+fn a_reduce_scatter_that_outgrows_ll128_is_staged_while_it_is_small() {
     let planner = planner_with(4, Link::SameGpu, Config::default().max_blocks(8));
     let schedule = |bytes| planner.plan(Shape { collective: Collective::ReduceScatter, ..all_reduce(bytes) }).schedule;
     assert_eq!([256 * KIB, 512 * KIB].map(schedule), [Schedule::Staged, Schedule::Direct]);
 }
 
 #[test]
-fn an_uneven_all_to_all_takes_the_quick_kernel_while_a_few_ranks_have_short_parts() {
+fn an_uneven_all_to_all_takes_the_small_kernel_while_a_few_ranks_have_short_parts() {
     let shape = Shape { collective: Collective::AllToAllV, bytes: 0 };
-    let plan = |ranks, largest| planner(ranks, Link::Nvlink).small_all_to_all_v(shape, largest);
+    let plan = |ranks, largest| {
+        let call = CollectiveCall { largest_part: Some(largest), ..call_of(shape) };
+        Some(planner(ranks, Link::Nvlink).select(Task::Collectives(&[call])))
+            .filter(|plan| plan.kernel == Kernel::SmallAllToAllV)
+    };
     let grids = [(8, 0), (8, 256), (8, 4 * KIB), (8, 64 * KIB), (8, 256 * KIB), (9, 256)]
         .map(|(ranks, largest)| plan(ranks, largest).map(|plan| (plan.blocks, plan.threads)));
     assert_eq!(grids, [Some((1, 288)), Some((1, 288)), Some((4, 544)), Some((16, 544)), None, None]);
@@ -84,8 +127,7 @@ fn a_middling_message_is_spread_over_the_blocks() {
     let grids = |ranks, knobs: &str| {
         let planner = planner_with(ranks, Link::Nvlink, Config::default().max_blocks(16).knobs(knobs));
         [KIB, 32 * KIB, 128 * KIB, 257 * KIB].map(|bytes| {
-            let shape = Shape { collective: Collective::Messages, bytes };
-            let plan = planner.small_messages(shape, 2).unwrap_or(planner.plan(shape));
+            let plan = planner.select_messages(2, bytes);
             (plan.kernel == Kernel::SmallMessages, plan.blocks)
         })
     };
@@ -147,17 +189,13 @@ fn a_long_staged_call_is_pipelined_and_a_short_one_is_not() {
 #[test]
 fn large_calls_and_messages_of_many_blocks_wait_for_their_peers_in_one_warp() {
     let planner = planner(2, Link::Nvlink);
-    let call = |bytes| planner.awaits_peers(planner.plan(all_reduce(bytes)).blocks, true, bytes);
-    assert_eq!([KIB, KIB << 10, 2 << 20, 1 << 30].map(call), [false, false, true, true]);
-    assert!(!Planner { chains_launches: false, ..planner }.awaits_peers(
-        planner.plan(all_reduce(1 << 30)).blocks,
-        true,
-        1 << 30
-    ));
+    let awaits =
+        |planner: Planner, bytes| planner.select(Task::Collectives(&[call_of(all_reduce(bytes))])).awaits_peers;
+    assert_eq!([KIB, KIB << 10, 2 << 20, 1 << 30].map(|bytes| awaits(planner, bytes)), [false, false, true, true]);
+    assert!(!awaits(Planner { chains_launches: false, ..planner }, 1 << 30));
     for bytes in (0..32).map(|shift| 1 << shift) {
-        let shape = Shape { collective: Collective::Messages, bytes };
-        let plan = planner.small_messages(shape, 1).unwrap_or(planner.plan(shape));
-        assert_eq!(planner.awaits_peers(plan.blocks, false, bytes), plan.blocks > 4, "{plan:?}");
+        let plan = planner.select_messages(1, bytes);
+        assert_eq!(plan.awaits_peers, plan.blocks > 4, "{plan:?}");
     }
 }
 
@@ -198,7 +236,7 @@ fn assert_plans_are_sound(knobs: Knobs, sizes: &[u64]) {
     use Algorithm::*;
     for ranks in [1, 2, 3, 8, 9, 64] {
         let mut usual = Planner { knobs, ..planner(ranks, Link::Nvlink) };
-        usual.model.ll128 = Ll128::of(&usual);
+        usual.model.ll128 = usual.ll128();
         let choices = Choices::new(usual.model, &Tuning { knobs, links: Links::default() });
         for algorithm in [Auto, OneShot, TwoShot, Direct, Staged, Ring, RingLl] {
             let planner = Planner { algorithm, choices, ..usual };
@@ -219,15 +257,15 @@ fn assert_plan_is_sound(planner: &Planner, shape: Shape) {
     let reads_a_list = is_uneven_ll128 || [Kernel::LowLatency, Kernel::Bulk].contains(&plan.kernel);
     assert!(if shape.collective.has_counts() { reads_a_list } else { !is_uneven_ll128 }, "{plan:?}");
     if is_uneven_ll128 || Some(plan.kernel) == Ll128::kernel_for(planner.ranks) {
-        let (ll128, legs) = (plan.flow.piece.div_ceil(960), if plan.schedule == Schedule::TwoShot { 2 } else { 1 });
+        let (tiles, shots) = (plan.flow.piece.div_ceil(960), if plan.schedule == Schedule::TwoShot { 2 } else { 1 });
         assert!(
-            ll128 <= blocks * u64::from(plan.threads / WARP) && ll128 * legs * KIB <= layout.ll128.slot.into(),
+            tiles <= blocks * u64::from(plan.threads / WARP) && tiles * shots * KIB <= layout.ll128.slot.into(),
             "{plan:?}"
         );
         return;
     }
     if ![Kernel::LowLatency, Kernel::Bulk].contains(&plan.kernel) {
-        assert!(bytes <= planner.ll_bytes() && bytes <= blocks * u64::from(plan.threads) * 8, "{plan:?}");
+        assert!(bytes <= planner.model.ll_bytes && bytes <= blocks * u64::from(plan.threads) * 8, "{plan:?}");
         return;
     }
     assert!(plan.flow.piece * u64::from(planner.ranks) >= bytes && plan.tile > 0 && plan.tile % 16 == 0, "{plan:?}");
@@ -333,5 +371,77 @@ fn a_rank_holds_no_more_memory_in_a_larger_job() {
             "{hosts}: {scratch}"
         );
         assert!(port.bytes() <= 32 << 20, "{hosts}: {}", port.bytes());
+    }
+}
+
+/// Calls of 1 KiB, each on a buffer of its own.
+fn group_of(collectives: &[Collective]) -> Vec<CollectiveCall> {
+    let call = |(place, &collective)| {
+        let buffer = Extent { address: place * KIB, bytes: KIB };
+        CollectiveCall { input: buffer, output: buffer, ..call_of(Shape { collective, bytes: KIB }) }
+    };
+    (1..).zip(collectives).map(call).collect()
+}
+
+#[test]
+fn a_group_is_cut_into_chains_and_fused_groups() {
+    use Collective::*;
+    let calls = group_of(&[Broadcast, AllReduce, Gather, AllReduce, AllReduce, AllReduce, Reduce, AllGatherV]);
+    let planner = planner(4, Link::Nvlink);
+    let launches = [0, 3, 6, 7].map(|first| planner.select(Task::Collectives(&calls[first..])));
+    let expected = [(Kernel::LowLatency, 3), (Kernel::FusedGroup, 3), (Kernel::Small4, 1), (Kernel::UnevenLl128x4, 1)];
+    assert_eq!(launches.map(|plan| (plan.kernel, plan.calls)), expected);
+}
+
+#[test]
+fn a_large_call_lends_what_it_can_and_takes_the_kernel_that_suits_that() {
+    use Kernel::*;
+    let planner = planner(4, Link::Nvlink);
+    let selected = |may_lend, address, windows, multicasts| {
+        let mut call = CollectiveCall { may_lend, ..call_of(all_reduce(16 << 20)) };
+        call.input.address = address;
+        let plan = select(Task::Collectives(&[call]), &planner, Local { ranks: 4, multicasts, windows: &|| windows });
+        (plan.kernel, plan.lending)
+    };
+    assert_eq!(selected(Lending::Addresses, 16, Windows::Plain, false), (Bulk, Lending::Addresses));
+    assert_eq!(selected(Lending::Addresses, 16, Windows::Multicast, true), (MulticastAllReduce, Lending::Windows));
+    assert_eq!(selected(Lending::Windows, 16, Windows::Plain, true), (Bulk, Lending::Windows));
+    assert_eq!(selected(Lending::Windows, 16, Windows::None, false), (StagedAligned, Lending::None));
+    assert_eq!(selected(Lending::None, 16, Windows::Multicast, true), (StagedAligned, Lending::None));
+    assert_eq!(selected(Lending::None, 4, Windows::None, false), (Bulk, Lending::None));
+}
+
+#[test]
+fn tracing_changes_no_plan() {
+    let folder = tempfile::tempdir().unwrap();
+    let fused = group_of(&[Collective::AllReduce; 5]);
+    let mut kernels = Vec::new();
+    for sizes in [&[2][..], &[4], &[8], &[16], &[8, 8]] {
+        let plans = |config| {
+            let planner = planner_for(&machines(sizes, 1, on_a_switch), config).unwrap();
+            let mut plans = vec![planner.select(Task::Collectives(&fused))];
+            for bytes in (0..30).map(|shift| 1 << shift) {
+                plans.push(planner.select_messages(2, bytes));
+                for &collective in COLLECTIVES.iter().chain(&[Collective::AllGatherV, Collective::AllToAllV]) {
+                    let largest_part = (collective == Collective::AllToAllV).then_some(bytes);
+                    let call = CollectiveCall {
+                        may_lend: Lending::None,
+                        largest_part,
+                        ..call_of(Shape { collective, bytes })
+                    };
+                    plans.push(planner.select(Task::Collectives(&[call])));
+                }
+            }
+            (planner.layout, plans)
+        };
+        let traced = plans(Config::default().trace(folder.path().join("trace.json")));
+        assert_eq!(traced, plans(Config::default()));
+        kernels.extend(traced.1.iter().map(|plan| if plan.awaits_peers { Kernel::AwaitPeers } else { plan.kernel }));
+    }
+    use Kernel::*;
+    for kernel in
+        [SmallAllReduce2, Small8, Ll128x4, FusedGroup, StagedAligned, SmallMessages, SmallAllToAllV, AwaitPeers]
+    {
+        assert!(kernels.contains(&kernel), "{kernel:?}");
     }
 }

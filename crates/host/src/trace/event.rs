@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam::queue::ArrayQueue;
+use quoit_kernels::Kernel;
 
 use rustix::time::{ClockId, clock_gettime};
 
@@ -26,7 +27,12 @@ pub(crate) enum Activity {
         unix_time_ms: u64,
     },
     Issued(CallRecord),
-    Ran(CallRecord),
+    /// The kernel that ran it, and how many calls that fused, this one included.
+    Ran {
+        call: CallRecord,
+        kernel: Option<Kernel>,
+        calls: u32,
+    },
     /// It failed, or was still running at the end.
     Unfinished(CallRecord),
     /// Within a call, all but its waits.

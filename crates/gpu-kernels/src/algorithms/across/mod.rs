@@ -15,7 +15,7 @@ use crate::sync::Aborted;
 #[inline(always)]
 pub(crate) unsafe fn across_hosts(thread: Thread, launch: &Launch) {
     let launch = thread.stash(launch);
-    Prologue::new(thread, launch).run_traced(|block| {
+    Prologue::new(thread, launch).run(|block| {
         block.refuse_running_messages()?;
         block.post_scalar();
         // Across hosts a header offers windows or nothing.

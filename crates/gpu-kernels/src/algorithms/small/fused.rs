@@ -8,11 +8,12 @@
 
 use crate::abi::{FusedCall, FusedGroup, Launch};
 use crate::algorithms::lines;
-use crate::arch::{admit_next_kernel, converge, unroll, Address, Thread, WARP};
+use crate::arch::{admit_next_kernel, converge, fence, unroll, Address, Thread, WARP};
 use crate::call::{Barrier, Block, Prologue};
 use crate::channel::ThreadLines;
 use crate::reduce::{nothing_to_add, Crew, RedOp, Reducer, Span, Word};
 use crate::sync::Aborted;
+use core::sync::atomic::Ordering::Release;
 
 #[inline(always)]
 pub(crate) unsafe fn fused(thread: Thread, first: &Launch, fused: &FusedGroup) {
@@ -28,33 +29,36 @@ pub(crate) unsafe fn fused(thread: Thread, first: &Launch, fused: &FusedGroup) {
             Ok(())
         })?;
         block.verify()?;
-        let carries = block.can_carry(later);
-        let count = if carries { fused.count } else { 1 };
+        let fuses = block.can_fuse(later);
+        let count = if fuses { fused.count } else { 1 };
         let summed = each_word(block, fused, count, |item| sum_if_owned(block, fused, item));
         let returned = if fused.second_phase != 0 { count } else { 0 };
         let mut outcome = summed.and_then(|()| each_word(block, fused, returned, |item| collect(block, fused, item)));
-        if carries && fused.count % 2 == 0 {
+        if fuses && fused.count % 2 == 0 {
             converge();
             outcome?;
-            // The next call has this one's side, so it may not begin until every rank has read that.
+            // The next call has this one's parity, so it may not begin until every rank has read these lines.
             let mut barrier = Barrier::after(block, epoch);
             barrier.arrive_unfenced()?;
             outcome = barrier.await_peers();
         }
         block.settle(outcome)?;
-        if carries {
+        if fuses {
             admit_next_kernel();
-            block.carry(later, fused.last_summary);
+            block.count_fused(later, fused.last_summary);
         } else {
-            block.hand_over();
+            if thread.index() == 0 {
+                // Release: the first block's next header will say that this block has read its lines.
+                fence(Release);
+            }
             has_calls_left = block.index() == 0;
         }
         Ok(())
     });
     if has_calls_left {
         let mut launch = thread.stash(first);
-        while launch.next != 0 {
-            launch = thread.stash_next(launch.next, launch.call_words());
+        while launch.next_launch != 0 {
+            launch = thread.stash_next(launch.next_launch, launch.call_words());
             Prologue::alone(thread, launch).run(|block| lines::run(block));
         }
     }

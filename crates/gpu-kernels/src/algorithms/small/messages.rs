@@ -4,12 +4,12 @@
 //! None has to wait for another, so all are begun at once and nothing is kept of their state. Peers cannot tell these
 //! two kernels from the general one. Every block has a share of every message, and compares all the labels.
 
-use crate::abi::{Launch, ShortMessage, LINE_BLOCKS};
+use crate::abi::{CallCounter, Cause, Launch, ShortMessage, LINE_BLOCKS};
 use crate::arch::{self, unroll, Strided, Thread};
 use crate::call::{Barrier, Block, Prologue, SmallHeaders};
 use crate::channel::{End, MessageEnd};
 use crate::reduce::{Crew, Span};
-use crate::sync::{Aborted, SharedTable};
+use crate::sync::{Aborted, SharedTable, SharedWord};
 use core::sync::atomic::Ordering::Relaxed;
 
 /// One of the launch's messages.
@@ -23,25 +23,22 @@ struct Entry {
 }
 
 impl Entry {
-    /// They hold its three words and the number.
-    const TABLES: [SharedTable; 4] =
-        [SharedTable::Inputs, SharedTable::Outputs, SharedTable::Sources, SharedTable::Destinations];
-
     #[inline(always)]
     unsafe fn store(thread: Thread, launch: &Launch, index: u32) {
         let word = |which: usize| launch.carried_word(3 * index + which as u32);
         let ShortMessage { peer, receives, .. } = ShortMessage::from_words(word);
         // Relaxed: the stream orders this kernel after the one that wrote it.
         let begun = launch.scratch.block_messages(thread.block(), receives, peer).load(Relaxed);
-        let words = [word(0), word(1), word(2), begun.wrapping_add(1)];
-        unroll!(for which in 4 => { Entry::TABLES[which].set(thread, index, words[which]) });
+        unroll!(for which in 3 => { SharedTable::Messages.set(thread, 3 * index + which as u32, word(which)) });
+        SharedTable::MessageNumbers.set(thread, index, begun.wrapping_add(1));
     }
 
     #[inline(always)]
     unsafe fn load(thread: Thread, index: u32) -> Entry {
-        let word = |which: usize| Entry::TABLES[which].get(thread, index);
+        let word = |which: usize| SharedTable::Messages.get(thread, 3 * index + which as u32);
         let ShortMessage { address, bytes, label, peer, receives } = ShortMessage::from_words(word);
-        Entry { end: End { peer, receives }, buffer: Span { address, bytes }, label: label.0, number: word(3) }
+        let number = SharedTable::MessageNumbers.get(thread, index);
+        Entry { end: End { peer, receives }, buffer: Span { address, bytes }, label: label.0, number }
     }
 
     #[inline(always)]
@@ -80,9 +77,15 @@ pub(crate) unsafe fn small_all_to_all_v(thread: Thread, launch: &Launch) {
     let epoch = Barrier::load_epoch(thread, launch);
     let count = store_entries(thread, launch);
     let headers = SmallHeaders::new(thread, launch);
-    Block::note_running_messages(thread, launch);
+    if thread.index() == 0 {
+        // Relaxed: the stream orders this kernel after those that wrote it.
+        SharedWord::MessageCounter.set(thread, launch.scratch.message_counter().load(Relaxed));
+    }
     prologue.run(|block| {
-        block.refuse_noted_messages()?;
+        // Running messages would share this call's lines.
+        if CallCounter(SharedWord::MessageCounter.get(thread)).is_running() {
+            return Err(block.fail(Cause::Overlap));
+        }
         // Labels and lines travel beside the headers. They go to scratch that only this rank's messages use, and count
         // for nothing until the headers match: a send or a receive takes no notice of such a label.
         send(block, count);
@@ -165,11 +168,13 @@ unsafe fn await_labels(block: &Block, count: u32) -> Result<(), Aborted> {
             }
         }
         if arch::count_in_warp(outcome.is_err() | (awaited != 0)) == 0 {
+            block.end_wait();
             return Ok(());
         }
         spins = spins.wrapping_add(1);
         let awaited = arch::union_in_warp(awaited);
-        if crew.index == 0 {
+        // The block's last thread is one whose waits a timeline records.
+        if crew.index == arch::WARP - 1 {
             outcome = outcome.and_then(|()| block.keep_waiting(spins, || awaited.into()));
         }
         if arch::count_in_warp(outcome.is_err()) > 0 {

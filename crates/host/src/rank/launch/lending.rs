@@ -3,31 +3,34 @@
 
 use std::sync::Arc;
 
-use quoit_kernels::abi::{Header, Launch, Schedule, Signature};
+use quoit_kernels::abi::{Header, Launch, Offer, Signature};
 
-use super::multicast;
 use crate::Check;
-use crate::memory::Placement;
-use crate::memory::Region;
-use crate::plan::Plan;
+use crate::memory::{Placement, Region};
+use crate::plan::{Lending, Plan, Windows};
 use crate::rank::Comm;
 use crate::rank::parts::Parts;
 use crate::rank::request::Request;
 
-fn is_by_address(comm: &Comm, request: &Request, plan: &Plan) -> bool {
-    plan.schedule == Schedule::Direct && request.reach >= comm.registry.reach_needed && may_lend(comm, request)
-}
-
-fn may_lend(comm: &Comm, request: &Request) -> bool {
+/// The most that the rank may offer.
+pub(super) fn allowed(comm: &Comm, request: &Request) -> Lending {
+    let settings = &comm.job.settings;
     // A peer looks for a part at the offset that it has in its own buffer.
     let is_predictable = request.parts.as_ref().is_none_or(Parts::are_end_to_end);
-    is_predictable && comm.job.settings.direct && comm.job.settings.hooks.unreachable_rank() != Some(comm.rank())
+    if !is_predictable || !settings.direct || settings.hooks.unreachable_rank() == Some(comm.rank()) {
+        Lending::None
+    } else if request.reach >= comm.registry.reach_needed {
+        Lending::Addresses
+    } else {
+        Lending::Windows
+    }
 }
 
 /// It offers the buffers by their addresses, or not at all.
 pub(super) fn header(comm: &Comm, request: &Request, plan: &Plan, signature: Signature) -> Header {
-    let (call, by_address) = (&request.call, is_by_address(comm, request, plan));
-    let mut header = Header::new(call.count, signature, call.input.address, call.output.address, by_address);
+    let call = &request.call;
+    let offer = if plan.lending == Lending::Addresses { Offer::address } else { Offer::private };
+    let mut header = Header::new(call.count, signature, [call.input.address, call.output.address].map(offer));
     if let Some(parts) = &request.parts {
         header.add_counts(parts.digest());
     } else if comm.job.settings.check == Check::Debug {
@@ -38,35 +41,43 @@ pub(super) fn header(comm: &Comm, request: &Request, plan: &Plan, signature: Sig
     header
 }
 
-/// Offers them by their windows if that is the only way or the switch needs it, and then returns those for the work to keep.
-pub(super) fn offer_windows(
-    comm: &Comm,
-    request: &Request,
-    plan: &mut Plan,
-    launch: &mut Launch,
-) -> Option<[Arc<Region>; 2]> {
-    let suits_multicast = multicast::suits(comm, launch.signature);
-    let is_wanted = match plan.schedule {
-        Schedule::Direct => suits_multicast || !is_by_address(comm, request, plan),
-        Schedule::Hierarchical | Schedule::Swap => comm.job.settings.hybrid && launch.ranks > 1,
-        _ => false,
-    };
-    if !is_wanted || !may_lend(comm, request) {
-        return None;
+/// Where a call's input and output are in windows.
+pub(super) struct InWindows {
+    pub(super) windows: [Arc<Region>; 2],
+    offers: [Offer; 2],
+    /// The addresses at which the switch has both, if it does, and they are aligned alike.
+    pub(super) multicast: Option<[u64; 2]>,
+}
+
+impl InWindows {
+    pub(super) fn find(comm: &Comm, request: &Request) -> Option<InWindows> {
+        let buffers = [request.call.input, request.call.output];
+        let [input, output] = [0, 1].map(|side| comm.registry.window_around(request.given[side], buffers[side].bytes));
+        // A rank must name the root's window for a buffer that only the root uses. If it gave none, it guesses.
+        let [(input, from), (output, to)] = match (input, output) {
+            (Some(input), Some(output)) => [input, output],
+            (Some(input), None) if buffers[1].bytes == 0 => [input.clone(), input],
+            (None, Some(output)) if buffers[0].bytes == 0 => [output.clone(), output],
+            _ => return None,
+        };
+        let offers = [Offer::window(input.key, from)?, Offer::window(output.key, to)?];
+        let multicast = match (&input.multicast, &output.multicast) {
+            (Some(input), Some(output)) => Some([input.address() + from, output.address() + to]),
+            _ => None,
+        };
+        Some(InWindows {
+            windows: [input, output],
+            offers,
+            multicast: multicast.filter(|[from, to]| from % 16 == to % 16),
+        })
     }
-    let buffers = [request.call.input, request.call.output];
-    let [input, output] = [0, 1].map(|side| comm.registry.window_around(request.given[side], buffers[side].bytes));
-    // A rank must name the root's window for a buffer that only the root uses. If it gave none, it guesses.
-    let [(input, from), (output, to)] = match (input, output) {
-        (Some(input), Some(output)) => [input, output],
-        (Some(input), None) if buffers[1].bytes == 0 => [input.clone(), input],
-        (None, Some(output)) if buffers[0].bytes == 0 => [output.clone(), output],
-        _ => return None,
-    };
-    launch.header.offer_windows([(input.key, from), (output.key, to)]);
-    launch.windows = [input.table.address(), output.table.address()];
-    if suits_multicast {
-        multicast::adopt(plan, launch, [(&input, from), (&output, to)]);
+
+    pub(super) fn kind(&self) -> Windows {
+        if self.multicast.is_some() { Windows::Multicast } else { Windows::Plain }
     }
-    Some([input, output])
+
+    pub(super) fn offer(&self, launch: &mut Launch) {
+        launch.header.offer(self.offers);
+        launch.windows = self.windows.each_ref().map(|window| window.table.address());
+    }
 }

@@ -4,8 +4,8 @@
 
 use std::sync::Arc;
 
-use super::work::keep_all;
-use super::{Ordered, messages, submit};
+use super::work::{keep_all, submit};
+use super::{Ordered, messages};
 use crate::base::call::Extent;
 use crate::device::{KeepAlive, Memory};
 use crate::rank::Comm;
@@ -86,7 +86,12 @@ impl Snapshot {
         let keep_alive: KeepAlive = Arc::new((Arc::clone(&self.memory), keep_all(messages)));
         let _in_use = lock(&comm.copy_pool.in_use);
         [&copies, messages].into_iter().try_for_each(|launch| {
-            submit(comm, messages::best(comm, launch).map(|work| work.keeping(keep_alive.clone())), launch, streams)
+            submit(
+                comm,
+                messages::launch_all(comm, launch).map(|work| work.keeping(keep_alive.clone())),
+                launch,
+                streams,
+            )
         })
     }
 }

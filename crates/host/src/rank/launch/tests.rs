@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use quoit_kernels::arch::run_grid;
 
-use super::{Ordered, messages, work};
+use super::{Ordered, collectives, messages};
 use crate::base::call::Verb;
 use crate::device::Work;
 use crate::rank::request::Request;
@@ -22,7 +22,12 @@ fn work_of(comm: &crate::rank::Comm, verb: Verb, input: &[f32], output: &mut [f3
     // SAFETY: the test keeps both slices until the launch has ended.
     let request = unsafe { Request::raw(comm, verb, addresses, input.len(), DataType::F32, RawStream::NULL) }.unwrap();
     let ordered = [Ordered::new(comm, &request).unwrap()];
-    if ordered[0].is_message() { messages::best(comm, &ordered) } else { work::call(comm, &ordered[0]) }.unwrap()
+    if ordered[0].is_message() {
+        messages::launch_all(comm, &ordered)
+    } else {
+        collectives::first_launch(comm, &ordered, &[collectives::describe(comm, &ordered[0])]).map(|(work, _)| work)
+    }
+    .unwrap()
 }
 
 /// Rank 0 runs `verb` on ones and on twos at once. The first block of one launch and the second of the other begin in

@@ -1,79 +1,70 @@
 // SPDX-License-Identifier: Apache-2.0
-//! Builds what a queue launches.
+//! Builds what a queue launches, and submits it.
 
 use std::sync::Arc;
 
-use quoit_kernels::abi::{Launch, Partners, Routes, Signature, Upstream};
+use quoit_kernels::abi::{Launch, Routes, Scratch, Signature, Tracing};
 
-use super::{Ordered, fused, lending, messages};
+use super::{Ordered, lending};
 use crate::base::call::Summary;
 use crate::device::{KeepAlive, KeepAlives, Memory, Work};
-use crate::plan::{Plan, Shape};
+use crate::plan::{self, Local, Plan, Task, Windows};
 use crate::rank::Comm;
-use crate::rank::parts::Parts;
-use crate::rank::routing::Table;
-use crate::{OnFault, Result};
+use crate::{Error, RawStream, Result};
 
-impl Ordered<'_, '_> {
-    pub(super) fn shape(&self) -> Shape {
-        let call = &self.request.call;
-        let bytes = self.request.parts.as_ref().map_or(call.bytes(), Parts::largest);
-        Shape { collective: call.verb.collective(), bytes }
-    }
+/// This rank's plan for `task`, of which `windows` tells where the first call's buffers are.
+pub(super) fn select_with(comm: &Comm, task: Task, windows: &dyn Fn() -> Windows) -> Plan {
+    let local = Local { ranks: comm.job.local_ranks.len(), multicasts: comm.registry.multicasts(), windows };
+    plan::select(task, &comm.planner, local)
+}
 
-    pub(super) fn upstream(&self) -> Upstream {
-        self.upstream.as_ref().map_or(Upstream::default(), |used| used.calls.as_upstream(used.ticket))
-    }
+/// The same for a task that lends no buffers.
+pub(super) fn select(comm: &Comm, task: Task) -> Plan {
+    select_with(comm, task, &|| Windows::None)
+}
 
-    pub(super) fn keep_alives(&self) -> impl Iterator<Item = KeepAlive> {
-        let upstream = self.upstream.as_ref().map(|used| Arc::clone(&used.calls.monitor) as KeepAlive);
-        self.request.storages().filter_map(|storage| storage.keep_alive()).chain(upstream)
-    }
-
-    pub(super) fn launch(&self, comm: &Comm, plan: &Plan) -> Launch {
-        let (rank, call) = (comm.rank(), &self.request.call);
-        tracing::trace!(rank, ?call, ?plan);
-        let signature = Signature {
-            collective: call.verb.collective(),
-            data_type: call.data_type.code(),
-            operator: call.verb.op().code(),
-            schedule: plan.schedule,
-            root: call.verb.rank() as u32,
-        };
-        Launch {
-            scratch: comm.scratches[comm.job.local_rank],
-            control: comm.monitor.recorder.control,
-            input: call.input.address,
-            output: call.output.address,
-            flow: plan.flow,
-            tile: plan.tile,
-            header: lending::header(comm, self.request, plan, signature),
-            summary: Summary::new(call.verb, call.count, signature).0,
-            id: comm.calls.next_launch_id(),
-            ticket: 0,
-            upstream: self.upstream(),
-            rank: comm.job.local_rank as u32,
-            ranks: comm.job.local_ranks.len() as u32,
-            signature,
-            holds_on_fault: self.holds_on_fault(comm),
-            flag_delay_us: comm.planner.knobs.flag_delay_us as u8,
-            layout: comm.planner.layout,
-            scratches: comm.scratches,
-            next: 0,
-            list_words: 0,
-            scalar: call.verb.op().scalar().map(|scalar| scalar.value).unwrap_or_default(),
-            routes: Routes::default(),
-            ring: comm.ring,
-            network: comm.network,
-            remote_ends: 0,
-            windows: [0; 2],
-            trace_ring: comm.trace_ring,
-        }
-    }
-
-    /// On the CPU device nothing but the communicator can tell the caller that a call has ended.
-    pub(super) fn holds_on_fault(&self, comm: &Comm) -> bool {
-        self.request.stream.is_some() && comm.device().is_cuda() && comm.job.settings.on_fault != OnFault::Continue
+/// A kernel's parameters, but for any list and any windows.
+pub(super) fn launch(comm: &Comm, ordered: &Ordered, plan: &Plan) -> Launch {
+    let (rank, call) = (comm.rank(), &ordered.request.call);
+    tracing::trace!(rank, ?call, ?plan);
+    let signature = Signature {
+        collective: call.verb.collective(),
+        data_type: call.data_type.code(),
+        operator: call.verb.op().code(),
+        schedule: plan.schedule,
+        root: call.verb.rank() as u32,
+    };
+    Launch {
+        scratch: comm.scratches[comm.job.local_rank],
+        control: comm.monitor.recorder.control,
+        input: call.input.address,
+        output: call.output.address,
+        flow: plan.flow,
+        tile: plan.tile,
+        header: lending::header(comm, ordered.request, plan, signature),
+        summary: Summary::new(call.verb, call.count, signature).0,
+        id: comm.calls.next_launch_id(),
+        ticket: 0,
+        upstream: ordered.upstream(),
+        rank: comm.job.local_rank as u32,
+        ranks: comm.job.local_ranks.len() as u32,
+        signature,
+        holds_on_fault: ordered.holds_on_fault(comm),
+        flag_delay_us: comm.planner.knobs.flag_delay_us as u8,
+        layout: comm.planner.layout,
+        table: comm.scratches.map(Scratch::address),
+        next_launch: 0,
+        long_list: 0,
+        list_words: 0,
+        scalar: call.verb.op().scalar().map(|scalar| scalar.value).unwrap_or_default(),
+        routes: Routes::default(),
+        ring: comm.ring,
+        network: comm.network,
+        remote_ends: 0,
+        windows: [0; 2],
+        tracing: if comm.trace_ring == 0 { Tracing::OFF } else { Tracing::ON },
+        trace_ring: comm.trace_ring,
+        kernel: plan.kernel as u8,
     }
 }
 
@@ -102,77 +93,33 @@ pub(super) fn attach(comm: &Comm, launch: &mut Launch, words: &[u64]) -> Result<
         return Ok(None);
     }
     let memory = list(comm, words)?;
-    launch.next = memory.address();
+    launch.long_list = memory.address();
     Ok(Some(memory))
 }
 
-/// One collective.
-pub(super) fn call(comm: &Comm, ordered: &Ordered) -> Result<Work> {
-    if let Some(Table::Host(sides)) = &ordered.request.table
-        && let Some(work) = messages::small_all_to_all_v(comm, ordered, sides)
-    {
-        return Ok(work);
+pub(super) fn submit(
+    comm: &Comm,
+    mut work: Result<Work>,
+    calls: &[Ordered],
+    streams: &[Option<RawStream>],
+) -> Result<()> {
+    if let Ok(work) = &mut work {
+        work.bytes = calls.iter().fold(0, |sum, ordered| sum.wrapping_add(ordered.request.call.size()));
     }
-    let (mut plan, call) = (comm.planner.plan(ordered.shape()), &ordered.request.call);
-    let mut launch = ordered.launch(comm, &plan);
-    let (parts, memory) = match &ordered.request.table {
-        None => ([0; 4], None),
-        Some(Table::Raw(parts)) => (*parts, None),
-        Some(Table::Buffer(table, order)) => (order.map(|part| table.address() + part * 8 * comm.size() as u64), None),
-        Some(Table::Host(sides)) => {
-            let words = sides.iter().flat_map(|ranges| {
-                ranges.iter().map(|range| range.len() as u64).chain(ranges.iter().map(|range| range.start as u64))
-            });
-            ([0; 4], attach(comm, &mut launch, &words.collect::<Vec<_>>())?)
-        }
-    };
-    let lengths = [call.input, call.output].map(|buffer| buffer.bytes / call.data_type.size() as u64);
-    launch.routes = Routes { counts: [parts[0], parts[2]], offsets: [parts[1], parts[3]], lengths };
-    let (mut memory, mut offsets) = (memory, 0);
-    if let Some(parts) = &ordered.request.parts {
-        (memory, offsets) = (attach(comm, &mut launch, &parts.list())?, parts.offset_bits());
-        // The LL kernel would take `next` for the next launch of a chain.
-        launch.routes.offsets[0] = std::mem::take(&mut launch.next);
+    if streams.iter().any(Option::is_some) {
+        comm.monitor.mark_unwatched();
     }
-    let windows = lending::offer_windows(comm, ordered.request, &mut plan, &mut launch).into_iter().flatten();
-    plan.kernel = comm.planner.kernel_for(&plan, &launch, offsets);
-    let keep = ordered.keep_alives().chain(memory).chain(windows.map(|window| window as KeepAlive));
-    let awaited = comm.planner.awaits_peers(plan.blocks, true, call.size()).then(Partners::default);
-    Ok(Work { awaited, ..work(comm, plan, launch, keep) })
+    // SAFETY: requests are sound to run, and the work keeps their buffers, on which all other work
+    // is ordered before it.
+    let submitted = work.and_then(|work| unsafe { comm.calls.queue.submit(work, streams) });
+    submitted.map_err(|error| give_up(comm, error))
 }
 
-pub(super) fn can_chain(comm: &Comm, ordered: &Ordered) -> bool {
-    comm.planner.plan_for_chain(ordered.shape()).is_some()
-}
-
-/// Two or more collectives that `can_chain`, in one launch.
-pub(super) fn chain(comm: &Comm, calls: &[Ordered]) -> Result<Work> {
-    let (plans, launches) = links(comm, calls);
-    linked(comm, calls, plans[0], &launches)
-}
-
-/// The same for calls that make a fused group.
-pub(super) fn fused(comm: &Comm, calls: &[Ordered], fit: fused::Fit) -> Result<Work> {
-    let (plans, mut launches) = links(comm, calls);
-    let largest = plans.iter().map(|plan| plan.flow.piece).max().unwrap_or(0);
-    let (plan, fused) = (comm.planner.fused(plans[0], calls.len(), largest), fused::describe(fit, &mut launches));
-    Ok(Work { fused: Some(fused), ..linked(comm, calls, plan, &launches)? })
-}
-
-fn links(comm: &Comm, calls: &[Ordered]) -> (Vec<Plan>, Vec<Launch>) {
-    let plans: Vec<_> = calls.iter().filter_map(|call| comm.planner.plan_for_chain(call.shape())).collect();
-    let launches = calls.iter().zip(&plans).map(|(call, plan)| call.launch(comm, plan)).collect();
-    (plans, launches)
-}
-
-fn linked(comm: &Comm, calls: &[Ordered], plan: Plan, launches: &[Launch]) -> Result<Work> {
-    let memory = list(comm, &launches[1..])?;
-    let mut first = launches[0];
-    // SAFETY: the list holds that many launches, and no kernel knows of it yet.
-    let rest = unsafe { std::slice::from_raw_parts_mut(memory.address() as *mut Launch, launches.len() - 1) };
-    first.next = rest.iter_mut().rev().fold(0, |next, launch| {
-        launch.next = next;
-        std::ptr::from_mut(launch) as u64
-    });
-    Ok(work(comm, plan, first, [keep_all(calls), memory as KeepAlive]))
+/// Fails the rank, so that peers do not wait for a call that it cannot make. A bad argument is let
+/// off, as the caller can mend it and call again.
+pub(super) fn give_up(comm: &Comm, error: Error) -> Error {
+    match error {
+        Error::InvalidArgument { .. } => error,
+        _ => comm.job.faults.fail(error),
+    }
 }

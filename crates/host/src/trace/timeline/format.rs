@@ -119,7 +119,12 @@ impl Format {
                 instant(Track::Host, "start", "start".into(), args)
             }
             Activity::Issued(call) => instant(Track::Host, "issue", call.summary.name(), number(call)),
-            Activity::Ran(call) => slice(Track::Device, "call", call.summary.name(), number(call)),
+            Activity::Ran { call, kernel, calls } => {
+                let mut args = vec![number(call)];
+                args.extend(kernel.map(|kernel| arg("kernel", &kernel.name())));
+                args.extend((*calls > 1).then(|| arg("fused_calls", calls)));
+                slice(Track::Device, "call", call.summary.name(), args.join(","))
+            }
             Activity::Unfinished(call) => {
                 slice(Track::Device, "unfinished", format!("unfinished {}", call.summary.name()), number(call))
             }
@@ -155,12 +160,12 @@ mod tests {
         let events = [
             (0, 0..0, Activity::Start { machine: "node1".into(), process: 4242, unix_time_ms: 1_800_000_000_000 }),
             (0, 1000..1000, Activity::Issued(all_reduce)),
-            (0, 2000..12_345, Activity::Ran(all_reduce)),
+            (0, 2000..12_345, Activity::Ran { call: all_reduce, kernel: None, calls: 1 }),
             (0, 2000..9000, Activity::Waiting(vec![1, 2, 3])),
             (0, 9000..12_345, Activity::Moving),
             (0, 9100..9900, Activity::Proxy { puts: 2, bytes: 16_000 }),
             (0, 10_000..10_500, Activity::Proxy { puts: 0, bytes: 0 }),
-            (1, 13_000..20_000, Activity::Ran(send)),
+            (1, 13_000..20_000, Activity::Ran { call: send, kernel: None, calls: 1 }),
             (1, 13_000..15_000, Activity::Channels),
             (1, 14_000..16_000, Activity::Channels),
             (1, 21_000..21_000, Activity::Failovers(1)),

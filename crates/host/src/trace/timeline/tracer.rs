@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use quoit_kernels::Entry;
 use quoit_kernels::abi::CallNumber;
+use quoit_kernels::{Entry, Kernel};
 
 use super::buffer::Reader;
 use super::device_clock::DeviceClock;
@@ -24,6 +24,7 @@ const MOST_WAITS: usize = 1 << 16;
 
 struct OpenCall {
     record: CallRecord,
+    kernel: Option<Kernel>,
     began: u64,
     waits: Vec<Wait>,
 }
@@ -77,30 +78,37 @@ impl Tracer {
 
     fn take(&mut self, entry: Entry) {
         match (entry, &mut self.open) {
-            (Entry::Entered { at, call, summary }, _) => {
+            (Entry::Entered { at, call, summary, kernel }, open) => {
                 let summary = Summary(summary);
                 let collectives = CallNumber::new(call.wrapping_sub(summary.is_messages().into())).get();
-                self.open =
-                    Some(OpenCall { record: CallRecord { summary, collectives }, began: at, waits: Vec::new() });
+                let record = CallRecord { summary, collectives };
+                // A call that waited for its peers in one warp began there.
+                if open.as_ref().is_none_or(|open| open.record != record) {
+                    let kernel = Kernel::ALL.get(usize::from(kernel)).copied();
+                    *open = Some(OpenCall { record, kernel, began: at, waits: Vec::new() });
+                }
             }
             (Entry::Waited { from, to, awaited, remote }, Some(call)) if call.waits.len() < MOST_WAITS => {
                 call.waits.push((from..to, self.recorder.ranks_in(awaited, remote.map(|rank| rank as usize))));
             }
             (Entry::Waited { .. }, call) => self.lost += u64::from(call.is_some()),
-            (Entry::Left { at, succeeded }, _) => self.close(at, succeeded),
+            (Entry::Left { at, succeeded, calls }, _) => self.close(at, succeeded, calls),
             (Entry::Lost(count), _) => (self.open, self.lost) = (None, self.lost + count),
         }
     }
 
-    fn close(&mut self, at: u64, succeeded: bool) {
-        let Some(OpenCall { record, began, waits }) = self.open.take() else { return };
+    fn close(&mut self, at: u64, succeeded: bool, calls: u32) {
+        let Some(OpenCall { record, kernel, began, waits }) = self.open.take() else { return };
         let time = began..at.max(began);
         let phases = phases(time.clone(), &waits);
         self.recorder.settle_waits(phases.iter().filter_map(|(time, phase)| match phase {
             Activity::Waiting(ranks) => Some((Duration::from_nanos(time.end - time.start), &ranks[..])),
             _ => None,
         }));
-        self.ended.push((time, if succeeded { Activity::Ran(record) } else { Activity::Unfinished(record) }));
+        self.ended.push((
+            time,
+            if succeeded { Activity::Ran { call: record, kernel, calls } } else { Activity::Unfinished(record) },
+        ));
         self.ended.extend(phases);
     }
 
@@ -110,7 +118,7 @@ impl Tracer {
         if let (Some(call), Some((stall, since, _))) = (&mut self.open, &self.stall) {
             call.waits.push((on_device(*since)..on_device(now()), stall.awaited.clone()));
         }
-        self.close(on_device(now()), false);
+        self.close(on_device(now()), false, 1);
     }
 
     /// Marks a wait that has gone on for long, once.

@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
 //! A block's barrier on the CPU. As on a GPU, it counts votes, and does not wait for threads that have ended.
 
-use super::std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+extern crate std;
+
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 pub(super) struct Barrier {
     tally: Mutex<Tally>,

@@ -3,7 +3,7 @@
 //!
 //! Each unsafe function needs its address to be aligned, mapped global memory, if the access is `wanted`.
 
-use super::{Address, Pack, Reuse};
+use crate::arch::{Address, Pack, Reuse};
 use core::arch::asm;
 
 /// The threads whose packs make up 128 bytes.

@@ -1,21 +1,18 @@
 // SPDX-License-Identifier: Apache-2.0
 //! A kernel of one warp that waits for late peers, so that the large launch behind it holds no multiprocessor meanwhile.
 //!
-//! It takes no turn and touches no buffer, and what it tells the peers decides only when their own such kernels end. So it
+//! It takes no call number and touches no buffer, and what it tells the peers decides only when their own such kernels end. So it
 //! may end at any time without harm, and does at the first sign of trouble, which the launch behind it then deals with.
 //! Peers cannot tell whether a rank has one, as a header or a label ends the wait too.
 //!
 //! All accesses are relaxed: the stream orders this kernel after those that wrote the rank's own words, and no word here
 //! vouches for other memory.
 
-use super::admission::Admission;
-use super::block::Progress;
-use super::{header, Block};
-use crate::abi::{CallNumber, Collective, Header, Launch, Partners};
+use super::{header, trace, Block};
+use crate::abi::{CallCounter, Collective, Header, Launch, Partners};
 use crate::arch::{self, Strided, Thread, WARP};
 use crate::reduce::Crew;
 use crate::sync::{spin, Line};
-use core::cell::Cell;
 use core::sync::atomic::Ordering::Relaxed;
 
 /// Ends when `launch` can make progress: when all ranks have come to its collective, or any of its `partners` to a message.
@@ -36,31 +33,32 @@ pub(crate) unsafe fn await_peers(thread: Thread, launch: &Launch, partners: &Par
 #[inline(always)]
 unsafe fn wait(thread: Thread, launch: &Launch, partners: Partners, other_waiters: u64) {
     let scratch = launch.scratch;
-    let [counter, message_counter] = [scratch.call_counter().load(Relaxed), scratch.message_counter().load(Relaxed)];
+    let calls = CallCounter(scratch.call_counter().load(Relaxed));
+    let messages = CallCounter(scratch.message_counter().load(Relaxed));
     let is_call = launch.signature.collective != Collective::Messages;
     let is_unusual = (scratch.fault().load(Relaxed) | scratch.kernel_fault().load(Relaxed) | other_waiters != 0)
-        | Admission::is_running(counter | message_counter)
+        | CallCounter(calls.0 | messages.0).is_running()
         | launch.upstream.has_failed();
     if arch::count_in_warp(is_unusual) > 0 {
         return;
     }
-    let block = Block {
-        thread,
-        launch,
-        call: CallNumber::in_word(counter).next(),
-        messages: (!is_call).then_some(CallNumber::in_word(message_counter).word(2)),
-        progress: Cell::new(Progress::Entered),
-        carried: Cell::new(None),
-        can_trace: false,
-    };
+    let block = Block::new(thread, launch, calls.last().next(), (!is_call).then_some(messages.last().word(2)));
+    // On the timeline the call begins here, and the launch behind this kernel ends it.
+    let traces = launch.tracing.is_on() && thread.index() == 0;
+    if traces {
+        trace::enter(thread, launch.trace_ring, block.call, launch.summary, (launch.kernel, launch.ranks));
+    }
+    arch::converge();
     // Then another launch has run beside this one, and what this waits for may have passed.
-    let is_overtaken = || {
-        (scratch.call_counter().load(Relaxed) != counter) | (scratch.message_counter().load(Relaxed) != message_counter)
-    };
+    let is_overtaken =
+        || (scratch.call_counter().load(Relaxed) != calls.0) | (scratch.message_counter().load(Relaxed) != messages.0);
     if is_call {
         await_call(&block, is_overtaken);
     } else {
         await_messages(&block, partners, is_overtaken);
+    }
+    if traces {
+        trace::write_waits(thread, launch.ranks);
     }
 }
 
@@ -114,4 +112,5 @@ unsafe fn await_messages(block: &Block, Partners { sends, receives }: Partners, 
         arch::count_in_warp(ends().any(has_come) | has_ended) > 0
     };
     let _ = spin(is_over, |_| false);
+    block.end_wait();
 }

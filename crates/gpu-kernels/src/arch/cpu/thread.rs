@@ -1,22 +1,25 @@
 // SPDX-License-Identifier: Apache-2.0
 //! The CPU device's threads: each is a thread of the operating system.
 
-use super::cpu_barrier::Barrier;
-use super::std::sync::{PoisonError, RwLock};
-use super::std::{io, thread, vec::Vec};
-use super::{Address, ROW_WORDS, SHARED_WORDS};
+extern crate std;
+
+use super::barrier::Barrier;
+use crate::arch::{Address, ROW_WORDS, SHARED_WORDS};
 use core::cell::UnsafeCell;
 use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Relaxed;
 use half::f16;
+use std::sync::{PoisonError, RwLock};
+use std::{io, thread, vec::Vec};
 
-pub(crate) use super::soft_float::{extreme_f32, f16_pair_of_f8, narrow_bf16_pair, saturate_f8_pair};
+pub(crate) use crate::arch::soft_float::{extreme_f32, f16_pair_of_f8, narrow_bf16_pair, saturate_f8_pair};
 
 // Nothing runs in step, and no memory is farther than any other.
 pub(crate) const WARP: u32 = 1;
 pub(crate) const LOADS_EARLY: bool = false;
 pub(crate) const READS_PEERS: bool = true;
+pub(crate) const PAUSE_YIELDS: bool = true;
 pub(crate) const FAULT_PERIOD: u32 = 1;
 pub(crate) const HOST_PERIOD: u32 = super::SPINS_BEFORE_YIELD;
 pub(crate) const ABORT_CHECK_PERIOD: u32 = 2;
@@ -112,6 +115,20 @@ impl Thread {
         self.blocks
     }
 
+    /// Waits for the kernels before this one in its stream, if it was launched to overlap their end: CUDA's
+    /// programmatic stream serialization. That needs the `sm90` feature, without which this does nothing.
+    #[inline(always)]
+    pub fn await_stream(self) {
+        await_stream();
+    }
+
+    /// Lets the next such kernel's blocks take their places, once every block has called this or ended. This block must
+    /// need nothing more from any other kernel, which those could keep from starting. It too needs `sm90`.
+    #[inline(always)]
+    pub fn admit_next_kernel(self) {
+        admit_next_kernel();
+    }
+
     #[inline]
     fn state(&self) -> &BlockState {
         // SAFETY: `run_grid` keeps the state for as long as a `Thread` may exist.
@@ -191,11 +208,6 @@ impl Thread {
 }
 
 #[inline(always)]
-pub(crate) fn opaque(value: u32) -> u32 {
-    value
-}
-
-#[inline(always)]
 pub(crate) fn pinned(value: u64) -> u64 {
     value
 }
@@ -243,7 +255,7 @@ pub(crate) unsafe fn store_flag_pair_if(wanted: bool, at: Address, pair: [u64; 2
 
 /// Starts again after `last`. Only one thread draws that, and it is the last to draw.
 #[inline(always)]
-pub(super) unsafe fn draw_from_flag(at: Address, last: u32) -> u32 {
+pub(in crate::arch) unsafe fn draw_from_flag(at: Address, last: u32) -> u32 {
     let drawn = super::add_to_flag(at, 1) as u32;
     if drawn == last {
         super::store_flag(at, 0, Relaxed);

@@ -2,7 +2,8 @@
 //! NVSwitch's multicast. A multicast address names one place on each of several GPUs, and only `multimem` instructions
 //! may use it. Each unsafe function needs `MULTICASTS`, and such an address, aligned for a pack.
 
-use super::{join, split, Addends, Address, Pack};
+use super::{join, split};
+use crate::arch::{Addends, Address, Pack};
 use core::arch::asm;
 
 /// Whether this build has the instructions.

@@ -47,7 +47,7 @@ pub(crate) fn narrow_bf16_pair(low: f32, high: f32) -> u32 {
 }
 
 #[cfg(not(feature = "sm90"))]
-pub(crate) use super::soft_float::{extreme_f32, f16_pair_of_f8, narrow_bf16_pair, saturate_f8_pair};
+pub(crate) use crate::arch::soft_float::{extreme_f32, f16_pair_of_f8, narrow_bf16_pair, saturate_f8_pair};
 
 /// The greater of the two or the lesser, where NaN wins and -0 is below +0.
 #[cfg(feature = "sm90")]

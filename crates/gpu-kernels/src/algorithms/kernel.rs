@@ -1,11 +1,14 @@
 // SPDX-License-Identifier: Apache-2.0
 //! The list of kernels, from which both devices take their entry points.
 
+use super::across::across_hosts;
+use super::general::{bulk, low_latency};
+use super::host_step::check_host_step;
+use super::messages::messages;
+use super::multicast::{multicast_all_reduce, multicast_proof};
+use super::small::{fused, ll128, small, small_all_reduce, small_all_to_all_v, small_messages};
+use super::staged_aligned::staged_aligned;
 use crate::abi::Launch;
-use crate::algorithms::{
-    across_hosts, bulk, fused, ll128, low_latency, messages, multicast_all_reduce, multicast_proof, small,
-    small_all_reduce, small_all_to_all_v, small_messages, staged_aligned,
-};
 use crate::arch::Thread;
 use crate::call::await_peers;
 
@@ -35,6 +38,7 @@ macro_rules! with_kernels {
             SmallMessages quoit_small_messages 544 small_messages;
             SmallAllToAllV quoit_small_all_to_all_v 544 small_all_to_all_v;
             Messages quoit_messages 512 messages::<false>;
+            CheckHostStep quoit_check_host_step 32 check_host_step;
             AcrossHosts quoit_across_hosts 256 across_hosts;
             MessagesAcrossHosts quoit_messages_across_hosts 256 messages::<true>;
             MulticastAllReduce quoit_multicast_all_reduce 384 multicast_all_reduce;

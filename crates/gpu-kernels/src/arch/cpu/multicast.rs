@@ -2,10 +2,12 @@
 //! Plays NVSwitch for the CPU device. Like a real one it has addresses of its own, which a plain access cannot use, and
 //! does not add in rank order.
 
-use super::std::sync::{PoisonError, RwLock};
-use super::std::vec::Vec;
+extern crate std;
+
 use super::{join, load_pack, narrow_bf16_pair, narrow_f16_pair, split, store_pack, widen_f16_pair};
-use super::{Addends, Address, Pack};
+use crate::arch::{Addends, Address, Pack};
+use std::sync::{PoisonError, RwLock};
+use std::vec::Vec;
 
 pub(crate) const MULTICASTS: bool = true;
 

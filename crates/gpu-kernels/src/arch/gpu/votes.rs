@@ -21,14 +21,6 @@ unsafe fn ballot_words() -> *mut u32 {
 }
 
 impl Thread {
-    /// A barrier for the block.
-    #[inline(always)]
-    pub(crate) fn sync(self) {
-        // SAFETY: it only orders accesses, and so is not `nomem`.
-        // Unlike `bar`, `barrier` lets threads arrive from different places.
-        unsafe { asm!("barrier.sync 0;") }
-    }
-
     /// A barrier that begins a series of `vote`s or of `is_unanimous`. A barrier must lie between it and any earlier one's last.
     #[inline(always)]
     pub(crate) fn open_ballots(self) {
@@ -107,7 +99,7 @@ pub(crate) fn ballot_in_warp(vote: bool) -> u32 {
 /// The bits that any thread of the warp has. The whole warp calls this.
 #[inline(always)]
 pub(crate) fn union_in_warp(mut bits: u32) -> u32 {
-    super::unroll!(for step in 5 => {
+    crate::unroll!(for step in 5 => {
         let theirs: u32;
         // SAFETY: touches only registers.
         unsafe { asm!("shfl.sync.bfly.b32 {}, {}, {}, 31, -1;", out(reg32) theirs, in(reg32) bits, in(reg32) 1u32 << step) };

@@ -2,7 +2,7 @@
 //! The CPU's packs: payload, and the rows of LL128 tiles. Each unsafe function needs its address to be aligned and mapped,
 //! if the access is `wanted`.
 
-use super::{Address, Pack, Reuse};
+use crate::arch::{Address, Pack, Reuse};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 /// A line is one thread's pack here: a word, and its stamp.

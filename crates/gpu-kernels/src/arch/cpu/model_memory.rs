@@ -5,12 +5,14 @@
 // Only the models make a memory.
 #![cfg_attr(not(test), allow(dead_code))]
 
-use super::std::{collections::BTreeMap, rc::Rc, thread_local, vec::Vec};
-use super::{Address, Pack};
+extern crate std;
+
+use crate::arch::{Address, Pack};
 use core::cell::{Cell, RefCell};
 use core::sync::atomic::Ordering::{self, Relaxed};
 use loom::cell::UnsafeCell;
 use loom::sync::atomic::AtomicU64;
+use std::{collections::BTreeMap, rc::Rc, thread_local, vec::Vec};
 
 pub(crate) use loom::sync::atomic::fence;
 
@@ -96,7 +98,7 @@ pub(crate) fn pause(_spins: u32) {
     loom::thread::yield_now();
 }
 
-pub(super) unsafe fn load_flag(at: Address, order: Ordering) -> u64 {
+pub(in crate::arch) unsafe fn load_flag(at: Address, order: Ordering) -> u64 {
     let memory = memory();
     let (flag, left) = (memory.flags.at(at), &memory.stale_reads_left);
     if left.get() == 0 {
@@ -108,14 +110,14 @@ pub(super) unsafe fn load_flag(at: Address, order: Ordering) -> u64 {
     value
 }
 
-pub(super) unsafe fn store_flag(at: Address, value: u64, order: Ordering) {
+pub(in crate::arch) unsafe fn store_flag(at: Address, value: u64, order: Ordering) {
     let memory = memory();
     let flag = memory.flags.at(at);
     flag.atomic.store(value, order);
     flag.latest.set(value);
 }
 
-pub(super) unsafe fn add_to_flag(at: Address, value: u64) -> u64 {
+pub(in crate::arch) unsafe fn add_to_flag(at: Address, value: u64) -> u64 {
     let memory = memory();
     let flag = memory.flags.at(at);
     let old = flag.atomic.fetch_add(value, Relaxed);
@@ -123,7 +125,7 @@ pub(super) unsafe fn add_to_flag(at: Address, value: u64) -> u64 {
     old
 }
 
-pub(super) unsafe fn claim_flag(at: Address, value: u64) -> bool {
+pub(in crate::arch) unsafe fn claim_flag(at: Address, value: u64) -> bool {
     let memory = memory();
     let flag = memory.flags.at(at);
     let claimed = flag.atomic.compare_exchange(0, value, Relaxed, Relaxed).is_ok();

@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: Apache-2.0
 //! The CPU device's memory. Each unsafe function needs its address to be aligned and mapped.
 
-use super::std::{thread, thread_local, time::Duration};
-use super::{Address, Pack};
+extern crate std;
+
+use crate::arch::{Address, Pack};
 use core::cell::Cell;
 use core::sync::atomic::{AtomicU64, Ordering};
+use std::{thread, thread_local, time::Duration};
 
 pub(crate) use core::sync::atomic::fence;
 
@@ -12,7 +14,7 @@ pub(crate) const VECTORISES: bool = true;
 pub(super) const SPINS_BEFORE_YIELD: u32 = 64;
 const SPINS_BEFORE_SLEEP: u32 = 2048;
 /// Waits count spins between their looks at the host's news, which must not be many sleeps apart.
-const SPINS_IN_NAP: u32 = 8;
+const SPINS_PER_SLEEP: u32 = 8;
 
 /// Does a little of the proxy's work, and tells whether there was any.
 pub type Errand<'a> = dyn Fn() -> bool + 'a;
@@ -46,7 +48,7 @@ pub(crate) fn pause(spins: u32) {
         core::hint::spin_loop();
     } else if spins < SPINS_BEFORE_SLEEP {
         thread::yield_now();
-    } else if spins % SPINS_IN_NAP == 0 {
+    } else if spins % SPINS_PER_SLEEP == 0 {
         thread::sleep(Duration::from_micros(50));
     }
 }
@@ -57,22 +59,22 @@ unsafe fn flag<'a>(at: Address) -> &'a AtomicU64 {
 }
 
 #[inline(always)]
-pub(super) unsafe fn load_flag(at: Address, order: Ordering) -> u64 {
+pub(in crate::arch) unsafe fn load_flag(at: Address, order: Ordering) -> u64 {
     flag(at).load(order)
 }
 
 #[inline(always)]
-pub(super) unsafe fn store_flag(at: Address, value: u64, order: Ordering) {
+pub(in crate::arch) unsafe fn store_flag(at: Address, value: u64, order: Ordering) {
     flag(at).store(value, order);
 }
 
 #[inline(always)]
-pub(super) unsafe fn add_to_flag(at: Address, value: u64) -> u64 {
+pub(in crate::arch) unsafe fn add_to_flag(at: Address, value: u64) -> u64 {
     flag(at).fetch_add(value, Ordering::Relaxed)
 }
 
 #[inline(always)]
-pub(super) unsafe fn claim_flag(at: Address, value: u64) -> bool {
+pub(in crate::arch) unsafe fn claim_flag(at: Address, value: u64) -> bool {
     flag(at).compare_exchange(0, value, Ordering::Relaxed, Ordering::Relaxed).is_ok()
 }
 

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
-//! The GPU. Accesses are `asm!`, because the kernel compiler turns `core`'s atomics into traps and
-//! splits wide accesses. Each unsafe function needs its address to be aligned, mapped global memory.
+//! A thread of the GPU: its place in its grid, its block's shared memory, and its warp.
 
-use super::{Address, Pack, Strided, ROW_WORDS, SHARED_WORDS};
+use super::load_flag;
+use crate::arch::{Address, Strided, ROW_WORDS, SHARED_WORDS, STASH_WORDS};
 use core::arch::asm;
 use core::mem::MaybeUninit;
 use core::sync::atomic::Ordering;
@@ -16,6 +16,8 @@ pub(crate) const LOADS_EARLY: bool = true;
 pub(crate) const VECTORISES: bool = false;
 /// Whether a peer's memory is as quick to read as to write.
 pub(crate) const READS_PEERS: bool = false;
+/// Whether a thread may lose its processor between two polls.
+pub(crate) const PAUSE_YIELDS: bool = false;
 /// A wait looks for a fault once in this many spins.
 pub(crate) const FAULT_PERIOD: u32 = 16;
 /// A wait reads host memory, which takes a microsecond, once in this many spins.
@@ -56,6 +58,28 @@ impl Thread {
     #[inline(always)]
     pub fn blocks(self) -> u32 {
         thread::grid_dim_x()
+    }
+
+    /// Waits for the kernels before this one in its stream, if it was launched to overlap their end: CUDA's
+    /// programmatic stream serialization. That needs the `sm90` feature, without which this does nothing.
+    #[inline(always)]
+    pub fn await_stream(self) {
+        await_stream();
+    }
+
+    /// Lets the next such kernel's blocks take their places, once every block has called this or ended. This block must
+    /// need nothing more from any other kernel, which those could keep from starting. It too needs `sm90`.
+    #[inline(always)]
+    pub fn admit_next_kernel(self) {
+        admit_next_kernel();
+    }
+
+    /// A barrier for the block.
+    #[inline(always)]
+    pub(crate) fn sync(self) {
+        // SAFETY: it only orders accesses, and so is not `nomem`.
+        // Unlike `bar`, `barrier` lets threads arrive from different places.
+        unsafe { asm!("barrier.sync 0;") }
     }
 
     /// # Safety
@@ -121,7 +145,7 @@ impl Thread {
     /// in local memory, or hold them all in registers.
     ///
     /// # Safety
-    /// The whole block calls this, once. `T` is 8-byte aligned and at most 1 KiB.
+    /// The whole block calls this, once. `T` is 8-byte aligned and fits `STASH_WORDS`.
     #[inline(always)]
     pub(crate) unsafe fn stash<T>(self, parameters: &T) -> &T {
         let (from, to) = ((parameters as *const T).cast::<MaybeUninit<u64>>(), stash_words());
@@ -143,7 +167,7 @@ unsafe fn shared_words() -> *mut u64 {
 #[inline(always)]
 unsafe fn stash_words() -> *mut u64 {
     #[nvvm_internal(addrspace(3))]
-    static mut WORDS: MaybeUninit<[u64; 128]> = MaybeUninit::uninit();
+    static mut WORDS: MaybeUninit<[u64; STASH_WORDS]> = MaybeUninit::uninit();
     core::ptr::addr_of_mut!(WORDS).cast()
 }
 
@@ -152,15 +176,6 @@ unsafe fn row_words() -> *mut u64 {
     #[nvvm_internal(addrspace(3))]
     static mut WORDS: MaybeUninit<[u64; ROW_WORDS]> = MaybeUninit::uninit();
     core::ptr::addr_of_mut!(WORDS).cast()
-}
-
-/// Hides a value from the kernel compiler.
-#[inline(always)]
-pub(crate) fn opaque(value: u32) -> u32 {
-    let same;
-    // SAFETY: touches only registers.
-    unsafe { asm!("mov.b32 {}, {};", out(reg32) same, in(reg32) value, options(pure, nomem)) }
-    same
 }
 
 /// Makes the kernel compiler work a value out here, rather than where it is used.
@@ -207,116 +222,6 @@ pub(crate) fn trap() {
     unsafe { asm!("trap; // deliberate") }
 }
 
-#[inline(always)]
-pub(crate) fn fence(order: Ordering) {
-    // SAFETY: it only orders accesses, and so is not `nomem`.
-    unsafe {
-        match order {
-            Ordering::SeqCst => asm!("fence.sc.sys;"),
-            _ => asm!("fence.acq_rel.sys;"),
-        }
-    }
-}
-
-/// PTX has no access that is sequentially consistent by itself.
-#[inline(always)]
-fn fence_if_sequential(order: Ordering) {
-    if let Ordering::SeqCst = order {
-        fence(order);
-    }
-}
-
-#[inline(always)]
-pub(super) unsafe fn load_flag(at: Address, order: Ordering) -> u64 {
-    fence_if_sequential(order);
-    let value;
-    match order {
-        Ordering::Relaxed => asm!("ld.relaxed.sys.global.u64 {}, [{}];", out(reg64) value, in(reg64) at),
-        _ => asm!("ld.acquire.sys.global.u64 {}, [{}];", out(reg64) value, in(reg64) at),
-    }
-    value
-}
-
-#[inline(always)]
-pub(super) unsafe fn store_flag(at: Address, value: u64, order: Ordering) {
-    fence_if_sequential(order);
-    match order {
-        Ordering::Relaxed => asm!("st.relaxed.sys.global.u64 [{}], {};", in(reg64) at, in(reg64) value),
-        _ => asm!("st.release.sys.global.u64 [{}], {};", in(reg64) at, in(reg64) value),
-    }
-}
-
-#[inline(always)]
-pub(super) unsafe fn add_to_flag(at: Address, value: u64) -> u64 {
-    let old;
-    // `%tid.y` is 0. It keeps the assembler from merging a warp's additions, which stalls the warp.
-    asm!(
-        "{{ .reg .u32 y; .reg .u64 a; mov.u32 y, %tid.y; mad.wide.u32 a, y, 8, {1}; atom.relaxed.gpu.global.add.u64 {0}, [a], {2}; }}",
-        out(reg64) old,
-        in(reg64) at,
-        in(reg64) value,
-    );
-    old
-}
-
-#[inline(always)]
-pub(super) unsafe fn claim_flag(at: Address, value: u64) -> bool {
-    let old: u64;
-    asm!("atom.relaxed.gpu.global.cas.b64 {}, [{}], 0, {};", out(reg64) old, in(reg64) at, in(reg64) value);
-    old == 0
-}
-
-/// Reads two adjacent flags. Each is atomic; the pair is not.
-#[inline(always)]
-pub(crate) unsafe fn load_flag_pair(at: Address, order: Ordering) -> [u64; 2] {
-    let (a, b);
-    match order {
-        Ordering::Relaxed => {
-            asm!("ld.relaxed.sys.global.v2.u64 {{{}, {}}}, [{}];", out(reg64) a, out(reg64) b, in(reg64) at)
-        }
-        _ => asm!("ld.acquire.sys.global.v2.u64 {{{}, {}}}, [{}];", out(reg64) a, out(reg64) b, in(reg64) at),
-    }
-    [a, b]
-}
-
-/// Writes two adjacent flags, relaxed.
-#[inline(always)]
-pub(crate) unsafe fn store_flag_pair(at: Address, pair: [u64; 2]) {
-    asm!("st.relaxed.sys.global.v2.u64 [{}], {{{}, {}}};", in(reg64) at, in(reg64) pair[0], in(reg64) pair[1]);
-}
-
-/// Does `load_flag_pair`, relaxed, if `wanted`. A predicate costs far less than a branch.
-#[inline(always)]
-pub(crate) unsafe fn load_flag_pair_if(wanted: bool, at: Address, [mut a, mut b]: [u64; 2]) -> [u64; 2] {
-    asm!(
-        "{{ .reg .pred p; setp.ne.u32 p, {3}, 0; @p ld.relaxed.sys.global.v2.u64 {{{0}, {1}}}, [{2}]; }}",
-        inout(reg64) a,
-        inout(reg64) b,
-        in(reg64) at,
-        in(reg32) wanted as u32,
-    );
-    [a, b]
-}
-
-#[inline(always)]
-pub(crate) unsafe fn store_flag_pair_if(wanted: bool, at: Address, pair: [u64; 2]) {
-    asm!(
-        "{{ .reg .pred p; setp.ne.u32 p, {3}, 0; @p st.relaxed.sys.global.v2.u64 [{0}], {{{1}, {2}}}; }}",
-        in(reg64) at,
-        in(reg64) pair[0],
-        in(reg64) pair[1],
-        in(reg32) wanted as u32,
-    );
-}
-
-/// Draws the next of the numbers from 0 to `last`, after which they start again.
-#[inline(always)]
-pub(super) unsafe fn draw_from_flag(at: Address, last: u32) -> u32 {
-    let drawn;
-    asm!("atom.relaxed.gpu.global.inc.u32 {}, [{}], {};", out(reg32) drawn, in(reg64) at, in(reg32) last);
-    drawn
-}
-
 /// The value that the thread at `lane` of the warp has. The whole warp calls this.
 #[inline(always)]
 pub(crate) fn from_lane(value: u32, lane: u32) -> u32 {
@@ -360,83 +265,4 @@ pub(crate) fn admit_next_kernel() {
         // SAFETY: it only orders accesses, and so is not `nomem`.
         unsafe { asm!("griddepcontrol.launch_dependents;") }
     }
-}
-
-/// Reads a word of payload if it is `wanted`, or else gives the one that it was given.
-#[inline(always)]
-pub(crate) unsafe fn load_if(wanted: bool, at: Address, mut word: u64) -> u64 {
-    asm!(
-        "{{ .reg .pred p; setp.ne.u32 p, {2}, 0; @p ld.global.u64 {0}, [{1}]; }}",
-        inout(reg64) word,
-        in(reg64) at,
-        in(reg32) wanted as u32,
-    );
-    word
-}
-
-#[inline(always)]
-pub(crate) unsafe fn store_if(wanted: bool, at: Address, word: u64) {
-    asm!(
-        "{{ .reg .pred p; setp.ne.u32 p, {2}, 0; @p st.global.u64 [{0}], {1}; }}",
-        in(reg64) at,
-        in(reg64) word,
-        in(reg32) wanted as u32,
-    );
-}
-
-/// Reads 1, 2, 4 or 8 bytes of payload.
-#[inline(always)]
-pub(crate) unsafe fn load(at: Address, bytes: u64) -> u64 {
-    let value;
-    match bytes {
-        1 => asm!("ld.global.u8 {}, [{}];", out(reg64) value, in(reg64) at),
-        2 => asm!("ld.global.u16 {}, [{}];", out(reg64) value, in(reg64) at),
-        4 => asm!("ld.global.u32 {}, [{}];", out(reg64) value, in(reg64) at),
-        _ => asm!("ld.global.u64 {}, [{}];", out(reg64) value, in(reg64) at),
-    }
-    value
-}
-
-/// Writes the low 1, 2, 4 or 8 bytes of `value` as payload.
-#[inline(always)]
-pub(crate) unsafe fn store(at: Address, bytes: u64, value: u64) {
-    match bytes {
-        1 => asm!("st.global.u8 [{}], {};", in(reg64) at, in(reg64) value),
-        2 => asm!("st.global.u16 [{}], {};", in(reg64) at, in(reg64) value),
-        4 => asm!("st.global.u32 [{}], {};", in(reg64) at, in(reg64) value),
-        _ => asm!("st.global.u64 [{}], {};", in(reg64) at, in(reg64) value),
-    }
-}
-
-#[inline(always)]
-pub(crate) unsafe fn load_pack(at: Address) -> Pack {
-    let (a, b);
-    asm!("ld.global.v2.u64 {{{}, {}}}, [{}];", out(reg64) a, out(reg64) b, in(reg64) at);
-    [a, b]
-}
-
-#[inline(always)]
-pub(crate) unsafe fn store_pack(at: Address, pack: Pack) {
-    asm!("st.global.v2.u64 [{}], {{{}, {}}};", in(reg64) at, in(reg64) pack[0], in(reg64) pack[1]);
-}
-
-/// A word's low and high halves. As a move, it costs nothing once registers are assigned.
-#[inline(always)]
-pub(crate) fn split(word: u64) -> [u32; 2] {
-    let (low, high);
-    // SAFETY: touches only registers.
-    unsafe {
-        asm!("mov.b64 {{{}, {}}}, {};", out(reg32) low, out(reg32) high, in(reg64) word, options(pure, nomem));
-    }
-    [low, high]
-}
-
-#[inline(always)]
-pub(crate) fn join(low: u32, high: u32) -> u64 {
-    let word;
-    // SAFETY: touches only registers.
-    unsafe {
-        asm!("mov.b64 {}, {{{}, {}}};", out(reg64) word, in(reg32) low, in(reg32) high, options(pure, nomem));
-    }
-    word
 }

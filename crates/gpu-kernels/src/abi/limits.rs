@@ -1,0 +1,17 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Sizes that the host and the kernels agree on.
+
+/// The most ranks on a host.
+pub const MAX_RANKS: u32 = 64;
+/// The most blocks in a launch.
+pub const MAX_BLOCKS: u32 = 128;
+/// The size of an LL line, half of which is payload.
+pub const LINE_BYTES: u64 = 16;
+/// The slots in a ring's queue.
+pub const FIFO_SLOTS: u64 = 4;
+/// The slots in a queue of messages' tiles.
+pub const PAIR_SLOTS: u64 = 2;
+/// The most blocks that share a message's lines.
+pub(crate) const LINE_BLOCKS: u32 = 16;
+/// What a warp moves at a time in an aligned copy. It moves less than that slowly.
+pub(crate) const PIECE_BYTES: u64 = 4096;

@@ -1,0 +1,59 @@
+// SPDX-License-Identifier: Apache-2.0
+//! The general kernels for collectives on one host, which take any alignment and any number of ranks.
+
+use super::{direct, lines, ring, staged};
+use crate::abi::{Launch, Schedule};
+use crate::arch::Thread;
+use crate::call::{Barrier, Block, Prologue};
+use crate::channel::{LinePipe, PeerBuffers, SimplePipe};
+use crate::sync::Aborted;
+
+/// The schedules that move plain payload.
+#[inline(always)]
+pub(crate) unsafe fn bulk(thread: Thread, launch: &Launch) {
+    bulk_with(thread, launch, |block, buffers, barrier| direct::run(block, buffers, barrier));
+}
+
+/// The same, with `direct` for calls whose buffers are all in reach.
+#[inline(always)]
+pub(crate) unsafe fn bulk_with(
+    thread: Thread,
+    launch: &Launch,
+    direct: impl FnOnce(&Block, PeerBuffers, Barrier) -> Result<(), Aborted>,
+) {
+    let launch = thread.stash(launch);
+    let prologue = Prologue::new(thread, launch);
+    let epoch = Barrier::load_epoch(thread, launch);
+    prologue.run(|block| {
+        block.post_scalar();
+        if launch.signature.schedule == Schedule::RingSimple {
+            return ring::run(block, SimplePipe::new(block));
+        }
+        let barrier = Barrier::after(block, epoch);
+        if PeerBuffers::request(block, &barrier)? {
+            direct(block, PeerBuffers::granted(block), barrier)
+        } else {
+            staged::run(block, barrier)
+        }
+    });
+}
+
+/// The schedules that move LL lines. A grid of one block goes on to the launches chained to its first.
+#[inline(always)]
+pub(crate) unsafe fn low_latency(thread: Thread, first: &Launch) {
+    let mut launch = thread.stash(first);
+    loop {
+        Prologue::new(thread, launch).run(|block| {
+            block.post_scalar();
+            if launch.signature.schedule == Schedule::RingLl {
+                ring::run(block, LinePipe::new(block))
+            } else {
+                lines::run(block)
+            }
+        });
+        if launch.next_launch == 0 {
+            return;
+        }
+        launch = thread.stash_next(launch.next_launch, launch.call_words());
+    }
+}

@@ -1,0 +1,178 @@
+// SPDX-License-Identifier: Apache-2.0
+//! What all ranks of a job share, as far as plans depend on it.
+
+use quoit_kernels::abi::{Flow, LINE_BYTES, Layout, Ledger, MAX_RANKS, Port, Schedule, Shares};
+use quoit_kernels::{Family, Kernel};
+
+use super::capacity::most_blocks;
+use super::choices::Choices;
+use super::ll128::Ll128;
+use super::types::{Hosts, Shape, WARP};
+use super::{Model, flows, shares};
+use crate::base::config::{self, Settings};
+use crate::base::topology::{Link, Topology};
+use crate::base::tuning::Knobs;
+use crate::device::Capacity;
+use crate::{Algorithm, Result};
+
+/// What is agreed when a communicator is made.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Planner {
+    pub(crate) ranks: u32,
+    pub(crate) link: Link,
+    pub(crate) layout: Layout,
+    /// The most blocks in a launch.
+    pub(crate) max_blocks: u32,
+    /// The same for a kernel that is specialised for short calls.
+    pub(crate) max_short_blocks: u32,
+    /// The same for any other collective that holds its blocks while it waits for late peers.
+    pub(crate) max_waiting_blocks: u32,
+    /// The size of every block on the CPU device. A GPU's blocks vary.
+    pub(crate) cpu_threads: Option<u32>,
+    pub(crate) algorithm: Algorithm,
+    pub(crate) rank_order: bool,
+    /// Whether an element's order must not depend on the call's size. If `rank_order` is set, that sees to it.
+    pub(crate) batch_invariant: bool,
+    pub(crate) direct: bool,
+    /// Whether ranks may lend their windows within a host, in a job that has several.
+    pub(crate) hybrid: bool,
+    /// As in [`Capacity`].
+    pub(crate) chains_launches: bool,
+    /// Whether some ranks are in different processes, and so can address only each other's windows.
+    pub(crate) apart: bool,
+    /// None if there is one host.
+    pub(crate) hosts: Option<Hosts>,
+    pub(crate) knobs: Knobs,
+    pub(crate) model: Model,
+    pub(crate) choices: Choices,
+}
+
+impl Planner {
+    /// `capacity` is what every rank has.
+    pub(crate) fn agree(topology: &Topology, settings: &Settings, gpu: bool, capacity: Capacity) -> Result<Planner> {
+        let wanted = settings.max_blocks.or((!gpu).then_some(1));
+        let limits = most_blocks(capacity, topology.worst_link(), wanted);
+        let max_blocks = limits.usual;
+        let (ranks, scratch, knobs) = (topology.size() as u32, settings.scratch as u32, settings.tuned.knobs);
+        let blocks = max_blocks.min(knobs.network_blocks as u32);
+        let hosts = (topology.hosts.len() > 1).then(|| Hosts {
+            count: topology.hosts.len() as u32,
+            rails: topology.host_sizes().min().unwrap_or(1) as u32,
+            rings: topology.rings(blocks as usize).len() as u32,
+            port: Port::new(ranks, blocks, scratch, knobs.network_tile_bytes as u32),
+        });
+        let (link, cpu_threads) = (topology.worst_link(), (!gpu).then_some(settings.hooks.cpu_threads().unwrap_or(1)));
+        let keeps_lines_whole = cpu_threads.map_or(matches!(link, Link::SameGpu | Link::Nvlink), |threads| threads > 1);
+        let has_ll128 = settings.ll128 && keeps_lines_whole && Ll128::kernel_for(ranks).is_some();
+        let plain = Shares::WITHOUT_LL128;
+        let best = if has_ll128 { shares::with_ll128(ranks, settings.algorithm) } else { plain };
+        let layout = match hosts {
+            // One thread of the CPU cannot work while it waits, so it has no use for deeper staging.
+            None => [(best, if cpu_threads == Some(1) { 2 } else { 4 }), (best, 2), (plain, 2)]
+                .into_iter()
+                .find_map(|(shares, depth)| Layout::new(ranks, max_blocks, scratch, shares, depth)),
+            Some(hosts) => {
+                // All hosts use the largest one's layout, so that their tiles match. The ledger and the
+                // directory come after it.
+                let tables = 4 * (hosts.count + (2 + hosts.rings) * (ranks + 1));
+                let rest = scratch.saturating_sub(2 * (Ledger::counters(ranks, blocks).end as u32 + tables));
+                Layout::among_hosts(topology.host_sizes().max().unwrap_or(1) as u32, max_blocks, blocks, rest)
+            }
+        };
+        let too_little = format!("{scratch} bytes is too little for {ranks} ranks of {max_blocks} blocks");
+        let layout = layout.ok_or_else(|| config::invalid("QUOIT_SCRATCH", too_little))?;
+        let local_ranks = topology.host_sizes().max().unwrap_or(1) as u32;
+        let layout = knobs.message_lines_bytes.map_or(layout, |it| layout.with_short_messages(local_ranks, it as u32));
+        let (ll_bytes, stages) =
+            (u64::from(layout.lines.slot) / LINE_BYTES * 8, gpu && (topology.is_apart || !settings.direct));
+        let can_keep_order = hosts.is_none() || ranks <= MAX_RANKS && settings.algorithm != Algorithm::Hierarchical;
+        let rank_order = settings.rank_order || settings.batch_invariant && can_keep_order;
+        let model = Model { ranks, link, hosts, ll_bytes, ll128: None, rank_order, stages };
+        let mut planner = Planner {
+            ranks,
+            link,
+            layout,
+            max_blocks,
+            max_short_blocks: limits.short,
+            max_waiting_blocks: limits.waiting,
+            cpu_threads,
+            algorithm: settings.algorithm,
+            rank_order,
+            batch_invariant: settings.batch_invariant,
+            direct: settings.direct,
+            hybrid: settings.hybrid,
+            chains_launches: capacity.chains_launches,
+            apart: topology.is_apart,
+            hosts,
+            knobs,
+            model,
+            choices: Choices::NONE,
+        };
+        planner.model.ll128 = planner.ll128();
+        planner.choices = Choices::new(planner.model, &settings.tuned);
+        if ranks > MAX_RANKS && planner.keeps_rank_order() {
+            let variable = if settings.rank_order { "QUOIT_RANK_ORDER" } else { "QUOIT_ALGORITHM" };
+            return Err(config::invalid(
+                variable,
+                format!("at most {MAX_RANKS} ranks can reduce in rank order, not {ranks}"),
+            ));
+        }
+        Ok(planner)
+    }
+
+    /// Whether reductions must be in rank order, as asked outright or by naming a schedule that promises it.
+    pub(crate) fn keeps_rank_order(&self) -> bool {
+        use Algorithm::*;
+        self.rank_order || matches!(self.algorithm, OneShot | TwoShot | Direct | Staged)
+    }
+
+    /// What the job has for LL128, if it uses that.
+    pub(super) fn ll128(&self) -> Option<Ll128> {
+        let threads_in_grid = |kernel| self.most_blocks(kernel) * u64::from(self.threads(kernel));
+        Ll128::new(
+            self.ranks,
+            self.layout.ll128.slot,
+            &self.knobs,
+            self.cpu_threads.map(|it| it * self.max_blocks),
+            threads_in_grid,
+        )
+    }
+
+    pub(super) fn flow(&self, shape: Shape, schedule: Schedule, pieces: u64) -> Flow {
+        flows::flow(shape.collective, schedule, shape.bytes, pieces, self.knobs.aligned_slice_bytes)
+    }
+
+    /// A block's share of a piece, or as much of it as there is `room` for.
+    pub(super) fn tile(&self, flow: Flow, blocks: u64, room: u64) -> u64 {
+        flow.piece.div_ceil(blocks).next_multiple_of(128).min(room).min(self.knobs.tile_bytes).max(16) / 16 * 16
+    }
+
+    pub(super) fn threads(&self, kernel: Kernel) -> u32 {
+        self.cpu_threads.unwrap_or(kernel.max_threads().min(self.knobs.threads as u32 / WARP * WARP))
+    }
+
+    pub(super) fn blocks(&self, kernel: Kernel, work: u64, worth_a_block: u64) -> u64 {
+        // Only tests give the CPU's blocks several threads, and they want small calls spread too.
+        let worth_a_block = if self.cpu_threads > Some(1) { 16 } else { worth_a_block };
+        work.div_ceil(worth_a_block).clamp(1, self.most_blocks(kernel))
+    }
+
+    pub(super) fn most_blocks(&self, kernel: Kernel) -> u64 {
+        use Kernel::*;
+        // The others' calls last only microseconds once all ranks have come, and they divide no scratch by block.
+        let is_general = matches!(kernel, LowLatency | StagedAligned | Bulk | Messages | MulticastAllReduce)
+            || kernel.family() == Family::Network;
+        self.knobs.blocks.min(if is_general { self.max_blocks } else { self.max_short_blocks }.into())
+    }
+
+    /// A block with so many `busy_threads`, and with warps to spare that check the headers meanwhile.
+    pub(super) fn with_spare_warps(&self, kernel: Kernel, busy_threads: u32) -> u32 {
+        let roomy = (busy_threads.next_multiple_of(WARP) + self.knobs.spare_warps as u32 * WARP).max(WARP);
+        self.cpu_threads.unwrap_or(roomy.min(self.threads(kernel)))
+    }
+
+    /// Whether there are few enough ranks for the kernels that keep a word of each in registers.
+    pub(super) fn has_few_ranks(&self) -> bool {
+        self.ranks <= 8
+    }
+}
