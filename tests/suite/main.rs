@@ -5,13 +5,13 @@
 mod arguments;
 mod bootstrap;
 mod buffers;
-mod bundles;
 mod deadlocks;
 mod device_api;
 mod device_faults;
 mod device_versions;
 mod faults;
 mod flight_record;
+mod fused_groups;
 #[cfg(feature = "cuda")]
 mod graphs;
 mod group_buffers;

@@ -6,7 +6,7 @@ use super::{CallNumber, Fault, Scratch, MAX_RANKS};
 use crate::arch::{self, Address, Flag};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-/// The bits of [`Control::orders`]. The host only ever adds them.
+/// The bits of [`Control::commands`]. The host only ever adds them.
 pub struct Commands;
 
 impl Commands {

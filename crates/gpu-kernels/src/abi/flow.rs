@@ -35,7 +35,7 @@ pub struct Flow {
     pub piece: u64,
     /// From one owner's piece to the next in an input.
     pub input_stride: u64,
-    /// The same in an output; or, if `places`, from one source's piece to the next.
+    /// The same in an output; or, if it `concatenates`, from one source's piece to the next.
     pub output_stride: u64,
     /// Whose inputs an owner takes.
     pub sources: RankSet,
@@ -47,7 +47,7 @@ pub struct Flow {
     pub concatenates: bool,
     /// Whether the pieces are numbered from the rank after the root, which leaves the root the last and empty one.
     pub spares_root: bool,
-    /// How many steps after it was sent a staged tile is read: 1, or 2 if the layout has four sides. With 2, a step's
+    /// How many steps after it was sent a staged tile is read: 1, or 2 if the layout has a `staging_depth` of 4. With 2, a step's
     /// fence and flags travel during the next step, and no rank stops for them.
     pub lag: u8,
     /// Where the launch's list takes the place of `bytes` and of the strides, which are then 0.

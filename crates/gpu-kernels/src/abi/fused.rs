@@ -14,7 +14,7 @@ use crate::arch::Address;
 pub struct FusedGroup {
     /// How many calls there are.
     pub count: u32,
-    /// 0 if all ranks sum every word, which has the line of its number. Otherwise the later calls' words are dealt to
+    /// 0 if all ranks sum every word, which has the line of its number. Otherwise the later calls' words are shared among
     /// owners by their numbers, a warp's at a time. After the first call's lines, each phase then has so many.
     pub second_phase: u32,
     /// The [`summary`](super::Launch::summary) of the last.

@@ -1,22 +1,24 @@
 // SPDX-License-Identifier: Apache-2.0
-//! How a scratch region's scratch is divided among the protocols.
+//! How a rank's scratch is divided among the protocols.
 
 use super::{Area, Scratch, FIFO_SLOTS, LINE_BLOCKS, PAIR_SLOTS, PIECE_BYTES, WIRE_SLOTS};
 use core::ops::Range;
 
 /// The most bytes that one block sends as lines in an uneven all-to-all.
 const SHORT_ROUTES: u64 = 128 << 10;
-/// The most bytes in a message that travels as lines, for each block that a rank may have, and for any number.
-const SHORT_MESSAGE: [u32; 2] = [64 << 10, 256 << 10];
+/// The most bytes in a message that travels as lines.
+const SHORT_MESSAGE: u32 = 256 << 10;
+/// The same for each block that a rank may have.
+const SHORT_MESSAGE_PER_BLOCK: u32 = 64 << 10;
 /// A smaller tile of a message is not worth another block's fence.
 const LEAST_TILE: u64 = 2 * PIECE_BYTES;
 
-/// The scratch in a scratch region. Each protocol has its own area, and each sender its own slots there,
+/// The areas of a scratch region. Each protocol has its own area, and each sender its own slots there,
 /// so ranks that disagree about a call cannot damage one another's data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub struct Layout {
-    /// Staged tiles, by block, side, sender other than the owner, and phase. A flow with one phase may use both.
+    /// Staged tiles, by block, step, sender other than the owner, and phase. A flow with one phase may use both.
     pub staging: Area,
     /// The Simple ring's queue, by block and slot.
     pub ring: Area,
@@ -24,17 +26,17 @@ pub struct Layout {
     pub ring_lines: Area,
     /// Long messages' queues, by block, sender and slot.
     pub pairs: Area,
-    /// Short messages' lines, by sender and side.
+    /// Short messages' lines, by sender and parity.
     pub pair_lines: Area,
     /// The most blocks that a rank may have in the kernels that use these areas by block.
     pub blocks: u16,
     /// How many steps' tiles the staging area holds: 2 or 4.
     pub staging_depth: u16,
-    /// The size of the whole scratch.
+    /// The size of the whole region.
     pub bytes: u32,
-    /// LL lines, by side and sender.
+    /// LL lines, by parity and sender.
     pub lines: Area,
-    /// LL128 tiles, by side and sender. It is empty where none are used.
+    /// LL128 tiles, by parity and sender. It is empty where none are used.
     pub ll128: Area,
 }
 
@@ -59,6 +61,13 @@ impl Shares {
         Shares { ll128: 0, lines: 1, staging: 32, ring: 16, ring_lines: 1, pairs: 8, pair_lines: 1 };
 }
 
+/// How many slots there are in the areas for which that differs between one host and several.
+struct Slots {
+    staging: u32,
+    ring: u32,
+    ring_lines: u32,
+}
+
 fn peers_of(ranks: u32) -> u32 {
     ranks.max(2) - 1
 }
@@ -75,15 +84,15 @@ fn slot_in(room: u32) -> u32 {
 impl Layout {
     /// Divides at most `scratch` bytes among the protocols, unless a slot would be empty.
     pub fn new(ranks: u32, blocks: u32, scratch: u32, shares: Shares, staging_depth: u32) -> Option<Layout> {
-        let ring_slots = blocks * FIFO_SLOTS as u32;
-        let slots = [2 * ranks, blocks * staging_depth * 2 * peers_of(ranks), ring_slots, ring_slots];
+        let ring = blocks * FIFO_SLOTS as u32;
+        let slots = Slots { staging: blocks * staging_depth * 2 * peers_of(ranks), ring, ring_lines: ring };
         Layout::divide(ranks, blocks, scratch, shares, slots)
             .map(|layout| Layout { staging_depth: staging_depth as u16, ..layout })
     }
 
     /// The same for a host among others. Its collectives send no lines, and have `few_blocks`.
     pub fn among_hosts(ranks: u32, blocks: u32, few_blocks: u32, scratch: u32) -> Option<Layout> {
-        let slots = [2 * ranks, few_blocks * 4 * peers_of(ranks), few_blocks * WIRE_SLOTS, 1];
+        let slots = Slots { staging: few_blocks * 4 * peers_of(ranks), ring: few_blocks * WIRE_SLOTS, ring_lines: 1 };
         Layout::divide(ranks, blocks, scratch, Shares::AMONG_HOSTS, slots)
     }
 
@@ -92,8 +101,7 @@ impl Layout {
         Scratch::FLAG_BYTES as u32 + scratch / 64 * 59
     }
 
-    /// Takes the number of `slots` for lines, staging, the ring and the LL ring.
-    fn divide(ranks: u32, blocks: u32, scratch: u32, shares: Shares, slots: [u32; 4]) -> Option<Layout> {
+    fn divide(ranks: u32, blocks: u32, scratch: u32, shares: Shares, slots: Slots) -> Option<Layout> {
         let ll128 =
             Area { offset: Scratch::FLAG_BYTES as u32, slot: (scratch / 64 * shares.ll128 / (2 * ranks)) & !2047 };
         let mut bytes = ll128.offset + ll128.slot * 2 * ranks;
@@ -105,10 +113,10 @@ impl Layout {
         };
         let mut layout = Layout {
             ll128,
-            lines: area(shares.lines, slots[0])?,
-            staging: area(shares.staging, slots[1])?,
-            ring: area(shares.ring, slots[2])?,
-            ring_lines: area(shares.ring_lines, slots[3])?,
+            lines: area(shares.lines, 2 * ranks)?,
+            staging: area(shares.staging, slots.staging)?,
+            ring: area(shares.ring, slots.ring)?,
+            ring_lines: area(shares.ring_lines, slots.ring_lines)?,
             pairs: area(shares.pairs, blocks * ranks * PAIR_SLOTS as u32)?,
             pair_lines: area(shares.pair_lines, 2 * ranks)?,
             blocks: blocks as u16,
@@ -116,7 +124,7 @@ impl Layout {
             bytes,
         };
         let Area { offset, slot } = layout.pair_lines;
-        layout.pair_lines.slot = slot.min(2 * (blocks * SHORT_MESSAGE[0]).min(SHORT_MESSAGE[1]));
+        layout.pair_lines.slot = slot.min(2 * (blocks * SHORT_MESSAGE_PER_BLOCK).min(SHORT_MESSAGE));
         layout.bytes = offset + layout.pair_lines.slot * 2 * ranks;
         Some(layout)
     }

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
-//! A rank's device memory. Peers write to it, and only its owner polls it.
+//! A rank's scratch: the device memory that holds its flags, and then each protocol's area.
+//!
+//! Peers write to it, and only its owner polls it.
 
 use super::{CallCounter, CallNumber, Cause, Fault, Header, LINE_BLOCKS, LINE_BYTES, MAX_BLOCKS, MAX_RANKS};
 use crate::arch::{Address, Flag};
@@ -27,7 +29,7 @@ const RANK_LINES: u64 = MAX_RANKS as u64 * LINE_BYTES;
 const SCALARS: u64 = HEADERS + 2 * PARITY_STRIDE;
 const LABELS: u64 = SCALARS + 2 * PARITY_STRIDE;
 const PREVIEWS: u64 = LABELS + 4 * RANK_LINES;
-/// From here to the scratch every word is a counter, and all start at the same value.
+/// From here to the areas every word is a counter, and all start at the same value.
 const MESSAGES: u64 = PREVIEWS + 2 * RANK_LINES;
 const READY: u64 = MESSAGES + LINE_BLOCKS as u64 * 2 * RANK_WORDS;
 const PEER_READY: u64 = READY + 2 * RANK_WORDS;
@@ -49,12 +51,12 @@ pub struct Area {
 pub struct Scratch(Address);
 
 impl Scratch {
-    /// The bytes of flags that come before the scratch.
+    /// The bytes of flags that come before the areas.
     pub const FLAG_BYTES: u64 = COUNTERS + MAX_BLOCKS as u64 * BLOCK_COUNTERS;
 
     /// For working out offsets. None of its flags may be accessed.
     pub(super) const NULL: Scratch = Scratch(0);
-    /// From a header line on side 0 to its twin.
+    /// From a header line of an even call to that of an odd one.
     pub(crate) const PARITY_STRIDE: u64 = PARITY_STRIDE;
     /// From the line of a header's input to that of the same rank's factor.
     pub(crate) const INPUT_TO_SCALAR: u64 = SCALARS - HEADERS;
@@ -164,7 +166,7 @@ impl Scratch {
         self.flag(RELEASED)
     }
 
-    /// Deals a transfer's pieces out to the warps of a grid.
+    /// The counter from which the warps of a grid draw a transfer's pieces.
     #[inline(always)]
     pub(crate) fn work_counter(self, transfer: u32) -> Flag {
         self.flag(WORK_COUNTERS + u64::from(transfer) * WORD)
@@ -224,7 +226,7 @@ impl Scratch {
         self.header_line(call, peer * Header::WORDS + Header::INPUT) + Scratch::INPUT_TO_SCALAR
     }
 
-    /// Does for launches of sends and receives what `turns` does for calls.
+    /// Does for launches of sends and receives what `call_counter` does for calls.
     #[inline(always)]
     pub(crate) fn message_counter(self) -> Flag {
         self.flag(MESSAGE_COUNTER)
@@ -295,5 +297,5 @@ pub(crate) struct FifoFlags {
     pub(crate) head: Flag,
 }
 
-// LL128 tiles need the scratch to begin at a cache line, and the host reads the turns and the fault in one go.
+// LL128 tiles need the areas to begin at a cache line, and the host reads the call counter and the fault in one go.
 const _: () = assert!(Scratch::FLAG_BYTES % 128 == 0 && FAULT == CALL_COUNTER + WORD);

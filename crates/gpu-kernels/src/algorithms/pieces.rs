@@ -121,7 +121,7 @@ impl<'a> Pieces<'a> {
         rank_after(owner, hops, self.ranks()).into()
     }
 
-    /// The size of `owner`'s piece. If an uneven flow places, that is the piece which this rank gives it.
+    /// The size of `owner`'s piece. If an uneven flow concatenates, that is the piece which this rank gives it.
     #[inline(always)]
     pub(super) fn bytes(self, owner: u32) -> u64 {
         let flow = &self.0.flow;
@@ -139,7 +139,7 @@ impl<'a> Pieces<'a> {
         }
     }
 
-    /// `rank` is the owner or, if the flow places, the source.
+    /// `rank` is the owner or, if the flow concatenates, the source.
     #[inline(always)]
     pub(super) fn output_offset(self, rank: u32) -> u64 {
         match self.0.flow.uneven {

@@ -69,7 +69,7 @@ impl<'a> Step<'a> {
         (tile, self.staging.to(Phase::First, peer))
     }
 
-    /// Where this step collects from `peer`, and what that fills. Only a flow that places has this rank among its peers.
+    /// Where this step collects from `peer`, and what that fills. Only a flow that concatenates has this rank among its peers.
     #[inline(always)]
     pub(super) fn collected(&self, peer: u32) -> (Address, Span) {
         let (launch, pieces) = (self.block.launch, Pieces::of(self.block.launch));

@@ -97,7 +97,7 @@ impl<'a> BlockLines<'a> {
         Ok(())
     }
 
-    /// Reduces what `count` sources sent in the first phase, in their order, and deals the result's
+    /// Reduces what `count` sources sent in the first phase, in their order, and hands the result's
     /// words out to `take`. Before the first of them the call is verified, and all of the block's
     /// sends are done. `own` is as long as each source's tile, and is read if this rank is one.
     ///

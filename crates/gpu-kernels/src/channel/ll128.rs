@@ -62,7 +62,7 @@ impl<const WIDTH: usize> Ll128Tile<WIDTH> {
         block.call.word(1)
     }
 
-    /// Each rank has a slot on each side, of which a second phase takes the upper half.
+    /// Each rank has a slot for each parity, of which a second phase takes the upper half.
     #[inline(always)]
     fn place(self, block: &Block, phase: Phase, scratch: Scratch, sender: u32) -> Address {
         let (area, side) = (block.launch.layout.ll128, block.call.parity() as u32 * block.launch.ranks);

@@ -8,7 +8,7 @@ use crate::sync::{Aborted, Line};
 
 /// Uses the same lines as [`BlockLines`](super::BlockLines), for at most `WIDTH` ranks.
 pub(crate) struct ThreadLines<const WIDTH: usize> {
-    /// The lines on side 0.
+    /// The lines of an even call.
     to: [Address; WIDTH],
     from: [Address; WIDTH],
     parity_stride: u64,

@@ -59,7 +59,7 @@ fn a_result_that_is_handed_back_is_read_before_its_slot_is_refilled() {
     });
 }
 
-/// Each rank has five tiles, so every side is refilled. The ranks take different kernels.
+/// Each rank has five tiles, so every set of slots is refilled. The ranks take different kernels.
 #[test]
 fn a_pipelined_slot_is_read_after_it_is_filled_and_before_it_is_refilled() {
     ONE_PREEMPTION.ranks(|mut rank| {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-//! The host's part in a model: it fills buffers, launches, checks results and gives orders.
+//! The host's part in a model: it fills buffers, launches, checks results and gives commands.
 
 use super::search::spawn;
 use super::std::{boxed::Box, vec::Vec};
@@ -297,7 +297,7 @@ impl Rank {
         };
         let mut layout =
             Layout::new(RANKS, self.most_blocks, 16 << 10, Shares::WITHOUT_LL128, self.staging_depth).unwrap();
-        // Fewer lines to restamp.
+        // Fewer lines to refresh.
         layout.lines.slot = 128;
         layout.pair_lines.slot = 64;
         // No model has both LL128 tiles and a ring.

@@ -24,7 +24,7 @@ fn a_late_peer_keeps_out_of_freed_buffers() {
 }
 
 #[test]
-fn an_earlier_visit_does_not_vouch_for_a_later_one() {
+fn an_earlier_lease_does_not_vouch_for_a_later_one() {
     ONE_PREEMPTION.ranks(|mut rank| {
         rank.all_reduce(Plan::DIRECT).unwrap();
         if rank.index == 0 {

@@ -4,14 +4,14 @@
 use super::{Crew, Reduction};
 use crate::arch::{self, unroll, Address, Flag, Pack, Strided, WARP};
 
-/// In place of a work_counter, when pieces are shared out in a fixed pattern.
+/// In place of a work counter, when pieces are shared out in a fixed pattern.
 pub(crate) const NO_WORK_COUNTER: Address = 0;
 
 /// A transfer's buffers, each of `bytes` bytes. A destination may equal a source, but not overlap it.
 #[derive(Clone, Copy)]
 pub(crate) struct CopyLoop<S, D> {
     pub(crate) crew: Crew,
-    /// Whether the crew is whole warps, each of which takes a piece at a time. Otherwise it has no work_counter.
+    /// Whether the crew is whole warps, each of which takes a piece at a time. Otherwise it has no work counter.
     pub(crate) by_warps: bool,
     /// A flag, at zero, from which warps draw their next piece of the body.
     pub(crate) work_counter: Address,

@@ -4,7 +4,7 @@
 use super::Reducer;
 use crate::arch::{self, unroll, Address, Pack, Reuse};
 
-/// An offset that is past the end of every stretch.
+/// An offset that is past the end of every span.
 pub(crate) const NOWHERE: u32 = 1 << 31;
 
 /// Less than 2 GiB of a buffer.
@@ -31,7 +31,7 @@ impl ShortSpan {
     }
 }
 
-/// Where a thread's packs are in a stretch: so far `on` from a `start`. Constants there cost no instructions.
+/// Where a thread's packs are in a span: so far `on` from a `start`. Constants there cost no instructions.
 #[derive(Clone, Copy)]
 pub(crate) struct Offsets<const DEPTH: usize> {
     pub(crate) start: u32,
@@ -39,22 +39,22 @@ pub(crate) struct Offsets<const DEPTH: usize> {
 }
 
 impl<const DEPTH: usize> Offsets<DEPTH> {
-    /// Whether a pack begins within a stretch, and its address.
+    /// Whether a pack begins within a span, and its address.
     #[inline(always)]
     fn find(self, deep: usize, span: ShortSpan) -> (bool, Address) {
         (self.start + self.on[deep] < span.bytes, span.address + u64::from(self.start) + u64::from(self.on[deep]))
     }
 }
 
-/// `DEPTH` packs, at the same offsets in each of `WIDTH` stretches.
+/// `DEPTH` packs, at the same offsets in each of `WIDTH` spans.
 #[derive(Clone, Copy)]
 pub(crate) struct Packs<const WIDTH: usize, const DEPTH: usize>(pub(crate) [[Pack; DEPTH]; WIDTH]);
 
 impl<const WIDTH: usize, const DEPTH: usize> Packs<WIDTH, DEPTH> {
-    /// Past the end of a stretch, every word is `otherwise`.
+    /// Past the end of a span, every word is `otherwise`.
     ///
     /// # Safety
-    /// The stretches are mapped, and nothing writes to these packs meanwhile.
+    /// The spans are mapped, and nothing writes to these packs meanwhile.
     #[inline(always)]
     pub(crate) unsafe fn read(from: impl Fn(u32) -> ShortSpan, offsets: Offsets<DEPTH>, otherwise: u64) -> Self {
         let mut packs = Packs([[[otherwise; 2]; DEPTH]; WIDTH]);
@@ -63,7 +63,7 @@ impl<const WIDTH: usize, const DEPTH: usize> Packs<WIDTH, DEPTH> {
     }
 
     /// # Safety
-    /// The stretches are mapped, and nothing else accesses these packs meanwhile.
+    /// The spans are mapped, and nothing else accesses these packs meanwhile.
     #[inline(always)]
     pub(crate) unsafe fn write(mut self, to: impl Fn(u32) -> ShortSpan, offsets: Offsets<DEPTH>) {
         self.access::<true>(to, offsets);
@@ -107,7 +107,7 @@ impl<const WIDTH: usize, const DEPTH: usize> Packs<WIDTH, DEPTH> {
         });
         let mut done = 0;
         while done < 16 {
-            // No part may straddle the end of a stretch, or of the pack.
+            // No part may straddle the end of a span, or of the pack.
             let bits = first.wrapping_add(done) | differences | if cuts != 0 { cuts | done } else { 0 };
             let (offsets, left) = (Offsets { start: offsets.start + done, ..offsets }, 16 - done);
             done += match bits {
@@ -143,7 +143,7 @@ impl<const WIDTH: usize, const DEPTH: usize> Packs<WIDTH, DEPTH> {
         PART
     }
 
-    /// Every stretch gets the packs of the one at `chosen`.
+    /// Every span gets the packs of the one at `chosen`.
     #[inline(always)]
     pub(crate) fn copied_from(&self, chosen: u32) -> Self {
         let mut packs = self.0[0];
@@ -153,7 +153,7 @@ impl<const WIDTH: usize, const DEPTH: usize> Packs<WIDTH, DEPTH> {
 }
 
 impl<const WIDTH: usize> Packs<WIDTH, 2> {
-    /// Every stretch gets the reduction of all, in their order.
+    /// Every span gets the reduction of all, in their order.
     ///
     /// # Safety
     /// As for [`Reducer::reduce`].

@@ -10,7 +10,7 @@ use core::mem::transmute;
 
 /// It fits one register, as an argument must if it is to stay out of local memory.
 ///
-/// Between two stops of a ring, a float's average travels as the sum so far over the least power of two that is at least
+/// Between two steps of a ring, a float's average travels as the sum so far over the least power of two that is at least
 /// its number of terms. So it fits the element type as its terms do, and is rounded as the plain sum would be.
 #[derive(Clone, Copy)]
 #[repr(C, align(8))]
@@ -28,7 +28,7 @@ pub(crate) struct RedOp {
     pub(super) divisor: u16,
 }
 
-/// What one stop of a ring combines.
+/// What one step of a ring combines.
 #[derive(Clone, Copy)]
 pub(crate) struct RingStep {
     /// How many ranks' inputs are in the partial result that is its first source, or 0 if it has none.

@@ -33,7 +33,7 @@ pub(super) fn flow(collective: Collective, schedule: Schedule, part: u64, ranks:
         uneven: Uneven::Neither,
     };
     let sliced = Flow { piece: slice, input_stride: slice, output_stride: slice, destinations: All, ..whole };
-    let dealt = Flow { bytes: part * ranks, input_stride: part, ..whole };
+    let scattered = Flow { bytes: part * ranks, input_stride: part, ..whole };
     let joined = Flow { output_stride: part, ..whole };
 
     let one_shot = matches!(schedule, Schedule::OneShot | Schedule::Messages);
@@ -46,7 +46,7 @@ pub(super) fn flow(collective: Collective, schedule: Schedule, part: u64, ranks:
         Broadcast if one_shot => Flow { sources: Root, concatenates: true, ..whole },
         Broadcast if ring => Flow { sources: Own, owners: Root, destinations: All, ..whole },
         Broadcast => Flow { sources: Root, ..sliced },
-        ReduceScatter => dealt,
+        ReduceScatter => scattered,
         AllGather if one_shot => Flow { concatenates: true, ..joined },
         AllGather => Flow { sources: Own, destinations: All, ..joined },
         ReduceScatterV => Flow { uneven: Uneven::Input, ..whole },
@@ -54,8 +54,8 @@ pub(super) fn flow(collective: Collective, schedule: Schedule, part: u64, ranks:
         AllGatherV => Flow { sources: Own, destinations: All, uneven: Uneven::Output, ..whole },
         Gather if one_shot => Flow { owners: Root, concatenates: true, ..joined },
         Gather => Flow { sources: Own, destinations: Root, ..joined },
-        Scatter => Flow { sources: Root, concatenates: one_shot, ..dealt },
-        AllToAll | Barrier => Flow { output_stride: part, concatenates: true, ..dealt },
+        Scatter => Flow { sources: Root, concatenates: one_shot, ..scattered },
+        AllToAll | Barrier => Flow { output_stride: part, concatenates: true, ..scattered },
         // Their kernel reads no flow.
         AllToAllV | Messages => whole,
     }

@@ -136,7 +136,7 @@ unsafe fn each_word(
             let (owners, line) = if fused.second_phase == 0 || place == 0 {
                 (everyone(launch), word)
             } else {
-                let (round, owner) = deal(word / WARP, launch.ranks);
+                let (round, owner) = div_rem(word / WARP, launch.ranks);
                 (1 << owner, fused.calls[1].first_word + round * WARP + (word & (WARP - 1)))
             };
             visit(Item { call, index, owners, line })?;
@@ -147,7 +147,7 @@ unsafe fn each_word(
 
 /// The quotient and the remainder, with no check that could trap.
 #[inline(always)]
-fn deal(row: u32, ranks: u32) -> (u32, u32) {
+fn div_rem(row: u32, ranks: u32) -> (u32, u32) {
     let round = row.checked_div(ranks).unwrap_or(0);
     (round, row - round * ranks)
 }

@@ -50,7 +50,7 @@ impl Drop for MulticastRange {
     }
 }
 
-/// Leases the places that `at` names, from the last rank's to the first's.
+/// Visits the places that `at` names, from the last rank's to the first's.
 fn for_each_place(at: Address, visit: impl FnMut(Address)) {
     let (number, offset) = ((at ^ MULTICAST) >> OFFSET_BITS, at & ((1 << OFFSET_BITS) - 1));
     debug_assert!(offset % 16 == 0);

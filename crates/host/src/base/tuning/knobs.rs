@@ -62,7 +62,7 @@ knobs! {
     wide_bytes: u64 = KIB, 0..=ANY;
     /// Their extra warps, which check the headers while the others wait for data.
     spare_warps: u64 = 1, 0..=31;
-    /// The largest buffer that one shot sends in LL lines, if it could send LL128 tiles.
+    /// The largest buffer that one shot sends in LL lines, if it could use LL128.
     lines_bytes: u64 = 8 * KIB, 0..=ANY;
     /// In its place, the largest piece among more than `wide_ranks`.
     wide_lines_bytes: u64 = 16 * KIB, 0..=ANY;
@@ -74,14 +74,14 @@ knobs! {
     chain_bytes: u64 = 32 * KIB, 0..=ANY;
     /// The share of such calls that is worth a block, if they are all-reduces that run at once.
     fused_block_bytes: u64 = KIB, 8..=ANY;
-    /// They go in two legs if each rank then sends this much less.
+    /// They go in two phases if each rank then sends this much less.
     fused_saving_bytes: u64 = 128 * KIB, 0..=ANY;
 
     /// The share of a piece that is worth a block, direct or staged.
     bulk_block_bytes: u64 = 8 * KIB, 16..=ANY;
     /// The largest piece that the kernel for staging among a few ranks takes.
     staged_aligned_bytes: u64 = ANY, 0..=ANY;
-    /// The largest input that a GPU stages although it is in reach, in a call that then needs one meeting.
+    /// The largest input that a GPU stages although it is in reach, in a call that then needs one barrier.
     one_barrier_bytes: u64 = 1024 * KIB, 0..=ANY;
     /// What a staged block sends to all peers together between barriers. It should stay in cache until it is read.
     step_bytes: u64 = 256 * KIB, 16..=ANY;

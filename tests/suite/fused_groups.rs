@@ -48,7 +48,7 @@ fn any_number_of_them_give_the_right_sums() {
 }
 
 #[test]
-fn two_legs_give_the_same_sums() {
+fn two_phases_give_the_same_sums() {
     anywhere(|| {
         let random = &mut SmallRng::seed_from_u64(3);
         for (ranks, config) in share_of([(2, config()), (3, crowded(Algorithm::Auto)), (6, config()), (8, config())]) {
@@ -83,7 +83,7 @@ fn ranks_may_cut_their_groups_anywhere() {
 
 /// New scratch is full of zeroes, which is the stamp of the call after the group.
 #[test]
-fn a_bundle_never_skips_the_restamping_of_lines() {
+fn a_fused_group_never_skips_the_restamping_of_lines() {
     anywhere(|| {
         for short_of_wrap in share_of(3u64..8) {
             let comms = job(2, &config().testing_counters_start(short_of_wrap.wrapping_neg()));
