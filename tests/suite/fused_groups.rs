@@ -83,7 +83,7 @@ fn ranks_may_cut_their_groups_anywhere() {
 
 /// New scratch is full of zeroes, which is the stamp of the call after the group.
 #[test]
-fn a_fused_group_never_skips_the_restamping_of_lines() {
+fn a_fused_group_never_skips_the_refreshing_of_lines() {
     anywhere(|| {
         for short_of_wrap in share_of(3u64..8) {
             let comms = job(2, &config().testing_counters_start(short_of_wrap.wrapping_neg()));

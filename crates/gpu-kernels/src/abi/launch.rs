@@ -164,6 +164,17 @@ impl Tracing {
         self.0 == Tracing::ON.0
     }
 
+    /// Whether a wait that has left its loop at this spin is timed. On a GPU a spin is either timed or looks for faults,
+    /// as doing both would take more registers than its callers can spare.
+    #[inline(always)]
+    pub(crate) fn times(self, spins: u32) -> bool {
+        if FAULT_PERIOD == 1 {
+            self.is_on()
+        } else {
+            spins & Tracing::OFF.0 != 0
+        }
+    }
+
     /// What a wait passes to [`spin_with_mask`](crate::sync::spin_with_mask). The CPU looks for faults at every spin anyway.
     #[inline(always)]
     pub(crate) fn spin_mask(self) -> u32 {

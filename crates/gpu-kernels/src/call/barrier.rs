@@ -104,10 +104,12 @@ impl<'a> Barrier<'a> {
     /// peer that has passed may have replaced.
     #[inline(always)]
     pub(crate) fn await_peers(&self) -> Result<(), Aborted> {
-        let block = self.block;
-        for peer in block.share_of(block.launch.ranks).filter(|&peer| peer != block.launch.rank) {
-            let flag = WaitFlag(block.launch.scratch.arrived(block.index(), peer));
-            block.spin_until(|| flag.has_reached(self.epoch), |spins| block.has_failed_awaiting(spins, 1 << peer))?;
+        let Barrier { block, epoch } = *self;
+        for peer in block.share_of(block.launch.ranks) {
+            if peer != block.launch.rank {
+                let flag = WaitFlag(block.launch.scratch.arrived(block.index(), peer));
+                block.spin_awaiting(1 << peer, || flag.has_reached(epoch))?;
+            }
         }
         Ok(())
     }

@@ -50,8 +50,7 @@ impl<'a> Block<'a> {
     /// This thread's share of `0..count`, divided among the block.
     #[inline(always)]
     pub(crate) fn share_of(&self, count: u32) -> Strided {
-        // Pinned, or all that follows from it is worked out ahead of every loop, and fills the registers.
-        Strided::new(arch::pinned(self.thread.index().into()) as u32, self.thread.block_size(), count)
+        Strided::new(self.thread.pinned_index(), self.thread.block_size(), count)
     }
 
     /// The same, counted from the last thread down.
@@ -96,12 +95,20 @@ impl<'a> Block<'a> {
         self.spin_until(ready, |spins| arch::count_in_warp(self.has_failed(spins)) > 0)
     }
 
+    /// The same for a wait that headers say nothing about. `awaited` has a bit for each rank that it is for.
     #[inline(always)]
-    pub(super) fn spin_until(
-        &self,
-        ready: impl FnMut() -> bool,
-        give_up: impl FnMut(u32) -> bool,
-    ) -> Result<(), Aborted> {
+    pub(super) fn spin_awaiting(&self, awaited: u64, ready: impl FnMut() -> bool) -> Result<(), Aborted> {
+        // A closure that held the block would cost the kernel a copy of its parameters.
+        let Launch { scratch, control, rank, ranks, tracing, .. } = *self.launch;
+        let (thread, call) = (self.thread, self.call);
+        let wait = (call.word(1), awaited);
+        self.spin_until(ready, |spins| {
+            faults::has_failed_awaiting(thread, scratch, control, call, (rank, ranks), (spins, tracing), wait)
+        })
+    }
+
+    #[inline(always)]
+    fn spin_until(&self, ready: impl FnMut() -> bool, give_up: impl FnMut(u32) -> bool) -> Result<(), Aborted> {
         let outcome = spin_with_mask(self.launch.tracing.spin_mask(), ready, give_up);
         self.end_wait();
         outcome
@@ -124,7 +131,6 @@ impl<'a> Block<'a> {
         }
     }
 
-    /// The same for a wait that headers say nothing about. `awaited` has a bit for each rank that it is for.
     #[inline(always)]
     pub(super) fn has_failed_awaiting(&self, spins: u32, awaited: u64) -> bool {
         let Launch { scratch, control, rank, ranks, tracing, .. } = *self.launch;

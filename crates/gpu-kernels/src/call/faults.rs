@@ -3,7 +3,7 @@
 
 use super::{header, trace};
 use crate::abi::{CallNumber, Cause, Commands, Control, Fault, Scratch, Tracing};
-use crate::arch::{Strided, Thread, HOST_PERIOD};
+use crate::arch::{Strided, Thread, FAULT_PERIOD, HOST_PERIOD};
 use crate::sync::is_due;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
@@ -24,20 +24,21 @@ pub(super) fn has_failed(
     (spins, tracing): (u32, Tracing),
 ) -> bool {
     let peers = !(1 << rank);
-    if tracing.is_on() && trace::is_witness(thread, ranks) {
+    if tracing.times(spins) && trace::is_witness(thread, ranks) {
         trace::note_wait(thread, ranks, spins, header::missing(scratch, call, ranks) & peers, 0);
     }
-    look_for_fault(scratch, call, ranks, spins, || {
-        // Acquire: a rank that left after this call must not seem to have left before it.
-        let departed = control.departed().load(Acquire);
-        let unposted = header::unposted(scratch, call, ranks) & peers;
-        let lost = (departed & unposted).trailing_zeros();
-        // A rank that has sent only a preview is to blame only if no rank has sent less.
-        let missing = header::missing(scratch, call, ranks) & unposted;
-        let awaited = if missing == 0 { unposted } else { missing };
-        let loss = (lost < u64::BITS).then_some(Fault::new(call, Cause::Withdrew, lost));
-        consult_host(control, call, rank, call.word(1), awaited).or(loss)
-    })
+    is_due(spins, FAULT_PERIOD)
+        && look_for_fault(scratch, call, ranks, spins, || {
+            // Acquire: a rank that left after this call must not seem to have left before it.
+            let departed = control.departed().load(Acquire);
+            let unposted = header::unposted(scratch, call, ranks) & peers;
+            let lost = (departed & unposted).trailing_zeros();
+            // A rank that has sent only a preview is to blame only if no rank has sent less.
+            let missing = header::missing(scratch, call, ranks) & unposted;
+            let awaited = if missing == 0 { unposted } else { missing };
+            let loss = (lost < u64::BITS).then_some(Fault::new(call, Cause::Withdrew, lost));
+            consult_host(control, call, rank, call.word(1), awaited).or(loss)
+        })
 }
 
 /// The same for a wait that headers say nothing about. It is that of the launch with this name, for the ranks `awaited`,
@@ -52,7 +53,7 @@ pub(super) fn has_failed_awaiting(
     (spins, tracing): (u32, Tracing),
     (launch, awaited): (u64, u64),
 ) -> bool {
-    if tracing.is_on() && trace::is_witness(thread, ranks) {
+    if tracing.times(spins) && trace::is_witness(thread, ranks) {
         // Relaxed: this thread wrote it.
         let remote = if awaited >> rank & 1 != 0 { control.waiting_for_remote().load(Relaxed) } else { 0 };
         trace::note_wait(thread, ranks, spins, awaited, remote);
@@ -60,7 +61,8 @@ pub(super) fn has_failed_awaiting(
     // All messages between two calls bear one number, so a peer's fault may be that of a later one. They heed
     // it only in a long wait, whose peer may have learnt of the fault and given up.
     let heeded = if launch == call.word(1) || spins >= 128 * HOST_PERIOD { ranks } else { 0 };
-    look_for_fault(scratch, call, heeded, spins, || consult_host(control, call, rank, launch, awaited))
+    is_due(spins, FAULT_PERIOD)
+        && look_for_fault(scratch, call, heeded, spins, || consult_host(control, call, rank, launch, awaited))
 }
 
 #[inline(always)]

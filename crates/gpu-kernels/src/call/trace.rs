@@ -2,8 +2,8 @@
 //! Times the first block of a traced launch: when it enters, waits and leaves.
 //!
 //! Every kernel can be traced, the smallest too, so none of this may cost an untraced launch more than a test. It is all
-//! out of line, and a wait has no hook of its own: it is timed where it looks for faults, which a
-//! [traced](crate::abi::Tracing) one does at every spin. So a wait lasts from its first poll in vain to its last, and is
+//! out of line, and a wait has no hook of its own: it is timed in the function that looks for faults, which a
+//! [traced](crate::abi::Tracing) one calls at every spin. So a wait lasts from its first poll in vain to its last, and is
 //! written when the thread's next one begins, or when the block leaves.
 //!
 //! Each function needs a sound launch that is traced. The block's first thread calls `enter` before the block's first
@@ -108,7 +108,7 @@ pub(super) fn is_witness(thread: Thread, ranks: u32) -> bool {
 }
 
 /// A wait has polled in vain so many times. If it is now for other ranks, it counts as a new one.
-#[inline(never)]
+#[inline(always)]
 pub(super) fn note_wait(thread: Thread, ranks: u32, spins: u32, awaited: u64, remote: u64) {
     if let Some(wait) = Wait::of(thread, ranks) {
         let now = arch::now();

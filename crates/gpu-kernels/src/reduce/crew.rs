@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Threads that share a piece of work.
 
-use crate::arch::{pinned, Strided, Thread, WARP};
+use crate::arch::{Strided, Thread, WARP};
 
 /// One thread's place among those that act together: itself alone, its warp or its block.
 ///
@@ -35,8 +35,7 @@ impl Crew {
     /// The block of `thread`.
     #[inline(always)]
     pub fn block(thread: Thread) -> Crew {
-        // Pinned for the same reason as in `Block::share_of`.
-        Crew { index: pinned(thread.index().into()) as u32, size: thread.block_size() }
+        Crew { index: thread.pinned_index(), size: thread.block_size() }
     }
 
     /// This thread's place in it.

@@ -100,6 +100,11 @@ impl Thread {
         self.index
     }
 
+    #[inline]
+    pub(crate) fn pinned_index(self) -> u32 {
+        self.index
+    }
+
     /// The threads in a block.
     pub fn block_size(self) -> u32 {
         self.block_size

@@ -42,6 +42,16 @@ impl Thread {
         thread::thread_idx_x()
     }
 
+    /// The same, read afresh. Otherwise the kernel compiler works out all that follows from it ahead of every loop, and
+    /// fills the registers.
+    #[inline(always)]
+    pub(crate) fn pinned_index(self) -> u32 {
+        let index;
+        // SAFETY: touches only registers.
+        unsafe { asm!("mov.u32 {}, %tid.x;", out(reg32) index) }
+        index
+    }
+
     /// The threads in a block.
     #[inline(always)]
     pub fn block_size(self) -> u32 {
