@@ -61,7 +61,7 @@ impl Communicator {
     /// There may be up to 16,384 ranks, in any processes and on any hosts, either all on the CPU or all on GPUs.
     pub fn join(id: &UniqueId, rank: usize, size: usize, device: Device, config: &Config) -> Result<Communicator> {
         let settings = config.settings()?;
-        let rendezvous = id.meeting((rank, size), &settings)?;
+        let rendezvous = id.rendezvous((rank, size), &settings)?;
         Joiner::new(device, settings).join(rendezvous, rank, size).map(Communicator::new)
     }
 
@@ -79,13 +79,13 @@ impl Communicator {
     ///
     /// With the `cuda` feature the rank takes the GPU of its local rank, or the only one that it sees.
     pub fn from_env(config: &Config) -> Result<Communicator> {
-        let number = Launcher::next_meeting();
+        let number = Launcher::next_rendezvous();
         let settings = config.settings()?;
         let launcher = Launcher::detect()?.ok_or_else(|| {
             Error::bootstrap("no launcher found; use torchrun, mpirun or srun, or set RANK, WORLD_SIZE and MASTER_ADDR")
         })?;
         let joiner = Joiner::new(launcher.device(&settings)?, settings);
-        let rendezvous = launcher.meeting(number, &joiner.settings, &joiner.abort.flag)?;
+        let rendezvous = launcher.rendezvous(number, &joiner.settings, &joiner.abort.flag)?;
         joiner.join(rendezvous, launcher.rank(), launcher.size()).map(Communicator::new)
     }
 

@@ -130,7 +130,11 @@ impl Communicator {
             attempts = if outcome.members == members { attempts + 1 } else { 0 };
             match attempts {
                 0 => members = outcome.members,
-                _ if outcome.least == 1 => return attempt.inspect(|_| self.comm().job.mesh.set_lives_on(true)),
+                _ if outcome.least == 1 => {
+                    let child = attempt?;
+                    self.comm().job.mesh.set_lives_on(true);
+                    return Ok(child);
+                }
                 ATTEMPTS => return attempt.and(Err(Error::bootstrap("another rank could not make the communicator"))),
                 _ => {}
             }
@@ -167,10 +171,8 @@ impl Communicator {
         if let Some((other, _)) = ids.find(|(_, other)| *other != id) {
             return Err(Error::invalid(format_args!("ranks {giver} and {other} gave different ids to grow with")));
         }
-        let (meeting, rank) = (UniqueId::from_bytes(&id)?.meeting((self.rank(), size), settings)?, self.rank());
-        self.make_child(&[], settings, |options| {
-            self.comm().job.mesh.grow(Joining { rendezvous: meeting, rank, size, options })
-        })
+        let (rendezvous, rank) = (UniqueId::from_bytes(&id)?.rendezvous((self.rank(), size), settings)?, self.rank());
+        self.make_child(&[], settings, |options| self.comm().job.mesh.grow(Joining { rendezvous, rank, size, options }))
     }
 
     /// Where this communicator's ranks came from, if this rank made it out of another.

@@ -93,8 +93,8 @@ impl Job {
     }
 
     fn exchange<T: Serialize + DeserializeOwned>(&self, step: &str, own: Result<T>) -> Result<Vec<T>> {
-        let health = self.faults.check();
-        let own = health.clone().and(own);
+        let state = self.faults.check();
+        let own = state.clone().and(own);
         let said = own.as_ref().map_err(|error| match error {
             Error::InvalidArgument { reason } => Refusal { kind: Kind::InvalidArgument, reason: reason.clone() },
             Error::System { reason } => Refusal { kind: Kind::System, reason: reason.clone() },
@@ -102,7 +102,7 @@ impl Job {
         });
         let said = postcard::to_stdvec(&(step, said)).map_err(ControlPlane::garbled)?;
         // After a fault the others may never come, so this only ends the waits of those that have.
-        let timeout = if health.is_ok() { self.settings.timeout } else { Duration::ZERO };
+        let timeout = if state.is_ok() { self.settings.timeout } else { Duration::ZERO };
         let all = ControlPlane { mesh: &self.mesh, timeout, names: &[] }.all_gather_bytes(&said);
         own?;
         let all = all.or_else(|error| self.faults.check().and(Err(error)))?;

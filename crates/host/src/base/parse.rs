@@ -19,7 +19,7 @@ pub(crate) fn parse_choice<T: Copy>(text: &str, choices: &[(T, &[&str])]) -> Res
     })
 }
 
-pub(crate) fn switch(text: &str) -> Result<bool, String> {
+pub(crate) fn on_off(text: &str) -> Result<bool, String> {
     // A dash would be ignored, and turn -1 into 1.
     if text.contains('-') {
         return Err(format!("{text:?} is not one of on, off"));
@@ -58,7 +58,7 @@ pub(crate) fn text<T: From<String>>(text: &str) -> Result<T, String> {
 
 /// Somebody who writes `off` or `1` does not mean that for the secret, and anybody could guess it.
 pub(crate) fn secret<T: From<String>>(value: &str) -> Result<T, String> {
-    if switch(value).is_ok() || text_or_none(value)?.is_empty() {
+    if on_off(value).is_ok() || text_or_none(value)?.is_empty() {
         return Err("it is no switch: give a long random value, or unset it to use the key file".into());
     }
     text(value)
@@ -66,13 +66,13 @@ pub(crate) fn secret<T: From<String>>(value: &str) -> Result<T, String> {
 
 /// It is empty for a word such as `off`.
 pub(crate) fn text_or_none(text: &str) -> Result<String, String> {
-    let is_none = switch(text) == Ok(false) || text.trim().eq_ignore_ascii_case("none");
+    let is_none = on_off(text) == Ok(false) || text.trim().eq_ignore_ascii_case("none");
     Ok(if is_none { "" } else { text.trim() }.into())
 }
 
 /// Likewise. Nobody means a word such as `on` for a name.
 pub(crate) fn parse_file(text: &str) -> Result<PathBuf, String> {
-    if switch(text) == Ok(true) {
+    if on_off(text) == Ok(true) {
         return Err(format!("it takes a file's name or `off`; for a file called {0}, write ./{0}", text.trim()));
     }
     text_or_none(text).map(PathBuf::from)

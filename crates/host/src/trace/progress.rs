@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-//! How far a rank's kernels have got, from the words that they leave in its control block. It does no I/O.
+//! How far a rank's kernels have got, from the words that they leave in its status block. It does no I/O.
 
 use quoit_kernels::abi::CallNumber;
 
@@ -27,7 +27,7 @@ impl Launches {
 /// A rank at one moment.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Sample {
-    /// The control block's word of that name, and the summary beside it.
+    /// The status block's word of that name, and the summary beside it.
     pub(crate) finished: u64,
     pub(crate) summary: Summary,
     /// Its word of that name.

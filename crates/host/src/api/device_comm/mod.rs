@@ -187,7 +187,9 @@ impl DeviceCommunicator {
         }
         self.monitor.check()?;
         drop(self.registry.resident()?);
-        self.channels.iter().for_each(Channels::expect_work);
+        if let Some(channels) = &*self.channels {
+            channels.expect_work();
+        }
         let guarded = |thread| {
             let _guard = StopOnPanic(self);
             kernel(thread);

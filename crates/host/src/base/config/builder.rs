@@ -121,28 +121,28 @@ settings! {
     hold_timeout: Duration = Duration::from_secs(60), "QUOIT_HOLD_TIMEOUT", "60 s", parse::parse_duration;
 
     /// Whether graph replays and eager calls run in the order launched, whatever their streams. It costs each graph two nodes.
-    order_graphs: bool = false, "QUOIT_ORDER_GRAPHS", "off", parse::switch;
+    order_graphs: bool = false, "QUOIT_ORDER_GRAPHS", "off", parse::on_off;
 
     /// The schedule for every call: `auto`, `one-shot`, `two-shot`, `direct`, `staged`, `ring`, `ring-ll` or `hierarchical`.
     algorithm: Algorithm = Algorithm::Auto, "QUOIT_ALGORITHM", "`auto`", Algorithm::parse;
 
     /// Whether every reduction must be in rank order, which rules out rings and multicast.
-    rank_order: bool = false, "QUOIT_RANK_ORDER", "off", parse::switch;
+    rank_order: bool = false, "QUOIT_RANK_ORDER", "off", parse::on_off;
 
     /// Whether an element's bits must not depend on the size of its call or its place there, in a job of any size.
-    batch_invariant: bool = false, "QUOIT_BATCH_INVARIANT", "off", parse::switch;
+    batch_invariant: bool = false, "QUOIT_BATCH_INVARIANT", "off", parse::on_off;
 
     /// Whether peers may address a rank's buffers. If not, large calls are staged.
-    direct: bool = true, "QUOIT_DIRECT", "on", parse::switch;
+    direct: bool = true, "QUOIT_DIRECT", "on", parse::on_off;
 
     /// Whether middling calls go in 128-byte lines, on NVLink or within one GPU. If not, their lines have 16 bytes.
-    ll128: bool = true, "QUOIT_LL128", "on", parse::switch;
+    ll128: bool = true, "QUOIT_LL128", "on", parse::on_off;
 
     /// Whether a call on windows that spans hosts uses them directly within each host. If not, it is staged there.
-    hybrid: bool = true, "QUOIT_HYBRID", "on", parse::switch;
+    hybrid: bool = true, "QUOIT_HYBRID", "on", parse::on_off;
 
     /// Whether NVSwitch may add up large all-reduces on windows, in an order of its own. No GPU has run this.
-    multicast: bool = false, "QUOIT_MULTICAST", "off", parse::switch;
+    multicast: bool = false, "QUOIT_MULTICAST", "off", parse::on_off;
 
     /// How closely calls are checked: `normal`, or `debug`, which also validates pointers, bounds, windows and offsets.
     check: Check = Check::Normal, "QUOIT_CHECK", "`normal`", Check::parse;
@@ -177,7 +177,7 @@ settings! {
     job(impl Into<String>): String = None, "QUOIT_JOB", "what the launcher says", parse::text;
 
     /// Whether a shrink by name goes on without the consent of most ranks. The caller vouches that no other side does.
-    force_shrink: bool = false, "QUOIT_FORCE_SHRINK", "off", parse::switch;
+    force_shrink: bool = false, "QUOIT_FORCE_SHRINK", "off", parse::on_off;
 
     /// The network interfaces to use, such as `eth`, `=eth0,eth1`, `^docker` or an address.
     interface(impl Into<String>): String = None, "QUOIT_INTERFACE", "any that works", parse::text;
@@ -195,7 +195,7 @@ settings! {
     ib_gid_index: u8 = None, "QUOIT_IB_GID_INDEX", "the best RoCE v2 address", parse::byte;
 
     /// Whether the traffic of a port that fails moves to another. If not, that is an error.
-    ib_failover: bool = true, "QUOIT_IB_FAILOVER", "on", parse::switch;
+    ib_failover: bool = true, "QUOIT_IB_FAILOVER", "on", parse::on_off;
 
     /// How long a write may go unanswered before its path counts as failed, from 10 ms to 10 min.
     ib_timeout: Duration = Duration::from_millis(500), "QUOIT_IB_TIMEOUT", "500 ms", parse::parse_duration;

@@ -148,9 +148,9 @@ impl Settings {
 
     /// What all ranks must share, as it shapes their plans.
     fn terms(&self, device: Device) -> Vec<(String, String)> {
-        let switch = |on| if on { "on" } else { "off" }.to_string();
+        let on_off = |on| if on { "on" } else { "off" }.to_string();
         let heartbeat = match self.heartbeat_timeout {
-            Duration::MAX => switch(false),
+            Duration::MAX => on_off(false),
             time => humantime::format_duration(time).to_string(),
         };
         let terms = [
@@ -158,13 +158,13 @@ impl Settings {
             ("the transport", if self.transport.is_some() { "the caller's" } else { "built in" }.to_string()),
             ("QUOIT_TRANSPORT", self.transport_kind.to_string()),
             ("QUOIT_ALGORITHM", self.algorithm.to_string()),
-            ("QUOIT_RANK_ORDER", switch(self.rank_order)),
-            ("QUOIT_BATCH_INVARIANT", switch(self.batch_invariant)),
-            ("QUOIT_DIRECT", switch(self.direct)),
-            ("QUOIT_LL128", switch(self.ll128)),
-            ("QUOIT_MULTICAST", switch(self.multicast)),
+            ("QUOIT_RANK_ORDER", on_off(self.rank_order)),
+            ("QUOIT_BATCH_INVARIANT", on_off(self.batch_invariant)),
+            ("QUOIT_DIRECT", on_off(self.direct)),
+            ("QUOIT_LL128", on_off(self.ll128)),
+            ("QUOIT_MULTICAST", on_off(self.multicast)),
             ("QUOIT_CHECK", self.check.to_string()),
-            ("QUOIT_TRACE", switch(self.trace.is_some())),
+            ("QUOIT_TRACE", on_off(self.trace.is_some())),
             ("QUOIT_MAX_BLOCKS", self.max_blocks.map_or("unset".into(), |blocks| blocks.to_string())),
             ("QUOIT_SCRATCH", self.scratch.to_string()),
             ("QUOIT_HEARTBEAT_TIMEOUT", heartbeat),

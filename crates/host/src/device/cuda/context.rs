@@ -27,7 +27,7 @@ pub(crate) struct Context {
     pub(super) kernels: Kernels,
     pub(super) pool: Handle<sys::CUmemPoolHandle_st>,
     /// The other GPUs of this process that get access to all that is allocated here.
-    pub(super) visitors: Mutex<BTreeSet<sys::CUdevice>>,
+    pub(super) peer_gpus: Mutex<BTreeSet<sys::CUdevice>>,
     /// For allocating, freeing and copying. Nothing on it ever waits for a collective.
     pub(super) service: Handle<sys::CUstream_st>,
 }
@@ -118,7 +118,7 @@ impl Context {
             hardware_queues: queues.filter(|&queues| queues > 0).unwrap_or(8).min(32),
             kernels: Kernels::new(attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?)?,
             pool: new_pool(device)?,
-            visitors: Mutex::default(),
+            peer_gpus: Mutex::default(),
             service: new_stream()?,
             handle,
             device,

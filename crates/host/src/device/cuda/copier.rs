@@ -43,7 +43,7 @@ impl GpuCopier {
         })
     }
 
-    /// The carrier's thread runs on while the process exits.
+    /// A proxy's thread runs on while the process exits.
     fn in_context<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
         cleanup::fail_if_exiting(|| self.context.enter().map(|_current| work()))
     }

@@ -37,7 +37,7 @@ pub(super) fn connect(own: &Context, peer: &Context) -> Result<Option<Link>> {
         }
         call!(cuMemPoolSetAccess(peer.pool.0, &raw const access, 1))?;
     }
-    lock(&peer.visitors).insert(from);
+    lock(&peer.peer_gpus).insert(from);
     Ok(Some(links::link(own, peer.uuid)))
 }
 

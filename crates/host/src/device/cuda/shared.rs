@@ -67,8 +67,8 @@ impl Mapping {
     fn fill(&self) -> Result<Physical> {
         let pages = Physical::new(Location::gpu(self.context.device), self.size, self.kind == Kind::Shareable)?;
         self.map(&pages, self.size)?;
-        let visitors = lock(&self.context.visitors).clone();
-        visitors.into_iter().try_for_each(|gpu| Location::gpu(gpu).admit_to(self.address, self.size))?;
+        let peer_gpus = lock(&self.context.peer_gpus).clone();
+        peer_gpus.into_iter().try_for_each(|gpu| Location::gpu(gpu).admit_to(self.address, self.size))?;
         self.zero(self.size).map(|()| pages)
     }
 

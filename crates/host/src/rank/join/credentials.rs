@@ -16,14 +16,14 @@ fn key_of_user(environment: &Environment) -> Result<Vec<u8>> {
     key_file::key_in(&Vec::from_iter(folders.into_iter().flatten()))
 }
 
-/// For the meeting of this `number` among the ranks of a launcher.
+/// For the rendezvous of this `number` among the ranks of a launcher.
 pub(crate) fn under(launcher: &Launcher, number: u64, settings: &Settings) -> Result<Box<Credentials>> {
     let job = name(&[&launcher.identity(), &number.to_le_bytes()], settings);
     let credentials = derive(job, launcher.key(), Some(launcher), settings)?;
     Ok(Box::new(Credentials { is_unique: credentials.is_unique || launcher.is_unique(), ..credentials }))
 }
 
-/// The meeting at the settings' address, or else at the id's, for `rank` of `size`.
+/// The rendezvous at the settings' address, or else at the id's, for `rank` of `size`.
 pub(crate) fn at_address(
     id: Option<&AddressId>,
     (rank, size): (usize, usize),

@@ -39,7 +39,7 @@ pub(crate) fn local(devices: &[Device], mut settings: Settings) -> Result<Vec<Co
     } else {
         // GPUs that lack peer access need sockets, as if they were on several hosts.
         let (id, size) = (UniqueId::with(&settings)?, devices.len());
-        join_all(joiners, 0..size, |joiner, rank| joiner.join(id.meeting((rank, size), &settings)?, rank, size))
+        join_all(joiners, 0..size, |joiner, rank| joiner.join(id.rendezvous((rank, size), &settings)?, rank, size))
     }
 }
 

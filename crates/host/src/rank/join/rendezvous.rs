@@ -77,7 +77,7 @@ impl UniqueId {
         }
     }
 
-    pub(crate) fn meeting(&self, rank_and_size: (usize, usize), settings: &Settings) -> Result<Rendezvous> {
+    pub(crate) fn rendezvous(&self, rank_and_size: (usize, usize), settings: &Settings) -> Result<Rendezvous> {
         match &self.0 {
             Place::WithMaker(id) => Ok(Rendezvous::Id(*id)),
             Place::AtAddress(id) => credentials::at_address(Some(id), rank_and_size, settings),
@@ -161,14 +161,14 @@ impl Launcher {
         }
     }
 
-    /// Counts the process's meetings, so that each has a secret of its own.
-    pub(crate) fn next_meeting() -> u64 {
-        static MEETINGS: AtomicU64 = AtomicU64::new(0);
+    /// Counts the times that the process has joined, so that each has a secret of its own.
+    pub(crate) fn next_rendezvous() -> u64 {
+        static COUNT: AtomicU64 = AtomicU64::new(0);
         // Relaxed: it only has to be unique.
-        MEETINGS.fetch_add(1, Ordering::Relaxed)
+        COUNT.fetch_add(1, Ordering::Relaxed)
     }
 
-    pub(crate) fn meeting(&self, number: u64, settings: &Settings, abort: &Abort) -> Result<Rendezvous> {
+    pub(crate) fn rendezvous(&self, number: u64, settings: &Settings, abort: &Abort) -> Result<Rendezvous> {
         let (hosts, port) = match settings.address()? {
             Some((host, port)) => (vec![host], port),
             None => (self.first_host(settings, abort)?, None),
