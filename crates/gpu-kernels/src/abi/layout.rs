@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! How a rank's scratch is divided among the protocols.
 
-use super::{Area, Scratch, FIFO_SLOTS, LINE_BLOCKS, PAIR_SLOTS, PIECE_BYTES, WIRE_SLOTS};
+use super::{Area, Scratch, FIFO_SLOTS, LINE_BLOCKS, NETWORK_SLOTS, PAIR_SLOTS, PIECE_BYTES};
 use core::ops::Range;
 
 /// The most bytes that one block sends as lines in an uneven all-to-all.
@@ -92,7 +92,8 @@ impl Layout {
 
     /// The same for a host among others. Its collectives send no lines, and have `few_blocks`.
     pub fn among_hosts(ranks: u32, blocks: u32, few_blocks: u32, scratch: u32) -> Option<Layout> {
-        let slots = Slots { staging: few_blocks * 4 * peers_of(ranks), ring: few_blocks * WIRE_SLOTS, ring_lines: 1 };
+        let slots =
+            Slots { staging: few_blocks * 4 * peers_of(ranks), ring: few_blocks * NETWORK_SLOTS, ring_lines: 1 };
         Layout::divide(ranks, blocks, scratch, Shares::AMONG_HOSTS, slots)
     }
 

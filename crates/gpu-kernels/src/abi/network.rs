@@ -2,10 +2,10 @@
 //! A job that spans hosts, as a kernel is told of it. A *host* is a set of ranks that share memory.
 //! They are *near* each other, and all other ranks are *far*.
 
-use super::{Directory, Ledger, Port};
+use super::{NetworkState, ProxyRegion, RankTable};
 
 /// The slots in a wire: a queue of tiles from one rank to another.
-pub const WIRE_SLOTS: u32 = 8;
+pub const NETWORK_SLOTS: u32 = 8;
 
 /// All zeroes if there is one host. Otherwise a launch's own `rank`, `ranks` and `table` are those
 /// within its host, where ranks keep their order.
@@ -25,16 +25,16 @@ pub struct Network {
     /// the host takes those back from it before a failed launch counts as ended.
     pub lends_buffers: bool,
     /// Who is where.
-    pub directory: Directory,
+    pub table: RankTable,
     /// The memory that this rank shares with its proxy.
-    pub port: Port,
+    pub region: ProxyRegion,
     /// What this rank's kernels remember of the network.
-    pub ledger: Ledger,
+    pub state: NetworkState,
 }
 
 /// Which of a rank's wires to remote ranks.
 #[derive(Clone, Copy)]
-pub(crate) enum Track {
+pub(crate) enum FifoId {
     /// A block's, to its neighbours in its ring.
     Ring(u32),
     /// A block's, to its neighbours on this rank's rail.
@@ -43,19 +43,19 @@ pub(crate) enum Track {
     Pair(u32),
 }
 
-impl Track {
-    /// Its place among `Track::count` of them.
+impl FifoId {
+    /// Its place among `FifoId::count` of them.
     #[inline(always)]
     pub(super) fn index(self, blocks: u32) -> u64 {
         u64::from(match self {
-            Track::Ring(block) => block,
-            Track::Rail(block) => blocks + block,
-            Track::Pair(peer) => 2 * blocks + peer,
+            FifoId::Ring(block) => block,
+            FifoId::Rail(block) => blocks + block,
+            FifoId::Pair(peer) => 2 * blocks + peer,
         })
     }
 
     #[inline(always)]
     pub(super) fn count(ranks: u32, blocks: u32) -> u64 {
-        Track::Pair(ranks).index(blocks)
+        FifoId::Pair(ranks).index(blocks)
     }
 }

@@ -5,7 +5,7 @@ use super::routes::{check_routes, route};
 use crate::abi::{Collective, Launch, Message};
 use crate::arch::{Address, Flag, Thread, ROW_WORDS};
 use crate::call::{Barrier, Block, Prologue};
-use crate::channel::{exchange, rank_after, End, Messages, PortChannel, RemoteHeaderCheck, STATE_WORDS};
+use crate::channel::{exchange, rank_after, Endpoint, Messages, RemoteChannel, RemoteHeaderCheck, STATE_WORDS};
 use crate::sync::Aborted;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -43,7 +43,7 @@ pub(crate) unsafe fn messages<const HOSTS: bool>(thread: Thread, launch: &Launch
             false => {}
         }
         if HOSTS && block.index() == 0 {
-            PortChannel::flush(block)?;
+            RemoteChannel::flush(block)?;
         }
         Ok(())
     });
@@ -74,7 +74,7 @@ impl<const HOSTS: bool> List<'_, HOSTS> {
     #[inline(always)]
     pub(super) fn ranks(self) -> u32 {
         if HOSTS {
-            self.block.launch.network.directory.ranks
+            self.block.launch.network.table.ranks
         } else {
             self.block.launch.ranks
         }
@@ -106,25 +106,25 @@ impl<const HOSTS: bool> List<'_, HOSTS> {
     }
 
     #[inline(always)]
-    unsafe fn far_word(self, place: u32, which: u64) -> u64 {
+    unsafe fn remote_word(self, place: u32, which: u64) -> u64 {
         self.word(self.block.launch.list_words - 2 * u64::from(self.block.launch.remote_ends - place) + which)
     }
 }
 
 impl<const HOSTS: bool> Messages for List<'_, HOSTS> {
     #[inline(always)]
-    unsafe fn near(&self, end: End, index: u64) -> Option<Message> {
+    unsafe fn local(&self, end: Endpoint, index: u64) -> Option<Message> {
         let (launch, network) = (self.block.launch, &self.block.launch.network);
         if is_call(launch) {
-            let peer = if HOSTS { network.directory.member(network.host, end.peer) } else { end.peer };
-            return route(*self, End { peer, ..end }, index);
+            let peer = if HOSTS { network.table.member(network.host, end.peer) } else { end.peer };
+            return route(*self, Endpoint { peer, ..end }, index);
         }
         let slot = u64::from(end.index(launch.ranks));
         self.message(self.word(slot) + index, self.word(slot + 1))
     }
 
     #[inline(always)]
-    unsafe fn is_alone(&self, end: End) -> bool {
+    unsafe fn is_alone(&self, end: Endpoint) -> bool {
         let slot = u64::from(end.index(self.block.launch.ranks));
         is_call(self.block.launch) || self.word(slot + 1) - self.word(slot) <= 1
     }
@@ -140,23 +140,23 @@ impl<const HOSTS: bool> Messages for List<'_, HOSTS> {
     }
 
     #[inline(always)]
-    unsafe fn far_end(&self, place: u32) -> End {
+    unsafe fn remote_end(&self, place: u32) -> Endpoint {
         let network = &self.block.launch.network;
         if is_call(self.block.launch) {
             // Each host begins with the next, which spreads the load.
-            let seat = rank_after(network.directory.first_seat(network.host + 1), place / 2, self.ranks());
-            return End { peer: network.directory.rank_in(seat), receives: place % 2 == 1 };
+            let seat = rank_after(network.table.first_index(network.host + 1), place / 2, self.ranks());
+            return Endpoint { peer: network.table.rank_in(seat), receives: place % 2 == 1 };
         }
-        let end = self.far_word(place, 0) as u32;
-        End { peer: end / 2, receives: end % 2 == 1 }
+        let end = self.remote_word(place, 0) as u32;
+        Endpoint { peer: end / 2, receives: end % 2 == 1 }
     }
 
     #[inline(always)]
-    unsafe fn far(&self, place: u32, index: u64) -> Option<Message> {
+    unsafe fn remote(&self, place: u32, index: u64) -> Option<Message> {
         if is_call(self.block.launch) {
-            return route(*self, self.far_end(place), index);
+            return route(*self, self.remote_end(place), index);
         }
-        let bounds = self.far_word(place, 1);
+        let bounds = self.remote_word(place, 1);
         self.message((bounds & 0xffff_ffff) + index, bounds >> 32)
     }
 }

@@ -42,7 +42,7 @@ impl<'a> Pieces<'a> {
     pub(super) fn ranks(self) -> u32 {
         match self.1 {
             Scope::OneHost => self.0.ranks,
-            Scope::Hosts => self.0.network.directory.ranks,
+            Scope::Hosts => self.0.network.table.ranks,
         }
     }
 

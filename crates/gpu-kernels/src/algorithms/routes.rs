@@ -5,12 +5,12 @@ use super::messages::{array_word, List};
 use super::Pieces;
 use crate::abi::{Cause, Collective, Header, Label, Message, Upstream};
 use crate::arch::Strided;
-use crate::channel::End;
+use crate::channel::Endpoint;
 use crate::sync::{Aborted, SharedTable};
 
 /// The offset and the count, in elements, in an uneven all-to-all.
 #[inline(always)]
-unsafe fn range<const HOSTS: bool>(list: List<HOSTS>, end: End) -> (u64, u64) {
+unsafe fn range<const HOSTS: bool>(list: List<HOSTS>, end: Endpoint) -> (u64, u64) {
     let (routes, side) = (&list.block.launch.routes, usize::from(end.receives));
     if list.block.launch.list_words == 0 {
         return (array_word(routes.offsets[side], end.peer.into()), array_word(routes.counts[side], end.peer.into()));
@@ -21,7 +21,7 @@ unsafe fn range<const HOSTS: bool>(list: List<HOSTS>, end: End) -> (u64, u64) {
 
 /// A collective has at most one message for each end. `end.peer` is a rank of the whole job.
 #[inline(always)]
-pub(super) unsafe fn route<const HOSTS: bool>(list: List<HOSTS>, end: End, index: u64) -> Option<Message> {
+pub(super) unsafe fn route<const HOSTS: bool>(list: List<HOSTS>, end: Endpoint, index: u64) -> Option<Message> {
     let (launch, data_type) = (list.block.launch, list.block.launch.signature.data_type);
     if index > 0 {
         return None;
@@ -46,7 +46,7 @@ pub(super) unsafe fn route<const HOSTS: bool>(list: List<HOSTS>, end: End, index
 pub(super) unsafe fn check_routes<const HOSTS: bool>(list: List<HOSTS>) -> Result<(), Aborted> {
     let (block, launch, thread) = (list.block, list.block.launch, list.block.thread);
     let extent = |(offset, count): (u64, u64)| if count > 0 { (offset, offset + count) } else { (0, 0) };
-    for end in block.share_of(2 * list.ranks()).map(|index| End::at(index, list.ranks())) {
+    for end in block.share_of(2 * list.ranks()).map(|index| Endpoint::at(index, list.ranks())) {
         let ((offset, count), length) = (range(list, end), launch.routes.lengths[usize::from(end.receives)]);
         if count > 0 && (count > length || offset > length - count) {
             return Err(block.fail(Cause::BadRouting));
@@ -59,7 +59,7 @@ pub(super) unsafe fn check_routes<const HOSTS: bool>(list: List<HOSTS>) -> Resul
     block.sync()?;
     // The tables have room for one host only.
     let received = |peer| match HOSTS {
-        true => extent(range(list, End { peer, receives: true })),
+        true => extent(range(list, Endpoint { peer, receives: true })),
         false => (SharedTable::Sources.get(thread, peer), SharedTable::Destinations.get(thread, peer)),
     };
     // The host has checked a table that it could see.

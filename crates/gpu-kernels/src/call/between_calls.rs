@@ -70,7 +70,7 @@ impl Block<'_> {
     /// Fails the call, as a remote rank differs from this one. Only the first such difference is kept.
     #[inline(always)]
     pub(crate) fn fail_remote_mismatch(&self, cause: Cause, mismatch: RemoteMismatch) -> Aborted {
-        if !self.launch.network.ledger.mismatch_claim().claim(1) {
+        if !self.launch.network.state.mismatch_claim().claim(1) {
             // The fault must not be reported until the thread that came first has written its record.
             let _ = self.spin(|| false);
             return Aborted;

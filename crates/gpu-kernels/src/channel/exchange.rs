@@ -4,8 +4,8 @@
 //! A block never waits for one message while another could move: in each step it looks at every
 //! connection, and then does what it found to do. So no order of sends and receives can deadlock.
 
-use super::connection::{Action, Connection, End};
-use super::remote_connection::FarConnection;
+use super::local_connection::{Action, Connection, Endpoint};
+use super::remote_connection::RemoteConnection;
 use crate::abi::{Message, Partners};
 use crate::arch::{self, Strided, HOST_PERIOD, WARP};
 use crate::call::Block;
@@ -16,17 +16,17 @@ use core::sync::atomic::Ordering::Relaxed;
 /// A launch's messages. Those of each connection are numbered from 0.
 pub(crate) trait Messages {
     /// With a rank of this host, by its index there.
-    unsafe fn near(&self, end: End, index: u64) -> Option<Message>;
+    unsafe fn local(&self, end: Endpoint, index: u64) -> Option<Message>;
 
     /// Whether such an end has at most one.
-    unsafe fn is_alone(&self, end: End) -> bool;
+    unsafe fn is_alone(&self, end: Endpoint) -> bool;
 
     /// How many connections with remote ranks this block serves.
     fn remote_ends(&self) -> u32;
 
-    unsafe fn far_end(&self, place: u32) -> End;
+    unsafe fn remote_end(&self, place: u32) -> Endpoint;
 
-    unsafe fn far(&self, place: u32, index: u64) -> Option<Message>;
+    unsafe fn remote(&self, place: u32, index: u64) -> Option<Message>;
 }
 
 /// Runs all of `messages`.
@@ -37,9 +37,9 @@ pub(crate) trait Messages {
 #[inline(always)]
 pub(crate) unsafe fn exchange(block: &Block, messages: &impl Messages) -> Result<(), Aborted> {
     let (thread, ranks) = (block.thread, || block.launch.ranks);
-    let connection = |index| Connection::at(block, End::at(index, ranks()));
+    let connection = |index| Connection::at(block, Endpoint::at(index, ranks()));
     let own_connections = || block.share_of(2 * ranks()).map(connection);
-    let far = |place| FarConnection { block, end: messages.far_end(place) };
+    let far = |place| RemoteConnection { block, end: messages.remote_end(place) };
     let (all_far, own_far) = (|| Strided::below(messages.remote_ends()), || block.share_of(messages.remote_ends()));
     own_connections().for_each(|connection| connection.open(messages.is_alone(connection.end)));
     own_far().for_each(|place| far(place).open());
@@ -52,11 +52,11 @@ pub(crate) unsafe fn exchange(block: &Block, messages: &impl Messages) -> Result
             waiting |= action == Action::Wait;
         };
         for connection in own_connections() {
-            note(connection.next_action(&|end, index| messages.near(end, index), departed)?);
+            note(connection.next_action(&|end, index| messages.local(end, index), departed)?);
         }
         for place in own_far() {
             let doubts = is_due(idle.wrapping_add(1), HOST_PERIOD);
-            note(far(place).next_action(|index| messages.far(place, index), doubts)?);
+            note(far(place).next_action(|index| messages.remote(place, index), doubts)?);
         }
         // No thread gives up between this barrier and the two votes, so they count only what they ask.
         block.sync()?;
@@ -81,10 +81,10 @@ pub(crate) unsafe fn exchange(block: &Block, messages: &impl Messages) -> Result
         if thread.index() == 0 {
             outcome = block.keep_waiting(idle, || {
                 let is_waiting = |&index: &u32| connection(index).action() == Action::Wait;
-                let peer_of = |index| 1 << End::at(index, ranks()).peer;
+                let peer_of = |index| 1 << Endpoint::at(index, ranks()).peer;
                 let near = Strided::below(2 * ranks()).filter(is_waiting).fold(0, |all, index| all | peer_of(index));
                 let remote = all_far().find(|&place| far(place).action() == Action::Wait);
-                remote.map_or(near, |place| near | awaiting_remote(block, messages.far_end(place).peer))
+                remote.map_or(near, |place| near | awaiting_remote(block, messages.remote_end(place).peer))
             });
         }
         if waiting {
@@ -113,7 +113,7 @@ unsafe fn busy_ends(block: &Block) -> (Partners, u64) {
     for first in Strided::new(0, WARP, block.launch.ranks) {
         let peer = first + Crew::block(block.thread).lane();
         let action = |receives| match peer < block.launch.ranks {
-            true => Connection::at(block, End { peer, receives }).action(),
+            true => Connection::at(block, Endpoint { peer, receives }).action(),
             false => Action::Done,
         };
         let (sending, receiving) = (action(false), action(true));
@@ -132,7 +132,7 @@ unsafe fn act(block: &Block, Partners { sends, receives }: Partners) -> Result<(
     for job in jobs {
         let (peers, earlier) = job.checked_sub(sends.count_ones()).map_or((sends, job), |job| (receives, job));
         let peer = Strided::below(earlier).fold(peers, |peers, _| peers & peers.wrapping_sub(1)).trailing_zeros();
-        Connection::at(block, End { peer, receives: job >= sends.count_ones() }).act(crew)?;
+        Connection::at(block, Endpoint { peer, receives: job >= sends.count_ones() }).act(crew)?;
     }
     Ok(())
 }

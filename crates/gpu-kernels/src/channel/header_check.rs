@@ -5,7 +5,7 @@
 //! ahead. A round is sent only after the one before has matched, so it vouches for twice as many hosts.
 //! The first round travels beside the first data, and between two hosts it is the only one.
 
-use super::{rank_after, PortChannel, PortSignal};
+use super::{rank_after, RemoteChannel, RemoteSignal};
 use crate::abi::{Cause, Header, RemoteMismatch};
 use crate::arch::Strided;
 use crate::call::{Barrier, Block};
@@ -57,7 +57,7 @@ impl<'a> RemoteHeaderCheck<'a> {
             return Ok(());
         }
         self.reached = true;
-        let rounds = 32 - (self.block.launch.network.directory.hosts - 1).leading_zeros();
+        let rounds = 32 - (self.block.launch.network.table.hosts - 1).leading_zeros();
         for round in Strided::below(if self.block.thread.index() == 0 { rounds } else { 0 }) {
             if round > 0 {
                 self.tell(round)?;
@@ -76,12 +76,12 @@ impl<'a> RemoteHeaderCheck<'a> {
     #[inline(always)]
     fn tell(&self, round: u32) -> Result<(), Aborted> {
         let (block, launch, network) = (self.block, self.block.launch, &self.block.launch.network);
-        let host = rank_after(network.host, 1 << round, network.directory.hosts);
+        let host = rank_after(network.host, 1 << round, network.table.hosts);
         let (target, listeners) =
-            (network.port.header_check(block.call, self.pass, round), network.directory.size_of(host));
+            (network.region.header_check(block.call, self.pass, round), network.table.size_of(host));
         for index in Strided::new(launch.rank, launch.ranks, if block.index() == 0 { listeners } else { 0 }) {
-            let signal = PortSignal { offset: target + 16, value: block.call.word(1) };
-            PortChannel::to(block, network.directory.member(host, index)).put_values(
+            let signal = RemoteSignal { offset: target + 16, value: block.call.word(1) };
+            RemoteChannel::to(block, network.table.member(host, index)).put_values(
                 self.own_words(),
                 2,
                 target,
@@ -94,16 +94,17 @@ impl<'a> RemoteHeaderCheck<'a> {
     #[inline(always)]
     fn hear(&self, round: u32) -> Result<(), Aborted> {
         let (block, network) = (self.block, &self.block.launch.network);
-        let word = |index: u64| network.port.flag(network.port.header_check(block.call, self.pass, round) + index * 8);
+        let word =
+            |index: u64| network.region.flag(network.region.header_check(block.call, self.pass, round) + index * 8);
         // Acquire: pairs with the proxy, which wrote the words first.
         block.spin(sparingly(|| word(2).load(Acquire) == block.call.word(1)))?;
         let (words, own) = ([word(0).load(Relaxed), word(1).load(Relaxed)], self.own_words());
         if words[0] == own[0] && words[1] == own[1] {
             return Ok(());
         }
-        let directory = network.directory;
-        let host = rank_after(network.host, directory.hosts - (1 << round), directory.hosts);
-        let peer = directory.member(host, block.launch.rank.checked_rem(directory.size_of(host)).unwrap_or(0));
+        let table = network.table;
+        let host = rank_after(network.host, table.hosts - (1 << round), table.hosts);
+        let peer = table.member(host, block.launch.rank.checked_rem(table.size_of(host)).unwrap_or(0));
         Err(block.fail_remote_mismatch(Cause::Mismatch, RemoteMismatch { peer, receives: false, words }))
     }
 }

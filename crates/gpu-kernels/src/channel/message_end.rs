@@ -8,7 +8,7 @@
 //! its next comes from a later launch, that still shows that all are done with this message, and that all have read the
 //! peer's label. A word has the same line whichever block moves it, so the two ends need not have as many blocks.
 
-use super::{End, Lines};
+use super::{Endpoint, Lines};
 use crate::abi::{Label, LINE_BYTES};
 use crate::arch::WARP;
 use crate::call::Block;
@@ -19,7 +19,7 @@ use core::sync::atomic::Ordering::Relaxed;
 #[derive(Clone, Copy)]
 pub(crate) struct MessageEnd<'a> {
     pub(crate) block: &'a Block<'a>,
-    pub(crate) end: End,
+    pub(crate) end: Endpoint,
     /// Its place among all the messages of that end.
     pub(crate) number: u64,
     /// How many of the grid's first blocks share its lines.
@@ -37,7 +37,7 @@ impl MessageEnd<'_> {
     /// Tells the other end that it has begun.
     #[inline(always)]
     pub(crate) fn post_label(self, label: u64) {
-        let (launch, End { peer, receives }) = (self.block.launch, self.end);
+        let (launch, Endpoint { peer, receives }) = (self.block.launch, self.end);
         // SAFETY: the scratch keeps this place for a line.
         unsafe { Line::at(launch.scratch_of(peer).label_line(!receives, launch.rank, self.number)) }
             .put(label, self.number as u32);
@@ -46,7 +46,7 @@ impl MessageEnd<'_> {
     /// Whether the other end's label has come. It fails if that is not `label`.
     #[inline(always)]
     pub(crate) fn is_matched(self, label: u64) -> Result<bool, Aborted> {
-        let End { peer, receives } = self.end;
+        let Endpoint { peer, receives } = self.end;
         // SAFETY: as above. Relaxed: a line carries its own data.
         let value =
             unsafe { Line::at(self.block.launch.scratch.label_line(receives, peer, self.number)) }.look(Relaxed);

@@ -2,7 +2,6 @@
 //! The ways in which data reaches a peer, for the built-in calls and for users' kernels.
 
 mod block_lines;
-mod connection;
 mod context;
 mod debug;
 mod element;
@@ -11,6 +10,7 @@ mod fifo;
 mod header_check;
 mod lines;
 mod ll128;
+mod local_connection;
 mod memory_channel;
 mod message_end;
 mod multicast;
@@ -18,9 +18,9 @@ mod operator;
 mod packets;
 mod peer_buffers;
 mod peers;
-mod port;
 mod proxy;
 mod proxy_channel;
+mod remote_channel;
 mod remote_connection;
 mod semaphore;
 mod signal;
@@ -44,17 +44,17 @@ pub use team::{Scope, Team};
 pub use transfer::Places;
 
 pub(crate) use block_lines::BlockLines;
-pub(crate) use connection::{End, STATE_WORDS};
 pub(crate) use exchange::{exchange, Messages};
 pub(crate) use fifo::{Hop, LinePipe, Pipe, SimplePipe};
 pub(crate) use header_check::RemoteHeaderCheck;
 use lines::Lines;
 pub(crate) use ll128::Ll128Tile;
+pub(crate) use local_connection::{Endpoint, STATE_WORDS};
 pub(crate) use message_end::MessageEnd;
 pub(crate) use multicast::{addends, in_rank_order};
 pub(crate) use peer_buffers::PeerBuffers;
 pub(crate) use peers::{rank_after, Phase};
-pub(crate) use port::{PortChannel, PortSignal};
+pub(crate) use remote_channel::{RemoteChannel, RemoteSignal};
 pub(crate) use staging::Staging;
 pub(crate) use thread_lines::ThreadLines;
 pub(crate) use wire::{between_wires, Wire, LEAD};

@@ -4,9 +4,9 @@
 //! As between local ranks, the ends swap a label for each message, and neither finishes it until they
 //! match. A sender does not wait for that to begin, so a short message takes one trip.
 
-use super::connection::Action;
-use super::{End, PortChannel, PortSignal, Wire};
-use crate::abi::{Cause, Ledger, Message, RemoteMismatch};
+use super::local_connection::Action;
+use super::{Endpoint, RemoteChannel, RemoteSignal, Wire};
+use crate::abi::{Cause, Message, NetworkState, RemoteMismatch};
 use crate::arch::{self, Flag};
 use crate::call::Block;
 use crate::reduce::{copy, Crew, Span};
@@ -29,18 +29,18 @@ enum Field {
     Action,
 }
 
-const _: () = assert!((Field::Action as u64) < Ledger::END_WORDS);
+const _: () = assert!((Field::Action as u64) < NetworkState::END_WORDS);
 
 /// Only one thread calls `open`, `next_action` and `publish`, and barriers separate those from the other methods.
-pub(super) struct FarConnection<'a> {
+pub(super) struct RemoteConnection<'a> {
     pub(super) block: &'a Block<'a>,
-    pub(super) end: End,
+    pub(super) end: Endpoint,
 }
 
-impl FarConnection<'_> {
+impl RemoteConnection<'_> {
     #[inline(always)]
     fn place(&self, field: Field) -> u64 {
-        self.block.launch.network.ledger.end(self.end.peer, self.end.receives) + field as u64 * 8
+        self.block.launch.network.state.end(self.end.peer, self.end.receives) + field as u64 * 8
     }
 
     #[inline(always)]
@@ -71,7 +71,7 @@ impl FarConnection<'_> {
     #[inline(always)]
     unsafe fn next_tile(&self) -> Span {
         let rest = Span { address: self.get(Field::Address), bytes: self.get(Field::Bytes) };
-        rest.part(0, self.block.launch.network.port.pair_tile.into())
+        rest.part(0, self.block.launch.network.region.pool_tile.into())
     }
 
     #[inline(always)]
@@ -97,7 +97,7 @@ impl FarConnection<'_> {
     ) -> Result<Action, Aborted> {
         let mut action = self.action();
         // Acquire: all that such a rank sent is in view from here on.
-        let is_gone = doubts && self.block.launch.network.port.gone(self.end.peer).load(Acquire) != 0;
+        let is_gone = doubts && self.block.launch.network.region.gone(self.end.peer).load(Acquire) != 0;
         while action != Action::Done {
             let (matched, has_tiles) = (self.is_matched()?, self.get(Field::Bytes) > 0);
             action = if has_tiles && (matched || !self.end.receives) && self.wire().is_ready() {
@@ -131,15 +131,15 @@ impl FarConnection<'_> {
         self.set(Field::Bytes, message.bytes);
         self.set(Field::Label, message.label.0);
         self.set(Field::Unmatched, 1);
-        let labels = network.port.labels(network.rank, !self.end.receives);
-        let (target, signal) = (labels + (number & 1) * 8, PortSignal { offset: labels + 16, value: number });
-        PortChannel::to(self.block, self.end.peer).put_values([message.label.0, 0], 1, target, signal)
+        let labels = network.region.labels(network.rank, !self.end.receives);
+        let (target, signal) = (labels + (number & 1) * 8, RemoteSignal { offset: labels + 16, value: number });
+        RemoteChannel::to(self.block, self.end.peer).put_values([message.label.0, 0], 1, target, signal)
     }
 
     #[inline(always)]
     unsafe fn is_matched(&self) -> Result<bool, Aborted> {
         if self.get(Field::Unmatched) != 0 {
-            let (End { peer, receives }, port) = (self.end, self.block.launch.network.port);
+            let (Endpoint { peer, receives }, port) = (self.end, self.block.launch.network.region);
             let (labels, number) = (port.labels(peer, receives), self.get(Field::Messages));
             if !WaitFlag(port.flag(labels + 16)).has_reached(number) {
                 return Ok(false);

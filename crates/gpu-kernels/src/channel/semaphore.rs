@@ -35,7 +35,7 @@ impl<'a> Semaphore<'a> {
 
     /// Where the local peer counts this rank's signals.
     #[inline(always)]
-    fn far_end(self) -> Flag {
+    fn remote_end(self) -> Flag {
         let offset = self.row + u64::from(self.context.team(Scope::Host).rank()) * Handle::SEMAPHORE_BYTES;
         // SAFETY: as above, as all ranks have the same semaphores.
         unsafe { Flag::at(self.context.handle.flags.address_on(self.local_peer) + offset + Handle::ARRIVED) }
@@ -44,7 +44,7 @@ impl<'a> Semaphore<'a> {
     /// Counts one more signal as sent, and returns where to post how many that makes.
     #[inline(always)]
     fn advance(self) -> Result<(Flag, u64), Aborted> {
-        let next = (self.far_end(), advance(self.own(Handle::SENT)));
+        let next = (self.remote_end(), advance(self.own(Handle::SENT)));
         self.context.is_sound().map(|()| next)
     }
 

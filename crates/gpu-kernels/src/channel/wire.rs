@@ -4,17 +4,17 @@
 //! Each end counts the tiles that it has moved, and tells the other. A near rank's slots are in the
 //! receiver's scratch. A remote one's are in both ranks' ports, and the proxies copy between them.
 
-use super::{rank_after, PortChannel, PortSignal};
-use crate::abi::{Launch, Track, PAIR_SLOTS, WIRE_SLOTS};
+use super::{rank_after, RemoteChannel, RemoteSignal};
+use crate::abi::{FifoId, Launch, NETWORK_SLOTS, PAIR_SLOTS};
 use crate::arch::{Address, Flag};
 use crate::call::Block;
 use crate::sync::{Aborted, PostFlag, WaitFlag};
 use core::sync::atomic::Ordering::Relaxed;
 
 /// A far receiver answers only every so many tiles, as each answer costs both proxies a system call.
-const UNANSWERED: u32 = WIRE_SLOTS / 2;
+const UNANSWERED: u32 = NETWORK_SLOTS / 2;
 /// The tiles that a sender can always have ahead of its receiver and still send one more, in a ring or on a rail.
-pub(crate) const LEAD: u32 = WIRE_SLOTS - UNANSWERED;
+pub(crate) const LEAD: u32 = NETWORK_SLOTS - UNANSWERED;
 
 /// One thread waits for a wire and advances it. Barriers separate that from the block's use of its slot.
 #[derive(Clone, Copy)]
@@ -39,9 +39,9 @@ impl Wire {
     /// A block's wire to or from `peer`, its neighbour in its ring.
     #[inline(always)]
     pub(crate) fn in_ring(launch: &Launch, block: u32, peer: u32, receives: bool) -> Wire {
-        let near = launch.network.directory.index_in(launch.network.host, peer);
+        let near = launch.network.table.index_in(launch.network.host, peer);
         if near >= launch.ranks {
-            return Wire::far(launch, Track::Ring(block), Track::Ring(block), peer, receives);
+            return Wire::far(launch, FifoId::Ring(block), FifoId::Ring(block), peer, receives);
         }
         let (own, other) = (launch.scratch.fifo(block, 0), launch.scratch_of(near).fifo(block, 0));
         let receiver = if receives { launch.scratch } else { launch.scratch_of(near) };
@@ -49,9 +49,9 @@ impl Wire {
             receives,
             moved: if receives { own.received } else { own.sent },
             theirs: if receives { own.tail } else { own.head },
-            slots: receiver.slot(launch.layout.ring, block * WIRE_SLOTS),
+            slots: receiver.slot(launch.layout.ring, block * NETWORK_SLOTS),
             slot_bytes: launch.layout.ring.slot,
-            depth: WIRE_SLOTS,
+            depth: NETWORK_SLOTS,
             peer: NEAR,
             signal: if receives { other.head } else { other.tail }.address(),
             target: 0,
@@ -61,15 +61,15 @@ impl Wire {
     /// A gateway's block's wire from the host before, or to the next.
     #[inline(always)]
     pub(crate) fn on_rail(launch: &Launch, block: u32, receives: bool) -> Wire {
-        let (network, hosts) = (&launch.network, launch.network.directory.hosts);
+        let (network, hosts) = (&launch.network, launch.network.table.hosts);
         let host = rank_after(network.host, if receives { hosts - 1 } else { 1 }, hosts);
-        Wire::far(launch, Track::Rail(block), Track::Rail(block), network.directory.member(host, launch.rank), receives)
+        Wire::far(launch, FifoId::Rail(block), FifoId::Rail(block), network.table.member(host, launch.rank), receives)
     }
 
     /// The first block's wire to or from any rank. Sends and receives use it too, between calls.
     #[inline(always)]
     pub(crate) fn of_pair(launch: &Launch, peer: u32, receives: bool) -> Wire {
-        let near = launch.network.directory.index_in(launch.network.host, peer);
+        let near = launch.network.table.index_in(launch.network.host, peer);
         if near >= launch.ranks {
             return Wire::of_far_pair(launch, peer, receives);
         }
@@ -89,20 +89,20 @@ impl Wire {
 
     #[inline(always)]
     pub(crate) fn of_far_pair(launch: &Launch, peer: u32, receives: bool) -> Wire {
-        Wire::far(launch, Track::Pair(peer), Track::Pair(launch.network.rank), peer, receives)
+        Wire::far(launch, FifoId::Pair(peer), FifoId::Pair(launch.network.rank), peer, receives)
     }
 
     /// `track` is what this end calls the wire, and `their_track` what the other does.
     #[inline(always)]
-    fn far(launch: &Launch, track: Track, their_track: Track, peer: u32, receives: bool) -> Wire {
-        let port = launch.network.port;
+    fn remote(launch: &Launch, track: FifoId, their_track: FifoId, peer: u32, receives: bool) -> Wire {
+        let port = launch.network.region;
         Wire {
             receives,
-            moved: launch.network.ledger.moved(track, receives),
+            moved: launch.network.state.moved(track, receives),
             theirs: port.flag(port.peer_tiles(track, receives)),
             slots: port.address_of(port.slots(track, receives)),
             slot_bytes: port.slot_bytes(track),
-            depth: WIRE_SLOTS,
+            depth: NETWORK_SLOTS,
             peer,
             signal: port.peer_tiles(their_track, !receives),
             target: port.slots(their_track, true),
@@ -168,8 +168,9 @@ impl Wire {
         if self.receives && value as u32 % UNANSWERED != 0 {
             return Ok(());
         }
-        let (bytes, signal) = (if self.receives { 0 } else { bytes as u32 }, PortSignal { offset: self.signal, value });
-        PortChannel::to(block, self.peer).put_with_signal(source, self.target + offset, bytes, signal)
+        let (bytes, signal) =
+            (if self.receives { 0 } else { bytes as u32 }, RemoteSignal { offset: self.signal, value });
+        RemoteChannel::to(block, self.peer).put_with_signal(source, self.target + offset, bytes, signal)
     }
 }
 

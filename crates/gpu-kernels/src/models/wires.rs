@@ -3,19 +3,19 @@
 
 use super::rank::{read, write, Rank};
 use super::search::TWO_PREEMPTIONS;
-use crate::abi::{Ledger, Network, Port, Request, Track, WIRE_SLOTS};
+use crate::abi::{FifoId, Network, NetworkState, ProxyRegion, Request, NETWORK_SLOTS};
 use crate::arch;
-use crate::channel::{PortChannel, Wire};
+use crate::channel::{RemoteChannel, Wire};
 use core::sync::atomic::Ordering::Release;
 
 /// More than there are slots.
-const TILES: u64 = WIRE_SLOTS as u64 + 1;
-const TRACK: Track = Track::Pair(1);
+const TILES: u64 = NETWORK_SLOTS as u64 + 1;
+const TRACK: FifoId = FifoId::Pair(1);
 
 fn network() -> Network {
     // SAFETY: model memory holds zeroes at every address.
-    let (port, ledger) = unsafe { (Port::new(2, 1, 0, 0).at(8 << 32), Ledger::at(9 << 32, 2, 1)) };
-    Network { port, ledger, ..Network::default() }
+    let (region, state) = unsafe { (ProxyRegion::new(2, 1, 0, 0).at(8 << 32), NetworkState::at(9 << 32, 2, 1)) };
+    Network { region, state, ..Network::default() }
 }
 
 fn run_kernel(mut rank: Rank, receives: bool) {
@@ -31,11 +31,11 @@ fn run_kernel(mut rank: Rank, receives: bool) {
             }
             wire.advance(block, 8)?;
         }
-        PortChannel::flush(block)
+        RemoteChannel::flush(block)
     });
 }
 
-fn await_request(port: Port, ticket: u64) -> Request {
+fn await_request(port: ProxyRegion, ticket: u64) -> Request {
     loop {
         match port.request(ticket) {
             Some(request) => return request,
@@ -50,7 +50,7 @@ fn the_proxy_reads_a_tile_after_it_is_written_and_before_it_is_refilled() {
         if rank.index == 0 {
             return run_kernel(rank, false);
         }
-        let port = network().port;
+        let port = network().region;
         for tile in 1..=TILES {
             let request = await_request(port, tile - 1);
             assert_eq!((request.value, read(request.source)), (tile, tile));
@@ -69,9 +69,9 @@ fn the_proxy_refills_a_slot_only_after_it_is_read() {
         if rank.index == 0 {
             return run_kernel(rank, true);
         }
-        let (port, slots) = (network().port, u64::from(WIRE_SLOTS));
+        let (port, slots) = (network().region, u64::from(NETWORK_SLOTS));
         let fill = |tile: u64| {
-            write(port.address_of(port.slots(TRACK, true) + (tile - 1) % slots * u64::from(port.pair_tile)), tile)
+            write(port.address_of(port.slots(TRACK, true) + (tile - 1) % slots * u64::from(port.pool_tile)), tile)
         };
         (1..=slots).for_each(fill);
         port.flag(port.peer_tiles(TRACK, true)).store(slots, Release);

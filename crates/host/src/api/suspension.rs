@@ -28,7 +28,7 @@ impl Communicator {
         let prepared = job.agree(SUSPEND, keys).and_then(|keys| {
             // Not sooner: a peer may have needed this rank's last signals in order to come.
             registry.set_parked(true);
-            comm.carriers.withdraw();
+            comm.channel_proxies.withdraw();
             // A peer's proxy may be copying into this rank's windows until it is parked too.
             job.agree(SUSPEND, Ok(()))?;
             let control = comm.monitor.recorder.control;
@@ -74,7 +74,7 @@ impl Communicator {
         if comm.is_inherited() {
             return MemoryStats::default();
         }
-        let on_host = comm.planner.hosts.map_or(0, |hosts| hosts.port.bytes() as usize);
+        let on_host = comm.planner.hosts.map_or(0, |hosts| hosts.region.bytes() as usize);
         comm.registry.stats(
             &*comm.resources.scratches[comm.job.local_rank],
             comm.planner.layout.bytes as usize,

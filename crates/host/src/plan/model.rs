@@ -146,7 +146,7 @@ impl Model {
         let (neighbours, ring) = (ranks / count - 1.0, passes(collective, ranks, shape.bytes as f64));
         let local_gbs = |share: f64| match self.link {
             Link::HostMemory => local.bandwidth_gbs * share,
-            _ => (local.bandwidth_gbs * share).min(BLOCK_GBS * f64::from(hosts.port.blocks)),
+            _ => (local.bandwidth_gbs * share).min(BLOCK_GBS * f64::from(hosts.region.blocks)),
         };
         // Headers are compared in rounds of doubling, of which the first travels beside the data.
         let header_check = f64::from((hosts.count - 1).ilog2()) * remote.latency_us;

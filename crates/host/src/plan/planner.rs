@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! What all ranks of a job share, as far as plans depend on it.
 
-use quoit_kernels::abi::{Flow, LINE_BYTES, Layout, Ledger, MAX_RANKS, Port, Schedule, Shares};
+use quoit_kernels::abi::{Flow, LINE_BYTES, Layout, MAX_RANKS, NetworkState, ProxyRegion, Schedule, Shares};
 use quoit_kernels::{Family, Kernel};
 
 use super::capacity::most_blocks;
@@ -59,7 +59,7 @@ impl Planner {
             count: topology.hosts.len() as u32,
             rails: topology.host_sizes().min().unwrap_or(1) as u32,
             rings: topology.rings(blocks as usize).len() as u32,
-            port: Port::new(ranks, blocks, scratch, knobs.network_tile_bytes as u32),
+            region: ProxyRegion::new(ranks, blocks, scratch, knobs.network_tile_bytes as u32),
         });
         let (link, cpu_threads) = (topology.worst_link(), (!gpu).then_some(settings.hooks.cpu_threads().unwrap_or(1)));
         let keeps_lines_whole = cpu_threads.map_or(matches!(link, Link::SameGpu | Link::Nvlink), |threads| threads > 1);
@@ -75,7 +75,7 @@ impl Planner {
                 // All hosts use the largest one's layout, so that their tiles match. The ledger and the
                 // directory come after it.
                 let tables = 4 * (hosts.count + (2 + hosts.rings) * (ranks + 1));
-                let rest = scratch.saturating_sub(2 * (Ledger::counters(ranks, blocks).end as u32 + tables));
+                let rest = scratch.saturating_sub(2 * (NetworkState::counters(ranks, blocks).end as u32 + tables));
                 Layout::among_hosts(topology.host_sizes().max().unwrap_or(1) as u32, max_blocks, blocks, rest)
             }
         };

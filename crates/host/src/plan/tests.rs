@@ -359,13 +359,13 @@ fn batch_invariance_has_one_owner_where_rank_order_is_out_of_reach() {
 
 #[test]
 fn a_rank_holds_no_more_memory_in_a_larger_job() {
-    use quoit_kernels::abi::Ledger;
+    use quoit_kernels::abi::NetworkState;
     for hosts in [2, 16, 2048] {
         let topology = machines(&vec![8; hosts], 8, on_a_switch);
         let planner = planner_for(&topology, Config::default()).unwrap();
-        let port = planner.hosts.unwrap().port;
+        let port = planner.hosts.unwrap().region;
         let tables = 4 * topology.directory(0, &topology.rings(8)).len() as u64;
-        let scratch = u64::from(planner.layout.bytes) + Ledger::counters(planner.ranks, port.blocks).end + tables;
+        let scratch = u64::from(planner.layout.bytes) + NetworkState::counters(planner.ranks, port.blocks).end + tables;
         assert!(
             scratch <= Layout::most_bytes(32 << 20).into() && Layout::most_bytes(32 << 20) <= 32 << 20,
             "{hosts}: {scratch}"

@@ -2,7 +2,7 @@
 //! What goes into a plan, and what comes out.
 
 use quoit_kernels::Kernel;
-use quoit_kernels::abi::{Collective, Flow, Port, Schedule};
+use quoit_kernels::abi::{Collective, Flow, ProxyRegion, Schedule};
 
 use crate::base::call::Extent;
 
@@ -123,5 +123,5 @@ pub(crate) struct Hosts {
     pub(crate) count: u32,
     pub(crate) rails: u32,
     pub(crate) rings: u32,
-    pub(crate) port: Port,
+    pub(crate) region: ProxyRegion,
 }

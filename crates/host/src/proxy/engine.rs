@@ -8,9 +8,9 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Release;
 
-use quoit_kernels::abi::{Port, Request};
+use quoit_kernels::abi::{ProxyRegion, Request};
 
-use super::fabric::HOME;
+use super::transports::PROXY_KEY;
 use super::{Duty, Peers};
 use crate::Error;
 use crate::base::departures::Subscription;
@@ -21,7 +21,7 @@ use crate::transport::{Payload, Put, Signal, Transport};
 
 pub(crate) struct Engine {
     rank: usize,
-    port: Port,
+    port: ProxyRegion,
     /// None once this rank has stopped. It is dropped before the memory that it writes to.
     peers: Option<Peers>,
     _memory: Arc<dyn Memory>,
@@ -35,10 +35,10 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    /// `port` is in `memory`, which is the transport's home.
+    /// `port` is in `memory`, which is the transport's memory.
     pub(crate) fn new(
         rank: usize,
-        (port, memory): (Port, Arc<dyn Memory>),
+        (port, memory): (ProxyRegion, Arc<dyn Memory>),
         transport: Box<dyn Transport>,
         faults: Arc<dyn Faults>,
         recorder: Arc<Recorder>,
@@ -91,7 +91,7 @@ impl Engine {
                 Request::WORDS => Payload::Words { words, count: bytes / 8 },
                 address => Payload::Bytes { address, bytes },
             };
-            let put = Put::new(id, peer as usize, payload, (HOME, target), Some(Signal::new(signal, value)));
+            let put = Put::new(id, peer as usize, payload, (PROXY_KEY, target), Some(Signal::new(signal, value)));
             // SAFETY: kernels name slots of the port, which they refill only once the peer has answered; or
             // buffers, which stay until a flush or `give_back_buffers`.
             unsafe { peers.transport.put(put) };

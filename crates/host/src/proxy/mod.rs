@@ -3,10 +3,10 @@
 
 mod channels;
 mod engine;
-mod fabric;
 mod peers;
 pub(crate) mod rdma;
 mod stats;
+mod transports;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -16,12 +16,12 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-pub(crate) use channels::{Carriers, Channels, Owner};
+pub(crate) use channels::{ChannelProxies, Channels, Owner};
 pub(crate) use engine::Engine;
-pub(crate) use fabric::{Fabric, Medium};
 use peers::Peers;
 use quoit_transport::{EventFd, Thread};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+pub(crate) use transports::{NetworkChoice, TransportFactory};
 
 use crate::device::QueueProxy;
 use crate::{Error, Result, lock};

@@ -1,23 +1,23 @@
 // SPDX-License-Identifier: Apache-2.0
 //! What a rank's data goes by, and what has happened to that.
 
-use super::Fabric;
+use super::TransportFactory;
 use crate::{NetworkStats, TransportKind};
 
-/// Reads a fabric's figures, and keeps none of its connections.
+/// Reads a transports's figures, and keeps none of its connections.
 pub(crate) enum Gauge {
     Fixed(Option<TransportKind>),
     #[cfg(feature = "ib")]
     Verbs(std::sync::Arc<quoit_transport::verbs::PathStats>),
 }
 
-impl Fabric {
+impl TransportFactory {
     pub(crate) fn gauge(&self) -> Gauge {
         match self {
-            Fabric::Tcp(_) => Gauge::Fixed(Some(TransportKind::Tcp)),
+            TransportFactory::Tcp(_) => Gauge::Fixed(Some(TransportKind::Tcp)),
             #[cfg(feature = "ib")]
-            Fabric::Verbs { options, .. } => Gauge::Verbs(options.stats.clone()),
-            Fabric::Custom(_) => Gauge::Fixed(None),
+            TransportFactory::Verbs { options, .. } => Gauge::Verbs(options.stats.clone()),
+            TransportFactory::Custom(_) => Gauge::Fixed(None),
         }
     }
 }

@@ -18,7 +18,7 @@ use crate::device::Backend;
 use crate::memory::{Registry, Suspension};
 use crate::monitor::Event;
 use crate::plan::Planner;
-use crate::proxy::{Carriers, Fabric, Proxy};
+use crate::proxy::{ChannelProxies, Proxy, TransportFactory};
 use crate::runtime::MonitorHandle;
 use crate::{Device, Error, Result};
 
@@ -46,8 +46,8 @@ pub(crate) struct Comm {
 
     /// Both are None on one host.
     pub(super) proxy: Option<Arc<Proxy>>,
-    pub(crate) fabric: Option<Fabric>,
-    pub(crate) carriers: Carriers,
+    pub(crate) transports: Option<TransportFactory>,
+    pub(crate) channel_proxies: ChannelProxies,
 
     pub(crate) resources: Arc<Resources>,
     pub(crate) registry: Arc<Registry>,
@@ -101,7 +101,7 @@ impl Drop for Comm {
         if let Some(proxy) = &self.proxy {
             proxy.close();
         }
-        self.carriers.close();
+        self.channel_proxies.close();
         self.job.mesh.close(DROPPED);
         self.registry.close_all();
         self.monitor.close_log();

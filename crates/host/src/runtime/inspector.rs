@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Acquire;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use quoit_kernels::abi::{Ledger, Scratch};
+use quoit_kernels::abi::{NetworkState, Scratch};
 use quoit_transport::event_loop::{Context, Next, Task};
 
 use crate::device::Memory;
@@ -24,7 +24,7 @@ pub(crate) struct Inspector {
     /// That of this host's ranks.
     scratch: Vec<Weak<dyn Memory>>,
     /// In the rank's own scratch, if the job spans hosts.
-    ledger: Ledger,
+    ledger: NetworkState,
 }
 
 impl Inspector {
@@ -32,7 +32,7 @@ impl Inspector {
         registry: &Arc<Registry>,
         recorder: Arc<Recorder>,
         scratch: &[Arc<dyn Memory>],
-        ledger: Ledger,
+        ledger: NetworkState,
     ) -> Inspector {
         let scratch = scratch.iter().map(Arc::downgrade).collect();
         Inspector { registry: Arc::downgrade(registry), recorder, scratch, ledger }

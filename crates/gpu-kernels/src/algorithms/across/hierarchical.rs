@@ -43,7 +43,7 @@ impl RingSchedule for Rails<'_, '_> {
 
     #[inline(always)]
     fn stops(&self) -> u32 {
-        self.block.launch.network.directory.hosts
+        self.block.launch.network.table.hosts
     }
 
     #[inline(always)]
@@ -107,10 +107,10 @@ impl<'a> Rails<'a, '_> {
     fn tile(&self, step: Step, rail: u32) -> (u32, u64) {
         let network = &self.block.launch.network;
         let index = step.turn * network.rails + rail;
-        if index >= network.directory.size_of(step.home) {
+        if index >= network.table.size_of(step.home) {
             return (0, 0);
         }
-        let owner = if self.swaps() { rail } else { network.directory.member(step.home, index) };
+        let owner = if self.swaps() { rail } else { network.table.member(step.home, index) };
         (owner, Pieces::across_hosts(self.block.launch).tile_bytes(owner, step.at))
     }
 
@@ -137,14 +137,14 @@ impl<'a> Rails<'a, '_> {
 
     #[inline(always)]
     fn red_op(&self, step: Step) -> RedOp {
-        let (launch, directory) = (self.block.launch, self.block.launch.network.directory);
+        let (launch, table) = (self.block.launch, self.block.launch.network.table);
         if self.swaps() && step.receives {
-            return RedOp::of_two_partials(launch, directory.size_of(0), directory.size_of(1));
+            return RedOp::of_two_partials(launch, table.size_of(0), table.size_of(1));
         }
         // A tile sets out from the host after its owner's, and has every rank's input when it comes back there.
-        let origin = directory.first_seat(rank_after(step.home, 1, directory.hosts));
-        let here = directory.first_seat(launch.network.host);
-        let between = if here > origin { here - origin } else { here + directory.ranks - origin };
+        let origin = table.first_index(rank_after(step.home, 1, table.hosts));
+        let here = table.first_index(launch.network.host);
+        let between = if here > origin { here - origin } else { here + table.ranks - origin };
         let (earlier, inputs) = (if step.receives { between } else { 0 }, if step.adds { launch.ranks } else { 0 });
         RedOp::at_ring_step(launch, RingStep { earlier, inputs, first_rank: 0, finishes: step.delivers })
     }

@@ -94,7 +94,7 @@ impl<F: Fn(u32, bool) -> u64> Wires<'_, F> {
     #[inline(always)]
     fn for_own(&self, act: impl Fn(Wire, u64) -> Result<(), Aborted>) -> Result<(), Aborted> {
         let network = &self.block.launch.network;
-        for (peer, receives) in self.block.share_of(2 * network.directory.ranks).map(|end| (end / 2, end % 2 == 1)) {
+        for (peer, receives) in self.block.share_of(2 * network.table.ranks).map(|end| (end / 2, end % 2 == 1)) {
             let bytes = (self.bytes)(peer, receives);
             if peer != network.rank && bytes > 0 {
                 act(Wire::of_pair(self.block.launch, peer, receives), bytes)?;

@@ -9,7 +9,7 @@ use super::ring_order::Step;
 use crate::abi::{Launch, Schedule};
 use crate::arch::Thread;
 use crate::call::{Barrier, Prologue};
-use crate::channel::{PeerBuffers, PortChannel, RemoteHeaderCheck, LEAD};
+use crate::channel::{PeerBuffers, RemoteChannel, RemoteHeaderCheck, LEAD};
 use crate::sync::Aborted;
 
 #[inline(always)]
@@ -28,7 +28,7 @@ pub(crate) unsafe fn across_hosts(thread: Thread, launch: &Launch) {
             _ => hierarchical::run(block, &mut start, is_hybrid)?,
         }
         start.header_check.reach()?;
-        PortChannel::flush(block)
+        RemoteChannel::flush(block)
     });
 }
 

@@ -16,7 +16,7 @@ struct Ring<'a, 'b> {
 
 #[inline(always)]
 pub(super) unsafe fn run<'a>(block: &'a Block<'a>, start: &mut HeadStart<'a>) -> Result<(), Aborted> {
-    let index = block.index().checked_rem(block.launch.network.directory.rings).unwrap_or(0);
+    let index = block.index().checked_rem(block.launch.network.table.rings).unwrap_or(0);
     ring_order::run(block, &mut Ring { block, start, index })
 }
 
@@ -25,18 +25,18 @@ impl RingSchedule for Ring<'_, '_> {
 
     #[inline(always)]
     fn stops(&self) -> u32 {
-        self.block.launch.network.directory.ranks
+        self.block.launch.network.table.ranks
     }
 
     #[inline(always)]
     fn position(&self) -> u32 {
-        self.block.launch.network.directory.own_position(self.index)
+        self.block.launch.network.table.own_position(self.index)
     }
 
     #[inline(always)]
     unsafe fn hop(&mut self, step: Step) -> Result<(), Aborted> {
         let (block, launch) = (self.block, self.block.launch);
-        let rank_at = |position| launch.network.directory.rank_at(self.index, position);
+        let rank_at = |position| launch.network.table.rank_at(self.index, position);
         let hop = step.as_hop(Pieces::across_hosts(launch), rank_at(step.home));
         if hop.bytes == 0 {
             return Ok(());

@@ -7,7 +7,7 @@
 use crate::abi::{CallCounter, Cause, Launch, ShortMessage, LINE_BLOCKS};
 use crate::arch::{self, unroll, Strided, Thread};
 use crate::call::{Barrier, Block, Prologue, SmallHeaders};
-use crate::channel::{End, MessageEnd};
+use crate::channel::{Endpoint, MessageEnd};
 use crate::reduce::{Crew, Span};
 use crate::sync::{Aborted, SharedTable, SharedWord};
 use core::sync::atomic::Ordering::Relaxed;
@@ -15,7 +15,7 @@ use core::sync::atomic::Ordering::Relaxed;
 /// One of the launch's messages.
 #[derive(Clone, Copy)]
 struct Entry {
-    end: End,
+    end: Endpoint,
     buffer: Span,
     label: u64,
     /// Its place among all the messages of that end.
@@ -38,7 +38,7 @@ impl Entry {
         let word = |which: usize| SharedTable::Messages.get(thread, 3 * index + which as u32);
         let ShortMessage { address, bytes, label, peer, receives } = ShortMessage::from_words(word);
         let number = SharedTable::MessageNumbers.get(thread, index);
-        Entry { end: End { peer, receives }, buffer: Span { address, bytes }, label: label.0, number }
+        Entry { end: Endpoint { peer, receives }, buffer: Span { address, bytes }, label: label.0, number }
     }
 
     #[inline(always)]

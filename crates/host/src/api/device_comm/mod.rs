@@ -105,8 +105,8 @@ impl Communicator {
             Purpose::DeviceCommunicators,
         )?;
         let proxies = ProxyContexts { on_device: flags.address() + first_proxy, ..proxies };
-        let owner = Owner { registry: &comm.registry, recorder: &comm.monitor.recorder, fabric: comm.fabric.as_ref() };
-        let open = || Channels::open(&comm.carriers, owner, (flags.key, proxies), &teams.rail, requirements.exclusive);
+        let owner = Owner { registry: &comm.registry, recorder: &comm.monitor.recorder, transports: comm.transports.as_ref() };
+        let open = || Channels::open(&comm.channel_proxies, owner, (flags.key, proxies), &teams.rail, requirements.exclusive);
         let (proxied, departures) = (proxies.count > 0).then(open).transpose()?.unzip();
         let roster = |offset, members: &[u32]| -> Result<Roster> {
             let (table, index) = (flags.address() + offset, members.iter().position(|&member| member == rank as u32));

@@ -110,7 +110,7 @@ impl Topology {
         (0..entries.iter().map(Vec::len).max().unwrap_or(1).min(most)).map(ring).collect()
     }
 
-    /// The tables of a [`Directory`](quoit_kernels::abi::Directory) for `rank`.
+    /// The tables of a [`RankTable`](quoit_kernels::abi::RankTable) for `rank`.
     pub(crate) fn directory(&self, rank: usize, rings: &[Vec<usize>]) -> Vec<u32> {
         let members = || self.hosts.iter().flat_map(|host| host.ranks.iter().copied());
         let mut seats = vec![0; self.size()];

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
-//! The memory through which proxies pass notes: a ring of bytes for each ordered pair of ranks.
+//! The memory through which proxies pass messages: a ring of bytes for each ordered pair of ranks.
 //!
-//! A near rank writes straight into the receiver's ring. A far one writes into a copy of its own, and its transport
+//! A local rank writes straight into the receiver's ring. A remote one writes into a copy of its own, and its transport
 //! carries that over. Either way the writer then stores how much it has written, and the reader answers with how much
 //! it has read. Both are stores and not additions, so a transport may repeat them.
 
@@ -11,12 +11,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use quoit_kernels::arch::Flag;
 use serde::{Deserialize, Serialize};
 
-/// The size of a note, and what all that is in a ring is a multiple of.
-pub(super) const NOTE_BYTES: u64 = 64;
+/// The size of a message, and what all that is in a ring is a multiple of.
+pub(super) const MESSAGE_BYTES: u64 = 64;
 
 /// What one proxy tells another. Windows go by their keys.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) enum Note {
+pub(super) enum ControlMessage {
     /// So many bytes follow, to be copied into a window; if `is_words`, a word at a time.
     Bytes {
         window: u32,
@@ -63,13 +63,13 @@ pub(super) struct Mailbox {
 }
 
 impl Mailbox {
-    /// For near ranks, whose puts do not pass through it. It is not yet anywhere.
-    pub(super) fn near(ranks: usize) -> Mailbox {
+    /// For local ranks, whose puts do not pass through it. It is not yet anywhere.
+    pub(super) fn local(ranks: usize) -> Mailbox {
         Mailbox { address: 0, slots: ranks as u64, ring: 16 << 10 }
     }
 
-    /// For far ones, in about `scratch` bytes.
-    pub(super) fn far(ranks: usize, scratch: usize) -> Mailbox {
+    /// For remote ones, in about `scratch` bytes.
+    pub(super) fn remote(ranks: usize, scratch: usize) -> Mailbox {
         Mailbox { address: 0, slots: ranks as u64, ring: 1 << (scratch / 2 / ranks).clamp(1 << 10, 2 << 20).ilog2() }
     }
 
@@ -97,12 +97,12 @@ impl Mailbox {
         self.incoming(self.slots + slot)
     }
 
-    /// All that peers write to, and all that a near mailbox has.
+    /// All that peers write to, and all that a local mailbox has.
     pub(super) fn landing(self) -> Range<u64> {
         0..self.outgoing(0)
     }
 
-    pub(super) fn bytes_if_far(self) -> u64 {
+    pub(super) fn remote_bytes(self) -> u64 {
         self.outgoing(self.slots)
     }
 
@@ -124,14 +124,14 @@ impl Mailbox {
 pub(super) struct Ends {
     pub(super) peer: usize,
     pub(super) own: Mailbox,
-    /// The peer's mailbox, if it is near.
+    /// The peer's mailbox, if it is local.
     pub(super) theirs: Option<Mailbox>,
-    /// The peer's slot here, and this rank's there. For near ranks these are their places on the host.
+    /// The peer's slot here, and this rank's there. For local ranks these are their places on the host.
     pub(super) their_slot: u64,
     pub(super) own_slot: u64,
 }
 
 #[test]
 fn stored_samples_keep_their_meaning() {
-    crate::samples::check_message::<Note>("channel note");
+    crate::samples::check_message::<ControlMessage>("channel note");
 }

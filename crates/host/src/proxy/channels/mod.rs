@@ -11,25 +11,25 @@
 //! | between windows that the transport has registered | by the transport, likewise |
 //! | otherwise, or if it is small or of packets | through the mailboxes, with a copy at each end |
 //!
-//! A signal is always a note in the receiver's mailbox, behind the puts. The receiver's own carrier adds to the word,
+//! A signal is always a message in the receiver's mailbox, behind the puts. The receiver's own carrier adds to the word,
 //! once its copies are over. So a signal has one writer, and needs no atomics of a NIC or of PCIe.
 
-mod carrier;
 mod context;
-mod depot;
-mod exposure;
+mod delivery;
 mod link;
 mod mailbox;
+mod mailboxes;
 mod outbox;
+mod registration;
 mod task;
 
 use std::sync::{Arc, Mutex};
 
-use carrier::{Carrier, Command};
 use context::{Context, Reply};
 use crossbeam::channel::{self, Receiver, Sender};
-use depot::Depot;
-pub(crate) use depot::Owner;
+use delivery::{Command, WindowDelivery};
+use mailboxes::Mailboxes;
+pub(crate) use mailboxes::Owner;
 use quoit_kernels::abi::{ProxyContexts, ProxyRequest};
 use task::Rules;
 
@@ -40,15 +40,15 @@ use crate::memory::Tally;
 use crate::{Error, Result, lock};
 
 const STEP: &str = "start a proxy";
-const MOST_EXCLUSIVE: usize = 32;
+const MAX_EXCLUSIVE: usize = 32;
 
 /// One rank's carriers. They last as long as its communicator, so all ranks have the same ones, and no rank's
 /// connections end while another still uses them.
 #[derive(Default)]
-pub(crate) struct Carriers(Mutex<Vec<Arc<Service>>>);
+pub(crate) struct ChannelProxies(Mutex<Vec<Arc<Service>>>);
 
 struct Service {
-    proxy: Arc<Proxy<Carrier>>,
+    proxy: Arc<Proxy<WindowDelivery>>,
     commands: Sender<Command>,
     is_exclusive: bool,
 }
@@ -59,7 +59,7 @@ impl Drop for Service {
     }
 }
 
-impl Carriers {
+impl ChannelProxies {
     pub(crate) fn close(&self) {
         lock(&self.0).iter().for_each(|service| service.proxy.close());
     }
@@ -78,15 +78,16 @@ impl Carriers {
         let spare = owner.registry.job.agree(STEP, Ok(services.iter().map(suits).collect::<Vec<_>>()))?;
         if let Some(index) = (0..services.len()).find(|&index| spare.iter().all(|own| own.get(index) == Some(&true))) {
             return Ok(Arc::clone(&services[index]));
-        } else if is_exclusive && services.iter().filter(|service| service.is_exclusive).count() == MOST_EXCLUSIVE {
-            let limit = format_args!("{MOST_EXCLUSIVE} device communicators may have exclusive contexts at a time");
+        } else if is_exclusive && services.iter().filter(|service| service.is_exclusive).count() == MAX_EXCLUSIVE {
+            let limit = format_args!("{MAX_EXCLUSIVE} device communicators may have exclusive contexts at a time");
             return Err(Error::invalid(limit));
         }
         // Lane 0 is that of the built-in calls.
-        let parts = Depot::set_up(owner, 1 + services.len() as u8)?;
+        let parts = Mailboxes::set_up(owner, 1 + services.len() as u8)?;
         let (commands, receiver) = channel::unbounded();
-        let carrier =
-            Arc::clone(&owner.registry.backend).copier().map(|copier| Carrier::new(parts, copier, owner, receiver));
+        let carrier = Arc::clone(&owner.registry.backend)
+            .copier()
+            .map(|copier| WindowDelivery::new(parts, copier, owner, receiver));
         let service = carrier.and_then(Proxy::start).map(|proxy| Arc::new(Service { proxy, commands, is_exclusive }));
         owner.registry.job.agree(STEP, service.as_ref().map(drop).map_err(Error::clone))?;
         service.inspect(|service| services.push(Arc::clone(service)))
@@ -106,7 +107,7 @@ impl Channels {
     /// Collective. `contexts` lacks only its host memory, `key` names the device communicator on all ranks, and `rail`
     /// has the ranks of this one's. The follower yields each rank that has left, once all that it sent has landed.
     pub(crate) fn open(
-        carriers: &Carriers,
+        channel_proxies: &ChannelProxies,
         owner: Owner,
         (key, contexts): (u32, ProxyContexts),
         rail: &[u32],
@@ -152,7 +153,7 @@ impl Channels {
         Ok(self.command(|reply| Command::Submit(task, reply)))
     }
 
-    /// The reply comes once all the context's requests so far have ended.
+    /// The reply comes once all the context's requests so remote have ended.
     pub(crate) fn flush(&self, context: u32) -> Receiver<()> {
         self.command(|reply| Command::Flush((self.key, context), reply))
     }

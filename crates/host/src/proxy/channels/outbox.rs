@@ -4,19 +4,19 @@
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use super::mailbox::{Ends, NOTE_BYTES, Note};
+use super::mailbox::{ControlMessage, Ends, MESSAGE_BYTES};
 use super::task::Task;
-use crate::proxy::fabric::HOME;
+use crate::proxy::transports::PROXY_KEY;
 use crate::transport::{Key, Payload, Put, Signal, Transport};
 use crate::{Error, Result};
 
 /// The most bytes that wait in the transport for one peer, which is how far one context can be behind another's put.
-const MOST_UNSENT: u64 = 4 << 20;
+const MAX_UNSENT: u64 = 4 << 20;
 /// A put's id holds its peer in so many low bits.
 const PEER_BITS: u32 = 16;
 
 /// A put that the transport has been given.
-struct Flight {
+struct PendingPut {
     is_sent: bool,
     bytes: u64,
     /// How much of the ring had been posted by then.
@@ -31,9 +31,9 @@ pub(super) struct Outbox {
     written: u64,
     posted: u64,
     sent: u64,
-    /// How many flights have been sent, from the first on; and each later one.
-    flown: u64,
-    flights: VecDeque<Flight>,
+    /// How many pending have been sent, from the first on; and each later one.
+    puts_sent: u64,
+    pending: VecDeque<PendingPut>,
     unsent_bytes: u64,
 }
 
@@ -43,7 +43,7 @@ pub(super) fn peer_of(id: u64) -> usize {
 
 impl Outbox {
     pub(super) fn new(ends: Ends) -> Outbox {
-        Outbox { ends, written: 0, posted: 0, sent: 0, flown: 0, flights: VecDeque::new(), unsent_bytes: 0 }
+        Outbox { ends, written: 0, posted: 0, sent: 0, puts_sent: 0, pending: VecDeque::new(), unsent_bytes: 0 }
     }
 
     fn address_of(&self, count: u64) -> u64 {
@@ -52,44 +52,49 @@ impl Outbox {
             + count % own.ring
     }
 
-    /// The most bytes that can follow the next note.
+    /// The most bytes that can follow the next message.
     pub(super) fn longest(&self) -> u64 {
         let ring = self.ends.own.ring;
-        (ring - (self.written + NOTE_BYTES) % ring).min(ring / 4)
+        (ring - (self.written + MESSAGE_BYTES) % ring).min(ring / 4)
     }
 
-    /// Writes a note if there is room, and returns the address for the bytes that follow it, of which there may be the
+    /// Writes a message if there is room, and returns the address for the bytes that follow it, of which there may be the
     /// `longest`.
-    pub(super) fn write(&mut self, note: &Note, bytes: u64) -> Result<Option<u64>> {
+    pub(super) fn write(&mut self, message: &ControlMessage, bytes: u64) -> Result<Option<u64>> {
         let Ends { own, their_slot, .. } = self.ends;
         // Acquire: this goes on to overwrite what the peer has read.
         let free = own.flag(own.read(their_slot)).load(Acquire).min(self.sent) + own.ring;
-        let (start, end) = (self.written, self.written + NOTE_BYTES + bytes.next_multiple_of(NOTE_BYTES));
+        let (start, end) = (self.written, self.written + MESSAGE_BYTES + bytes.next_multiple_of(MESSAGE_BYTES));
         if end > free {
             return Ok(None);
         }
         // SAFETY: that part of the ring is free.
-        let room = unsafe { &mut *(self.address_of(start) as *mut [u8; NOTE_BYTES as usize]) };
-        postcard::to_slice(note, room).map_err(Error::unavailable)?;
+        let room = unsafe { &mut *(self.address_of(start) as *mut [u8; MESSAGE_BYTES as usize]) };
+        postcard::to_slice(message, room).map_err(Error::unavailable)?;
         self.written = end;
-        Ok(Some(self.address_of(start + NOTE_BYTES)))
+        Ok(Some(self.address_of(start + MESSAGE_BYTES)))
     }
 
     pub(super) fn is_congested(&self) -> bool {
-        self.unsent_bytes >= MOST_UNSENT
+        self.unsent_bytes >= MAX_UNSENT
     }
 
     /// # Safety
     /// The bytes at `source` stay as they are until a task that is posted later has ended.
-    pub(super) unsafe fn fly(
+    pub(super) unsafe fn put(
         &mut self,
         transport: &mut dyn Transport,
         (source, bytes): (u64, u32),
         target: (Key, u64),
         signal: Option<Signal>,
     ) {
-        let id = (self.flown + self.flights.len() as u64) << PEER_BITS | self.ends.peer as u64;
-        self.flights.push_back(Flight { is_sent: false, bytes: bytes.into(), posted: self.posted, tasks: Vec::new() });
+        let id = (self.puts_sent + self.pending.len() as u64) << PEER_BITS | self.ends.peer as u64;
+        self.pending.push_back(PendingPut {
+            is_sent: false,
+            bytes: bytes.into(),
+            posted: self.posted,
+            tasks: Vec::new(),
+        });
         self.unsent_bytes += u64::from(bytes);
         // SAFETY: passed on to the caller.
         unsafe {
@@ -105,7 +110,9 @@ impl Outbox {
             theirs.flag(offset).store(read, Release);
         } else if let Some(transport) = transport {
             // SAFETY: there are no bytes.
-            unsafe { self.fly(transport, (self.address_of(0), 0), (HOME, offset), Some(Signal::new(offset, read))) };
+            unsafe {
+                self.put(transport, (self.address_of(0), 0), (PROXY_KEY, offset), Some(Signal::new(offset, read)))
+            };
         }
     }
 
@@ -114,7 +121,7 @@ impl Outbox {
         let Ends { own, theirs, own_slot, .. } = self.ends;
         let offset = own.written(own_slot);
         if let Some(theirs) = theirs.filter(|_| self.posted < self.written) {
-            // Release: the peer goes on to read the notes, and to vouch for the copies.
+            // Release: the peer goes on to read the messages, and to vouch for the copies.
             theirs.flag(offset).store(self.written, Release);
             (self.posted, self.sent) = (self.written, self.written);
         } else if let Some(transport) = transport {
@@ -124,21 +131,21 @@ impl Outbox {
                 let signal = (self.posted == self.written).then_some(Signal::new(offset, self.written));
                 let source = (self.address_of(start), (self.posted - start) as u32);
                 // SAFETY: `write` leaves that part of the ring alone until it is sent.
-                unsafe { self.fly(transport, source, (HOME, own.incoming(own_slot) + place), signal) };
+                unsafe { self.put(transport, source, (PROXY_KEY, own.incoming(own_slot) + place), signal) };
             }
         }
-        self.flights.back_mut().map_or(ended, |flight| &mut flight.tasks).append(tasks);
+        self.pending.back_mut().map_or(ended, |put| &mut put.tasks).append(tasks);
     }
 
     pub(super) fn note_sent(&mut self, id: u64, ended: &mut Vec<Task>) {
-        if let Some(flight) = self.flights.get_mut((id >> PEER_BITS).wrapping_sub(self.flown) as usize) {
-            flight.is_sent = true;
+        if let Some(put) = self.pending.get_mut((id >> PEER_BITS).wrapping_sub(self.puts_sent) as usize) {
+            put.is_sent = true;
         }
-        while let Some(flight) = self.flights.front_mut().filter(|flight| flight.is_sent) {
-            (self.flown, self.sent, self.unsent_bytes) =
-                (self.flown + 1, flight.posted, self.unsent_bytes - flight.bytes);
-            ended.append(&mut flight.tasks);
-            self.flights.pop_front();
+        while let Some(put) = self.pending.front_mut().filter(|put| put.is_sent) {
+            (self.puts_sent, self.sent, self.unsent_bytes) =
+                (self.puts_sent + 1, put.posted, self.unsent_bytes - put.bytes);
+            ended.append(&mut put.tasks);
+            self.pending.pop_front();
         }
     }
 }

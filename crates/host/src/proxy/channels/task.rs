@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use quoit_kernels::abi::{ProxyContexts, ProxyRequest, WindowAddress};
 
-use super::mailbox::{ContextId, Note};
+use super::mailbox::{ContextId, ControlMessage};
 use crate::memory::Region;
 use crate::memory::Registry;
 
@@ -15,7 +15,7 @@ pub(super) struct Task {
     /// Its place among all its context's tasks.
     pub(super) number: u64,
     pub(super) transfer: Option<Transfer>,
-    pub(super) signal: Option<Note>,
+    pub(super) signal: Option<ControlMessage>,
     pub(super) counter: Option<u32>,
 }
 
@@ -107,13 +107,19 @@ impl Rules {
         Ok(Transfer { source, target: self.find(target, bytes)?, bytes, is_words, leases: None })
     }
 
-    fn signal(&self, context: ContextId, &ProxyRequest { signal, amount, .. }: &ProxyRequest) -> Result<Note, String> {
+    fn signal(
+        &self,
+        context: ContextId,
+        &ProxyRequest { signal, amount, .. }: &ProxyRequest,
+    ) -> Result<ControlMessage, String> {
         match signal {
             WindowAddress { key: 0, address: index } if index < self.signals() => {
-                Ok(Note::Signal { context, index, amount })
+                Ok(ControlMessage::Signal { context, index, amount })
             }
             WindowAddress { key: 0, address: index } => Err(format!("there is no signal {index}")),
-            _ => self.find(signal, 8).map(|(_, offset)| Note::SignalAt { window: signal.key, offset, amount }),
+            _ => {
+                self.find(signal, 8).map(|(_, offset)| ControlMessage::SignalAt { window: signal.key, offset, amount })
+            }
         }
     }
 

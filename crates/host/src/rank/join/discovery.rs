@@ -16,7 +16,7 @@ use crate::base::control_plane::ControlPlane;
 use crate::base::topology::{self, Link, Topology};
 use crate::device::{Capacity, Memory, Reach};
 use crate::plan::Planner;
-use crate::proxy::{Medium, rdma};
+use crate::proxy::{NetworkChoice, rdma};
 use crate::rank::lineage::{Lineage, ParentInfo};
 
 /// What a rank has found out about its neighbours, which are the ranks of its machine.
@@ -41,7 +41,7 @@ pub(super) struct Discovery {
     /// Those of this rank's host, in order.
     pub(super) scratches: Vec<Arc<dyn Memory>>,
     pub(super) reach_needed: Reach,
-    pub(super) medium: Medium,
+    pub(super) network_choice: NetworkChoice,
     pub(super) lineage: Option<Lineage>,
 }
 
@@ -107,11 +107,11 @@ pub(super) fn discover(
         false => Reach::Processes,
     };
     let scratch_of = |&peer: &usize| mappings[places[peer].1].as_ref().map(|mapping| Arc::clone(&mapping.memory));
-    let tcp = || Medium::Tcp(surveys.iter().map(|survey| survey.nic.map(|(_, address)| address)).collect());
+    let tcp = || NetworkChoice::Tcp(surveys.iter().map(|survey| survey.nic.map(|(_, address)| address)).collect());
     Ok(Discovery {
         scratches: local_ranks.iter().filter_map(scratch_of).collect(),
         reach_needed,
-        medium: ports.filter(|_| obstacle.is_none()).map_or_else(tcp, Medium::Rdma),
+        network_choice: ports.filter(|_| obstacle.is_none()).map_or_else(tcp, NetworkChoice::Rdma),
         topology,
         planner,
         lineage: parent.map(|_| Lineage::of(parents.into_iter().flatten().collect())),

@@ -4,7 +4,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use quoit_kernels::abi::{Directory, Ledger, Network};
+use quoit_kernels::abi::{Network, NetworkState, RankTable};
 use quoit_transport::control;
 
 use super::counters::preset_counters;
@@ -13,7 +13,7 @@ use crate::base::job::Job;
 use crate::base::topology::{Topology, nearest_nic};
 use crate::device::{Backend, KeepAlive};
 use crate::plan::Planner;
-use crate::proxy::{Engine, Fabric};
+use crate::proxy::{Engine, TransportFactory};
 use crate::trace::Recorder;
 use crate::transport::Segment;
 use crate::{Error, Result};
@@ -40,25 +40,27 @@ impl Site<'_> {
     pub(super) fn connect(
         self,
         job: &Job,
-        fabric: Option<&Fabric>,
+        transports: Option<&TransportFactory>,
         recorder: &Arc<Recorder>,
         memory: &mut Vec<KeepAlive>,
     ) -> Result<(Network, Option<Engine>)> {
         let Site { topology, planner, backend, scratch } = self;
         let Job { rank, settings, mesh, faults, .. } = job;
         let rank = *rank;
-        let (Some(hosts), Some(fabric)) = (planner.hosts, fabric) else { return Ok((Network::default(), None)) };
+        let (Some(hosts), Some(transports)) = (planner.hosts, transports) else {
+            return Ok((Network::default(), None));
+        };
         backend.load_kernels(quoit_kernels::Family::Network)?;
-        let (ranks, blocks) = (planner.ranks, hosts.port.blocks);
+        let (ranks, blocks) = (planner.ranks, hosts.region.blocks);
         let ledger = scratch + u64::from(planner.layout.bytes);
-        let directory = ledger + Ledger::counters(ranks, blocks).end;
+        let directory = ledger + NetworkState::counters(ranks, blocks).end;
         let tables = topology.directory(rank, &topology.rings(hosts.rings as usize));
         // SAFETY: the planner left room for both, and no kernel knows of them yet.
         unsafe { backend.write(directory, bytemuck::cast_slice(&tables)) }?;
-        preset_counters(backend, ledger, Ledger::counters(ranks, blocks), settings, |start, _| start)?;
+        preset_counters(backend, ledger, NetworkState::counters(ranks, blocks), settings, |start, _| start)?;
 
-        let port_memory = backend.host_mapped(hosts.port.bytes() as usize)?;
-        preset_counters(backend, port_memory.address(), hosts.port.counters(), settings, |start, _| start)?;
+        let port_memory = backend.host_mapped(hosts.region.bytes() as usize)?;
+        preset_counters(backend, port_memory.address(), hosts.region.counters(), settings, |start, _| start)?;
         memory.push(port_memory.clone());
         // SAFETY: the memory is as these ask, and the job and the engine keep it.
         let (network, home) = unsafe {
@@ -67,17 +69,17 @@ impl Site<'_> {
                 host: topology.find(rank).0 as u32,
                 rails: hosts.rails,
                 owners_per_rail: (topology.host_sizes().max().unwrap_or(1) as u32).div_ceil(hosts.rails),
-                lends_buffers: backend.gpu().is_none() && fabric.sends_any_memory(),
-                directory: Directory::at(directory, ranks, hosts.count, hosts.rings),
-                port: hosts.port.at(port_memory.address()),
-                ledger: Ledger::at(ledger, ranks, blocks),
+                lends_buffers: backend.gpu().is_none() && transports.sends_any_memory(),
+                table: RankTable::at(directory, ranks, hosts.count, hosts.rings),
+                region: hosts.region.at(port_memory.address()),
+                state: NetworkState::at(ledger, ranks, blocks),
             };
-            (network, Segment::new(port_memory.address(), hosts.port.bytes()).writable_within(hosts.port.landing()))
+            (network, Segment::new(port_memory.address(), hosts.region.bytes()).writable_within(hosts.region.landing()))
         };
-        let transport = fabric.open(0, home, mesh, settings.join_timeout())?;
+        let transport = transports.open(0, home, mesh, settings.join_timeout())?;
         let engine = Engine::new(
             rank,
-            (network.port, port_memory),
+            (network.region, port_memory),
             transport,
             Arc::clone(faults),
             Arc::clone(recorder),

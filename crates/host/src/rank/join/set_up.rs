@@ -20,7 +20,7 @@ use crate::base::name::name_from;
 use crate::device::{self, KeepAlive};
 use crate::memory::Registry;
 use crate::monitor::Event;
-use crate::proxy::{Carriers, Fabric, Proxy};
+use crate::proxy::{ChannelProxies, Proxy, TransportFactory};
 use crate::rank::Comm;
 use crate::rank::call_queue::CallQueue;
 use crate::rank::copy_pool::CopyPool;
@@ -91,7 +91,7 @@ impl<'a> Joiner<'a> {
 
     fn assemble(self, mesh: &Arc<Mesh>, control_plane: &ControlPlane, own: &OwnScratch) -> Result<Comm> {
         let Joiner { serial, device, settings, abort, parent } = self;
-        let Discovery { topology, planner, scratches, reach_needed, medium, lineage } =
+        let Discovery { topology, planner, scratches, reach_needed, network_choice, lineage } =
             discover(control_plane, own, parent.map(|(info, _)| info), &settings, &abort)?;
         let backend = &own.backend;
         preset_counters(&**backend, own.memory.address(), 0..Scratch::FLAG_BYTES, &settings, Scratch::aged)?;
@@ -118,8 +118,9 @@ impl<'a> Joiner<'a> {
             others.push(Arc::new(buffer));
         }
 
-        let fabric = planner.hosts.map(|_| Fabric::new(mesh, medium, backend, &job.settings)).transpose()?;
-        if let Some(gauge) = fabric.as_ref().map(Fabric::gauge) {
+        let transports =
+            planner.hosts.map(|_| TransportFactory::new(mesh, network_choice, backend, &job.settings)).transpose()?;
+        if let Some(gauge) = transports.as_ref().map(TransportFactory::gauge) {
             recorder.set_network(move || gauge.read());
         }
         let site = network::Site {
@@ -128,9 +129,9 @@ impl<'a> Joiner<'a> {
             backend: &**backend,
             scratch: own.memory.address(),
         };
-        let (network, engine) = site.connect(&job, fabric.as_ref(), &recorder, &mut others)?;
+        let (network, engine) = site.connect(&job, transports.as_ref(), &recorder, &mut others)?;
 
-        let task = monitor.start(Inspector::new(&registry, recorder, &scratches, network.ledger))?;
+        let task = monitor.start(Inspector::new(&registry, recorder, &scratches, network.state))?;
         let resources = Arc::new(Resources { scratches, _others: others, _monitor: task });
         watch_device(backend, &monitor)?;
         let proxy = engine.map(Proxy::start).transpose()?;
@@ -158,8 +159,8 @@ impl<'a> Joiner<'a> {
             calls: Arc::new(CallQueue::new(queue?, Arc::clone(&job), Arc::clone(&monitor))),
             abort,
             proxy,
-            fabric,
-            carriers: Carriers::default(),
+            transports,
+            channel_proxies: ChannelProxies::default(),
             reclaimer: Arc::new(Reclaimer::new(&registry, &monitor, &resources)),
             copy_pool: CopyPool::default(),
             suspension: Mutex::default(),
@@ -175,7 +176,7 @@ fn log_ready(comm: &Comm) {
     let (rank, communicator, planner) = (comm.rank(), short_name(comm.job.id), &comm.planner);
     let transport = match comm.monitor.recorder.network().transport() {
         Some(kind) => kind.to_string(),
-        None => if comm.fabric.is_some() { "custom" } else { "none" }.into(),
+        None => if comm.transports.is_some() { "custom" } else { "none" }.into(),
     };
     tracing::info!(
         rank,

@@ -8,7 +8,7 @@
 //! | the landing | remote ranks, through the proxy | headers, labels, counts of tiles, and tiles |
 //! | the rest | kernels | tiles on their way out |
 
-use super::{CallNumber, Track, WIRE_SLOTS};
+use super::{CallNumber, FifoId, NETWORK_SLOTS};
 use crate::arch::{Address, Flag};
 use core::ops::Range;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -17,7 +17,7 @@ const TAKEN: u64 = 0;
 const SENT: u64 = 64;
 const REQUESTS: u64 = 128;
 const REQUEST_BYTES: u64 = 64;
-const GONE: u64 = REQUESTS + Port::QUEUE_DEPTH * REQUEST_BYTES;
+const GONE: u64 = REQUESTS + ProxyRegion::QUEUE_DEPTH * REQUEST_BYTES;
 /// Two words and a signal, rounded up.
 const NOTE_BYTES: u64 = 32;
 /// Enough rounds of doubling for any number of hosts.
@@ -50,7 +50,7 @@ impl Request {
 /// A handle to a port. Tracks, peers and rounds given to its methods exist.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
-pub struct Port {
+pub struct ProxyRegion {
     address: Address,
     ranks: u32,
     /// The most blocks that a collective may have.
@@ -58,28 +58,28 @@ pub struct Port {
     /// The bytes in a slot of a ring's or a rail's wire.
     pub tile: u32,
     /// The same for a pair's.
-    pub pair_tile: u32,
+    pub pool_tile: u32,
 }
 
-impl Port {
+impl ProxyRegion {
     /// The requests that the queue holds.
     pub const QUEUE_DEPTH: u64 = 256;
 
     /// Lays out a port of at most `scratch` bytes, unless slots would be empty. It is not yet anywhere.
-    pub fn new(ranks: u32, blocks: u32, scratch: u32, largest_tile: u32) -> Port {
+    pub fn new(ranks: u32, blocks: u32, scratch: u32, largest_tile: u32) -> ProxyRegion {
         let slot = |room: u32, wires: u32| {
-            let bytes = (room / (2 * WIRE_SLOTS) / wires.max(1)).min(largest_tile);
+            let bytes = (room / (2 * NETWORK_SLOTS) / wires.max(1)).min(largest_tile);
             bytes.max(16) & if bytes < 128 { !15 } else { !127 }
         };
-        let rings = Port { address: 0, ranks, blocks, tile: slot(scratch / 2, 2 * blocks), pair_tile: 0 };
-        Port { pair_tile: slot(u64::from(scratch).saturating_sub(rings.bytes()) as u32, ranks), ..rings }
+        let rings = ProxyRegion { address: 0, ranks, blocks, tile: slot(scratch / 2, 2 * blocks), pool_tile: 0 };
+        ProxyRegion { pool_tile: slot(u64::from(scratch).saturating_sub(rings.bytes()) as u32, ranks), ..rings }
     }
 
     /// # Safety
     /// `address` holds `bytes` zeroes aligned to 128, which the host and the device see at that
     /// address for as long as the handle is used.
-    pub unsafe fn at(self, address: Address) -> Port {
-        Port { address, ..self }
+    pub unsafe fn at(self, address: Address) -> ProxyRegion {
+        ProxyRegion { address, ..self }
     }
 
     #[inline(always)]
@@ -91,17 +91,17 @@ impl Port {
     #[inline(always)]
     pub fn counters(self) -> Range<u64> {
         let labels = self.header_checks() + u64::from(4 * ROUNDS) * NOTE_BYTES;
-        labels..labels + 2 * u64::from(self.ranks) * NOTE_BYTES + Track::count(self.ranks, self.blocks) * 16
+        labels..labels + 2 * u64::from(self.ranks) * NOTE_BYTES + FifoId::count(self.ranks, self.blocks) * 16
     }
 
     /// The offsets that remote ranks may write to.
     pub fn landing(self) -> Range<u64> {
-        self.header_checks()..self.slots(Track::Ring(0), false)
+        self.header_checks()..self.slots(FifoId::Ring(0), false)
     }
 
     /// The size of the whole port.
     pub fn bytes(self) -> u64 {
-        self.slots(Track::Pair(self.ranks), false)
+        self.slots(FifoId::Pair(self.ranks), false)
     }
 
     #[inline(always)]
@@ -135,7 +135,7 @@ impl Port {
 
     #[inline(always)]
     fn request_word(self, ticket: u64, index: u64) -> Flag {
-        self.flag(REQUESTS + ticket % Port::QUEUE_DEPTH * REQUEST_BYTES + index * 8)
+        self.flag(REQUESTS + ticket % ProxyRegion::QUEUE_DEPTH * REQUEST_BYTES + index * 8)
     }
 
     /// The proxy must have taken the request that was last in this place.
@@ -179,14 +179,14 @@ impl Port {
 
     /// The offset of the count of tiles that the other end has moved.
     #[inline(always)]
-    pub(crate) fn peer_tiles(self, track: Track, receives: bool) -> u64 {
+    pub(crate) fn peer_tiles(self, track: FifoId, receives: bool) -> u64 {
         self.labels(self.ranks, false) + track.index(self.blocks) * 16 + u64::from(receives) * 8
     }
 
     #[inline(always)]
-    pub(crate) fn slot_bytes(self, track: Track) -> u32 {
-        if matches!(track, Track::Pair(_)) {
-            self.pair_tile
+    pub(crate) fn slot_bytes(self, track: FifoId) -> u32 {
+        if matches!(track, FifoId::Pair(_)) {
+            self.pool_tile
         } else {
             self.tile
         }
@@ -194,12 +194,12 @@ impl Port {
 
     /// The offset of a wire's first slot, for tiles that come in or for those that go out.
     #[inline(always)]
-    pub(crate) fn slots(self, track: Track, receives: bool) -> u64 {
-        let before = |track: Track| match track {
-            Track::Pair(peer) => u64::from(2 * self.blocks * self.tile) + u64::from(peer) * u64::from(self.pair_tile),
+    pub(crate) fn slots(self, track: FifoId, receives: bool) -> u64 {
+        let before = |track: FifoId| match track {
+            FifoId::Pair(peer) => u64::from(2 * self.blocks * self.tile) + u64::from(peer) * u64::from(self.pool_tile),
             _ => track.index(self.blocks) * u64::from(self.tile),
         };
-        let incoming = if receives { 0 } else { before(Track::Pair(self.ranks)) };
-        ((self.counters().end + 127) & !127) + (incoming + before(track)) * u64::from(WIRE_SLOTS)
+        let incoming = if receives { 0 } else { before(FifoId::Pair(self.ranks)) };
+        ((self.counters().end + 127) & !127) + (incoming + before(track)) * u64::from(NETWORK_SLOTS)
     }
 }

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Writes to remote ranks, which a thread on the host carries out.
 
-use crate::abi::Port;
+use crate::abi::ProxyRegion;
 use crate::abi::Request;
 use crate::arch::Address;
 use crate::call::Block;
@@ -10,7 +10,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 /// A flag in the peer's port, and what to set it to once the data ahead of it has landed.
 #[derive(Clone, Copy)]
-pub(crate) struct PortSignal {
+pub(crate) struct RemoteSignal {
     pub(crate) offset: u64,
     pub(crate) value: u64,
 }
@@ -18,15 +18,15 @@ pub(crate) struct PortSignal {
 /// One thread's way to a remote rank's port. Writes to one rank land in the order in which they were
 /// asked for. Targets are offsets in that port.
 #[derive(Clone, Copy)]
-pub(crate) struct PortChannel<'a> {
+pub(crate) struct RemoteChannel<'a> {
     block: &'a Block<'a>,
     peer: u32,
 }
 
-impl<'a> PortChannel<'a> {
+impl<'a> RemoteChannel<'a> {
     #[inline(always)]
-    pub(crate) fn to(block: &'a Block<'a>, peer: u32) -> PortChannel<'a> {
-        PortChannel { block, peer }
+    pub(crate) fn to(block: &'a Block<'a>, peer: u32) -> RemoteChannel<'a> {
+        RemoteChannel { block, peer }
     }
 
     /// Sends bytes that the block wrote before its last barrier. They must stay as they are until
@@ -37,7 +37,7 @@ impl<'a> PortChannel<'a> {
         source: Address,
         target: u64,
         bytes: u32,
-        signal: PortSignal,
+        signal: RemoteSignal,
     ) -> Result<(), Aborted> {
         self.ask(source, target, bytes, [0; 2], signal)
     }
@@ -49,18 +49,19 @@ impl<'a> PortChannel<'a> {
         words: [u64; 2],
         count: u32,
         target: u64,
-        signal: PortSignal,
+        signal: RemoteSignal,
     ) -> Result<(), Aborted> {
         self.ask(Request::WORDS, target, count * 8, words, signal)
     }
 
     #[inline(always)]
-    fn ask(self, source: u64, target: u64, bytes: u32, words: [u64; 2], signal: PortSignal) -> Result<(), Aborted> {
+    fn ask(self, source: u64, target: u64, bytes: u32, words: [u64; 2], signal: RemoteSignal) -> Result<(), Aborted> {
         let network = &self.block.launch.network;
-        let ticket = network.ledger.tickets().fetch_add(1);
-        WaitFlag(network.port.taken()).wait_sparingly(self.block, ticket.wrapping_sub(Port::QUEUE_DEPTH - 1))?;
-        let PortSignal { offset: signal, value } = signal;
-        network.port.write_request(ticket, Request { peer: self.peer, bytes, source, target, signal, value, words });
+        let ticket = network.state.tickets().fetch_add(1);
+        WaitFlag(network.region.taken())
+            .wait_sparingly(self.block, ticket.wrapping_sub(ProxyRegion::QUEUE_DEPTH - 1))?;
+        let RemoteSignal { offset: signal, value } = signal;
+        network.region.write_request(ticket, Request { peer: self.peer, bytes, source, target, signal, value, words });
         Ok(())
     }
 
@@ -72,7 +73,7 @@ impl<'a> PortChannel<'a> {
         block.sync()?;
         if block.thread.index() == 0 {
             // Relaxed: the barrier orders it after the block's own additions.
-            WaitFlag(network.port.sent()).wait_sparingly(block, network.ledger.tickets().load(Relaxed))?;
+            WaitFlag(network.region.sent()).wait_sparingly(block, network.state.tickets().load(Relaxed))?;
         }
         Ok(())
     }

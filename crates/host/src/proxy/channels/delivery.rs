@@ -10,11 +10,11 @@ use std::time::{Duration, Instant};
 use crossbeam::channel::Receiver;
 
 use super::context::{Context, Reply};
-use super::depot::{Depot, Owner};
-use super::exposure::Exposures;
-use super::link::{Link, Tools, trespass};
-use super::mailbox::{ContextId, Note};
+use super::link::{Link, Shared, out_of_bounds};
+use super::mailbox::{ContextId, ControlMessage};
+use super::mailboxes::{Mailboxes, Owner};
 use super::outbox::peer_of;
+use super::registration::Registrations;
 use super::task::Task;
 use crate::base::departures::{Departures, Subscription};
 use crate::base::job::Faults;
@@ -39,45 +39,45 @@ pub(super) enum Command {
 }
 
 /// None once it has stopped.
-pub(super) struct Carrier(Option<Running>);
+pub(super) struct WindowDelivery(Option<Running>);
 
 /// Copies end, and then the transport, before any memory goes.
 struct Running {
     copier: Box<dyn Copier>,
     /// None on one host.
     peers: Option<Peers>,
-    exposures: Exposures,
+    registrations: Registrations,
     permits: Vec<Permit>,
     links: BTreeMap<usize, Link>,
     contexts: BTreeMap<ContextId, Context>,
-    depot: Depot,
+    mailboxes: Mailboxes,
     registry: Arc<Registry>,
     faults: Arc<dyn Faults>,
     recorder: Arc<Recorder>,
     commands: Receiver<Command>,
     departures: Subscription,
-    /// Ranks that have left and will send no more, whose last notes are to be read before the followers hear of it.
+    /// Ranks that have left and will send no more, whose last messages are to be read before the followers hear of it.
     silent: Vec<usize>,
     followers: Departures,
     swept_at: Instant,
 }
 
-impl Carrier {
+impl WindowDelivery {
     pub(super) fn new(
-        (peers, depot): (Option<Peers>, Depot),
+        (peers, mailboxes): (Option<Peers>, Mailboxes),
         copier: Box<dyn Copier>,
         owner: Owner,
         commands: Receiver<Command>,
-    ) -> Carrier {
+    ) -> WindowDelivery {
         let (permits, links, contexts, silent, followers) = Default::default();
-        Carrier(Some(Running {
+        WindowDelivery(Some(Running {
             copier,
             peers,
-            exposures: Exposures::new(owner.registry.backend.gpu().is_some()),
+            registrations: Registrations::new(owner.registry.backend.gpu().is_some()),
             permits,
             links,
             contexts,
-            depot,
+            mailboxes,
             registry: Arc::clone(owner.registry),
             faults: Arc::clone(&owner.registry.job.faults),
             recorder: Arc::clone(owner.recorder),
@@ -93,11 +93,11 @@ impl Carrier {
     pub(super) fn withdraw(&mut self) {
         let Some(running) = &mut self.0 else { return };
         running.copier.keep_only(&|_| false);
-        running.peers.iter_mut().for_each(|peers| running.exposures.withdraw(&mut *peers.transport));
+        running.peers.iter_mut().for_each(|peers| running.registrations.withdraw(&mut *peers.transport));
     }
 }
 
-impl Duty for Carrier {
+impl Duty for WindowDelivery {
     const THREAD: &str = "quoit-channels";
 
     fn step(&mut self) -> bool {
@@ -111,7 +111,7 @@ impl Duty for Carrier {
                 return has_worked;
             }
             Some(Err(error)) => {
-                tracing::error!(rank = running.depot.rank, %error, "a proxy channel failed");
+                tracing::error!(rank = running.mailboxes.rank, %error, "a proxy channel failed");
                 match error {
                     Error::Network { .. } => running.faults.blame_network(error),
                     _ => running.faults.stop(error),
@@ -138,18 +138,18 @@ impl Duty for Carrier {
 
 impl Running {
     fn link(&mut self, peer: usize) -> &mut Link {
-        self.links.entry(peer).or_insert_with(|| Link::new(self.depot.ends(peer)))
+        self.links.entry(peer).or_insert_with(|| Link::new(self.mailboxes.ends(peer)))
     }
 
     /// Tells whether this rank is still there.
     fn heed_departures(&mut self) -> bool {
         while let Some(peer) = self.departures.pop() {
-            if peer == self.depot.rank {
+            if peer == self.mailboxes.rank {
                 return false;
             }
             self.link(peer).has_left = true;
             match &mut self.peers {
-                Some(peers) if self.depot.ends(peer).theirs.is_none() => peers.note_departure(peer),
+                Some(peers) if self.mailboxes.ends(peer).theirs.is_none() => peers.note_departure(peer),
                 _ => self.silent.push(peer),
             }
         }
@@ -158,7 +158,7 @@ impl Running {
 
     fn step(&mut self) -> Result<bool> {
         let mut has_worked = self.take_tasks().map_err(|reason| {
-            let (rank, reason) = (self.depot.rank, format!("made a bad request: {reason}"));
+            let (rank, reason) = (self.mailboxes.rank, format!("made a bad request: {reason}"));
             self.faults.blame_kernel(reason.clone());
             Error::Kernel { rank, reason }
         })?;
@@ -166,7 +166,7 @@ impl Running {
         let (registry, mut ended) = (Arc::clone(&self.registry), Vec::new());
         let Some(_unparked) = registry.unparked() else { return Ok(has_worked) };
         if let Some(peers) = &mut self.peers {
-            self.exposures.restore(&mut *peers.transport)?;
+            self.registrations.restore(&mut *peers.transport)?;
             let note_sent =
                 |id| _ = self.links.entry(peer_of(id)).and_modify(|link| link.outbox.note_sent(id, &mut ended));
             has_worked |= peers.progress(note_sent, |peer| self.silent.push(peer));
@@ -176,7 +176,7 @@ impl Running {
         self.sweep();
         has_worked |= self.exchange(&mut ended)?;
         for peer in self.silent.drain(..) {
-            self.exposures.close_all(peer);
+            self.registrations.close_all(peer);
             self.followers.publish(peer);
         }
         for task in ended {
@@ -231,50 +231,50 @@ impl Running {
         self.swept_at = Instant::now();
         self.copier.keep_only(&|window| self.registry.live_window(window).is_some());
         if let Some(peers) = &mut self.peers {
-            for (peer, note) in self.exposures.sweep(&self.registry, &mut *peers.transport) {
-                self.link(peer).notes.push_back(note);
+            for (peer, message) in self.registrations.sweep(&self.registry, &mut *peers.transport) {
+                self.link(peer).messages.push_back(message);
             }
         }
     }
 
     /// Has every link do a step.
     fn exchange(&mut self, ended: &mut Vec<Task>) -> Result<bool> {
-        for peer in self.depot.writers() {
-            self.links.entry(peer).or_insert_with(|| Link::new(self.depot.ends(peer)));
+        for peer in self.mailboxes.writers() {
+            self.links.entry(peer).or_insert_with(|| Link::new(self.mailboxes.ends(peer)));
         }
-        let mut tools = Tools {
+        let mut shared = Shared {
             copier: &mut *self.copier,
             transport: self.peers.as_mut().map(|peers| &mut *peers.transport as _),
-            exposures: &mut self.exposures,
+            registrations: &mut self.registrations,
             registry: &self.registry,
             permits: &mut self.permits,
             signals: Vec::new(),
         };
-        if !self.links.values_mut().try_fold(false, |any, link| link.begin(&mut tools).map(|did| any | did))? {
+        if !self.links.values_mut().try_fold(false, |any, link| link.begin(&mut shared).map(|did| any | did))? {
             return Ok(false);
         }
-        tools.copier.finish()?;
-        tools.permits.clear();
-        for (peer, note) in std::mem::take(&mut tools.signals) {
-            match note {
+        shared.copier.finish()?;
+        shared.permits.clear();
+        for (peer, message) in std::mem::take(&mut shared.signals) {
+            match message {
                 // Nobody waits for a signal of a device communicator, or in a window, that has been dropped.
-                Note::Signal { context, index, amount } => {
+                ControlMessage::Signal { context, index, amount } => {
                     let Some(context) = self.contexts.get(&context) else { continue };
-                    context.signal(index, amount).ok_or_else(|| trespass(peer))?;
+                    context.signal(index, amount).ok_or_else(|| out_of_bounds(peer))?;
                 }
-                Note::SignalAt { window, offset, amount } => {
+                ControlMessage::SignalAt { window, offset, amount } => {
                     let Some(window) = self.registry.live_window(window) else { continue };
                     if !offset.is_multiple_of(8) || offset.saturating_add(8) > window.bytes as u64 {
-                        return Err(trespass(peer));
+                        return Err(out_of_bounds(peer));
                     }
                     let Some(_permit) = Permit::new(&window, window.index) else { continue };
                     // SAFETY: the word is in the window, and its sender was promised that it is a signal.
-                    unsafe { tools.copier.add(window.key, window.address() + offset, amount) }?;
+                    unsafe { shared.copier.add(window.key, window.address() + offset, amount) }?;
                 }
                 _ => {}
             }
         }
-        self.links.values_mut().for_each(|link| link.finish(&mut tools, ended));
+        self.links.values_mut().for_each(|link| link.finish(&mut shared, ended));
         Ok(true)
     }
 }

@@ -17,16 +17,16 @@ use core::sync::atomic::Ordering::Relaxed;
 
 /// This rank's end of a connection.
 #[derive(Clone, Copy)]
-pub(crate) struct End {
+pub(crate) struct Endpoint {
     pub(crate) peer: u32,
     pub(crate) receives: bool,
 }
 
-impl End {
+impl Endpoint {
     /// Sends come before receives.
     #[inline(always)]
-    pub(crate) fn at(index: u32, ranks: u32) -> End {
-        End { peer: if index < ranks { index } else { index - ranks }, receives: index >= ranks }
+    pub(crate) fn at(index: u32, ranks: u32) -> Endpoint {
+        Endpoint { peer: if index < ranks { index } else { index - ranks }, receives: index >= ranks }
     }
 
     #[inline(always)]
@@ -101,12 +101,12 @@ pub(crate) const STATE_WORDS: u32 = 2 * MAX_RANKS * FIELDS;
 /// other methods. Its counters are accessed relaxed: only this block writes them.
 pub(super) struct Connection<'a> {
     block: &'a Block<'a>,
-    pub(super) end: End,
+    pub(super) end: Endpoint,
 }
 
 impl<'a> Connection<'a> {
     #[inline(always)]
-    pub(super) fn at(block: &'a Block<'a>, end: End) -> Connection<'a> {
+    pub(super) fn at(block: &'a Block<'a>, end: Endpoint) -> Connection<'a> {
         Connection { block, end }
     }
 
@@ -128,7 +128,7 @@ impl<'a> Connection<'a> {
     /// `is_alone` says that the launch has at most one message for this end.
     #[inline(always)]
     pub(super) unsafe fn open(&self, is_alone: bool) {
-        let (scratch, End { peer, receives }) = (self.block.launch.scratch, self.end);
+        let (scratch, Endpoint { peer, receives }) = (self.block.launch.scratch, self.end);
         let (index, line_blocks) = (self.block.index(), self.block.launch.layout.line_blocks());
         let messages =
             if index < line_blocks { scratch.block_messages(index, receives, peer).load(Relaxed) } else { 0 };
@@ -147,7 +147,7 @@ impl<'a> Connection<'a> {
     #[inline(always)]
     pub(super) unsafe fn next_action(
         &self,
-        message: &impl Fn(End, u64) -> Option<Message>,
+        message: &impl Fn(Endpoint, u64) -> Option<Message>,
         departed: u64,
     ) -> Result<Action, Aborted> {
         let mut action = self.action();
@@ -218,7 +218,7 @@ impl<'a> Connection<'a> {
     /// Across hosts, collectives use these queues too, and expect every credit.
     #[inline(always)]
     fn delays_credit(&self) -> bool {
-        self.end.receives && self.block.launch.network.directory.hosts <= 1
+        self.end.receives && self.block.launch.network.table.hosts <= 1
     }
 
     /// Whether every rank has a message for every other, and all its blocks if one of them is long.
@@ -264,7 +264,7 @@ impl<'a> Connection<'a> {
     /// Whether the next slot is full, for a receiver, or free, for a sender.
     #[inline(always)]
     unsafe fn has_credit(&self) -> bool {
-        let (End { peer, receives }, next) = (self.end, self.get(Field::Tiles).wrapping_add(1));
+        let (Endpoint { peer, receives }, next) = (self.end, self.get(Field::Tiles).wrapping_add(1));
         let theirs = WaitFlag(self.block.launch.scratch.peer_tiles(self.block.index(), receives, peer));
         theirs.has_reached(if receives { next } else { next.wrapping_sub(PAIR_SLOTS) })
     }
@@ -292,7 +292,7 @@ impl<'a> Connection<'a> {
     /// Records the step's action, once the block has done it.
     #[inline(always)]
     pub(super) unsafe fn publish(&self) {
-        let (launch, index, End { peer, receives }) = (self.block.launch, self.block.index(), self.end);
+        let (launch, index, Endpoint { peer, receives }) = (self.block.launch, self.block.index(), self.end);
         let posts = match self.action() {
             Action::Lines => {
                 self.set(Field::HasLines, 0);

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Device memory that only one rank's kernels use, to keep count of its traffic with remote ranks.
 
-use super::Track;
+use super::FifoId;
 use crate::arch::{Address, Flag};
 use core::ops::Range;
 
@@ -12,30 +12,30 @@ const MOVED: u64 = 128;
 /// A handle to a ledger. Tracks and peers given to its methods exist.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
-pub struct Ledger {
+pub struct NetworkState {
     address: Address,
     ranks: u32,
     blocks: u32,
 }
 
-impl Ledger {
+impl NetworkState {
     /// The words of state for each end of a connection.
     pub(crate) const END_WORDS: u64 = 8;
 
     /// # Safety
     /// `address` is aligned, and holds zeroes as far as the end of the `counters`.
-    pub unsafe fn at(address: Address, ranks: u32, blocks: u32) -> Ledger {
-        Ledger { address, ranks, blocks }
+    pub unsafe fn at(address: Address, ranks: u32, blocks: u32) -> NetworkState {
+        NetworkState { address, ranks, blocks }
     }
 
     /// The offsets of the words that may all start at any one value. Nothing follows them.
     pub fn counters(ranks: u32, blocks: u32) -> Range<u64> {
-        MOVED..Ledger::ends(ranks, blocks) + 2 * u64::from(ranks) * Ledger::END_WORDS * 8
+        MOVED..NetworkState::ends(ranks, blocks) + 2 * u64::from(ranks) * NetworkState::END_WORDS * 8
     }
 
     #[inline(always)]
     fn ends(ranks: u32, blocks: u32) -> u64 {
-        MOVED + Track::count(ranks, blocks) * 16
+        MOVED + FifoId::count(ranks, blocks) * 16
     }
 
     #[inline(always)]
@@ -58,7 +58,7 @@ impl Ledger {
 
     /// How many tiles this rank has received, or sent.
     #[inline(always)]
-    pub(crate) fn moved(self, track: Track, receives: bool) -> Flag {
+    pub(crate) fn moved(self, track: FifoId, receives: bool) -> Flag {
         self.flag(MOVED + track.index(self.blocks) * 16 + u64::from(receives) * 8)
     }
 
@@ -67,6 +67,6 @@ impl Ledger {
     #[inline(always)]
     pub fn end(self, peer: u32, receives: bool) -> Address {
         let end = u64::from(2 * peer + u32::from(receives));
-        self.address + Ledger::ends(self.ranks, self.blocks) + end * Ledger::END_WORDS * 8
+        self.address + NetworkState::ends(self.ranks, self.blocks) + end * NetworkState::END_WORDS * 8
     }
 }

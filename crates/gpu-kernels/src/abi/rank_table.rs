@@ -8,7 +8,7 @@ use crate::arch::{self, Address};
 /// ranks have consecutive seats.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
-pub struct Directory {
+pub struct RankTable {
     address: Address,
     /// The size of the job.
     pub ranks: u32,
@@ -18,11 +18,11 @@ pub struct Directory {
     pub rings: u32,
 }
 
-impl Directory {
+impl RankTable {
     /// # Safety
     /// `address` holds the tables for so many ranks, hosts and rings, while the handle is used.
-    pub unsafe fn at(address: Address, ranks: u32, hosts: u32, rings: u32) -> Directory {
-        Directory { address, ranks, hosts, rings }
+    pub unsafe fn at(address: Address, ranks: u32, hosts: u32, rings: u32) -> RankTable {
+        RankTable { address, ranks, hosts, rings }
     }
 
     #[inline(always)]
@@ -32,13 +32,13 @@ impl Directory {
     }
 
     #[inline(always)]
-    pub(crate) fn first_seat(self, host: u32) -> u32 {
+    pub(crate) fn first_index(self, host: u32) -> u32 {
         self.entry(host)
     }
 
     #[inline(always)]
     pub(crate) fn size_of(self, host: u32) -> u32 {
-        self.first_seat(host + 1) - self.first_seat(host)
+        self.first_index(host + 1) - self.first_index(host)
     }
 
     #[inline(always)]
@@ -49,13 +49,13 @@ impl Directory {
     /// The rank that has `index` within `host`.
     #[inline(always)]
     pub(crate) fn member(self, host: u32, index: u32) -> u32 {
-        self.rank_in(self.first_seat(host) + index)
+        self.rank_in(self.first_index(host) + index)
     }
 
     /// The index of `rank` within `host`. It is past that host's size if the rank is on another.
     #[inline(always)]
     pub(crate) fn index_in(self, host: u32, rank: u32) -> u32 {
-        self.entry(self.hosts + 1 + self.ranks + rank).wrapping_sub(self.first_seat(host))
+        self.entry(self.hosts + 1 + self.ranks + rank).wrapping_sub(self.first_index(host))
     }
 
     #[inline(always)]

@@ -1,0 +1,116 @@
+// SPDX-License-Identifier: Apache-2.0
+//! Where a rank that spans hosts gets its transports.
+
+use std::cell::OnceCell;
+use std::io;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use quoit_transport::control::Mesh;
+use quoit_transport::data::StreamMux;
+use quoit_transport::tcp::Tcp;
+#[cfg(feature = "ib")]
+use quoit_transport::verbs::{Options, Verbs};
+
+use super::rdma::Ports;
+use crate::base::config::Settings;
+use crate::base::control_plane::ControlPlane;
+use crate::device::Backend;
+use crate::transport::{Key, Opener, Segment, Site, Transport};
+use crate::{Error, Result};
+
+/// The key of a proxy's own memory. Those of windows are smaller.
+pub(super) const PROXY_KEY: Key = 1 << 32;
+
+pub(crate) enum TransportFactory {
+    Tcp(Arc<StreamMux>),
+    #[cfg(feature = "ib")]
+    Verbs {
+        streams: Arc<StreamMux>,
+        options: Options,
+        backend: Arc<dyn Backend>,
+    },
+    Custom(Opener),
+}
+
+/// What the ranks have agreed to send data by, unless the caller has a transport.
+pub(crate) enum NetworkChoice {
+    /// The address at which each rank prefers to receive.
+    Tcp(Vec<Option<IpAddr>>),
+    Rdma(Ports),
+}
+
+impl TransportFactory {
+    #[cfg_attr(not(feature = "ib"), allow(unused_variables))]
+    pub(crate) fn new(
+        mesh: &Mesh,
+        network_choice: NetworkChoice,
+        backend: &Arc<dyn Backend>,
+        settings: &Settings,
+    ) -> Result<TransportFactory> {
+        match (settings.transport.clone(), network_choice) {
+            (Some(opener), _) => Ok(TransportFactory::Custom(opener)),
+            (None, NetworkChoice::Tcp(addresses)) => Ok(TransportFactory::Tcp(StreamMux::new(mesh, addresses))),
+            #[cfg(feature = "ib")]
+            (None, NetworkChoice::Rdma(ports)) => {
+                let (fails_over, timeout) = (settings.ib_failover, settings.ib_timeout);
+                let options = Options { rank: mesh.rank(), ports, fails_over, timeout, stats: Arc::default() };
+                Ok(TransportFactory::Verbs {
+                    streams: StreamMux::new(mesh, Vec::new()),
+                    options,
+                    backend: Arc::clone(backend),
+                })
+            }
+        }
+    }
+
+    /// Whether it can send host memory that is in no segment, which the trait does not ask of others.
+    pub(crate) fn sends_any_memory(&self) -> bool {
+        matches!(self, TransportFactory::Tcp(_))
+    }
+
+    /// Opens the transport of a `channel` that is not in use, and gives it `memory`. All ranks call this, and it returns
+    /// once all are ready, or fails on all.
+    pub(crate) fn open(
+        &self,
+        channel: u8,
+        memory: Segment,
+        mesh: &Mesh,
+        timeout: Duration,
+    ) -> Result<Box<dyn Transport>> {
+        // A rank that has failed says so in its next round, whatever the others have come to, and that is the last.
+        let (control_plane, failure) = (ControlPlane { mesh, timeout, names: &[] }, OnceCell::new());
+        let round = |own: Result<&[u8], String>| match failure.get() {
+            None => gather(&control_plane, own).map_err(|error| failure.get_or_init(|| error).clone()),
+            Some(error) => Err(Error::clone(error)),
+        };
+        let site = Site { rank: mesh.rank(), size: mesh.size(), all_gather: &|bytes| round(Ok(bytes)) };
+        let opened = self
+            .open_alone(channel, &site)
+            .and_then(|mut transport| transport.register(PROXY_KEY, memory).map(|()| transport));
+        round(opened.as_ref().map(|_| &[][..]).map_err(ToString::to_string))?;
+        tracing::debug!(rank = mesh.rank(), channel, "opened a transport");
+        opened.map_err(Error::unavailable)
+    }
+
+    fn open_alone(&self, channel: u8, site: &Site) -> io::Result<Box<dyn Transport>> {
+        match self {
+            TransportFactory::Tcp(streams) => Ok(Box::new(Tcp::new(streams.channel(channel)?))),
+            #[cfg(feature = "ib")]
+            TransportFactory::Verbs { streams, options, backend } => {
+                // The built-in calls, on channel 0, send from host memory.
+                let gpu = (channel > 0).then(|| Arc::clone(backend).gpu_direct()).flatten();
+                Ok(Box::new(Verbs::open(streams.channel(channel)?, options, gpu)?))
+            }
+            TransportFactory::Custom(Opener(open)) => open(site),
+        }
+    }
+}
+
+fn gather(control_plane: &ControlPlane, own: Result<&[u8], String>) -> Result<Vec<Vec<u8>>> {
+    let read = |(rank, part): (usize, Result<_, String>)| {
+        part.map_err(|reason| Error::system(format_args!("rank {rank} cannot open its transport: {reason}")))
+    };
+    control_plane.all_gather(&own.map(<[u8]>::to_vec))?.into_iter().enumerate().map(read).collect()
+}
