@@ -57,6 +57,44 @@ fn more_than_64_ranks() {
     });
 }
 
+/// Each rank has three or four remote peers. A pool of one FIFO keeps none, and one of three keeps one.
+#[test]
+fn a_pool_with_fewer_fifos_than_peers_carries_every_message() {
+    POSING.run(|| {
+        for (fifos, threads, counters_start) in [(1, 1, 0), (3, 3, u64::MAX - 2)] {
+            let config = config().testing_cpu_threads(threads).testing_counters_start(counters_start);
+            let config = config.knobs(format!("network_fifos={fifos},network_tile_bytes=1K"));
+            let comms = posing("abcda", |_| config.clone());
+            check(&comms, Algorithm::Auto, &[3, 2501]);
+
+            // All pairs at once, with messages that are empty, short, and longer than a FIFO.
+            let mut all_pairs = Script::new(&comms, Algorithm::Auto, fifos);
+            for round in 0..3 {
+                for pair in (0..25).map(|index| (index / 5, index % 5)) {
+                    all_pairs.add_message(&comms, pair, DataType::U8, [0, 100, 10_000][(round + pair.0 + pair.1) % 3]);
+                }
+            }
+            all_pairs.shuffle();
+            all_pairs.run(&comms, grouped);
+        }
+    });
+}
+
+/// A FIFO that went to a receive before its send had begun would never come back, as the sends depend on each other.
+#[test]
+fn a_message_that_waits_for_its_peer_holds_no_fifo_that_another_needs() {
+    POSING.run(|| {
+        let comms = posing("abcd", |_| config().knobs("network_fifos=1,network_tile_bytes=1K"));
+        for pairs in [[(3, 0), (3, 2), (2, 0), (2, 1), (1, 0)], [(0, 3), (3, 2), (0, 2), (2, 1), (0, 1)]] {
+            let mut script = Script::new(&comms, Algorithm::Auto, 0);
+            for pair in pairs {
+                script.add_message(&comms, pair, DataType::U8, 20_000);
+            }
+            script.run(&comms, |rank| rank == 0);
+        }
+    });
+}
+
 #[test]
 fn rank_order_holds_across_hosts_on_request() {
     POSING.run(|| {
@@ -91,7 +129,7 @@ fn a_rank_whose_memory_cannot_be_shared_falls_back_to_tcp() {
                 posing(hosts, |rank| if rank == loner { apart.clone().testing_unshared() } else { apart.clone() });
             // The loner counts as another host, so it needs the inputs of a ring, whose order cannot show.
             check(&comms, Algorithm::Ring, &[3, 50_001]);
-            assert!(!usage::sleeps_of("quoit-proxy").is_empty(), "{hosts}");
+            assert!(!usage::sleeps_of("quoit-network").is_empty(), "{hosts}");
         }
     });
 }

@@ -38,15 +38,30 @@ fn an_idle_proxy_sleeps_and_wakes_for_the_next_call() {
     OWN_PROCESS.run(|| {
         let comms = posing("ab", |_| config());
         assert_sums(&comms, 100_000);
-        // A graph replay cannot wake it, so it takes naps, which grow to 10 ms.
         thread::sleep(Duration::from_secs(3));
-        let (sleeps, time) = (usage::sleeps_of("quoit-proxy"), usage::processor_time());
+        let (sleeps, time) = (usage::sleeps_of("quoit-network"), usage::processor_time());
         thread::sleep(Duration::from_secs(1));
         let spent = usage::processor_time() - time;
-        let wakes: Vec<_> = usage::sleeps_of("quoit-proxy").iter().zip(sleeps).map(|(now, then)| now - then).collect();
+        let wakes: Vec<_> =
+            usage::sleeps_of("quoit-network").iter().zip(sleeps).map(|(now, then)| now - then).collect();
         assert!(!wakes.is_empty() && wakes.iter().all(|&wakes| wakes <= 150), "{wakes:?}");
         assert!(spent < Duration::from_millis(250), "{spent:?}");
         assert_sums(&comms, 100_000);
+    });
+}
+
+#[test]
+fn idle_communicators_share_one_network_thread_that_does_not_poll() {
+    OWN_PROCESS.run(|| {
+        let jobs: Vec<_> = (0..20).map(|_| posing("ab", |_| config().scratch(1 << 20))).collect();
+        jobs.iter().for_each(|comms| assert_sums(comms, 1000));
+        eventually(|| {
+            let before = usage::sleeps_of("quoit-network");
+            assert_eq!(before.len(), 1);
+            thread::sleep(Duration::from_millis(500));
+            usage::sleeps_of("quoit-network") == before
+        });
+        jobs.iter().for_each(|comms| assert_sums(comms, 1000));
     });
 }
 

@@ -7,9 +7,9 @@ pub const MAX_RANKS: u32 = 64;
 pub const MAX_BLOCKS: u32 = 128;
 /// The size of an LL line, half of which is payload.
 pub const LINE_BYTES: u64 = 16;
-/// The slots in a ring's queue.
+/// The slots in a ring's FIFO within one host.
 pub const FIFO_SLOTS: u64 = 4;
-/// The slots in a queue of messages' tiles.
+/// The slots in a FIFO of messages' tiles within a host.
 pub const PAIR_SLOTS: u64 = 2;
 /// The most blocks that share a message's lines.
 pub(crate) const LINE_BLOCKS: u32 = 16;

@@ -1,11 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 //! A job that spans hosts, as a kernel is told of it. A *host* is a set of ranks that share memory.
-//! They are *near* each other, and all other ranks are *far*.
+//! They are *local* to each other, and all other ranks are *remote*.
 
-use super::{NetworkState, ProxyRegion, RankTable};
-
-/// The slots in a wire: a queue of tiles from one rank to another.
-pub const NETWORK_SLOTS: u32 = 8;
+use super::{NetworkState, ProxyQueue, ProxyRegion, RankTable};
 
 /// All zeroes if there is one host. Otherwise a launch's own `rank`, `ranks` and `table` are those
 /// within its host, where ranks keep their order.
@@ -20,7 +17,7 @@ pub struct Network {
     /// gateways with the same index form a rail.
     pub rails: u32,
     /// The size of the largest host over `rails`, rounded up.
-    pub owners_per_rail: u32,
+    pub owners_per_rail: u16,
     /// Whether the proxy sends messages straight from their buffers. Only on the CPU, and only if
     /// the host takes those back from it before a failed launch counts as ended.
     pub lends_buffers: bool,
@@ -32,30 +29,11 @@ pub struct Network {
     pub state: NetworkState,
 }
 
-/// Which of a rank's wires to remote ranks.
-#[derive(Clone, Copy)]
-pub(crate) enum FifoId {
-    /// A block's, to its neighbours in its ring.
-    Ring(u32),
-    /// A block's, to its neighbours on this rank's rail.
-    Rail(u32),
-    /// The one to and from a certain rank.
-    Pair(u32),
-}
-
-impl FifoId {
-    /// Its place among `FifoId::count` of them.
+impl Network {
+    /// The queue of the built-in calls' proxy context. The region and the state each begin with their part of it.
     #[inline(always)]
-    pub(super) fn index(self, blocks: u32) -> u64 {
-        u64::from(match self {
-            FifoId::Ring(block) => block,
-            FifoId::Rail(block) => blocks + block,
-            FifoId::Pair(peer) => 2 * blocks + peer,
-        })
-    }
-
-    #[inline(always)]
-    pub(super) fn count(ranks: u32, blocks: u32) -> u64 {
-        FifoId::Pair(ranks).index(blocks)
+    pub fn queue(&self) -> ProxyQueue {
+        // SAFETY: both were promised zeroed memory that stays, and leave this much room.
+        unsafe { ProxyQueue::at(self.region.address_of(0), self.state.address(), ProxyRegion::QUEUE_DEPTH) }
     }
 }

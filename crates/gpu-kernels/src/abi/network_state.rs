@@ -1,15 +1,17 @@
 // SPDX-License-Identifier: Apache-2.0
-//! Device memory that only one rank's kernels use, to keep count of its traffic with remote ranks.
+//! Device memory that only one rank's kernels use, to keep count of its traffic with remote ranks. It outlasts each
+//! launch, so a replayed graph carries on from wherever the last launch stopped.
 
-use super::FifoId;
+use super::{FifoId, MAX_POOL_FIFOS};
 use crate::arch::{Address, Flag};
 use core::ops::Range;
 
-const TICKETS: u64 = 0;
-const MISMATCH_CLAIM: u64 = 8;
-const MOVED: u64 = 128;
+// The proxy context's words come first.
+const MISMATCH_CLAIM: u64 = 64;
+const POOL: u64 = 128;
+const LEASES: u64 = POOL + 2 * MAX_POOL_FIFOS as u64 * 16;
 
-/// A handle to a ledger. Tracks and peers given to its methods exist.
+/// A handle to that memory. FIFOs and peers given to its methods exist, and `receives` picks one of the two directions.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct NetworkState {
@@ -20,7 +22,7 @@ pub struct NetworkState {
 
 impl NetworkState {
     /// The words of state for each end of a connection.
-    pub(crate) const END_WORDS: u64 = 8;
+    pub(crate) const CONNECTION_WORDS: u32 = 8;
 
     /// # Safety
     /// `address` is aligned, and holds zeroes as far as the end of the `counters`.
@@ -29,25 +31,21 @@ impl NetworkState {
     }
 
     /// The offsets of the words that may all start at any one value. Nothing follows them.
+    #[inline(always)]
     pub fn counters(ranks: u32, blocks: u32) -> Range<u64> {
-        MOVED..NetworkState::ends(ranks, blocks) + 2 * u64::from(ranks) * NetworkState::END_WORDS * 8
+        let start = LEASES + u64::from(ranks) * 16;
+        start..start + FifoId::count(ranks, blocks) * 16 + u64::from(2 * ranks * NetworkState::CONNECTION_WORDS) * 8
     }
 
     #[inline(always)]
-    fn ends(ranks: u32, blocks: u32) -> u64 {
-        MOVED + FifoId::count(ranks, blocks) * 16
+    pub(super) fn address(self) -> Address {
+        self.address
     }
 
     #[inline(always)]
     fn flag(self, offset: u64) -> Flag {
-        // SAFETY: the offset is among the ledger's flags.
+        // SAFETY: the offset is that of one of the state's flags.
         unsafe { Flag::at(self.address + offset) }
-    }
-
-    /// How many places in the proxy's queue have been taken.
-    #[inline(always)]
-    pub(crate) fn tickets(self) -> Flag {
-        self.flag(TICKETS)
     }
 
     /// Claimed by the thread that records a difference with a remote rank.
@@ -56,17 +54,36 @@ impl NetworkState {
         self.flag(MISMATCH_CLAIM)
     }
 
+    /// Claimed by the connection that has the pool's FIFO with this `index`.
+    #[inline(always)]
+    pub(crate) fn pool_claim(self, index: u32, receives: bool) -> Flag {
+        self.flag(POOL + u64::from(2 * index + u32::from(receives)) * 16)
+    }
+
+    /// How many requests the proxy must have done before that FIFO's outgoing slots may be written again.
+    #[inline(always)]
+    pub(crate) fn pool_last_request(self, index: u32) -> Flag {
+        self.flag(POOL + u64::from(2 * index) * 16 + 8)
+    }
+
+    /// Which of the pool's FIFOs the connection with `peer` has, or zero.
+    #[inline(always)]
+    pub(crate) fn lease(self, peer: u32, receives: bool) -> Flag {
+        self.flag(LEASES + u64::from(2 * peer + u32::from(receives)) * 8)
+    }
+
     /// How many tiles this rank has received, or sent.
     #[inline(always)]
-    pub(crate) fn moved(self, track: FifoId, receives: bool) -> Flag {
-        self.flag(MOVED + track.index(self.blocks) * 16 + u64::from(receives) * 8)
+    pub(crate) fn count(self, fifo: FifoId, receives: bool) -> Flag {
+        let first = NetworkState::counters(self.ranks, self.blocks).start;
+        self.flag(first + fifo.index(self.blocks) * 16 + u64::from(receives) * 8)
     }
 
     /// Where the state of a connection with `peer` is. Its first three words are how many messages have
     /// begun, the bytes that are left of the latest, and whether its label is yet to be matched.
     #[inline(always)]
-    pub fn end(self, peer: u32, receives: bool) -> Address {
-        let end = u64::from(2 * peer + u32::from(receives));
-        self.address + NetworkState::ends(self.ranks, self.blocks) + end * NetworkState::END_WORDS * 8
+    pub fn connection(self, peer: u32, receives: bool) -> Address {
+        let first = self.count(FifoId::Pair(self.ranks), false).address();
+        first + u64::from((2 * peer + u32::from(receives)) * NetworkState::CONNECTION_WORDS) * 8
     }
 }

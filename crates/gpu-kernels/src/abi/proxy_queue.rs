@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-//! The memory of a device communicator's proxy contexts. Users' compiled kernels know this layout, so it is frozen.
+//! The memory of proxy contexts: a device communicator's, and the one of the built-in calls. Users' compiled kernels
+//! know this layout, so it may only grow.
 //!
 //! | a context has | in | written by |
 //! |---|---|---|
@@ -51,7 +52,7 @@ impl ProxyContexts {
     pub fn packed(self, ranks: u32) -> ProxyContexts {
         let (cells, rounded) = (u64::from(self.barriers) * u64::from(ranks), |bytes| (bytes + 127) & !127);
         let words = u64::from(self.counters) + u64::from(self.signals) + cells;
-        let host_stride = rounded(REQUESTS + u64::from(self.depth) * REQUEST_BYTES + words * 8);
+        let host_stride = rounded(ProxyQueue::host_bytes(self.depth) + words * 8);
         ProxyContexts { host_stride, device_stride: rounded(ROUNDS + cells * 8), ..self }
     }
 
@@ -79,6 +80,9 @@ pub struct WindowAddress {
 }
 
 /// What a kernel asks of its proxy: to put, then to signal, then to count. Each is done only if `flags` says so.
+///
+/// The built-in calls' context has no windows. There a source is an address, a target and a signal are offsets in the
+/// peer's proxy region, and a signal is set to its `amount`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ProxyRequest {
     /// Some of the constants below.
@@ -97,6 +101,8 @@ pub struct ProxyRequest {
     pub amount: u64,
     /// The index of the counter.
     pub counter: u32,
+    /// The second word of a `VALUE` of 16 bytes, which only the built-in calls may put.
+    pub second_value: u64,
 }
 
 impl ProxyRequest {
@@ -112,6 +118,22 @@ impl ProxyRequest {
     pub const COUNT: u32 = 16;
     /// Waits for a later request that has no such flag.
     pub const DEFER: u32 = 32;
+
+    /// A request for nothing.
+    pub(crate) const EMPTY: ProxyRequest = {
+        let nowhere = WindowAddress { key: 0, address: 0 };
+        ProxyRequest {
+            flags: 0,
+            peer: 0,
+            source: nowhere,
+            target: nowhere,
+            bytes: 0,
+            signal: nowhere,
+            amount: 0,
+            counter: 0,
+            second_value: 0,
+        }
+    };
 }
 
 /// A handle to one context's memory. Requests are numbered from 0 by their *tickets*.
@@ -124,6 +146,20 @@ pub struct ProxyQueue {
 }
 
 impl ProxyQueue {
+    /// The host-mapped memory of a context that has no counters or signals.
+    pub(super) const fn host_bytes(depth: u32) -> u64 {
+        REQUESTS + depth as u64 * REQUEST_BYTES
+    }
+
+    /// Such a context.
+    ///
+    /// # Safety
+    /// As for [`ProxyContexts::queue`], of so many `host_bytes` and of 64 bytes on the device.
+    #[inline(always)]
+    pub(super) unsafe fn at(on_host: Address, on_device: Address, depth: u32) -> ProxyQueue {
+        ProxyQueue { on_host, on_device, depth, counters: 0 }
+    }
+
     #[inline(always)]
     fn host_flag(self, offset: u64) -> Flag {
         // SAFETY: the offset is that of one of the context's flags.
@@ -190,12 +226,15 @@ impl ProxyQueue {
     /// The proxy must have taken the request that was last in this place.
     #[inline(always)]
     pub(crate) fn write(self, ticket: u64, request: ProxyRequest) {
-        let ProxyRequest { flags, peer, source, target, bytes, signal, amount, counter } = request;
+        let ProxyRequest { flags, peer, source, target, bytes, signal, amount, counter, second_value } = request;
         let pair = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
         let (first, keys, last) = (pair(flags, peer), pair(source.key, target.key), pair(signal.key, counter));
         let words = [first, keys, source.address, target.address, bytes, last, signal.address, amount];
         // Relaxed: the last store releases these.
         unroll!(for index in 8 => { self.word(ticket, 1 + index).store(words[index], Relaxed) });
+        if flags & ProxyRequest::VALUE != 0 && bytes > 8 {
+            self.word(ticket, 9).store(second_value, Relaxed);
+        }
         // Release: the proxy goes on to read the request, and the bytes that it names.
         self.word(ticket, 0).store(ticket + 1, Release);
     }
@@ -204,14 +243,14 @@ impl ProxyQueue {
     pub fn read(self, ticket: u64) -> Option<(u64, ProxyRequest)> {
         // Acquire: pairs with `write`.
         let found = self.word(ticket, 0).load(Acquire).checked_sub(1).filter(|&found| found >= ticket)?;
-        let [first, keys, source, target, bytes, last, signal, amount] =
-            [1, 2, 3, 4, 5, 6, 7, 8].map(|index| self.word(ticket, index).load(Relaxed));
+        let [first, keys, source, target, bytes, last, signal, amount, second_value] =
+            [1, 2, 3, 4, 5, 6, 7, 8, 9].map(|index| self.word(ticket, index).load(Relaxed));
         let (window_address, high) =
             (|key: u64, address| WindowAddress { key: key as u32, address }, |word: u64| (word >> 32) as u32);
         let (source, target, signal) =
             (window_address(keys, source), window_address(keys >> 32, target), window_address(last, signal));
         let (flags, peer, counter) = (first as u32, high(first), high(last));
-        Some((found, ProxyRequest { flags, peer, source, target, bytes, signal, amount, counter }))
+        Some((found, ProxyRequest { flags, peer, source, target, bytes, signal, amount, counter, second_value }))
     }
 }
 
@@ -237,7 +276,17 @@ mod tests {
         assert_eq!(offsets.map(|flag| flag.address() - on_device - 128), [0, 8, 72]);
 
         let [source, target, signal] = [(3, 5), (4, 6), (8, 10)].map(|(key, address)| WindowAddress { key, address });
-        let request = ProxyRequest { flags: 1, peer: 2, source, target, bytes: 7, signal, amount: 11, counter: 9 };
+        let request = ProxyRequest {
+            flags: 1,
+            peer: 2,
+            source,
+            target,
+            bytes: 7,
+            signal,
+            amount: 11,
+            counter: 9,
+            second_value: 0,
+        };
         queue.write(3, request);
         assert_eq!([1, 3, 5].map(|ticket| queue.read(ticket)), [Some((3, request)), Some((3, request)), None]);
         assert_eq!(memory[96..105], [4, 1 | 2 << 32, 3 | 4 << 32, 5, 6, 7, 8 | 9 << 32, 10, 11]);

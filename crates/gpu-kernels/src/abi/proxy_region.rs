@@ -1,53 +1,24 @@
 // SPDX-License-Identifier: Apache-2.0
-//! Host-mapped memory that a rank's kernels share with its proxy. It is laid out alike on every rank,
-//! so a sender knows the offset of whatever it writes to.
+//! Pinned host memory that the built-in calls share with their proxy. It is laid out alike on every rank, so a sender
+//! knows the offset of whatever it writes to.
 //!
 //! | part | written by | holds |
 //! |---|---|---|
-//! | the queue | kernels and the proxy | requests, how far the proxy has got, and who has gone |
-//! | the landing | remote ranks, through the proxy | headers, labels, counts of tiles, and tiles |
-//! | the rest | kernels | tiles on their way out |
+//! | the proxy context | kernels and the proxy | the queue of requests, and which ranks have gone |
+//! | the incoming part | remote ranks, through the proxy | headers, grants, labels, counts of tiles, and FIFOs' slots |
+//! | the outgoing part | kernels | the slots that tiles are sent from |
 
-use super::{CallNumber, FifoId, NETWORK_SLOTS};
+use super::{CallNumber, FifoId, ProxyQueue, NETWORK_SLOTS};
 use crate::arch::{Address, Flag};
 use core::ops::Range;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-const TAKEN: u64 = 0;
-const SENT: u64 = 64;
-const REQUESTS: u64 = 128;
-const REQUEST_BYTES: u64 = 64;
-const GONE: u64 = REQUESTS + ProxyRegion::QUEUE_DEPTH * REQUEST_BYTES;
-/// Two words and a signal, rounded up.
-const NOTE_BYTES: u64 = 32;
+const GONE: u64 = ProxyQueue::host_bytes(ProxyRegion::QUEUE_DEPTH);
+/// Two words, and the signal that follows them.
+const RECORD_BYTES: u64 = 24;
 /// Enough rounds of doubling for any number of hosts.
 const ROUNDS: u32 = 16;
 
-/// What a kernel asks of the proxy: to write to a remote rank's port, and then set a flag there.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Request {
-    /// The remote rank.
-    pub peer: u32,
-    /// How much to write. It may be nothing.
-    pub bytes: u32,
-    /// The address of those bytes, or [`Request::WORDS`].
-    pub source: u64,
-    /// Their offset in the peer's.
-    pub target: u64,
-    /// The offset of the flag.
-    pub signal: u64,
-    /// Its new value.
-    pub value: u64,
-    /// Up to 16 bytes that travel in the request.
-    pub words: [u64; 2],
-}
-
-impl Request {
-    /// The `source` of bytes that are in `words`.
-    pub const WORDS: u64 = u64::MAX;
-}
-
-/// A handle to a port. Tracks, peers and rounds given to its methods exist.
+/// A handle to a proxy region. FIFOs, peers and rounds given to its methods exist.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct ProxyRegion {
@@ -55,24 +26,32 @@ pub struct ProxyRegion {
     ranks: u32,
     /// The most blocks that a collective may have.
     pub blocks: u32,
-    /// The bytes in a slot of a ring's or a rail's wire.
+    /// The bytes in a slot of a ring's or a rail's FIFO.
     pub tile: u32,
-    /// The same for a pair's.
+    /// The same for a FIFO of the pool.
     pub pool_tile: u32,
+    /// How many FIFOs the pool has in each direction.
+    pub pool_fifos: u32,
 }
 
 impl ProxyRegion {
     /// The requests that the queue holds.
-    pub const QUEUE_DEPTH: u64 = 256;
+    pub const QUEUE_DEPTH: u32 = 256;
 
-    /// Lays out a port of at most `scratch` bytes, unless slots would be empty. It is not yet anywhere.
-    pub fn new(ranks: u32, blocks: u32, scratch: u32, largest_tile: u32) -> ProxyRegion {
-        let slot = |room: u32, wires: u32| {
-            let bytes = (room / (2 * NETWORK_SLOTS) / wires.max(1)).min(largest_tile);
+    /// Lays out a region of at most `scratch` bytes, unless slots would be empty. It is not yet anywhere.
+    pub fn new(ranks: u32, blocks: u32, pool_fifos: u32, scratch: u32, largest_tile: u32) -> ProxyRegion {
+        let slot_bytes = |room: u64, fifos: u32| {
+            let bytes = (room / u64::from(2 * NETWORK_SLOTS * fifos.max(1))).min(largest_tile.into()) as u32;
             bytes.max(16) & if bytes < 128 { !15 } else { !127 }
         };
-        let rings = ProxyRegion { address: 0, ranks, blocks, tile: slot(scratch / 2, 2 * blocks), pool_tile: 0 };
-        ProxyRegion { pool_tile: slot(u64::from(scratch).saturating_sub(rings.bytes()) as u32, ranks), ..rings }
+        let scratch = u64::from(scratch);
+        let tile = slot_bytes(scratch / 2, 2 * blocks);
+        let pool_fifos = pool_fifos.min(ranks);
+        let without_pool = ProxyRegion { address: 0, ranks, blocks, tile, pool_tile: 0, pool_fifos };
+        // Each rank of the job takes 80 bytes of flags. With room set aside for those, tiles do not depend on its size.
+        let spare_for_flags = (scratch / 16).saturating_sub(without_pool.first_slot(true));
+        let room = scratch.saturating_sub(without_pool.bytes() + spare_for_flags);
+        ProxyRegion { pool_tile: slot_bytes(room, pool_fifos), ..without_pool }
     }
 
     /// # Safety
@@ -80,6 +59,12 @@ impl ProxyRegion {
     /// address for as long as the handle is used.
     pub unsafe fn at(self, address: Address) -> ProxyRegion {
         ProxyRegion { address, ..self }
+    }
+
+    /// Whether the pool is large enough for each rank to have the FIFO with its own number.
+    #[inline(always)]
+    pub fn has_fifo_for_each_rank(self) -> bool {
+        self.pool_fifos == self.ranks
     }
 
     #[inline(always)]
@@ -90,41 +75,30 @@ impl ProxyRegion {
     /// The offsets of the words that may all start at any one value.
     #[inline(always)]
     pub fn counters(self) -> Range<u64> {
-        let labels = self.header_checks() + u64::from(4 * ROUNDS) * NOTE_BYTES;
-        labels..labels + 2 * u64::from(self.ranks) * NOTE_BYTES + FifoId::count(self.ranks, self.blocks) * 16
+        let labels = self.grant(self.ranks);
+        labels..labels + 2 * u64::from(self.ranks) * RECORD_BYTES + FifoId::count(self.ranks, self.blocks) * 16
     }
 
     /// The offsets that remote ranks may write to.
-    pub fn landing(self) -> Range<u64> {
-        self.header_checks()..self.slots(FifoId::Ring(0), false)
+    pub fn incoming(self) -> Range<u64> {
+        self.header_checks()..self.first_slot(false)
     }
 
-    /// The size of the whole port.
+    /// The size of the whole region.
     pub fn bytes(self) -> u64 {
-        self.slots(FifoId::Pair(self.ranks), false)
+        self.pool_slots(self.pool_fifos, false)
     }
 
+    /// Where the byte at `offset` is.
     #[inline(always)]
-    pub(crate) fn address_of(self, offset: u64) -> Address {
+    pub fn address_of(self, offset: u64) -> Address {
         self.address + offset
     }
 
     #[inline(always)]
     pub(crate) fn flag(self, offset: u64) -> Flag {
-        // SAFETY: the offset is that of one of the port's flags.
+        // SAFETY: the offset is that of one of the region's flags.
         unsafe { Flag::at(self.address_of(offset)) }
-    }
-
-    /// From the proxy: how many requests it has read.
-    #[inline(always)]
-    pub fn taken(self) -> Flag {
-        self.flag(TAKEN)
-    }
-
-    /// From the proxy: how many, from the first on, no longer need this rank.
-    #[inline(always)]
-    pub fn sent(self) -> Flag {
-        self.flag(SENT)
     }
 
     /// From the proxy: set once `peer` has left, and all that it sent has landed.
@@ -133,73 +107,46 @@ impl ProxyRegion {
         self.flag(GONE + u64::from(peer) * 8)
     }
 
-    #[inline(always)]
-    fn request_word(self, ticket: u64, index: u64) -> Flag {
-        self.flag(REQUESTS + ticket % ProxyRegion::QUEUE_DEPTH * REQUEST_BYTES + index * 8)
-    }
-
-    /// The proxy must have taken the request that was last in this place.
-    #[inline(always)]
-    pub(crate) fn write_request(self, ticket: u64, request: Request) {
-        // Relaxed: the last store releases these.
-        let write = |index, word| self.request_word(ticket, index).store(word, Relaxed);
-        write(1, u64::from(request.peer) << 32 | u64::from(request.bytes));
-        write(2, request.source);
-        write(3, request.target);
-        write(4, request.signal);
-        write(5, request.value);
-        write(6, request.words[0]);
-        write(7, request.words[1]);
-        // Release: the proxy goes on to read the request, and the tile that the block wrote for it.
-        self.request_word(ticket, 0).store(ticket.wrapping_add(1), Release);
-    }
-
-    /// Request number `ticket`, from 0, once it is written.
-    pub fn request(self, ticket: u64) -> Option<Request> {
-        // Acquire: pairs with `write_request`.
-        (self.request_word(ticket, 0).load(Acquire) == ticket.wrapping_add(1)).then(|| {
-            let [both, source, target, signal, value, first, second] =
-                [1, 2, 3, 4, 5, 6, 7].map(|index| self.request_word(ticket, index).load(Relaxed));
-            let (peer, bytes) = ((both >> 32) as u32, both as u32);
-            Request { peer, bytes, source, target, signal, value, words: [first, second] }
-        })
-    }
-
-    /// The offset of a far host's count and signature for `call`, and of the signal after them.
+    /// The offset of a remote host's count and signature for `call`, and of the signal after them.
     #[inline(always)]
     pub(crate) fn header_check(self, call: CallNumber, pass: u32, round: u32) -> u64 {
-        self.header_checks() + u64::from((2 * pass + call.parity() as u32) * ROUNDS + round) * NOTE_BYTES
+        self.header_checks() + u64::from((2 * pass + call.parity() as u32) * ROUNDS + round) * RECORD_BYTES
+    }
+
+    /// The offset of the word in which `peer` says which FIFO of its pool this rank may write to.
+    #[inline(always)]
+    pub(crate) fn grant(self, peer: u32) -> u64 {
+        self.header_checks() + u64::from(4 * ROUNDS) * RECORD_BYTES + u64::from(peer) * 8
     }
 
     /// The offset of the two latest labels from `peer`'s end of a connection, and of their count after them.
     #[inline(always)]
     pub(crate) fn labels(self, peer: u32, receives: bool) -> u64 {
-        self.counters().start + u64::from(2 * peer + u32::from(receives)) * NOTE_BYTES
+        self.counters().start + u64::from(2 * peer + u32::from(receives)) * RECORD_BYTES
     }
 
     /// The offset of the count of tiles that the other end has moved.
     #[inline(always)]
-    pub(crate) fn peer_tiles(self, track: FifoId, receives: bool) -> u64 {
-        self.labels(self.ranks, false) + track.index(self.blocks) * 16 + u64::from(receives) * 8
+    pub(crate) fn peer_count(self, fifo: FifoId, receives: bool) -> u64 {
+        self.labels(self.ranks, false) + fifo.index(self.blocks) * 16 + u64::from(receives) * 8
     }
 
     #[inline(always)]
-    pub(crate) fn slot_bytes(self, track: FifoId) -> u32 {
-        if matches!(track, FifoId::Pair(_)) {
-            self.pool_tile
-        } else {
-            self.tile
-        }
+    fn first_slot(self, receives: bool) -> u64 {
+        let tiles = 2 * self.blocks * self.tile + self.pool_fifos * self.pool_tile;
+        let incoming_bytes = if receives { 0 } else { u64::from(tiles * NETWORK_SLOTS) };
+        ((self.counters().end + 127) & !127) + incoming_bytes
     }
 
-    /// The offset of a wire's first slot, for tiles that come in or for those that go out.
+    /// The offset of the slots of a ring's or a rail's FIFO, for tiles that come in or for those that go out.
     #[inline(always)]
-    pub(crate) fn slots(self, track: FifoId, receives: bool) -> u64 {
-        let before = |track: FifoId| match track {
-            FifoId::Pair(peer) => u64::from(2 * self.blocks * self.tile) + u64::from(peer) * u64::from(self.pool_tile),
-            _ => track.index(self.blocks) * u64::from(self.tile),
-        };
-        let incoming = if receives { 0 } else { before(FifoId::Pair(self.ranks)) };
-        ((self.counters().end + 127) & !127) + (incoming + before(track)) * u64::from(NETWORK_SLOTS)
+    pub(crate) fn slots(self, fifo: FifoId, receives: bool) -> u64 {
+        self.first_slot(receives) + fifo.index(self.blocks) * u64::from(self.tile * NETWORK_SLOTS)
+    }
+
+    /// The same for the pool's FIFO with this `index`.
+    #[inline(always)]
+    pub(crate) fn pool_slots(self, index: u32, receives: bool) -> u64 {
+        self.first_slot(receives) + u64::from((2 * self.blocks * self.tile + index * self.pool_tile) * NETWORK_SLOTS)
     }
 }

@@ -3,9 +3,8 @@
 
 use crate::arch::{self, Address};
 
-/// The tables, in order: each host's first seat, and the end of the last; the rank in each seat; each
-/// rank's seat; and for each ring the rank at each position, and then this rank's position. A host's
-/// ranks have consecutive seats.
+/// Ranks are *indexed* host by host. The tables, in order, hold: each host's first index, and the end of the last; the
+/// rank with each index; each rank's index; and for each ring the rank at each position, and then this rank's position.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct RankTable {
@@ -27,7 +26,7 @@ impl RankTable {
 
     #[inline(always)]
     fn entry(self, index: u32) -> u32 {
-        // SAFETY: callers give hosts, seats, ranks and rings that exist.
+        // SAFETY: callers give hosts, indices, ranks and rings that exist.
         unsafe { arch::load(self.address + u64::from(index) * 4, 4) as u32 }
     }
 
@@ -42,14 +41,14 @@ impl RankTable {
     }
 
     #[inline(always)]
-    pub(crate) fn rank_in(self, seat: u32) -> u32 {
-        self.entry(self.hosts + 1 + seat)
+    pub(crate) fn rank_with(self, index: u32) -> u32 {
+        self.entry(self.hosts + 1 + index)
     }
 
     /// The rank that has `index` within `host`.
     #[inline(always)]
     pub(crate) fn member(self, host: u32, index: u32) -> u32 {
-        self.rank_in(self.first_index(host) + index)
+        self.rank_with(self.first_index(host) + index)
     }
 
     /// The index of `rank` within `host`. It is past that host's size if the rank is on another.

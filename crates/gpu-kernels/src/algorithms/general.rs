@@ -5,7 +5,7 @@ use super::{direct, lines, ring, staged};
 use crate::abi::{Launch, Schedule};
 use crate::arch::Thread;
 use crate::call::{Barrier, Block, Prologue};
-use crate::channel::{LinePipe, PeerBuffers, SimplePipe};
+use crate::channel::PeerBuffers;
 use crate::sync::Aborted;
 
 /// The schedules that move plain payload.
@@ -27,7 +27,7 @@ pub(crate) unsafe fn bulk_with(
     prologue.run(|block| {
         block.post_scalar();
         if launch.signature.schedule == Schedule::RingSimple {
-            return ring::run(block, SimplePipe::new(block));
+            return ring::on_one_host::<false>(block);
         }
         let barrier = Barrier::after(block, epoch);
         if PeerBuffers::request(block, &barrier)? {
@@ -46,7 +46,7 @@ pub(crate) unsafe fn low_latency(thread: Thread, first: &Launch) {
         Prologue::new(thread, launch).run(|block| {
             block.post_scalar();
             if launch.signature.schedule == Schedule::RingLl {
-                ring::run(block, LinePipe::new(block))
+                ring::on_one_host::<true>(block)
             } else {
                 lines::run(block)
             }

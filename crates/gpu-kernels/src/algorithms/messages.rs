@@ -1,13 +1,12 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Sends and receives, from a list or from a collective that only moves data between pairs.
 
+use super::message_list::List;
 use super::routes::{check_routes, route};
 use crate::abi::{Collective, Launch, Message};
-use crate::arch::{Address, Flag, Thread, ROW_WORDS};
-use crate::call::{Barrier, Block, Prologue};
-use crate::channel::{exchange, rank_after, Endpoint, Messages, RemoteChannel, RemoteHeaderCheck, STATE_WORDS};
-use crate::sync::Aborted;
-use core::sync::atomic::Ordering::Relaxed;
+use crate::arch::Thread;
+use crate::call::{Barrier, Prologue};
+use crate::channel::{exchange, flush, rank_after, Endpoint, Messages, RemoteHeaderCheck};
 
 /// `HOSTS` says whether the job spans hosts.
 #[inline(always)]
@@ -43,7 +42,7 @@ pub(crate) unsafe fn messages<const HOSTS: bool>(thread: Thread, launch: &Launch
             false => {}
         }
         if HOSTS && block.index() == 0 {
-            RemoteChannel::flush(block)?;
+            flush(block)?;
         }
         Ok(())
     });
@@ -52,63 +51,6 @@ pub(crate) unsafe fn messages<const HOSTS: bool>(thread: Thread, launch: &Launch
 #[inline(always)]
 fn is_call(launch: &Launch) -> bool {
     launch.signature.collective != Collective::Messages
-}
-
-/// A launch's list of messages, or of counts and offsets.
-#[derive(Clone, Copy)]
-pub(super) struct List<'a, const HOSTS: bool> {
-    pub(super) block: &'a Block<'a>,
-}
-
-/// As much of the list as fits beside the connections is read once, by all threads together.
-const CACHED_WORDS: u32 = ROW_WORDS as u32 - STATE_WORDS;
-
-/// Relaxed, and so never from a stale cache: the host, or an earlier kernel, wrote it.
-#[inline(always)]
-pub(super) unsafe fn array_word(array: Address, index: u64) -> u64 {
-    Flag::at(array + index * 8).load(Relaxed)
-}
-
-impl<const HOSTS: bool> List<'_, HOSTS> {
-    /// The size of the job.
-    #[inline(always)]
-    pub(super) fn ranks(self) -> u32 {
-        if HOSTS {
-            self.block.launch.network.table.ranks
-        } else {
-            self.block.launch.ranks
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn cache(self) -> Result<(), Aborted> {
-        let (block, launch) = (self.block, self.block.launch);
-        for index in block.share_of(launch.list_words.min(CACHED_WORDS.into()) as u32) {
-            let value = launch.list_word(index);
-            block.thread.set_row_word(STATE_WORDS + index, value);
-        }
-        block.sync()
-    }
-
-    #[inline(always)]
-    pub(super) unsafe fn word(self, index: u64) -> u64 {
-        if index < CACHED_WORDS.into() {
-            self.block.thread.row_word(STATE_WORDS + index as u32)
-        } else {
-            array_word(self.block.launch.long_list, index)
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn message(self, index: u64, after: u64) -> Option<Message> {
-        let start = u64::from(2 * self.block.launch.ranks + 1) + index * 5;
-        (index < after).then(|| Message::from_words(|field| self.word(start + field)))
-    }
-
-    #[inline(always)]
-    unsafe fn remote_word(self, place: u32, which: u64) -> u64 {
-        self.word(self.block.launch.list_words - 2 * u64::from(self.block.launch.remote_ends - place) + which)
-    }
 }
 
 impl<const HOSTS: bool> Messages for List<'_, HOSTS> {
@@ -144,8 +86,8 @@ impl<const HOSTS: bool> Messages for List<'_, HOSTS> {
         let network = &self.block.launch.network;
         if is_call(self.block.launch) {
             // Each host begins with the next, which spreads the load.
-            let seat = rank_after(network.table.first_index(network.host + 1), place / 2, self.ranks());
-            return Endpoint { peer: network.table.rank_in(seat), receives: place % 2 == 1 };
+            let index = rank_after(network.table.first_index(network.host + 1), place / 2, self.ranks());
+            return Endpoint { peer: network.table.rank_with(index), receives: place % 2 == 1 };
         }
         let end = self.remote_word(place, 0) as u32;
         Endpoint { peer: end / 2, receives: end % 2 == 1 }

@@ -7,6 +7,7 @@ mod general;
 mod host_step;
 mod kernel;
 mod lines;
+mod message_list;
 mod messages;
 mod multicast;
 mod pieces;

@@ -1,105 +1,101 @@
 // SPDX-License-Identifier: Apache-2.0
-//! The order of hops round a ring, of ranks or of hosts.
+//! The order of steps round a ring, of ranks or of hosts.
 //!
-//! A tile goes round to its owner's stop, being reduced on the way, and then on round to be handed
-//! out. A flow with one source skips the first pass, and one with one destination the second. If the
-//! root is the only owner, the ring is a chain.
+//! A tile goes round to its owner, being reduced on the way, and then on round to be handed out. A flow with one source
+//! skips the first phase, and one with one destination the second. If the root is the only owner, the ring is a chain.
 
-use super::Pieces;
 use crate::abi::RankSet;
 use crate::arch::{opaque, Strided};
 use crate::call::Block;
-use crate::channel::{rank_after, Hop};
+use crate::channel::{rank_after, DataPath};
 use crate::sync::Aborted;
 
-/// What one stop does with one tile.
+/// What one position of the ring does with one tile.
 #[derive(Clone, Copy)]
-pub(super) struct Step {
-    /// Where the tile's owner is.
+pub(super) struct Hop {
+    pub(super) path: DataPath,
+    /// The position of the tile's owner.
     pub(super) home: u32,
     /// Which of the owners there it is.
-    pub(super) turn: u32,
+    pub(super) owner_index: u32,
     /// Where the tile begins in its piece.
     pub(super) at: u64,
-    pub(super) receives: bool,
-    /// How many stops it has been through.
+    /// How many positions it has been through.
     pub(super) earlier: u32,
-    /// Whether this stop's inputs go into it.
-    pub(super) adds: bool,
-    pub(super) sends: bool,
-    /// Whether it is final, and goes to this stop's outputs.
-    pub(super) delivers: bool,
-}
-
-impl Step {
-    /// For a stop that is one rank.
-    #[inline(always)]
-    pub(super) fn as_hop(self, pieces: Pieces, owner: u32) -> Hop {
-        Hop {
-            receives: self.receives,
-            earlier: self.earlier,
-            input: self.adds.then_some(pieces.input(owner) + self.at),
-            sends: self.sends,
-            output: self.delivers.then_some(pieces.output(owner) + self.at),
-            bytes: pieces.tile_bytes(owner, self.at),
-        }
-    }
 }
 
 pub(super) trait RingSchedule {
     /// The tiles that take a step together, so that a slow link is kept busy.
     const DEPTH: u32;
 
-    fn stops(&self) -> u32;
+    /// How many positions the ring has.
+    fn size(&self) -> u32;
 
     fn position(&self) -> u32;
 
-    /// The most owners that a stop has.
+    /// The most owners that a position has.
     #[inline(always)]
-    fn counter(&self) -> u32 {
+    fn owners_per_position(&self) -> u32 {
         1
     }
 
     /// Whether a tile goes on from its owner.
     #[inline(always)]
-    fn has_second_pass(&self, block: &Block) -> bool {
+    fn has_second_phase(&self, block: &Block) -> bool {
         block.launch.flow.destinations == RankSet::All
     }
 
-    unsafe fn hop(&mut self, step: Step) -> Result<(), Aborted>;
+    unsafe fn hop(&mut self, hop: Hop) -> Result<(), Aborted>;
+}
+
+/// A tile sets out at step `first`, is at its owner at step `home`, and stops at step `last`.
+#[inline(always)]
+fn data_path(step: u32, first: u32, home: u32, last: u32) -> DataPath {
+    let path = match (step == first, step == last) {
+        // The reduce-scatter phase.
+        (true, _) if step < home => DataPath::SEND,
+        _ if step < home => DataPath::RECV_REDUCE_SEND,
+        // The all-gather phase.
+        (_, false) if step > home => DataPath::RECV_COPY_SEND,
+        _ if step > home => DataPath::RECV,
+        // The owner, between the two, whichever of them the flow has.
+        (false, false) => DataPath::RECV_REDUCE_COPY_SEND,
+        (false, true) => DataPath::RECV_REDUCE_COPY,
+        (true, false) => DataPath::COPY_SEND,
+        (true, true) => DataPath::COPY,
+    };
+    path.opaque()
 }
 
 #[inline(always)]
-pub(super) unsafe fn run<C: RingSchedule>(block: &Block, schedule: &mut C) -> Result<(), Aborted> {
+pub(super) unsafe fn run<S: RingSchedule>(block: &Block, ring: &mut S) -> Result<(), Aborted> {
     let launch = block.launch;
-    // At this step a tile is at its owner.
-    let at_home = |schedule: &C| schedule.stops() - 1;
-    let first = |schedule: &C| if launch.flow.sources == RankSet::All { 0 } else { at_home(schedule) };
-    let last = |schedule: &C| if schedule.has_second_pass(block) { 2 * at_home(schedule) } else { at_home(schedule) };
+    // Closures, since values that are kept across the loops take registers.
+    let home = |ring: &S| ring.size() - 1;
+    let first = |ring: &S| if launch.flow.sources == RankSet::All { 0 } else { home(ring) };
+    let last = |ring: &S| if ring.has_second_phase(block) { 2 * home(ring) } else { home(ring) };
     let stride = || u64::from(block.thread.blocks()) * launch.tile;
-    let (mut start, mut turn) = (u64::from(block.index()) * launch.tile, 0);
+
+    let mut start = u64::from(block.index()) * launch.tile;
+    let mut owner_index = 0;
     while start < launch.flow.piece {
-        for step in Strided::new(first(schedule), 1, last(schedule) + 1) {
-            let mut deep = 0;
-            while deep == 0 || deep < C::DEPTH && start + u64::from(deep) * stride() < launch.flow.piece {
-                let (stops, middle) = (schedule.stops(), at_home(schedule));
-                let ahead = if step <= middle { middle - step } else { stops + middle - step };
-                schedule.hop(Step {
-                    home: rank_after(schedule.position(), ahead, stops),
-                    turn,
-                    at: start + u64::from(deep) * stride(),
-                    receives: step > first(schedule),
-                    earlier: step - first(schedule),
-                    adds: step <= middle,
-                    sends: step < last(schedule),
-                    delivers: step >= middle,
+        for step in Strided::new(first(ring), 1, last(ring) + 1) {
+            let mut tile = 0;
+            while tile == 0 || tile < S::DEPTH && start + u64::from(tile) * stride() < launch.flow.piece {
+                let ahead = if step <= home(ring) { home(ring) - step } else { ring.size() + home(ring) - step };
+                ring.hop(Hop {
+                    path: data_path(step, first(ring), home(ring), last(ring)),
+                    home: rank_after(ring.position(), ahead, ring.size()),
+                    owner_index,
+                    at: start + u64::from(tile) * stride(),
+                    earlier: step - first(ring),
                 })?;
-                deep = if C::DEPTH == 1 { 1 } else { opaque(deep + 1) };
+                tile = if S::DEPTH == 1 { 1 } else { opaque(tile + 1) };
             }
         }
-        turn = if turn + 1 < schedule.counter() { turn + 1 } else { 0 };
-        if turn == 0 {
-            start += u64::from(C::DEPTH) * stride();
+        owner_index = if owner_index + 1 < ring.owners_per_position() { owner_index + 1 } else { 0 };
+        if owner_index == 0 {
+            start += u64::from(S::DEPTH) * stride();
         }
     }
     Ok(())

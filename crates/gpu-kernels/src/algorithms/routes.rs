@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! The messages of an uneven all-to-all; and, across hosts, of an all-to-all, a gather or a scatter.
 
-use super::messages::{array_word, List};
+use super::message_list::{array_word, List};
 use super::Pieces;
 use crate::abi::{Cause, Collective, Header, Label, Message, Upstream};
 use crate::arch::Strided;

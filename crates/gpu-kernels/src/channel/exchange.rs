@@ -4,8 +4,10 @@
 //! A block never waits for one message while another could move: in each step it looks at every
 //! connection, and then does what it found to do. So no order of sends and receives can deadlock.
 
-use super::local_connection::{Action, Connection, Endpoint};
+use super::connection::{Action, Connection};
+use super::local_connection::LocalConnection;
 use super::remote_connection::RemoteConnection;
+use super::Endpoint;
 use crate::abi::{Message, Partners};
 use crate::arch::{self, Strided, HOST_PERIOD, WARP};
 use crate::call::Block;
@@ -33,17 +35,23 @@ pub(crate) trait Messages {
 ///
 /// # Safety
 /// The messages' buffers are mapped, and nothing else touches one that is received into. The grid
-/// has a block for each tile of every near message, or else all the blocks that a rank may have.
+/// has a block for each tile of every local message, or else all the blocks that a rank may have.
 #[inline(always)]
 pub(crate) unsafe fn exchange(block: &Block, messages: &impl Messages) -> Result<(), Aborted> {
-    let (thread, ranks) = (block.thread, || block.launch.ranks);
-    let connection = |index| Connection::at(block, Endpoint::at(index, ranks()));
-    let own_connections = || block.share_of(2 * ranks()).map(connection);
-    let far = |place| RemoteConnection { block, end: messages.remote_end(place) };
-    let (all_far, own_far) = (|| Strided::below(messages.remote_ends()), || block.share_of(messages.remote_ends()));
-    own_connections().for_each(|connection| connection.open(messages.is_alone(connection.end)));
-    own_far().for_each(|place| far(place).open());
-    let (mut idle, mut departed, mut outcome) = (0u32, 0, Ok(()));
+    let thread = block.thread;
+    // Closures, since values that are kept across the loop take registers.
+    let ranks = || block.launch.ranks;
+    let local = |index| LocalConnection { block, end: Endpoint::at(index, ranks()) };
+    let remote = |place| RemoteConnection { block, end: messages.remote_end(place) };
+    let own_local = || block.share_of(2 * ranks()).map(local);
+    let own_remote = || block.share_of(messages.remote_ends());
+    let all_remote = || Strided::below(messages.remote_ends()).map(remote);
+
+    own_local().for_each(|connection| connection.open(messages.is_alone(connection.end)));
+    own_remote().for_each(|place| remote(place).reset());
+    let mut idle = 0u32;
+    let mut departed = 0u64;
+    let mut outcome = Ok(());
     loop {
         outcome?;
         let (mut busy, mut waiting) = (false, false);
@@ -51,18 +59,19 @@ pub(crate) unsafe fn exchange(block: &Block, messages: &impl Messages) -> Result
             busy |= action != Action::Wait && action != Action::Done;
             waiting |= action == Action::Wait;
         };
-        for connection in own_connections() {
-            note(connection.next_action(&|end, index| messages.local(end, index), departed)?);
+        for connection in own_local() {
+            let has_peer_gone = || departed >> connection.end.peer & 1 != 0;
+            note(connection.next_action(|index| messages.local(connection.end, index), has_peer_gone)?);
         }
-        for place in own_far() {
-            let doubts = is_due(idle.wrapping_add(1), HOST_PERIOD);
-            note(far(place).next_action(|index| messages.remote(place, index), doubts)?);
+        for place in own_remote() {
+            let has_peer_gone = is_due(idle.wrapping_add(1), HOST_PERIOD) && remote(place).has_peer_gone();
+            note(remote(place).next_action(|index| messages.remote(place, index), || has_peer_gone)?);
         }
         // No thread gives up between this barrier and the two votes, so they count only what they ask.
         block.sync()?;
         if thread.vote(busy) {
             block.end_wait();
-            all_far().for_each(|place| far(place).act());
+            all_remote().for_each(|connection| connection.act());
             // Waits for lines come last. The peer writes them without waiting, and a thread that gives up
             // must not leave the rest of its warp in a copy, where they would wait for it.
             let (moving, awaiting_lines) = busy_ends(block);
@@ -70,9 +79,9 @@ pub(crate) unsafe fn exchange(block: &Block, messages: &impl Messages) -> Result
                 act(block, if pass == 0 { moving } else { Partners { sends: 0, receives: awaiting_lines } })?;
             }
             block.sync()?;
-            own_connections().for_each(|connection| connection.publish());
-            for place in own_far() {
-                far(place).publish()?;
+            own_local().for_each(|connection| connection.publish());
+            for place in own_remote() {
+                remote(place).publish()?;
             }
             idle = 0;
             continue;
@@ -80,11 +89,13 @@ pub(crate) unsafe fn exchange(block: &Block, messages: &impl Messages) -> Result
         idle = idle.wrapping_add(1);
         if thread.index() == 0 {
             outcome = block.keep_waiting(idle, || {
-                let is_waiting = |&index: &u32| connection(index).action() == Action::Wait;
+                let is_waiting = |&index: &u32| local(index).action() == Action::Wait;
                 let peer_of = |index| 1 << Endpoint::at(index, ranks()).peer;
-                let near = Strided::below(2 * ranks()).filter(is_waiting).fold(0, |all, index| all | peer_of(index));
-                let remote = all_far().find(|&place| far(place).action() == Action::Wait);
-                remote.map_or(near, |place| near | awaiting_remote(block, messages.remote_end(place).peer))
+                let peers = Strided::below(2 * ranks()).filter(is_waiting).fold(0, |all, index| all | peer_of(index));
+                match all_remote().find(|connection| connection.action() == Action::Wait) {
+                    Some(connection) => peers | awaiting_remote(block, connection.end.peer),
+                    None => peers,
+                }
             });
         }
         if waiting {
@@ -105,7 +116,7 @@ fn awaiting_remote(block: &Block, peer: u32) -> u64 {
     1 << block.launch.rank
 }
 
-/// The near connections that have data to move without waiting, and the peers from which lines are to be received.
+/// The local connections that have data to move without waiting, and the peers from which lines are to be received.
 /// The whole warp calls this, and each of its threads looks at one peer.
 #[inline(always)]
 unsafe fn busy_ends(block: &Block) -> (Partners, u64) {
@@ -113,7 +124,7 @@ unsafe fn busy_ends(block: &Block) -> (Partners, u64) {
     for first in Strided::new(0, WARP, block.launch.ranks) {
         let peer = first + Crew::block(block.thread).lane();
         let action = |receives| match peer < block.launch.ranks {
-            true => Connection::at(block, Endpoint { peer, receives }).action(),
+            true => LocalConnection { block, end: Endpoint { peer, receives } }.action(),
             false => Action::Done,
         };
         let (sending, receiving) = (action(false), action(true));
@@ -132,7 +143,7 @@ unsafe fn act(block: &Block, Partners { sends, receives }: Partners) -> Result<(
     for job in jobs {
         let (peers, earlier) = job.checked_sub(sends.count_ones()).map_or((sends, job), |job| (receives, job));
         let peer = Strided::below(earlier).fold(peers, |peers, _| peers & peers.wrapping_sub(1)).trailing_zeros();
-        Connection::at(block, Endpoint { peer, receives: job >= sends.count_ones() }).act(crew)?;
+        LocalConnection { block, end: Endpoint { peer, receives: job >= sends.count_ones() } }.act(crew)?;
     }
     Ok(())
 }

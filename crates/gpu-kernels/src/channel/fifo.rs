@@ -1,252 +1,263 @@
 // SPDX-License-Identifier: Apache-2.0
-//! A block's queues to its neighbours in the ring, in the Simple and the LL protocol.
+//! One end of a FIFO of tiles between two ranks.
+//!
+//! Each end counts the tiles that it has moved, and tells the other: the sender's count says which slots are full, and
+//! the receiver's is the credit that frees them. Over a memory link the slots are in the receiver's scratch. Over a
+//! proxy link each end has slots in its proxy region, and the proxies copy between them.
 
-use super::Lines;
-use crate::abi::{Area, FifoFlags, FIFO_SLOTS, LINE_BYTES};
-use crate::arch::Address;
+use super::remote_channel::{RemoteChannel, RemoteSignal};
+use super::{pool, rank_after, Endpoint};
+use crate::abi::{Area, FifoId, Launch, FIFO_SLOTS, NETWORK_SLOTS, PAIR_SLOTS};
+use crate::arch::{Address, Flag};
 use crate::call::Block;
-use crate::reduce::{reduce_copy, Crew, Places, RedOp, RingStep, Rows, Span, Workers};
-use crate::sync::{refreshes_lines, Aborted, PostFlag, WaitFlag};
+use crate::sync::{sparingly, Aborted, PostFlag, WaitFlag};
 use core::sync::atomic::Ordering::Relaxed;
 
-/// One step round the ring. What is received is reduced with the input, in that order, and the
-/// result is both sent and written to the output. It has at least one source and one destination.
+/// A remote receiver sends a credit only every so many tiles, as each costs both proxies a system call.
+const CREDIT_PERIOD: u32 = NETWORK_SLOTS / 2;
+/// The tiles that a sender can always have ahead of its receiver and still send one more, in a ring or on a rail.
+pub(crate) const TILES_IN_FLIGHT: u32 = NETWORK_SLOTS - CREDIT_PERIOD;
+
+/// What a slot holds.
 #[derive(Clone, Copy)]
-pub(crate) struct Hop {
-    pub(crate) receives: bool,
-    /// How many ranks' inputs are in what it receives.
-    pub(crate) earlier: u32,
-    pub(crate) input: Option<Address>,
-    pub(crate) sends: bool,
-    pub(crate) output: Option<Address>,
-    /// At most a slot's payload.
-    pub(crate) bytes: u64,
-}
-
-impl Hop {
-    #[inline(always)]
-    fn red_op(self, block: &Block) -> RedOp {
-        let (inputs, finishes) = (self.input.is_some().into(), self.output.is_some());
-        RedOp::at_ring_step(
-            block.launch,
-            RingStep { earlier: self.earlier, inputs, first_rank: block.launch.rank, finishes },
-        )
-    }
-
-    /// Moves it between slots of plain payload. It begins with a barrier.
-    ///
-    /// # Safety
-    /// As for [`Pipe::hop`], and the slots that it uses are ready.
-    #[inline(always)]
-    pub(crate) unsafe fn transfer(
-        self,
-        block: &Block,
-        incoming: impl Fn() -> Address,
-        outgoing: impl Fn() -> Address,
-    ) -> Result<(), Aborted> {
-        let (sources, destinations) =
-            (places(self.receives, incoming, self.input), places(self.sends, outgoing, self.output));
-        reduce_copy(block, Workers::Block, self.red_op(block), self.bytes, sources, destinations)
-    }
-}
-
-/// A protocol for hops.
-pub(crate) trait Pipe {
-    /// # Safety
-    /// The hop's buffers are mapped, and only this block accesses the output.
-    unsafe fn hop(&mut self, hop: Hop) -> Result<(), Aborted>;
-}
-
-/// The credits of both queues: the sender raises `tail` when a slot is full, and the receiver
-/// raises `head` when it is free again.
-struct Fifo<'a> {
-    block: &'a Block<'a>,
-    protocol: Protocol,
-    sent: u64,
-    received: u64,
-}
-
-#[derive(Clone, Copy)]
-enum Protocol {
+pub(crate) enum Protocol {
+    /// Plain payload, which a count behind a fence announces.
     Simple,
+    /// LL lines, which announce themselves. Only for memory links.
     Ll,
 }
 
-impl<'a> Fifo<'a> {
+/// Where the FIFO's parts are. Its user keeps the count, which is the number of the next tile: its *step*.
+///
+/// One thread waits for a FIFO and advances it. Barriers separate that from the block's use of the slot.
+#[derive(Clone, Copy)]
+pub(crate) struct Fifo {
+    receives: bool,
+    own_count: Flag,
+    peer_count: Flag,
+    slots: Address,
+    slot_bytes: u32,
+    /// A power of two.
+    depth: u32,
+    link: Link,
+}
+
+/// How this end reaches the other. It is no enum, as the kernel compiler would keep that in local memory.
+#[derive(Clone, Copy)]
+struct Link {
+    /// The remote rank, or `Link::MEMORY`.
+    peer: u32,
+    /// The other end's `peer_count`: an address, or an offset in its proxy region.
+    count: u64,
+    /// The offset of a remote receiver's slots.
+    slots: u64,
+}
+
+impl Link {
+    const MEMORY: u32 = u32::MAX;
+
     #[inline(always)]
-    fn new(block: &'a Block<'a>, protocol: Protocol) -> Fifo<'a> {
-        let fifo = Fifo { block, protocol, sent: 0, received: 0 };
-        // Relaxed: only this block writes them, in an earlier kernel.
-        Fifo { sent: fifo.own().sent.load(Relaxed), received: fifo.own().received.load(Relaxed), ..fifo }
+    fn memory(count: Flag) -> Link {
+        Link { peer: Link::MEMORY, count: count.address(), slots: 0 }
     }
 
     #[inline(always)]
-    fn flags_of(&self, rank: u32) -> FifoFlags {
-        self.block.launch.scratch_of(rank).fifo(self.block.index(), self.protocol as u64)
-    }
-
-    #[inline(always)]
-    fn own(&self) -> FifoFlags {
-        self.flags_of(self.block.launch.rank)
-    }
-
-    #[inline(always)]
-    fn next_tail(&self) -> PostFlag {
-        PostFlag(self.flags_of(self.block.launch.ring.next).tail)
-    }
-
-    #[inline(always)]
-    fn previous_head(&self) -> PostFlag {
-        PostFlag(self.flags_of(self.block.launch.ring.previous).head)
-    }
-
-    #[inline(always)]
-    fn area(&self) -> Area {
-        match self.protocol {
-            Protocol::Simple => self.block.launch.layout.ring,
-            Protocol::Ll => self.block.launch.layout.ring_lines,
-        }
-    }
-
-    #[inline(always)]
-    fn slot(&self, owner: u32, step: u64) -> Address {
-        let index = self.block.index() * FIFO_SLOTS as u32 + (step % FIFO_SLOTS) as u32;
-        self.block.launch.scratch_of(owner).slot(self.area(), index)
-    }
-
-    #[inline(always)]
-    fn incoming(&self) -> Address {
-        self.slot(self.block.launch.rank, self.received)
-    }
-
-    #[inline(always)]
-    fn outgoing(&self) -> Address {
-        self.slot(self.block.launch.ring.next, self.sent)
-    }
-
-    /// The first thread deals with the next rank and the last with the previous one, so that their
-    /// fences overlap.
-    #[inline(always)]
-    fn is_sender(&self, hop: Hop) -> bool {
-        hop.sends && self.block.thread.index() == 0
-    }
-
-    #[inline(always)]
-    fn is_receiver(&self, hop: Hop) -> bool {
-        hop.receives && self.block.thread.index() == self.block.thread.block_size() - 1
-    }
-
-    #[inline(always)]
-    fn wait_for_room(&self, hop: Hop) -> Result<(), Aborted> {
-        if self.is_sender(hop) {
-            WaitFlag(self.own().head).wait(self.block, self.sent.wrapping_sub(FIFO_SLOTS - 1))?;
-        }
-        Ok(())
-    }
-
-    /// Counts the hop, once every thread has done its part.
-    #[inline(always)]
-    fn advance(&mut self, hop: Hop) -> Result<(), Aborted> {
-        self.block.sync()?;
-        self.sent = self.sent.wrapping_add(hop.sends.into());
-        self.received = self.received.wrapping_add(hop.receives.into());
-        if self.block.thread.index() == 0 {
-            self.own().sent.store(self.sent, Relaxed);
-            self.own().received.store(self.received, Relaxed);
-        }
-        Ok(())
+    fn is_memory(self) -> bool {
+        self.peer == Link::MEMORY
     }
 }
 
-/// Slots of plain payload, with a fence for each.
-pub(crate) struct SimplePipe<'a>(Fifo<'a>);
-
-impl<'a> SimplePipe<'a> {
+impl Fifo {
+    /// A block's FIFO from the previous rank in the ring of a job with one host, or to the next.
     #[inline(always)]
-    pub(crate) fn new(block: &'a Block<'a>) -> SimplePipe<'a> {
-        SimplePipe(Fifo::new(block, Protocol::Simple))
+    pub(crate) fn in_host_ring(launch: &Launch, block: u32, protocol: Protocol, receives: bool) -> Fifo {
+        let end = Endpoint { peer: if receives { launch.ring.previous } else { launch.ring.next }, receives };
+        Fifo::in_local_ring(launch, block, protocol, FIFO_SLOTS as u32, end)
     }
-}
 
-/// The places of a hop: a slot if it `uses_slot`, then the buffer if there is one.
-#[inline(always)]
-fn places(uses_slot: bool, slot: impl Fn() -> Address, buffer: Option<Address>) -> Places<impl Fn(u32) -> Address> {
-    let place = move |index| if uses_slot && index == 0 { slot() } else { buffer.unwrap_or(0) };
-    Places(u32::from(uses_slot) + u32::from(buffer.is_some()), place)
-}
-
-impl Pipe for SimplePipe<'_> {
+    /// A block's FIFO to or from a neighbour in its ring, in a job that spans hosts.
     #[inline(always)]
-    unsafe fn hop(&mut self, hop: Hop) -> Result<(), Aborted> {
-        let fifo = &mut self.0;
-        fifo.wait_for_room(hop)?;
-        if fifo.is_receiver(hop) {
-            WaitFlag(fifo.own().tail).wait(fifo.block, fifo.received.wrapping_add(1))?;
+    pub(crate) fn in_network_ring(launch: &Launch, block: u32, end: Endpoint) -> Fifo {
+        let index = launch.network.table.index_in(launch.network.host, end.peer);
+        if index < launch.ranks {
+            Fifo::in_local_ring(launch, block, Protocol::Simple, NETWORK_SLOTS, Endpoint { peer: index, ..end })
+        } else {
+            Fifo::of_remote_block(launch, FifoId::Ring(block), end)
         }
-        let (incoming, outgoing) = (fifo.incoming(), fifo.outgoing());
-        hop.transfer(fifo.block, || incoming, || outgoing)?;
-        fifo.advance(hop)?;
-        if fifo.is_sender(hop) {
-            fifo.next_tail().post(fifo.sent);
-        }
-        if fifo.is_receiver(hop) {
-            fifo.previous_head().post(fifo.received);
-        }
-        Ok(())
     }
-}
 
-/// Slots of LL lines, stamped with their step. They need no fence and no `tail`.
-pub(crate) struct LinePipe<'a>(Fifo<'a>);
-
-impl<'a> LinePipe<'a> {
+    /// A gateway's block's FIFO from the host before, or to the next.
     #[inline(always)]
-    pub(crate) fn new(block: &'a Block<'a>) -> LinePipe<'a> {
-        LinePipe(Fifo::new(block, Protocol::Ll))
+    pub(crate) fn on_rail(launch: &Launch, block: u32, rail: u32, receives: bool) -> Fifo {
+        let table = launch.network.table;
+        let host = rank_after(launch.network.host, if receives { table.hosts - 1 } else { 1 }, table.hosts);
+        Fifo::of_remote_block(launch, FifoId::Rail(block), Endpoint { peer: table.member(host, rail), receives })
     }
-}
 
-impl Pipe for LinePipe<'_> {
+    /// The first block's FIFO to or from any rank of a job that spans hosts.
     #[inline(always)]
-    unsafe fn hop(&mut self, hop: Hop) -> Result<(), Aborted> {
-        let (block, fifo) = (self.0.block, &mut self.0);
-        let (crew, step) = (Crew::block(block.thread), fifo.sent.wrapping_add(1));
-        let incoming = Lines::at(fifo.incoming(), fifo.received.wrapping_add(1) as u32);
-        let outgoing = Lines::at(fifo.outgoing(), step as u32);
-        let span = |address| Span { address, bytes: hop.bytes };
-        let words = span(0).words();
-        // An empty hop has a line too, or a receiver could run ahead to a slot that is yet to be filled.
-        let lines = words.max(1);
-        // The planner keeps a tile within a row.
-        let rows = Rows::new(block.thread, u32::from(hop.receives) + u32::from(hop.input.is_some()));
+    pub(crate) fn of_pair(launch: &Launch, end: Endpoint) -> Fifo {
+        let index = launch.network.table.index_in(launch.network.host, end.peer);
+        if index < launch.ranks {
+            Fifo::of_local_pair(launch, 0, Endpoint { peer: index, ..end })
+        } else {
+            Fifo::of_remote_pair(launch, end)
+        }
+    }
 
-        if let Some(input) = hop.input {
-            span(input).read_each(crew, |column, word| rows.set(hop.receives.into(), column, word));
+    /// A block's FIFO to or from a rank of its host.
+    #[inline(always)]
+    pub(super) fn of_local_pair(launch: &Launch, block: u32, end: Endpoint) -> Fifo {
+        let Endpoint { peer, receives } = end;
+        let (receiver, sender) = end.ranks(launch.rank);
+        let first_slot = (block * launch.ranks + sender) * PAIR_SLOTS as u32;
+        Fifo {
+            receives,
+            own_count: launch.scratch.tiles(block, receives, peer),
+            peer_count: launch.scratch.peer_tiles(block, receives, peer),
+            slots: launch.scratch_of(receiver).slot(launch.layout.pairs, first_slot),
+            slot_bytes: launch.layout.pairs.slot,
+            depth: PAIR_SLOTS as u32,
+            link: Link::memory(launch.scratch_of(peer).peer_tiles(block, !receives, launch.rank)),
         }
-        fifo.wait_for_room(hop)?;
-        if hop.receives {
-            incoming.receive_each(block, crew, lines, |column, word| rows.set(0, column, word))?;
+    }
+
+    /// Its slots may be used only while `end` has them from the pool.
+    #[inline(always)]
+    pub(crate) fn of_remote_pair(launch: &Launch, end: Endpoint) -> Fifo {
+        let (network, region) = (&launch.network, launch.network.region);
+        let (id, receives) = (FifoId::Pair(end.peer), end.receives);
+        let granted = if receives { 0 } else { pool::granted_index(network, end.peer) };
+        Fifo {
+            receives,
+            own_count: network.state.count(id, receives),
+            peer_count: region.flag(region.peer_count(id, receives)),
+            slots: region.address_of(region.pool_slots(pool::own_index(network, end), receives)),
+            slot_bytes: region.pool_tile,
+            depth: NETWORK_SLOTS,
+            link: Link {
+                peer: end.peer,
+                count: region.peer_count(FifoId::Pair(network.rank), !receives),
+                slots: region.pool_slots(granted, true),
+            },
         }
-        block.sync()?;
-        rows.reduce(hop.red_op(block), words, |index, word| {
-            if hop.sends {
-                outgoing.put(index, word);
-            }
-            if let Some(output) = hop.output {
-                span(output).word(index).write(word);
-            }
-        });
-        if hop.sends {
-            let fills = refreshes_lines(step, 0, FIFO_SLOTS as u32);
-            let end = if fills { fifo.area().slot / LINE_BYTES as u32 } else { lines };
-            for index in crew.share_of(end - words) {
-                outgoing.put(words + index, 0);
-            }
+    }
+
+    #[inline(always)]
+    fn in_local_ring(launch: &Launch, block: u32, protocol: Protocol, depth: u32, end: Endpoint) -> Fifo {
+        let area: Area = match protocol {
+            Protocol::Simple => launch.layout.ring,
+            Protocol::Ll => launch.layout.ring_lines,
+        };
+        let (receives, peer) = (end.receives, launch.scratch_of(end.peer));
+        let (own, theirs) = (launch.scratch.fifo(block, protocol as u64), peer.fifo(block, protocol as u64));
+        Fifo {
+            receives,
+            own_count: if receives { own.received } else { own.sent },
+            peer_count: if receives { own.tail } else { own.head },
+            slots: if receives { launch.scratch } else { peer }.slot(area, block * depth),
+            slot_bytes: area.slot,
+            depth,
+            link: Link::memory(if receives { theirs.head } else { theirs.tail }),
         }
-        fifo.advance(hop)?;
-        if fifo.is_receiver(hop) {
-            fifo.previous_head().acknowledge(fifo.received);
+    }
+
+    /// Both ends of a ring's or a rail's FIFO have the same `id`.
+    #[inline(always)]
+    fn of_remote_block(launch: &Launch, id: FifoId, Endpoint { peer, receives }: Endpoint) -> Fifo {
+        let region = launch.network.region;
+        Fifo {
+            receives,
+            own_count: launch.network.state.count(id, receives),
+            peer_count: region.flag(region.peer_count(id, receives)),
+            slots: region.address_of(region.slots(id, receives)),
+            slot_bytes: region.tile,
+            depth: NETWORK_SLOTS,
+            link: Link { peer, count: region.peer_count(id, !receives), slots: region.slots(id, true) },
         }
-        Ok(())
+    }
+
+    /// The step that was last stored.
+    #[inline(always)]
+    pub(crate) fn step(self) -> u64 {
+        // Relaxed: only this block writes it, before a barrier or in an earlier kernel.
+        self.own_count.load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub(super) fn store_step(self, step: u64) {
+        // Relaxed: as in `step`.
+        self.own_count.store(step, Relaxed);
+    }
+
+    #[inline(always)]
+    pub(super) fn slot_bytes(self) -> u32 {
+        self.slot_bytes
+    }
+
+    #[inline(always)]
+    pub(super) fn depth(self) -> u64 {
+        self.depth.into()
+    }
+
+    #[inline(always)]
+    fn offset_of(self, step: u64) -> u64 {
+        u64::from((step as u32 & (self.depth - 1)) * self.slot_bytes)
+    }
+
+    /// Where the tile of `step` is, or is to go. A proxy link leaves a tile that it has sent in its slot.
+    #[inline(always)]
+    pub(crate) fn slot(self, step: u64) -> Address {
+        self.slots + self.offset_of(step)
+    }
+
+    /// Whether the slot of `step` is full, for a receiver, or free, for a sender.
+    #[inline(always)]
+    pub(super) fn is_ready(self, step: u64) -> bool {
+        let lead = if self.receives { 0 } else { self.depth() };
+        WaitFlag(self.peer_count).has_reached(step.wrapping_add(1).wrapping_sub(lead))
+    }
+
+    #[inline(always)]
+    pub(crate) fn wait(self, block: &Block, step: u64) -> Result<(), Aborted> {
+        if self.link.is_memory() {
+            block.spin(|| self.is_ready(step))
+        } else {
+            block.spin(sparingly(|| self.is_ready(step)))
+        }
+    }
+
+    /// Ends `step`, whose slot the block finished with before its last barrier, and tells the other end. A sender's
+    /// tile has so many `bytes`.
+    #[inline(always)]
+    pub(crate) fn advance(self, block: &Block, step: u64, bytes: u64) -> Result<(), Aborted> {
+        self.advance_from(block, step, self.slot(step), bytes)
+    }
+
+    /// The same for a tile at `source`. Only a proxy link can send one that is not in its slot.
+    #[inline(always)]
+    pub(super) fn advance_from(self, block: &Block, step: u64, source: Address, bytes: u64) -> Result<(), Aborted> {
+        let next = step.wrapping_add(1);
+        self.store_step(next);
+        if self.link.is_memory() {
+            self.memory_link().post(next);
+            return Ok(());
+        }
+        let channel = RemoteChannel::to(block, self.link.peer);
+        let signal = RemoteSignal { offset: self.link.count, value: next };
+        if !self.receives {
+            channel.put_with_signal(source, self.link.slots + self.offset_of(step), bytes, signal)
+        } else if next as u32 % CREDIT_PERIOD == 0 {
+            channel.signal(signal)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Where a memory link's other end looks for this one's count, for those who post it late or without a fence.
+    #[inline(always)]
+    pub(super) fn memory_link(self) -> PostFlag {
+        // SAFETY: it is the address of a flag in the peer's scratch.
+        PostFlag(unsafe { Flag::at(self.link.count) })
     }
 }

@@ -5,7 +5,8 @@
 //! ahead. A round is sent only after the one before has matched, so it vouches for twice as many hosts.
 //! The first round travels beside the first data, and between two hosts it is the only one.
 
-use super::{rank_after, RemoteChannel, RemoteSignal};
+use super::remote_channel::{RemoteChannel, RemoteSignal};
+use super::{rank_after, DataPath, TILES_IN_FLIGHT};
 use crate::abi::{Cause, Header, RemoteMismatch};
 use crate::arch::Strided;
 use crate::call::{Barrier, Block};
@@ -17,6 +18,8 @@ pub(crate) struct RemoteHeaderCheck<'a> {
     /// 0 as a call begins, or 1 as it ends.
     pass: u32,
     reached: bool,
+    /// How many more tiles the block may send before that.
+    early_tiles: u32,
 }
 
 impl<'a> RemoteHeaderCheck<'a> {
@@ -31,14 +34,14 @@ impl<'a> RemoteHeaderCheck<'a> {
     /// The last of those steps.
     #[inline(always)]
     pub(crate) fn open_verified(block: &'a Block<'a>) -> Result<RemoteHeaderCheck<'a>, Aborted> {
-        RemoteHeaderCheck { block, pass: 0, reached: false }.begin()
+        RemoteHeaderCheck { block, pass: 0, reached: false, early_tiles: TILES_IN_FLIGHT }.begin()
     }
 
     /// Returns once the first block of every rank has come here. A call may do this once.
     #[inline(always)]
     pub(crate) fn barrier_all(block: &'a Block<'a>) -> Result<(), Aborted> {
         Barrier::new(block).sync()?;
-        RemoteHeaderCheck { block, pass: 1, reached: false }.begin()?.reach()
+        RemoteHeaderCheck { block, pass: 1, reached: false, early_tiles: 0 }.begin()?.reach()
     }
 
     #[inline(always)]
@@ -67,6 +70,17 @@ impl<'a> RemoteHeaderCheck<'a> {
         self.block.sync()
     }
 
+    /// Returns once the block may take a step with this `path`. It may send its first tiles at once, but never so many
+    /// that it would wait for a receiver, which may in turn be waiting for this block's part of the check.
+    #[inline(always)]
+    pub(crate) fn allow(&mut self, path: DataPath) -> Result<(), Aborted> {
+        if path.receives() || path.writes_output() || self.early_tiles == 0 {
+            return self.reach();
+        }
+        self.early_tiles -= 1;
+        Ok(())
+    }
+
     #[inline(always)]
     fn own_words(&self) -> [u64; 2] {
         [self.block.launch.header_word(Header::COUNT), self.block.launch.header_word(Header::SIGNATURE)]
@@ -81,7 +95,7 @@ impl<'a> RemoteHeaderCheck<'a> {
             (network.region.header_check(block.call, self.pass, round), network.table.size_of(host));
         for index in Strided::new(launch.rank, launch.ranks, if block.index() == 0 { listeners } else { 0 }) {
             let signal = RemoteSignal { offset: target + 16, value: block.call.word(1) };
-            RemoteChannel::to(block, network.table.member(host, index)).put_values(
+            RemoteChannel::to(block, network.table.member(host, index)).put_values_with_signal(
                 self.own_words(),
                 2,
                 target,

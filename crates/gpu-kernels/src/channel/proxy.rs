@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: Apache-2.0
 //! One of a device communicator's proxy contexts: its queue and its barriers.
 
+use super::request_queue::{RequestQueue, Requester};
 use super::{Context, Scope};
 use crate::abi::{DeviceError, ProxyQueue, ProxyRequest, WindowAddress, NOBODY};
 use crate::sync::sparingly;
 use crate::{Aborted, Crew};
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
 /// A queue of requests to a thread on the host, which carries them out: over the network, or within a host by copy
 /// engine. It has signals, counters and barriers of its own. NCCL calls this a GIN context.
@@ -28,7 +29,7 @@ impl<'a> Context<'a> {
     }
 }
 
-impl Proxy<'_> {
+impl<'a> Proxy<'a> {
     /// How many requests its queue holds.
     #[inline(always)]
     pub fn depth(self) -> u32 {
@@ -40,9 +41,8 @@ impl Proxy<'_> {
     #[inline(always)]
     pub fn flush(self, crew: Crew) -> Result<(), Aborted> {
         self.context.sync(crew)?;
-        // Acquire: the caller goes on to overwrite what the proxy has read.
-        let await_done = |ticket| self.context.spin(|| NOBODY, sparingly(|| self.queue.done().load(Acquire) > ticket));
-        self.context.agree(crew, if crew.index == 0 { self.ring().and_then(await_done) } else { Ok(()) })
+        let await_done = |ticket| self.requests().wait_until_done(ticket + 1);
+        self.context.agree(crew, if crew.index == 0 { self.send_deferred().and_then(await_done) } else { Ok(()) })
     }
 
     /// Has this thread wait until the queue has room for so many more `requests`, which can then be
@@ -51,10 +51,10 @@ impl Proxy<'_> {
     pub fn wait_for_room(self, requests: u32) -> Result<(), Aborted> {
         self.context.require(requests <= self.depth(), DeviceError::QueueTooShallow, requests.into())?;
         // Relaxed: the caller orders the requests that it reckons with.
-        if self.holds(self.queue.tickets().load(Relaxed) + u64::from(requests)) {
+        if self.requests().has_room(self.queue.tickets().load(Relaxed) + u64::from(requests)) {
             return Ok(());
         }
-        self.await_room(self.ring()? + 1 + u64::from(requests))
+        self.requests().wait_for_room(self.send_deferred()? + 1 + u64::from(requests))
     }
 
     /// Waits until every rank of the team has called this with the same `index`. By then all that their crews put to
@@ -86,7 +86,11 @@ impl Proxy<'_> {
         context.sync(crew)?;
         let arrived = ranks.try_for_each(|peer| {
             let signal = WindowAddress { key: 0, address: signal(world.rank()) };
-            self.post(ProxyRequest { flags: ProxyRequest::SIGNAL, peer, signal, amount: 1, ..NOTHING }, false).map(drop)
+            self.post(
+                ProxyRequest { flags: ProxyRequest::SIGNAL, peer, signal, amount: 1, ..ProxyRequest::EMPTY },
+                false,
+            )
+            .map(drop)
         });
         context.agree(crew, arrived)?;
         let heard = crew.share_of(team.size()).try_for_each(|member| {
@@ -105,49 +109,24 @@ impl Proxy<'_> {
     #[inline(always)]
     pub(super) fn post(self, request: ProxyRequest, is_prepaid: bool) -> Result<u64, Aborted> {
         self.context.is_sound()?;
-        let ticket = self.queue.tickets().fetch_add(1);
-        if !is_prepaid {
-            self.await_room(ticket + 1)?;
-        }
-        self.queue.write(ticket, request);
-        Ok(ticket)
+        self.requests().post(request, is_prepaid)
     }
 
     /// Queues a request for nothing, which sends any deferred ones.
     #[inline(always)]
-    fn ring(self) -> Result<u64, Aborted> {
-        self.post(ProxyRequest { peer: self.context.team(Scope::World).rank(), ..NOTHING }, false)
-    }
-
-    /// Whether the queue has a place for every ticket below `end`. It reads the host's memory only if it must.
-    #[inline(always)]
-    fn holds(self, end: u64) -> bool {
-        // Acquire, and release for other threads: the caller goes on to overwrite what the proxy has read. A store
-        // that comes late only makes the next thread look again.
-        end <= self.queue.seen_taken().load(Acquire) + self.queue.depth() || {
-            let taken = self.queue.taken().load(Acquire);
-            let has_room = end <= taken + self.queue.depth();
-            if has_room {
-                self.queue.seen_taken().store(taken, Release);
-            }
-            has_room
-        }
+    fn send_deferred(self) -> Result<u64, Aborted> {
+        self.post(ProxyRequest { peer: self.context.team(Scope::World).rank(), ..ProxyRequest::EMPTY }, false)
     }
 
     #[inline(always)]
-    fn await_room(self, end: u64) -> Result<(), Aborted> {
-        self.context.spin(|| NOBODY, sparingly(|| self.holds(end)))
+    fn requests(self) -> RequestQueue<Context<'a>> {
+        RequestQueue { requester: self.context, queue: self.queue }
     }
 }
 
-const NOWHERE: WindowAddress = WindowAddress { key: 0, address: 0 };
-pub(super) const NOTHING: ProxyRequest = ProxyRequest {
-    flags: 0,
-    peer: 0,
-    source: NOWHERE,
-    target: NOWHERE,
-    bytes: 0,
-    signal: NOWHERE,
-    amount: 0,
-    counter: 0,
-};
+impl Requester for Context<'_> {
+    #[inline(always)]
+    fn wait_until(self, ready: impl FnMut() -> bool) -> Result<(), Aborted> {
+        self.spin(|| NOBODY, ready)
+    }
+}

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Talking to any one rank, through a proxy.
 
-use super::proxy::NOTHING;
 use super::{Proxy, Scope, Signal, PACKET_BYTES};
 use crate::abi::{DeviceError, ProxyRequest, WindowAddress};
 use crate::{Aborted, Crew, Window};
@@ -27,7 +26,7 @@ impl<'a> Proxy<'a> {
     pub fn channel(self, rank: u32) -> Result<ProxyChannel<'a>, Aborted> {
         let context = self.context;
         context.require(rank < context.team(Scope::World).size(), DeviceError::NoSuchRank, rank.into())?;
-        Ok(ProxyChannel { proxy: self, common: ProxyRequest { peer: rank, ..NOTHING }, is_prepaid: false })
+        Ok(ProxyChannel { proxy: self, common: ProxyRequest { peer: rank, ..ProxyRequest::EMPTY }, is_prepaid: false })
     }
 }
 

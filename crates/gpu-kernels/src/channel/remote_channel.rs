@@ -1,80 +1,114 @@
 // SPDX-License-Identifier: Apache-2.0
-//! Writes to remote ranks, which a thread on the host carries out.
+//! The proxy channels of the built-in calls.
+//!
+//! They make the same requests as a user's, in a context of their own. Its only window is the proxy region, and its
+//! signals are stores by the transport, so the receiver's proxy has nothing to do for them.
 
-use crate::abi::ProxyRegion;
-use crate::abi::Request;
+use super::request_queue::{RequestQueue, Requester};
+use crate::abi::{ProxyRequest, WindowAddress};
 use crate::arch::Address;
 use crate::call::Block;
-use crate::sync::{Aborted, WaitFlag};
+use crate::sync::Aborted;
 use core::sync::atomic::Ordering::Relaxed;
 
-/// A flag in the peer's port, and what to set it to once the data ahead of it has landed.
+/// A flag in the peer's region, and what to set it to once the data ahead of it has landed.
 #[derive(Clone, Copy)]
-pub(crate) struct RemoteSignal {
-    pub(crate) offset: u64,
-    pub(crate) value: u64,
+pub(super) struct RemoteSignal {
+    pub(super) offset: u64,
+    pub(super) value: u64,
 }
 
-/// One thread's way to a remote rank's port. Writes to one rank land in the order in which they were
-/// asked for. Targets are offsets in that port.
+/// One thread's way to a remote rank's proxy region, in which targets are offsets.
 #[derive(Clone, Copy)]
-pub(crate) struct RemoteChannel<'a> {
+pub(super) struct RemoteChannel<'a> {
     block: &'a Block<'a>,
     peer: u32,
 }
 
+impl Requester for &Block<'_> {
+    #[inline(always)]
+    fn wait_until(self, ready: impl FnMut() -> bool) -> Result<(), Aborted> {
+        self.spin(ready)
+    }
+}
+
+#[inline(always)]
+pub(super) fn requests<'a>(block: &'a Block<'a>) -> RequestQueue<&'a Block<'a>> {
+    RequestQueue { requester: block, queue: block.launch.network.queue() }
+}
+
+/// Waits until all that the block has asked for is on its way, so that the rank may leave as soon as its call has
+/// ended. The whole block calls this.
+#[inline(always)]
+pub(crate) fn flush(block: &Block) -> Result<(), Aborted> {
+    block.sync()?;
+    if block.thread.index() == 0 {
+        let requests = requests(block);
+        // Relaxed: the barrier orders it after the block's own additions.
+        requests.wait_until_done(requests.queue.tickets().load(Relaxed))?;
+    }
+    Ok(())
+}
+
+#[inline(always)]
+fn in_region(address: u64) -> WindowAddress {
+    WindowAddress { key: 0, address }
+}
+
 impl<'a> RemoteChannel<'a> {
     #[inline(always)]
-    pub(crate) fn to(block: &'a Block<'a>, peer: u32) -> RemoteChannel<'a> {
+    pub(super) fn to(block: &'a Block<'a>, peer: u32) -> RemoteChannel<'a> {
         RemoteChannel { block, peer }
     }
 
-    /// Sends bytes that the block wrote before its last barrier. They must stay as they are until
-    /// the peer has answered, or until a `flush`.
+    /// Sends bytes that the block wrote before its last barrier. They must stay as they are until the peer has
+    /// answered, or the request is done.
     #[inline(always)]
-    pub(crate) fn put_with_signal(
+    pub(super) fn put_with_signal(
         self,
         source: Address,
         target: u64,
-        bytes: u32,
+        bytes: u64,
         signal: RemoteSignal,
     ) -> Result<(), Aborted> {
-        self.ask(source, target, bytes, [0; 2], signal)
+        let (source, target) = (in_region(source), in_region(target));
+        self.post(ProxyRequest { flags: ProxyRequest::PUT, source, target, bytes, ..ProxyRequest::EMPTY }, signal)
     }
 
     /// Sets the first `count` of two flags.
     #[inline(always)]
-    pub(crate) fn put_values(
+    pub(super) fn put_values_with_signal(
         self,
-        words: [u64; 2],
-        count: u32,
+        values: [u64; 2],
+        count: u64,
         target: u64,
         signal: RemoteSignal,
     ) -> Result<(), Aborted> {
-        self.ask(Request::WORDS, target, count * 8, words, signal)
+        let request = ProxyRequest {
+            flags: ProxyRequest::VALUE,
+            source: in_region(values[0]),
+            second_value: values[1],
+            target: in_region(target),
+            bytes: count * 8,
+            ..ProxyRequest::EMPTY
+        };
+        self.post(request, signal)
     }
 
     #[inline(always)]
-    fn ask(self, source: u64, target: u64, bytes: u32, words: [u64; 2], signal: RemoteSignal) -> Result<(), Aborted> {
-        let network = &self.block.launch.network;
-        let ticket = network.state.tickets().fetch_add(1);
-        WaitFlag(network.region.taken())
-            .wait_sparingly(self.block, ticket.wrapping_sub(ProxyRegion::QUEUE_DEPTH - 1))?;
-        let RemoteSignal { offset: signal, value } = signal;
-        network.region.write_request(ticket, Request { peer: self.peer, bytes, source, target, signal, value, words });
-        Ok(())
+    pub(super) fn signal(self, signal: RemoteSignal) -> Result<(), Aborted> {
+        self.post(ProxyRequest::EMPTY, signal)
     }
 
-    /// Waits until all that the block has asked for is on its way, so that the rank may leave as
-    /// soon as its call has ended. The whole block calls this.
     #[inline(always)]
-    pub(crate) fn flush(block: &Block) -> Result<(), Aborted> {
-        let network = &block.launch.network;
-        block.sync()?;
-        if block.thread.index() == 0 {
-            // Relaxed: the barrier orders it after the block's own additions.
-            WaitFlag(network.region.sent()).wait_sparingly(block, network.state.tickets().load(Relaxed))?;
-        }
-        Ok(())
+    fn post(self, request: ProxyRequest, signal: RemoteSignal) -> Result<(), Aborted> {
+        let request = ProxyRequest {
+            flags: request.flags | ProxyRequest::SIGNAL,
+            peer: self.peer,
+            signal: in_region(signal.offset),
+            amount: signal.value,
+            ..request
+        };
+        requests(self.block).post(request, false).map(drop)
     }
 }

@@ -12,14 +12,14 @@
 extern crate std;
 
 mod abort;
+mod fifos;
 mod flags;
 mod lines;
 mod messages;
-mod queues;
+mod proxy_fifos;
 mod rank;
 mod readiness;
 mod revocation;
 mod routes;
 mod search;
 mod users;
-mod wires;

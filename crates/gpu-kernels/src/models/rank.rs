@@ -295,8 +295,14 @@ impl Rank {
         } else {
             (slice, slice, RankSet::All)
         };
-        let mut layout =
-            Layout::new(RANKS, self.most_blocks, 16 << 10, Shares::WITHOUT_LL128, self.staging_depth).unwrap();
+        let mut layout = Layout::new(
+            RANKS,
+            self.most_blocks,
+            self.most_blocks.max(2) << 13,
+            Shares::WITHOUT_LL128,
+            self.staging_depth,
+        )
+        .unwrap();
         // Fewer lines to refresh.
         layout.lines.slot = 128;
         layout.pair_lines.slot = 64;

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Counters that one rank raises and another waits on.
 
-use super::{sparingly, Aborted, Waiter};
+use super::{Aborted, Waiter};
 use crate::abi::has_reached;
 use crate::arch::Flag;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-/// The owner's end of a counter in its own scratch or port.
+/// The owner's end of a counter in its own scratch or proxy region.
 #[derive(Clone, Copy)]
 pub(crate) struct WaitFlag(pub(crate) Flag);
 
@@ -15,12 +15,6 @@ impl WaitFlag {
     #[inline(always)]
     pub(crate) fn wait(self, block: &impl Waiter, target: u64) -> Result<(), Aborted> {
         block.spin(|| self.has_reached(target))
-    }
-
-    /// The same for a counter that may be in host memory.
-    #[inline(always)]
-    pub(crate) fn wait_sparingly(self, block: &impl Waiter, target: u64) -> Result<(), Aborted> {
-        block.spin(sparingly(|| self.has_reached(target)))
     }
 
     #[inline(always)]

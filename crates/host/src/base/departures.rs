@@ -23,7 +23,6 @@ impl Subscription {
     }
 
     /// Has a task woken for each later departure.
-    #[allow(dead_code)]
     pub(crate) fn wake_on_departure(&self, waker: Waker) {
         self.0.waker.get_or_init(|| waker);
     }

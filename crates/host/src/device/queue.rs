@@ -90,8 +90,12 @@ pub(crate) trait QueueObserver: Send + Sync {
 
 /// What a queue needs of its rank's proxy.
 pub(crate) trait QueueProxy: Send + Sync {
-    /// Says that a kernel is about to be launched.
-    fn expect_work(&self);
+    /// Says that the work with this ticket is about to run, and may make requests until it has ended.
+    fn expect_launch(&self, ticket: Ticket);
+
+    /// Says that work has been captured in a graph, which may run at any time from now on.
+    #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
+    fn expect_replays(&self);
 
     /// Does a step on a CPU kernel's own thread, and tells whether there was anything to do.
     fn assist(&self) -> bool;
@@ -135,6 +139,11 @@ pub(crate) trait Queue: Any + Send + Sync {
 
     /// Whether `ticket` has ended, or does so within `timeout`.
     fn wait(&self, ticket: Ticket, timeout: Duration) -> Result<bool>;
+
+    /// Whether `ticket` has ended, or never will. It is for quoit's own threads.
+    fn has_ended(&self, ticket: Ticket) -> bool {
+        self.wait(ticket, Duration::ZERO) != Ok(false)
+    }
 
     /// Whether what is running is sure to end soon after an abort. The caller has no other way to
     /// know when a CPU call has let go of its memory, so such a queue is worth waiting for.

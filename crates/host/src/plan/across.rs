@@ -10,7 +10,7 @@ use super::{Plan, Planner, Shape, messages};
 use crate::Algorithm;
 
 pub(super) fn plan(planner: &Planner, hosts: Hosts, shape: Shape) -> Plan {
-    let (schedule, layout, port) = (schedule(planner, shape), planner.layout, hosts.region);
+    let (schedule, layout, region) = (schedule(planner, shape), planner.layout, hosts.region);
     let pieces = match (schedule, shape.collective) {
         (Schedule::Swap, _) => hosts.rails,
         // The order of hosts follows from the owner, so every element gets the same one.
@@ -20,9 +20,9 @@ pub(super) fn plan(planner: &Planner, hosts: Hosts, shape: Shape) -> Plan {
     let flow = planner.flow(shape, schedule, pieces.into());
     let (most_blocks, room) = match schedule {
         Schedule::Messages => return messages::general(planner, shape),
-        Schedule::InOrder => (1, port.pool_tile.min(layout.pairs.slot)),
-        Schedule::RingSimple => (port.blocks, port.tile.min(layout.ring.slot)),
-        _ => (port.blocks, port.tile.min(layout.staging.slot)),
+        Schedule::InOrder => (1, region.pool_tile.min(layout.pairs.slot)),
+        Schedule::RingSimple => (region.blocks, region.tile.min(layout.ring.slot)),
+        _ => (region.blocks, region.tile.min(layout.staging.slot)),
     };
     let kernel = Kernel::AcrossHosts;
     let blocks = planner.blocks(kernel, flow.piece, planner.knobs.network_block_bytes).min(most_blocks.into());

@@ -47,6 +47,10 @@ pub(crate) struct Planner {
     pub(crate) choices: Choices,
 }
 
+fn promises_rank_order(algorithm: Algorithm) -> bool {
+    matches!(algorithm, Algorithm::OneShot | Algorithm::TwoShot | Algorithm::Direct | Algorithm::Staged)
+}
+
 impl Planner {
     /// `capacity` is what every rank has.
     pub(crate) fn agree(topology: &Topology, settings: &Settings, gpu: bool, capacity: Capacity) -> Result<Planner> {
@@ -55,11 +59,17 @@ impl Planner {
         let max_blocks = limits.usual;
         let (ranks, scratch, knobs) = (topology.size() as u32, settings.scratch as u32, settings.tuned.knobs);
         let blocks = max_blocks.min(knobs.network_blocks as u32);
-        let hosts = (topology.hosts.len() > 1).then(|| Hosts {
+        let spans_hosts = topology.hosts.len() > 1;
+        let can_keep_order = !spans_hosts || ranks <= MAX_RANKS && settings.algorithm != Algorithm::Hierarchical;
+        let rank_order = settings.rank_order || settings.batch_invariant && can_keep_order;
+        // A reduction in rank order uses a FIFO from every rank at once.
+        let pool_fifos =
+            if rank_order || promises_rank_order(settings.algorithm) { MAX_RANKS } else { knobs.network_fifos as u32 };
+        let hosts = spans_hosts.then(|| Hosts {
             count: topology.hosts.len() as u32,
             rails: topology.host_sizes().min().unwrap_or(1) as u32,
             rings: topology.rings(blocks as usize).len() as u32,
-            region: ProxyRegion::new(ranks, blocks, scratch, knobs.network_tile_bytes as u32),
+            region: ProxyRegion::new(ranks, blocks, pool_fifos, scratch, knobs.network_tile_bytes as u32),
         });
         let (link, cpu_threads) = (topology.worst_link(), (!gpu).then_some(settings.hooks.cpu_threads().unwrap_or(1)));
         let keeps_lines_whole = cpu_threads.map_or(matches!(link, Link::SameGpu | Link::Nvlink), |threads| threads > 1);
@@ -72,10 +82,12 @@ impl Planner {
                 .into_iter()
                 .find_map(|(shares, depth)| Layout::new(ranks, max_blocks, scratch, shares, depth)),
             Some(hosts) => {
-                // All hosts use the largest one's layout, so that their tiles match. The ledger and the
-                // directory come after it.
+                // All hosts use the largest one's layout, so that their tiles match. The network's state and the
+                // rank table come after it.
                 let tables = 4 * (hosts.count + (2 + hosts.rings) * (ranks + 1));
-                let rest = scratch.saturating_sub(2 * (NetworkState::counters(ranks, blocks).end as u32 + tables));
+                let taken = NetworkState::counters(ranks, blocks).end as u32 + tables;
+                // A layout takes 59/64 of the scratch that it is given.
+                let rest = scratch.saturating_sub(taken.div_ceil(59) * 64);
                 Layout::among_hosts(topology.host_sizes().max().unwrap_or(1) as u32, max_blocks, blocks, rest)
             }
         };
@@ -85,8 +97,6 @@ impl Planner {
         let layout = knobs.message_lines_bytes.map_or(layout, |it| layout.with_short_messages(local_ranks, it as u32));
         let (ll_bytes, stages) =
             (u64::from(layout.lines.slot) / LINE_BYTES * 8, gpu && (topology.is_apart || !settings.direct));
-        let can_keep_order = hosts.is_none() || ranks <= MAX_RANKS && settings.algorithm != Algorithm::Hierarchical;
-        let rank_order = settings.rank_order || settings.batch_invariant && can_keep_order;
         let model = Model { ranks, link, hosts, ll_bytes, ll128: None, rank_order, stages };
         let mut planner = Planner {
             ranks,
@@ -122,8 +132,7 @@ impl Planner {
 
     /// Whether reductions must be in rank order, as asked outright or by naming a schedule that promises it.
     pub(crate) fn keeps_rank_order(&self) -> bool {
-        use Algorithm::*;
-        self.rank_order || matches!(self.algorithm, OneShot | TwoShot | Direct | Staged)
+        self.rank_order || promises_rank_order(self.algorithm)
     }
 
     /// What the job has for LL128, if it uses that.

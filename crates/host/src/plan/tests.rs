@@ -363,14 +363,34 @@ fn a_rank_holds_no_more_memory_in_a_larger_job() {
     for hosts in [2, 16, 2048] {
         let topology = machines(&vec![8; hosts], 8, on_a_switch);
         let planner = planner_for(&topology, Config::default()).unwrap();
-        let port = planner.hosts.unwrap().region;
+        let region = planner.hosts.unwrap().region;
         let tables = 4 * topology.directory(0, &topology.rings(8)).len() as u64;
-        let scratch = u64::from(planner.layout.bytes) + NetworkState::counters(planner.ranks, port.blocks).end + tables;
+        let scratch =
+            u64::from(planner.layout.bytes) + NetworkState::counters(planner.ranks, region.blocks).end + tables;
         assert!(
             scratch <= Layout::most_bytes(32 << 20).into() && Layout::most_bytes(32 << 20) <= 32 << 20,
             "{hosts}: {scratch}"
         );
-        assert!(port.bytes() <= 32 << 20, "{hosts}: {}", port.bytes());
+        assert!(region.bytes() <= 32 << 20, "{hosts}: {}", region.bytes());
+    }
+}
+
+#[test]
+fn tiles_do_not_shrink_as_the_job_grows() {
+    for gpu_ranks in [1, 8] {
+        let tiles = |ranks: usize| {
+            let topology = machines(&vec![gpu_ranks; ranks / gpu_ranks], 8, on_a_switch);
+            let planner = planner_for(&topology, Config::default()).unwrap();
+            let ring = Planner { algorithm: Algorithm::Ring, ..planner };
+            let rails = Planner { algorithm: Algorithm::Hierarchical, ..planner };
+            let large = all_reduce(1 << 40);
+            [planner.hosts.unwrap().region.pool_tile.into(), ring.plan(large).tile, rails.plan(large).tile]
+        };
+        let smallest_job = tiles(16);
+        assert!(smallest_job.iter().all(|&tile| tile >= 56 << 10), "{smallest_job:?}");
+        for ranks in [64, 256, 1024, 4096, 16384] {
+            assert_eq!(tiles(ranks), smallest_job, "{ranks} ranks");
+        }
     }
 }
 

@@ -1,163 +1,146 @@
 // SPDX-License-Identifier: Apache-2.0
-//! The proxy's work for the built-in calls. It knows a port and a transport, and nothing of topology. It makes no
-//! driver call, so no stream, capture or blocking launch can hold it up.
+//! The work of every proxy: it takes its contexts' requests, has them delivered, and keeps track of who has left.
 
-use std::collections::VecDeque;
-use std::io;
-use std::os::fd::OwnedFd;
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Release;
+use std::time::Duration;
 
-use quoit_kernels::abi::{ProxyRegion, Request};
+use quoit_kernels::abi::ProxyRequest;
+use quoit_transport::event_loop::{self, Waker};
 
-use super::transports::PROXY_KEY;
-use super::{Duty, Peers};
-use crate::Error;
+use super::context::{Context, ContextId, RequestId};
+use super::peers::{POLL_INTERVAL, Peers};
 use crate::base::departures::Subscription;
-use crate::base::job::Faults;
-use crate::device::Memory;
+use crate::base::job::{Faults, Job};
 use crate::trace::{Activity, Recorder};
-use crate::transport::{Payload, Put, Signal, Transport};
+use crate::{Error, Result};
 
-pub(crate) struct Engine {
+pub(crate) type Contexts<R> = BTreeMap<ContextId, Context<R>>;
+
+/// How an engine's requests reach their peers. No method waits for a peer or a kernel.
+pub(crate) trait Delivery: Send + 'static {
+    /// What a context's requests may ask for.
+    type Rules: Send;
+
+    /// Whether its requests come only from launches that quoit makes. Those bound their own open requests, and a
+    /// proxy that knows of no launch need not poll.
+    const IS_BUILT_IN: bool;
+
+    /// None on one host.
+    fn peers(&mut self) -> Option<&mut Peers>;
+
+    /// Carries out what the host's other threads have asked, and tells whether that was anything.
+    fn take_commands(&mut self, _contexts: &mut Contexts<Self::Rules>) -> Result<bool, String> {
+        Ok(false)
+    }
+
+    /// Takes on a request, or says what is wrong with it.
+    fn start(&mut self, rules: &Self::Rules, id: RequestId, request: &ProxyRequest) -> Result<(), String>;
+
+    /// Moves what it can in both directions, ends the requests that it is done with, and tells whether it did anything.
+    fn advance(&mut self, contexts: &mut Contexts<Self::Rules>) -> Result<bool>;
+
+    /// Whether `advance` would now take what peers have sent.
+    fn is_listening(&self) -> bool {
+        true
+    }
+
+    fn note_departure(&mut self, peer: usize);
+
+    /// What the timeline shows for its work since this was last called.
+    fn take_activity(&mut self) -> Activity;
+}
+
+/// The engine has no more to do, ever, and must be dropped. That ends its connections.
+pub(crate) struct Stopped;
+
+pub(crate) struct Engine<D: Delivery> {
+    /// It is dropped before the contexts' memory, which its transport may write to.
+    pub(super) delivery: D,
+    pub(super) contexts: Contexts<D::Rules>,
     rank: usize,
-    port: ProxyRegion,
-    /// None once this rank has stopped. It is dropped before the memory that it writes to.
-    peers: Option<Peers>,
-    _memory: Arc<dyn Memory>,
     faults: Arc<dyn Faults>,
     recorder: Arc<Recorder>,
     departures: Subscription,
-    /// How many requests are sent, from the first on; and for each later one that is taken, its peer until it is.
-    sent: u64,
-    in_flight: VecDeque<Option<usize>>,
-    cut_after: Option<u64>,
 }
 
-impl Engine {
-    /// `port` is in `memory`, which is the transport's memory.
-    pub(crate) fn new(
-        rank: usize,
-        (port, memory): (ProxyRegion, Arc<dyn Memory>),
-        transport: Box<dyn Transport>,
-        faults: Arc<dyn Faults>,
-        recorder: Arc<Recorder>,
-        cut_after: Option<u64>,
-    ) -> Engine {
-        let (departures, peers) = (faults.subscribe_to_departures(), Some(Peers::new(transport)));
-        Engine {
-            rank,
-            port,
-            peers,
-            _memory: memory,
-            faults,
-            recorder,
-            departures,
-            sent: 0,
-            in_flight: VecDeque::new(),
-            cut_after,
-        }
+impl<D: Delivery> Engine<D> {
+    pub(super) fn new(job: &Job, recorder: Arc<Recorder>, delivery: D, contexts: Contexts<D::Rules>) -> Engine<D> {
+        let departures = job.faults.subscribe_to_departures();
+        Engine { delivery, contexts, rank: job.rank, faults: Arc::clone(&job.faults), recorder, departures }
     }
 
-    /// Gives up all that a failed launch has asked for and that is not yet sent.
-    pub(super) fn give_back_buffers(&mut self) {
-        self.take_requests();
-        if let Some(peers) = &mut self.peers {
-            self.in_flight.iter().flatten().for_each(|&peer| peers.transport.forget(peer));
-        }
-    }
-
-    fn note_departures(&mut self) {
+    /// Does what can be done without waiting, and tells whether that was anything.
+    pub(crate) fn step(&mut self) -> Result<bool, Stopped> {
         while let Some(peer) = self.departures.pop() {
-            match &mut self.peers {
-                Some(peers) if peer != self.rank => peers.note_departure(peer),
-                _ => return self.disconnect(),
+            if peer == self.rank {
+                // Calls that have finished need nothing more, as their kernels waited for their puts to be sent.
+                return Err(Stopped);
             }
+            self.delivery.note_departure(peer);
         }
-    }
-
-    /// Returns how many it took, and their bytes.
-    fn take_requests(&mut self) -> (u64, u64) {
-        let first = self.sent + self.in_flight.len() as u64;
-        let (mut id, mut total) = (first, 0);
-        while let Some(peers) = &mut self.peers
-            && let Some(Request { peer, bytes, source, target, signal, value, words }) = self.port.request(id)
-        {
-            if self.cut_after.is_some_and(|puts| id >= puts) {
-                self.fail(Error::Network { rank: peer as usize, reason: "a test cut it".into() });
-                break;
-            }
-            let payload = match source {
-                Request::WORDS => Payload::Words { words, count: bytes / 8 },
-                address => Payload::Bytes { address, bytes },
-            };
-            let put = Put::new(id, peer as usize, payload, (PROXY_KEY, target), Some(Signal::new(signal, value)));
-            // SAFETY: kernels name slots of the port, which they refill only once the peer has answered; or
-            // buffers, which stay until a flush or `give_back_buffers`.
-            unsafe { peers.transport.put(put) };
-            self.in_flight.push_back(Some(peer as usize));
-            (id, total) = (id + 1, total + u64::from(bytes));
-        }
-        if id > first {
-            // Release: kernels go on to overwrite those requests.
-            self.port.taken().store(id, Release);
-        }
-        (id - first, total)
-    }
-
-    fn report_sent(&mut self) {
-        let newly_sent = self.in_flight.iter().take_while(|peer| peer.is_none()).count();
-        if newly_sent > 0 {
-            self.in_flight.drain(..newly_sent);
-            self.sent += newly_sent as u64;
-            // Release: kernels go on to overwrite what those requests read.
-            self.port.sent().store(self.sent, Release);
-        }
-    }
-
-    fn fail(&mut self, error: Error) {
-        tracing::error!(rank = self.rank, %error, "the proxy failed");
-        self.faults.blame_network(error);
-        self.disconnect();
-    }
-}
-
-impl Duty for Engine {
-    const THREAD: &str = "quoit-proxy";
-
-    fn step(&mut self) -> bool {
-        self.note_departures();
         let began = self.recorder.stopwatch();
-        let (puts, bytes) = self.take_requests();
-        let Some(peers) = &mut self.peers else { return false };
-        let has_moved = peers.progress(
-            |id| self.in_flight.get_mut(id.wrapping_sub(self.sent) as usize).into_iter().for_each(|peer| *peer = None),
-            // Release: a kernel that sees this must see all that the peer sent.
-            |peer| self.port.gone(peer as u32).store(1, Release),
-        );
-        // After a fault, ranks close connections without leaving.
-        let breakage = peers.breakage().filter(|_| !self.faults.has_fault());
-        self.report_sent();
-        if let Some(error) = breakage {
-            self.fail(error);
+        let has_worked = self.try_step().map_err(|error| self.fail(error))?;
+        if has_worked {
+            let activity = self.delivery.take_activity();
+            if let Some(began) = began {
+                self.recorder.note(began, activity);
+            }
         }
-        let has_worked = puts > 0 || has_moved;
-        if let Some(began) = began.filter(|_| has_worked) {
-            self.recorder.note(began, Activity::Proxy { puts, bytes });
+        Ok(has_worked)
+    }
+
+    fn try_step(&mut self) -> Result<bool> {
+        let has_taken = self.take_requests().map_err(|reason| {
+            let reason = format!("made a bad request: {reason}");
+            self.faults.blame_kernel(reason.clone());
+            Error::Kernel { rank: self.rank, reason }
+        })?;
+        let has_moved = self.delivery.advance(&mut self.contexts)?;
+        match self.delivery.peers().and_then(|peers| peers.breakage()) {
+            // After a fault, ranks close connections without leaving.
+            Some(error) if !self.faults.has_fault() => Err(error),
+            _ => Ok(has_taken || has_moved),
         }
-        has_worked
     }
 
-    fn readiness(&self) -> io::Result<Option<OwnedFd>> {
-        self.peers.as_ref().map_or(Ok(None), Peers::readiness)
+    pub(super) fn take_requests(&mut self) -> Result<bool, String> {
+        let mut has_taken = self.delivery.take_commands(&mut self.contexts)?;
+        self.contexts.retain(|_, context| !context.is_orphaned || context.has_open_requests());
+        for context in self.contexts.values_mut() {
+            has_taken |= context.take(D::IS_BUILT_IN, |rules, id, request| self.delivery.start(rules, id, request))?;
+        }
+        Ok(has_taken)
     }
 
-    fn is_listening(&self) -> bool {
-        self.peers.is_some()
+    fn fail(&self, error: Error) -> Stopped {
+        let (rank, logged) = (self.rank, error.clone());
+        match error {
+            Error::Network { .. } => self.faults.blame_network(error),
+            _ => self.faults.stop(error),
+        }
+        event_loop::log(move || tracing::error!(rank, error = %logged, "the proxy failed"));
+        Stopped
     }
 
-    /// Calls that have finished need nothing more, as their kernels waited for their puts to be sent.
-    fn disconnect(&mut self) {
-        self.peers = None;
+    /// Has `waker` called whenever a rank leaves.
+    pub(crate) fn wake_on_departure(&self, waker: Waker) {
+        self.departures.wake_on_departure(waker);
+    }
+
+    /// Has the task polled when a peer has sent something, if that `is_wanted` and a step would take it.
+    pub(crate) fn watch_peers(&mut self, task: &event_loop::Context, is_wanted: bool) {
+        let is_wanted = is_wanted && self.delivery.is_listening();
+        if let Some(peers) = self.delivery.peers() {
+            peers.watch(task, is_wanted);
+        }
+    }
+
+    /// How long it may go without a step while no launch of quoit's is outstanding. None is until it is woken.
+    pub(crate) fn longest_sleep(&mut self) -> Option<Duration> {
+        if !D::IS_BUILT_IN || self.contexts.values().any(Context::has_open_requests) {
+            return Some(POLL_INTERVAL);
+        }
+        self.delivery.peers()?.longest_sleep()
     }
 }

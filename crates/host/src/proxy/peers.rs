@@ -2,19 +2,21 @@
 //! A transport, and what has become of the ranks that it reaches.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
-use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
+
+use quoit_transport::event_loop::{Context, Waker};
 
 use crate::Error;
 use crate::transport::{Event, Transport};
 
+/// The longest sleep of a proxy that must poll.
+pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// The news that a rank has left, and the end of its connections, travel apart. Each may lag the other by this much.
 const LAG: Duration = Duration::from_secs(3);
 /// Other ranks' traffic counts as movement, so without this it would hide a host that has died in silence.
 const LONGEST_DRAIN: Duration = Duration::from_secs(10);
 
-pub(super) struct Peers {
+pub(crate) struct Peers {
     pub(super) transport: Box<dyn Transport>,
     departed: BTreeSet<usize>,
     /// Departed ranks whose last puts may be still on their way, when they left, and since when nothing has moved.
@@ -24,16 +26,48 @@ pub(super) struct Peers {
     /// The first rank that is there but out of reach, and why.
     unreachable: Option<(usize, String)>,
     events: Vec<Event>,
+    /// How often the transport needs `progress` while it has nothing to send, if it does.
+    idle_interval: Option<Duration>,
+    /// The task that is woken by the transport's descriptor.
+    watcher: Option<Waker>,
 }
 
 impl Peers {
-    pub(super) fn new(transport: Box<dyn Transport>) -> Peers {
-        let (departed, draining, broken, unreachable, events) = Default::default();
-        Peers { transport, departed, draining, broken, unreachable, events }
+    pub(super) fn new(transport: Box<dyn Transport>, idle_interval: Option<Duration>) -> Peers {
+        Peers {
+            transport,
+            departed: BTreeSet::new(),
+            draining: Vec::new(),
+            broken: BTreeMap::new(),
+            unreachable: None,
+            events: Vec::new(),
+            idle_interval,
+            watcher: None,
+        }
     }
 
-    pub(super) fn readiness(&self) -> io::Result<Option<OwnedFd>> {
-        self.transport.readiness().map(|descriptor| descriptor.try_clone_to_owned()).transpose()
+    /// Has `task` polled whenever a peer has sent something, or undoes that.
+    pub(super) fn watch(&mut self, task: &Context, is_wanted: bool) {
+        if !is_wanted {
+            self.unwatch();
+        } else if self.watcher.is_none()
+            && let Some(descriptor) = self.transport.readiness()
+            && task.watch(descriptor).is_ok()
+        {
+            self.watcher = Some(task.waker());
+        }
+    }
+
+    fn unwatch(&mut self) {
+        if let (Some(watcher), Some(descriptor)) = (self.watcher.take(), self.transport.readiness()) {
+            watcher.unwatch(descriptor);
+        }
+    }
+
+    /// How long it may go without `progress` while there is nothing to send. None is until its task is woken.
+    pub(super) fn longest_sleep(&self) -> Option<Duration> {
+        let has_timers = !self.draining.is_empty() || self.broken.values().any(|(since, _)| since.elapsed() <= 2 * LAG);
+        if has_timers || self.watcher.is_none() { Some(POLL_INTERVAL) } else { self.idle_interval }
     }
 
     pub(super) fn note_departure(&mut self, peer: usize) {
@@ -80,5 +114,11 @@ impl Peers {
         let (rank, reason) =
             self.unreachable.clone().or_else(|| overdue().map(|(&rank, (_, why))| (rank, why.clone())))?;
         Some(Error::Network { rank, reason })
+    }
+}
+
+impl Drop for Peers {
+    fn drop(&mut self) {
+        self.unwatch();
     }
 }

@@ -4,30 +4,30 @@
 use super::TransportFactory;
 use crate::{NetworkStats, TransportKind};
 
-/// Reads a transports's figures, and keeps none of its connections.
-pub(crate) enum Gauge {
+/// Reads the transports' figures, and keeps none of their connections.
+pub(crate) enum StatsReader {
     Fixed(Option<TransportKind>),
     #[cfg(feature = "ib")]
     Verbs(std::sync::Arc<quoit_transport::verbs::PathStats>),
 }
 
 impl TransportFactory {
-    pub(crate) fn gauge(&self) -> Gauge {
+    pub(crate) fn stats_reader(&self) -> StatsReader {
         match self {
-            TransportFactory::Tcp(_) => Gauge::Fixed(Some(TransportKind::Tcp)),
+            TransportFactory::Tcp(_) => StatsReader::Fixed(Some(TransportKind::Tcp)),
             #[cfg(feature = "ib")]
-            TransportFactory::Verbs { options, .. } => Gauge::Verbs(options.stats.clone()),
-            TransportFactory::Custom(_) => Gauge::Fixed(None),
+            TransportFactory::Verbs { options, .. } => StatsReader::Verbs(options.stats.clone()),
+            TransportFactory::Custom(_) => StatsReader::Fixed(None),
         }
     }
 }
 
-impl Gauge {
+impl StatsReader {
     pub(crate) fn read(&self) -> NetworkStats {
         match self {
-            &Gauge::Fixed(transport) => NetworkStats { transport, ..NetworkStats::default() },
+            &StatsReader::Fixed(transport) => NetworkStats { transport, ..NetworkStats::default() },
             #[cfg(feature = "ib")]
-            Gauge::Verbs(stats) => {
+            StatsReader::Verbs(stats) => {
                 let (failovers, recoveries) = stats.counts();
                 NetworkStats { transport: Some(TransportKind::Ib), failovers, recoveries }
             }

@@ -13,6 +13,7 @@ use quoit_transport::tcp::Tcp;
 #[cfg(feature = "ib")]
 use quoit_transport::verbs::{Options, Verbs};
 
+use super::peers::{POLL_INTERVAL, Peers};
 use super::rdma::Ports;
 use crate::base::config::Settings;
 use crate::base::control_plane::ControlPlane;
@@ -72,13 +73,7 @@ impl TransportFactory {
 
     /// Opens the transport of a `channel` that is not in use, and gives it `memory`. All ranks call this, and it returns
     /// once all are ready, or fails on all.
-    pub(crate) fn open(
-        &self,
-        channel: u8,
-        memory: Segment,
-        mesh: &Mesh,
-        timeout: Duration,
-    ) -> Result<Box<dyn Transport>> {
+    pub(crate) fn open(&self, channel: u8, memory: Segment, mesh: &Mesh, timeout: Duration) -> Result<Peers> {
         // A rank that has failed says so in its next round, whatever the others have come to, and that is the last.
         let (control_plane, failure) = (ControlPlane { mesh, timeout, names: &[] }, OnceCell::new());
         let round = |own: Result<&[u8], String>| match failure.get() {
@@ -91,7 +86,18 @@ impl TransportFactory {
             .and_then(|mut transport| transport.register(PROXY_KEY, memory).map(|()| transport));
         round(opened.as_ref().map(|_| &[][..]).map_err(ToString::to_string))?;
         tracing::debug!(rank = mesh.rank(), channel, "opened a transport");
-        opened.map_err(Error::unavailable)
+        Ok(Peers::new(opened.map_err(Error::unavailable)?, self.idle_interval()))
+    }
+
+    /// How often its transports need `progress` while they have nothing to send.
+    fn idle_interval(&self) -> Option<Duration> {
+        match self {
+            TransportFactory::Tcp(_) => None,
+            // They try failed paths again by the clock.
+            #[cfg(feature = "ib")]
+            TransportFactory::Verbs { .. } => Some(Duration::from_millis(100)),
+            TransportFactory::Custom(_) => Some(POLL_INTERVAL),
+        }
     }
 
     fn open_alone(&self, channel: u8, site: &Site) -> io::Result<Box<dyn Transport>> {

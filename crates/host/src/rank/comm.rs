@@ -18,8 +18,8 @@ use crate::device::Backend;
 use crate::memory::{Registry, Suspension};
 use crate::monitor::Event;
 use crate::plan::Planner;
-use crate::proxy::{ChannelProxies, Proxy, TransportFactory};
-use crate::runtime::MonitorHandle;
+use crate::proxy::TransportFactory;
+use crate::runtime::{ChannelProxies, MonitorHandle, Proxy};
 use crate::{Device, Error, Result};
 
 pub(crate) struct Comm {

@@ -24,7 +24,7 @@ pub(crate) struct Inspector {
     /// That of this host's ranks.
     scratch: Vec<Weak<dyn Memory>>,
     /// In the rank's own scratch, if the job spans hosts.
-    ledger: NetworkState,
+    state: NetworkState,
 }
 
 impl Inspector {
@@ -32,10 +32,10 @@ impl Inspector {
         registry: &Arc<Registry>,
         recorder: Arc<Recorder>,
         scratch: &[Arc<dyn Memory>],
-        ledger: NetworkState,
+        state: NetworkState,
     ) -> Inspector {
         let scratch = scratch.iter().map(Arc::downgrade).collect();
-        Inspector { registry: Arc::downgrade(registry), recorder, scratch, ledger }
+        Inspector { registry: Arc::downgrade(registry), recorder, scratch, state }
     }
 
     /// Finds the first call that a local rank did not complete. Its scratch outlives its process.
@@ -90,7 +90,7 @@ impl Inspector {
             let [ready] = self.read(rank, |scratch| scratch.ready(receives, index as u32).address())?;
             return Some(End { begun: if ready == begun.wrapping_add(1) { ready } else { begun }, is_moving: false });
         }
-        let place = (peer < self.registry.upgrade()?.job.size).then(|| self.ledger.end(peer as u32, receives))?;
+        let place = (peer < self.registry.upgrade()?.job.size).then(|| self.state.connection(peer as u32, receives))?;
         let [begun, bytes, unmatched] = self.read(rank, |_| place)?;
         Some(End { begun, is_moving: bytes | unmatched != 0 })
     }

@@ -162,6 +162,13 @@ impl Waker {
             shared.wake(&mut lock(&shared.requests), self.task);
         }
     }
+
+    /// Does the task's [`Context::unwatch`], from any thread.
+    pub fn unwatch(&self, descriptor: BorrowedFd) {
+        if let Some(shared) = self.shared.upgrade() {
+            Context { shared: &shared, task: self.task }.unwatch(descriptor);
+        }
+    }
 }
 
 impl Shared {

@@ -8,28 +8,40 @@
 //! On windows a host is *hybrid*: its gateways read the inputs and write the outputs themselves. Other
 //! hosts cannot tell, so each decides for itself.
 
-use super::HeadStart;
 use crate::abi::{RankSet, Schedule};
-use crate::algorithms::ring_order::{self, RingSchedule, Step};
+use crate::algorithms::ring_order::{self, Hop, RingSchedule};
 use crate::algorithms::Pieces;
-use crate::arch::Strided;
+use crate::arch::{self, Strided};
 use crate::call::{Barrier, Block};
-use crate::channel::{between_wires, rank_after, PeerBuffers, Phase, Staging, Wire, LEAD};
-use crate::reduce::{copy, reduce_copy, Crew, Places, RedOp, RingStep, Span, Workers};
+use crate::channel::{
+    rank_after, DataPath, Fifo, PeerBuffers, Phase, Primitives, RemoteHeaderCheck, Staging, TILES_IN_FLIGHT,
+};
+use crate::reduce::{copy, reduce_copy, Crew, Places, RedOp, RingStep, Workers};
 use crate::sync::Aborted;
 
-struct Rails<'a, 'b> {
+struct Rails<'a, 'b, F> {
     block: &'a Block<'a>,
-    start: &'b mut HeadStart<'a>,
+    headers: &'b mut RemoteHeaderCheck<'a>,
     barrier: Barrier<'a>,
+    /// Only a gateway uses them.
+    primitives: Primitives<'a, F, 1, 1>,
     /// In a swap, the tiles that have been sent and still await the other host's.
     unanswered: u32,
     is_hybrid: bool,
 }
 
 #[inline(always)]
-pub(super) unsafe fn run<'a>(block: &'a Block<'a>, start: &mut HeadStart<'a>, is_hybrid: bool) -> Result<(), Aborted> {
-    let mut rails = Rails { block, start, barrier: Barrier::new(block), unanswered: 0, is_hybrid };
+pub(super) unsafe fn run<'a>(
+    block: &'a Block<'a>,
+    headers: &mut RemoteHeaderCheck<'a>,
+    is_hybrid: bool,
+) -> Result<(), Aborted> {
+    let launch = block.launch;
+    // Pinned, or all the FIFO's addresses are worked out ahead of the loops, and fill the registers.
+    let rail = move || arch::pinned(launch.rank.min(launch.network.rails - 1).into()) as u32;
+    let primitives =
+        Primitives::new(block, 1, 1, move |receives, _| Fifo::on_rail(launch, block.index(), rail(), receives));
+    let mut rails = Rails { block, headers, barrier: Barrier::new(block), primitives, unanswered: 0, is_hybrid };
     ring_order::run(block, &mut rails)?;
     if is_hybrid {
         rails.barrier.sync()?;
@@ -38,11 +50,11 @@ pub(super) unsafe fn run<'a>(block: &'a Block<'a>, start: &mut HeadStart<'a>, is
     Ok(())
 }
 
-impl RingSchedule for Rails<'_, '_> {
-    const DEPTH: u32 = LEAD;
+impl<F: Fn(bool, u32) -> Fifo> RingSchedule for Rails<'_, '_, F> {
+    const DEPTH: u32 = TILES_IN_FLIGHT;
 
     #[inline(always)]
-    fn stops(&self) -> u32 {
+    fn size(&self) -> u32 {
         self.block.launch.network.table.hosts
     }
 
@@ -52,46 +64,47 @@ impl RingSchedule for Rails<'_, '_> {
     }
 
     #[inline(always)]
-    fn counter(&self) -> u32 {
+    fn owners_per_position(&self) -> u32 {
         if self.swaps() {
             1
         } else {
-            self.block.launch.network.owners_per_rail
+            self.block.launch.network.owners_per_rail.into()
         }
     }
 
     #[inline(always)]
-    fn has_second_pass(&self, block: &Block) -> bool {
+    fn has_second_phase(&self, block: &Block) -> bool {
         block.launch.flow.destinations == RankSet::All && !self.swaps()
     }
 
     #[inline(always)]
-    unsafe fn hop(&mut self, step: Step) -> Result<(), Aborted> {
+    unsafe fn hop(&mut self, hop: Hop) -> Result<(), Aborted> {
         let launch = self.block.launch;
-        if Strided::below(launch.network.rails).all(|rail| self.tile(step, rail).1 == 0) {
+        if Strided::below(launch.network.rails).all(|rail| self.tile(hop, rail).1 == 0) {
             return Ok(());
         }
-        self.start.allow(step)?;
-        let step = Step { adds: step.adds && !(self.swaps() && step.receives), ..step };
+        self.headers.allow(hop.path)?;
+        // This host's inputs are already in what it sent.
+        let hop = if self.ends_swap(hop) { Hop { path: DataPath::RECV, ..hop } } else { hop };
         let stages = launch.ranks > 1 && !self.is_hybrid;
-        if step.adds && stages {
+        if hop.path.reads_input() && stages {
             // A thread that gave up in the last hop must not leave its warp waiting for it in a copy.
             self.block.sync()?;
-            self.stage(step, Phase::First);
+            self.stage(hop, Phase::First);
             self.barrier.sync()?;
         }
         if launch.rank < launch.network.rails {
-            self.relay(step)?;
+            self.hop_on_rail(hop)?;
         }
-        if step.delivers && stages {
+        if hop.path.writes_output() && stages {
             self.barrier.sync()?;
-            self.stage(step, Phase::Second);
+            self.stage(hop, Phase::Second);
         }
         Ok(())
     }
 }
 
-impl<'a> Rails<'a, '_> {
+impl<'a, F: Fn(bool, u32) -> Fifo> Rails<'a, '_, F> {
     #[inline(always)]
     fn staging(&self) -> Staging<'a> {
         Staging::before(self.block, &self.barrier)
@@ -102,95 +115,100 @@ impl<'a> Rails<'a, '_> {
         self.block.launch.signature.schedule == Schedule::Swap
     }
 
-    /// The owner of what `rail` carries in this step, and its size. A swap has a piece for each rail.
     #[inline(always)]
-    fn tile(&self, step: Step, rail: u32) -> (u32, u64) {
+    fn ends_swap(&self, hop: Hop) -> bool {
+        self.swaps() && hop.path.receives()
+    }
+
+    /// The owner of what `rail` carries in this hop, and its size. A swap has a piece for each rail.
+    #[inline(always)]
+    fn tile(&self, hop: Hop, rail: u32) -> (u32, u64) {
         let network = &self.block.launch.network;
-        let index = step.turn * network.rails + rail;
-        if index >= network.table.size_of(step.home) {
+        let index = hop.owner_index * network.rails + rail;
+        if index >= network.table.size_of(hop.home) {
             return (0, 0);
         }
-        let owner = if self.swaps() { rail } else { network.table.member(step.home, index) };
-        (owner, Pieces::across_hosts(self.block.launch).tile_bytes(owner, step.at))
+        let owner = if self.swaps() { rail } else { network.table.member(hop.home, index) };
+        (owner, Pieces::across_hosts(self.block.launch).tile_bytes(owner, hop.at))
     }
 
     /// Copies this rank's inputs to the other gateways, or their results to its output.
     #[inline(always)]
-    unsafe fn stage(&self, step: Step, phase: Phase) {
+    unsafe fn stage(&self, hop: Hop, phase: Phase) {
         let (launch, pieces) = (self.block.launch, Pieces::across_hosts(self.block.launch));
         let (crew, rails) = Crew::block(self.block.thread).divide(launch.network.rails);
         for rail in rails.filter(|&rail| rail != launch.rank) {
-            let (owner, bytes) = self.tile(step, rail);
-            let (from, to, Span { bytes: own_bytes, .. }) = match phase {
+            let (owner, bytes) = self.tile(hop, rail);
+            let (own, from, to) = match phase {
                 Phase::First => {
-                    (pieces.input(owner) + step.at, self.staging().to(phase, rail), pieces.given(owner, step.at))
+                    (pieces.given(owner, hop.at), pieces.input(owner) + hop.at, self.staging().to(phase, rail))
                 }
                 Phase::Second => {
-                    (self.staging().from(phase, rail), pieces.output(owner) + step.at, pieces.result(owner, step.at))
+                    (pieces.result(owner, hop.at), self.staging().from(phase, rail), pieces.output(owner) + hop.at)
                 }
             };
-            if bytes.min(own_bytes) > 0 {
+            if bytes.min(own.bytes) > 0 {
                 copy(crew, bytes, from, to);
             }
         }
     }
 
     #[inline(always)]
-    fn red_op(&self, step: Step) -> RedOp {
+    fn red_op(&self, Hop { path, home, .. }: Hop) -> RedOp {
         let (launch, table) = (self.block.launch, self.block.launch.network.table);
-        if self.swaps() && step.receives {
-            return RedOp::of_two_partials(launch, table.size_of(0), table.size_of(1));
-        }
         // A tile sets out from the host after its owner's, and has every rank's input when it comes back there.
-        let origin = table.first_index(rank_after(step.home, 1, table.hosts));
+        let origin = table.first_index(rank_after(home, 1, table.hosts));
         let here = table.first_index(launch.network.host);
         let between = if here > origin { here - origin } else { here + table.ranks - origin };
-        let (earlier, inputs) = (if step.receives { between } else { 0 }, if step.adds { launch.ranks } else { 0 });
-        RedOp::at_ring_step(launch, RingStep { earlier, inputs, first_rank: 0, finishes: step.delivers })
+        let earlier = if path.receives() { between } else { 0 };
+        let inputs = if path.reads_input() { launch.ranks } else { 0 };
+        RedOp::at_ring_step(launch, RingStep { earlier, inputs, first_rank: 0, finishes: path.writes_output() })
     }
 
-    /// A gateway's hop along its rail.
+    /// A gateway's part of a hop. Its step has the inputs and the outputs of its whole host.
     #[inline(always)]
-    unsafe fn relay(&mut self, step: Step) -> Result<(), Aborted> {
-        let (block, launch, pieces) = (self.block, self.block.launch, Pieces::across_hosts(self.block.launch));
-        let ((owner, bytes), wire) = (self.tile(step, launch.rank), |end| Wire::on_rail(launch, block.index(), end));
+    unsafe fn hop_on_rail(&mut self, hop: Hop) -> Result<(), Aborted> {
+        let (block, launch, path) = (self.block, self.block.launch, hop.path);
+        let (owner, bytes) = self.tile(hop, launch.rank);
         if bytes == 0 {
             return Ok(());
         }
+        let (pieces, buffers) = (Pieces::across_hosts(launch), PeerBuffers::granted(block));
         // A set is all of this host, or else the owner, which is then on it.
-        let size_of = |set, wanted: bool| u32::from(wanted) * if set == RankSet::All { launch.ranks } else { 1 };
-        let member =
-            |set, index| if set == RankSet::All { index } else { step.turn * launch.network.rails + launch.rank };
-        let (sources, destinations, ends_swap) =
-            (launch.flow.sources, launch.flow.destinations, self.swaps() && step.receives);
-        let buffers = PeerBuffers::granted(block);
+        let owner_here = hop.owner_index * launch.network.rails + launch.rank;
+        let size_of = |set, is_used: bool| u32::from(is_used) * if set == RankSet::All { launch.ranks } else { 1 };
+        let member = |set, index| if set == RankSet::All { index } else { owner_here };
+        let input = |index| match member(launch.flow.sources, index) {
+            rank if rank == launch.rank => pieces.input(owner) + hop.at,
+            rank if self.is_hybrid => buffers.input(rank) + pieces.input_offset(owner) + hop.at,
+            rank => self.staging().from(Phase::First, rank),
+        };
+        let output = |index| match member(launch.flow.destinations, index) {
+            rank if rank == launch.rank => pieces.output(owner) + hop.at,
+            rank if self.is_hybrid => buffers.output(rank) + pieces.output_offset(owner) + hop.at,
+            rank => self.staging().to(Phase::Second, rank),
+        };
+        let inputs = Places(size_of(launch.flow.sources, path.reads_input()), input);
+        let outputs = Places(size_of(launch.flow.destinations, path.writes_output()), output);
 
-        let from = |index: u32| match index.checked_sub(step.receives.into()) {
+        self.primitives.wait(path)?;
+        if self.ends_swap(hop) {
             // Both hosts add the two sums in the same order.
-            _ if ends_swap && index == launch.network.host => wire(false).earlier_slot(self.unanswered),
-            Some(index) if !ends_swap => match member(sources, index) {
-                source if source == launch.rank => pieces.input(owner) + step.at,
-                source if self.is_hybrid => buffers.input(source) + pieces.input_offset(owner) + step.at,
-                source => self.staging().from(Phase::First, source),
-            },
-            _ => wire(true).slot(),
-        };
-        let to = |index: u32| match index.checked_sub(step.sends.into()).map(|index| member(destinations, index)) {
-            None => wire(false).slot(),
-            Some(destination) if destination == launch.rank => pieces.output(owner) + step.at,
-            Some(destination) if self.is_hybrid => buffers.output(destination) + pieces.output_offset(owner) + step.at,
-            Some(destination) => self.staging().to(Phase::Second, destination),
-        };
-        let from = Places(u32::from(step.receives) + u32::from(ends_swap) + size_of(sources, step.adds), from);
-        let to = Places(u32::from(step.sends) + size_of(destinations, step.delivers), to);
-        between_wires(block, (step.receives, step.sends), bytes, wire, || {
-            reduce_copy(block, Workers::Block, self.red_op(step), bytes, from, to)?;
-            if self.is_hybrid && step.adds && step.sends {
-                buffers.confirm_reads()?;
-            }
-            Ok(())
-        })?;
-        self.unanswered = self.unanswered.wrapping_add(step.sends.into()).wrapping_sub(step.receives.into());
+            let sum_of = |host| match host == launch.network.host {
+                true => self.primitives.outgoing(0, self.unanswered),
+                false => self.primitives.incoming(0),
+            };
+            let table = launch.network.table;
+            let red_op = RedOp::of_two_partials(launch, table.size_of(0), table.size_of(1));
+            reduce_copy(block, Workers::Block, red_op, bytes, Places(2, sum_of), outputs)?;
+        } else {
+            self.primitives.transfer(path, self.red_op(hop), bytes, inputs, outputs)?;
+        }
+        if self.is_hybrid && path.reads_input() && path.sends() {
+            buffers.confirm_reads()?;
+        }
+        self.primitives.advance(path, bytes)?;
+        self.unanswered = self.unanswered.wrapping_add(path.sends().into()).wrapping_sub(path.receives().into());
         Ok(())
     }
 }

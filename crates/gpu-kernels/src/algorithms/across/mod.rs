@@ -1,16 +1,14 @@
 // SPDX-License-Identifier: Apache-2.0
-//! The schedules of a job that spans hosts. They move plain payload, through wires.
+//! The schedules of a job that spans hosts. They move plain payload, through FIFOs.
 
 mod hierarchical;
 mod in_order;
-mod ring;
 
-use super::ring_order::Step;
+use super::ring;
 use crate::abi::{Launch, Schedule};
 use crate::arch::Thread;
 use crate::call::{Barrier, Prologue};
-use crate::channel::{PeerBuffers, RemoteChannel, RemoteHeaderCheck, LEAD};
-use crate::sync::Aborted;
+use crate::channel::{flush, PeerBuffers, RemoteHeaderCheck};
 
 #[inline(always)]
 pub(crate) unsafe fn across_hosts(thread: Thread, launch: &Launch) {
@@ -21,31 +19,16 @@ pub(crate) unsafe fn across_hosts(thread: Thread, launch: &Launch) {
         // Across hosts a header offers windows or nothing.
         let is_hybrid = PeerBuffers::request(block, &Barrier::new(block))?;
         block.verify()?;
-        let mut start = HeadStart { header_check: RemoteHeaderCheck::open_verified(block)?, steps: LEAD };
+        let mut headers = RemoteHeaderCheck::open_verified(block)?;
         match launch.signature.schedule {
-            Schedule::RingSimple => ring::run(block, &mut start)?,
-            Schedule::InOrder => start.header_check.reach().and_then(|()| in_order::run(block))?,
-            _ => hierarchical::run(block, &mut start, is_hybrid)?,
+            Schedule::RingSimple => ring::run::<true, false>(block, |path| headers.allow(path))?,
+            Schedule::InOrder => {
+                headers.reach()?;
+                in_order::run(block)?;
+            }
+            _ => hierarchical::run(block, &mut headers, is_hybrid)?,
         }
-        start.header_check.reach()?;
-        RemoteChannel::flush(block)
+        headers.reach()?;
+        flush(block)
     });
-}
-
-/// Lets a block send its first tiles before the header check, but never so many that it would wait for a
-/// receiver, which may in turn be waiting for this block's part of the header check.
-struct HeadStart<'a> {
-    header_check: RemoteHeaderCheck<'a>,
-    steps: u32,
-}
-
-impl HeadStart<'_> {
-    #[inline(always)]
-    fn allow(&mut self, step: Step) -> Result<(), Aborted> {
-        if step.receives || step.delivers || self.steps == 0 {
-            return self.header_check.reach();
-        }
-        self.steps -= 1;
-        Ok(())
-    }
 }

@@ -11,7 +11,7 @@ use quoit_kernels::abi::{ProxyRequest, WindowAddress};
 use super::DeviceCommunicator;
 use crate::base::job::Faults;
 use crate::monitor::{Event, KernelError};
-use crate::proxy::Channels;
+use crate::runtime::Channels;
 use crate::{Element, Error, Result, Window};
 
 /// The longest that a wait goes without looking for a fault, or for its signal.

@@ -19,9 +19,9 @@ use teams::Teams;
 use crate::base::job::Faults;
 use crate::memory::Region;
 use crate::memory::Registry;
-use crate::proxy::{Channels, Owner};
 use crate::rank::join::preset_counters;
 use crate::rank::resources::Resources;
+use crate::runtime::{Channels, Owner};
 use crate::runtime::{MonitorHandle, UserKernels};
 use crate::{Communicator, Device, Error, Purpose, Result, WindowOrdering};
 
@@ -105,8 +105,14 @@ impl Communicator {
             Purpose::DeviceCommunicators,
         )?;
         let proxies = ProxyContexts { on_device: flags.address() + first_proxy, ..proxies };
-        let owner = Owner { registry: &comm.registry, recorder: &comm.monitor.recorder, transports: comm.transports.as_ref() };
-        let open = || Channels::open(&comm.channel_proxies, owner, (flags.key, proxies), &teams.rail, requirements.exclusive);
+        let owner = Owner {
+            registry: &comm.registry,
+            recorder: &comm.monitor.recorder,
+            device: comm.device(),
+            transports: comm.transports.as_ref(),
+        };
+        let open =
+            || Channels::open(&comm.channel_proxies, owner, (flags.key, proxies), &teams.rail, requirements.exclusive);
         let (proxied, departures) = (proxies.count > 0).then(open).transpose()?.unzip();
         let roster = |offset, members: &[u32]| -> Result<Roster> {
             let (table, index) = (flags.address() + offset, members.iter().position(|&member| member == rank as u32));

@@ -106,6 +106,8 @@ knobs! {
     network_blocks: u64 = 8, 1..=32;
     /// The largest tile across hosts. A larger one no longer fits a core's cache.
     network_tile_bytes: u64 = 256 * KIB, 128..=1 << 30;
+    /// The FIFOs in each direction that a rank has for messages with other hosts. More make each one's tiles smaller.
+    network_fifos: u64 = 16, 1..=quoit_kernels::abi::MAX_POOL_FIFOS as u64;
 
     /// The largest message that goes as lines, in place of what their share of the scratch holds. The queues get the rest.
     message_lines_bytes: Option<u64> = None, 0..=1 << 20;

@@ -121,7 +121,7 @@ impl CpuQueue {
                     Task::Step(step, ticket) => {
                         // The proxy's own thread must do what this one would have done between polls.
                         if let Some(proxy) = &self.proxy {
-                            proxy.expect_work();
+                            proxy.expect_launch(*ticket);
                         }
                         (step.run)();
                         self.end(*ticket);
@@ -143,7 +143,7 @@ impl CpuQueue {
         let Work { kernel, blocks, threads, ref launch, .. } = *work;
         // Only this thread has the proxy's callback, and a larger grid runs on others.
         if let Some(proxy) = self.proxy.as_ref().filter(|_| blocks * threads > 1) {
-            proxy.expect_work();
+            proxy.expect_launch(launch.ticket);
         }
         // SAFETY: `submit` was promised a sound launch, and the kernel keeps no thread.
         let run = |blocks, threads| unsafe {

@@ -143,7 +143,7 @@ impl GpuQueue {
         let ticket = self.issued.load(Relaxed) + 1;
         // Before the launch, which may block until the kernel has ended.
         if let Some(proxy) = &self.proxy {
-            proxy.expect_work();
+            proxy.expect_launch(ticket);
         }
         // SAFETY: passed on to the caller; and the event is this queue's.
         let (is_queued, marked) = unsafe {
@@ -198,6 +198,9 @@ impl GpuQueue {
                 let graph_order = GraphOrder::new(Arc::clone(&self.context))?;
                 self.hold_back(self.stream.0, self.last_ticket()).and_then(|()| graph_order.record(self.stream.0))?;
                 captured.graph_order = Some(graph_order);
+            }
+            if let (Some(proxy), Some(_)) = (&self.proxy, &capture) {
+                proxy.expect_replays();
             }
             match capture {
                 Some(capture) => {
@@ -288,13 +291,17 @@ impl Queue for GpuQueue {
         }
     }
 
+    fn has_ended(&self, ticket: Ticket) -> bool {
+        // An error means that the context has died, and its kernels with it.
+        cleanup::unless_exiting(|| self.wait(ticket, Duration::ZERO)) != Some(Ok(false))
+    }
+
     fn is_sure_to_drain(&self) -> bool {
         false
     }
 
     fn close(self: Arc<Self>) {
-        // An error means that the context has died, and its kernels with it.
-        cleanup::defer(move || self.wait(self.last_ticket(), Duration::ZERO) != Ok(false));
+        cleanup::defer(move || self.has_ended(self.last_ticket()));
     }
 }
 

@@ -1,226 +1,225 @@
 // SPDX-License-Identifier: Apache-2.0
-//! The proxy's work for users' channels: it carries out the tasks of some contexts, and lands those of their peers.
+//! Carries out the tasks of some contexts, and lands those of their peers.
 
 use std::collections::BTreeMap;
-use std::io;
-use std::os::fd::OwnedFd;
+use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossbeam::channel::Receiver;
+use quoit_kernels::abi::ProxyRequest;
 
-use super::context::{Context, Reply};
 use super::link::{Link, Shared, out_of_bounds};
-use super::mailbox::{ContextId, ControlMessage};
-use super::mailboxes::{Mailboxes, Owner};
+use super::mailbox::ControlMessage;
+use super::mailboxes::Mailboxes;
 use super::outbox::peer_of;
 use super::registration::Registrations;
-use super::task::Task;
+use super::task::{Rules, Task};
+use crate::Result;
 use crate::base::departures::{Departures, Subscription};
-use crate::base::job::Faults;
-use crate::device::Copier;
-use crate::memory::Permit;
-use crate::memory::Registry;
-use crate::proxy::{Duty, Peers};
+use crate::device::{Copier, Memory};
+use crate::memory::{Permit, Registry};
+use crate::proxy::context::{Context, ContextId, Reply, RequestId};
+use crate::proxy::engine::{Contexts, Delivery, Engine};
+use crate::proxy::peers::Peers;
 use crate::trace::{Activity, Recorder};
-use crate::{Error, Result};
 
+/// How often it looks for windows that have been dropped.
 const SWEEP_PERIOD: Duration = Duration::from_millis(10);
 
-/// What the host's other threads ask of a carrier.
-pub(super) enum Command {
-    /// Serve these contexts, and name each rank that has left once all that it sent has landed.
-    Adopt(Vec<(ContextId, Context)>, Subscription, Reply),
-    /// The device communicator with this key has been dropped.
-    Orphan(u32),
+/// What the host's other threads ask of a proxy.
+pub(crate) enum Command {
+    /// Serve a device communicator's contexts, which are in `memory`. Tell the subscriber of each rank that has left,
+    /// once all that it sent has landed.
+    Adopt {
+        key: u32,
+        rules: Arc<Rules>,
+        memory: Arc<dyn Memory>,
+        subscriber: Subscription,
+        reply: Reply,
+    },
+    /// That device communicator has been dropped.
+    Orphan {
+        key: u32,
+    },
     /// Do this after all that the context's kernels have asked for.
-    Submit(Task, Reply),
-    Flush(ContextId, Reply),
+    Submit {
+        context: ContextId,
+        task: Task,
+        reply: Reply,
+    },
+    Flush {
+        context: ContextId,
+        reply: Reply,
+    },
 }
 
-/// None once it has stopped.
-pub(super) struct WindowDelivery(Option<Running>);
-
-/// Copies end, and then the transport, before any memory goes.
-struct Running {
+/// When it is dropped, copies end, and then the transport, before any memory goes.
+pub(crate) struct WindowDelivery {
     copier: Box<dyn Copier>,
     /// None on one host.
     peers: Option<Peers>,
     registrations: Registrations,
     permits: Vec<Permit>,
     links: BTreeMap<usize, Link>,
-    contexts: BTreeMap<ContextId, Context>,
     mailboxes: Mailboxes,
     registry: Arc<Registry>,
-    faults: Arc<dyn Faults>,
-    recorder: Arc<Recorder>,
     commands: Receiver<Command>,
-    departures: Subscription,
-    /// Ranks that have left and will send no more, whose last messages are to be read before the followers hear of it.
-    silent: Vec<usize>,
-    followers: Departures,
+    /// Ranks that have left and will send no more, whose last messages are to be read before subscribers hear of it.
+    drained: Vec<usize>,
+    subscribers: Departures,
     swept_at: Instant,
 }
 
-impl WindowDelivery {
-    pub(super) fn new(
-        (peers, mailboxes): (Option<Peers>, Mailboxes),
-        copier: Box<dyn Copier>,
-        owner: Owner,
-        commands: Receiver<Command>,
-    ) -> WindowDelivery {
-        let (permits, links, contexts, silent, followers) = Default::default();
-        WindowDelivery(Some(Running {
-            copier,
-            peers,
-            registrations: Registrations::new(owner.registry.backend.gpu().is_some()),
-            permits,
-            links,
-            contexts,
-            mailboxes,
-            registry: Arc::clone(owner.registry),
-            faults: Arc::clone(&owner.registry.job.faults),
-            recorder: Arc::clone(owner.recorder),
-            commands,
-            departures: owner.registry.job.faults.subscribe_to_departures(),
-            silent,
-            followers,
-            swept_at: Instant::now(),
-        }))
+impl Engine<WindowDelivery> {
+    /// It gets its contexts by commands.
+    pub(crate) fn for_channels(delivery: WindowDelivery, recorder: Arc<Recorder>) -> Self {
+        let job = Arc::clone(&delivery.registry.job);
+        Engine::new(&job, recorder, delivery, Contexts::new())
     }
 
     /// Lets go of windows' pages. The rank is suspended, and its first step after a resume takes the new ones.
-    pub(super) fn withdraw(&mut self) {
-        let Some(running) = &mut self.0 else { return };
-        running.copier.keep_only(&|_| false);
-        running.peers.iter_mut().for_each(|peers| running.registrations.withdraw(&mut *peers.transport));
+    pub(crate) fn withdraw_windows(&mut self) {
+        let delivery = &mut self.delivery;
+        delivery.copier.keep_only(&|_| false);
+        if let Some(peers) = &mut delivery.peers {
+            delivery.registrations.withdraw(&mut *peers.transport);
+        }
     }
 }
 
-impl Duty for WindowDelivery {
-    const THREAD: &str = "quoit-channels";
+impl Delivery for WindowDelivery {
+    type Rules = Arc<Rules>;
 
-    fn step(&mut self) -> bool {
-        let Some(running) = &mut self.0 else { return false };
-        let began = running.recorder.stopwatch();
-        match running.heed_departures().then(|| running.step()) {
-            Some(Ok(has_worked)) => {
-                if let Some(began) = began.filter(|_| has_worked) {
-                    running.recorder.note(began, Activity::Channels);
-                }
-                return has_worked;
-            }
-            Some(Err(error)) => {
-                tracing::error!(rank = running.mailboxes.rank, %error, "a proxy channel failed");
-                match error {
-                    Error::Network { .. } => running.faults.blame_network(error),
-                    _ => running.faults.stop(error),
-                }
-            }
-            None => {}
-        }
-        self.disconnect();
-        false
+    const IS_BUILT_IN: bool = false;
+
+    fn peers(&mut self) -> Option<&mut Peers> {
+        self.peers.as_mut()
     }
 
-    fn readiness(&self) -> io::Result<Option<OwnedFd>> {
-        self.0.as_ref().and_then(|running| running.peers.as_ref()).map_or(Ok(None), Peers::readiness)
+    fn take_commands(&mut self, contexts: &mut Contexts<Arc<Rules>>) -> Result<bool, String> {
+        let mut has_taken = false;
+        while let Ok(command) = self.commands.try_recv() {
+            self.run_command(command, contexts)?;
+            has_taken = true;
+        }
+        Ok(has_taken)
+    }
+
+    fn start(&mut self, rules: &Arc<Rules>, id: RequestId, request: &ProxyRequest) -> Result<(), String> {
+        let task = rules.check(id.context, request)?;
+        self.link(task.peer).push(id, task);
+        Ok(())
+    }
+
+    fn advance(&mut self, contexts: &mut Contexts<Arc<Rules>>) -> Result<bool> {
+        // While the rank is suspended, all puts wait.
+        let registry = Arc::clone(&self.registry);
+        let Some(_unparked) = registry.unparked() else { return Ok(false) };
+        let mut ended = Vec::new();
+        let mut has_worked = false;
+        if let Some(peers) = &mut self.peers {
+            self.registrations.restore(&mut *peers.transport)?;
+            let note_sent = |id| {
+                if let Some(link) = self.links.get_mut(&peer_of(id)) {
+                    link.outbox.note_sent(id, &mut ended);
+                }
+            };
+            has_worked = peers.progress(note_sent, |peer| self.drained.push(peer));
+        }
+        self.sweep();
+        has_worked |= self.step_links(contexts, &mut ended)?;
+        for peer in self.drained.drain(..) {
+            self.registrations.close_all(peer);
+            self.subscribers.publish(peer);
+        }
+        for (id, _task) in ended {
+            if let Some(context) = contexts.get_mut(&id.context) {
+                context.end(id.number);
+            }
+        }
+        Ok(has_worked)
     }
 
     fn is_listening(&self) -> bool {
-        self.0.as_ref().is_some_and(|running| running.registry.unparked().is_some())
+        self.registry.unparked().is_some()
     }
 
-    fn disconnect(&mut self) {
-        self.0 = None;
+    fn note_departure(&mut self, peer: usize) {
+        self.link(peer).has_left = true;
+        match &mut self.peers {
+            Some(peers) if self.mailboxes.ends(peer).theirs.is_none() => peers.note_departure(peer),
+            _ => self.drained.push(peer),
+        }
+    }
+
+    fn take_activity(&mut self) -> Activity {
+        Activity::Channels
     }
 }
 
-impl Running {
+impl WindowDelivery {
+    pub(crate) fn new(
+        copier: Box<dyn Copier>,
+        peers: Option<Peers>,
+        mailboxes: Mailboxes,
+        registry: Arc<Registry>,
+        commands: Receiver<Command>,
+    ) -> WindowDelivery {
+        WindowDelivery {
+            copier,
+            peers,
+            registrations: Registrations::new(registry.backend.gpu().is_some()),
+            permits: Vec::new(),
+            links: BTreeMap::new(),
+            mailboxes,
+            registry,
+            commands,
+            drained: Vec::new(),
+            subscribers: Departures::default(),
+            swept_at: Instant::now(),
+        }
+    }
+
     fn link(&mut self, peer: usize) -> &mut Link {
         self.links.entry(peer).or_insert_with(|| Link::new(self.mailboxes.ends(peer)))
     }
 
-    /// Tells whether this rank is still there.
-    fn heed_departures(&mut self) -> bool {
-        while let Some(peer) = self.departures.pop() {
-            if peer == self.mailboxes.rank {
-                return false;
-            }
-            self.link(peer).has_left = true;
-            match &mut self.peers {
-                Some(peers) if self.mailboxes.ends(peer).theirs.is_none() => peers.note_departure(peer),
-                _ => self.silent.push(peer),
-            }
-        }
-        true
+    fn take_all_requests(&mut self, context: &mut Context<Arc<Rules>>) -> Result<(), String> {
+        context.take(true, |rules, id, request| self.start(rules, id, request)).map(drop)
     }
 
-    fn step(&mut self) -> Result<bool> {
-        let mut has_worked = self.take_tasks().map_err(|reason| {
-            let (rank, reason) = (self.mailboxes.rank, format!("made a bad request: {reason}"));
-            self.faults.blame_kernel(reason.clone());
-            Error::Kernel { rank, reason }
-        })?;
-        // While the rank is suspended, all puts wait.
-        let (registry, mut ended) = (Arc::clone(&self.registry), Vec::new());
-        let Some(_unparked) = registry.unparked() else { return Ok(has_worked) };
-        if let Some(peers) = &mut self.peers {
-            self.registrations.restore(&mut *peers.transport)?;
-            let note_sent =
-                |id| _ = self.links.entry(peer_of(id)).and_modify(|link| link.outbox.note_sent(id, &mut ended));
-            has_worked |= peers.progress(note_sent, |peer| self.silent.push(peer));
-            // After a fault, ranks close connections without leaving.
-            peers.breakage().filter(|_| !self.faults.has_fault()).map_or(Ok(()), Err)?;
-        }
-        self.sweep();
-        has_worked |= self.exchange(&mut ended)?;
-        for peer in self.silent.drain(..) {
-            self.registrations.close_all(peer);
-            self.followers.publish(peer);
-        }
-        for task in ended {
-            self.contexts.entry(task.context).and_modify(|context| context.end(&task));
-        }
-        Ok(has_worked)
-    }
-
-    fn take_tasks(&mut self) -> Result<bool, String> {
-        let (mut tasks, mut has_obeyed) = (Vec::new(), false);
-        while let Ok(command) = self.commands.try_recv() {
-            self.obey(command, &mut tasks)?;
-            has_obeyed = true;
-        }
-        self.contexts.retain(|_, context| !context.is_spent());
-        self.contexts.values_mut().try_for_each(|context| context.take(false, &mut tasks))?;
-        let has_worked = has_obeyed || !tasks.is_empty();
-        tasks.into_iter().for_each(|task| self.link(task.peer).push(task));
-        Ok(has_worked)
-    }
-
-    fn obey(&mut self, command: Command, tasks: &mut Vec<Task>) -> Result<(), String> {
-        let (id, task, reply) = match command {
-            Command::Adopt(contexts, follower, reply) => {
-                self.contexts.extend(contexts);
-                self.followers.subscribe(&follower);
+    fn run_command(&mut self, command: Command, contexts: &mut Contexts<Arc<Rules>>) -> Result<(), String> {
+        match command {
+            Command::Adopt { key, rules, memory, subscriber, reply } => {
+                for index in 0..rules.contexts.count {
+                    // SAFETY: the context keeps the memory, and its rules check each index.
+                    let queue = unsafe { rules.contexts.queue(index) };
+                    let context = Context::new((key, index), queue, Arc::clone(&rules), Arc::clone(&memory));
+                    contexts.insert((key, index), context);
+                }
+                self.subscribers.subscribe(&subscriber);
                 // The caller may have given up.
                 let _ = reply.send(());
-                return Ok(());
             }
-            Command::Orphan(key) => {
-                return self.contexts.range_mut((key, 0)..=(key, u32::MAX)).try_for_each(|(_, context)| {
+            Command::Orphan { key } => {
+                for (_, context) in contexts.range_mut((key, 0)..=(key, u32::MAX)) {
                     context.is_orphaned = true;
-                    context.take(true, tasks)
-                });
+                    self.take_all_requests(context)?;
+                }
             }
-            Command::Submit(task, reply) => (task.context, Some(task), reply),
-            Command::Flush(id, reply) => (id, None, reply),
-        };
-        let Some(context) = self.contexts.get_mut(&id) else { return Ok(()) };
-        context.take(true, tasks)?;
-        let flushes = task.is_none();
-        tasks.extend(task.map(|task| context.admit(task, false)));
-        context.reply(flushes, reply);
+            Command::Submit { context, task, reply } => {
+                let Some(context) = contexts.get_mut(&context) else { return Ok(()) };
+                self.take_all_requests(context)?;
+                self.link(task.peer).push(context.open_host_request(), task);
+                context.reply(false, reply);
+            }
+            Command::Flush { context, reply } => {
+                let Some(context) = contexts.get_mut(&context) else { return Ok(()) };
+                self.take_all_requests(context)?;
+                context.reply(true, reply);
+            }
+        }
         Ok(())
     }
 
@@ -238,7 +237,7 @@ impl Running {
     }
 
     /// Has every link do a step.
-    fn exchange(&mut self, ended: &mut Vec<Task>) -> Result<bool> {
+    fn step_links(&mut self, contexts: &Contexts<Arc<Rules>>, ended: &mut Vec<(RequestId, Task)>) -> Result<bool> {
         for peer in self.mailboxes.writers() {
             self.links.entry(peer).or_insert_with(|| Link::new(self.mailboxes.ends(peer)));
         }
@@ -250,31 +249,50 @@ impl Running {
             permits: &mut self.permits,
             signals: Vec::new(),
         };
-        if !self.links.values_mut().try_fold(false, |any, link| link.begin(&mut shared).map(|did| any | did))? {
+        let mut has_worked = false;
+        for link in self.links.values_mut() {
+            has_worked |= link.begin(&mut shared)?;
+        }
+        if !has_worked {
             return Ok(false);
         }
         shared.copier.finish()?;
         shared.permits.clear();
-        for (peer, message) in std::mem::take(&mut shared.signals) {
-            match message {
-                // Nobody waits for a signal of a device communicator, or in a window, that has been dropped.
-                ControlMessage::Signal { context, index, amount } => {
-                    let Some(context) = self.contexts.get(&context) else { continue };
-                    context.signal(index, amount).ok_or_else(|| out_of_bounds(peer))?;
-                }
-                ControlMessage::SignalAt { window, offset, amount } => {
-                    let Some(window) = self.registry.live_window(window) else { continue };
-                    if !offset.is_multiple_of(8) || offset.saturating_add(8) > window.bytes as u64 {
-                        return Err(out_of_bounds(peer));
-                    }
-                    let Some(_permit) = Permit::new(&window, window.index) else { continue };
-                    // SAFETY: the word is in the window, and its sender was promised that it is a signal.
-                    unsafe { shared.copier.add(window.key, window.address() + offset, amount) }?;
-                }
-                _ => {}
-            }
+        for (peer, signal) in mem::take(&mut shared.signals) {
+            land_signal(peer, signal, contexts, &mut shared)?;
         }
-        self.links.values_mut().for_each(|link| link.finish(&mut shared, ended));
+        for link in self.links.values_mut() {
+            link.finish(&mut shared, ended);
+        }
         Ok(true)
+    }
+}
+
+/// Nobody waits for a signal of a device communicator, or in a window, that has been dropped.
+fn land_signal(
+    peer: usize,
+    signal: ControlMessage,
+    contexts: &Contexts<Arc<Rules>>,
+    shared: &mut Shared,
+) -> Result<()> {
+    match signal {
+        ControlMessage::Signal { context, index, amount } => {
+            let Some(context) = contexts.get(&context) else { return Ok(()) };
+            if index >= context.rules.signals() {
+                return Err(out_of_bounds(peer));
+            }
+            context.add_to_signal(index, amount);
+            Ok(())
+        }
+        ControlMessage::SignalAt { window, offset, amount } => {
+            let Some(window) = shared.registry.live_window(window) else { return Ok(()) };
+            if !offset.is_multiple_of(8) || offset.saturating_add(8) > window.bytes as u64 {
+                return Err(out_of_bounds(peer));
+            }
+            let Some(_permit) = Permit::new(&window, window.index) else { return Ok(()) };
+            // SAFETY: the word is in the window, and its sender was promised that it is a signal.
+            unsafe { shared.copier.add(window.key, window.address() + offset, amount) }
+        }
+        _ => Ok(()),
     }
 }

@@ -8,13 +8,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
 
-use super::mailbox::{ContextId, ControlMessage, Ends, MESSAGE_BYTES};
+use super::mailbox::{ControlMessage, Ends, MESSAGE_BYTES};
 use super::outbox::Outbox;
 use super::registration::{Registrations, Route};
 use super::task::{Source, Task, Transfer};
 use crate::device::Copier;
-use crate::memory::Registry;
-use crate::memory::{Permit, Region};
+use crate::memory::{Permit, Region, Registry};
+use crate::proxy::context::{ContextId, RequestId};
 use crate::transport::Transport;
 use crate::{Error, Result};
 
@@ -46,12 +46,12 @@ impl Shared<'_> {
 pub(super) struct Link {
     ends: Ends,
     pub(super) outbox: Outbox,
-    /// Notes about windows, which wait behind no task.
+    /// Messages about windows, which wait behind no task.
     pub(super) messages: VecDeque<ControlMessage>,
     /// The contexts that have tasks. They take turns.
-    queues: VecDeque<(ContextId, VecDeque<Task>)>,
+    queues: VecDeque<(ContextId, VecDeque<(RequestId, Task)>)>,
     /// Tasks that are all written, and not yet posted.
-    written: Vec<Task>,
+    written: Vec<(RequestId, Task)>,
     /// Counts of the incoming ring's bytes.
     read: u64,
     acknowledged: u64,
@@ -64,14 +64,22 @@ pub(super) fn out_of_bounds(rank: usize) -> Error {
 
 impl Link {
     pub(super) fn new(ends: Ends) -> Link {
-        let (messages, queues, written, read, acknowledged, has_left) = Default::default();
-        Link { ends, outbox: Outbox::new(ends), messages, queues, written, read, acknowledged, has_left }
+        Link {
+            ends,
+            outbox: Outbox::new(ends),
+            messages: VecDeque::new(),
+            queues: VecDeque::new(),
+            written: Vec::new(),
+            read: 0,
+            acknowledged: 0,
+            has_left: false,
+        }
     }
 
-    pub(super) fn push(&mut self, task: Task) {
-        match self.queues.iter_mut().find(|(context, _)| *context == task.context) {
-            Some((_, queue)) => queue.push_back(task),
-            None => self.queues.push_back((task.context, [task].into())),
+    pub(super) fn push(&mut self, id: RequestId, task: Task) {
+        match self.queues.iter_mut().find(|(context, _)| *context == id.context) {
+            Some((_, queue)) => queue.push_back((id, task)),
+            None => self.queues.push_back((id.context, [(id, task)].into())),
         }
     }
 
@@ -90,7 +98,7 @@ impl Link {
     }
 
     /// The second half.
-    pub(super) fn finish(&mut self, shared: &mut Shared, ended: &mut Vec<Task>) {
+    pub(super) fn finish(&mut self, shared: &mut Shared, ended: &mut Vec<(RequestId, Task)>) {
         // Each answer to a remote rank costs both proxies a system call.
         if self.read - self.acknowledged >= self.ends.own.ring / 4 {
             self.acknowledged = self.read;
@@ -145,7 +153,11 @@ impl Link {
         Ok(self.read > first)
     }
 
-    fn send(&mut self, queues: &mut VecDeque<(ContextId, VecDeque<Task>)>, shared: &mut Shared) -> Result<bool> {
+    fn send(
+        &mut self,
+        queues: &mut VecDeque<(ContextId, VecDeque<(RequestId, Task)>)>,
+        shared: &mut Shared,
+    ) -> Result<bool> {
         let mut has_worked = false;
         while let Some(message) = self.messages.front()
             && self.outbox.write(message, 0)?.is_some()
@@ -154,7 +166,7 @@ impl Link {
             has_worked = true;
         }
         for (_, queue) in &mut *queues {
-            while let Some(task) = queue.front_mut() {
+            while let Some((_, task)) = queue.front_mut() {
                 if let Some(transfer) = task.transfer.as_mut().filter(|transfer| transfer.bytes > 0) {
                     has_worked |= self.transfer(transfer, shared)?;
                     if transfer.bytes > 0 {

@@ -11,6 +11,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use quoit_kernels::arch::Flag;
 use serde::{Deserialize, Serialize};
 
+use crate::proxy::context::ContextId;
+
 /// The size of a message, and what all that is in a ring is a multiple of.
 pub(super) const MESSAGE_BYTES: u64 = 64;
 
@@ -49,9 +51,6 @@ pub(super) enum ControlMessage {
         window: u32,
     },
 }
-
-/// The key of a device communicator's own window, and the index of one of its contexts.
-pub(super) type ContextId = (u32, u32);
 
 /// One rank's counts and rings, with a slot for each of its host's ranks or of the job's.
 #[derive(Clone, Copy)]

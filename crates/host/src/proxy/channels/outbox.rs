@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::mailbox::{ControlMessage, Ends, MESSAGE_BYTES};
 use super::task::Task;
+use crate::proxy::context::RequestId;
 use crate::proxy::transports::PROXY_KEY;
 use crate::transport::{Key, Payload, Put, Signal, Transport};
 use crate::{Error, Result};
@@ -22,7 +23,7 @@ struct PendingPut {
     /// How much of the ring had been posted by then.
     posted: u64,
     /// The tasks that end when it and all before it are sent.
-    tasks: Vec<Task>,
+    tasks: Vec<(RequestId, Task)>,
 }
 
 pub(super) struct Outbox {
@@ -117,7 +118,12 @@ impl Outbox {
     }
 
     /// Shows the peer what has been written, whose copies are over. The `tasks` move to `ended` once it is all sent.
-    pub(super) fn post(&mut self, transport: Option<&mut dyn Transport>, tasks: &mut Vec<Task>, ended: &mut Vec<Task>) {
+    pub(super) fn post(
+        &mut self,
+        transport: Option<&mut dyn Transport>,
+        tasks: &mut Vec<(RequestId, Task)>,
+        ended: &mut Vec<(RequestId, Task)>,
+    ) {
         let Ends { own, theirs, own_slot, .. } = self.ends;
         let offset = own.written(own_slot);
         if let Some(theirs) = theirs.filter(|_| self.posted < self.written) {
@@ -137,7 +143,7 @@ impl Outbox {
         self.pending.back_mut().map_or(ended, |put| &mut put.tasks).append(tasks);
     }
 
-    pub(super) fn note_sent(&mut self, id: u64, ended: &mut Vec<Task>) {
+    pub(super) fn note_sent(&mut self, id: u64, ended: &mut Vec<(RequestId, Task)>) {
         if let Some(put) = self.pending.get_mut((id >> PEER_BITS).wrapping_sub(self.puts_sent) as usize) {
             put.is_sent = true;
         }

@@ -10,8 +10,7 @@ use std::io;
 use std::sync::Arc;
 
 use super::mailbox::ControlMessage;
-use crate::memory::Registry;
-use crate::memory::{Permit, Region};
+use crate::memory::{Permit, Region, Registry};
 use crate::transport::{Segment, Transport};
 use crate::{Error, Result, WindowOrdering};
 
@@ -59,11 +58,19 @@ impl Registrations {
 
     fn find_or_register(&mut self, window: &Arc<Region>, transport: &mut dyn Transport) -> &mut Registration {
         self.windows.entry(window.key).or_insert_with(|| {
-            let refusal = register(window, self.is_on_gpu, transport).err();
-            refusal.iter().for_each(|reason| tracing::debug!(window.key, %reason, "a window's puts are staged"));
-            let (window, is_registered) = (Arc::clone(window), refusal.is_none());
-            let (lease, answers, writers, permit, is_recalled) = Default::default();
-            Registration { window, is_registered, lease, answers, writers, permit, is_recalled }
+            let outcome = register(window, self.is_on_gpu, transport);
+            if let Err(reason) = &outcome {
+                tracing::debug!(window.key, %reason, "a window's puts are staged");
+            }
+            Registration {
+                window: Arc::clone(window),
+                is_registered: outcome.is_ok(),
+                lease: Arc::new(()),
+                answers: BTreeMap::new(),
+                writers: BTreeSet::new(),
+                permit: None,
+                is_recalled: false,
+            }
         })
     }
 
@@ -155,7 +162,7 @@ impl Registrations {
             }
             !registration.writers.is_empty()
         });
-        notes
+        messages
     }
 }
 

@@ -5,18 +5,14 @@ use std::sync::Arc;
 
 use quoit_kernels::abi::{ProxyContexts, ProxyRequest, WindowAddress};
 
-use super::mailbox::{ContextId, ControlMessage};
-use crate::memory::Region;
-use crate::memory::Registry;
+use super::mailbox::ControlMessage;
+use crate::memory::{Region, Registry};
+use crate::proxy::context::ContextId;
 
-pub(super) struct Task {
+pub(crate) struct Task {
     pub(super) peer: usize,
-    pub(super) context: ContextId,
-    /// Its place among all its context's tasks.
-    pub(super) number: u64,
     pub(super) transfer: Option<Transfer>,
     pub(super) signal: Option<ControlMessage>,
-    pub(super) counter: Option<u32>,
 }
 
 /// What is left of a put.
@@ -47,13 +43,13 @@ impl Transfer {
 }
 
 /// What a device communicator's requests may ask for.
-pub(super) struct Rules {
-    pub(super) rank: usize,
-    pub(super) size: usize,
-    pub(super) contexts: ProxyContexts,
+pub(crate) struct Rules {
+    pub(crate) rank: usize,
+    pub(crate) size: usize,
+    pub(crate) contexts: ProxyContexts,
     /// The ranks of the rail, in rail-only mode.
-    pub(super) rail: Option<Vec<usize>>,
-    pub(super) registry: Arc<Registry>,
+    pub(crate) rail: Option<Vec<usize>>,
+    pub(crate) registry: Arc<Registry>,
 }
 
 impl Rules {
@@ -62,7 +58,7 @@ impl Rules {
         u64::from(self.contexts.signals) + u64::from(self.contexts.barriers) * self.size as u64
     }
 
-    pub(super) fn check_peer(&self, peer: usize) -> Result<(), String> {
+    pub(crate) fn check_peer(&self, peer: usize) -> Result<(), String> {
         if peer >= self.size {
             Err(format!("rank {peer} is not one of {} ranks", self.size))
         } else if self
@@ -76,16 +72,16 @@ impl Rules {
         }
     }
 
-    pub(super) fn check(&self, context: ContextId, request: &ProxyRequest) -> Result<Task, String> {
+    pub(crate) fn check(&self, context: ContextId, request: &ProxyRequest) -> Result<Task, String> {
         let (peer, has) = (request.peer as usize, |flag| request.flags & flag != 0);
         self.check_peer(peer)?;
-        let counter = has(ProxyRequest::COUNT).then_some(request.counter);
-        if let Some(index) = counter.filter(|&index| index >= self.contexts.counters) {
+        let index = request.counter;
+        if has(ProxyRequest::COUNT) && index >= self.contexts.counters {
             return Err(format!("there is no counter {index}; a context has {}", self.contexts.counters));
         }
         let transfer = has(ProxyRequest::PUT | ProxyRequest::VALUE).then(|| self.transfer(request)).transpose()?;
         let signal = has(ProxyRequest::SIGNAL).then(|| self.signal(context, request)).transpose()?;
-        Ok(Task { peer, context, number: 0, transfer, signal, counter })
+        Ok(Task { peer, transfer, signal })
     }
 
     fn transfer(

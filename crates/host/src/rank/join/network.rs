@@ -13,7 +13,7 @@ use crate::base::job::Job;
 use crate::base::topology::{Topology, nearest_nic};
 use crate::device::{Backend, KeepAlive};
 use crate::plan::Planner;
-use crate::proxy::{Engine, TransportFactory};
+use crate::proxy::{BuiltInDelivery, Engine, TransportFactory};
 use crate::trace::Recorder;
 use crate::transport::Segment;
 use crate::{Error, Result};
@@ -31,7 +31,7 @@ pub(super) struct Site<'a> {
     pub(super) topology: &'a Topology,
     pub(super) planner: &'a Planner,
     pub(super) backend: &'a dyn Backend,
-    /// The rank's own, which has room for a ledger and a directory after its layout.
+    /// The rank's own, which has room for the network's state and the rank table after its layout.
     pub(super) scratch: u64,
 }
 
@@ -43,48 +43,42 @@ impl Site<'_> {
         transports: Option<&TransportFactory>,
         recorder: &Arc<Recorder>,
         memory: &mut Vec<KeepAlive>,
-    ) -> Result<(Network, Option<Engine>)> {
+    ) -> Result<(Network, Option<Engine<BuiltInDelivery>>)> {
         let Site { topology, planner, backend, scratch } = self;
-        let Job { rank, settings, mesh, faults, .. } = job;
+        let Job { rank, settings, mesh, .. } = job;
         let rank = *rank;
         let (Some(hosts), Some(transports)) = (planner.hosts, transports) else {
             return Ok((Network::default(), None));
         };
         backend.load_kernels(quoit_kernels::Family::Network)?;
         let (ranks, blocks) = (planner.ranks, hosts.region.blocks);
-        let ledger = scratch + u64::from(planner.layout.bytes);
-        let directory = ledger + NetworkState::counters(ranks, blocks).end;
-        let tables = topology.directory(rank, &topology.rings(hosts.rings as usize));
+        let state = scratch + u64::from(planner.layout.bytes);
+        let table = state + NetworkState::counters(ranks, blocks).end;
+        let entries = topology.directory(rank, &topology.rings(hosts.rings as usize));
         // SAFETY: the planner left room for both, and no kernel knows of them yet.
-        unsafe { backend.write(directory, bytemuck::cast_slice(&tables)) }?;
-        preset_counters(backend, ledger, NetworkState::counters(ranks, blocks), settings, |start, _| start)?;
+        unsafe { backend.write(table, bytemuck::cast_slice(&entries)) }?;
+        preset_counters(backend, state, NetworkState::counters(ranks, blocks), settings, |start, _| start)?;
 
-        let port_memory = backend.host_mapped(hosts.region.bytes() as usize)?;
-        preset_counters(backend, port_memory.address(), hosts.region.counters(), settings, |start, _| start)?;
-        memory.push(port_memory.clone());
-        // SAFETY: the memory is as these ask, and the job and the engine keep it.
-        let (network, home) = unsafe {
-            let network = Network {
+        let region = hosts.region;
+        let pinned = backend.host_mapped(region.bytes() as usize)?;
+        preset_counters(backend, pinned.address(), region.counters(), settings, |start, _| start)?;
+        memory.push(pinned.clone());
+        // SAFETY: the memory is as these ask, and the job keeps it.
+        let network = unsafe {
+            Network {
                 rank: rank as u32,
                 host: topology.find(rank).0 as u32,
                 rails: hosts.rails,
-                owners_per_rail: (topology.host_sizes().max().unwrap_or(1) as u32).div_ceil(hosts.rails),
+                owners_per_rail: topology.host_sizes().max().unwrap_or(1).div_ceil(hosts.rails as usize) as u16,
                 lends_buffers: backend.gpu().is_none() && transports.sends_any_memory(),
-                table: RankTable::at(directory, ranks, hosts.count, hosts.rings),
-                region: hosts.region.at(port_memory.address()),
-                state: NetworkState::at(ledger, ranks, blocks),
-            };
-            (network, Segment::new(port_memory.address(), hosts.region.bytes()).writable_within(hosts.region.landing()))
+                table: RankTable::at(table, ranks, hosts.count, hosts.rings),
+                region: region.at(pinned.address()),
+                state: NetworkState::at(state, ranks, blocks),
+            }
         };
-        let transport = transports.open(0, home, mesh, settings.join_timeout())?;
-        let engine = Engine::new(
-            rank,
-            (network.region, port_memory),
-            transport,
-            Arc::clone(faults),
-            Arc::clone(recorder),
-            settings.hooks.cut_links_after(),
-        );
-        Ok((network, Some(engine)))
+        // SAFETY: the engine keeps the memory for as long as its transport, and kernels follow the signals in it.
+        let segment = unsafe { Segment::new(pinned.address(), region.bytes()) }.writable_within(region.incoming());
+        let peers = transports.open(0, segment, mesh, settings.join_timeout())?;
+        Ok((network, Some(Engine::for_built_in_calls(job, Arc::clone(recorder), &network, pinned, peers))))
     }
 }

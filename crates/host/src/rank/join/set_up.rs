@@ -17,17 +17,18 @@ use crate::base::config::Settings;
 use crate::base::control_plane::ControlPlane;
 use crate::base::job::{Job, short_name};
 use crate::base::name::name_from;
+use crate::base::threads::NETWORK_THREAD;
 use crate::device::{self, KeepAlive};
 use crate::memory::Registry;
 use crate::monitor::Event;
-use crate::proxy::{ChannelProxies, Proxy, TransportFactory};
+use crate::proxy::TransportFactory;
 use crate::rank::Comm;
 use crate::rank::call_queue::CallQueue;
 use crate::rank::copy_pool::CopyPool;
 use crate::rank::lineage::ParentInfo;
 use crate::rank::reclaim::Reclaimer;
 use crate::rank::resources::Resources;
-use crate::runtime::{Inspector, MonitorHandle, watch_device};
+use crate::runtime::{ChannelProxies, Inspector, MonitorHandle, Proxy, watch_device};
 use crate::trace::{Clock, Recorder, Timeline, TraceBuffer};
 use crate::{Device, Error, Result};
 
@@ -120,8 +121,8 @@ impl<'a> Joiner<'a> {
 
         let transports =
             planner.hosts.map(|_| TransportFactory::new(mesh, network_choice, backend, &job.settings)).transpose()?;
-        if let Some(gauge) = transports.as_ref().map(TransportFactory::gauge) {
-            recorder.set_network(move || gauge.read());
+        if let Some(reader) = transports.as_ref().map(TransportFactory::stats_reader) {
+            recorder.set_network(move || reader.read());
         }
         let site = network::Site {
             topology: &topology,
@@ -134,11 +135,11 @@ impl<'a> Joiner<'a> {
         let task = monitor.start(Inspector::new(&registry, recorder, &scratches, network.state))?;
         let resources = Arc::new(Resources { scratches, _others: others, _monitor: task });
         watch_device(backend, &monitor)?;
-        let proxy = engine.map(Proxy::start).transpose()?;
+        let proxy = engine.map(|engine| Proxy::start(engine, &NETWORK_THREAD)).transpose()?;
         let queue =
-            Arc::clone(backend).queue(monitor.clone(), proxy.clone().map(|it| it as _), job.settings.order_graphs);
-        if let (Err(_), Some(proxy)) = (&queue, &proxy) {
-            proxy.close();
+            Arc::clone(backend).queue(monitor.clone(), proxy.clone().map(|it| it as _), job.settings.order_graphs)?;
+        if let Some(proxy) = &proxy {
+            proxy.set_queue(&queue);
         }
         let aborted = Arc::clone(&monitor);
         abort.on_abort(move || aborted.handle(Event::Abort));
@@ -156,7 +157,7 @@ impl<'a> Joiner<'a> {
             ring: host.ring(local_rank),
             network,
             trace_ring,
-            calls: Arc::new(CallQueue::new(queue?, Arc::clone(&job), Arc::clone(&monitor))),
+            calls: Arc::new(CallQueue::new(queue, Arc::clone(&job), Arc::clone(&monitor))),
             abort,
             proxy,
             transports,

@@ -1,0 +1,162 @@
+// SPDX-License-Identifier: Apache-2.0
+//! The state machine of the messages that go one way between two ranks, local or remote.
+//!
+//! An end *begins* a message by sending its label. It *moves* the data, as lines or in tiles through a FIFO, and a
+//! sender does not wait for the other end to do so. It *finishes* once all has moved and the other end's label has come
+//! and matched. Only then does it begin the next, so the ends are never more than one message apart.
+
+use super::Endpoint;
+use crate::abi::{Cause, Message};
+use crate::call::Block;
+use crate::reduce::Span;
+use crate::sync::Aborted;
+
+/// What a connection does in a step.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Action {
+    Wait,
+    Done,
+    Lines,
+    /// Posts the credit for the last tile of an earlier message.
+    Credit,
+    Tile,
+}
+
+/// The words of a connection's state. They are in memory, so that one thread can serve any number of connections.
+/// The host reads the first three of a remote connection.
+#[derive(Clone, Copy)]
+pub(super) enum Field {
+    /// How many messages have ever begun.
+    Messages,
+    /// The bytes from this block's next tile to the end of the message, or 0 if it has no more tiles.
+    BytesLeft,
+    /// Whether the label is yet to be matched.
+    Unmatched,
+    /// How many of this launch's messages have begun.
+    Begun,
+    /// The latest one's.
+    Address,
+    Bytes,
+    Label,
+    Action,
+}
+
+impl Field {
+    pub(super) const COUNT: u32 = Field::Action as u32 + 1;
+}
+
+/// One end of a connection, as one block sees it. An implementation says how labels and data reach the peer.
+///
+/// # Safety
+/// For all methods: the messages' buffers are mapped. One thread calls those that change the state, and barriers
+/// separate that from other threads' reads.
+pub(super) trait Connection {
+    fn block(&self) -> &Block<'_>;
+
+    fn end(&self) -> Endpoint;
+
+    unsafe fn get(&self, field: Field) -> u64;
+
+    unsafe fn set(&self, field: Field, value: u64);
+
+    /// Sends the label of a message that has just begun, and sets `BytesLeft` and `Unmatched`.
+    unsafe fn announce(&self, message: Message) -> Result<(), Aborted>;
+
+    /// Whether the other end's label has come. It fails if that differs.
+    unsafe fn compare_labels(&self) -> Result<bool, Aborted>;
+
+    /// Whether the message is short, and its lines are yet to move.
+    unsafe fn has_lines(&self) -> bool;
+
+    /// Whether a credit must be posted before the next tile.
+    unsafe fn owes_credit(&self) -> bool;
+
+    /// Whether the next tile can move now.
+    unsafe fn is_fifo_ready(&self, is_matched: bool) -> Result<bool, Aborted>;
+
+    /// Fails the call, as the peer will never answer.
+    fn fail_without_peer(&self) -> Aborted;
+
+    #[inline(always)]
+    unsafe fn action(&self) -> Action {
+        match self.get(Field::Action) {
+            0 => Action::Wait,
+            1 => Action::Done,
+            2 => Action::Lines,
+            3 => Action::Credit,
+            _ => Action::Tile,
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn buffer(&self) -> Span {
+        Span { address: self.get(Field::Address), bytes: self.get(Field::Bytes) }
+    }
+
+    /// The part of the buffer that moves next, if tiles have so many `bytes`.
+    #[inline(always)]
+    unsafe fn next_tile(&self, bytes: u64) -> Span {
+        let (buffer, left) = (self.buffer(), self.get(Field::BytesLeft));
+        Span { address: buffer.address + (buffer.bytes - left), bytes: left.min(bytes) }
+    }
+
+    /// Starts a launch, with no message begun.
+    #[inline(always)]
+    unsafe fn reset(&self) {
+        self.set(Field::Action, Action::Wait as u64);
+        self.set(Field::Begun, 0);
+        self.set(Field::BytesLeft, 0);
+        self.set(Field::Unmatched, 0);
+    }
+
+    /// Decides what to do in this step, without waiting for the peer. `message` gives the launch's messages by their
+    /// index, and `has_peer_gone` was found out before this.
+    #[inline(always)]
+    unsafe fn next_action(
+        &self,
+        message: impl Fn(u64) -> Option<Message>,
+        has_peer_gone: impl FnOnce() -> bool,
+    ) -> Result<Action, Aborted> {
+        let mut action = self.action();
+        while action != Action::Done {
+            if self.get(Field::Unmatched) != 0 && self.compare_labels()? {
+                self.set(Field::Unmatched, 0);
+            }
+            let is_matched = self.get(Field::Unmatched) == 0;
+            let has_tiles = self.get(Field::BytesLeft) > 0;
+            action = if self.has_lines() && (is_matched || !self.end().receives) {
+                Action::Lines
+            } else if has_tiles && self.owes_credit() {
+                Action::Credit
+            } else if has_tiles && self.is_fifo_ready(is_matched)? {
+                Action::Tile
+            } else if has_tiles || !is_matched {
+                Action::Wait
+            } else if let Some(message) = message(self.get(Field::Begun)) {
+                self.begin(message)?;
+                continue;
+            } else {
+                Action::Done
+            };
+            break;
+        }
+        if action == Action::Wait && has_peer_gone() {
+            return Err(self.fail_without_peer());
+        }
+        self.set(Field::Action, action as u64);
+        Ok(action)
+    }
+
+    #[inline(always)]
+    unsafe fn begin(&self, message: Message) -> Result<(), Aborted> {
+        if message.upstream.has_failed() {
+            return Err(self.block().fail(Cause::FailedInput));
+        }
+        self.set(Field::Messages, self.get(Field::Messages).wrapping_add(1));
+        self.set(Field::Begun, self.get(Field::Begun) + 1);
+        self.set(Field::Address, message.address);
+        self.set(Field::Bytes, message.bytes);
+        self.set(Field::Label, message.label.0);
+        self.announce(message)
+    }
+}
