@@ -347,7 +347,7 @@ impl MonitorHandle {
 
     /// Whether the rank's kernels have been told to stop, or have failed.
     pub(crate) fn is_stopping(&self) -> bool {
-        // Relaxed: an command carries no data.
+        // Relaxed: a command carries no data.
         self.control().commands().load(Relaxed) & Commands::STOP != 0 || self.control().report().is_some()
     }
 

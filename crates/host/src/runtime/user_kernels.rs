@@ -19,7 +19,7 @@ pub(crate) struct UserKernels {
     /// Yields each rank that has gone, once all that it sent has arrived.
     departures: Subscription,
     epoch: Instant,
-    /// Relaxed: the lock commands it.
+    /// Relaxed: the lock orders it.
     has_reported: AtomicBool,
 }
 
