@@ -11,8 +11,8 @@ use quoit::transport::{Event, Key, Put, Segment, Transport};
 use quoit::{Config, Error, Requirements};
 use quoit_test_kernels::proxy::*;
 use quoit_test_kernels::{BLOCK, Kernel, THREAD};
-use quoit_tests::courier::Courier;
 use quoit_tests::kernel::{Rig, run_on_all};
+use quoit_tests::reordering::ReorderingTransport;
 use quoit_tests::*;
 
 fn requirements() -> Requirements {
@@ -73,8 +73,8 @@ fn tapped(config: &Config) -> (Job, Arc<Panel>) {
     let comms = posing("ab", |rank| {
         let panel = Arc::clone(&panel);
         config.clone().transport(move |site| match rank == 0 && panel.opened.fetch_add(1, SeqCst) > 0 {
-            true => Ok(Box::new(Tapped(Courier::open(site)?, Arc::clone(&panel)))),
-            false => Courier::open(site),
+            true => Ok(Box::new(Tapped(ReorderingTransport::open(site)?, Arc::clone(&panel)))),
+            false => ReorderingTransport::open(site),
         })
     });
     (comms, panel)
@@ -179,7 +179,7 @@ fn a_transport_that_cannot_open_for_a_channel_fails_on_all_ranks_and_harms_none(
         let opened = Arc::new(AtomicUsize::new(0));
         let config = config().transport(move |site| match site.rank() == 1 && opened.fetch_add(1, SeqCst) == 1 {
             true => Err(io::Error::other("no queue pairs are left")),
-            false => Courier::open(site),
+            false => ReorderingTransport::open(site),
         });
         let comms = posing("abc", |_| config.clone());
         at_once(&comms, |comm| {

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
 use quoit::{Communicator, Config, Error, UniqueId};
-use quoit_tests::courier::{Courier, DELIVERED};
+use quoit_tests::reordering::{DELIVERED, ReorderingTransport};
 use quoit_tests::*;
 
 /// What comes of each of three ranks on hosts of their own.
@@ -18,7 +18,7 @@ fn refusals(config: impl Fn(usize) -> Config + Sync) -> Vec<Error> {
 
 #[test]
 fn the_data_goes_by_the_transport_that_is_installed() {
-    COURIER.run(|| {
+    REORDERING.run(|| {
         let before = DELIVERED.load(Relaxed);
         assert_sums(&job(4, &config()), 100_000);
         assert!(DELIVERED.load(Relaxed) - before >= 800_000);
@@ -29,7 +29,7 @@ fn the_data_goes_by_the_transport_that_is_installed() {
 fn a_transport_that_cannot_open_on_one_rank_fails_on_all() {
     POSING.run(|| {
         let broken = || config().transport(|_| Err(io::Error::other("no adapter")));
-        for error in refusals(|rank| if rank == 1 { broken() } else { config().transport(Courier::open) }) {
+        for error in refusals(|rank| if rank == 1 { broken() } else { config().transport(ReorderingTransport::open) }) {
             assert!(error.to_string().contains("rank 1 cannot open its transport: no adapter"), "{error}");
         }
     });
@@ -38,7 +38,7 @@ fn a_transport_that_cannot_open_on_one_rank_fails_on_all() {
 #[test]
 fn ranks_must_all_bring_a_transport_or_none() {
     POSING.run(|| {
-        for error in refusals(|rank| if rank == 1 { config() } else { config().transport(Courier::open) }) {
+        for error in refusals(|rank| if rank == 1 { config() } else { config().transport(ReorderingTransport::open) }) {
             assert!(error.to_string().contains("the transport"), "{error}");
         }
     });

@@ -6,8 +6,8 @@ use std::{panic, slice, thread};
 
 use quoit::{Algorithm, Communicator, Config, Device, TransportKind, UniqueId};
 
-use crate::courier::Courier;
 use crate::layout::Worker;
+use crate::reordering::ReorderingTransport;
 use crate::{Held, devices, gather, together};
 
 /// The ranks of a job that this process holds, which may be none. Every process must make, use and drop its
@@ -37,7 +37,7 @@ pub fn job(size: usize, config: &Config) -> Job {
 /// Adds the layout's transport, if it has one of its own.
 pub fn with_transport(config: &Config) -> Config {
     match Worker::current() {
-        Some(Worker { has_courier: true, .. }) => config.clone().transport(Courier::open),
+        Some(Worker { is_reordering: true, .. }) => config.clone().transport(ReorderingTransport::open),
         Some(Worker { has_verbs: true, .. }) => config.clone().transport_kind(TransportKind::Ib),
         _ => config.clone(),
     }

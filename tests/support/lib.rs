@@ -3,7 +3,6 @@
 #![allow(missing_docs, clippy::macro_metavars_in_unsafe, reason = "only tests use this crate")]
 
 pub mod call;
-pub mod courier;
 #[cfg(not(feature = "cuda"))]
 mod cpu;
 #[cfg(feature = "cuda")]
@@ -17,6 +16,7 @@ mod limits;
 pub mod number;
 pub mod reference;
 mod registered;
+pub mod reordering;
 pub mod routes;
 pub mod script;
 pub mod step;

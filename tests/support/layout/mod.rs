@@ -27,7 +27,7 @@ pub use worker::{die, exit, gather, share_of, together, vanish};
 use crate::limits::{ON_GPU, TIME_LIMIT};
 
 pub const POSING: Layout = Layout::posing("ab").thinned(if ON_GPU { 2 } else { 1 });
-pub const COURIER: Layout = POSING.with_variable(worker::COURIER, "1").thinned(6);
+pub const REORDERING: Layout = POSING.with_variable(worker::REORDERING, "1").thinned(6);
 /// It runs only in the virtual machine of `cargo xtask rdma-test`, which is slow.
 pub const VERBS: Layout = POSING.with_verbs().thinned(24);
 /// Processes that share a GPU take turns of about 2 ms, and each step of a call waits for one.
@@ -35,7 +35,7 @@ pub const PROCESSES: Layout = if ON_GPU { Layout::processes("aa").thinned(6) } e
 
 const NAMED: [(&str, Layout); 6] = [
     ("posing", POSING),
-    ("courier", COURIER),
+    ("reordering", REORDERING),
     ("verbs", VERBS),
     ("processes", PROCESSES),
     ("2+2", Layout::processes("aabb").in_namespaces(ONE_NIC).thinned(PROCESSES.thinning)),
@@ -68,7 +68,7 @@ pub fn anywhere(test: fn()) {
     worker::serve_if_worker();
     let Some(name) = variable("SUITE_LAYOUT").filter(|name| name != "threads") else { return limited(test) };
     let named = NAMED.iter().find(|(known, _)| *known == name.replace(' ', ""));
-    let (_, layout) = named.expect("SUITE_LAYOUT must be threads, posing, courier, verbs, processes, 2+2 or 3+1");
+    let (_, layout) = named.expect("SUITE_LAYOUT must be threads, posing, reordering, verbs, processes, 2+2 or 3+1");
     layout.run_and_keep(test, true);
 }
 
@@ -77,7 +77,7 @@ pub fn sampled(test: fn()) {
     anywhere(test);
     if variable("SUITE_LAYOUT").is_none() && !ON_GPU {
         POSING.run(test);
-        COURIER.run(test);
+        REORDERING.run(test);
         PROCESSES.run(test);
     }
 }

@@ -12,7 +12,7 @@ use rustix::process::{Resource, Rlimit, Signal, getpid, getrlimit, kill_process,
 
 pub(super) const HOSTS: &str = "SUITE_WORKER_HOSTS";
 pub(super) const SEAT: &str = "SUITE_WORKER_SEAT";
-pub(super) const COURIER: &str = "SUITE_WORKER_COURIER";
+pub(super) const REORDERING: &str = "SUITE_WORKER_REORDERING";
 pub(super) const VERBS: &str = "SUITE_WORKER_VERBS";
 
 static WORKER: OnceLock<Worker> = OnceLock::new();
@@ -22,7 +22,7 @@ pub(crate) struct Worker {
     /// `None` if this process has every seat.
     pub(crate) seat: Option<usize>,
     /// Whether its jobs use the tests' own transport.
-    pub(crate) has_courier: bool,
+    pub(crate) is_reordering: bool,
     /// Whether they use the Soft-RoCE devices of their hosts.
     pub(crate) has_verbs: bool,
     line: UnixStream,
@@ -76,7 +76,7 @@ impl Worker {
         Worker {
             hosts,
             seat: env::var(SEAT).ok().map(|seat| seat.parse().unwrap()),
-            has_courier: env::var_os(COURIER).is_some(),
+            is_reordering: env::var_os(REORDERING).is_some(),
             has_verbs: env::var_os(VERBS).is_some(),
             line: io::stdin().as_fd().try_clone_to_owned().unwrap().into(),
             messages: Mutex::new(messages),

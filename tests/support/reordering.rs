@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! A transport from outside the library, for hosts that are posed by one process.
 //!
-//! It is as awkward as the trait allows. It lands the payloads between two signals in reverse order, and refuses
+//! It is as awkward as the trait allows. It delivers the payloads between two signals in reverse order, and refuses
 //! every third window.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,21 +13,21 @@ use std::sync::mpsc::{self, Receiver, Sender};
 
 use quoit::transport::{Event, Key, Payload, Put, Segment, Site, Transport};
 
-/// How many bytes all couriers have landed.
+/// How many bytes all transports of this kind have delivered.
 pub static DELIVERED: AtomicUsize = AtomicUsize::new(0);
-/// Where each courier takes parcels, by a number of its own.
-static DOORS: Mutex<Vec<Sender<Parcel>>> = Mutex::new(Vec::new());
+/// Where each transport takes packets, by a number of its own.
+static INBOXES: Mutex<Vec<Sender<Packet>>> = Mutex::new(Vec::new());
 
-struct Parcel {
+struct Packet {
     sender: usize,
     put: Put,
     bytes: Vec<u8>,
 }
 
-pub struct Courier {
+pub struct ReorderingTransport {
     rank: usize,
-    doors: Vec<Sender<Parcel>>,
-    parcels: Receiver<Parcel>,
+    inboxes: Vec<Sender<Packet>>,
+    packets: Receiver<Packet>,
     segments: BTreeMap<Key, Segment>,
     sent: Vec<Event>,
     /// Peers that get nothing more, or from which nothing more is taken.
@@ -35,18 +35,25 @@ pub struct Courier {
     barred: BTreeSet<usize>,
 }
 
-impl Courier {
+impl ReorderingTransport {
     pub fn open(site: &Site) -> io::Result<Box<dyn Transport>> {
-        let (door, parcels) = mpsc::channel();
+        let (inbox, packets) = mpsc::channel();
         let number = {
-            let mut doors = DOORS.lock().unwrap();
-            doors.push(door);
-            doors.len() - 1
+            let mut inboxes = INBOXES.lock().unwrap();
+            inboxes.push(inbox);
+            inboxes.len() - 1
         };
-        let door = |number: &Vec<u8>| DOORS.lock().unwrap()[bytemuck::pod_read_unaligned::<usize>(number)].clone();
-        let doors = site.all_gather(&number.to_ne_bytes())?.iter().map(door).collect();
-        let (segments, sent, forgotten, barred) = Default::default();
-        Ok(Box::new(Courier { rank: site.rank(), doors, parcels, segments, sent, forgotten, barred }))
+        let inbox = |number: &Vec<u8>| INBOXES.lock().unwrap()[bytemuck::pod_read_unaligned::<usize>(number)].clone();
+        let inboxes = site.all_gather(&number.to_ne_bytes())?.iter().map(inbox).collect();
+        Ok(Box::new(ReorderingTransport {
+            rank: site.rank(),
+            inboxes,
+            packets,
+            segments: BTreeMap::new(),
+            sent: Vec::new(),
+            forgotten: BTreeSet::new(),
+            barred: BTreeSet::new(),
+        }))
     }
 
     fn word(&self, key: Key, offset: u64) -> Option<&AtomicU64> {
@@ -55,7 +62,7 @@ impl Courier {
         Some(unsafe { AtomicU64::from_ptr(address as *mut u64) })
     }
 
-    fn land(&self, Parcel { put, bytes, .. }: &Parcel) -> Option<()> {
+    fn deliver(&self, Packet { put, bytes, .. }: &Packet) -> Option<()> {
         if let Payload::Words { words, count } = put.payload {
             for (offset, value) in (put.offset..).step_by(8).zip(words).take(count as usize) {
                 // Relaxed: a signal releases it.
@@ -72,8 +79,8 @@ impl Courier {
     }
 
     /// Only the last of `run` may have a signal.
-    fn land_run(&self, run: &[Parcel]) -> Option<()> {
-        run.iter().rev().try_for_each(|parcel| self.land(parcel))?;
+    fn deliver_run(&self, run: &[Packet]) -> Option<()> {
+        run.iter().rev().try_for_each(|packet| self.deliver(packet))?;
         let last = run.last()?.put;
         if let Some(signal) = last.signal {
             // Release: whoever sees it sees the payloads.
@@ -84,7 +91,7 @@ impl Courier {
 }
 
 // SAFETY: every write is located, a signal follows all before it, and a payload is copied at once.
-unsafe impl Transport for Courier {
+unsafe impl Transport for ReorderingTransport {
     fn register(&mut self, key: Key, segment: Segment) -> io::Result<()> {
         if segment.is_on_gpu() || !self.segments.is_empty() && key.is_multiple_of(3) {
             return Err(io::ErrorKind::Unsupported.into());
@@ -109,19 +116,19 @@ unsafe impl Transport for Courier {
             _ => &[],
         };
         // A peer that has stopped takes nothing, and quoit learns of that by itself.
-        let _ = self.doors[put.peer].send(Parcel { sender: self.rank, put, bytes: bytes.to_vec() });
+        let _ = self.inboxes[put.peer].send(Packet { sender: self.rank, put, bytes: bytes.to_vec() });
     }
 
     fn progress(&mut self, events: &mut Vec<Event>) -> bool {
-        let parcels = Vec::from_iter(self.parcels.try_iter());
-        for run in parcels.chunk_by(|one, next| one.sender == next.sender && one.put.signal.is_none()) {
-            if !self.barred.contains(&run[0].sender) && self.land_run(run).is_none() {
+        let packets = Vec::from_iter(self.packets.try_iter());
+        for run in packets.chunk_by(|one, next| one.sender == next.sender && one.put.signal.is_none()) {
+            if !self.barred.contains(&run[0].sender) && self.deliver_run(run).is_none() {
                 self.barred.insert(run[0].sender);
                 events.push(Event::Broken { peer: run[0].sender, reason: "it wrote outside its segment".into() });
             }
         }
         events.extend(self.sent.drain(..).rev());
-        !parcels.is_empty() || !events.is_empty()
+        !packets.is_empty() || !events.is_empty()
     }
 
     fn forget(&mut self, peer: usize) {
