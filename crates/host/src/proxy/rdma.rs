@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Whether a job goes by InfiniBand or RoCE. Builds without the `ib` feature take part in the decision too.
 
-use serde::{Deserialize, Serialize};
-
 use crate::base::config::Settings;
 use crate::device::Backend;
 use crate::{Error, Result, TransportKind};
@@ -10,14 +8,19 @@ use crate::{Error, Result, TransportKind};
 /// What a rank tells the others of its ports, or else why it has none.
 pub(crate) type Report = Result<Offer, String>;
 
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Offer {
-    /// A bit for each kind of address that it has.
-    kinds: u8,
-    /// Which of its host's ports is nearest.
-    pub(crate) nic: usize,
+mod offer {
+    use serde::{Deserialize, Serialize};
+
+    #[derive(Debug, Serialize, Deserialize)]
+    pub(crate) struct Offer {
+        /// A bit for each kind of address that it has.
+        pub(super) kinds: u8,
+        /// Which of its host's ports is nearest.
+        pub(crate) nic: usize,
+    }
 }
 
+use offer::Offer;
 pub(crate) use ports::Ports;
 
 /// Looks for the ports of the rank at `index` of its machine, unless the settings rule them out.
