@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-//! The check, on small made-up crates.
+//! The check, on small made-up crates and on the workspace.
 
 use super::check;
 
@@ -156,4 +156,9 @@ fn an_upward_import_fails_without_a_cycle() {
 fn the_layers_must_be_the_modules() {
     let expected = ["`b` is not among `layers` in Cargo.toml", "the layer `c` in Cargo.toml is no module"];
     assert_eq!(headlines(Some(&["a", "c"]), "mod a {} mod b {} #[cfg(test)] mod tests {}"), expected);
+}
+
+#[test]
+fn the_workspace_keeps_its_layers_and_has_no_cycle() -> anyhow::Result<()> {
+    super::run(&crate::workspace_root(), &[])
 }
