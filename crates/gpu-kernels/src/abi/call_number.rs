@@ -2,6 +2,7 @@
 //! Counting calls, with numbers that may wrap.
 
 use super::MAX_BLOCKS;
+use crate::arch;
 
 /// Whether `count` has come as far as `target`, however often both have wrapped.
 #[inline(always)]
@@ -37,6 +38,11 @@ impl CallNumber {
     #[inline(always)]
     pub const fn get(self) -> u64 {
         self.0
+    }
+
+    #[inline(always)]
+    pub(crate) fn pinned(self) -> CallNumber {
+        CallNumber(arch::pinned(self.0))
     }
 
     /// The call after this one.

@@ -44,7 +44,7 @@ impl<'a> Block<'a> {
     /// This block's place in the grid.
     #[inline(always)]
     pub(crate) fn index(&self) -> u32 {
-        self.thread.block()
+        self.thread.pinned_block()
     }
 
     /// This thread's share of `0..count`, divided among the block.

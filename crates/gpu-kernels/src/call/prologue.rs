@@ -78,7 +78,8 @@ impl<'a> Prologue<'a> {
                 if is_call { None } else { Some(SharedWord::MessageLaunch.get(thread)) },
             )
         };
-        let block = Block::new(thread, launch, CallNumber::in_word(admission), messages);
+        // Pinned, or the kernel compiler keeps both the word and the number in registers.
+        let block = Block::new(thread, launch, CallNumber::in_word(admission).pinned(), messages);
         let has_succeeded = admission as u16 == ADMITTED && {
             let outcome = schedule(&block);
             match block.progress.get() {

@@ -5,19 +5,21 @@ use crate::abi::MAX_RANKS;
 use crate::arch::{Thread, SHARED_WORDS};
 
 /// A table of `MAX_RANKS` words.
+///
+/// Their order matters to the kernel compiler: with `Scalars` at another offset, the reductions' loops need more registers.
 #[derive(Clone, Copy)]
 pub(crate) enum SharedTable {
     /// What each rank's header offers for its input, and then that input's address.
     Inputs,
     /// The same for its output.
     Outputs,
-    /// Each rank's factor in a pre-multiplied sum.
-    Scalars,
     /// The addresses that the running transfers read.
     Sources,
     /// Those that they write.
     Destinations,
-    /// Their sizes, if they are worked out ahead.
+    /// Each rank's factor in a pre-multiplied sum.
+    Scalars,
+    /// The sizes of the transfers, if they are worked out ahead.
     Sizes,
     /// Where a staged call is, in each of the two steps that those tables describe.
     Steps,

@@ -115,6 +115,11 @@ impl Thread {
         self.block
     }
 
+    #[inline]
+    pub(crate) fn pinned_block(self) -> u32 {
+        self.block
+    }
+
     /// The blocks in the grid.
     pub fn blocks(self) -> u32 {
         self.blocks

@@ -64,6 +64,15 @@ impl Thread {
         thread::block_idx_x()
     }
 
+    /// The same, read afresh like `pinned_index`.
+    #[inline(always)]
+    pub(crate) fn pinned_block(self) -> u32 {
+        let block;
+        // SAFETY: touches only registers.
+        unsafe { asm!("mov.u32 {}, %ctaid.x;", out(reg32) block) }
+        block
+    }
+
     /// The blocks in the grid.
     #[inline(always)]
     pub fn blocks(self) -> u32 {
