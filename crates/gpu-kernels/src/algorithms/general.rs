@@ -8,7 +8,7 @@ use crate::call::{Barrier, Block, Prologue};
 use crate::channel::PeerBuffers;
 use crate::sync::Aborted;
 
-/// The schedules that move plain payload.
+/// The direct schedule, or the staged one if any buffer is out of reach.
 #[inline(always)]
 pub(crate) unsafe fn bulk(thread: Thread, launch: &Launch) {
     bulk_with(thread, launch, |block, buffers, barrier| direct::run(block, buffers, barrier));
@@ -26,15 +26,23 @@ pub(crate) unsafe fn bulk_with(
     let epoch = Barrier::load_epoch(thread, launch);
     prologue.run(|block| {
         block.post_scalar();
-        if launch.signature.schedule == Schedule::RingSimple {
-            return ring::on_one_host::<false>(block);
-        }
+
         let barrier = Barrier::after(block, epoch);
         if PeerBuffers::request(block, &barrier)? {
             direct(block, PeerBuffers::granted(block), barrier)
         } else {
             staged::run(block, barrier)
         }
+    });
+}
+
+/// The Simple ring. It is apart from `bulk`, as together they would keep more in registers than a reduction leaves them.
+#[inline(always)]
+pub(crate) unsafe fn simple_ring(thread: Thread, launch: &Launch) {
+    let launch = thread.stash(launch);
+    Prologue::new(thread, launch).run(|block| {
+        block.post_scalar();
+        ring::on_one_host::<false>(block)
     });
 }
 

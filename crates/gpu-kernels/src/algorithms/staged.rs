@@ -5,18 +5,33 @@ use super::{Pieces, Step};
 use crate::call::{Barrier, Block};
 use crate::channel::rank_after;
 use crate::reduce::{copy_tile, reduce_copy, Crew, Places, RedOp, Workers};
-use crate::sync::Aborted;
+use crate::sync::{Aborted, SharedTable};
+
+// The entries of `SharedTable::Steps`.
+const NUMBER: u32 = 0;
+const EPOCH: u32 = 1;
 
 #[inline(always)]
-pub(super) unsafe fn run(block: &Block, mut barrier: Barrier) -> Result<(), Aborted> {
-    let (launch, mut number) = (block.launch, 0);
+pub(super) unsafe fn run(block: &Block, barrier: Barrier) -> Result<(), Aborted> {
+    let Block { thread, launch, .. } = *block;
+    let mut epoch = barrier.epoch();
+    let mut number = 0;
     Step::begin(block)?;
     loop {
-        let step = Step::new(block, &barrier, number);
+        let step = Step::new(block, &Barrier::after(block, epoch), number);
         if let Some(at) = step.reduced() {
+            // A reduction leaves no registers for these. It begins with a barrier, and the step ends with one.
+            if thread.index() == 0 {
+                SharedTable::Steps.set(thread, NUMBER, number);
+                SharedTable::Steps.set(thread, EPOCH, epoch);
+            }
             reduce_tile(block, &step, at)?;
+            number = SharedTable::Steps.get(thread, NUMBER);
+            epoch = SharedTable::Steps.get(thread, EPOCH);
         }
-        let (crew, hops) = Crew::block(block.thread).divide(launch.ranks - 1 + u32::from(launch.flow.concatenates));
+        let mut barrier = Barrier::after(block, epoch);
+        let step = Step::new(block, &barrier, number);
+        let (crew, hops) = Crew::block(thread).divide(launch.ranks - 1 + u32::from(launch.flow.concatenates));
         for peer in hops.map(|hop| rank_after(launch.rank, hop + 1, launch.ranks)) {
             let send = || {
                 let (from, to) = step.sent(peer);
@@ -39,6 +54,7 @@ pub(super) unsafe fn run(block: &Block, mut barrier: Barrier) -> Result<(), Abor
             return Ok(());
         }
         number += 1;
+        epoch = barrier.epoch();
     }
 }
 

@@ -189,9 +189,9 @@ impl<'a> Block<'a> {
 
     /// Waits for a peer's word, and returns it unless it differs where it may not.
     #[inline(always)]
-    pub(super) fn check_header_word(&self, word: HeaderWord) -> Result<u64, Aborted> {
+    pub(super) fn check_header_word(&self, word: HeaderWord, call: CallNumber) -> Result<u64, Aborted> {
         // Acquire: pairs with the fence of a peer that offers its buffers, or has refreshed its lines.
-        let theirs = self.receive(HeaderWord::line(word.from, self.call), self.call.stamp(), Acquire)?;
+        let theirs = self.receive(HeaderWord::line(word.from, call), call.stamp(), Acquire)?;
         match word.difference {
             Some(cause) if theirs != word.own => Err(self.fail(cause)),
             _ => Ok(theirs),
@@ -206,9 +206,11 @@ impl<'a> Block<'a> {
             return Ok(());
         }
         self.progress.set(Progress::Checked);
+        // Pinned, or a schedule that checks within its loop holds the lines' offsets in registers throughout.
+        let call = self.call.pinned();
         for index in self.header_word_indices() {
             let (peer, word) = (index / Header::WORDS, index % Header::WORDS);
-            let theirs = self.check_header_word(HeaderWord::new(self.launch, index))?;
+            let theirs = self.check_header_word(HeaderWord::new(self.launch, index), call)?;
             if word >= Header::INPUT {
                 let table = if word == Header::OUTPUT { SharedTable::Outputs } else { SharedTable::Inputs };
                 // SAFETY: each entry has one writer, and is read after the block's next barrier.
@@ -218,8 +220,8 @@ impl<'a> Block<'a> {
             if word == Header::SIGNATURE && self.has_scalars() && peer != self.launch.rank {
                 // SAFETY: as above; and the scratch keeps this place for a line. Relaxed: that carries its own data.
                 unsafe {
-                    let line = Line::at(self.launch.scratch.scalar_line(self.call, peer));
-                    SharedTable::Scalars.set(self.thread, peer, self.receive(line, self.call.stamp(), Relaxed)?);
+                    let line = Line::at(self.launch.scratch.scalar_line(call, peer));
+                    SharedTable::Scalars.set(self.thread, peer, self.receive(line, call.stamp(), Relaxed)?);
                 }
             }
         }

@@ -128,7 +128,7 @@ impl HeaderWord {
 /// This thread's share of `0..count`, counted from the block's last thread down.
 #[inline(always)]
 pub(super) fn share_from_last(thread: Thread, count: u32) -> Strided {
-    Strided::new(pinned((thread.block_size() - 1 - thread.index()).into()) as u32, thread.block_size(), count)
+    Strided::new(thread.block_size() - 1 - thread.pinned_index(), thread.block_size(), count)
 }
 
 /// The indices of a thread's words. The last threads take them, as in a small call those have no data to move.

@@ -47,7 +47,7 @@ impl Share {
 
     #[inline(always)]
     unsafe fn check(self, block: &Block) -> Result<(), Aborted> {
-        let theirs = block.check_header_word(self.word)?;
+        let theirs = block.check_header_word(self.word, block.call)?;
         if self.is_scalar {
             SharedTable::Scalars.set(block.thread, self.peer, theirs);
         }

@@ -6,7 +6,7 @@
 
 use super::{Fifo, Lines, Protocol};
 use crate::abi::LINE_BYTES;
-use crate::arch::{opaque, unroll, Address};
+use crate::arch::{opaque, pinned, unroll, Address};
 use crate::call::Block;
 use crate::reduce::{reduce_copy, Crew, Places, RedOp, Rows, Span, Workers};
 use crate::sync::{refreshes_lines, Aborted};
@@ -206,6 +206,8 @@ impl<'a, F: Fn(bool, u32) -> Fifo, const SOURCES: usize, const DESTINATIONS: usi
     #[inline(always)]
     pub(crate) fn advance(&mut self, path: DataPath, bytes: u64) -> Result<(), Aborted> {
         let block = self.block;
+        // Pinned, or each of its bits holds a register during the transfer.
+        let path = DataPath(pinned(path.0.into()) as u32);
         block.sync()?;
         for destination in block.share_of(self.destinations.count_if(path.sends())) {
             (self.fifo)(false, destination).advance(block, self.destinations.step(destination), bytes)?;

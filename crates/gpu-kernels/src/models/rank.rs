@@ -40,7 +40,7 @@ impl Plan {
     pub(super) const DIRECT: Plan = Plan { kernel: Kernel::Bulk, schedule: Schedule::Direct, bytes: 24 };
     pub(super) const STAGED: Plan = Plan { kernel: Kernel::Bulk, schedule: Schedule::Staged, bytes: 24 };
     pub(super) const MESSAGES: Plan = Plan { kernel: Kernel::Messages, schedule: Schedule::Messages, bytes: 0 };
-    pub(super) const RING: Plan = Plan { kernel: Kernel::Bulk, schedule: Schedule::RingSimple, bytes: 24 };
+    pub(super) const RING: Plan = Plan { kernel: Kernel::Ring, schedule: Schedule::RingSimple, bytes: 24 };
     pub(super) const RING_LL: Plan = Plan { kernel: Kernel::LowLatency, schedule: Schedule::RingLl, bytes: 24 };
 }
 

@@ -21,7 +21,7 @@ pub(crate) enum SharedTable {
     Scalars,
     /// The sizes of the transfers, if they are worked out ahead.
     Sizes,
-    /// Where a staged call is, in each of the two steps that those tables describe.
+    /// Which step a staged call is in, and the epoch of its barrier.
     Steps,
     /// The list of a launch of short messages.
     Messages,

@@ -50,7 +50,7 @@ fn general(planner: &Planner, shape: Shape, schedule: Schedule, flow: Flow) -> P
     let (kernel, worth_a_block, room) = match schedule {
         Schedule::OneShot => (Kernel::LowLatency, worth_an_ll_block, Room::Shared(model.ll_bytes)),
         Schedule::TwoShot => (Kernel::LowLatency, worth_an_ll_block, Room::Shared(model.ll_bytes / 2)),
-        Schedule::RingSimple => (Kernel::Bulk, knobs.ring_block_bytes, Room::Each(layout.ring.slot)),
+        Schedule::RingSimple => (Kernel::Ring, knobs.ring_block_bytes, Room::Each(layout.ring.slot)),
         Schedule::RingLl => {
             let one_of_two_rows = ROW_WORDS as u32 / 2 * 8;
             (

@@ -169,7 +169,7 @@ impl Planner {
     pub(super) fn most_blocks(&self, kernel: Kernel) -> u64 {
         use Kernel::*;
         // The others' calls last only microseconds once all ranks have come, and they divide no scratch by block.
-        let is_general = matches!(kernel, LowLatency | StagedAligned | Bulk | Messages | MulticastAllReduce)
+        let is_general = matches!(kernel, LowLatency | StagedAligned | Bulk | Ring | Messages | MulticastAllReduce)
             || kernel.family() == Family::Network;
         self.knobs.blocks.min(if is_general { self.max_blocks } else { self.max_short_blocks }.into())
     }

@@ -254,7 +254,7 @@ fn assert_plan_is_sound(planner: &Planner, shape: Shape) {
     assert!((1..=planner.most_blocks(plan.kernel)).contains(&blocks), "{plan:?}");
     assert!((1..=plan.kernel.max_threads()).contains(&plan.threads) && plan.threads % WARP == 0, "{plan:?}");
     let is_uneven_ll128 = [Kernel::UnevenLl128x2, Kernel::UnevenLl128x4, Kernel::UnevenLl128x8].contains(&plan.kernel);
-    let reads_a_list = is_uneven_ll128 || [Kernel::LowLatency, Kernel::Bulk].contains(&plan.kernel);
+    let reads_a_list = is_uneven_ll128 || [Kernel::LowLatency, Kernel::Bulk, Kernel::Ring].contains(&plan.kernel);
     assert!(if shape.collective.has_counts() { reads_a_list } else { !is_uneven_ll128 }, "{plan:?}");
     if is_uneven_ll128 || Some(plan.kernel) == Ll128::kernel_for(planner.ranks) {
         let (tiles, shots) = (plan.flow.piece.div_ceil(960), if plan.schedule == Schedule::TwoShot { 2 } else { 1 });
@@ -264,7 +264,7 @@ fn assert_plan_is_sound(planner: &Planner, shape: Shape) {
         );
         return;
     }
-    if ![Kernel::LowLatency, Kernel::Bulk].contains(&plan.kernel) {
+    if ![Kernel::LowLatency, Kernel::Bulk, Kernel::Ring].contains(&plan.kernel) {
         assert!(bytes <= planner.model.ll_bytes && bytes <= blocks * u64::from(plan.threads) * 8, "{plan:?}");
         return;
     }
