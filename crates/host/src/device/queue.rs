@@ -140,9 +140,9 @@ pub(crate) trait Queue: Any + Send + Sync {
     /// Whether `ticket` has ended, or does so within `timeout`.
     fn wait(&self, ticket: Ticket, timeout: Duration) -> Result<bool>;
 
-    /// Whether `ticket` has ended, or never will. It is for quoit's own threads.
-    fn has_ended(&self, ticket: Ticket) -> bool {
-        self.wait(ticket, Duration::ZERO) != Ok(false)
+    /// Whether `ticket` has ended, or None if the device has died or the process is exiting. It is for quoit's own threads.
+    fn has_ended(&self, ticket: Ticket) -> Option<bool> {
+        self.wait(ticket, Duration::ZERO).ok()
     }
 
     /// Whether what is running is sure to end soon after an abort. The caller has no other way to

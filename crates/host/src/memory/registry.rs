@@ -110,6 +110,11 @@ impl Registry {
         if *is_suspended { Err(Error::Suspended { rank: self.job.rank }) } else { Ok(is_suspended) }
     }
 
+    /// The same for a shared thread, which must not wait for a suspension that is under way.
+    pub(crate) fn try_resident(&self) -> Option<RwLockReadGuard<'_, bool>> {
+        self.is_suspended.try_read().ok().filter(|is_suspended| !**is_suspended)
+    }
+
     /// The same for a proxy, which outlasts the refusal of calls.
     pub(crate) fn unparked(&self) -> Option<RwLockReadGuard<'_, bool>> {
         Some(self.is_parked.read().unwrap_or_else(PoisonError::into_inner)).filter(|is_parked| !**is_parked)

@@ -2,6 +2,7 @@
 //! The work of every proxy: it takes its contexts' requests, has them delivered, and keeps track of who has left.
 
 use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -80,7 +81,10 @@ impl<D: Delivery> Engine<D> {
             self.delivery.note_departure(peer);
         }
         let began = self.recorder.stopwatch();
-        let has_worked = self.try_step().map_err(|error| self.fail(error))?;
+        // A user's transport may panic, and kernels must not be left waiting for a proxy that has gone.
+        let outcome = catch_unwind(AssertUnwindSafe(|| self.try_step()))
+            .unwrap_or_else(|_| Err(Error::system("its transport panicked")));
+        let has_worked = outcome.map_err(|error| self.fail(error))?;
         if has_worked {
             let activity = self.delivery.take_activity();
             if let Some(began) = began {

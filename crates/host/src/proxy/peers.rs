@@ -96,7 +96,9 @@ impl Peers {
             match event {
                 Event::Sent(id) => sent(id),
                 Event::Broken { peer, reason } if !self.departed.contains(&peer) => {
-                    tracing::debug!(peer, reason, "a data connection has ended");
+                    quoit_transport::event_loop::log_debug(format_args!(
+                        "a data connection with rank {peer} has ended: {reason}"
+                    ));
                     self.broken.entry(peer).or_insert((Instant::now(), reason));
                 }
                 Event::Unreachable { peer, reason } if !self.departed.contains(&peer) => {

@@ -12,7 +12,7 @@ use quoit_transport::event_loop::EventLoop;
 
 use super::proxy::Proxy;
 use crate::base::departures::Subscription;
-use crate::base::threads::channel_thread;
+use crate::base::threads::CHANNEL_THREAD;
 use crate::device::Memory;
 use crate::memory::{Registry, Tally};
 use crate::proxy::channels::{Command, Mailboxes, Rules, WindowDelivery};
@@ -90,7 +90,8 @@ impl ChannelProxy {
         let peers = owner.transports.map(open).transpose()?;
         let (commands, receiver) = channel::unbounded();
         let own_thread = EventLoop::new("quoit-channels");
-        let thread = if is_exclusive { &own_thread } else { channel_thread(owner.device.cuda_ordinal()) };
+        // A GPU's proxy waits for its copies, and a copy may wait for a kernel that needs another communicator's proxy.
+        let thread = if is_exclusive || owner.device.is_cuda() { &own_thread } else { &CHANNEL_THREAD };
         let proxy = match Arc::clone(&registry.backend).copier() {
             Ok(copier) => {
                 let delivery = WindowDelivery::new(copier, peers, mailboxes, Arc::clone(registry), receiver);

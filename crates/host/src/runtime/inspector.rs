@@ -98,7 +98,7 @@ impl Inspector {
     /// Reads flags in the scratch of `owner`, which is a rank of this host.
     fn read<const N: usize>(&self, owner: usize, first: impl Fn(Scratch) -> u64) -> Option<[u64; N]> {
         let registry = self.registry.upgrade()?;
-        let _resident = registry.resident().ok()?;
+        let _resident = registry.try_resident()?;
         let scratch = self.scratch[self.recorder.local_ranks.binary_search(&owner).ok()?].upgrade()?;
         let mut words = [0; N];
         // SAFETY: the backend has mapped the scratch, which is resident, and the callers name flags in it.

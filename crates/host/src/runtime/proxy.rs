@@ -6,7 +6,7 @@
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, TryLockError, Weak};
 use std::time::{Duration, Instant};
 
 use quoit_transport::event_loop::{Context, EventLoop, Next, Task, Waker};
@@ -21,6 +21,9 @@ const SPIN_TIME: Duration = Duration::from_micros(300);
 /// A sleep is this many times shorter than the idleness before it, so it adds little to a caller's time.
 const SLEEP_DIVISOR: u32 = 256;
 const SHORTEST_SLEEP: Duration = Duration::from_micros(20);
+/// How soon the task comes back if another thread has the engine.
+const RETRY_INTERVAL: Duration = Duration::from_micros(200);
+
 /// How often an idle proxy has the queue asked whether its launches have ended.
 const QUERY_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -63,7 +66,7 @@ impl Launches {
         let launches = Arc::clone(self);
         let queued = DRIVER_THREAD.run_once(move || {
             let latest = launches.latest.load(Relaxed);
-            if launches.queue.get().and_then(Weak::upgrade).is_none_or(|queue| queue.has_ended(latest)) {
+            if launches.queue.get().and_then(Weak::upgrade).is_none_or(|queue| queue.has_ended(latest) == Some(true)) {
                 launches.ended.store(latest, Relaxed);
             }
             launches.is_query_pending.store(false, Relaxed);
@@ -183,7 +186,12 @@ struct ProxyTask<D: Delivery> {
 impl<D: Delivery> Task for ProxyTask<D> {
     fn poll(&mut self, context: &Context) -> Next {
         let Some(proxy) = self.proxy.upgrade() else { return Next::Done };
-        let mut guard = lock(&proxy.engine);
+        let mut guard = match proxy.engine.try_lock() {
+            Ok(guard) => guard,
+            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
+            // A CPU kernel is doing a step, and the thread's other tasks must not wait for that.
+            Err(TryLockError::WouldBlock) => return Next::At(Instant::now() + RETRY_INTERVAL),
+        };
         // Relaxed: seeing it late costs a needless wake-up at worst.
         proxy.is_asleep.store(false, Relaxed);
         proxy.is_parked.store(false, Relaxed);

@@ -30,6 +30,14 @@ pub fn log(write: impl FnOnce() + Send + 'static) {
     let _ = LOG_THREAD.run_once(write);
 }
 
+/// The same for a line at the debug level, which is worded only if it is wanted.
+pub fn log_debug(line: std::fmt::Arguments) {
+    if tracing::enabled!(tracing::Level::DEBUG) {
+        let line = line.to_string();
+        log(move || tracing::debug!("{line}"));
+    }
+}
+
 /// Work for an [`EventLoop`].
 pub trait Task: Send + 'static {
     /// Does what can be done without waiting. It may also be called sooner than it asked for.

@@ -18,6 +18,7 @@ use rustix::net::{RecvFlags, SendFlags};
 
 use super::frame::{self, Decoder, HEADER_BYTES, Segments};
 use crate::base::Poller;
+use crate::base::event_loop;
 use crate::data::{Event, Key, Payload, Put, Segment, StreamChannel, Transport};
 use crate::socket::StreamEvent;
 
@@ -65,7 +66,10 @@ impl Tcp {
         while let Some(event) = self.channel.next() {
             match event {
                 StreamEvent::Opened { peer, stream } => {
-                    tracing::debug!(peer, address = ?stream.peer_addr().ok(), "connected by TCP");
+                    event_loop::log_debug(format_args!(
+                        "connected by TCP to rank {peer} at {:?}",
+                        stream.peer_addr().ok()
+                    ));
                     self.outgoing.entry(peer).or_default().stream = Some(stream);
                 }
                 StreamEvent::Accepted { peer, stream } => {

@@ -11,6 +11,7 @@ use super::discovery::Ports;
 use super::memory::Memory;
 use super::nics::Nics;
 use super::path_stats::PathStats;
+use crate::base::event_loop;
 
 /// What all of a rank's transports are opened with.
 #[derive(Clone)]
@@ -60,12 +61,16 @@ pub(super) struct Common {
 
 impl Common {
     pub(super) fn note_failover(&self, peer: usize, path: &str) {
-        tracing::warn!(rank = self.rank, peer, path, "a path has failed, and its traffic moves to other ports");
+        let (rank, path) = (self.rank, path.to_owned());
+        event_loop::log(move || {
+            tracing::warn!(rank, peer, path, "a path has failed, and its traffic moves to other ports")
+        });
         self.stats.failovers.fetch_add(1, Relaxed);
     }
 
     pub(super) fn note_recovery(&self, peer: usize, port: usize) {
-        tracing::info!(rank = self.rank, peer, port = self.nics.ports[port].name, "a path is back in use");
+        let (rank, port) = (self.rank, self.nics.ports[port].name.clone());
+        event_loop::log(move || tracing::info!(rank, peer, port, "a path is back in use"));
         self.stats.recoveries.fetch_add(1, Relaxed);
     }
 }

@@ -5,12 +5,14 @@
 //! that work must not stand still meanwhile.
 
 use std::io;
+use std::ops::Deref;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
 use super::sys::{Completion, Outcome, QueuePair, Route};
+use crate::base::event_loop::EventLoop;
 use crate::base::{EventFd, Thread};
 
 pub(super) struct Connector {
@@ -20,11 +22,30 @@ pub(super) struct Connector {
     event_fd: Arc<EventFd>,
 }
 
-/// Once this returns the NIC reads and writes nothing more for `pair`.
-pub(super) fn discard(pair: Arc<QueuePair>) {
-    if pair.reset().is_ok() {
-        // If no thread can be had, it is dropped here.
-        let _ = Thread::named("quoit-discard").spawn(|| drop(pair));
+/// A path's queue pair. Once this has been dropped, the NIC reads and writes nothing more for it.
+pub(super) struct OwnedPair(Option<Arc<QueuePair>>);
+
+impl OwnedPair {
+    pub(super) fn new(pair: QueuePair) -> OwnedPair {
+        OwnedPair(Some(Arc::new(pair)))
+    }
+}
+
+impl Deref for OwnedPair {
+    type Target = Arc<QueuePair>;
+
+    fn deref(&self) -> &Arc<QueuePair> {
+        self.0.as_ref().expect("only the drop takes it")
+    }
+}
+
+impl Drop for OwnedPair {
+    fn drop(&mut self) {
+        static DESTROYER: EventLoop = EventLoop::new("quoit-discard");
+        // If it cannot be reset, or no thread can be had, it is destroyed here.
+        if let Some(pair) = self.0.take().filter(|pair| pair.reset().is_ok()) {
+            let _ = DESTROYER.run_once(|| drop(pair));
+        }
     }
 }
 

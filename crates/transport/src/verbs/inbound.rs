@@ -3,13 +3,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::sync::Arc;
 
 use super::address::{Address, Endpoint};
 use super::common::{Common, Owner};
-use super::connector::discard;
+use super::connector::OwnedPair;
 use super::oob::{Answer, OobSocket, Question};
-use super::sys::{Outcome, QueuePair, Request};
+use super::sys::{Outcome, Request};
 use crate::data::Key;
 use crate::failover::{DEPTH, Receiver};
 
@@ -27,7 +26,7 @@ pub(super) struct Inbound {
 }
 
 struct End {
-    pair: Arc<QueuePair>,
+    pair: OwnedPair,
     /// What the sender is to be told once it is connected.
     welcome: Option<Answer>,
     port: usize,
@@ -89,8 +88,8 @@ impl Inbound {
         let stands_in_for = first_choice.filter(|&first| !ports[first].is_active);
         let name = ports[port].name.clone();
         let device = ports[port].device as u8;
-        let connect = |pair| common.connector.begin(&pair, address.route_to(from)).map(|()| pair);
-        let pair = common.nics.queue_pair(port, SHAPE).map(Arc::new).and_then(connect);
+        let connect = |pair: OwnedPair| common.connector.begin(&pair, address.route_to(from)).map(|()| pair);
+        let pair = common.nics.queue_pair(port, SHAPE).map(OwnedPair::new).and_then(connect);
         let pair = pair.map_err(|error| io::Error::other(format!("{name}: {error}")))?;
         let welcome = Some(Answer::Opened { path, at: Endpoint::new(&name, address, &pair), device });
         common.owners.insert(pair.name, (Owner::Inbound(self.peer), path.into()));
@@ -112,7 +111,7 @@ impl Inbound {
     pub(super) fn close(&mut self, path: u8, common: &mut Common) {
         if let Some(End { pair, halted_for, .. }) = self.ends.remove(&path) {
             common.owners.remove(&pair.name);
-            discard(pair);
+            drop(pair);
             let taken = self.receiver.close(path.into());
             let fault = halted_for.flatten();
             self.oob.say(&Answer::Closed { path, taken, fault });

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use super::address::Address;
 use super::discovery::{Ports, subnets};
 use super::sys::{Completion, CompletionQueue, Device, QueuePair};
+use crate::base::event_loop;
 use crate::failover::DEPTH;
 
 /// The entries that a queue pair is allowed: twice what it can have, as those of a dropped one may linger.
@@ -109,7 +110,10 @@ impl Nics {
 
     /// Gives up a device that has died, or whose completions are lost. A survey must follow.
     pub(super) fn retire(&mut self, device: usize) {
-        tracing::warn!(device = self.devices[device].name, "a device has failed, and this communicator stops using it");
+        let name = self.devices[device].name.clone();
+        event_loop::log(move || {
+            tracing::warn!(device = name, "a device has failed, and this communicator stops using it")
+        });
         for port in self.ports.iter_mut().filter(|port| port.device == device) {
             port.is_retired = true;
         }
@@ -145,7 +149,7 @@ impl Nics {
     /// A queue that cannot be polled yields nothing, and its device says why in an event.
     pub(super) fn drain(&self, completions: &mut Vec<Completion>) {
         for error in self.queues.iter().filter_map(|queue| queue.completions.drain(completions).err()) {
-            tracing::debug!(%error);
+            event_loop::log_debug(format_args!("{error}"));
         }
     }
 

@@ -3,15 +3,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::sync::Arc;
 use std::time::Instant;
 
 use super::address::{Address, Endpoint, Kind};
 use super::common::{Common, Owner};
-use super::connector::discard;
+use super::connector::OwnedPair;
 use super::memory::{TRESPASS, Target};
 use super::oob::{Answer, OobSocket, Question};
-use super::sys::{Outcome, QueuePair, Request};
+use super::sys::{Outcome, Request};
+use crate::base::event_loop;
 use crate::data::{Event, Key};
 use crate::failover::{Action, CREDIT_STEP, DEPTH, Fragment, Sender, Write};
 
@@ -35,7 +35,7 @@ pub(super) struct Outbound {
 }
 
 struct End {
-    pair: Arc<QueuePair>,
+    pair: OwnedPair,
     address: Address,
     /// Its ports, for messages.
     name: String,
@@ -85,7 +85,7 @@ impl Outbound {
         let pair = common.nics.queue_pair(path, SHAPE).map_err(|error| io::Error::other(format!("{name}: {error}")))?;
         self.oob.say(&Question::Open { path: path as u8, attempt, from: Endpoint::new(&name, address, &pair) });
         common.owners.insert(pair.name, (Owner::Outbound(self.peer), path));
-        self.ends[path] = Some(End { pair: Arc::new(pair), address, name, their_device: 0, batch: Vec::new() });
+        self.ends[path] = Some(End { pair: OwnedPair::new(pair), address, name, their_device: 0, batch: Vec::new() });
         Ok(())
     }
 
@@ -93,7 +93,6 @@ impl Outbound {
     fn shut(&mut self, path: usize, common: &mut Common) -> Option<String> {
         let End { pair, name, .. } = self.ends[path].take()?;
         common.owners.remove(&pair.name);
-        discard(pair);
         Some(name)
     }
 
@@ -181,7 +180,10 @@ impl Outbound {
                     let Some(Some(end)) = self.ends.get_mut(usize::from(path)) else { continue };
                     end.name = format!("{} to {}", end.name, at.port);
                     end.their_device = device.into();
-                    tracing::debug!(peer = self.peer, path = end.name, kind = ?at.address.kind, "probing a path");
+                    event_loop::log_debug(format_args!(
+                        "probing {} to rank {} by {:?}",
+                        end.name, self.peer, at.address.kind
+                    ));
                     let outcome = common.connector.begin(&end.pair, end.address.route_to(&at));
                     outcome.unwrap_or_else(|error| self.fail(path.into(), error, common.now));
                 }

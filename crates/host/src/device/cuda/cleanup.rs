@@ -6,11 +6,14 @@ use std::mem::ManuallyDrop;
 use std::sync::{OnceLock, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
-use quoit_transport::event_loop::{Context, Next};
+use quoit_transport::event_loop::{Context, EventLoop, Next};
 
 use crate::base::exit::atexit;
-use crate::base::threads::DRIVER_THREAD;
+
 use crate::{Error, Result};
+
+/// Freeing memory can wait for a stream, so it is kept from the thread that reads a dead peer's scratch for the monitors.
+static CLEANUP_THREAD: EventLoop = EventLoop::new("quoit-cleanup");
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(1);
 /// Held while quoit's own threads use the driver. It turns true as the process exits, when the driver is no longer safe to call.
@@ -32,11 +35,11 @@ pub(super) fn stop_at_exit() {
     });
 }
 
-/// Runs `work` on the driver's thread until it says that it is done, and drops it there. This never blocks, and makes
+/// Runs `work` on a thread of its own until it says that it is done, and drops it there. This never blocks, and makes
 /// no driver call, so `work` is leaked if the thread cannot be started or the process is exiting.
 pub(super) fn defer(work: impl FnMut() -> bool + Send + 'static) {
     let mut work = ManuallyDrop::new(Some(work));
-    let _ = DRIVER_THREAD.spawn(move |_: &Context| {
+    let _ = CLEANUP_THREAD.spawn(move |_: &Context| {
         let is_pending = unless_exiting(|| work.take_if(|work| work()).is_none());
         if is_pending == Some(true) { Next::At(Instant::now() + RETRY_INTERVAL) } else { Next::Done }
     });

@@ -291,9 +291,8 @@ impl Queue for GpuQueue {
         }
     }
 
-    fn has_ended(&self, ticket: Ticket) -> bool {
-        // An error means that the context has died, and its kernels with it.
-        cleanup::unless_exiting(|| self.wait(ticket, Duration::ZERO)) != Some(Ok(false))
+    fn has_ended(&self, ticket: Ticket) -> Option<bool> {
+        cleanup::unless_exiting(|| self.wait(ticket, Duration::ZERO))?.ok()
     }
 
     fn is_sure_to_drain(&self) -> bool {
@@ -301,7 +300,7 @@ impl Queue for GpuQueue {
     }
 
     fn close(self: Arc<Self>) {
-        cleanup::defer(move || self.has_ended(self.last_ticket()));
+        cleanup::defer(move || self.has_ended(self.last_ticket()) != Some(false));
     }
 }
 

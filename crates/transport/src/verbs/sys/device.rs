@@ -10,6 +10,7 @@ use std::{io, slice};
 use ibverbs_sys as ffi;
 
 use super::handle::{Handle, check};
+use crate::base::event_loop;
 
 pub(crate) struct Device {
     pub(crate) name: String,
@@ -141,7 +142,7 @@ impl Device {
         unsafe {
             while ffi::ibv_get_async_event(self.context.get(), &raw mut event) == 0 {
                 let name = CStr::from_ptr(ffi::ibv_event_type_str(event.event_type));
-                tracing::debug!(device = self.name, event = ?name, "a device has news");
+                event_loop::log_debug(format_args!("{} reports {name:?}", self.name));
                 is_alive &= ![ffi::IBV_EVENT_DEVICE_FATAL, ffi::IBV_EVENT_CQ_ERR].contains(&event.event_type);
                 ffi::ibv_ack_async_event(&raw mut event);
             }
