@@ -102,6 +102,10 @@ impl Drop for Comm {
             proxy.close();
         }
         self.channel_proxies.close();
+        // In one process the other ranks are sure to report soon, and this one's log should have the true cause.
+        if self.job.mesh.is_local() && self.monitor.has_fault() {
+            self.monitor.wait_for_root_cause();
+        }
         self.job.mesh.close(DROPPED);
         self.registry.close_all();
         self.monitor.close_log();

@@ -28,6 +28,10 @@ use crate::monitor::{Action, Event, KernelError, KernelState, Limits, Monitor, P
 use crate::trace::{Recorder, Timeline};
 use crate::{Error, OnFault, Result, lock};
 
+/// How late a timer must be to show a pause, and how long the control plane then gets to deliver what it has.
+const PAUSE: Duration = Duration::from_millis(250);
+const CATCH_UP: Duration = Duration::from_millis(50);
+
 /// Every launch reads the monitor's conclusions, so those are copied to where they take no lock. Atomics that say
 /// nothing else are relaxed, as they vouch for no other memory.
 pub(crate) struct MonitorHandle {
@@ -65,6 +69,8 @@ struct State {
     user_kernels: Vec<Weak<UserKernels>>,
     /// Those of the rank's calls, by their digests, if they are being checked.
     placements: BTreeMap<u16, Placement>,
+    /// After a pause, when timers may expire again.
+    timers_resume_at: Option<Instant>,
 }
 
 /// Keeps a monitor's task running. Kernels need that even after their communicator has been dropped.
@@ -94,6 +100,7 @@ impl MonitorHandle {
             departures: Departures::default(),
             user_kernels: Vec::new(),
             placements: BTreeMap::new(),
+            timers_resume_at: None,
         };
         Arc::new_cyclic(|this| MonitorHandle {
             this: this.clone(),
@@ -167,13 +174,13 @@ impl MonitorHandle {
             self.is_idle.store(false, Relaxed);
         }
         let tick = next_tick(interval);
-        Next::At(state.monitor.poll_timeout().map_or(tick, |timeout| timeout.min(tick)))
+        Next::At(state.timers_resume_at.or(state.monitor.poll_timeout()).map_or(tick, |timeout| timeout.min(tick)))
     }
 
     /// Gives the monitor all that has happened, and then `event`.
     fn update(&self, event: Option<Event>) -> MutexGuard<'_, State> {
         let mut guard = lock(&self.state);
-        let State { monitor, news, user_kernels, placements, .. } = &mut *guard;
+        let State { monitor, news, user_kernels, placements, timers_resume_at, .. } = &mut *guard;
         let now = Instant::now();
         monitor.handle(Event::Observed(KernelState::read(&self.recorder, placements)), now);
         while let Some(receiver) = news {
@@ -191,7 +198,12 @@ impl MonitorHandle {
         for event in errors.map(Event::UserKernelFailed).chain(event) {
             monitor.handle(event, now);
         }
-        monitor.handle_timeout(now);
+        // A timer that is long overdue shows that the process was paused, and what came meanwhile has yet to be read.
+        let was_paused = monitor.poll_timeout().is_some_and(|due| now > due + PAUSE);
+        if !was_paused || now >= *timers_resume_at.get_or_insert(now + CATCH_UP) {
+            *timers_resume_at = None;
+            monitor.handle_timeout(now);
+        }
 
         // Before the actions, so that no peer and no kernel can show this rank an error that it does not know of.
         self.publish(monitor);
@@ -285,7 +297,7 @@ impl MonitorHandle {
     }
 
     /// The caller updates the monitor too, since its task ends with the rank's last kernel, and a buffer may outlive that.
-    fn wait_for_root_cause(&self) -> &Error {
+    pub(crate) fn wait_for_root_cause(&self) -> &Error {
         loop {
             let state = self.update(None);
             self.wake();

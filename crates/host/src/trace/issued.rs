@@ -60,6 +60,13 @@ impl Issued {
         Launches { collectives: self.collectives.load(Relaxed), messages: self.messages.load(Relaxed) }
     }
 
+    /// Whether the latest is a launch of sends and receives.
+    pub(super) fn ends_with_messages(&self) -> bool {
+        // Acquire: pairs with `push`. Relaxed: a slot that has been overwritten since is a later launch's.
+        let latest = self.filled.load(Acquire).wrapping_sub(1);
+        Summary(self.slots[latest as usize % SLOTS][0].load(Relaxed)).is_messages()
+    }
+
     pub(super) fn bytes(&self) -> u64 {
         self.bytes.load(Relaxed)
     }

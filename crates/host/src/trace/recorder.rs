@@ -150,7 +150,8 @@ impl Recorder {
         let sample = self.sample();
         totals.take(&sample, Instant::now());
         let Launches { collectives, messages } = totals.progress.ended;
-        sample.issued.collectives > collectives || sample.issued.messages > messages
+        // Messages that a collective has followed are over once it is, though no look may have seen them end.
+        sample.issued.collectives > collectives || sample.issued.messages > messages && self.issued.ends_with_messages()
     }
 
     /// For a rank that has been idle since the last look, so that the time is not taken for a wait.

@@ -98,6 +98,14 @@ impl Connection {
         self.slots.insert(number, Slot { link, handshake, queue: VecDeque::new(), queued_weight: 0, end: 0 });
     }
 
+    /// Drops a link's queued messages. Its other frames still go, or another link's backlog could make a goodbye look like a loss.
+    pub(super) fn remove_link(&mut self, number: u64) {
+        let Some(slot) = self.slots.remove(&number) else { return };
+        for frame in slot.queue.into_iter().filter(|frame| !matches!(frame, Frame::Message(_))) {
+            self.send_packet(&Packet::Frame { link: number, frame });
+        }
+    }
+
     /// Queues a packet ahead of all frames that are not yet encoded.
     pub(super) fn send_packet(&mut self, packet: &Packet) {
         encode(packet, &mut self.unwritten);

@@ -89,7 +89,7 @@ impl Reactor {
             Carrier::Memory { other_end } => self.end_link(other_end, Ending::HungUp),
             Carrier::Connection { token, number } => {
                 let connection = self.connections.get_mut(&token)?;
-                connection.slots.remove(&number);
+                connection.remove_link(number);
                 if connection.slots.is_empty() {
                     return self.connections.remove(&token);
                 }
