@@ -9,7 +9,6 @@ use quoit_cuda_sys::{driver, nvml};
 use super::context::uuid;
 use super::driver::call;
 use super::{Context, gpu_count};
-use crate::Result;
 use crate::base::topology::Link;
 use crate::device::GpuId;
 

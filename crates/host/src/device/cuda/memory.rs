@@ -2,7 +2,6 @@
 //! Device memory and pinned host memory, both of which are given back without waiting for the GPU.
 
 use std::collections::BTreeMap;
-use std::ptr::null_mut;
 use std::sync::{Arc, Mutex};
 
 use cust::sys;
