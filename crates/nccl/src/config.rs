@@ -53,6 +53,8 @@ pub(crate) fn from(variables: &Variables, options: Options) -> Result<Config> {
     if let Some(Ok(Some(blocks))) = options.max_ctas.map(|most| rules::blocks(&most.to_string())) {
         config = config.or_variable("QUOIT_MAX_BLOCKS", &blocks)?;
     }
+    // NCCL has no heartbeats, so its callers hold ranks in debuggers for as long as they like.
+    config = config.or_variable("QUOIT_ALLOW_PAUSES", "on")?;
     Ok(config.or_variable("QUOIT_ORDER_GRAPHS", &options.mixes_graphs.to_string())?)
 }
 

@@ -55,7 +55,7 @@ pub mod verbs;
 mod wire;
 
 #[doc(hidden)]
-pub use base::{EventFd, Thread, event_loop, fork, lock};
+pub use base::{EventFd, Thread, descriptors, event_loop, fork, lock};
 #[doc(inline)]
 pub use data::{Event, Key, Payload, Put, Segment, Signal, Transport};
 #[doc(hidden)]

@@ -61,6 +61,7 @@ static void sum_until_it_fails(int rank) {
 
 CASE(windows_are_safe_from_a_rank_that_wakes_after_the_recovery) {
     setenv("QUOIT_HEARTBEAT_TIMEOUT", "2s", 1);
+    setenv("QUOIT_ALLOW_PAUSES", "off", 1);
     set_the_stage();
     int processes[RANKS];
     for (int rank = 0; rank < RANKS; rank++) processes[rank] = spawn(sum_until_it_fails, rank);

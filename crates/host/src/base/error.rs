@@ -286,6 +286,10 @@ impl Error {
         Error::system(format_args!("cannot start a thread: {cause}"))
     }
 
+    pub(crate) fn out_of_descriptors() -> Error {
+        Error::system(format_args!("the process {}", quoit_transport::descriptors::SHORTAGE))
+    }
+
     pub(crate) fn unavailable(reason: impl fmt::Display) -> Error {
         Error::Unavailable { reason: reason.to_string() }
     }

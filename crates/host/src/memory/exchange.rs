@@ -6,9 +6,9 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex};
 
-use quoit_transport::control::Secret;
+use quoit_transport::control::Mesh;
 use quoit_transport::fork::PerProcess;
-use quoit_transport::{FdSocket, Region as SharedMemory};
+use quoit_transport::{FdSocket, Region as SharedMemory, descriptors};
 
 use crate::base::job::Job;
 use crate::base::name::random_name;
@@ -50,25 +50,27 @@ impl MemoryExchange {
         lock(&OFFERS).get(&name).cloned()
     }
 
-    /// Gives `own` to the exchanges with these `names`, which do the same. Returns what came of each.
+    /// Gives `own` to `peers`, each a rank and its exchange's name, which do the same. Returns what came of each name.
     pub(crate) fn try_swap(
         &self,
         own: BorrowedFd,
-        names: &[u128],
-        secret: &Secret,
+        peers: &[(usize, u128)],
+        mesh: &Mesh,
         is_in_vain: impl Fn() -> bool,
-    ) -> impl FnMut(u128) -> Option<io::Result<OwnedFd>> {
-        let mut theirs = self.socket.as_ref().map(|it| it.swap(own, names, secret, is_in_vain)).unwrap_or_default();
-        move |name| theirs.remove(&name)
+    ) -> Result<BTreeMap<u128, io::Result<OwnedFd>>> {
+        let names: Vec<_> = peers.iter().map(|&(_, name)| name).collect();
+        let is_any_paused = || peers.iter().any(|&(rank, _)| mesh.is_paused(rank));
+        let swap = |socket: &FdSocket| socket.swap(own, &names, &mesh.secret(), is_in_vain, is_any_paused);
+        let theirs = self.socket.as_ref().map(swap).unwrap_or_default();
+        let is_short = theirs.values().any(|outcome| outcome.as_ref().is_err_and(descriptors::is_shortage));
+        if is_short { Err(Error::out_of_descriptors()) } else { Ok(theirs) }
     }
 
-    /// The same for `peers`, each a rank and its exchange's name. Returns their descriptors in order, if all came.
+    /// The same, but it returns their descriptors in order, if all came.
     pub(crate) fn swap(&self, job: &Job, own: BorrowedFd, peers: &[(usize, u128)]) -> Result<Vec<OwnedFd>> {
-        let names: Vec<_> = peers.iter().map(|&(_, name)| name).collect();
-        let secret = job.mesh.secret();
-        let mut theirs = self.try_swap(own, &names, &secret, || job.faults.has_any_departed());
+        let mut theirs = self.try_swap(own, peers, &job.mesh, || job.faults.has_any_departed())?;
         let take = |&(rank, name): &(usize, u128)| {
-            let descriptor = theirs(name).unwrap_or_else(|| Err(io::ErrorKind::NotConnected.into()));
+            let descriptor = theirs.remove(&name).unwrap_or_else(|| Err(io::ErrorKind::NotConnected.into()));
             descriptor.map_err(|error| Error::system(format_args!("no memory came from rank {rank}: {error}")))
         };
         peers.iter().map(take).collect()

@@ -222,6 +222,7 @@ impl Monitor {
                 Err(_) => self.actions.push_back(Action::LogGarbled(rank)),
             },
             News::Left { rank, reason } | News::Lost { rank, reason } => self.note_disconnected(rank, reason),
+            News::Paused { .. } | News::Woke { .. } => {}
             News::Expelled { reason } => {
                 let error = self.root_cause.get_or_insert(Error::Expelled { rank: self.rank, reason }).clone();
                 self.stop(error);

@@ -2,6 +2,8 @@
 //! Plumbing that knows nothing of ranks' connections: errors, secrets, threads, forks and processes.
 
 mod abort;
+mod close_on_fork;
+pub mod descriptors;
 mod error;
 mod event_fd;
 pub mod event_loop;
@@ -15,6 +17,7 @@ mod threads;
 
 pub use abort::Abort;
 pub(crate) use abort::Deadline;
+pub(crate) use close_on_fork::CloseOnFork;
 pub use error::{Error, Ranks, Result};
 pub use event_fd::EventFd;
 pub use limits::{MAX_MESSAGE, MAX_RANKS, WIRE_VERSION};

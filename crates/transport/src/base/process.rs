@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-//! What the kernel says of a peer's process, whose sockets prove nothing: they stay open after its death if it has
-//! forked, and a firewall can close them while it lives.
+//! What the kernel says of a peer's process, whose sockets prove nothing: they stay open after its death if a
+//! child has them too, and a firewall can close them while it lives.
 
 use std::fs;
 use std::os::fd::OwnedFd;

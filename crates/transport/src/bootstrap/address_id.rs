@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::id::{MAGIC, this_process};
-use crate::base::{Error, Result, Secret, random};
+use crate::base::{Error, Result, Secret, descriptors, random};
 
 /// It follows the magic, where an [`Id`](super::Id) has another.
 const LAYOUT: u8 = 2;
@@ -25,6 +25,7 @@ struct Contents<'a> {
 impl AddressId {
     /// An address of more than 97 bytes is left out.
     pub fn new(address: &str) -> Result<AddressId> {
+        descriptors::raise_limit();
         let seed = random().map_err(Error::cannot("make a secret"))?;
         let pack = |address| {
             let (contents, mut bytes) =

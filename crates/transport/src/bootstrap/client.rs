@@ -7,6 +7,7 @@ use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use super::root::versions_differ;
+use crate::base::descriptors::SHORTAGE;
 use crate::base::{Error, Process, Result, WIRE_VERSION};
 use crate::membership::{Delivery, Gather, News, Overlay, distances};
 use crate::socket::{Action, Event, HeartbeatTimeout, Link, Route};
@@ -85,6 +86,7 @@ impl Client {
                 let causes = "its start-up is over, or the process that made it has ended";
                 self.end(Err(Error::Failed(format!("nobody takes check-ins for this id ({reason}): {causes}"))));
             }
+            Event::OutOfDescriptors { .. } => self.quit(Error::Failed(format!("rank {} {SHORTAGE}", self.name)), now),
             event => {
                 if let Event::Unreachable { peer, reason, .. } = &event
                     && self.neighbours.contains_key(peer)

@@ -10,13 +10,15 @@ use serde::{Deserialize, Serialize};
 
 use super::root::Root;
 use super::root_task::RootTask;
-use crate::base::{Error, Result, Secret};
+use crate::base::{Error, Result, Secret, descriptors};
 use crate::socket::{InterfaceFilter, Listeners, addresses_to_offer, interfaces};
 use crate::wire::ListenAddress;
 
 pub(crate) const MAGIC: [u8; 5] = *b"quoit";
 /// Apart from the wire version, so that ranks of different versions still meet and can say so.
 const LAYOUT: u8 = 1;
+/// For the monitor's thread, a listener, and a first caller.
+const DESCRIPTORS: usize = 6;
 
 /// Where one job's ranks check in, and their secret.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -41,6 +43,9 @@ impl Id {
     /// Listens, and takes check-ins until the start-up ends, or for `timeout` if
     /// nobody has come.
     pub fn new(filter: &InterfaceFilter, timeout: Duration) -> Result<Id> {
+        if !descriptors::make_room(DESCRIPTORS) {
+            return Err(Error::Failed(format!("cannot make an id: this process {}", descriptors::SHORTAGE)));
+        }
         let secret = Secret::random().map_err(Error::cannot("make a secret"))?;
         let offered = addresses_to_offer(&interfaces(filter)?, false);
         let (listeners, root) = Listeners::offering(offered, filter.is_automatic())?;

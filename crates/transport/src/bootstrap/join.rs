@@ -10,7 +10,7 @@ use crossbeam::sync::Unparker;
 use super::client::Client;
 use super::job_check::secrets_differ;
 use super::rendezvous::{Rendezvous, RootLocator};
-use crate::base::{Abort, Deadline, Error, MAX_RANKS, Process, Result};
+use crate::base::{Abort, Deadline, Error, MAX_RANKS, Process, Result, descriptors};
 use crate::socket::{
     Action, Endpoint, HeartbeatTimeout, InterfaceFilter, Listen, Lookup, Medium, addresses_to_offer, interfaces,
 };
@@ -44,6 +44,8 @@ pub struct MeshOptions {
     pub timeout: Duration,
     /// How long a rank may be silent before it is lost, or `Duration::MAX`. All ranks must have the same.
     pub heartbeat: Duration,
+    /// Whether a rank that is silent for longer is only [paused](crate::control::News::Paused), while its host answers.
+    pub allows_pauses: bool,
     /// Ends the start-up, and later the mesh's waits.
     pub abort: Abort,
     /// A name that is not to be looked up again.
@@ -76,6 +78,7 @@ impl MeshOptions {
 impl Joining {
     pub(crate) fn locator(&self) -> Result<RootLocator> {
         self.check()?;
+        descriptors::raise_limit();
         RootLocator::new(&self.rendezvous, self.rank, self.options.lookup.as_ref())
     }
 

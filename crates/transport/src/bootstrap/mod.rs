@@ -23,4 +23,4 @@ pub(crate) use join::Joined;
 pub use join::{Joining, MeshOptions};
 pub use rendezvous::Rendezvous;
 pub(crate) use root::Root;
-pub(crate) use root_task::{RootTask, make_room};
+pub(crate) use root_task::RootTask;

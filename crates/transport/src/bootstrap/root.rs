@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use super::job_check::{JobCheck, NAME_THE_JOBS, secrets_differ};
+use crate::base::descriptors::SHORTAGE;
 use crate::base::{Digest, Error, Result, WIRE_VERSION};
 use crate::membership::distances;
 use crate::socket::{Action, Event, Link};
@@ -91,7 +92,10 @@ impl Root {
                 }
             }
             Event::LockedOut { peer } => self.job_check.note_locked_out(peer, now),
-            Event::Unreachable { .. } | Event::Tick | Event::Paused(_) => {}
+            Event::OutOfDescriptors { .. } => {
+                self.disagree(format!("the process that takes check-ins {SHORTAGE}"), now)
+            }
+            Event::Unreachable { .. } | Event::HostAnswers { .. } | Event::Tick | Event::Paused(_) => {}
         }
         self.handle_timeout(now);
     }

@@ -5,11 +5,10 @@ use std::iter;
 use std::time::{Duration, Instant};
 
 use crossbeam::channel::{Receiver, Sender, bounded};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::root::Root;
 use crate::base::event_loop::{Context, MONITOR_THREAD, Next, Task, Waker};
-use crate::base::{Abort, Error, Result};
+use crate::base::{Abort, Error, Result, descriptors};
 use crate::socket::{Endpoint, Event, Listen, Listeners, Medium};
 use crate::wire::{Frame, Keyring, ROOT};
 
@@ -31,7 +30,7 @@ struct Server {
     root: Root,
     endpoint: Endpoint,
     stop: Abort,
-    has_made_room: bool,
+    has_checked_room: bool,
     flush_by: Option<Instant>,
     /// Dropped after the endpoint.
     _ended: Sender<()>,
@@ -43,7 +42,7 @@ impl RootTask {
         let stop = Abort::default();
         let (sender, ended) = bounded(0);
         let server =
-            Server { root, endpoint, stop: stop.clone(), has_made_room: false, flush_by: None, _ended: sender };
+            Server { root, endpoint, stop: stop.clone(), has_checked_room: false, flush_by: None, _ended: sender };
         let waker = MONITOR_THREAD.spawn(server).map_err(Error::cannot("start a thread"))?;
         Ok(RootTask { stop, waker, ended: Some(ended) })
     }
@@ -70,9 +69,9 @@ impl Task for Server {
         let events = self.endpoint.take_events_for(context);
         if self.flush_by.is_none() {
             for event in events {
-                if let (false, Event::Frame { frame: Frame::CheckIn(first), .. }) = (self.has_made_room, &event) {
-                    self.has_made_room = true;
-                    make_room(first.size as u64).unwrap_or_else(|problem| self.root.disagree(problem, now));
+                if let (false, Event::Frame { frame: Frame::CheckIn(first), .. }) = (self.has_checked_room, &event) {
+                    self.has_checked_room = true;
+                    check_room(first.size as u64).unwrap_or_else(|problem| self.root.disagree(problem, now));
                 }
                 self.root.handle(event, now);
             }
@@ -87,20 +86,14 @@ impl Task for Server {
     }
 }
 
-/// The root keeps a connection to every rank, which is how a death is noticed at once. A large job
-/// needs more descriptors for that than the usual soft limit allows.
-pub(crate) fn make_room(ranks: u64) -> std::result::Result<(), String> {
-    let limit = getrlimit(Resource::Nofile);
-    let [soft, hard] = [limit.current, limit.maximum].map(|limit| limit.unwrap_or(u64::MAX));
-    let needed = ranks + SPARE_DESCRIPTORS;
-    if needed > soft / 4 {
-        _ = setrlimit(Resource::Nofile, Rlimit { current: Some(hard.min(soft + needed)), ..limit });
+/// The root keeps a connection to every rank, which is how a death is noticed at once.
+fn check_room(ranks: u64) -> std::result::Result<(), String> {
+    let (needed, allowed) = (ranks + SPARE_DESCRIPTORS, descriptors::raise_limit());
+    if allowed >= needed {
+        return Ok(());
     }
-    match getrlimit(Resource::Nofile).current {
-        Some(allowed) if allowed < needed => Err(format!(
-            "the process that takes check-ins needs {needed} file descriptors for {ranks} ranks, but may have only \
-             {allowed}: raise `ulimit -n`"
-        )),
-        _ => Ok(()),
-    }
+    Err(format!(
+        "the process that takes check-ins needs {needed} file descriptors for {ranks} ranks, but may have only \
+         {allowed}: raise `ulimit -n`"
+    ))
 }

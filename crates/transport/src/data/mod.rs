@@ -40,6 +40,13 @@ pub enum Event {
     },
 }
 
+impl Event {
+    /// For a stream that has failed.
+    pub(crate) fn failure(peer: usize, reason: String, is_peer_alive: bool) -> Event {
+        if is_peer_alive { Event::Unreachable { peer, reason } } else { Event::Broken { peer, reason } }
+    }
+}
+
 /// One rank's means of writing to the memory of others. One thread at a time calls it, and no method may wait for a
 /// peer.
 ///

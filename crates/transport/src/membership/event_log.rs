@@ -33,6 +33,16 @@ pub enum News {
         /// How that showed.
         reason: String,
     },
+    /// Its process has not run for a heartbeat timeout, but its host answers. This comes only where pauses are allowed.
+    Paused {
+        /// Which rank.
+        rank: usize,
+    },
+    /// It runs again after that.
+    Woke {
+        /// Which rank.
+        rank: usize,
+    },
     /// It had something to tell this rank.
     Told {
         /// Which rank.
@@ -61,6 +71,8 @@ pub(super) struct EventLog {
     /// The members of each claim, unless it is withdrawn.
     claims: HashMap<ClaimId, Option<Arc<[usize]>>>,
     decided: u64,
+    /// For each rank that has been paused, how often it has woken, and whether it is paused now.
+    pauses: HashMap<usize, (u64, bool)>,
 }
 
 impl EventLog {
@@ -80,6 +92,10 @@ impl EventLog {
             _ if self.has_gone(rank) => return false,
             Item::Announced { number, .. } if *number != self.announced(rank) => return false,
             Item::Announced { .. } => *self.announced.entry(rank).or_default() += 1,
+            Item::Paused { number, .. } if self.pauses_of(rank) != (*number, false) => return false,
+            Item::Paused { number, .. } => _ = self.pauses.insert(rank, (*number, true)),
+            Item::Woke { number, .. } if self.pauses_of(rank) != (*number, true) => return false,
+            Item::Woke { number, .. } => _ = self.pauses.insert(rank, (number + 1, false)),
             Item::Resigned { .. } if self.is_out(rank) => return false,
             Item::Resigned { .. } => _ = self.out.insert(rank, index),
             Item::Left { .. } | Item::Lost { .. } => {
@@ -97,6 +113,10 @@ impl EventLog {
 
     pub(super) fn announced(&self, rank: usize) -> u64 {
         self.announced.get(&rank).copied().unwrap_or(0)
+    }
+
+    pub(super) fn pauses_of(&self, rank: usize) -> (u64, bool) {
+        self.pauses.get(&rank).copied().unwrap_or_default()
     }
 
     pub(super) fn round(&self) -> Round {
@@ -167,7 +187,9 @@ impl Item {
         | Item::Decided { rank, .. }
         | Item::Dead { rank }
         | Item::Claimed { rank, .. }
-        | Item::Withdrawn { rank, .. }) = self;
+        | Item::Withdrawn { rank, .. }
+        | Item::Paused { rank, .. }
+        | Item::Woke { rank, .. }) = self;
         *rank
     }
 

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::time::Instant;
 
-use crate::socket::{Action, Link, Liveness};
+use crate::socket::{Action, DOUBT, Link, Liveness};
 use crate::wire::{Frame, Item, Message};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -39,8 +39,13 @@ impl End {
         self.liveness.as_ref().map_or(0, Liveness::quiet)
     }
 
+    /// The same, or since the peer's host last answered for it.
+    pub(super) fn host_quiet(&self) -> u32 {
+        self.liveness.as_ref().map_or(0, Liveness::host_quiet)
+    }
+
     pub(super) fn is_in_doubt(&self) -> bool {
-        self.liveness.as_ref().is_some_and(Liveness::is_in_doubt)
+        self.quiet() >= DOUBT
     }
 
     /// When its lease began.
@@ -56,8 +61,9 @@ impl End {
 #[derive(Default)]
 pub(super) struct Dialing {
     pub(super) message: Vec<Message>,
-    /// Ticks since it began.
+    /// Ticks since it began, and since the peer's host last answered.
     pub(super) quiet: u32,
+    pub(super) host_quiet: u32,
     /// Whether to dial again at the next.
     pub(super) has_failed: bool,
 }

@@ -11,7 +11,7 @@ use super::handle::Mesh;
 use super::mailbox::Series;
 use super::view::View;
 use crate::base::{Deadline, Error, Ranks, Result, Secret, random};
-use crate::bootstrap::{Client, Id, Joined, Joining, MeshOptions, Rendezvous, Root, RootTask, make_room};
+use crate::bootstrap::{Client, Id, Joined, Joining, MeshOptions, Rendezvous, Root, RootTask};
 use crate::socket::{InterfaceFilter, Listeners, addresses_to_offer, interfaces};
 use crate::wire::{BranchMessage, Invitation, Message};
 
@@ -46,7 +46,7 @@ impl Mesh {
         let attempt = Attempt { parent: self, members, places, options, deadline };
         self.mailbox.look(None, |view| attempt.obstacle(view))?.map_or(Ok(()), Err)?;
         let joined = if members[0] == self.rank() { attempt.lead() } else { attempt.follow(guard.call) }?;
-        Mesh::from_start_up(joined, attempt.options.abort)
+        Mesh::from_start_up(joined, attempt.options)
     }
 
     /// [`Mesh::join`], which also fails once any rank of this mesh has gone. Those keep their numbers.
@@ -59,7 +59,7 @@ impl Mesh {
                 None => Ok(()),
             })?
         })?;
-        Mesh::from_start_up(joined, joining.options.abort)
+        Mesh::from_start_up(joined, joining.options)
     }
 }
 
@@ -81,8 +81,6 @@ impl Attempt<'_> {
         let (listeners, root) = Listeners::offering(offered, filter.is_automatic())?;
         let nonce = random().map_err(Error::cannot("make a secret"))?;
         let own = Invitation { nonce, root, rank: 0, size: self.members.len() };
-        // Each member has a link to this rank in the parent too. If room is short, the root says so.
-        _ = make_room(2 * own.size as u64);
         let _root = RootTask::open(listeners, self.secret(&own).into(), Root::new(None, self.members.to_vec()))?;
         let mut invited = HashMap::new();
         let outcome = self.start_up(&own, |view| {

@@ -11,7 +11,7 @@ use super::mailbox::{Mailbox, Series};
 use super::service::{Command, Member, Service, ServiceHandle};
 use crate::base::event_loop::{self, MONITOR_THREAD, Waker};
 use crate::base::{Abort, Deadline, Error, MAX_MESSAGE, Result, Secret};
-use crate::bootstrap::{Joined, Joining};
+use crate::bootstrap::{Joined, Joining, MeshOptions};
 use crate::membership::{Gather, News, Overlay, ProcessWatcher, distances};
 use crate::socket::{Endpoint, Listen, Medium, StreamQueue};
 use crate::wire::{Contact, ListenAddress, Message};
@@ -41,7 +41,7 @@ impl Mesh {
     pub fn join(joining: Joining) -> Result<Mesh> {
         let deadline = Deadline::after(joining.options.timeout);
         let joined = joining.run(joining.locator()?, false, deadline, |_, _| Ok(()))?;
-        Mesh::from_start_up(joined, joining.options.abort)
+        Mesh::from_start_up(joined, joining.options)
     }
 
     /// A mesh for each of `aborts`, within this process. They are like any others, but that their links are in memory.
@@ -71,15 +71,16 @@ impl Mesh {
         members.into_iter().zip(aborts).map(start).collect()
     }
 
-    pub(super) fn from_start_up(Joined { client, endpoint }: Joined, abort: Abort) -> Result<Mesh> {
+    pub(super) fn from_start_up(Joined { client, endpoint }: Joined, options: MeshOptions) -> Result<Mesh> {
         let (contacts, processes) = client.directory()?;
         let address = client.address().clone();
-        let (overlay, early) = client.into_overlay(endpoint.medium.heartbeat(), Instant::now());
+        let (mut overlay, early) = client.into_overlay(endpoint.medium.heartbeat(), Instant::now());
+        overlay.allows_pauses = options.allows_pauses;
         let rank = overlay.rank();
         let size = contacts.len();
         tracing::debug!(rank, size, addresses = ?address.addresses, port = address.port, "met the other ranks");
         let watcher = ProcessWatcher::new(rank, processes);
-        Mesh::start(Member { overlay, endpoint, contacts: contacts.into(), watcher, early }, address, abort)
+        Mesh::start(Member { overlay, endpoint, contacts: contacts.into(), watcher, early }, address, options.abort)
     }
 
     fn start(member: Member, address: ListenAddress, abort: Abort) -> Result<Mesh> {
@@ -119,6 +120,16 @@ impl Mesh {
     /// time after its loss. It is never so for a rank in this process, or under another kernel or pid namespace.
     pub fn has_ended(&self, rank: usize) -> bool {
         self.watcher.has_ended(rank)
+    }
+
+    /// Whether the latest news of `rank` is that it is [paused](News::Paused).
+    pub fn is_paused(&self, rank: usize) -> bool {
+        self.mailbox.look(None, |view| view.paused.contains(&rank)).unwrap_or(false)
+    }
+
+    /// Whether no rank has gone or resigned, and this one is not aborted.
+    pub fn is_whole(&self) -> bool {
+        self.mailbox.look(None, |view| view.departures.is_empty()).unwrap_or(false)
     }
 
     /// Queues a message. It waits only while 64 MiB are queued already.

@@ -100,7 +100,8 @@ impl Mailbox {
                 state.view.file(from, *message);
                 state.alert();
             }
-            Message::Contacts(_) | Message::Told(_) | Message::Vote(..) | Message::Ballot { .. } => {}
+            // The start-up and the overlay have taken all others.
+            _ => {}
         });
     }
 

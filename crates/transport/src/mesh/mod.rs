@@ -7,8 +7,10 @@ mod handle;
 mod mailbox;
 mod service;
 mod shrink;
+mod stream_watcher;
 mod streams;
 mod view;
 
 pub use handle::Mesh;
+pub(crate) use stream_watcher::WatchedStream;
 pub use streams::{StreamChannel, StreamMux};

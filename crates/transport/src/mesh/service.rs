@@ -3,13 +3,14 @@
 
 use std::iter;
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use crossbeam::channel::{Receiver, Sender, bounded, unbounded};
 use tracing::Level;
 
 use super::mailbox::Mailbox;
+use super::stream_watcher::{StreamWatcher, WatchedStream};
 use crate::base::event_loop::{self, Context, MONITOR_THREAD, Next, Task, Waker};
 use crate::base::{Error, Result};
 use crate::membership::{Delivery, News, Overlay, ProcessWatcher};
@@ -43,6 +44,11 @@ pub(super) enum Command {
         channel: u8,
         peer: usize,
         first: Option<IpAddr>,
+    },
+    WatchStream {
+        channel: u8,
+        peer: usize,
+        stream: Weak<WatchedStream>,
     },
     Leave(String),
 }
@@ -85,6 +91,7 @@ pub(super) struct Service {
     endpoint: Endpoint,
     contacts: Arc<[Contact]>,
     watcher: ProcessWatcher,
+    streams: StreamWatcher,
     commands: Receiver<Command>,
     mailbox: Arc<Mailbox>,
     /// The reason for leaving, until it has been given.
@@ -108,6 +115,7 @@ impl Task for Service {
         self.overlay.handle_timeout(looked);
         let next_examination = self.watcher.report_deaths(&mut self.overlay, now);
         let taken = self.run_commands(now);
+        self.streams.check(&mut self.overlay, &self.endpoint, now);
         self.act();
         while let Some(delivery) = self.overlay.poll_delivery() {
             self.deliver(delivery);
@@ -115,13 +123,8 @@ impl Task for Service {
         let unsent = self.endpoint.unsent() + self.overlay.backlog();
         self.mailbox.account(taken, unsent);
         let Some(latest) = self.leave_by else {
-            return self
-                .overlay
-                .poll_timeout()
-                .into_iter()
-                .chain(next_examination)
-                .min()
-                .map_or(Next::WhenWoken, Next::At);
+            let timers = [self.overlay.poll_timeout(), next_examination, self.streams.next_check];
+            return timers.into_iter().flatten().min().map_or(Next::WhenWoken, Next::At);
         };
         if let Some(reason) = self.goodbye.take_if(|_| unsent == 0 || now >= latest) {
             self.overlay.leave(&reason, now);
@@ -149,8 +152,18 @@ impl Service {
         let Member { overlay, endpoint, contacts, watcher, early } = member;
         let (sender, commands) = unbounded();
         let (_ended, ended) = bounded(0);
-        let service =
-            Service { overlay, endpoint, contacts, watcher, commands, mailbox, goodbye: None, leave_by: None, _ended };
+        let service = Service {
+            overlay,
+            endpoint,
+            contacts,
+            watcher,
+            streams: StreamWatcher::default(),
+            commands,
+            mailbox,
+            goodbye: None,
+            leave_by: None,
+            _ended,
+        };
         for delivery in early {
             service.deliver(delivery);
         }
@@ -175,12 +188,15 @@ impl Service {
                 Command::Resign(reason) => self.overlay.resign(&reason, now),
                 Command::OpenStream { channel, peer, first } => match self.contacts.get(peer) {
                     Some(contact) => {
-                        self.endpoint.dial(DialRequest::rank(peer, contact, Purpose::Stream(channel), first))
+                        self.endpoint.dial(DialRequest::rank(peer, contact, Purpose::Stream(channel), first));
+                        self.streams.watch(channel, peer, None, now);
                     }
-                    None => {
-                        self.endpoint.streams.push(channel, StreamEvent::Failed { peer, reason: "no such rank".into() })
-                    }
+                    None => self.endpoint.streams.push(
+                        channel,
+                        StreamEvent::Failed { peer, reason: "no such rank".into(), is_peer_alive: false },
+                    ),
                 },
+                Command::WatchStream { channel, peer, stream } => self.streams.watch(channel, peer, Some(stream), now),
                 Command::Leave(_) if self.leave_by.is_some() => {}
                 Command::Leave(reason) => {
                     self.goodbye = Some(reason);
@@ -204,6 +220,8 @@ impl Service {
                     News::Left { rank, reason } => self.mailbox.amend(|it| it.depart(*rank, reason, false)),
                     News::Lost { rank, reason } => self.mailbox.amend(|it| it.depart(*rank, reason, true)),
                     News::Expelled { reason } => self.mailbox.end(Error::Expelled(reason.clone())),
+                    News::Paused { rank } => self.mailbox.amend(|it| _ = it.paused.insert(*rank)),
+                    News::Woke { rank } => self.mailbox.amend(|it| _ = it.paused.remove(rank)),
                     News::Announced { .. } | News::Told { .. } => {}
                 }
                 self.mailbox.push_news(news);
@@ -228,6 +246,8 @@ fn log(rank: usize, news: &News) {
         News::Lost { rank: peer, reason } => {
             event_loop::log(move || tracing::warn!(rank, peer, reason, "a rank is lost"))
         }
+        News::Paused { rank: peer } => event_loop::log(move || tracing::info!(rank, peer, "a rank is paused")),
+        News::Woke { rank: peer } => event_loop::log(move || tracing::info!(rank, peer, "a paused rank runs again")),
         News::Expelled { reason } => {
             event_loop::log(move || tracing::warn!(rank, reason, "the others have put this rank out"))
         }

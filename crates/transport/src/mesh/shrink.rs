@@ -11,7 +11,7 @@ use super::handle::Mesh;
 use super::mailbox::Series;
 use super::service::Command;
 use crate::base::{Abort, Deadline, Error, Result};
-use crate::bootstrap::{MeshOptions, make_room};
+use crate::bootstrap::MeshOptions;
 
 /// The child's channel for the result, which no caller uses.
 const CHANNEL: u8 = u8::MAX;
@@ -49,8 +49,6 @@ impl Mesh {
     fn claim(&self, members: Arc<[usize]>, timeout: Option<Duration>, abort: &Abort) -> Result<()> {
         let deadline = Deadline::after(timeout.unwrap_or_default().saturating_add(MARGIN));
         let guard = self.mailbox.begin_call(Series::Claims, deadline)?;
-        // Every rank answers over a link of its own, and each member has one more to the root.
-        _ = make_room((self.size() + members.len()) as u64);
         self.service.send(Command::Claim { number: guard.call, members, timeout });
         self.mailbox.wait_for(deadline, |view| {
             match view.claim_outcome.take_if(|(number, _)| *number == guard.call) {

@@ -7,14 +7,17 @@ use std::io;
 use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use super::handle::Mesh;
 use super::service::{Command, ServiceHandle};
+use super::stream_watcher::WatchedStream;
 use crate::base::Poller;
 use crate::socket::{StreamEvent, StreamQueue};
 
 /// All of one rank's channels.
 pub struct StreamMux {
+    rank: usize,
     queue: Arc<StreamQueue>,
     service: ServiceHandle,
     /// Where to try each rank first.
@@ -31,7 +34,12 @@ pub struct StreamChannel {
 impl StreamMux {
     /// `addresses` has the one to prefer for each rank of `mesh`.
     pub fn new(mesh: &Mesh, addresses: Vec<Option<IpAddr>>) -> Arc<StreamMux> {
-        Arc::new(StreamMux { queue: Arc::clone(&mesh.streams), service: mesh.service.clone(), addresses })
+        Arc::new(StreamMux {
+            rank: mesh.rank(),
+            queue: Arc::clone(&mesh.streams),
+            service: mesh.service.clone(),
+            addresses,
+        })
     }
 
     /// The channel with a `number` that no other has.
@@ -48,8 +56,21 @@ impl StreamChannel {
         let first = self.mux.addresses.get(peer).copied().flatten();
         if !self.mux.service.send(Command::OpenStream { channel: self.number, peer, first }) {
             let reason = "this rank has no open connections".into();
-            self.mux.queue.push(self.number, StreamEvent::Failed { peer, reason });
+            self.mux.queue.push(self.number, StreamEvent::Failed { peer, reason, is_peer_alive: false });
         }
+    }
+
+    /// Follows every write to a stream that this rank has opened. If that does not arrive, the stream fails.
+    pub(crate) fn watch(&self, peer: usize, stream: &Arc<WatchedStream>) {
+        // SeqCst: see the flag. It is nearly always set, and a load costs less than a swap.
+        if !stream.is_watched.load(SeqCst) {
+            stream.is_watched.store(true, SeqCst);
+            self.mux.service.send(Command::WatchStream { channel: self.number, peer, stream: Arc::downgrade(stream) });
+        }
+    }
+
+    pub(crate) fn rank(&self) -> usize {
+        self.mux.rank
     }
 
     /// The next event, if there is one. It never blocks.

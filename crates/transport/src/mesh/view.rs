@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! What a rank's calls to agree, branch, shrink and grow wait for.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use crate::base::{Error, Result};
 use crate::membership::Agreement;
@@ -19,6 +19,7 @@ pub(super) struct Departure {
 pub(super) struct View {
     /// In the order in which they were heard of. One that resigns and then goes is there twice.
     pub(super) departures: Vec<Departure>,
+    pub(super) paused: HashSet<usize>,
     /// How many agreements this rank has called, and how many of their answers it has taken.
     pub(super) called: u64,
     pub(super) answered: u64,
@@ -40,6 +41,7 @@ pub(super) struct View {
 
 impl View {
     pub(super) fn depart(&mut self, rank: usize, reason: &str, is_lost: bool) {
+        self.paused.remove(&rank);
         self.departures.push(Departure { rank, reason: reason.into(), is_lost });
     }
 

@@ -14,7 +14,7 @@ use rustix::net::{SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, 
 
 use crate::base::Secret;
 
-/// How long a peer whose socket can be reached gets to use this one.
+/// How long a peer whose socket can be reached gets to use this one, while both run.
 const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A Unix socket with an abstract name, so nothing is left on a file system. Processes in another
@@ -49,10 +49,11 @@ impl FdSocket {
         peers: &[u128],
         secret: &Secret,
         is_in_vain: impl Fn() -> bool,
+        is_any_paused: impl Fn() -> bool,
     ) -> BTreeMap<u128, io::Result<OwnedFd>> {
         let mut unsent = peers.to_vec();
         let mut outcomes = BTreeMap::new();
-        let began = Instant::now();
+        let (mut waited, mut looked) = (Duration::ZERO, Instant::now());
         loop {
             unsent.retain(|&peer| match self.give(own, peer, secret) {
                 Ok(()) => false,
@@ -73,7 +74,10 @@ impl FdSocket {
                     Err(_) => break,
                 }
             }
-            if unsent.is_empty() && outcomes.len() == peers.len() || is_in_vain() || began.elapsed() > TIMEOUT {
+            // A longer turn shows that this process was paused itself.
+            let turn = std::mem::replace(&mut looked, Instant::now()).elapsed().min(Duration::from_secs(1));
+            waited = if is_any_paused() { Duration::ZERO } else { waited + turn };
+            if unsent.is_empty() && outcomes.len() == peers.len() || is_in_vain() || waited > TIMEOUT {
                 for &peer in peers {
                     outcomes.entry(peer).or_insert_with(|| Err(io::ErrorKind::TimedOut.into()));
                 }
@@ -108,8 +112,8 @@ impl FdSocket {
             _ => None,
         });
         let peer = u128::from_le_bytes(name);
-        let descriptor =
-            descriptor.ok_or_else(|| io::Error::other("its descriptor was dropped; `ulimit -n` may be too low"));
+        // The kernel drops one for which this process has no room.
+        let descriptor = descriptor.ok_or_else(|| Errno::MFILE.into());
         Ok(secret.verify(&[&label(peer, self.name)], &proof).then_some((peer, descriptor)))
     }
 }
@@ -139,7 +143,7 @@ mod tests {
                     let peers: Vec<_> =
                         names.iter().copied().filter(|&name| name != socket.name).chain([absent]).collect();
                     let (_, own) = Region::shareable(index + 1).unwrap();
-                    for (name, got) in socket.swap(own.as_fd(), &peers, &secret, || false) {
+                    for (name, got) in socket.swap(own.as_fd(), &peers, &secret, || false, || false) {
                         let size =
                             got.ok().map(|descriptor| rustix::fs::fstat(descriptor).unwrap().st_size as usize - 1);
                         assert_eq!(size, names.iter().position(|&known| known == name));

@@ -22,6 +22,11 @@ impl Simulation {
         Simulation { world: World::started(size, 1 + seed % 20, seed, heartbeat), taken: vec![0; size] }
     }
 
+    /// Has every rank wait for one that is stopped, as `MeshOptions::allows_pauses` does. All must be up.
+    pub fn allow_pauses(&mut self) {
+        self.world.allow_pauses();
+    }
+
     /// The virtual time, which goes in steps of 0.1 ms.
     pub fn now(&self) -> Instant {
         self.world.now()

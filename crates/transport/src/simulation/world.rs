@@ -159,6 +159,12 @@ impl World {
         self.drive(rank, None);
     }
 
+    pub(super) fn allow_pauses(&mut self) {
+        for rank in 0..self.ranks.len() {
+            self.with_overlay(rank, |overlay, _| overlay.allows_pauses = true);
+        }
+    }
+
     /// Resets all that `who` has open.
     pub(super) fn exit(&mut self, who: usize, then: Rank) {
         self.ranks[who] = then;
@@ -208,6 +214,17 @@ impl World {
         }
         let mut events = Vec::from_iter(detector.resume(now).map(Event::Paused).into_iter().chain(event));
         if let Some(probes) = detector.tick(now) {
+            // The kernel of a rank that is stopped still answers.
+            let answers = |peer| self.is_up(peer) && !(self.is_cut)(who, peer) && !(self.is_cut)(peer, who);
+            let doubtful = probes.iter().filter(|probe| probe.is_in_doubt).map(|probe| probe.connection);
+            let answered = Vec::from_iter(doubtful.filter(|link| answers(self.ends[link.0 ^ 1].owner)));
+            for (&peer, inbox) in self.stopped.iter().filter(|(peer, _)| answers(**peer)) {
+                let is_dialed = inbox.iter().any(|packet| matches!(*packet, Packet::Dial(from) if from == who));
+                events.extend(is_dialed.then_some(Event::HostAnswers { peer }));
+            }
+            if let Some(detector) = self.detectors.get_mut(&who) {
+                answered.into_iter().for_each(|link| detector.hear_host(link));
+            }
             let wants_ticks = matches!(&self.ranks[who], Rank::Running(overlay) if overlay.wants_ticks());
             if wants_ticks || probes.iter().any(|probe| probe.is_in_doubt) {
                 events.push(Event::Tick);

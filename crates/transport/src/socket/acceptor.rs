@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 
 use mio::net::{TcpListener, TcpStream};
 use mio::{Interest, Token};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use socket2::SockRef;
 
 use super::listeners::Listeners;
 use super::pending::PendingConnection;
 use super::sockets::Sockets;
-use crate::base::event_loop;
-use crate::base::{WIRE_VERSION, random};
+use crate::base::{CloseOnFork, WIRE_VERSION, descriptors, event_loop, random};
 use crate::wire::{Handshake, Identity, Keys};
 
 /// The most callers that have yet to send a good hello, and that have sent one. Beyond either, the
@@ -25,9 +25,11 @@ const MAX_PROMISING: usize = 256;
 const BATCH: usize = 16;
 /// The pause when the process is out of descriptors.
 const PAUSE: Duration = Duration::from_millis(20);
+/// How long that lasts before it is reported, and reported again. The process may be about to close some.
+pub(crate) const SHORTAGE_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct Acceptor {
-    listeners: Vec<TcpListener>,
+    listeners: Vec<CloseOnFork<TcpListener>>,
     /// That of all the listening sockets.
     token: Token,
     /// Oldest first, as tokens only grow.
@@ -35,6 +37,8 @@ pub(super) struct Acceptor {
     promising: BTreeMap<Token, PendingConnection>,
     /// When to accept again, if callers may be waiting.
     next_batch: Option<Instant>,
+    /// Since when callers have waited for a descriptor, or since that was last reported.
+    short_since: Option<Instant>,
 }
 
 /// How a caller's handshake has ended.
@@ -58,7 +62,14 @@ impl Acceptor {
         for listener in &mut listeners {
             sockets.poll.registry().register(listener, token, Interest::READABLE)?;
         }
-        Ok(Acceptor { listeners, token, unknown: BTreeMap::new(), promising: BTreeMap::new(), next_batch: None })
+        Ok(Acceptor {
+            listeners: listeners.into_iter().map(CloseOnFork::new).collect(),
+            token,
+            unknown: BTreeMap::new(),
+            promising: BTreeMap::new(),
+            next_batch: None,
+            short_since: None,
+        })
     }
 
     /// Serves the socket of `token`, if it is the acceptor's.
@@ -90,10 +101,17 @@ impl Acceptor {
             }
         }
         if self.next_batch.take_if(|time| *time <= now).is_some() {
+            let mut is_short = false;
             for index in 0..self.listeners.len() {
-                self.accept_batch(index, sockets, now);
+                is_short |= self.accept_batch(index, sockets, now);
             }
+            self.short_since = is_short.then(|| self.short_since.unwrap_or(now));
         }
+    }
+
+    /// Whether it is time to report that callers are waiting for a descriptor.
+    pub(super) fn take_shortage(&mut self, now: Instant) -> bool {
+        self.short_since.take_if(|since| now >= *since + SHORTAGE_INTERVAL).is_some()
     }
 
     pub(super) fn poll_timeout(&self) -> Option<Instant> {
@@ -101,24 +119,30 @@ impl Acceptor {
         oldest.map(|caller| caller.expiry).chain(self.next_batch).min()
     }
 
-    fn accept_batch(&mut self, index: usize, sockets: &mut Sockets, now: Instant) {
-        let mut resume = now;
+    /// Returns whether a caller is left waiting for want of a descriptor.
+    fn accept_batch(&mut self, index: usize, sockets: &mut Sockets, now: Instant) -> bool {
         for _ in 0..BATCH {
             match self.listeners[index].accept() {
                 Ok((stream, _)) => _ = self.begin_handshake(stream, sockets, now),
-                Err(error) if error.kind() == ErrorKind::WouldBlock => return,
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
+                // With no descriptor to give, it fails whether or not anybody calls.
+                Err(error) if error.kind() == ErrorKind::WouldBlock || !has_caller(&self.listeners[index]) => {
+                    return false;
+                }
+                // A stranger can give one back.
+                Err(_) if self.unknown.pop_first().is_some() => {}
                 Err(error) => {
-                    // Most likely descriptors have run out, and a stranger can give one back.
-                    if self.unknown.pop_first().is_none() {
+                    self.next_batch = Some(now + PAUSE);
+                    let is_short = descriptors::is_shortage(&error);
+                    if self.short_since.is_none() {
                         event_loop::log(move || tracing::warn!(%error, "cannot accept a connection"));
-                        resume = now + PAUSE;
-                        break;
                     }
+                    return is_short;
                 }
             }
         }
-        self.next_batch = Some(resume);
+        self.next_batch = Some(now);
+        false
     }
 
     fn begin_handshake(&mut self, mut stream: TcpStream, sockets: &mut Sockets, now: Instant) -> io::Result<()> {
@@ -141,11 +165,15 @@ impl Acceptor {
     }
 }
 
+fn has_caller(listener: &TcpListener) -> bool {
+    poll(&mut [PollFd::new(listener, PollFlags::IN)], Some(&Timespec::default())) != Ok(0)
+}
+
 impl Drop for Acceptor {
     fn drop(&mut self) {
-        // A forked child has copies of these, which would keep the port taken and callers waiting.
+        // A child that is about to `exec` has copies of these, which would keep the port taken and callers waiting.
         for listener in &self.listeners {
-            _ = SockRef::from(listener).shutdown(Shutdown::Both);
+            _ = SockRef::from(&**listener).shutdown(Shutdown::Both);
         }
     }
 }

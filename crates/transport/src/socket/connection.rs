@@ -2,23 +2,32 @@
 //! A socket between two processes, and the links that it carries.
 //!
 //! Each link has a queue of its own, and they take turns at the socket, so one mesh's backlog starves no other.
+//!
+//! Everything goes out in small packets. A path that loses large ones, as one with the wrong MTU does, would otherwise
+//! hold up the heartbeats behind the first long message, and the ranks could neither tell that from a death nor report it.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ffi::c_int;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read};
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
+use std::time::Duration;
 
 use mio::net::TcpStream;
 use rustix::ioctl::{Getter, Opcode, ioctl};
+use rustix::net::SendFlags;
 
 use super::event::{Link, Route};
 use super::pending::reset_on_close;
+use super::tcp_info::TcpInfo;
+use crate::base::CloseOnFork;
 use crate::wire::{Decoder, Frame, Handshake, Packet, encode};
 
 /// Reads, and writes, in one turn, so that a busy peer starves neither the others nor the rest of the thread.
 const READS: usize = 8;
-const WRITES: usize = 4;
+const WRITES: usize = 256;
+/// With its headers, a packet that has this many fits in the 576 bytes that every IP path must carry.
+const PACKET_BYTES: usize = 500;
 /// Frames are encoded for the socket until this many bytes wait.
 const WRITE_BYTES: usize = 64 << 10;
 /// Asks how many bytes the peer's kernel has not acknowledged. This is its number on x86 and Arm.
@@ -43,7 +52,8 @@ pub(super) struct Slot {
 }
 
 pub(super) struct Connection {
-    stream: TcpStream,
+    /// A child that outlived this process would have its kernel acknowledge the beats, as if it were only paused.
+    stream: CloseOnFork<TcpStream>,
     pub(super) route: Route,
     /// The names of the listeners at this end and at the other, if those are ranks'.
     pub(super) listener: Option<u64>,
@@ -68,7 +78,7 @@ impl Connection {
         // A peer that has already hung up has no address, but what it sent can still be read.
         let remote = stream.peer_addr().map_or(local, |address| address.ip().to_canonical());
         Ok(Connection {
-            stream,
+            stream: CloseOnFork::new(stream),
             route: Route { local, remote },
             listener: None,
             peer_listener: None,
@@ -136,9 +146,15 @@ impl Connection {
     /// Whether all that a link has queued is on the peer's host, where closing this socket cannot drop it.
     pub(super) fn has_delivered(&self, number: u64) -> bool {
         // SAFETY: this request writes one `int`.
-        let unacknowledged = unsafe { ioctl(&self.stream, Getter::<SIOCOUTQ, c_int>::new()) }.unwrap_or(0);
+        let unacknowledged = unsafe { ioctl(&*self.stream, Getter::<SIOCOUTQ, c_int>::new()) }.unwrap_or(0);
         let acknowledged = self.written.saturating_sub(unacknowledged as u64);
         self.slots.get(&number).is_none_or(|slot| slot.queue.is_empty() && slot.end <= acknowledged)
+    }
+
+    /// Whether the peer's kernel has shown within `time` that it is there, whatever its process does.
+    pub(super) fn does_host_answer(&self, time: Duration) -> bool {
+        let answers = |info: TcpInfo| info.since_acknowledgement < time || info.is_receiver_full;
+        TcpInfo::of(&*self.stream).map_or(self.route.is_local(), answers)
     }
 
     /// Writes what the kernel takes, and returns whether it would take more than a turn allows.
@@ -157,7 +173,11 @@ impl Connection {
                 self.unwritten.shrink_to(1024);
                 return false;
             }
-            let count = match self.stream.write(self.unwritten.as_slices().0) {
+            let bytes = self.unwritten.as_slices().0;
+            let packet = &bytes[..bytes.len().min(PACKET_BYTES)];
+            // The end of a record keeps the kernel from joining it to the next, even when it sends both again.
+            let sent = rustix::net::send(&*self.stream, packet, SendFlags::EOR | SendFlags::NOSIGNAL);
+            let count = match sent.map_err(io::Error::from) {
                 Ok(count) => count,
                 Err(error) if error.kind() == ErrorKind::Interrupted => 0,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return false,
@@ -185,7 +205,7 @@ impl Connection {
     /// Adds the packets that have come to `packets`. Returns whether there may be more, or why there never will.
     pub(super) fn read(&mut self, buffer: &mut [u8], packets: &mut Vec<Packet>) -> Result<bool, Ending> {
         for _ in 0..READS {
-            match self.stream.read(buffer) {
+            match (&*self.stream).read(buffer) {
                 Ok(0) => return Err(Ending::HungUp),
                 Ok(count) => self
                     .decoder
@@ -205,15 +225,15 @@ impl Connection {
 
     /// Hangs up at once. Unlike a drop, this frees the port, and discards what the peer's host does not have.
     pub(super) fn reset(self) {
-        // This resets it even if a forked child has the socket too, but not every system allows it.
-        _ = rustix::net::connect_unspec(&self.stream);
+        // This resets it even while a child that is about to `exec` has the socket too, but not every system allows it.
+        _ = rustix::net::connect_unspec(&*self.stream);
         _ = reset_on_close(&self.stream, true);
     }
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        // Closing does nothing while a forked child has the socket too.
+        // Closing does nothing while such a child has the socket too.
         _ = self.stream.shutdown(Shutdown::Write);
     }
 }

@@ -11,16 +11,17 @@ use mio::net::TcpStream;
 use mio::{Interest, Token};
 use rustix::io::Errno;
 
+use super::acceptor::SHORTAGE_INTERVAL;
 use super::pending::PendingConnection;
 use super::sockets::Sockets;
-use crate::base::{WIRE_VERSION, random};
+use crate::base::{WIRE_VERSION, descriptors, random};
 use crate::wire::{Contact, Handshake, Identity, Keyring, Purpose, ROOT, Refusal};
 
 /// The head start of each address over the next. A stream's address decides which NIC carries its
 /// data, so that choice is given longer.
 const STAGGER: Duration = Duration::from_millis(50);
 const STREAM_STAGGER: Duration = Duration::from_millis(250);
-/// How long a rank that neither answers nor refuses is dialed.
+/// How long a rank is dialed whose host neither answers nor refuses.
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// The pause before an address is tried again grows with the dial's age, between these.
 const RETRY: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(250));
@@ -74,6 +75,12 @@ struct Candidate {
     refusal: Option<Refusal>,
 }
 
+impl Candidate {
+    fn is_connected(&self) -> bool {
+        matches!(&self.state, State::Trying(pending) if pending.stream.peer_addr().is_ok())
+    }
+}
+
 pub(super) struct Dial {
     pub(super) request: DialRequest,
     /// The dialer's rank and secrets.
@@ -83,6 +90,10 @@ pub(super) struct Dial {
     candidates: Vec<Candidate>,
     pub(super) first_token: Token,
     began: Instant,
+    /// The same, or when a host last took a connection that its process, which may be paused, left unanswered.
+    heard_host: Instant,
+    /// Since when every attempt has failed for want of a descriptor.
+    short_since: Option<Instant>,
     next_start: Instant,
 }
 
@@ -98,7 +109,17 @@ impl Dial {
             |&address| Candidate { address, state: State::Untried, failure: None, refusals: 0, refusal: None };
         let candidates = request.candidates.iter().map(untried).collect();
         let first_token = sockets.tokens(request.candidates.len());
-        Dial { request, rank, keyring, candidates, first_token, began: now, next_start: now }
+        Dial {
+            request,
+            rank,
+            keyring,
+            candidates,
+            first_token,
+            began: now,
+            heard_host: now,
+            short_since: None,
+            next_start: now,
+        }
     }
 
     /// Serves the socket of `token`, if it is this dial's. Returns it if it has won.
@@ -145,10 +166,15 @@ impl Dial {
                 Some(time) if time <= now => {}
                 _ => continue,
             }
+            if self.candidates[index].is_connected() {
+                self.heard_host = now;
+            }
             let attempt = match self.candidates[index].state {
                 State::Trying(_) => Err(io::Error::new(ErrorKind::TimedOut, "no answer")),
                 _ => self.connect(index, sockets, now),
             };
+            let is_short = attempt.as_ref().is_err_and(descriptors::is_shortage);
+            self.short_since = is_short.then(|| self.short_since.unwrap_or(now));
             match attempt {
                 Ok(pending) => {
                     if let State::Untried = self.candidates[index].state {
@@ -169,6 +195,15 @@ impl Dial {
     pub(super) fn has_failed(&self, now: Instant) -> bool {
         self.expiry().is_some_and(|expiry| now >= expiry)
             || self.candidates.iter().all(|candidate| matches!(candidate.state, State::Refused))
+    }
+
+    pub(super) fn is_out_of_descriptors(&self, now: Instant) -> bool {
+        self.short_since.is_some_and(|since| now >= since + SHORTAGE_INTERVAL)
+    }
+
+    /// Whether a kernel has taken the connection, which it does whether or not its process runs.
+    pub(super) fn does_host_answer(&self) -> bool {
+        self.candidates.iter().any(Candidate::is_connected)
     }
 
     /// Whether the host at the best address has said that the peer is not there.
@@ -196,7 +231,7 @@ impl Dial {
 
     /// The root is dialed until the start-up's own deadline.
     fn expiry(&self) -> Option<Instant> {
-        (self.request.peer != ROOT).then(|| self.began + TIMEOUT)
+        (self.request.peer != ROOT).then(|| self.heard_host + TIMEOUT)
     }
 
     fn due(&self, candidate: &Candidate) -> Option<Instant> {
@@ -241,5 +276,6 @@ impl Dial {
 fn may_pass(error: &io::Error) -> bool {
     use ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, TimedOut, UnexpectedEof};
     matches!(error.kind(), BrokenPipe | ConnectionAborted | ConnectionReset | TimedOut | UnexpectedEof)
-        || matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM))
+        || descriptors::is_shortage(error)
+        || matches!(Errno::from_io_error(error), Some(Errno::NOBUFS | Errno::NOMEM))
 }

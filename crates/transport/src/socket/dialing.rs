@@ -18,6 +18,7 @@ use super::dial::{Dial, DialRequest};
 use super::event::{Event, Link};
 use super::reactor::{Carrier, EndpointId, EndpointState, Listener, Reactor, SharedDial};
 use super::streams::StreamEvent;
+use crate::base::descriptors::SHORTAGE;
 use crate::base::{WIRE_VERSION, random};
 use crate::wire::{ADMITTED, Handshake, Identity, Keyring, Packet, Purpose, ROOT, Step};
 
@@ -215,7 +216,9 @@ impl Reactor {
         }
         for (first, (endpoint, mut dial)) in mem::take(&mut self.dials) {
             dial.tick(&self.sockets, now);
-            if dial.has_failed(now) {
+            if dial.is_out_of_descriptors(now) {
+                self.report_shortage(endpoint, &dial.request);
+            } else if dial.has_failed(now) {
                 self.report_failure(endpoint, &dial.request, dial.report(), dial.was_refused());
             } else {
                 self.dials.insert(first, (endpoint, dial));
@@ -226,12 +229,25 @@ impl Reactor {
         }
     }
 
+    fn report_shortage(&mut self, endpoint: EndpointId, request: &DialRequest) {
+        match request.purpose {
+            Purpose::Control => self.push(endpoint, Event::OutOfDescriptors { has_dial_failed: true }),
+            Purpose::Stream(channel) => {
+                let (state, peer) = (&self.endpoints[&endpoint], request.peer);
+                let reason = format!("rank {} {SHORTAGE}", state.rank);
+                state.streams.push(channel, StreamEvent::Failed { peer, reason, is_peer_alive: true })
+            }
+        }
+    }
+
     fn report_failure(&mut self, endpoint: EndpointId, request: &DialRequest, reason: String, refused: bool) {
         let peer = request.peer;
         match request.purpose {
             Purpose::Control => self.push(endpoint, Event::Unreachable { peer, reason, refused }),
             Purpose::Stream(channel) => {
-                self.endpoints[&endpoint].streams.push(channel, StreamEvent::Failed { peer, reason })
+                let state = &self.endpoints[&endpoint];
+                let reason = format!("rank {} cannot connect to it: {reason}", state.rank);
+                state.streams.push(channel, StreamEvent::Failed { peer, reason, is_peer_alive: false })
             }
         }
     }

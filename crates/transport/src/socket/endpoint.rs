@@ -168,6 +168,12 @@ impl Endpoint {
         self.map_dials(Dial::report)
     }
 
+    /// What has come of the dial for a stream, if that is still under way.
+    pub(crate) fn stream_dial_report(&self, channel: u8, peer: usize) -> Option<String> {
+        let is_it = |dial: &Dial| (dial.request.purpose, dial.request.peer) == (Purpose::Stream(channel), peer);
+        self.map_dials(|dial| is_it(dial).then(|| dial.report())).into_iter().flatten().next()
+    }
+
     /// Carries out `actions`. A dial of a rank of which `contact` knows nothing is left out.
     pub(crate) fn perform(
         &self,

@@ -56,6 +56,15 @@ pub(crate) enum Event {
         reason: String,
         refused: bool,
     },
+    /// At a tick: the host of a rank that is being dialed has taken the connection, and the rank has yet to answer.
+    HostAnswers {
+        peer: usize,
+    },
+    /// This process has been out of descriptors for a while. So a dial has failed for good, or else callers are waiting,
+    /// in which case this comes again for as long as they are.
+    OutOfDescriptors {
+        has_dial_failed: bool,
+    },
     /// A caller has claimed to be `peer` of this job, but has another secret. It may be a stranger.
     LockedOut {
         peer: usize,

@@ -16,7 +16,7 @@ use crate::wire::Beat;
 /// Ticks in a timeout. There is a beat on every watched connection at each.
 pub(crate) const TICKS: u32 = 16;
 /// Quiet ticks after which a connection is in doubt.
-const DOUBT: u32 = 4;
+pub(crate) const DOUBT: u32 = 4;
 /// Ticks' worth of a lease. The rest is a margin for clocks that differ.
 const LEASE: u32 = 12;
 /// A longer timeout is the same as none.
@@ -37,7 +37,7 @@ impl HeartbeatTimeout {
         now < confirmed + LEASE * self.period()
     }
 
-    fn period(self) -> Duration {
+    pub(crate) fn period(self) -> Duration {
         self.0 / TICKS
     }
 }
@@ -49,6 +49,7 @@ pub(crate) struct Liveness(Arc<Mutex<Record>>);
 #[derive(Debug, Default)]
 struct Record {
     quiet: u32,
+    host_quiet: u32,
     confirmed: Option<Instant>,
     their_stamp: u64,
     has_heard: bool,
@@ -60,8 +61,9 @@ impl Liveness {
         lock(&self.0).quiet
     }
 
-    pub(crate) fn is_in_doubt(&self) -> bool {
-        self.quiet() >= DOUBT
+    /// The same, or since the peer's host last answered for it.
+    pub(crate) fn host_quiet(&self) -> u32 {
+        lock(&self.0).host_quiet
     }
 
     /// When the latest beat was sent that the peer has echoed.
@@ -117,7 +119,14 @@ impl<C: Copy + Ord> FailureDetector<C> {
             let sent = self.epoch + Duration::from_micros(echo).min(now.saturating_duration_since(self.epoch));
             record.confirmed = record.confirmed.max(Some(sent));
         }
-        record.quiet = 0;
+        (record.quiet, record.host_quiet) = (0, 0);
+    }
+
+    /// Notes that the peer's kernel acknowledges the beats on a connection that is in doubt.
+    pub(crate) fn hear_host(&mut self, connection: C) {
+        if let Some(record) = self.watched.get(&connection).and_then(Weak::upgrade) {
+            lock(&record).host_quiet = 0;
+        }
     }
 
     /// Takes a tick if one is due. Those that were missed are not made up for.
@@ -133,6 +142,7 @@ impl<C: Copy + Ord> FailureDetector<C> {
             let Some(record) = record.upgrade() else { return false };
             let mut record = lock(&record);
             record.quiet = record.quiet.saturating_add(1);
+            record.host_quiet = record.host_quiet.saturating_add(1);
             let echo = mem::take(&mut record.has_heard).then_some(record.their_stamp);
             probes.push(Probe { connection, beat: Beat { stamp, echo }, is_in_doubt: record.quiet >= DOUBT });
             true

@@ -20,15 +20,17 @@ mod reactor;
 mod resolve;
 mod sockets;
 mod streams;
+mod tcp_info;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use acceptor::SHORTAGE_INTERVAL;
 pub(crate) use dial::DialRequest;
 pub(crate) use endpoint::{Endpoint, Listen, Medium};
 pub(crate) use event::{Action, Event, Link, Route};
+pub(crate) use heartbeat::{DOUBT, HeartbeatTimeout, Liveness, TICKS};
 #[cfg(any(feature = "simulation", test))]
 pub(crate) use heartbeat::{FailureDetector, Probe};
-pub(crate) use heartbeat::{HeartbeatTimeout, Liveness, TICKS};
 pub(crate) use interface::addresses_to_offer;
 pub use interface::{Interface, InterfaceFilter, interfaces};
 pub(crate) use listeners::Listeners;
@@ -36,3 +38,4 @@ pub use resolve::Lookup;
 pub(crate) use resolve::Resolver;
 pub use streams::StreamEvent;
 pub(crate) use streams::StreamQueue;
+pub(crate) use tcp_info::TcpInfo;

@@ -19,7 +19,10 @@ use super::sockets::Sockets;
 use super::streams::StreamQueue;
 use crate::base::Process;
 use crate::base::event_loop::Waker;
-use crate::wire::{Keyring, ListenAddress, Packet, ROOT};
+use crate::wire::{Keyring, ListenAddress, Packet, Purpose, ROOT};
+
+/// How long Linux usually holds an acknowledgement back, in the hope of data to send with it.
+const DELAYED_ACKNOWLEDGEMENT: Duration = Duration::from_millis(40);
 
 /// Random, so that a hello for an endpoint that has closed finds no other.
 pub(super) type EndpointId = u32;
@@ -172,8 +175,13 @@ impl Reactor {
         }
         self.tick_detectors(now);
         self.tick_dials(Instant::now());
-        for listener in self.listeners.values_mut() {
+        for (&name, listener) in &mut self.listeners {
             listener.acceptor.tick(&mut self.sockets, Instant::now());
+            if listener.acceptor.take_shortage(now) {
+                for endpoint in self.endpoints.values_mut().filter(|endpoint| endpoint.listener == Some(name)) {
+                    endpoint.push(Event::OutOfDescriptors { has_dial_failed: false });
+                }
+            }
         }
         self.flush();
     }
@@ -215,7 +223,16 @@ impl Reactor {
                 connection.send_packet(&Packet::Beat { timeout: timeout.0, beat });
                 self.unflushed.insert(token);
                 if is_in_doubt {
+                    if connection.does_host_answer(2 * timeout.period() + DELAYED_ACKNOWLEDGEMENT) {
+                        detector.hear_host(token);
+                    }
                     doubtful.extend(connection.slots.values().map(|slot| self.links[&slot.link].0));
+                }
+            }
+            for (id, dial) in self.dials.values().filter(|(_, dial)| dial.request.purpose == Purpose::Control) {
+                let endpoint = self.endpoints.get_mut(id).filter(|it| it.heartbeat == Some(timeout));
+                if let Some(endpoint) = endpoint.filter(|_| dial.does_host_answer()) {
+                    endpoint.push(Event::HostAnswers { peer: dial.request.peer });
                 }
             }
             let mut is_needed = false;

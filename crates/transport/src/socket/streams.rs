@@ -27,12 +27,14 @@ pub enum StreamEvent {
         /// The stream.
         stream: TcpStream,
     },
-    /// A stream that this rank asked for could not be made.
+    /// A stream that this rank asked for could not be made, or delivers no more.
     Failed {
         /// The rank that was dialed.
         peer: usize,
-        /// What came of each of its addresses.
+        /// The cause, in words.
         reason: String,
+        /// Whether the cause is known not to be that the peer has gone.
+        is_peer_alive: bool,
     },
 }
 

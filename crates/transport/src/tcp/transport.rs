@@ -10,6 +10,7 @@ use std::mem::MaybeUninit;
 use std::net::TcpStream;
 use std::os::fd::BorrowedFd;
 use std::slice;
+use std::sync::Arc;
 
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, EventData, EventFlags};
@@ -20,6 +21,7 @@ use super::frame::{self, Decoder, HEADER_BYTES, Segments};
 use crate::base::Poller;
 use crate::base::event_loop;
 use crate::data::{Event, Key, Payload, Put, Segment, StreamChannel, Transport};
+use crate::mesh::WatchedStream;
 use crate::socket::StreamEvent;
 
 /// Headers and small payloads are read through a buffer of this size. Larger ones go straight to their place.
@@ -42,11 +44,11 @@ pub struct Tcp {
 #[derive(Default)]
 struct Outgoing {
     /// None while it connects, or once it has broken.
-    stream: Option<TcpStream>,
+    stream: Option<Arc<WatchedStream>>,
     queue: VecDeque<Put>,
     /// How much of the first put has been written.
     written: usize,
-    is_watched: bool,
+    is_polled: bool,
     is_forgotten: bool,
 }
 
@@ -70,7 +72,7 @@ impl Tcp {
                         "connected by TCP to rank {peer} at {:?}",
                         stream.peer_addr().ok()
                     ));
-                    self.outgoing.entry(peer).or_default().stream = Some(stream);
+                    self.outgoing.entry(peer).or_default().stream = Some(Arc::new(stream.into()));
                 }
                 StreamEvent::Accepted { peer, stream } => {
                     match epoll::add(self.channel.poller(), &stream, EventData::new_u64(peer as u64), EventFlags::IN) {
@@ -80,7 +82,9 @@ impl Tcp {
                         }
                     }
                 }
-                StreamEvent::Failed { peer, reason } => events.push(Event::Broken { peer, reason }),
+                StreamEvent::Failed { peer, reason, is_peer_alive } => {
+                    events.push(Event::failure(peer, reason, is_peer_alive))
+                }
             }
         }
     }
@@ -91,7 +95,10 @@ impl Tcp {
             // A forked child may hold the socket, and closing it would then leave it in the poller.
             let _ = epoll::delete(self.channel.poller(), stream);
             self.incoming.remove(&peer);
-            events.push(Event::Broken { peer, reason: format!("cannot receive from it: {error}") });
+            events.push(Event::Broken {
+                peer,
+                reason: format!("rank {} cannot receive from it: {error}", self.channel.rank()),
+            });
         }
     }
 }
@@ -133,7 +140,7 @@ impl Outgoing {
             events.extend(self.queue.drain(..).map(|put| Event::Sent(put.id)));
             return Ok(true);
         }
-        let Some(stream) = &self.stream else { return Ok(false) };
+        let Some(WatchedStream { stream, .. }) = self.stream.as_deref() else { return Ok(false) };
         let (mut headers, mut slices) = ([[0; HEADER_BYTES]; BATCH], [IoSlice::new(&[]); 2 * BATCH]);
         for ((put, header), pair) in self.queue.iter().zip(&mut headers).zip(slices.chunks_mut(2)) {
             *header = frame::header(put);
@@ -153,19 +160,19 @@ impl Outgoing {
             self.written = rest;
             self.queue.pop_front();
         }
-        match (self.is_watched, written == 0) {
+        match (self.is_polled, written == 0) {
             (false, true) => epoll::add(poller, stream, EventData::new_u64(WRITABLE), EventFlags::OUT)?,
             (true, false) => epoll::delete(poller, stream)?,
             _ => {}
         }
-        self.is_watched = written == 0;
+        self.is_polled = written == 0;
         Ok(written > 0)
     }
 
     fn close(&mut self, poller: BorrowedFd) {
-        if let Some(stream) = self.stream.take() {
-            // It fails if the stream was not watched.
-            let _ = epoll::delete(poller, stream);
+        if let Some(closed) = self.stream.take() {
+            // It fails if the stream was not in the set.
+            let _ = epoll::delete(poller, &closed.stream);
         }
     }
 }
@@ -200,10 +207,19 @@ unsafe impl Transport for Tcp {
         self.backlog.retain(|&peer| {
             let Some(outgoing) = self.outgoing.get_mut(&peer) else { return false };
             match outgoing.write(self.channel.poller(), events) {
-                Ok(has_written) => has_worked |= has_written,
+                Ok(false) => {}
+                Ok(true) => {
+                    has_worked = true;
+                    if let Some(stream) = &outgoing.stream {
+                        self.channel.watch(peer, stream);
+                    }
+                }
                 Err(error) => {
                     outgoing.close(self.channel.poller());
-                    events.push(Event::Broken { peer, reason: format!("cannot send to it: {error}") });
+                    events.push(Event::Broken {
+                        peer,
+                        reason: format!("rank {} cannot send to it: {error}", self.channel.rank()),
+                    });
                 }
             }
             !outgoing.queue.is_empty()
@@ -240,7 +256,7 @@ unsafe impl Transport for Tcp {
 
 impl Drop for Tcp {
     fn drop(&mut self) {
-        for stream in self.outgoing.values().filter_map(|outgoing| outgoing.stream.as_ref()) {
+        for WatchedStream { stream, .. } in self.outgoing.values().filter_map(|outgoing| outgoing.stream.as_deref()) {
             // Peers must see the end even if a forked child holds the socket. It fails if they have closed it.
             let _ = stream.shutdown(std::net::Shutdown::Write);
         }

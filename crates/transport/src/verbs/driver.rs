@@ -196,8 +196,8 @@ impl Verbs {
                     let end = self.inbound.entry(peer).or_insert_with(|| Inbound::new(peer));
                     (Owner::Inbound(peer), INBOUND, stream, &mut end.oob)
                 }
-                StreamEvent::Failed { peer, reason } => {
-                    self.end(Owner::Outbound(peer), Some(Event::Broken { peer, reason }));
+                StreamEvent::Failed { peer, reason, is_peer_alive } => {
+                    self.end(Owner::Outbound(peer), Some(Event::failure(peer, reason, is_peer_alive)));
                     continue;
                 }
             };

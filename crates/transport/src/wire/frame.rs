@@ -95,6 +95,17 @@ pub(crate) enum Message {
         number: u64,
         consents: bool,
     },
+    /// Passed from link to link until it has come to `to`, so that it needs no new connection.
+    Ping {
+        from: usize,
+        to: usize,
+    },
+    /// The answer, which travels likewise.
+    Pong {
+        from: usize,
+        to: usize,
+        is_out_of_descriptors: bool,
+    },
 }
 
 /// Part of a round of an all-gather or a barrier.
@@ -154,6 +165,16 @@ pub(crate) enum Item {
     },
     /// That claim has failed, and binds nobody.
     Withdrawn {
+        rank: usize,
+        number: u64,
+    },
+    /// `rank` is silent, and its host is not. `number` counts its earlier pauses.
+    Paused {
+        rank: usize,
+        number: u64,
+    },
+    /// Its own answer to that.
+    Woke {
         rank: usize,
         number: u64,
     },

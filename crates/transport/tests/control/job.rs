@@ -71,6 +71,7 @@ pub(crate) fn options() -> MeshOptions {
         interfaces: loopback(),
         timeout: LONG,
         heartbeat: Duration::MAX,
+        allows_pauses: false,
         abort: Abort::default(),
     }
 }

@@ -114,6 +114,9 @@ settings! {
     /// How long a process may be silent before it counts as lost. At least 50 ms, or `off`.
     heartbeat_timeout: Duration = Duration::from_secs(10), "QUOIT_HEARTBEAT_TIMEOUT", "10 s", parse::parse_duration;
 
+    /// Whether a process that is silent for longer, as in a debugger, is waited for while its host still answers.
+    allow_pauses: bool = false, "QUOIT_ALLOW_PAUSES", "off", parse::on_off;
+
     /// What a failed call does to a caller's own stream: `hold`, `continue` or `trap`.
     on_fault: OnFault = OnFault::Hold, "QUOIT_ON_FAULT", "`hold`", OnFault::parse;
 

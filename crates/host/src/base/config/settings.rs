@@ -20,6 +20,7 @@ use std::time::Duration;
 pub(crate) struct Settings {
     pub(crate) timeout: Duration,
     pub(crate) heartbeat_timeout: Duration,
+    pub(super) allow_pauses: bool,
     pub(crate) on_fault: OnFault,
     pub(crate) hold_timeout: Duration,
     pub(crate) order_graphs: bool,
@@ -141,6 +142,7 @@ impl Settings {
             interfaces,
             timeout: self.join_timeout(),
             heartbeat: self.heartbeat_timeout,
+            allows_pauses: self.allow_pauses,
             abort,
             lookup,
         })

@@ -10,7 +10,6 @@ use serde::{Deserialize, Serialize};
 use super::network;
 use super::scratch::{OwnScratch, PeerInfo};
 use crate::Result;
-use crate::base::abort::AbortToken;
 use crate::base::config::Settings;
 use crate::base::control_plane::ControlPlane;
 use crate::base::topology::{self, Link, Topology};
@@ -51,7 +50,6 @@ pub(super) fn discover(
     own: &OwnScratch,
     parent: Option<ParentInfo>,
     settings: &Settings,
-    abort: &AbortToken,
 ) -> Result<Discovery> {
     let (mesh, backend) = (control_plane.mesh, &*own.backend);
     let rank = mesh.rank();
@@ -64,9 +62,7 @@ pub(super) fn discover(
     }
     let (neighbours, own_index) = (&machines[places[rank].0], places[rank].1);
 
-    // The only news that can come before the barrier is of a loss.
-    let is_in_vain = || abort.flag.is_raised() || !mesh.news().is_empty();
-    let mappings = own.map_all(rank, neighbours, &infos, &mesh.secret(), is_in_vain);
+    let mappings = own.map_all(mesh, neighbours, &infos)?;
     control_plane.barrier()?;
     let (mut ports, mut rdma, mut nic) = (None, Err(String::new()), None);
     if !own.is_connected {

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, OnceLock};
 
 use quoit_kernels::abi::{Layout, Scratch};
-use quoit_transport::control::Secret;
+use quoit_transport::control::{Mesh, Secret};
 use serde::{Deserialize, Serialize};
 
 use crate::base::config::Settings;
@@ -108,27 +108,25 @@ impl OwnScratch {
     /// proof there.
     pub(super) fn map_all(
         &self,
-        rank: usize,
+        mesh: &Mesh,
         neighbours: &[usize],
         infos: &[PeerInfo],
-        secret: &Secret,
-        is_in_vain: impl Fn() -> bool,
-    ) -> Vec<Option<Mapping>> {
-        let is_elsewhere = |info: &PeerInfo| info.process != self.info.process && info.has_socket;
-        let names: Vec<_> =
-            neighbours.iter().map(|&peer| infos[peer]).filter(is_elsewhere).map(|info| info.name).collect();
-        let own = self.descriptor.as_ref().ok();
-        let mut theirs = own.map(|own| self.exchange.try_swap(own.as_fd(), &names, secret, is_in_vain));
+    ) -> Result<Vec<Option<Mapping>>> {
+        let rank = mesh.rank();
+        let is_elsewhere = |&&peer: &&usize| infos[peer].process != self.info.process && infos[peer].has_socket;
+        let peers: Vec<_> = neighbours.iter().filter(is_elsewhere).map(|&peer| (peer, infos[peer].name)).collect();
+        let swap = |own: &Arc<OwnedFd>| self.exchange.try_swap(own.as_fd(), &peers, mesh, || !mesh.is_whole());
+        let mut theirs = self.descriptor.as_ref().ok().map(swap).transpose()?.unwrap_or_default();
         let proof_at = Scratch::proof_offset(neighbours.iter().position(|&peer| peer == rank).unwrap_or(0) as u32);
         let map = |&peer: &usize| {
-            let descriptor = theirs.as_mut().and_then(|theirs| theirs(infos[peer].name));
+            let descriptor = theirs.remove(&infos[peer].name);
             let mapping = self.map(&infos[peer], descriptor).and_then(|mapping| {
                 // SAFETY: the word is this rank's to write, and no kernel knows of the scratch yet.
                 unsafe { self.backend.write(mapping.memory.address() + proof_at, &self.info.proof()) }.map(|()| mapping)
             });
             mapping.inspect_err(|why| tracing::warn!(rank, peer, "cannot share memory, so TCP is used: {why}")).ok()
         };
-        neighbours.iter().map(map).collect()
+        Ok(neighbours.iter().map(map).collect())
     }
 
     fn map(&self, info: &PeerInfo, descriptor: Option<io::Result<OwnedFd>>) -> Result<Mapping> {

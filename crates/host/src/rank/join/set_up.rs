@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use quoit_kernels::abi::{Control, Scratch};
 use quoit_transport::control::{self, Joining, Mesh, Rendezvous};
+use quoit_transport::descriptors;
 use quoit_transport::fork::Origin;
 
 use super::counters::preset_counters;
@@ -31,6 +32,9 @@ use crate::rank::resources::Resources;
 use crate::runtime::{ChannelProxies, Inspector, MonitorHandle, Proxy, watch_device};
 use crate::trace::{Clock, Recorder, Timeline, TraceBuffer};
 use crate::{Device, Error, Result};
+
+/// The least that a rank needs in order to join.
+const DESCRIPTORS: usize = 8;
 
 /// A rank that is about to join.
 pub(crate) struct Joiner<'a> {
@@ -72,6 +76,10 @@ impl<'a> Joiner<'a> {
     }
 
     pub(super) fn new_scratch(&self, is_connected: bool) -> Result<OwnScratch> {
+        // Several steps do without what they cannot open, and would take a shortage for a host that shares nothing.
+        if !descriptors::make_room(DESCRIPTORS) {
+            return Err(Error::out_of_descriptors());
+        }
         OwnScratch::new(device::open(self.device)?, &self.settings, is_connected)
     }
 
@@ -93,7 +101,7 @@ impl<'a> Joiner<'a> {
     fn assemble(self, mesh: &Arc<Mesh>, control_plane: &ControlPlane, own: &OwnScratch) -> Result<Comm> {
         let Joiner { serial, device, settings, abort, parent } = self;
         let Discovery { topology, planner, scratches, reach_needed, network_choice, lineage } =
-            discover(control_plane, own, parent.map(|(info, _)| info), &settings, &abort)?;
+            discover(control_plane, own, parent.map(|(info, _)| info), &settings)?;
         let backend = &own.backend;
         preset_counters(&**backend, own.memory.address(), 0..Scratch::FLAG_BYTES, &settings, Scratch::aged)?;
 

@@ -54,6 +54,9 @@ impl Overlay {
                 if self.log.is_lost(peer) => {}
             (State::Open, Frame::Message(Message::Vote(round, vote))) => self.consensus.handle(round, vote, &self.log),
             (State::Open, Frame::Message(Message::Ballot { number, consents })) => self.count(peer, number, consents),
+            (State::Open, Frame::Message(message @ (Message::Ping { .. } | Message::Pong { .. }))) => {
+                self.relay(message, now)
+            }
             (State::Open, Frame::Message(message)) => self.deliver(peer, message),
             (State::Open, Frame::News(item)) if item.rank() < self.size => {
                 end.is_drained |= matches!(item, Item::Resigned { rank, .. } if rank == peer);
@@ -90,7 +93,13 @@ impl Overlay {
             Item::Lost { rank, reason, .. } if rank == self.rank => self.withdraw(reason.to_string()),
             Item::Claimed { rank, number, members } => self.answer((rank, number), &members),
             Item::Dead { .. } | Item::Withdrawn { .. } => {}
+            Item::Paused { rank, number } if rank == self.rank => self.spread(Item::Woke { rank, number }, None, now),
             _ if item.rank() == self.rank => {}
+            Item::Paused { rank, .. } => self.report(News::Paused { rank }),
+            Item::Woke { rank, .. } => {
+                self.links.dialing.entry(rank).and_modify(|dialing| dialing.quiet = 0);
+                self.report(News::Woke { rank })
+            }
             Item::Announced { rank, bytes, .. } => self.report(News::Announced { rank, bytes: bytes.to_vec() }),
             Item::Resigned { rank, reason, .. } => {
                 self.deliveries.push_back(Delivery::Resigned { rank, reason: reason.to_string() });

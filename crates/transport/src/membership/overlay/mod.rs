@@ -6,6 +6,7 @@
 
 mod claims;
 mod frames;
+mod pings;
 mod ring;
 mod watch;
 
@@ -76,7 +77,13 @@ pub(crate) struct Overlay {
     /// Whether the start-up is over.
     has_begun: bool,
     heartbeat: Option<HeartbeatTimeout>,
-    /// When this rank last woke from a pause of more than that.
+    /// Whether a silent rank is waited for while its host answers.
+    pub(crate) allows_pauses: bool,
+    /// When this process last said that it has no descriptor for a caller.
+    short_at: Option<Instant>,
+    /// The ranks that have answered a ping, and whether each is out of descriptors.
+    pongs: BTreeMap<usize, bool>,
+    /// When this rank last woke from a pause of more than the heartbeat timeout.
     woke: Option<Instant>,
     resigning: Option<(Arc<str>, Instant)>,
     leaving: Option<Leaving>,
@@ -106,6 +113,9 @@ impl Overlay {
             size,
             has_begun: false,
             heartbeat: None,
+            allows_pauses: false,
+            short_at: None,
+            pongs: BTreeMap::new(),
             woke: None,
             resigning: None,
             leaving: None,
@@ -146,7 +156,7 @@ impl Overlay {
     pub(crate) fn post(&mut self, peer: usize, message: Message) {
         if peer == self.rank {
             self.deliver(peer, message);
-        } else if !self.log.has_gone(peer) && !self.is_expelled() {
+        } else if !self.has_parted_from(peer) {
             self.links.post(peer, message);
         }
     }
@@ -204,6 +214,9 @@ impl Overlay {
             Event::Frame { link, frame } => self.received(link, frame, now),
             Event::Closed { link, reason, hung_up } => self.closed(link, &reason, hung_up, now),
             Event::Unreachable { peer, reason, refused } => self.unreachable(peer, &reason, refused, now),
+            Event::HostAnswers { peer } => self.hear_host(peer),
+            Event::OutOfDescriptors { has_dial_failed: true } => self.lose_for_shortage(self.rank, now),
+            Event::OutOfDescriptors { has_dial_failed: false } => self.short_at = Some(now),
             Event::Tick => self.tick(now),
             Event::Paused(pause) => self.resume(pause, now),
             Event::LockedOut { .. } => {}
@@ -248,6 +261,11 @@ impl Overlay {
             Message::Told(bytes) => Delivery::News(News::Told { rank: from, bytes }),
             message => Delivery::Message { from, message },
         });
+    }
+
+    /// Whether `peer` has left or is lost, or this rank is.
+    pub(crate) fn has_parted_from(&self, peer: usize) -> bool {
+        self.log.has_gone(peer) || self.is_expelled()
     }
 
     fn is_expelled(&self) -> bool {

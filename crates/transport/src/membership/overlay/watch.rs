@@ -6,14 +6,18 @@
 //!
 //! Both ends of a broken link find fault with the other. The one that waits longer hears first that it
 //! is out. That is the one that hears few others, or else the higher rank.
+//!
+//! Where pauses are allowed, only a host's silence counts. A rank that is silent on a host that answers is paused, and
+//! stays in the job. Its neighbours dial past it, as past any that is quiet, so news still reaches all others.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::time::{Duration, Instant};
 
 use super::{Overlay, Suspect};
+use crate::base::descriptors::SHORTAGE;
 use crate::membership::links::{End, State};
-use crate::socket::{Action, HeartbeatTimeout, Link, TICKS};
+use crate::socket::{Action, DOUBT, HeartbeatTimeout, Link, TICKS};
 use crate::wire::{Item, clip};
 
 /// How long better news of a suspect has to come by another way, or half the heartbeat timeout if less.
@@ -27,7 +31,7 @@ impl Overlay {
     /// Keeps the time in which this rank did not run from counting against suspects.
     pub(super) fn resume(&mut self, pause: Duration, now: Instant) {
         let Some(HeartbeatTimeout(timeout)) = self.heartbeat else { return };
-        if pause > timeout {
+        if pause > timeout && !self.allows_pauses {
             self.woke = Some(now);
         }
         let latest = now + self.grace_period();
@@ -73,24 +77,46 @@ impl Overlay {
         let rank = self.rank;
         let hears_few = self.hears_few();
         let limit = |peer| TICKS + if hears_few { 2 * EXTRA_TICKS } else { EXTRA_TICKS * u32::from(rank > peer) };
-        let silent: Vec<_> = self.watched().filter(|end| end.quiet() > limit(end.peer)).map(|end| end.peer).collect();
-        let mut unanswered = Vec::new();
         for (&peer, dialing) in &mut self.links.dialing {
             dialing.quiet += 1;
-            if dialing.quiet > limit(peer) {
-                unanswered.push(peer);
-            } else if mem::take(&mut dialing.has_failed) {
+            dialing.host_quiet += 1;
+            if mem::take(&mut dialing.has_failed) {
                 self.links.actions.push_back(Action::Dial(peer));
             }
         }
-        let (needless, unanswered): (Vec<_>, Vec<_>) = unanswered.into_iter().partition(|&peer| self.is_needless(peer));
-        for peer in needless {
+        let unanswered = self.links.dialing.iter().filter(|(_, dialing)| dialing.quiet > TICKS).map(|(&peer, _)| peer);
+        for peer in Vec::from_iter(unanswered.filter(|&peer| self.is_needless(peer))) {
             self.links.give_up(peer);
         }
-        for peer in silent.into_iter().chain(unanswered) {
-            self.lose(peer, &format!("it was silent for {timeout:?}"), false, now);
+        let linked = self.watched().map(|end| (end.peer, end.quiet(), end.host_quiet()));
+        let dialed = self.links.dialing.iter().map(|(&peer, dialing)| (peer, dialing.quiet, dialing.host_quiet));
+        for (peer, quiet, host_quiet) in Vec::from_iter(linked.chain(dialed).filter(|&(_, quiet, _)| quiet > TICKS)) {
+            if self.silence(quiet, host_quiet) > limit(peer) {
+                self.lose(peer, &format!("it was silent for {timeout:?}"), false, now);
+            } else if self.allows_pauses && host_quiet < DOUBT {
+                self.spread(Item::Paused { rank: peer, number: self.log.pauses_of(peer).0 }, None, now);
+            }
         }
         self.probe_ahead();
+    }
+
+    /// The ticks that count against a rank.
+    fn silence(&self, quiet: u32, host_quiet: u32) -> u32 {
+        if self.allows_pauses { host_quiet } else { quiet }
+    }
+
+    /// A rank that leaves a connection unanswered is paused, or has no descriptor for it. A ping tells which.
+    pub(super) fn hear_host(&mut self, peer: usize) {
+        let Some(dialing) = self.links.dialing.get_mut(&peer) else { return };
+        dialing.host_quiet = 0;
+        if !self.log.pauses_of(peer).1 {
+            self.ping(peer);
+        }
+    }
+
+    /// A rank that cannot make the links that the job needs cannot stay in it.
+    pub(super) fn lose_for_shortage(&mut self, rank: usize, now: Instant) {
+        self.lose(rank, &format!("it {SHORTAGE}"), true, now);
     }
 
     /// Gives up the suspects whose time has come.
@@ -153,7 +179,8 @@ impl Overlay {
 
     /// Whether most of this rank's neighbours are quiet, so that the fault is likely its own.
     fn hears_few(&self) -> bool {
-        let peers = |all| self.watched().filter(move |end| all || end.is_in_doubt()).map(|end| end.peer);
+        let is_quiet = |end: &End| self.silence(end.quiet(), end.host_quiet()) >= DOUBT;
+        let peers = |all| self.watched().filter(move |end| all || is_quiet(end)).map(|end| end.peer);
         let quiet = peers(false).collect::<BTreeSet<_>>().len();
         quiet > 1 && 2 * quiet > peers(true).collect::<BTreeSet<_>>().len()
     }

@@ -13,6 +13,8 @@ pub(super) fn heard(world: &World, listener: usize) -> Vec<String> {
             Delivery::News(News::Lost { rank, .. }) => (rank, 'X'),
             Delivery::News(News::Told { rank, .. }) => (rank, 't'),
             Delivery::News(News::Expelled { .. }) => (&listener, 'E'),
+            Delivery::News(News::Paused { rank }) => (rank, 'P'),
+            Delivery::News(News::Woke { rank }) => (rank, 'W'),
             Delivery::Message { from, .. } => (from, 'm'),
             Delivery::Drained { rank, .. } => (rank, '.'),
             Delivery::Resigned { rank, .. } => (rank, 'R'),

@@ -4,6 +4,7 @@
 mod agreements;
 mod departures;
 mod elections;
+mod pauses;
 mod silences;
 mod start_up;
 

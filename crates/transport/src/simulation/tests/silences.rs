@@ -5,7 +5,7 @@ use super::departures::heard;
 use super::*;
 
 /// A job with heartbeats, whose ranks' ticks are out of step.
-fn beating(size: usize, seed: u64) -> World {
+pub(super) fn beating(size: usize, seed: u64) -> World {
     let mut world = World::running(size, 1 + seed % 30, seed, true);
     for rank in 0..size.min(16) {
         world.stop(rank);
