@@ -11,12 +11,16 @@ mod contexts;
 #[cfg(feature = "cuda")]
 mod dead_contexts;
 mod deaths;
+#[cfg(not(feature = "cuda"))]
+mod descriptors;
 mod forks;
 mod hosts;
 mod idle;
 mod late_writes;
 mod local;
 mod losses;
+#[cfg(not(feature = "cuda"))]
+mod lossy_networks;
 #[cfg(not(feature = "cuda"))]
 mod networks;
 #[cfg(not(feature = "cuda"))]

@@ -72,3 +72,15 @@ fn a_firewall_that_resets_connections_feigns_no_deaths() {
     Layout::processes("abbb").in_namespaces(ONE_NIC).run(|| cut_off(&[0], reset_connections));
     Layout::processes("baab").in_namespaces(ONE_NIC).run(|| cut_off(&[1, 2], reset_connections));
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_host_that_is_cut_off_is_lost_even_where_pauses_are_allowed() {
+    Layout::processes("aab").in_namespaces(ONE_NIC).run(|| {
+        let comms = job(3, &watchful().allow_pauses(true));
+        assert_sums(&comms, COUNT);
+        together();
+        cut_the_link();
+        assert_lost(&sum_until_it_fails(own(&comms)), if comms.holds(2) { &[0, 1] } else { &[2] });
+    });
+}

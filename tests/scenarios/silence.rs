@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-//! A rank that falls silent is put out, and can do no harm when it wakes. One that is only slow is not.
+//! A rank that falls silent is put out, and can do no harm when it wakes. One that is only slow is not, and nor is one
+//! that is paused where that is allowed.
 
 use std::thread;
 use std::time::Duration;
@@ -64,5 +65,47 @@ fn neither_a_short_stop_nor_one_of_all_processes_raises_an_alarm() {
         thread::sleep(HEARTBEAT_TIMEOUT / 2);
         assert_sums(&comms, COUNT);
         carry_on(own(&comms), &[0, 1, 2]);
+    });
+}
+
+/// For longer than a data connection may be stuck, on jobs that have their connections and that have yet to make them.
+#[test]
+fn a_paused_process_is_waited_for_where_that_is_allowed() {
+    Layout::processes("abb").run(|| {
+        let (jobs, processes) = ([(); 2].map(|()| job(3, &watchful().allow_pauses(true))), Process::all());
+        assert_sums(&jobs[0], COUNT);
+        together();
+        if jobs[0].holds(0) {
+            pause(&processes[..1], Duration::from_secs(7));
+        }
+        for outcome in at_once(&jobs, |comms| checked_sum(own(comms))) {
+            assert_eq!(outcome, Ok(()));
+        }
+        carry_on(own(&jobs[0]), &[0, 1, 2]);
+    });
+}
+
+#[test]
+fn a_death_during_a_pause_is_named_at_once_and_the_paused_leader_is_among_the_survivors() {
+    Layout::processes("abbc").run(|| {
+        let (comms, processes) = (job(4, &watchful().allow_pauses(true)), Process::all());
+        let comm = own(&comms);
+        assert_sums(&comms, COUNT);
+        together();
+        match comm.rank() {
+            0 => processes[0].stop_self(),
+            2 => {
+                eventually(|| processes[0].is_stopped());
+                thread::sleep(HEARTBEAT_TIMEOUT * 3 / 2);
+                die()
+            }
+            _ => {}
+        }
+        assert_lost(&sum_until_it_fails(comm), &[2]);
+        if comm.rank() == 1 {
+            assert!(processes[0].is_stopped());
+            processes[0].wake();
+        }
+        carry_on(comm, &[0, 1, 3]);
     });
 }

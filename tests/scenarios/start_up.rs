@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, TcpStream};
 use std::thread;
 use std::time::Duration;
 
-use quoit::{AbortHandle, Algorithm, Communicator, Config, Device, Error, Result, UniqueId};
+use quoit::{AbortHandle, Algorithm, Check, Communicator, Config, Device, Error, Result, TransportKind, UniqueId};
 use quoit_tests::*;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
@@ -86,16 +86,50 @@ fn different_sizes_are_named() {
 }
 
 #[test]
-fn a_setting_that_shapes_the_plan_must_be_the_same_everywhere() {
+fn settings_that_rule_each_other_out_are_named() {
     limited(|| {
+        let ring = || loopback().algorithm(Algorithm::Ring);
         let odd = [
-            (loopback().scratch(1 << 20), "QUOIT_SCRATCH"),
-            (loopback().algorithm(Algorithm::Ring), "QUOIT_ALGORITHM"),
+            (loopback().algorithm(Algorithm::Staged), "QUOIT_ALGORITHM"),
             (loopback().rank_order(true), "QUOIT_RANK_ORDER"),
-            (loopback().multicast(true), "QUOIT_MULTICAST"),
+            (loopback().batch_invariant(true), "QUOIT_BATCH_INVARIANT"),
+            (loopback().heartbeat_timeout(Duration::from_secs(60)), "QUOIT_HEARTBEAT_TIMEOUT"),
+            (loopback().knobs("step_bytes=64K"), "QUOIT_KNOBS"),
         ];
         for (config, variable) in odd {
-            assert_clash([(0, 2, loopback()), (1, 2, config)], &[variable, "rank 0", "rank 1"]);
+            assert_clash([(0, 2, ring()), (1, 2, config)], &[variable, "rank 0", "rank 1"]);
+        }
+    });
+}
+
+/// A job in which one rank has the setting must give the very bits of one in which all have.
+#[test]
+fn a_setting_that_only_narrows_a_choice_may_differ_and_holds_for_all() {
+    limited(|| {
+        let narrowings: [fn(Config) -> Config; 10] = [
+            |config| config.transport_kind(TransportKind::Tcp),
+            |config| config.algorithm(Algorithm::Ring),
+            |config| config.rank_order(true),
+            |config| config.batch_invariant(true),
+            |config| config.direct(false),
+            |config| config.ll128(false),
+            |config| config.multicast(false),
+            |config| config.check(Check::Debug),
+            |config| config.max_blocks(2),
+            |config| config.scratch(1 << 20),
+        ];
+        let bits = |comms: Job| {
+            let sums = comms.map(|comm| {
+                let terms = Vec::from_iter((0..100_000).map(|index| 1.0 / (3 + index + 7 * comm.rank()) as f32));
+                let mut sum = comm.buffer_from(&terms).unwrap();
+                comm.all_reduce_in_place(&mut sum, quoit::Op::Sum).map(|()| sum).unwrap()
+            });
+            (Vec::from_iter(sums.iter().map(|sum| sum.to_vec().unwrap())), comms[0].memory_stats())
+        };
+        for (index, narrow) in narrowings.into_iter().enumerate() {
+            let base = || loopback().testing_own_process().multicast(index == 6);
+            let of_one = bits(posing("aabb", |rank| if rank == 2 { narrow(base()) } else { base() }));
+            assert!(of_one == bits(posing("aabb", |_| narrow(base()))), "setting {index}");
         }
     });
 }

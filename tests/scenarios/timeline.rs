@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{env, fs, process};
 
-use quoit::{Algorithm, Communicator, Config, Error, Group, Op, Requirements, UniqueId};
+use quoit::{Algorithm, Communicator, Config, Error, Group, Op, Requirements};
 use quoit_tests::*;
 use serde::Deserialize;
 use serde_json::Value;
@@ -399,19 +399,25 @@ fn an_abort_leaves_the_call_that_it_ended() {
 }
 
 #[test]
-fn start_up_refuses_another_kind_of_file_or_a_job_that_is_half_traced() {
+fn start_up_refuses_another_kind_of_file() {
     limited(|| {
         let trace = Trace::new();
         fs::write(&trace.0, "weights").unwrap();
         let refusal = Communicator::local(&devices(2), &trace.config()).unwrap_err();
         assert!(matches!(refusal, Error::InvalidSetting { variable: "QUOIT_TRACE", .. }), "{refusal}");
         assert_eq!(fs::read(&trace.0).unwrap(), b"weights");
+        trace.discard();
+    });
+}
 
-        let id = UniqueId::new(&config()).unwrap();
-        let join = |(rank, config)| Communicator::join(&id, rank, 2, devices(2)[rank], &config);
-        for outcome in at_once([(0, trace.config()), (1, config())], join) {
-            assert_refused(outcome, "QUOIT_TRACE");
-        }
+#[test]
+fn a_rank_may_be_traced_alone() {
+    limited(|| {
+        let trace = Trace::new();
+        let comms = posing("ab", |rank| if rank == 1 { trace.config() } else { config() });
+        assert_sums(&comms, 1000);
+        drop(comms);
+        eventually(|| fs::read_to_string(&trace.0).unwrap().contains("all_reduce"));
         trace.discard();
     });
 }

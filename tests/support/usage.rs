@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: Apache-2.0
 //! What this process holds and uses, as `/proc` tells it. Only a test with a process of its own can rely on it.
 
-use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
+use std::{fs, iter};
 
+use rustix::process::{Resource, Rlimit, setrlimit};
 use rustix::time::{ClockId, clock_gettime};
 
 fn entries(folder: &str) -> impl Iterator<Item = PathBuf> + use<> {
@@ -80,4 +81,12 @@ fn columns(row: &str) -> Vec<&str> {
 pub fn threads_of_quoit() -> Vec<String> {
     let names = entries("/proc/self/task").filter_map(|task| fs::read_to_string(task.join("comm")).ok());
     names.filter(|name| name.starts_with("quoit-")).map(|name| name.trim_end().into()).collect()
+}
+
+/// Leaves this process no descriptor to open, for as long as the result lives. Those that it closes meanwhile can be
+/// opened again. The hard limit stays low for good.
+pub fn take_all_descriptors() -> Vec<fs::File> {
+    let limit = Some(512);
+    setrlimit(Resource::Nofile, Rlimit { current: limit, maximum: limit }).unwrap();
+    iter::from_fn(|| fs::File::open("/dev/null").ok()).collect()
 }

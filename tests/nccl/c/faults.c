@@ -2,6 +2,7 @@
 /* Mismatches, deaths, aborts and recovery. */
 #include <signal.h>
 #include <stdatomic.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "suite.h"
@@ -48,6 +49,28 @@ static void outlive_rank_2(int rank) {
 CASE(death_of_a_process_is_named_and_the_survivors_shrink) {
     int processes[] = {spawn(outlive_rank_2, 0), spawn(outlive_rank_2, 1), spawn(outlive_rank_2, 2)};
     REQUIRE(succeeds(processes[0]) && succeeds(processes[1]) && !succeeds(processes[2]));
+}
+
+/* Rank 0 also has a setting of its own, which only narrows a choice. */
+static void sum_around_a_pause(int rank) {
+    ncclComm_t comm;
+    int value = 1;
+    if (rank == 0) setenv("NCCL_IB_DISABLE", "1", 1);
+    if (rank == 0) setenv("NCCL_HOSTID", "another", 1);
+    OK(ncclCommInitRank(&comm, 3, id_among(rank, 3), rank));
+    if (rank == 0) raise(SIGSTOP);
+    OK(ncclAllReduce(&value, &value, 1, ncclInt, ncclSum, comm, 0));
+    GIVES(3, value);
+    OK(ncclCommDestroy(comm));
+}
+
+CASE(death_is_not_inferred_from_a_pause) {
+    setenv("QUOIT_HEARTBEAT_TIMEOUT", "1 s", 1);
+    int processes[] = {spawn(sum_around_a_pause, 0), spawn(sum_around_a_pause, 1), spawn(sum_around_a_pause, 2)};
+    GIVES(processes[0], waitpid(processes[0], NULL, WUNTRACED));
+    sleep(3);
+    GIVES(0, kill(processes[0], SIGCONT));
+    REQUIRE(succeeds(processes[0]) && succeeds(processes[1]) && succeeds(processes[2]));
 }
 
 static ncclComm_t stuck;

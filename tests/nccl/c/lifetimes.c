@@ -117,13 +117,20 @@ ON_RANKS(4, split_orders_by_key_and_children_outlive_their_parent) {
     if (r->rank % 2 == 0) REQUIRE(is_rank(child, r->rank == 0, 2) && sum_over(r, child, r->rank + 1) == 4);
 }
 
-ON_RANKS(2, split_gives_the_child_its_own_config) {
+static void split_with_other_limits(struct rank* r) {
     ncclComm_t child;
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-    config.maxCTAs = 1 + r->rank;
-    REQUIRE(ncclCommSplit(r->comm, 0, 0, &child, &config) != ncclSuccess && child == NULL);
-    REQUIRE(strstr(ncclGetLastError(NULL), "QUOIT_MAX_BLOCKS"));
-    GIVES(2, sum_over(r, r->comm, 1));
+    config.maxCTAs = 2 + r->rank;
+    OK(ncclCommSplit(r->comm, 0, 0, &child, &config));
+    GIVES(2, sum_over(r, child, 1));
+    OK(ncclCommDestroy(child));
+}
+
+CASE(split_gives_the_child_its_own_config_and_the_least_of_max_ctas_holds) {
+    setenv("NCCL_DEBUG", "INFO", 1);
+    setenv("NCCL_DEBUG_FILE", "log", 1);
+    on_ranks(2, NULL, split_with_other_limits);
+    REQUIRE(file_has("log", "blocks=2") && !file_has("log", "blocks=3"));
 }
 
 ON_RANKS(4, shrink_and_grow_again) {

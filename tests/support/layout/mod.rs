@@ -19,7 +19,7 @@ pub use definition::Layout;
 use definition::variable;
 pub use group::PROCESS_TIME_LIMIT;
 use group::ProcessGroup;
-pub use network::{Network, ONE_NIC, cut_the_link, reset_connections};
+pub use network::{Network, ONE_NIC, cut_the_link, filter_packets, reset_connections, stop_filtering};
 pub use signals::{Process, pause};
 pub(crate) use worker::Worker;
 pub use worker::{die, exit, gather, share_of, together, vanish};

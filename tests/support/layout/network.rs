@@ -29,6 +29,17 @@ pub fn reset_connections() {
     in_own_namespace(RESET);
 }
 
+/// From there, applies a rule of `nft` to the TCP packets that pass `hook`, which is `input` or `output`, from now on.
+pub fn filter_packets(hook: &str, rule: &str) {
+    let chain = format!("{{ type filter hook {hook} priority 0; meta l4proto tcp {rule}; }}");
+    in_own_namespace(&format!("nft 'add table ip filter; add chain ip filter {hook} {chain}'"));
+}
+
+/// From there, undoes that.
+pub fn stop_filtering() {
+    in_own_namespace("nft delete table ip filter");
+}
+
 fn in_own_namespace(script: &str) {
     assert!(std::env::var_os("HOST").is_some() && Worker::current().is_some(), "the test has namespaces of its own");
     assert!(Command::new("sh").args(["-ec", script]).status().unwrap().success());

@@ -25,6 +25,11 @@ impl Process {
         eventually(|| self.is_stopped());
     }
 
+    /// For this very process. Returns once another has woken it.
+    pub fn stop_self(self) {
+        kill_process(self.0, Signal::STOP).unwrap();
+    }
+
     pub fn is_stopped(self) -> bool {
         std::fs::read_to_string(format!("/proc/{}/status", self.0.as_raw_pid())).unwrap().contains("State:\tT")
     }

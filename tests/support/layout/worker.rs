@@ -8,7 +8,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::sync::{Mutex, OnceLock};
 use std::{env, mem, thread};
 
-use rustix::process::{Resource, Rlimit, Signal, getpid, getrlimit, kill_process, setrlimit};
+use rustix::process::{Signal, getpid, kill_process};
 
 pub(super) const HOSTS: &str = "SUITE_WORKER_HOSTS";
 pub(super) const SEAT: &str = "SUITE_WORKER_SEAT";
@@ -48,9 +48,6 @@ fn anchor() -> usize {
 pub(super) fn serve_if_worker() {
     let Ok(hosts) = env::var(HOSTS) else { return };
     let worker = WORKER.get_or_init(|| Worker::new(hosts));
-    // This process may hold the sockets of dozens of ranks.
-    let descriptors = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors }).unwrap();
     loop {
         let order: Vec<usize> = worker.hear().split(' ').map(|number| number.parse().unwrap()).collect();
         *worker.thinning.lock().unwrap() = Thinning { one_in: order[1], phase: order[2] };

@@ -98,8 +98,8 @@ fn the_faults_of_one_rank_reach_the_first_and_fail_all() {
 #[test]
 fn ranks_whose_settings_differ_are_told_how() {
     let mut ranks = job(&["a", "b"], "--json");
-    ranks[1].env("QUOIT_SCRATCH", "16M");
-    report(ranks, 1).find("job", "error", "QUOIT_SCRATCH");
+    ranks[1].env("QUOIT_HEARTBEAT_TIMEOUT", "1 min");
+    report(ranks, 1).find("job", "error", "QUOIT_HEARTBEAT_TIMEOUT");
 
     // The ranks confer by TCP whatever this says, so only the tests meet it.
     let mut ranks = job(&["a", "b"], "--json");

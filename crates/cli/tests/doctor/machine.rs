@@ -69,7 +69,12 @@ fn a_value_stays_text() {
 #[test]
 fn what_would_stop_a_job_is_an_error() {
     for (variable, value, check, cause) in [
-        ("QUOIT_INTERFACE", "=nowhere0", "interfaces", "matches `=nowhere0`; this host has"),
+        (
+            "QUOIT_INTERFACE",
+            "=nowhere0",
+            "interfaces",
+            "matches `=nowhere0`: there is no such interface; this host has",
+        ),
         ("QUOIT_DEVICE", "cuda:99", "all_reduce", "on cuda:99"),
         ("QUOIT_SCRATCH", "1", "all_reduce", "QUOIT_SCRATCH"),
         ("OMPI_COMM_WORLD_RANK", "first", "job", "OMPI_COMM_WORLD_"),

@@ -47,8 +47,12 @@ impl ControlPlane<'_> {
         self.mesh.barrier(CHANNEL, self.timeout).map_err(|error| self.error(error))
     }
 
+    pub(crate) fn name(&self, rank: usize) -> usize {
+        self.names.get(rank).copied().unwrap_or(rank)
+    }
+
     pub(crate) fn error(&self, mut error: control::Error) -> Error {
-        let name = |rank: usize| self.names.get(rank).copied().unwrap_or(rank);
+        let name = |rank| self.name(rank);
         match &mut error {
             control::Error::Minority { reachable } => {
                 return Error::Minority { reachable: std::mem::take(reachable), size: self.mesh.size() };

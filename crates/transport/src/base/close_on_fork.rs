@@ -57,3 +57,28 @@ impl<T: AsRawFd> Drop for CloseOnFork<T> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+
+    use rustix::process::{Pid, WaitOptions, waitpid};
+
+    use super::*;
+
+    #[test]
+    fn a_child_closes_only_what_is_marked() {
+        let open = || File::open("/dev/null").unwrap();
+        let marked = CloseOnFork::new(open());
+        // The next is likely to get its number.
+        drop(CloseOnFork::new(open()));
+        let plain = open();
+        // SAFETY: the child makes only system calls.
+        let Some(child) = Pid::from_raw(unsafe { libc::fork() }) else {
+            let is_right = rustix::io::fcntl_getfd(&*marked).is_err() && rustix::io::fcntl_getfd(&plain).is_ok();
+            // SAFETY: it may be called at any time.
+            unsafe { libc::_exit((!is_right).into()) }
+        };
+        assert_eq!(waitpid(Some(child), WaitOptions::empty()).unwrap().unwrap().1.exit_status(), Some(0));
+    }
+}

@@ -82,8 +82,13 @@ impl Client {
             }
             Event::Frame { link, frame } if Some(link) == self.root => self.received(frame),
             Event::Closed { link, reason, .. } if Some(link) == self.root => self.root_closed(&reason),
-            Event::Unreachable { peer: ROOT, reason, .. } => {
-                let causes = "its start-up is over, or the process that made it has ended";
+            Event::Unreachable { peer: ROOT, reason, refused } => {
+                let causes = match refused {
+                    true => "its start-up is over, or the process that made it has ended",
+                    false => {
+                        "its start-up is over, or the host that made it cannot be reached at any of those addresses"
+                    }
+                };
                 self.end(Err(Error::Failed(format!("nobody takes check-ins for this id ({reason}): {causes}"))));
             }
             Event::OutOfDescriptors { .. } => self.quit(Error::Failed(format!("rank {} {SHORTAGE}", self.name)), now),
@@ -172,8 +177,8 @@ impl Client {
             return self.end(Err(Error::Failed(versions_differ(self.rank, WIRE_VERSION, version))));
         }
         // The address that reached the root is the likeliest to be reached by others.
-        self.check_in.contact.listen.addresses.sort_by_key(|&address| address != route.local);
-        self.check_in.remote = !route.is_local();
+        self.check_in.contact.listen.promote(route.local);
+        self.check_in.remote_root = (!route.is_local()).then_some(route.remote);
         self.root = Some(link);
         self.tell_root(Frame::CheckIn(self.check_in.clone().into()));
         if let Some((error, _)) = self.quit.take() {
@@ -188,10 +193,13 @@ impl Client {
                 self.stage = Stage::CheckedIn;
                 self.host = host;
             }
-            (Stage::CheckedIn, Frame::Welcome { contacts, has_one_id })
+            (Stage::CheckedIn, Frame::Welcome { contacts, has_one_id, own_address })
                 if contacts.len() == distances(size).count() =>
             {
                 self.has_one_id = Some(has_one_id);
+                if let Some(address) = own_address {
+                    self.check_in.contact.listen.promote(address);
+                }
                 for (distance, contact) in distances(size).zip(contacts) {
                     let peer = (self.rank + distance) % size;
                     self.neighbours.insert(peer, contact);

@@ -110,7 +110,7 @@ impl Joining {
             terms: self.options.all_terms(),
             contact: endpoint.contact.clone(),
             hosts_root: locator.hosts_root,
-            remote: false,
+            remote_root: None,
             provenance: locator.provenance,
         };
         let mut client = Client::new(self.rank, check_in);

@@ -2,6 +2,7 @@
 //! The root takes check-ins, introduces neighbours, and gives all ranks one result of the start-up.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use super::job_check::{JobCheck, NAME_THE_JOBS, secrets_differ};
@@ -28,6 +29,7 @@ enum Progress {
 struct Registration {
     link: Link,
     contact: Contact,
+    is_remote: bool,
     progress: Progress,
 }
 
@@ -43,9 +45,9 @@ pub(crate) struct Root {
     seen: BTreeSet<usize>,
     expected: usize,
     ready: usize,
-    /// A rank in the root's process, one on another host, and one that offers only loopback.
+    /// A rank in the root's process, one on another host with where it has reached this one, and one that offers only loopback.
     host: Option<(usize, Link)>,
-    remote: Option<usize>,
+    remote: Option<(usize, IpAddr)>,
     loopback_only: Option<usize>,
     job_check: JobCheck,
     /// At an address: how long to wait, once all have come, for ranks of another job that would show a mix-up.
@@ -217,8 +219,9 @@ impl Root {
             return self.tell(link);
         }
         self.closing_time = None;
+        let is_remote = check_in.remote_root.is_some();
         self.registrations
-            .insert(rank, Registration { link, contact: check_in.contact, progress: Progress::CheckedIn });
+            .insert(rank, Registration { link, contact: check_in.contact, is_remote, progress: Progress::CheckedIn });
         if self.registrations.len() == self.expected {
             let pause = self.pause.filter(|_| self.expected > 1 && !self.job_check.has_one_id());
             self.welcome_time = Some(now + pause.unwrap_or_default());
@@ -227,10 +230,19 @@ impl Root {
 
     fn welcome(&mut self) {
         let has_one_id = self.job_check.has_one_id();
+        // Any address of this host leads to the root from here, so its own ranks cannot tell which are of use to others.
+        let reached_at = self.remote.map(|(_, address)| address);
+        if let Some(address) = reached_at {
+            for registration in self.registrations.values_mut().filter(|registration| !registration.is_remote) {
+                registration.contact.listen.promote(address);
+            }
+        }
         for (rank, registration) in &self.registrations {
+            let own_address = reached_at.filter(|_| !registration.is_remote);
             let ahead = distances(self.expected).map(|distance| (rank + distance) % self.expected);
             let contacts = ahead.map(|peer| self.registrations[&peer].contact.clone()).collect();
-            self.actions.push_back(Action::Send(registration.link, Frame::Welcome { contacts, has_one_id }));
+            self.actions
+                .push_back(Action::Send(registration.link, Frame::Welcome { contacts, has_one_id, own_address }));
         }
     }
 
@@ -258,9 +270,9 @@ impl Root {
                 return differ(name, ours, theirs);
             }
         }
-        self.remote = self.remote.or(theirs.remote.then_some(rank));
+        self.remote = self.remote.or(theirs.remote_root.map(|address| (rank, address)));
         self.loopback_only = self.loopback_only.or(theirs.contact.listen.is_loopback().then_some(rank));
-        let (loopback_only, remote) = self.loopback_only.map(name).zip(self.remote.map(name))?;
+        let (loopback_only, remote) = self.loopback_only.map(name).zip(self.remote.map(|(rank, _)| name(rank)))?;
         Some(format!(
             "rank {loopback_only} has only a loopback interface, but rank {remote} checked in from another host"
         ))

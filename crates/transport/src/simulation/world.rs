@@ -90,7 +90,7 @@ pub(super) fn check_in(rank: usize, size: usize) -> CheckIn {
         terms: Vec::new(),
         contact: contact(rank),
         hosts_root: rank == 0,
-        remote: false,
+        remote_root: None,
         provenance: Provenance::default(),
     }
 }

@@ -12,6 +12,7 @@ use mio::{Interest, Token};
 use rustix::io::Errno;
 
 use super::acceptor::SHORTAGE_INTERVAL;
+use super::interface::has_family_of;
 use super::pending::PendingConnection;
 use super::sockets::Sockets;
 use crate::base::{WIRE_VERSION, descriptors, random};
@@ -90,7 +91,7 @@ pub(super) struct Dial {
     candidates: Vec<Candidate>,
     pub(super) first_token: Token,
     began: Instant,
-    /// The same, or when a host last took a connection that its process, which may be paused, left unanswered.
+    /// The same, or when a host last had a connection that its process, which may be paused, had yet to answer.
     heard_host: Instant,
     /// Since when every attempt has failed for want of a descriptor.
     short_since: Option<Instant>,
@@ -161,13 +162,13 @@ impl Dial {
 
     /// Starts and ends the attempts that are due.
     pub(super) fn tick(&mut self, sockets: &Sockets, now: Instant) {
+        if self.does_host_answer() {
+            self.heard_host = now;
+        }
         for index in 0..self.candidates.len() {
             match self.due(&self.candidates[index]) {
                 Some(time) if time <= now => {}
                 _ => continue,
-            }
-            if self.candidates[index].is_connected() {
-                self.heard_host = now;
             }
             let attempt = match self.candidates[index].state {
                 State::Trying(_) => Err(io::Error::new(ErrorKind::TimedOut, "no answer")),
@@ -223,6 +224,9 @@ impl Dial {
         let first_port = self.candidates.first().map(|candidate| candidate.address.port());
         let lines = self.candidates.iter().filter_map(|Candidate { address, failure, .. }| match failure {
             Some(error) if error.kind() == ErrorKind::ConnectionRefused && Some(address.port()) != first_port => None,
+            Some(error) if has_no_way_out(error) && !has_family_of(address.ip()) => {
+                Some(format!("{address}: this host has no IPv{} address", if address.is_ipv4() { 4 } else { 6 }))
+            }
             Some(error) => Some(format!("{address}: {error}")),
             None => Some(format!("{address}: no answer")),
         });
@@ -278,4 +282,8 @@ fn may_pass(error: &io::Error) -> bool {
     matches!(error.kind(), BrokenPipe | ConnectionAborted | ConnectionReset | TimedOut | UnexpectedEof)
         || descriptors::is_shortage(error)
         || matches!(Errno::from_io_error(error), Some(Errno::NOBUFS | Errno::NOMEM))
+}
+
+fn has_no_way_out(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::NETUNREACH | Errno::ADDRNOTAVAIL | Errno::AFNOSUPPORT))
 }

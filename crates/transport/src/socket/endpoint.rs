@@ -309,7 +309,7 @@ fn use_listener(reactor: &mut Reactor, endpoint: EndpointId, listen: Listen) -> 
         Listen::Shared { addresses, anywhere } => {
             // Loopback alone is listened on in the same way whoever chose it.
             let anywhere = anywhere && !addresses.iter().all(IpAddr::is_loopback);
-            let audience = Audience::Ranks { addresses: addresses.clone(), anywhere };
+            let audience = Audience::Ranks { addresses: addresses.iter().copied().collect(), anywhere };
             if let Some((&name, listener)) = reactor.listeners.iter_mut().find(|(_, it)| it.audience == audience) {
                 listener.users += 1;
                 return Ok(Some(name));

@@ -23,14 +23,14 @@ impl Listeners {
         let cannot = Error::cannot(format!("listen on {addresses:?}"));
         if anywhere && !addresses.iter().all(IpAddr::is_loopback) {
             let listeners = Listeners::everywhere(0).map_err(cannot)?;
-            let address = ListenAddress { port: listeners.address.port, addresses };
+            let address = ListenAddress::new(listeners.address.port, addresses);
             return Ok((listeners, address));
         }
         // The port that the first address gets may be taken on another.
         let is_taken = |result: &io::Result<_>| result.as_ref().is_err_and(|it| it.kind() == ErrorKind::AddrInUse);
         let found = (0..32).map(|_| Listeners::at(&addresses, 0)).find(|result| !is_taken(result));
         let listeners = found.unwrap_or_else(|| Err(ErrorKind::AddrInUse.into())).map_err(cannot)?;
-        let address = listeners.address.clone();
+        let address = ListenAddress::new(listeners.address.port, listeners.address.addresses.clone());
         Ok((listeners, address))
     }
 

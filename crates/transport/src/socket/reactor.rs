@@ -70,7 +70,7 @@ pub(super) enum Audience {
     Root(EndpointId),
     /// All ranks that offer these addresses, and that do or do not listen on all others too.
     Ranks {
-        addresses: Vec<IpAddr>,
+        addresses: BTreeSet<IpAddr>,
         anywhere: bool,
     },
 }

@@ -27,6 +27,20 @@ pub(crate) struct Contact {
 }
 
 impl ListenAddress {
+    /// Keeps as many of `addresses` as a rank may offer.
+    pub(crate) fn new(port: u16, mut addresses: Vec<IpAddr>) -> ListenAddress {
+        addresses.truncate(MAX_ADDRESSES);
+        ListenAddress { port, addresses }
+    }
+
+    /// Puts first an address that has been seen to work, if that is among these or may have been cut off.
+    pub(crate) fn promote(&mut self, address: IpAddr) {
+        if self.addresses.len() == MAX_ADDRESSES && !self.addresses.contains(&address) && !address.is_loopback() {
+            self.addresses[MAX_ADDRESSES - 1] = address;
+        }
+        self.addresses.sort_by_key(|&other| other != address);
+    }
+
     pub(crate) fn is_valid(&self) -> bool {
         self.port != 0 && (1..=MAX_ADDRESSES).contains(&self.addresses.len())
     }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! All that ranks and the root say to each other.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -35,6 +36,8 @@ pub(crate) enum Frame {
         contacts: Vec<Contact>,
         /// Whether all have one id, whose secret is then the job's.
         has_one_id: bool,
+        /// For a rank on the root's host: the address at which other hosts have reached that.
+        own_address: Option<IpAddr>,
     },
     /// How the start-up ended, for all ranks.
     Finished(Result<(), Box<Error>>),
@@ -58,8 +61,8 @@ pub(crate) struct CheckIn {
     pub(crate) contact: Contact,
     /// Whether the root is in this rank's process.
     pub(crate) hosts_root: bool,
-    /// Whether the root is on another host.
-    pub(crate) remote: bool,
+    /// Where the rank has reached the root, if that is on another host.
+    pub(crate) remote_root: Option<IpAddr>,
     pub(crate) provenance: Provenance,
 }
 

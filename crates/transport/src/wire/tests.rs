@@ -54,7 +54,7 @@ fn check_in(size: usize) -> Frame {
             terms,
             contact: contact(1),
             hosts_root: true,
-            remote: false,
+            remote_root: None,
             provenance: Provenance::default(),
         }
         .into(),
@@ -62,7 +62,7 @@ fn check_in(size: usize) -> Frame {
 }
 
 fn welcome(contacts: Vec<Contact>) -> Frame {
-    Frame::Welcome { contacts, has_one_id: false }
+    Frame::Welcome { contacts, has_one_id: false, own_address: None }
 }
 
 fn parts(count: usize, bytes: &[u8]) -> Piece {

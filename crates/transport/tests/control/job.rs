@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 use quoit_transport::control::{
     Abort, Credentials, Id, InterfaceFilter, Joining, Mesh, MeshOptions, News, Rendezvous, Result, Secret,
 };
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use socket2::{Domain, Socket, Type};
 
 /// The limit of every wait that should end sooner.
@@ -22,14 +21,7 @@ pub(crate) fn loopback() -> InterfaceFilter {
     "=lo".parse().unwrap()
 }
 
-/// Tests run side by side, and together need more descriptors than the usual soft limit.
-fn make_room() {
-    let limit = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).unwrap();
-}
-
 pub(crate) fn by_id() -> Rendezvous {
-    make_room();
     Rendezvous::Id(Id::new(&loopback(), LONG).unwrap())
 }
 
@@ -42,7 +34,6 @@ pub(crate) struct Port(Socket);
 
 impl Port {
     pub(crate) fn new() -> Port {
-        make_room();
         let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
         socket.set_reuse_address(true).unwrap();
         socket.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();

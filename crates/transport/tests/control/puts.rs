@@ -2,7 +2,8 @@
 //! Puts over TCP, from rank 0 to rank 1.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use quoit_transport::Region;
 use quoit_transport::control::Mesh;
@@ -87,6 +88,22 @@ fn no_more_of_a_payload_is_read_once_its_peer_is_forgotten() {
     pair.run_until(|pair| !pair.ends[1].is_hearing(0));
     assert!(pair.landed()[0] == 0 && !pair.landed().contains(&2));
     assert!(matches!(pair.events.each_ref().map(Vec::as_slice), [[Event::Sent(1)], [Event::Broken { peer: 0, .. }]]));
+}
+
+/// For longer than a stream may be stuck, while the receiver's rank answers pings.
+#[test]
+fn a_receiver_that_does_not_read_is_no_fault() {
+    let (_meshes, channels) = channels();
+    let (large, mut pair) = (vec![1; BYTES as usize], Pair::new(&channels, 0));
+    // SAFETY: it outlives the pair.
+    unsafe { pair.put(1, &large) };
+    let began = Instant::now();
+    while began.elapsed() < Duration::from_secs(8) {
+        pair.ends[0].progress(&mut pair.events[0]);
+        thread::sleep(SHORT / 10);
+    }
+    pair.run_until(|pair| pair.landed()[0] == 1);
+    assert_eq!(pair.events, [vec![Event::Sent(1)], vec![]]);
 }
 
 #[test]

@@ -68,7 +68,7 @@ mod tests {
         let judged = |slow_is_preferred: bool| {
             let interfaces = speeds.map(|(name, speed)| {
                 let (addresses, preferred) = (vec![[10, 0, 0, 1].into()], speed != 1000 || slow_is_preferred);
-                Interface { name: name.into(), addresses, device: None, preferred }
+                Interface { name: name.into(), addresses, device: None, preferred, is_in_use: true }
             });
             judge(&Ok(describe(interfaces.into(), sysfs.path())))
         };

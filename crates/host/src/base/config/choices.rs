@@ -66,6 +66,16 @@ choice! {
     }
 }
 
+impl Algorithm {
+    pub(super) fn allows_rank_order(self) -> bool {
+        self.allows_batch_invariance() && self != Algorithm::Hierarchical
+    }
+
+    pub(super) fn allows_batch_invariance(self) -> bool {
+        !matches!(self, Algorithm::Ring | Algorithm::RingLl)
+    }
+}
+
 choice! {
     /// What a failed call does to a stream that the caller owns, where later work may be waiting to
     /// consume its result.

@@ -5,6 +5,7 @@ mod builder;
 mod choices;
 mod environment;
 mod hooks;
+mod narrowing;
 mod settings;
 
 pub use builder::Config;

@@ -76,10 +76,10 @@ impl Settings {
         if self.scratch > 1 << 30 {
             return Err(invalid("QUOIT_SCRATCH", format!("{} bytes is more than 1 GiB", self.scratch)));
         }
-        if self.rank_order && matches!(self.algorithm, Algorithm::Ring | Algorithm::RingLl | Algorithm::Hierarchical) {
+        if self.rank_order && !self.algorithm.allows_rank_order() {
             return Err(invalid("QUOIT_ALGORITHM", "a ring cannot reduce in rank order, as QUOIT_RANK_ORDER asks"));
         }
-        if self.batch_invariant && matches!(self.algorithm, Algorithm::Ring | Algorithm::RingLl) {
+        if self.batch_invariant && !self.algorithm.allows_batch_invariance() {
             let reason = "a ring's order depends on the size of the call, which QUOIT_BATCH_INVARIANT rules out";
             return Err(invalid("QUOIT_ALGORITHM", reason));
         }
@@ -148,27 +148,15 @@ impl Settings {
         })
     }
 
-    /// What all ranks must share, as it shapes their plans.
+    /// What all ranks must share, as no value of one is narrower than another.
     fn terms(&self, device: Device) -> Vec<(String, String)> {
-        let on_off = |on| if on { "on" } else { "off" }.to_string();
         let heartbeat = match self.heartbeat_timeout {
-            Duration::MAX => on_off(false),
+            Duration::MAX => "off".into(),
             time => humantime::format_duration(time).to_string(),
         };
         let terms = [
             ("the kind of device", if device.is_cuda() { "cuda" } else { "cpu" }.to_string()),
             ("the transport", if self.transport.is_some() { "the caller's" } else { "built in" }.to_string()),
-            ("QUOIT_TRANSPORT", self.transport_kind.to_string()),
-            ("QUOIT_ALGORITHM", self.algorithm.to_string()),
-            ("QUOIT_RANK_ORDER", on_off(self.rank_order)),
-            ("QUOIT_BATCH_INVARIANT", on_off(self.batch_invariant)),
-            ("QUOIT_DIRECT", on_off(self.direct)),
-            ("QUOIT_LL128", on_off(self.ll128)),
-            ("QUOIT_MULTICAST", on_off(self.multicast)),
-            ("QUOIT_CHECK", self.check.to_string()),
-            ("QUOIT_TRACE", on_off(self.trace.is_some())),
-            ("QUOIT_MAX_BLOCKS", self.max_blocks.map_or("unset".into(), |blocks| blocks.to_string())),
-            ("QUOIT_SCRATCH", self.scratch.to_string()),
             ("QUOIT_HEARTBEAT_TIMEOUT", heartbeat),
         ];
         terms.into_iter().map(|(name, value)| (name.to_string(), value)).chain(self.tuned.terms()).collect()

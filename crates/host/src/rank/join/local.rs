@@ -9,7 +9,7 @@ use quoit_transport::Thread;
 use quoit_transport::control::Mesh;
 
 use super::rendezvous::UniqueId;
-use super::set_up::Joiner;
+use super::set_up::{Joiner, make_room_to_join};
 use crate::base::config::Settings;
 use crate::rank::Comm;
 use crate::{Device, Error, Result, device};
@@ -22,6 +22,7 @@ pub(crate) fn local(devices: &[Device], mut settings: Settings) -> Result<Vec<Co
         return Err(Error::invalid("a communicator's ranks must be all on the CPU or all on GPUs"));
     }
     let _span = tracing::info_span!("local", size = devices.len()).entered();
+    make_room_to_join()?;
     let is_connected = connect_all(devices)? && !settings.hooks.unshared();
     if !is_connected {
         settings.interface = Some("=lo".into());

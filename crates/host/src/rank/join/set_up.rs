@@ -33,8 +33,11 @@ use crate::runtime::{ChannelProxies, Inspector, MonitorHandle, Proxy, watch_devi
 use crate::trace::{Clock, Recorder, Timeline, TraceBuffer};
 use crate::{Device, Error, Result};
 
-/// The least that a rank needs in order to join.
-const DESCRIPTORS: usize = 8;
+/// Several steps do without what they cannot open, and would take a shortage for a host that shares nothing.
+pub(super) fn make_room_to_join() -> Result<()> {
+    const DESCRIPTORS: usize = 8;
+    if descriptors::make_room(DESCRIPTORS) { Ok(()) } else { Err(Error::out_of_descriptors()) }
+}
 
 /// A rank that is about to join.
 pub(crate) struct Joiner<'a> {
@@ -76,10 +79,7 @@ impl<'a> Joiner<'a> {
     }
 
     pub(super) fn new_scratch(&self, is_connected: bool) -> Result<OwnScratch> {
-        // Several steps do without what they cannot open, and would take a shortage for a host that shares nothing.
-        if !descriptors::make_room(DESCRIPTORS) {
-            return Err(Error::out_of_descriptors());
-        }
+        make_room_to_join()?;
         OwnScratch::new(device::open(self.device)?, &self.settings, is_connected)
     }
 
@@ -90,7 +90,7 @@ impl<'a> Joiner<'a> {
         // Before a communicator is dropped, which would give the peers another reason.
         let leave = |error: &Error| mesh.close(&error.to_string());
 
-        let comm = scratch.and_then(|scratch| self.assemble(&mesh, &control_plane, &scratch)).inspect_err(leave)?;
+        let comm = scratch.and_then(|scratch| self.assemble(&mesh, &control_plane, scratch)).inspect_err(leave)?;
         multicast::prove(&comm).inspect_err(leave)?;
         // No rank may launch sooner: a driver call of set-up can wait for a kernel that is waiting for its caller.
         control_plane.barrier().inspect_err(leave)?;
@@ -98,10 +98,16 @@ impl<'a> Joiner<'a> {
         Ok(comm)
     }
 
-    fn assemble(self, mesh: &Arc<Mesh>, control_plane: &ControlPlane, own: &OwnScratch) -> Result<Comm> {
+    fn assemble(mut self, mesh: &Arc<Mesh>, control_plane: &ControlPlane, mut own: OwnScratch) -> Result<Comm> {
+        let (allowances, own_size) = (control_plane.all_gather(&self.settings.allowance())?, self.settings.scratch);
+        self.settings.narrow(&allowances, |rank| control_plane.name(rank))?;
+        if self.settings.scratch < own_size {
+            // A GPU's shared memory can be mapped only whole, so all must have the same size.
+            own = self.new_scratch(own.is_connected)?;
+        }
         let Joiner { serial, device, settings, abort, parent } = self;
         let Discovery { topology, planner, scratches, reach_needed, network_choice, lineage } =
-            discover(control_plane, own, parent.map(|(info, _)| info), &settings)?;
+            discover(control_plane, &own, parent.map(|(info, _)| info), &settings)?;
         let backend = &own.backend;
         preset_counters(&**backend, own.memory.address(), 0..Scratch::FLAG_BYTES, &settings, Scratch::aged)?;
 
@@ -119,9 +125,10 @@ impl<'a> Joiner<'a> {
 
         let mut others: Vec<KeepAlive> = Vec::new();
         let mut trace_ring = 0;
-        if let Some(path) = &job.settings.trace {
+        let agree_on_clock = || Clock::agree(control_plane, job.settings.hooks.clock_skew());
+        let clock = allowances.iter().any(|it| it.is_traced).then(agree_on_clock).transpose()?;
+        if let (Some(path), Some(clock)) = (&job.settings.trace, clock) {
             let buffer = TraceBuffer::new(backend)?;
-            let clock = Clock::agree(control_plane, job.settings.hooks.clock_skew())?;
             monitor.set_timeline(Timeline::start(path, &job, &recorder, &buffer, clock)?);
             trace_ring = buffer.address();
             others.push(Arc::new(buffer));

@@ -110,7 +110,9 @@ fn loopback_is_never_offered_to_another_host() {
     let mut root = Root::new(None, Vec::new());
     let listen = ListenAddress { port: 1, addresses: vec![Ipv4Addr::LOCALHOST.into()] };
     let loopback_only = CheckIn { contact: Contact { listen, ..contact(0) }, ..check_in(0, 2) };
-    for (rank, check_in) in [loopback_only, CheckIn { remote: true, ..check_in(1, 2) }].into_iter().enumerate() {
+    for (rank, check_in) in
+        [loopback_only, CheckIn { remote_root: Some([10, 0, 0, 1].into()), ..check_in(1, 2) }].into_iter().enumerate()
+    {
         let (link, now) = (Link(rank), Instant::now());
         root.handle(
             Event::Linked { link, peer: rank, version: WIRE_VERSION, dialed: None, is_local: false, liveness: None },

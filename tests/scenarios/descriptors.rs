@@ -1,0 +1,56 @@
+// SPDX-License-Identifier: Apache-2.0
+//! The limit on descriptors is raised, and a rank that runs out of them all the same is not taken for dead.
+
+use quoit::{Communicator, Error, UniqueId};
+use quoit_tests::*;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::survivors::*;
+
+const SHORTAGE: &str = "has run out of file descriptors";
+
+#[test]
+fn making_an_id_or_a_job_raises_the_soft_limit() {
+    Layout::posing("a").run(|| {
+        let makers: [fn(); 3] = [
+            || drop(UniqueId::new(&config())),
+            || drop(UniqueId::at_address(&config().address("127.0.0.1"))),
+            || drop(alone(&config())),
+        ];
+        for make in makers {
+            let limit = getrlimit(Resource::Nofile);
+            setrlimit(Resource::Nofile, Rlimit { current: Some(100), ..limit }).unwrap();
+            make();
+            assert_eq!(getrlimit(Resource::Nofile).current, limit.maximum);
+        }
+    });
+}
+
+#[test]
+fn a_process_that_has_none_left_cannot_make_an_id_or_a_job() {
+    Layout::posing("a").run(|| {
+        let _taken = usage::take_all_descriptors();
+        assert_refused(UniqueId::new(&config()), SHORTAGE);
+        assert_refused(Communicator::local(&devices(2), &config()), SHORTAGE);
+    });
+}
+
+/// Rank 1 cannot make the connection for a message, or cannot accept it.
+#[test]
+fn a_data_connection_that_lacks_one_names_the_rank() {
+    Layout::processes("abc").run(|| {
+        let jobs = [(1, 2), (0, 1)].map(|pair| (job(3, &patient()), pair));
+        let _taken = jobs[0].0.on(1, |_| usage::take_all_descriptors());
+        let errors = at_once(&jobs, |(comms, (from, to))| {
+            let (comm, mut values) = (own(comms), own(comms).buffer::<f32>(COUNT).unwrap());
+            // A call is refused once the fault is known.
+            let _ = (comm.rank() == *from).then(|| comm.send(&values, *to));
+            let _ = (comm.rank() == *to).then(|| comm.recv(&mut values, *from));
+            news_of_a_fault(comm)
+        });
+        for error in errors {
+            assert!(matches!(&error, Error::Network { .. }) && error.to_string().contains(SHORTAGE), "{error}");
+            assert!(error.to_string().contains("rank 1") && !error.to_string().contains("gone"), "{error}");
+        }
+    });
+}
