@@ -37,6 +37,7 @@ pub(crate) unsafe fn bulk_with(
 }
 
 /// The Simple ring. It is apart from `bulk`, as together they would keep more in registers than a reduction leaves them.
+/// Its blocks are smaller for the same reason.
 #[inline(always)]
 pub(crate) unsafe fn simple_ring(thread: Thread, launch: &Launch) {
     let launch = thread.stash(launch);

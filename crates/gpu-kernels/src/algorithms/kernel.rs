@@ -35,7 +35,7 @@ macro_rules! with_kernels {
             StagedAligned quoit_staged_aligned 512 staged_aligned;
             AwaitPeers quoit_await_peers 32 await_peers, $crate::abi::Partners;
             Bulk quoit_bulk 512 bulk;
-            Ring quoit_ring 512 simple_ring;
+            Ring quoit_ring 384 simple_ring;
             SmallMessages quoit_small_messages 544 small_messages;
             SmallAllToAllV quoit_small_all_to_all_v 544 small_all_to_all_v;
             Messages quoit_messages 512 messages::<false>;
