@@ -12,7 +12,7 @@ pub(crate) mod properties;
 mod raw_calls;
 mod recovery;
 mod suspension;
-#[cfg(feature = "testing")]
+#[cfg(any(test, feature = "testing"))]
 mod testing;
 #[cfg(test)]
 mod tests;

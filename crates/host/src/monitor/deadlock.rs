@@ -153,7 +153,7 @@ impl Detector {
             self.passed.insert(probe.origin, probe.serial);
             Some(probe.pass_on(self.rank, &peers[1..], &ends[1..]))
         } else {
-            let [own, origins] = [blocked.call, probe.call].map(|call| CallNumber::new(call));
+            let [own, origins] = [blocked.call, probe.call].map(CallNumber::new);
             probe.path.push((self.rank, Wait::InCollective));
             (!own.is_before(origins)).then(|| Step::Pass(vec![(probe.origin, probe)]))
         }

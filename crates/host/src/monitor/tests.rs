@@ -107,7 +107,8 @@ fn a_killed_rank_is_named_within_a_second() {
 
 #[test]
 fn a_rank_that_stops_itself_is_named_at_once_with_its_reason() {
-    let faults: [(fn(&mut Job, usize), &str); 4] = [
+    type Fault = fn(&mut Job, usize);
+    let faults: [(Fault, &str); 4] = [
         (|job, rank| job.handle(rank, Event::Abort), "was aborted"),
         (|job, rank| job.handle(rank, Event::Revoke), "revoked the communicator"),
         (|job, rank| job.leave(rank, "it is done"), "is gone: it is done"),

@@ -5,16 +5,16 @@ macro_rules! hooks {
     ($($(#[$doc:meta])* $name:ident: $type:ty,)*) => {
         #[derive(Clone, Copy, Debug, Default)]
         pub(crate) struct TestHooks {
-            $($(#[$doc])* #[cfg(feature = "testing")] pub(crate) $name: $type,)*
+            $($(#[$doc])* #[cfg(any(test, feature = "testing"))] pub(crate) $name: $type,)*
         }
 
         impl TestHooks {
             $(
                 #[inline(always)]
                 pub(crate) fn $name(self) -> $type {
-                    #[cfg(feature = "testing")]
+                    #[cfg(any(test, feature = "testing"))]
                     return self.$name;
-                    #[cfg(not(feature = "testing"))]
+                    #[cfg(not(any(test, feature = "testing")))]
                     return Default::default();
                 }
             )*

@@ -30,8 +30,11 @@ use crate::{Error, Result, lock};
 /// The writers have a thread to themselves, as a file system can hang.
 static TRACE_THREAD: EventLoop = EventLoop::new("quoit-trace");
 
+/// A GPU, or None for the CPU, and whether its kernels read a clock of their own.
+type ClockKey = (Option<GpuId>, bool);
+
 /// Ranks on one device share the estimate of its clock, so that their calls line up.
-static DEVICE_CLOCKS: PerProcess<Mutex<BTreeMap<(Option<GpuId>, bool), DeviceClock>>> = PerProcess::new();
+static DEVICE_CLOCKS: PerProcess<Mutex<BTreeMap<ClockKey, DeviceClock>>> = PerProcess::new();
 
 const POLL_INTERVAL: Duration = Duration::from_micros(100);
 /// While a device's clock is rough, there is no pause between polls for this long after any event.
