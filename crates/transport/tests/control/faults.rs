@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Processes that are stopped, or that fork.
 
+use std::fs::File;
 use std::time::{Duration, Instant};
-use std::{io, thread};
+use std::{io, iter, thread};
 
 use quoit_transport::control::{Error, MAX_MESSAGE, News};
-use rustix::process::{Pid, Signal, WaitOptions, waitpid};
+use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions, setrlimit, waitpid};
 
 use crate::children::*;
 use crate::job::*;
@@ -155,4 +156,27 @@ fn a_close_waits_for_a_receiver_that_has_stalled() {
         receiver.signal(Signal::CONT);
     });
     assert_eq!(receiver.report(), "true");
+}
+
+/// Of six ranks, those that are three apart have no link until one sends to the other.
+#[test]
+fn a_rank_with_no_descriptor_for_a_link_is_put_out_for_that_whichever_end_dials() {
+    let (_port, job) = Job::new(6, 10 * HEARTBEAT, |mesh| {
+        setrlimit(Resource::Nofile, Rlimit { current: Some(64), maximum: Some(64) }).unwrap();
+        let _taken = Vec::from_iter(iter::from_fn(|| File::open("/dev/null").ok().filter(|_| mesh.rank() >= 3)));
+        mesh.barrier(0, LONG).unwrap();
+        if [0, 4].contains(&mesh.rank()) {
+            mesh.send(0, (mesh.rank() + 3) % 6, b"", LONG).unwrap();
+        }
+        eprintln!("{:?}", hear(&mesh));
+        await_cue();
+    });
+    for (short, other) in [(3, 0), (4, 1)] {
+        let mut processes = [short, other].map(|rank| job.start(rank));
+        let meshes = each((0..6).filter(|rank| ![short, other].contains(rank)), |rank| job.join(rank));
+        each(&meshes, |mesh| mesh.barrier(0, LONG).unwrap());
+        let reason = String::from("it has run out of file descriptors, and needs a higher `ulimit -n`");
+        each(&meshes, |mesh| assert_eq!(hear(mesh), News::Lost { rank: short, reason: reason.clone() }));
+        assert_eq!(processes[0].report(), format!("{:?}", News::Expelled { reason }));
+    }
 }
