@@ -120,7 +120,7 @@ fn a_message_to_oneself_needs_both_ends_in_one_group() {
 }
 
 #[test]
-fn the_only_overlaps_allowed_are_nccls_in_place_forms() {
+fn the_only_overlaps_allowed_are_the_in_place_forms() {
     anywhere(|| {
         let comms = job(2, &config());
         let callers = Caller::for_each(&comms, 16);
@@ -138,7 +138,8 @@ fn the_only_overlaps_allowed_are_nccls_in_place_forms() {
             };
             let (reads, writes) = call.lengths(1, 2);
             let overlaps = (0..writes).map(|from| (from, 0)).chain((0..reads).map(|to| (0, to)));
-            let refused = overlaps.filter(|&starts| Some(starts) != in_place(1));
+            let as_in_mpi = matches!(collective, ReduceScatter | ReduceScatterV).then_some((0, 0));
+            let refused = overlaps.filter(|&starts| ![in_place(1), as_in_mpi].contains(&Some(starts)));
             comms.on(1, |_| refused.for_each(|starts| assert_invalid(issue(1, starts))));
 
             // Where there is no such form, buffers may at least touch.

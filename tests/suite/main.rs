@@ -20,6 +20,7 @@ mod group_streams;
 mod groups;
 mod headers;
 mod host_channels;
+mod in_place;
 mod late_peers;
 mod messages;
 mod multicast;

@@ -17,11 +17,16 @@ fn apart(hosts: &str, config: Config) -> Job {
 
 /// Runs each collective out of place and in place, with each rank at an offset of its own.
 fn assert_collectives(comms: &Job, collectives: impl IntoIterator<Item = Collective>) {
+    assert_forms(comms, collectives, &[false, true]);
+}
+
+/// The same, where `forms` says whether it is in place each time.
+fn assert_forms(comms: &Job, collectives: impl IntoIterator<Item = Collective>, forms: &[bool]) {
     let (ranks, len) = (comms.size(), comms.size() * COUNT + 8);
     let (mut inputs, mut outputs) = (ramps(comms, len), ramps(comms, len));
     for collective in collectives.into_iter().filter(|&collective| collective != Barrier) {
         let call = Call { root: 1, ..Call::new(collective, COUNT) };
-        for in_place in [false, true].into_iter().filter(|&in_place| !in_place || collective.works_in_place()) {
+        for &in_place in forms.iter().filter(|&&in_place| !in_place || collective.works_in_place()) {
             // Where a buffer of so many elements is within the longer one, in place.
             let within = |rank: usize, own: usize, other: usize| {
                 let start = rank + if in_place && 0 < own && own < other { call.part(rank).start } else { 0 };
@@ -64,8 +69,11 @@ fn every_collective_is_direct_on_windows() {
     });
     limited(|| {
         let comms = apart("aaa", crowded(Algorithm::Direct));
-        assert_collectives(&comms, COLLECTIVES);
+        assert_collectives(&comms, COLLECTIVES.into_iter().filter(|&collective| collective != AllToAll));
+        assert_forms(&comms, [AllToAll], &[false]);
         assert!(!has_staged(&comms));
+        // In place it reads from a copy, which is in no window.
+        assert_forms(&comms, [AllToAll], &[true]);
     });
 }
 

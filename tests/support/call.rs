@@ -64,7 +64,7 @@ impl Collective {
     }
 
     pub fn works_in_place(self) -> bool {
-        !matches!(self, AllToAll | AllToAllV | Barrier)
+        !matches!(self, AllToAllV | Barrier)
     }
 }
 
@@ -130,7 +130,8 @@ macro_rules! issue {
             (Gather, None) => $target.gather_in_place($output, $call.root),
             (Scatter, Some(input)) => $target.scatter(input, $output, $call.root),
             (Scatter, None) => $target.scatter_in_place($output, $call.root),
-            (AllToAll, input) => $target.all_to_all(input.unwrap(), $output),
+            (AllToAll, Some(input)) => $target.all_to_all(input, $output),
+            (AllToAll, None) => $target.all_to_all_in_place($output),
             (AllToAllV, input) => $target.all_to_all_v(input.unwrap(), $output, &$call.routing($ranks)),
             (Barrier, _) => $target.barrier(),
             (AllGatherV, Some(input)) => $target.all_gather_v(input, $output, &$call.counts($ranks)),
@@ -238,6 +239,21 @@ impl Call {
         unsafe { issue_raw!(comm, self, comm.size(), input, output, caller.stream.raw()) }
     }
 
+    /// Adds the same to a group.
+    ///
+    /// # Safety
+    /// As for the raw call.
+    pub unsafe fn join_at<'a>(
+        &self,
+        group: &mut Group<'a>,
+        comm: &'a Communicator,
+        (input, output): (u64, u64),
+        caller: &Caller,
+    ) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe { issue_raw!(group.on(comm), self, comm.size(), input, output, caller.stream.raw()) }
+    }
+
     pub fn issue_raw(&self, comm: &Communicator, caller: &Caller) -> Result<()> {
         let (input, output) = self.addresses(comm, caller);
         // SAFETY: the call fits the mappings, and each test keeps them until its calls have ended.
@@ -245,9 +261,8 @@ impl Call {
     }
 
     pub fn join_raw<'a>(&self, group: &mut Group<'a>, comm: &'a Communicator, caller: &Caller) -> Result<()> {
-        let (input, output) = self.addresses(comm, caller);
         // SAFETY: as for `issue_raw`.
-        unsafe { issue_raw!(group.on(comm), self, comm.size(), input, output, caller.stream.raw()) }
+        unsafe { self.join_at(group, comm, self.addresses(comm, caller), caller) }
     }
 
     fn addresses(&self, comm: &Communicator, caller: &Caller) -> (u64, u64) {

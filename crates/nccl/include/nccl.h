@@ -199,6 +199,7 @@ QUOIT_API(ncclRedOpDestroy, (ncclRedOp_t op, ncclComm_t comm));
 
 QUOIT_API(ncclAllReduce, (const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype, ncclRedOp_t op,
                           ncclComm_t comm, cudaStream_t stream));
+/* `recvbuff` may also be `sendbuff`, as in MPI, which first copies that. */
 QUOIT_API(ncclReduceScatter, (const void* sendbuff, void* recvbuff, size_t recvcount, ncclDataType_t datatype,
                               ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream));
 QUOIT_API(ncclReduce, (const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype, ncclRedOp_t op,
@@ -209,7 +210,7 @@ QUOIT_API(ncclBroadcast, (const void* sendbuff, void* recvbuff, size_t count, nc
                           ncclComm_t comm, cudaStream_t stream));
 QUOIT_API(ncclBcast,
           (void* buff, size_t count, ncclDataType_t datatype, int root, ncclComm_t comm, cudaStream_t stream));
-/* In these three, `count` is one rank's part. An all-to-all cannot be in place. */
+/* In these three, `count` is one rank's part. An all-to-all in place first copies its buffer. */
 QUOIT_API(ncclGather, (const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype, int root,
                        ncclComm_t comm, cudaStream_t stream));
 QUOIT_API(ncclScatter, (const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype, int root,

@@ -30,7 +30,7 @@ ON_RANKS(2, arguments_that_are_bad_are_refused_and_harm_nothing) {
         REFUSED(ncclInvalidArgument, "the peer, rank -1,", ncclSend(from, 1, ncclInt, -1, comm, 0));
         REFUSED(ncclInvalidArgument, "the input is null", ncclAllReduce(NULL, to, 1, ncclInt, ncclSum, comm, 0));
         REFUSED(ncclInvalidArgument, "cannot fit", ncclAllGather(from, to, SIZE_MAX, ncclInt, comm, 0));
-        REFUSED(ncclInvalidArgument, "overlap", ncclAlltoAll(from, from, 1, ncclInt, comm, 0));
+        REFUSED(ncclInvalidArgument, "overlap", ncclAlltoAll(from, from + 4, 1, ncclInt, comm, 0));
         REFUSED(ncclInvalidArgument, "count is null", ncclCommCount(comm, NULL));
         REFUSED(ncclInvalidArgument, "is null", ncclCommGetAsyncError(comm, NULL));
         REFUSED(ncclInvalidUsage, "ncclDevCommCreate is not supported", ncclDevCommCreate(comm, NULL, NULL));

@@ -57,6 +57,27 @@ static void swap_in_place(struct rank* r) {
 
 CASE(data_swap_sends_what_the_buffer_held_before) { in_both_layouts(2, swap_in_place); }
 
+/* As NVIDIA's benchmark makes the first, and as MPI has the second. */
+static void overwrite_the_input(struct rank* r) {
+    int* values = malloc(BUFFER_BYTES);
+    for (int count = 1; count * r->size * sizeof(int) <= BUFFER_BYTES; count *= 67) {
+        for (int index = 0; index < count * r->size; index++) values[index] = 3 * index + r->rank;
+        upload(r, r->from, values, count * r->size * sizeof(int));
+        meet();
+        OK(ncclAlltoAll(r->from, r->from, count, ncclInt, r->comm, r->stream));
+        download(r, values, r->from, count * r->size * sizeof(int));
+        for (int index = 0; index < count * r->size; index++)
+            GIVES(3 * (r->rank * count + index % count) + index / count, values[index]);
+        meet();
+        OK(ncclReduceScatter(r->from, r->from, count, ncclInt, ncclSum, r->comm, r->stream));
+        download(r, values, r->from, count * sizeof(int));
+        for (int index = 0; index < count; index++) GIVES(9 * (count + index) + 3 * r->rank, values[index]);
+    }
+    free(values);
+}
+
+CASE(data_of_an_all_to_all_and_a_reduce_scatter_may_replace_their_input) { in_both_layouts(3, overwrite_the_input); }
+
 static bool is_put;
 
 /* Rank 0's first call reads what its second writes, and would run after it. */

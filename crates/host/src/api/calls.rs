@@ -191,6 +191,12 @@ macro_rules! calls {
             self.issue(Request::new(self.comm(), Verb::AllToAll, input.into(), output.into())?)
         }
 
+        /// Does an [`all_to_all`](Self::all_to_all) whose result replaces its input. It first copies `values`, and so needs
+        /// as much device memory again.
+        pub fn all_to_all_in_place<$($a,)? T: Element>(&self, values: impl Into<SliceMut<'a, T>>) -> Result<()> {
+            self.issue(Request::in_place(self.comm(), Verb::AllToAll, values.into())?)
+        }
+
         /// Does an [`all_to_all`](Self::all_to_all) with a count and an offset for each rank. What one rank
         /// sends to another must be as long as what that one receives from it.
         pub fn all_to_all_v<$($a,)? T: Element>(

@@ -73,7 +73,8 @@ macro_rules! raw_calls {
         }
 
         /// The raw form of [`reduce_scatter`](Self::reduce_scatter).
-        /// Each rank gets `count` elements. In place, `output` is this rank's part of `input`.
+        /// Each rank gets `count` elements. In place, `output` is this rank's part of `input`. It may also be the start of
+        /// `input`, as in MPI, which costs a copy of that.
         ///
         /// # Safety
         /// As for [`all_reduce_raw`](Self::all_reduce_raw).
@@ -92,7 +93,8 @@ macro_rules! raw_calls {
 
         /// The raw form of [`reduce_scatter_v`](Self::reduce_scatter_v).
         /// The `counts[r]` elements for rank *r* are at `inputs[r]`, which may be anywhere.
-        /// In place, `output` is this rank's part.
+        /// In place, `output` is this rank's part. If the parts lie end to end it may also be their start, as in MPI, which
+        /// costs a copy of them.
         ///
         /// # Safety
         /// As for [`all_reduce_raw`](Self::all_reduce_raw).
@@ -184,7 +186,7 @@ macro_rules! raw_calls {
         }
 
         /// The raw form of [`all_to_all`](Self::all_to_all).
-        /// Each rank sends `count` elements to each. The buffers must not overlap.
+        /// Each rank sends `count` elements to each. In place, the addresses are equal, which costs a copy of the input.
         ///
         /// # Safety
         /// As for [`all_reduce_raw`](Self::all_reduce_raw).

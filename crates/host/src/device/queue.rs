@@ -119,12 +119,12 @@ pub(crate) trait Queue: Any + Send + Sync {
     /// The stream is valid.
     unsafe fn submit_step(&self, step: HostFunction, stream: RawStream) -> Result<()>;
 
-    /// Whether work for `stream` would go to a graph.
+    /// The id of the capture that work for `stream` would join, if it would go to a graph.
     ///
     /// # Safety
     /// The stream is valid.
-    unsafe fn is_capturing(&self, _stream: Option<RawStream>) -> Result<bool> {
-        Ok(false)
+    unsafe fn capture_on(&self, _stream: Option<RawStream>) -> Result<Option<u64>> {
+        Ok(None)
     }
 
     /// If the queue orders graphs, takes a ticket that ends after the replays launched so far.

@@ -50,22 +50,26 @@ impl Parts {
         let part = |r| Extent::new(format_args!("{name} for rank {r}"), addresses[r], counts[r], data_type);
         let each = (0..comm.size()).map(part).collect::<Result<Vec<_>>>()?;
         let own = Extent::new(own_name, own, counts[rank], data_type)?;
-        if each.iter().enumerate().any(|(r, part)| part.overlaps(own) && (r, part.address) != (rank, own.address)) {
+        let needs_snapshot =
+            each.iter().enumerate().any(|(r, part)| part.overlaps(own) && (r, part.address) != (rank, own.address));
+        let lowest = each.iter().filter(|part| part.bytes > 0).map(|part| part.address).min().unwrap_or(0);
+        let parts = Parts { each, own, lowest };
+        let is_at_start = !gathers && own.address == lowest && parts.are_end_to_end();
+        if needs_snapshot && !is_at_start {
             return Err(Error::invalid(BAD_OVERLAP));
         }
         if gathers {
-            check_apart(&each)?;
+            check_apart(&parts.each)?;
         }
         // Inputs may overlap, so it is not enough that each fits.
-        let bytes = each.iter().fold(0, |sum: u64, part| sum.saturating_add(part.bytes));
+        let bytes = parts.each.iter().fold(0, |sum: u64, part| sum.saturating_add(part.bytes));
         if bytes > ADDRESS_LIMIT {
             return Err(Error::invalid("the counts add up to more than memory can hold"));
         }
-        let lowest = each.iter().filter(|part| part.bytes > 0).map(|part| part.address).min().unwrap_or(0);
         let all = Extent { address: lowest, bytes };
         let (input, output) = if gathers { (own, all) } else { (all, own) };
         let (count, scalar) = (bytes / data_type.size() as u64, Call::scalar_of(verb, data_type, output)?);
-        Ok((Call { verb, count, data_type, input, output, scalar }, Parts { each, own, lowest }))
+        Ok((Call { verb, count, data_type, input, output, scalar, needs_snapshot }, parts))
     }
 
     /// The bytes in the largest.

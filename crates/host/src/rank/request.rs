@@ -101,7 +101,8 @@ impl<'a> Request<'a> {
         let (peer, none) = (comm.rank(), Extent::default());
         let (verb, input, output) =
             if receives { (Verb::Recv { peer }, none, bytes) } else { (Verb::Send { peer }, bytes, none) };
-        let call = Call { verb, count: bytes.bytes, data_type: DataType::U8, input, output, scalar: none };
+        let (count, data_type) = (bytes.bytes, DataType::U8);
+        let call = Call { verb, count, data_type, input, output, scalar: none, needs_snapshot: false };
         Request { stream, ..Request::of(call) }
     }
 

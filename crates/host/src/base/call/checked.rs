@@ -150,6 +150,8 @@ pub(crate) struct Call {
     pub(crate) output: Extent,
     /// A factor on the device.
     pub(crate) scalar: Extent,
+    /// Whether its output replaces input that other ranks may still need, so that it must read from a copy.
+    pub(crate) needs_snapshot: bool,
 }
 
 impl Call {
@@ -164,14 +166,17 @@ impl Call {
         let input = Extent::new("input", buffers[0].0, buffers[0].1, data_type)?;
         let output = Extent::new("output", buffers[1].0, buffers[1].1, data_type)?;
         let (shorter, longer) = if input.bytes <= output.bytes { (input, output) } else { (output, input) };
-        // In place, the shorter buffer is this rank's part of the longer.
+        // The kernels can work in place if the shorter buffer is this rank's part of the longer.
         let part = if shorter.bytes == longer.bytes { 0 } else { rank as u64 };
-        let has_in_place_form = !matches!(verb, Verb::AllToAll | Verb::AllToAllV);
-        if input.overlaps(output) && !(has_in_place_form && shorter.address == longer.address + part * shorter.bytes) {
+        let is_own_part = !matches!(verb, Verb::AllToAll | Verb::AllToAllV)
+            && shorter.address == longer.address + part * shorter.bytes;
+        let needs_snapshot = input.overlaps(output) && !is_own_part;
+        let is_at_start = matches!(verb, Verb::AllToAll | Verb::ReduceScatter(_)) && input.address == output.address;
+        if needs_snapshot && !is_at_start {
             return Err(Error::invalid(BAD_OVERLAP));
         }
         let scalar = Call::scalar_of(verb, data_type, output)?;
-        Ok(Call { verb, count: count as u64, data_type, input, output, scalar })
+        Ok(Call { verb, count: count as u64, data_type, input, output, scalar, needs_snapshot })
     }
 
     /// Where a call's factor is, if it is on the device.

@@ -246,10 +246,10 @@ impl Queue for GpuQueue {
         }
     }
 
-    unsafe fn is_capturing(&self, stream: Option<RawStream>) -> Result<bool> {
-        let (_current, Some(stream)) = (self.context.enter()?, stream) else { return Ok(false) };
+    unsafe fn capture_on(&self, stream: Option<RawStream>) -> Result<Option<u64>> {
+        let (_current, Some(stream)) = (self.context.enter()?, stream) else { return Ok(None) };
         // SAFETY: passed on to the caller.
-        Ok(unsafe { Capture::on(stream.handle().cast()) }?.is_some())
+        Ok(unsafe { Capture::on(stream.handle().cast()) }?.map(|capture| capture.id))
     }
 
     fn follow_replays(&self) -> Result<()> {

@@ -4,7 +4,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, RwLockReadGuard};
 
-use super::snapshot::Snapshot;
+use super::snapshot::{Snapshot, submit_after_copies};
 use super::work::{give_up, submit};
 use super::{Ordered, collectives, messages};
 use crate::base::call::Verb;
@@ -13,9 +13,12 @@ use crate::rank::request::Request;
 use crate::rank::storage::Use;
 use crate::{Error, Result};
 
-/// Queues a call that is in no group. Unless it has a list for its kernel, this allocates nothing.
+/// Queues a call that is in no group. Unless it has a list for its kernel or needs a snapshot, this allocates nothing.
 pub(crate) fn launch_one(comm: &Comm, request: &Request) -> Result<()> {
     comm.check()?;
+    if request.call.needs_snapshot {
+        return Batch::order(comm, std::slice::from_ref(request))?.launch().map(drop);
+    }
     let _resident = comm.registry.resident()?;
     check_messages_to_self(comm, std::slice::from_ref(request))?;
     let ordered = [Ordered::new(comm, request).map_err(|error| give_up(comm, error))?];
@@ -33,7 +36,6 @@ pub(crate) fn launch_one(comm: &Comm, request: &Request) -> Result<()> {
 pub(crate) struct Batch<'r, 'a> {
     comm: &'r Comm,
     requests: Vec<Ordered<'r, 'a>>,
-    snapshot: Option<Snapshot>,
     _resident: RwLockReadGuard<'r, bool>,
 }
 
@@ -43,8 +45,8 @@ impl<'r, 'a> Batch<'r, 'a> {
         check_messages_to_self(comm, requests)?;
         let requests = requests.iter().map(|request| Ordered::new(comm, request)).collect::<Result<Vec<_>>>();
         let mut requests = requests.map_err(|error| give_up(comm, error))?;
-        let snapshot = Snapshot::prepare(comm, &mut requests).map_err(|error| give_up(comm, error))?;
-        Ok(Batch { comm, requests, snapshot, _resident })
+        Snapshot::prepare(comm, &mut requests).map_err(|error| give_up(comm, error))?;
+        Ok(Batch { comm, requests, _resident })
     }
 
     /// Returns the communicator's last launch.
@@ -58,7 +60,10 @@ impl<'r, 'a> Batch<'r, 'a> {
     fn submit_all(&self) -> Result<()> {
         let comm = self.comm;
         let (messages, calls): (Vec<_>, Vec<_>) = self.requests.iter().cloned().partition(Ordered::is_message);
-        for run in calls.chunk_by(|a, b| a.request.stream == b.request.stream) {
+        // A copy must come after the calls before its own, and the next copy may take its memory.
+        let can_share_a_launch =
+            |a: &Ordered, b: &Ordered| a.request.stream == b.request.stream && a.snapshot.is_none() && b.snapshot.is_none();
+        for run in calls.chunk_by(can_share_a_launch) {
             submit_collectives(comm, run)?;
         }
         let mut streams = Vec::new();
@@ -67,11 +72,10 @@ impl<'r, 'a> Batch<'r, 'a> {
                 streams.push(message.request.stream);
             }
         }
-        match &self.snapshot {
-            Some(snapshot) => snapshot.submit(comm, &messages, &streams),
-            None if messages.is_empty() => Ok(()),
-            None => submit(comm, messages::launch_all(comm, &messages), &messages, &streams),
+        if messages.is_empty() {
+            return Ok(());
         }
+        submit_after_copies(comm, messages::launch_all(comm, &messages), &messages, &streams)
     }
 }
 
@@ -83,7 +87,7 @@ fn submit_collectives(comm: &Comm, requests: &[Ordered]) -> Result<()> {
         let (work, count) =
             collectives::first_launch(comm, &requests[done..], &calls[done..]).map_err(|error| give_up(comm, error))?;
         let launched = &requests[done..][..count];
-        submit(comm, Ok(work), launched, &[launched[0].request.stream])?;
+        submit_after_copies(comm, Ok(work), launched, &[launched[0].request.stream])?;
         done += count;
     }
     Ok(())

@@ -27,7 +27,7 @@ pub(super) fn describe(comm: &Comm, ordered: &Ordered) -> CollectiveCall {
     CollectiveCall {
         shape: ordered.shape(),
         is_float_sum: call.verb.op().code().is_float_sum(call.data_type.code()),
-        input: call.input,
+        input: ordered.input(),
         output: call.output,
         may_lend: lending::allowed(comm, request),
         has_aligned_parts: request.parts.as_ref().is_none_or(|parts| parts.offset_bits().is_multiple_of(16)),

@@ -60,7 +60,7 @@ impl Entry {
             Err(_) => 2 * local_ranks.len() + 2 * call.verb.rank() + receives,
         };
         // The buffer that it does not use is at 0.
-        let address = ordered.copy.unwrap_or(call.input.address | call.output.address);
+        let address = ordered.input().address | call.output.address;
         let label = Label::new(call.count, call.data_type.code(), false);
         Entry { end, message: Message { address, bytes: call.bytes(), label, upstream: ordered.upstream() } }
     }

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use quoit_kernels::abi::Upstream;
 
+use super::snapshot::Snapshot;
+use crate::base::call::Extent;
 use crate::device::KeepAlive;
 use crate::plan::Shape;
 use crate::rank::Comm;
@@ -18,8 +20,8 @@ use crate::{OnFault, Result};
 pub(super) struct Ordered<'r, 'a> {
     pub(super) request: &'r Request<'a>,
     pub(super) upstream: Option<Use>,
-    /// For a send that goes from a snapshot, where its bytes are there.
-    pub(super) copy: Option<u64>,
+    /// What it reads in place of its input.
+    pub(super) snapshot: Option<Arc<Snapshot>>,
 }
 
 impl<'r, 'a> Ordered<'r, 'a> {
@@ -31,16 +33,22 @@ impl<'r, 'a> Ordered<'r, 'a> {
         if let Some((output, _)) = request.writes {
             output.order_write(&comm.calls)?;
         }
-        Ok(Ordered { request, upstream, copy: None })
+        Ok(Ordered { request, upstream, snapshot: None })
     }
 
     /// For a request on no buffer.
     pub(super) fn unordered(request: &'r Request<'a>) -> Self {
-        Ordered { request, upstream: None, copy: None }
+        Ordered { request, upstream: None, snapshot: None }
     }
 
     pub(super) fn is_message(&self) -> bool {
         self.request.is_message()
+    }
+
+    /// What its kernel reads.
+    pub(super) fn input(&self) -> Extent {
+        let input = self.request.call.input;
+        self.snapshot.as_ref().map_or(input, |snapshot| snapshot.copy_of(input))
     }
 
     pub(super) fn shape(&self) -> Shape {
@@ -55,7 +63,8 @@ impl<'r, 'a> Ordered<'r, 'a> {
 
     pub(super) fn keep_alives(&self) -> impl Iterator<Item = KeepAlive> {
         let upstream = self.upstream.as_ref().map(|used| Arc::clone(&used.calls.monitor) as KeepAlive);
-        self.request.storages().filter_map(|storage| storage.keep_alive()).chain(upstream)
+        let copy = self.snapshot.as_ref().map(|snapshot| snapshot.memory());
+        self.request.storages().filter_map(|storage| storage.keep_alive()).chain(upstream).chain(copy)
     }
 
     /// On the CPU device nothing but the communicator can tell the caller that a call has ended.

@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: Apache-2.0
-//! Lets a group's sends overlap its receives. All messages move at once, so such a send goes from a copy, which a launch of
-//! messages from the rank to itself makes just before.
+//! Lets a launch overwrite input that peers may still need: a group's sends that overlap its receives, an all-to-all in
+//! place, or a reduce-scatter into the start of its input. It reads from a copy, which a launch of messages from the rank
+//! to itself makes just before. Peers cannot tell, so each rank decides alone.
 
 use std::sync::Arc;
 
 use super::work::{keep_all, submit};
 use super::{Ordered, messages};
 use crate::base::call::Extent;
-use crate::device::{KeepAlive, Memory};
+use crate::device::{KeepAlive, Memory, Work};
 use crate::rank::Comm;
 use crate::rank::request::Request;
 use crate::{RawStream, Result, lock};
@@ -35,7 +36,7 @@ fn place_in(union: &[Extent], extent: Extent) -> Option<usize> {
     union.get(place).is_some_and(|part| part.overlaps(extent)).then_some(place)
 }
 
-/// Copies of all that one communicator's messages in a group both send and overwrite.
+/// Copies of all that one launch both reads and overwrites.
 pub(super) struct Snapshot {
     memory: Arc<dyn Memory>,
     /// Each source, and where its copy goes.
@@ -43,16 +44,28 @@ pub(super) struct Snapshot {
 }
 
 impl Snapshot {
-    /// Finds room for them, if any are needed, and has the sends among `requests` go from there. That may wait for the
-    /// device, so it is done before any of the group is launched.
-    pub(super) fn prepare(comm: &Comm, requests: &mut [Ordered]) -> Result<Option<Snapshot>> {
+    /// Gives one to each of a communicator's `requests` that needs it. That may wait for the device, so it is done before
+    /// any of them is launched.
+    pub(super) fn prepare(comm: &Comm, requests: &mut [Ordered]) -> Result<()> {
+        for ordered in requests.iter_mut().filter(|ordered| ordered.request.call.needs_snapshot) {
+            ordered.snapshot = Some(Snapshot::new(comm, &[ordered.request.call.input], ordered.request.stream)?);
+        }
         let calls = || requests.iter().filter(|ordered| ordered.is_message()).map(|ordered| &ordered.request.call);
         let received = union(calls().map(|call| call.output));
         let is_overwritten = |sent: &Extent| place_in(&received, *sent).is_some();
         let sources = union(calls().map(|call| call.input).filter(is_overwritten));
         let Some(first) = requests.iter().find(|ordered| !sources.is_empty() && ordered.is_message()) else {
-            return Ok(None);
+            return Ok(());
         };
+        let shared = Snapshot::new(comm, &sources, first.request.stream)?;
+        for send in requests.iter_mut().filter(|it| it.is_message() && is_overwritten(&it.request.call.input)) {
+            send.snapshot = Some(Arc::clone(&shared));
+        }
+        Ok(())
+    }
+
+    /// `sources` rise and do not overlap.
+    fn new(comm: &Comm, sources: &[Extent], stream: Option<RawStream>) -> Result<Arc<Snapshot>> {
         let mut bytes = 0u64;
         let place = |source: &Extent| {
             let offset = bytes.next_multiple_of(LINE) + source.address % LINE;
@@ -61,37 +74,41 @@ impl Snapshot {
         };
         let offsets: Vec<_> = sources.iter().map(place).collect();
         // SAFETY: a request vouches for its stream.
-        let memory = match unsafe { comm.calls.queue.is_capturing(first.request.stream) }? {
-            // A replay may be launched at any time.
-            true => Arc::clone(comm.backend()).allocate(bytes as usize)?,
-            false => comm.copy_pool.room(comm.backend(), bytes)?,
-        };
+        let capture = unsafe { comm.calls.queue.capture_on(stream) }?;
+        let memory = comm.copy_pool.room(comm.backend(), bytes, capture)?;
         let with_copy =
             |(source, offset): (&Extent, u64)| [*source, Extent { address: memory.address() + offset, ..*source }];
-        let copies: Vec<_> = sources.iter().zip(offsets).map(with_copy).collect();
-        for send in requests.iter_mut().filter(|it| it.is_message() && is_overwritten(&it.request.call.input)) {
-            let sent = send.request.call.input;
-            let pair = place_in(&sources, sent).map(|place| copies[place]);
-            send.copy = pair.map(|[source, copy]| copy.address + (sent.address - source.address));
-        }
-        Ok(Some(Snapshot { memory, copies }))
+        let copies = sources.iter().zip(offsets).map(with_copy).collect();
+        Ok(Arc::new(Snapshot { memory, copies }))
     }
 
-    /// Queues the copies, and then the `messages` that they are for.
-    pub(super) fn submit(&self, comm: &Comm, messages: &[Ordered], streams: &[Option<RawStream>]) -> Result<()> {
-        let request = |(receives, bytes)| Request::to_self(comm, receives, bytes, streams[0]);
-        let ends = self.copies.iter().flat_map(|&[source, copy]| [(false, source), (true, copy)]);
-        let requests: Vec<_> = ends.map(request).collect();
-        let copies: Vec<_> = requests.iter().map(Ordered::unordered).collect();
-        let keep_alive: KeepAlive = Arc::new((Arc::clone(&self.memory), keep_all(messages)));
-        let _in_use = lock(&comm.copy_pool.in_use);
-        [&copies, messages].into_iter().try_for_each(|launch| {
-            submit(
-                comm,
-                messages::launch_all(comm, launch).map(|work| work.keeping(keep_alive.clone())),
-                launch,
-                streams,
-            )
-        })
+    /// Where the copy of `input` is, which is within one of its sources.
+    pub(super) fn copy_of(&self, input: Extent) -> Extent {
+        let [source, copy] = self.copies[self.copies.partition_point(|[source, _]| source.address <= input.address) - 1];
+        Extent { address: copy.address + (input.address - source.address), ..input }
     }
+
+    pub(super) fn memory(&self) -> KeepAlive {
+        Arc::clone(&self.memory) as KeepAlive
+    }
+}
+
+/// Queues `work`, which is the launch of `requests`, and before it the copies for their snapshot if they have one.
+pub(super) fn submit_after_copies(
+    comm: &Comm,
+    work: Result<Work>,
+    requests: &[Ordered],
+    streams: &[Option<RawStream>],
+) -> Result<()> {
+    let Some(snapshot) = requests.iter().find_map(|ordered| ordered.snapshot.as_ref()) else {
+        return submit(comm, work, requests, streams);
+    };
+    let request = |(receives, bytes)| Request::to_self(comm, receives, bytes, streams[0]);
+    let ends = snapshot.copies.iter().flat_map(|&[source, copy]| [(false, source), (true, copy)]);
+    let ends: Vec<_> = ends.map(request).collect();
+    let copies: Vec<_> = ends.iter().map(Ordered::unordered).collect();
+    let copying = messages::launch_all(comm, &copies).map(|work| work.keeping(keep_all(requests)));
+    let _in_use = lock(&comm.copy_pool.in_use);
+    submit(comm, copying, &copies, streams)?;
+    submit(comm, work, requests, streams)
 }

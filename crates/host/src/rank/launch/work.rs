@@ -37,7 +37,7 @@ pub(super) fn launch(comm: &Comm, ordered: &Ordered, plan: &Plan) -> Launch {
     Launch {
         scratch: comm.scratches[comm.job.local_rank],
         control: comm.monitor.recorder.control,
-        input: call.input.address,
+        input: ordered.input().address,
         output: call.output.address,
         flow: plan.flow,
         tile: plan.tile,
