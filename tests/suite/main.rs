@@ -38,4 +38,5 @@ mod streams;
 mod suspension;
 mod uneven;
 mod window_calls;
+mod window_sizes;
 mod windows;

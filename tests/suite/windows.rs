@@ -39,9 +39,11 @@ fn ranks_that_ask_for_different_windows_are_all_refused_and_can_try_again() {
     sampled(|| {
         at_once(&job(2, &config()), |comm| {
             let rank = comm.rank();
-            assert_refused(comm.window::<u8>(10 + rank), "rank 0 asked for 10 bytes (relaxed) and rank 1 asked for 11");
             let ordering = [WindowOrdering::Relaxed, WindowOrdering::Strict][rank];
-            assert_refused(comm.window_with::<u8>(10, ordering), "rank 1 asked for 10 bytes (strict)");
+            assert_refused(
+                comm.window_with::<u8>(10, ordering),
+                "rank 0 asked for a relaxed one and rank 1 asked for a strict one",
+            );
             let reason = ["rank 1 could not make a window: out of memory", "out of memory"][rank];
             assert_refused(comm.window::<u8>([1, 1 << 60][rank]), reason);
             assert_refused(comm.window::<u64>(usize::MAX), "is too large");

@@ -261,7 +261,7 @@ QUOIT_API(ncclMemAlloc, (void** ptr, size_t size));
 QUOIT_API(ncclMemFree, (void* ptr));
 QUOIT_API(ncclCommRegister, (const ncclComm_t comm, void* buff, size_t size, void** handle));
 QUOIT_API(ncclCommDeregister, (const ncclComm_t comm, void* handle));
-/* All ranks call it, with one size. Large calls on windows need no staging. */
+/* All ranks call it, each with a size of its own. Large calls on windows need no staging. */
 QUOIT_API(ncclCommWindowRegister, (ncclComm_t comm, void* buff, size_t size, ncclWindow_t* win, int winFlags));
 QUOIT_API(ncclCommWindowDeregister, (ncclComm_t comm, ncclWindow_t win));
 QUOIT_API(ncclWinGetUserPtr, (ncclComm_t comm, ncclWindow_t win, void** outUserPtr));

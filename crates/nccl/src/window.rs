@@ -41,7 +41,7 @@ impl Window {
     pub(crate) fn around(comm: &Comm, address: Address, bytes: usize) -> Option<Position> {
         WINDOWS.find(|window| window.is_of(comm)).into_iter().find_map(|(_, window)| {
             let offset = address.checked_sub(window.made.get()?.address())? as usize;
-            window.check_range(offset, bytes).ok().map(|()| Position { window, offset })
+            window.check_range(comm.made().ok()?.rank(), offset, bytes).ok().map(|()| Position { window, offset })
         })
     }
 
@@ -61,9 +61,14 @@ impl Window {
         self.made.get().ok_or_else(|| invalid!("the window's registration has not ended"))
     }
 
-    pub(crate) fn check_range(&self, offset: usize, bytes: usize) -> Result<()> {
-        let len = self.made()?.len();
+    /// Checks that the part of `rank` has these bytes.
+    pub(crate) fn check_range(&self, rank: usize, offset: usize, bytes: usize) -> Result<()> {
+        let len = self.made()?.len_on(rank).unwrap_or(0);
         let fits = offset.checked_add(bytes).is_some_and(|end| end <= len);
-        if fits { Ok(()) } else { Err(invalid!("{bytes} bytes at offset {offset} do not fit a window of {len}")) }
+        if fits {
+            Ok(())
+        } else {
+            Err(invalid!("{bytes} bytes at offset {offset} do not fit the window on rank {rank}, which has {len}"))
+        }
     }
 }

@@ -34,7 +34,7 @@ ON_RANKS(1, memory_handles_are_checked) {
 
 ON_RANKS(2, windows_give_peers_pointers) {
     ncclWindow_t window = (ncclWindow_t)r;
-    GIVES(ncclInvalidArgument, ncclCommWindowRegister(r->comm, r->to, 4096 << r->rank, &window, 0));
+    GIVES(ncclInvalidArgument, ncclCommWindowRegister(r->comm, r->to, 4096, &window, r->rank * NCCL_WIN_STRICT_ORDERING));
     REQUIRE(window == NULL);
     void *own, *peer, *by_team;
     window = window_on(r, r->to);
@@ -93,6 +93,28 @@ CASE(one_sided_puts_land_before_their_signals) { on_ranks(3, NULL, put_and_signa
 CASE(one_sided_puts_cross_hosts) {
     setenv("NCCL_P2P_DISABLE", "1", 1);
     on_ranks(2, NULL, put_and_signal);
+}
+
+/* Rank 1's part is the larger. */
+static void put_between_sizes(struct rank* r) {
+    const size_t sizes[] = {4096, 1 << 20}, end = sizes[!r->rank];
+    ncclWindow_t window;
+    void* pointer;
+    OK(ncclCommWindowRegister(r->comm, r->to, sizes[r->rank], &window, NCCL_WIN_COLL_SYMMETRIC));
+    OK(ncclGetPeerDevicePointer(window, end - 1, !r->rank, &pointer));
+    GIVES(ncclInvalidArgument, ncclGetPeerDevicePointer(window, end, !r->rank, &pointer));
+    GIVES(ncclInvalidArgument, ncclPutSignal(r->to, 2, ncclInt, !r->rank, window, end - 4, 0, 0, 0, r->comm, r->stream));
+    set_int(r, r->to, 10 + r->rank);
+    meet();
+    OK(ncclPutSignal(r->to, 1, ncclInt, !r->rank, window, end - 4, 0, 0, 0, r->comm, r->stream));
+    OK(ncclWaitSignal(1, &(ncclWaitSignalDesc_t){.opCnt = 1, .peer = !r->rank}, r->comm, r->stream));
+    GIVES(11 - r->rank, int_at(r, r->to + sizes[r->rank] - 4));
+}
+
+CASE(windows_may_differ_in_size) {
+    on_ranks(2, NULL, put_between_sizes);
+    setenv("NCCL_P2P_DISABLE", "1", 1);
+    on_ranks(2, NULL, put_between_sizes);
 }
 
 CASE(signals_need_no_window_and_a_wait_names_a_rank_that_has_gone) {

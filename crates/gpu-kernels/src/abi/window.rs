@@ -3,7 +3,7 @@
 
 use crate::arch::{self, Address};
 
-/// One rank's handle on a window: memory of one size on every rank, which the ranks of a host can all address.
+/// One rank's handle on a window: memory with a part on every rank, which the ranks of a host can all address.
 ///
 /// It is valid while that rank's window and communicator live, and is passed to kernels by value.
 /// Its size and its fields' places never change, so a compiled kernel works with later releases.
@@ -12,6 +12,7 @@ use crate::arch::{self, Address};
 pub struct Window {
     version: u32,
     key: u32,
+    /// The size of the smallest part, which is the only limit that kernels of earlier releases check.
     bytes: u64,
     address: Address,
     /// In device memory: a `u64` for each rank of the host, which is where this rank has mapped that one's part.
@@ -21,7 +22,8 @@ pub struct Window {
     flags: u64,
     /// Names all the parts at once; or 0.
     multicast: Address,
-    reserved: u64,
+    /// The size of each part as a `u64`: by rank of the host, and then by rank of the job. It is 0 if all are alike.
+    sizes: Address,
 }
 
 const STRICT: u64 = 1;
@@ -34,7 +36,7 @@ impl Window {
     #[doc(hidden)]
     pub fn new(key: u32, (address, bytes): (u64, u64), table: u64, host: (u32, u32), is_strict: bool) -> Window {
         let (version, (host_rank, host_size), flags) = (Window::VERSION, host, if is_strict { STRICT } else { 0 });
-        Window { version, key, bytes, address, table, host_rank, host_size, flags, multicast: 0, reserved: 0 }
+        Window { version, key, bytes, address, table, host_rank, host_size, flags, multicast: 0, sizes: 0 }
     }
 
     #[doc(hidden)]
@@ -43,8 +45,13 @@ impl Window {
     }
 
     #[doc(hidden)]
+    pub fn with_sizes(self, sizes: Address) -> Window {
+        Window { sizes, ..self }
+    }
+
+    #[doc(hidden)]
     pub fn emptied(self) -> Window {
-        Window { bytes: 0, ..self }
+        Window { bytes: 0, sizes: 0, ..self }
     }
 
     /// The version of the release that made it. Later versions only add to earlier ones.
@@ -61,7 +68,7 @@ impl Window {
         self.key
     }
 
-    /// The size of each rank's part.
+    /// How many bytes every rank's part has. Some parts may have more.
     #[inline(always)]
     pub fn bytes(&self) -> u64 {
         self.bytes
@@ -106,6 +113,20 @@ impl Window {
         Window::look_up(self.table, host_rank)
     }
 
+    /// A size of the part with `index` among `sizes` that tells whether it reaches to `end`. The table is in host memory, so it
+    /// is read only beyond the smallest part.
+    ///
+    /// # Safety
+    /// The handle is valid, and `index` is in the table.
+    #[inline(always)]
+    pub(crate) unsafe fn limit(&self, index: u32, end: u64) -> u64 {
+        if end <= self.bytes || self.sizes == 0 {
+            self.bytes
+        } else {
+            Window::look_up(self.sizes, index)
+        }
+    }
+
     #[inline(always)]
     pub(crate) fn multicast(&self) -> Address {
         self.multicast
@@ -128,9 +149,9 @@ mod tests {
 
     #[test]
     fn the_layout_of_version_1_is_kept() {
-        let window = Window::new(2, (4, 3), 5, (6, 7), true).with_multicast(8);
+        let window = Window::new(2, (4, 3), 5, (6, 7), true).with_multicast(8).with_sizes(9);
         // SAFETY: the handle is all integers, with no padding.
         let words: [u64; 8] = unsafe { core::mem::transmute(window) };
-        assert_eq!(words, [u64::from(Window::VERSION) | 2 << 32, 3, 4, 5, 6 | 7 << 32, 1, 8, 0]);
+        assert_eq!(words, [u64::from(Window::VERSION) | 2 << 32, 3, 4, 5, 6 | 7 << 32, 1, 8, 9]);
     }
 }

@@ -160,10 +160,13 @@ impl<'a> Context<'a> {
         Ok(())
     }
 
-    /// Requires that `window` has `bytes` bytes at `offset`.
+    /// Requires that one part of `window` has `bytes` bytes at `offset`.
+    ///
+    /// # Safety
+    /// As for [`Window::limit`], where `part` is the index.
     #[inline(always)]
-    pub(crate) fn within(self, window: &Window, offset: u64, bytes: u64) -> Result<(), Aborted> {
-        self.require_room(window.bytes(), offset, bytes)
+    pub(crate) unsafe fn within(self, window: &Window, part: u32, offset: u64, bytes: u64) -> Result<(), Aborted> {
+        self.require_room(window.limit(part, offset.saturating_add(bytes)), offset, bytes)
     }
 
     #[inline(always)]

@@ -101,7 +101,7 @@ impl MulticastChannel<'_> {
     #[inline(always)]
     fn require_pack(self, offset: u64) -> Result<(), Aborted> {
         self.context.require_aligned(offset, 16)?;
-        self.context.within(&self.window, offset, 16)
+        self.context.require_room(self.window.bytes(), offset, 16)
     }
 }
 

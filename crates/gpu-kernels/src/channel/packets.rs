@@ -83,7 +83,7 @@ impl<'a> Context<'a> {
         });
         self.require_local_rank(last_peer)?;
         self.require_aligned(all_offsets, PACKET_BYTES)?;
-        self.within(window, last_offset, PACKET_BYTES)?;
+        self.within(window, window.host_rank(), last_offset, PACKET_BYTES)?;
         let wanted = |index: usize| packets[index].is_some();
         let line = |index: usize| Line::at(window.address() + packets[index].map_or(0, |(_, offset)| offset));
         let late_peer = || {

@@ -7,7 +7,7 @@ use crate::arch::Address;
 /// The sources or the destinations of a transfer: one place, or one on each rank of the host.
 #[derive(Clone, Copy, Debug)]
 pub struct Places {
-    /// A window's table of addresses, and its size.
+    /// A window's table of addresses, and the size of its smallest part.
     pub(super) window: Option<(Address, u64)>,
     /// An offset into the window, or else an address.
     pub(super) at: u64,

@@ -88,7 +88,7 @@ impl ProxyChannel<'_> {
     #[inline(always)]
     pub unsafe fn put_value(self, value: u64, to: (&Window, u64), bytes: u32) -> Result<(), Aborted> {
         let (flags, bytes) = (self.common.flags | ProxyRequest::VALUE, bytes.into());
-        let (source, target) = (WindowAddress { key: 0, address: value }, self.window_address(to, bytes)?);
+        let (source, target) = (WindowAddress { key: 0, address: value }, self.target(to, bytes)?);
         self.post(ProxyRequest { flags, source, target, bytes, ..self.common })
     }
 
@@ -153,21 +153,32 @@ impl ProxyChannel<'_> {
         self.proxy.context.own_packets(from.0, from.1, bytes, stamp)?.drain(crew, || self.common.peer, to)
     }
 
+    /// Its safety, and that of the next two, is as for `put`.
     #[inline(always)]
-    fn window_address(self, (window, offset): (&Window, u64), bytes: u64) -> Result<WindowAddress, Aborted> {
-        self.proxy.context.within(window, offset, bytes)?;
+    unsafe fn address_in(
+        self,
+        part: u32,
+        (window, offset): (&Window, u64),
+        bytes: u64,
+    ) -> Result<WindowAddress, Aborted> {
+        self.proxy.context.within(window, part, offset, bytes)?;
         Ok(WindowAddress { key: window.key(), address: window.address() + offset })
     }
 
     #[inline(always)]
-    fn with_put(
+    unsafe fn target(self, to: (&Window, u64), bytes: u64) -> Result<WindowAddress, Aborted> {
+        self.address_in(to.0.host_size() + self.common.peer, to, bytes)
+    }
+
+    #[inline(always)]
+    unsafe fn with_put(
         self,
         flags: u32,
         from: (&Window, u64),
         to: (&Window, u64),
         bytes: u64,
     ) -> Result<ProxyRequest, Aborted> {
-        let (source, target) = (self.window_address(from, bytes)?, self.window_address(to, bytes)?);
+        let (source, target) = (self.address_in(from.0.host_rank(), from, bytes)?, self.target(to, bytes)?);
         Ok(ProxyRequest { flags: self.common.flags | flags, source, target, bytes, ..self.common })
     }
 

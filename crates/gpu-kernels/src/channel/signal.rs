@@ -25,7 +25,7 @@ impl Signal {
         Signal { key: 0, place: index.into(), window: (0, 0), amount: 1 }
     }
 
-    /// The word at `offset`, a multiple of 8, in a window that should have strict ordering.
+    /// The word at `offset`, a multiple of 8, in a window that should have strict ordering. Every rank's part must have it.
     ///
     /// # Safety
     /// `window` is of this rank and communicator, and lives while the signal is used. Meanwhile nothing accesses the

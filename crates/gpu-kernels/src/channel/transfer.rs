@@ -22,7 +22,7 @@ impl Context<'_> {
         bytes: u64,
     ) -> Result<*mut u8, Aborted> {
         self.require_local_rank(local_peer)?;
-        self.within(window, offset, bytes)?;
+        self.within(window, local_peer, offset, bytes)?;
         Ok((window.address_on(local_peer) + offset) as *mut u8)
     }
 

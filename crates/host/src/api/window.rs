@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: Apache-2.0
-//! Windows: memory of the same size on every rank, and addressable by all the ranks of a host.
+//! Windows: memory with a part on every rank, which all the ranks of its host can address.
 
 use std::fmt;
 use std::ops::RangeBounds;
 use std::sync::{Arc, Weak};
 
 use crate::base::element::size_of_many;
-use crate::memory::{Region, WindowOrdering};
+use crate::memory::{Region, Sizes, WindowOrdering};
 use crate::rank::Comm;
 use crate::rank::reclaim::Reclaimer;
 use quoit_transport::fork::Owned;
@@ -35,14 +35,15 @@ use crate::{Buffer, Communicator, Element, Purpose, Result, Slice, SliceMut, Win
 pub struct Window<T> {
     buffer: Buffer<T>,
     handle: WindowHandle,
+    sizes: Owned<Sizes>,
     registry: Owned<Arc<Registry>>,
     reclaimer: Weak<Reclaimer>,
 }
 
 impl Communicator {
-    /// Makes a window of `len` zeroes on each rank, with relaxed ordering.
+    /// Makes a window whose part on this rank is `len` zeroes, with relaxed ordering.
     ///
-    /// All ranks must ask for the same size, and either all succeed or none. It blocks until they
+    /// All ranks must call it, each with a length of its own, and either all succeed or none. It blocks until they
     /// have, so each rank needs a thread for it. A rank may have 4,096 windows at a time.
     pub fn window<T: Element>(&self, len: usize) -> Result<Window<T>> {
         self.window_with(len, WindowOrdering::Relaxed)
@@ -85,6 +86,7 @@ impl<T: Element> Window<T> {
         Ok(Window {
             buffer: Buffer::on(Storage::in_window(comm, &region), len),
             handle: region.handle(),
+            sizes: region.sizes.clone().into(),
             registry: Arc::clone(&comm.registry).into(),
             reclaimer: Arc::downgrade(&comm.reclaimer),
         })
@@ -98,12 +100,17 @@ impl<T: Element> Window<T> {
         self.registry.origin().is_ancestor()
     }
 
-    /// How many elements each rank's part holds.
+    /// How many elements this rank's part holds.
     pub fn len(&self) -> usize {
         self.buffer.len()
     }
 
-    /// Whether that is none.
+    /// How many the part of `rank` holds, on any host. It is None if there is no such rank.
+    pub fn len_on(&self, rank: usize) -> Option<usize> {
+        (rank < self.registry.job.size).then(|| self.sizes.of(rank) / size_of::<T>())
+    }
+
+    /// Whether this rank's part has none.
     pub fn is_empty(&self) -> bool {
         self.buffer.is_empty()
     }

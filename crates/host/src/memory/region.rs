@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-//! A region: memory of the same size on every rank, which the ranks of a host can all address. Each window is one.
+//! A region: memory with a part on every rank, which the ranks of a host can all address. Each window is one.
 
 use std::sync::Arc;
 
@@ -7,6 +7,7 @@ use quoit_kernels::abi::MAX_RANKS;
 
 use super::access::Access;
 use super::multicast::Binding;
+use super::sizes::Sizes;
 use super::stats::Purpose;
 use crate::device::{Backend, Memory, Reach};
 use crate::{Result, WindowHandle};
@@ -27,7 +28,9 @@ pub enum WindowOrdering {
 /// It keeps all that a kernel with its handle can touch.
 pub(crate) struct Region {
     pub(crate) key: u32,
+    /// The size of this rank's part.
     pub(crate) bytes: usize,
+    pub(crate) sizes: Sizes,
     pub(crate) ordering: WindowOrdering,
     pub(crate) purpose: Purpose,
     /// Who can use this rank's part at this rank's address for it.
@@ -61,9 +64,11 @@ impl Region {
     }
 
     pub(crate) fn handle(&self) -> WindowHandle {
-        let (range, host) = ((self.address(), self.bytes as u64), (self.index as u32, self.parts.len() as u32));
+        let (range, host) =
+            ((self.address(), self.sizes.smallest() as u64), (self.index as u32, self.parts.len() as u32));
         WindowHandle::new(self.key, range, self.table.address(), host, self.ordering == WindowOrdering::Strict)
             .with_multicast(self.multicast.as_ref().map_or(0, Binding::address))
+            .with_sizes(self.sizes.address())
     }
 
     /// No kernel may be using the window.

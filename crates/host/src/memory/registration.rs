@@ -11,6 +11,7 @@ use super::exchange::{MemoryExchange, Offer};
 use super::multicast::Binding;
 use super::region::{Region, Table, WindowOrdering};
 use super::registry::Registry;
+use super::sizes::Sizes;
 use super::stats::Purpose;
 use crate::device::{Export, Memory, Reach};
 use crate::{Error, Result, lock};
@@ -80,14 +81,18 @@ impl Region {
         let (key, index) = (infos.iter().map(|info| info.key).max().unwrap_or(1), job.local_rank);
         let bind = || Binding::new(job, &registry.backend, parts.as_deref().map_err(Error::clone), bytes);
         let unbound = |error: &Error| tracing::warn!(key, %error, "a window has no multicast address");
-        let is_wanted = registry.multicasts() && is_users;
+        let sizes = Vec::from_iter(infos.iter().map(|info| info.bytes));
+        // A multicast object has one size.
+        let is_wanted = registry.multicasts() && is_users && sizes.iter().all(|&size| size == bytes);
         let multicast = is_wanted.then(bind).and_then(|binding| binding.inspect_err(unbound).ok());
         let made = parts.and_then(|parts| {
+            let sizes = Sizes::new(registry, &sizes)?;
             let slots = local_infos().map(|info| info.slot).collect();
             let access = tables.map(|tables| Arc::new(Access::open(tables, key, index, slots, registered.is_some())));
             let made = Arc::new(Region {
                 key,
                 bytes,
+                sizes,
                 ordering,
                 purpose,
                 reach,
@@ -182,15 +187,15 @@ fn check_range(registry: &Registry, address: u64, bytes: u64) -> Result<Reach> {
 }
 
 fn compare(infos: &[PartInfo]) -> Result<()> {
-    let terms = |info: &PartInfo| (info.is_registered, info.bytes, info.is_strict);
+    let terms = |info: &PartInfo| (info.is_registered, info.is_strict);
     let Some(other) = infos.iter().position(|info| terms(info) != terms(&infos[0])) else { return Ok(()) };
     let [first, other] = [0, other].map(|rank| {
-        let (is_registered, bytes, is_strict) = terms(&infos[rank]);
+        let (is_registered, is_strict) = terms(&infos[rank]);
         let ordering = if is_strict { "strict" } else { "relaxed" };
         let verb = if is_registered { "registered" } else { "asked for" };
-        format!("rank {rank} {verb} {bytes} bytes ({ordering})")
+        format!("rank {rank} {verb} a {ordering} one")
     });
-    Err(Error::invalid(format_args!("a window must be alike on all ranks, but {first} and {other}")))
+    Err(Error::invalid(format_args!("a window must be of one kind on all ranks, but {first} and {other}")))
 }
 
 #[test]

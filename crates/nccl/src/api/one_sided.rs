@@ -32,7 +32,7 @@ export!(
             let peer = other_end(comm, peer, [signal, context], flags)?;
             let bytes = count.saturating_mul(arguments::data_type(code)?.size());
             let target = Window::named(comm, window)?;
-            target.check_range(offset, bytes)?;
+            target.check_range(peer, offset, bytes)?;
             if bytes == 0 {
                 return Ok(Action::Signal { peer, after: None });
             } else if peer == comm.made()?.rank()

@@ -130,11 +130,12 @@ fn translate(member: c_int, from: Team, to: Team) -> c_int {
 /// The address of `offset` in the part of the rank that `peer` picks, or 0 if this rank has none for it.
 fn locate(window: Handle, offset: usize, peer: impl FnOnce(Teams) -> Result<Option<c_int>>) -> Result<Address> {
     let window = WINDOWS.get(window)?;
-    window.check_range(offset, 1)?;
     let comm = window.owner.upgrade().ok_or_else(|| invalid!("the window's communicator has been freed"))?;
     let made = window.made()?;
     let peer = peer(Teams::new(comm.made()?))?;
-    Ok(peer.and_then(|peer| made.address_on(peer as usize)).map_or(0, |address| address + offset as u64))
+    let peer = peer.map(|peer| peer as usize);
+    window.check_range(peer.unwrap_or(comm.made()?.rank()), offset, 1)?;
+    Ok(peer.and_then(|peer| made.address_on(peer)).map_or(0, |address| address + offset as u64))
 }
 
 #[cfg(test)]

@@ -42,8 +42,15 @@ impl DeviceCommunicator {
     }
 }
 
-fn window_address<T: Element>((window, index): (&Window<T>, usize), len: usize) -> Result<WindowAddress> {
-    window.slice(index..index.saturating_add(len))?;
+/// Names `len` elements in the part of `rank`.
+fn window_address<T: Element>((window, index): (&Window<T>, usize), rank: usize, len: usize) -> Result<WindowAddress> {
+    let room = window.len_on(rank).ok_or_else(|| Error::invalid("the window is another rank's or communicator's"))?;
+    if index.checked_add(len).is_none_or(|end| end > room) {
+        return Err(Error::invalid(format_args!(
+            "{len} elements at {index} do not fit the part of rank {rank} in window {}, which has {room}",
+            window.key()
+        )));
+    }
     Ok(WindowAddress { key: window.key(), address: window.address() + (index * size_of::<T>()) as u64 })
 }
 
@@ -55,8 +62,9 @@ impl HostChannel<'_> {
     /// Nothing writes to the source until a flush. Nothing accesses the target from now until the peer has seen a later
     /// signal.
     pub unsafe fn put<T: Element>(&self, from: (&Window<T>, usize), to: (&Window<T>, usize), len: usize) -> Result<()> {
-        let (source, target, bytes) =
-            (window_address(from, len)?, window_address(to, len)?, (len * size_of::<T>()) as u64);
+        let (source, target) =
+            (window_address(from, self.owner.rank, len)?, window_address(to, self.peer as usize, len)?);
+        let bytes = (len * size_of::<T>()) as u64;
         self.submit(ProxyRequest { flags: ProxyRequest::PUT, source, target, bytes, ..ProxyRequest::default() })
     }
 

@@ -98,31 +98,39 @@ impl Rules {
             && (target.address | bytes | if is_value { 0 } else { source.address }).is_multiple_of(8);
         let source = match is_value {
             true => Source::Value(source.address.to_le_bytes()),
-            false => Source::Window(self.find(source, bytes)?.0, source.address),
+            false => Source::Window(self.find(source, self.rank, bytes)?.0, source.address),
         };
-        Ok(Transfer { source, target: self.find(target, bytes)?, bytes, is_words, leases: None })
+        Ok(Transfer { source, target: self.find(target, peer as usize, bytes)?, bytes, is_words, leases: None })
     }
 
     fn signal(
         &self,
         context: ContextId,
-        &ProxyRequest { signal, amount, .. }: &ProxyRequest,
+        &ProxyRequest { peer, signal, amount, .. }: &ProxyRequest,
     ) -> Result<ControlMessage, String> {
         match signal {
             WindowAddress { key: 0, address: index } if index < self.signals() => {
                 Ok(ControlMessage::Signal { context, index, amount })
             }
             WindowAddress { key: 0, address: index } => Err(format!("there is no signal {index}")),
-            _ => {
-                self.find(signal, 8).map(|(_, offset)| ControlMessage::SignalAt { window: signal.key, offset, amount })
-            }
+            _ => self.find(signal, peer as usize, 8).map(|(_, offset)| ControlMessage::SignalAt {
+                window: signal.key,
+                offset,
+                amount,
+            }),
         }
     }
 
-    fn find(&self, WindowAddress { key, address }: WindowAddress, bytes: u64) -> Result<(Arc<Region>, u64), String> {
+    /// The window and the offset that an address of this rank's stands for, if the part of `owner` has `bytes` bytes there.
+    fn find(
+        &self,
+        WindowAddress { key, address }: WindowAddress,
+        owner: usize,
+        bytes: u64,
+    ) -> Result<(Arc<Region>, u64), String> {
         let found = self.registry.window(key).and_then(|window| {
             let offset = address.checked_sub(window.address())?;
-            (offset.checked_add(bytes)? <= window.bytes as u64).then_some((window, offset))
+            (offset.checked_add(bytes)? <= window.sizes.of(owner) as u64).then_some((window, offset))
         });
         found.ok_or_else(|| format!("window {key} was dropped before a flush, or is another rank's or communicator's"))
     }

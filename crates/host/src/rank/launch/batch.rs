@@ -61,8 +61,9 @@ impl<'r, 'a> Batch<'r, 'a> {
         let comm = self.comm;
         let (messages, calls): (Vec<_>, Vec<_>) = self.requests.iter().cloned().partition(Ordered::is_message);
         // A copy must come after the calls before its own, and the next copy may take its memory.
-        let can_share_a_launch =
-            |a: &Ordered, b: &Ordered| a.request.stream == b.request.stream && a.snapshot.is_none() && b.snapshot.is_none();
+        let can_share_a_launch = |a: &Ordered, b: &Ordered| {
+            a.request.stream == b.request.stream && a.snapshot.is_none() && b.snapshot.is_none()
+        };
         for run in calls.chunk_by(can_share_a_launch) {
             submit_collectives(comm, run)?;
         }

@@ -84,7 +84,8 @@ impl Snapshot {
 
     /// Where the copy of `input` is, which is within one of its sources.
     pub(super) fn copy_of(&self, input: Extent) -> Extent {
-        let [source, copy] = self.copies[self.copies.partition_point(|[source, _]| source.address <= input.address) - 1];
+        let [source, copy] =
+            self.copies[self.copies.partition_point(|[source, _]| source.address <= input.address) - 1];
         Extent { address: copy.address + (input.address - source.address), ..input }
     }
 
