@@ -39,7 +39,9 @@ pub struct Record {
     pub empty_issue_us: Option<f64>,
     pub create_ms: Option<f64>,
     pub busbw_gbs: f64,
-    wrong: usize,
+    /// It is null if nothing was verified, but never missing.
+    #[serde(deserialize_with = "Option::deserialize")]
+    wrong: Option<usize>,
     peer: Option<String>,
     pub peer_time_us: Option<f64>,
     pub peer_issue_us: Option<f64>,
@@ -58,7 +60,7 @@ impl Record {
 
     pub fn parse(line: &str) -> Result<Record> {
         let record: Record = serde_json::from_str(line).context("it is not from `quoit perf --json`")?;
-        ensure!(record.wrong == 0 && record.peer_wrong.unwrap_or(0) == 0, "its call gave wrong elements");
+        ensure!(record.wrong.unwrap_or(0) == 0 && record.peer_wrong.unwrap_or(0) == 0, "its call gave wrong elements");
         let mut times = record.peer_time_us.into_iter().chain([record.time_us]);
         ensure!(times.all(|time| (1e-6..1e12).contains(&time)), "its time is impossible");
         ensure!((0.0..1e12).contains(&record.busbw_gbs), "its bandwidth is impossible");

@@ -4,6 +4,8 @@
 mod command;
 #[path = "perf/files.rs"]
 mod files;
+#[path = "perf/nccl_tests.rs"]
+mod nccl_tests;
 #[path = "perf/pictures.rs"]
 mod pictures;
 #[path = "perf/rows.rs"]
@@ -16,8 +18,8 @@ mod tuning;
 use command::{assert_fails, column, finish_unread, perf, rows, stdout};
 
 const IN_PLACE: &str =
-    "all_reduce,all_gather,all_gather_v,reduce_scatter,reduce_scatter_v,broadcast,reduce,gather,scatter";
-const OTHERS: &str = "all_to_all,all_to_all_v,sendrecv,barrier";
+    "all_reduce,all_gather,all_gather_v,reduce_scatter,reduce_scatter_v,broadcast,reduce,gather,scatter,all_to_all";
+const OTHERS: &str = "all_to_all_v,sendrecv,barrier";
 const TYPES: &str = "i8,u8,i32,u32,i64,u64,f16,bf16,f32,f64,f8e4m3,f8e5m2";
 const OPERATORS: &str = "sum,prod,min,max,avg,premul_sum";
 
@@ -189,7 +191,7 @@ fn bad_flags_are_explained() {
     let cases = [
         ("--ranks 0", "--ranks"),
         ("--ranks 65", "--ranks"),
-        ("-f 1", "at least 2"),
+        ("-f 1 -i 0", "would never grow"),
         ("-b 2M -e 1M", "below the first"),
         ("-b lots", "not a size"),
         ("--sizes 1K -b 1K", "cannot be used with"),
@@ -245,6 +247,13 @@ fn on_the_gpu() {
     assert_eq!(timed[0]["devices"][0], "cuda:0");
     let timed = rows(perf("all_reduce --sizes 4K,4M --group 4 --empty-kernel --brief --knob threads=128,256"));
     assert!(timed.len() == 4 && timed.iter().all(|row| row["empty_us"].as_f64() > Some(0.0)), "{timed:?}");
+    for (flags, timing) in
+        [("-n 3", "eager"), ("-n 3 -m 2 -G 2", "graph"), ("-z 1", "eager"), ("-G 1 --in-place", "graph")]
+    {
+        let timed = rows(perf(&format!("all_reduce,all_to_all -g 2 --sizes 4K,4M {flags}")));
+        assert_eq!(column(&timed, "timing"), [timing; 4], "{flags}");
+    }
+    assert_fails(perf("all_reduce -G 1 -z 1"), "use -z 0, or -G 0");
     every_algorithm_and_type_is_right("cuda");
     every_kind_of_buffer_is_right("cuda");
     every_collective_type_and_operator_is_right("cuda");

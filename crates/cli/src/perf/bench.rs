@@ -34,6 +34,7 @@ impl<'a> Bench<'a> {
         let series = Series::all(options, job.ranks)?;
         let sizes = options.sizes()?;
         ensure!(!options.empty_kernel || options.device == DeviceKind::Cuda, "--empty-kernel needs --device cuda");
+        options.method.check(options.device == DeviceKind::Cuda)?;
         let capacity = capacity(options, job.ranks, &series, &sizes)
             .context("out of memory: the size and offset exceed the address space")?;
         if let Some(against) = &options.against {

@@ -3,7 +3,6 @@
 
 use std::str::FromStr;
 
-use clap::ValueEnum;
 use quoit::DataType;
 use quoit::tools::parse_size;
 
@@ -36,7 +35,7 @@ impl FromStr for Choice {
         for word in words {
             let (kind, is_taken, is_repeated) = if let Ok(data_type) = word.parse() {
                 ("type", has_data, choice.data_type.replace(data_type).is_some())
-            } else if let Ok(operator) = Operator::from_str(word, true) {
+            } else if let Ok(operator) = word.parse() {
                 ("operator", choice.collective.reduces(), choice.operator.replace(operator).is_some())
             } else if let Ok(bytes) = parse_size(word) {
                 ("size", has_data, choice.bytes.replace(bytes).is_some())

@@ -84,7 +84,7 @@ impl Collective {
     }
 
     pub(super) fn has_in_place_form(self) -> bool {
-        !matches!(self, AllToAll | AllToAllV | Barrier | SendRecv)
+        !matches!(self, AllToAllV | Barrier | SendRecv)
     }
 
     /// The largest call of no more than `bytes`.
@@ -119,7 +119,9 @@ impl FromStr for Collective {
 
     fn from_str(text: &str) -> Result<Collective, String> {
         let plain = |name: &str| name.to_lowercase().replace(['-', '_', ' '], "");
-        let found = Collective::ALL.into_iter().find(|collective| plain(collective.name()) == plain(text));
+        // nccl-tests' programs have such names as `alltoall_perf`.
+        let wanted = plain(text.strip_suffix("_perf").unwrap_or(text));
+        let found = Collective::ALL.into_iter().find(|collective| plain(collective.name()) == wanted);
         found.ok_or_else(|| format!("it is not one of {}", Collective::ALL.map(Collective::name).join(", ")))
     }
 }

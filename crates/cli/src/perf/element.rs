@@ -46,6 +46,12 @@ macro_rules! float {
 }
 
 impl Element {
+    /// In nccl-tests' order.
+    pub(super) const TYPES: [DataType; 12] = {
+        use DataType::*;
+        [I8, U8, I32, U32, I64, U64, F16, F32, F64, Bf16, F8E4M3, F8E5M2]
+    };
+
     pub(super) fn of(data_type: DataType) -> Result<Element> {
         let (nccl_code, (kind, scalar)): (_, (_, MakeScalar)) = match data_type {
             DataType::I8 => (0, integer!(i8)),

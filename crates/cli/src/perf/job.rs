@@ -42,7 +42,14 @@ pub(super) struct Location {
 impl Job {
     pub(super) fn new(options: &Options) -> Result<Job> {
         let launcher = if options.ranks.is_some() { None } else { Launcher::detect()? };
-        let ranks = options.ranks.or(launcher.as_ref().map(Launcher::size));
+        // A launcher's only process may as well have threads.
+        let threads = options.ranks_in_process();
+        let launcher = launcher.filter(|launcher| launcher.size() > 1 || threads <= Some(1));
+        ensure!(
+            launcher.is_none() || threads <= Some(1),
+            "each of several processes is one rank: start a process for each GPU, with -g 1 and -t 1"
+        );
+        let ranks = options.ranks.or(launcher.as_ref().map(Launcher::size)).or(threads);
         let ranks = ranks.or(options.hosts.as_ref().map(|hosts| hosts.default_ranks())).unwrap_or(2);
         let (most, kind) = if launcher.is_some() { (MAX_PROCESSES, "processes") } else { (MAX_THREADS, "threads") };
         ensure!(ranks <= most, "{ranks} ranks are too many: quoit perf takes at most {most} as {kind}");

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! What is asked of a library, so that the same code times quoit and its peers.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use quoit::{Communicator, Group};
 
 use super::call::Call;
@@ -14,7 +14,7 @@ pub(super) trait Library: Sync {
     /// nothing else uses the buffers until `Workspace::wait` has returned.
     unsafe fn enqueue(&self, call: &Call) -> Result<()>;
 
-    /// Queues all-reduces, broadcasts or reduces together, if the library has groups.
+    /// Queues calls together, if the library has groups.
     ///
     /// # Safety
     /// As for `enqueue`, for each.
@@ -42,55 +42,52 @@ pub(super) trait Library: Sync {
     }
 }
 
+/// Makes a call on a communicator or on a member of a group, which have the same methods and no trait for them.
+macro_rules! issue {
+    ($call:expr, $to:expr) => {{
+        let Call { rank, ranks, root, input, output, count, op, routes, stream, .. } = *$call;
+        let data_type = $call.element.data_type;
+        match $call.collective {
+            Collective::AllReduce => $to.all_reduce_raw(input, output, count, data_type, op, stream),
+            Collective::AllGather => $to.all_gather_raw(input, output, count, data_type, stream),
+            Collective::ReduceScatter => $to.reduce_scatter_raw(input, output, count, data_type, op, stream),
+            Collective::AllGatherV => $to.all_gather_v_raw(input, &routes.parts, &routes.counts, data_type, stream),
+            Collective::ReduceScatterV => {
+                $to.reduce_scatter_v_raw(&routes.parts, output, &routes.counts, data_type, op, stream)
+            }
+            Collective::Broadcast => $to.broadcast_raw(input, output, count, data_type, root, stream),
+            Collective::Reduce => $to.reduce_raw(input, output, count, data_type, op, root, stream),
+            Collective::AllToAll => $to.all_to_all_raw(input, output, count, data_type, stream),
+            Collective::AllToAllV => {
+                $to.all_to_all_v_raw(input, count, output, count, &routes.routing, data_type, stream)
+            }
+            Collective::Gather => $to.gather_raw(input, output, count, data_type, root, stream),
+            Collective::Scatter => $to.scatter_raw(input, output, count, data_type, root, stream),
+            Collective::Barrier => $to.barrier_raw(stream),
+            Collective::SendRecv => $to
+                .send_raw(input, count, data_type, (rank + 1) % ranks, stream)
+                .and_then(|()| $to.recv_raw(output, count, data_type, (rank + ranks - 1) % ranks, stream)),
+        }
+    }};
+}
+
 impl Library for Communicator {
     unsafe fn enqueue(&self, call: &Call) -> Result<()> {
-        let Call { rank, ranks, root, input, output, count, op, routes, stream, .. } = *call;
-        let data_type = call.element.data_type;
         // SAFETY: passed on to the caller.
         unsafe {
-            Ok(match call.collective {
-                Collective::AllReduce => self.all_reduce_raw(input, output, count, data_type, op, stream),
-                Collective::AllGather => self.all_gather_raw(input, output, count, data_type, stream),
-                Collective::ReduceScatter => self.reduce_scatter_raw(input, output, count, data_type, op, stream),
-                Collective::AllGatherV => {
-                    self.all_gather_v_raw(input, &routes.parts, &routes.counts, data_type, stream)
-                }
-                Collective::ReduceScatterV => {
-                    self.reduce_scatter_v_raw(&routes.parts, output, &routes.counts, data_type, op, stream)
-                }
-                Collective::Broadcast => self.broadcast_raw(input, output, count, data_type, root, stream),
-                Collective::Reduce => self.reduce_raw(input, output, count, data_type, op, root, stream),
-                Collective::AllToAll => self.all_to_all_raw(input, output, count, data_type, stream),
-                Collective::AllToAllV => {
-                    self.all_to_all_v_raw(input, count, output, count, &routes.routing, data_type, stream)
-                }
-                Collective::Gather => self.gather_raw(input, output, count, data_type, root, stream),
-                Collective::Scatter => self.scatter_raw(input, output, count, data_type, root, stream),
-                Collective::Barrier => self.barrier_raw(stream),
-                Collective::SendRecv => {
-                    let mut group = Group::new();
-                    group.on(self).send_raw(input, count, data_type, (rank + 1) % ranks, stream)?;
-                    group.on(self).recv_raw(output, count, data_type, (rank + ranks - 1) % ranks, stream)?;
-                    group.end()
-                }
-            }?)
+            match call.collective {
+                Collective::SendRecv => self.enqueue_group(std::slice::from_ref(call)),
+                _ => Ok(issue!(call, self)?),
+            }
         }
     }
 
     unsafe fn enqueue_group(&self, calls: &[Call]) -> Result<()> {
         let mut group = Group::new();
-        for &Call { collective, root, input, output, count, element, op, stream, .. } in calls {
+        for call in calls {
             let member = group.on(self);
-            let data_type = element.data_type;
             // SAFETY: passed on to the caller.
-            unsafe {
-                match collective {
-                    Collective::AllReduce => member.all_reduce_raw(input, output, count, data_type, op, stream),
-                    Collective::Broadcast => member.broadcast_raw(input, output, count, data_type, root, stream),
-                    Collective::Reduce => member.reduce_raw(input, output, count, data_type, op, root, stream),
-                    _ => bail!("{} cannot be cut into a group", collective.name()),
-                }?;
-            }
+            unsafe { issue!(call, member) }?;
         }
         Ok(group.end()?)
     }

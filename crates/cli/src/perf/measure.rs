@@ -13,6 +13,7 @@ use super::dataset::Dataset;
 use super::layout::Layout;
 use super::library::Library;
 use super::local_ranks::Rank;
+use super::method::{Blocking, Method};
 use super::operator::Operator;
 use super::workspace::{Buffers, Workspace};
 
@@ -43,6 +44,7 @@ pub(super) struct Case<'a> {
     pub(super) brief: bool,
     /// How many calls each one is cut into.
     pub(super) group: Option<usize>,
+    pub(super) method: Method,
 }
 
 /// What one rank saw. Samples that were not taken are empty.
@@ -62,29 +64,30 @@ pub(super) struct Measurement {
     pub(super) eager_us: Option<f64>,
     pub(super) issue_us: Option<f64>,
     pub(super) from_graph: bool,
-    pub(super) wrong: usize,
+    /// None if nothing was verified.
+    pub(super) wrong: Option<usize>,
 }
 
 impl Measurement {
-    pub(super) fn of(ranks: &[Observation]) -> Measurement {
-        let eager_us = median_of_slowest(ranks, |rank| &rank.eager);
-        let replayed_us = median_of_slowest(ranks, |rank| &rank.replayed);
+    pub(super) fn of(ranks: &[Observation], method: Method) -> Measurement {
+        let eager_us = median(ranks, method, |rank| &rank.eager);
+        let replayed_us = median(ranks, method, |rank| &rank.replayed);
         Measurement {
             time_us: replayed_us.or(eager_us).unwrap_or_default(),
             eager_us,
-            issue_us: median_of_slowest(ranks, |rank| &rank.issue),
+            issue_us: median(ranks, method, |rank| &rank.issue),
             from_graph: replayed_us.is_some(),
-            wrong: ranks.iter().map(|rank| rank.wrong).sum(),
+            wrong: method.verifies().then(|| ranks.iter().map(|rank| rank.wrong).sum()),
         }
     }
 }
 
-fn median_of_slowest(ranks: &[Observation], samples: fn(&Observation) -> &Samples) -> Option<f64> {
+fn median(ranks: &[Observation], method: Method, samples: fn(&Observation) -> &Samples) -> Option<f64> {
     let count = ranks.iter().map(|rank| samples(rank).len()).min()?;
-    let slowest = |sample| ranks.iter().map(|rank| samples(rank)[sample]).fold(0.0, f64::max);
-    let mut slowest: Samples = (0..count).map(slowest).collect();
-    slowest.sort_by(f64::total_cmp);
-    slowest.get(count / 2).copied()
+    let combined = |sample| method.combine(&Vec::from_iter(ranks.iter().map(|rank| samples(rank)[sample])));
+    let mut times: Samples = (0..count).map(combined).collect();
+    times.sort_by(f64::total_cmp);
+    times.get(count / 2).copied()
 }
 
 impl Case<'_> {
@@ -93,17 +96,22 @@ impl Case<'_> {
         let routes = self.routes(rank.index, rank.workspace.buffers())?;
         let call = self.call(rank.index, &routes, rank.workspace)?;
         let group = self.group.map(|parts| call.cut(parts));
-        let mut trial = Trial { case: self, rank, subject, call, group, wrong: 0 };
-        let has_graph = self.on_gpu && self.layout.shape.bytes <= LARGEST_GRAPH_BYTES;
+        let repeated = self.method.agg_iters.filter(|&calls| calls > 1).map(|calls| vec![call; calls]);
+        let mut trial = Trial { case: self, rank, subject, call, group, repeated, wrong: 0 };
+        let is_small = self.on_gpu && self.layout.shape.bytes <= LARGEST_GRAPH_BYTES;
+        let replays = self.method.replays().unwrap_or(if is_small { REPLAYS_PER_SAMPLE } else { 0 });
         let mut seen = Observation::default();
         // NCCL connects at its first call, which must not be in a capture.
-        trial.first_call()?;
-        if !(has_graph && self.brief) {
-            let calls = self.eager_calls();
-            (seen.eager, seen.issue) = trial.sample(calls, &|trial| trial.enqueue(calls))?;
+        (0..self.method.check.unwrap_or(1).max(1)).try_for_each(|_| trial.single_call())?;
+        if let Some(iterations) = self.method.warmup_iters {
+            trial.run(&|| trial.iterate(iterations).map(drop))?;
         }
-        if has_graph {
-            seen.replayed = trial.replayed()?;
+        if !(replays > 0 && self.brief) {
+            let iterations = self.iterations(self.eager_calls());
+            (seen.eager, seen.issue) = trial.sample(iterations, &|trial| trial.iterate(iterations))?;
+        }
+        if replays > 0 {
+            seen.replayed = trial.replayed(replays)?;
         }
         Ok(Observation { wrong: trial.wrong, ..seen })
     }
@@ -156,11 +164,13 @@ impl Case<'_> {
             (false, true) => (64 << 20, 2, 1000),
             (false, false) => (16 << 20, 1, 100),
         };
-        self.or_fewer_groups((traffic / bytes).clamp(fewest, most))
+        (traffic / bytes).clamp(fewest, most)
     }
 
-    fn or_fewer_groups(&self, calls: usize) -> usize {
-        (calls / self.group.unwrap_or(1)).max(calls.min(10))
+    /// How many a sample or a graph has, if it would have so many `calls`. Each is a call or a group.
+    fn iterations(&self, calls: usize) -> usize {
+        let in_group = self.group.or(self.method.agg_iters).unwrap_or(1);
+        self.method.iters.unwrap_or((calls / in_group).max(calls.min(10)))
     }
 }
 
@@ -169,26 +179,31 @@ struct Trial<'a, 'r> {
     rank: &'a mut Rank<'r>,
     subject: Subject<'a>,
     call: Call<'a>,
+    /// The call, cut into parts.
     group: Option<Vec<Call<'a>>>,
+    /// An iteration, if that is the call several times over.
+    repeated: Option<Vec<Call<'a>>>,
     wrong: usize,
 }
 
 impl Trial<'_, '_> {
-    fn first_call(&mut self) -> Result<()> {
+    fn single_call(&mut self) -> Result<()> {
         self.reset_output()?;
-        self.run(&|| self.enqueue(1))?;
-        if self.case.brief && !self.case.layout.in_place { Ok(()) } else { self.verify() }
+        self.run(&|| self.enqueue(self.group.as_deref()))?;
+        let Case { brief, layout, method, .. } = *self.case;
+        if brief && !layout.in_place && method.check.is_none() { Ok(()) } else { self.verify() }
     }
 
-    fn replayed(&mut self) -> Result<Samples> {
-        let calls = self.case.or_fewer_groups(CALLS_PER_GRAPH);
-        let samples = self.with_graph(calls, |trial, launch| {
+    fn replayed(&mut self, replays: usize) -> Result<Samples> {
+        let is_small = self.case.layout.shape.bytes <= LARGEST_GRAPH_BYTES;
+        let iterations = self.case.iterations(if is_small { CALLS_PER_GRAPH } else { self.case.eager_calls() });
+        let samples = self.with_graph(&|trial| trial.iterate(iterations).map(drop), |trial, launch| {
             trial.run(launch)?;
-            let replay = |_: &Self| (0..REPLAYS_PER_SAMPLE).try_for_each(|_| launch());
-            Ok(trial.sample(calls * REPLAYS_PER_SAMPLE, &replay)?.0)
+            let replay = |_: &Self| (0..replays).try_for_each(|_| launch()).map(|()| Duration::ZERO);
+            Ok(trial.sample(iterations * replays, &replay)?.0)
         })?;
         if self.case.layout.in_place {
-            self.with_graph(1, |trial, launch| {
+            self.with_graph(&|trial| trial.enqueue(trial.group.as_deref()), |trial, launch| {
                 trial.reset_output()?;
                 trial.run(launch)?;
                 trial.verify()
@@ -197,27 +212,30 @@ impl Trial<'_, '_> {
         Ok(samples.unwrap_or_default())
     }
 
-    /// Lends `work` a way to launch a graph of so many calls, if the device has graphs.
+    /// Lends `work` a way to launch a graph of what `enqueue` queues, if the device has graphs.
     fn with_graph<T>(
         &mut self,
-        calls: usize,
+        enqueue: &dyn Fn(&Self) -> Result<()>,
         work: impl FnOnce(&mut Self, &dyn Fn() -> Result<()>) -> Result<T>,
     ) -> Result<Option<T>> {
         self.rank.barrier()?;
-        let Some(graph) = self.rank.workspace.capture(&|| self.enqueue(calls))? else { return Ok(None) };
+        let Some(graph) = self.rank.workspace.capture(&|| enqueue(self))? else { return Ok(None) };
         let result = work(self, &|| graph.launch())?;
         self.rank.barrier()?;
         graph.destroy()?;
         Ok(Some(result))
     }
 
-    /// Times `enqueue`, which queues so many calls, and verifies what they leave. Returns the times to
-    /// complete a call, and to queue one.
-    fn sample(&mut self, calls: usize, enqueue: &dyn Fn(&Self) -> Result<()>) -> Result<(Samples, Samples)> {
+    /// Times `enqueue`, which queues so many `iterations` and says how much of its time is not to count, and verifies what
+    /// they leave. Returns the times to complete a call, and to queue one.
+    fn sample(&mut self, iterations: usize, enqueue: &dyn Fn(&Self) -> Result<Duration>) -> Result<(Samples, Samples)> {
         self.reset_output()?;
-        let each = |time: Duration| time.as_secs_f64() * 1e6 / calls as f64;
+        let Case { brief, method, .. } = *self.case;
+        let calls = iterations as f64 * method.agg_iters.unwrap_or(1) as f64;
+        let each = |time: Duration| time.as_secs_f64() * 1e6 / calls;
         let take = |_| self.time(&|| enqueue(self)).map(|(whole, issue)| (each(whole), each(issue)));
-        let samples = (0..if self.case.brief { 5 } else { 7 }).map(take).collect::<Result<_>>()?;
+        let count = method.iters.map_or(if brief { 5 } else { 7 }, |_| 1);
+        let samples = (0..count).map(take).collect::<Result<_>>()?;
         // In place each call feeds on the last, and the values soon overflow.
         if !self.case.layout.in_place {
             self.verify()?;
@@ -228,46 +246,68 @@ impl Trial<'_, '_> {
     /// Starts together with the other ranks, and waits for the queued work.
     fn run(&self, enqueue: &dyn Fn() -> Result<()>) -> Result<()> {
         self.rank.barrier()?;
-        self.complete(enqueue).map(drop)
+        enqueue().and_then(|()| self.wait())
     }
 
     /// The same, and returns how long the work took, and how long queuing it did.
-    fn time(&self, enqueue: &dyn Fn() -> Result<()>) -> Result<(Duration, Duration)> {
+    fn time(&self, enqueue: &dyn Fn() -> Result<Duration>) -> Result<(Duration, Duration)> {
         self.rank.barrier()?;
         // Processes leave their barrier far apart.
         if self.case.on_gpu {
             self.rank.gpu_barrier()?;
         } else if self.rank.is_process() {
             // A call of the subject's own ends on all together, and wakes no thread of another library.
-            self.complete(&|| self.enqueue(1))?;
+            self.enqueue(self.group.as_deref()).and_then(|()| self.wait())?;
         }
-        self.complete(enqueue)
+        let began = Instant::now();
+        let untimed = enqueue()?;
+        let issue = began.elapsed();
+        self.wait()?;
+        Ok((began.elapsed() - untimed, issue - untimed))
     }
 
-    fn complete(&self, enqueue: &dyn Fn() -> Result<()>) -> Result<(Duration, Duration)> {
-        let began = Instant::now();
-        enqueue()?;
-        let issue = began.elapsed();
+    fn wait(&self) -> Result<()> {
         if self.case.on_gpu {
             // Polling would take the driver's lock from ranks that are still launching.
             self.rank.spin_barrier();
         }
-        self.rank.workspace.wait(self.library())?;
-        Ok((began.elapsed(), issue))
+        self.rank.workspace.wait(self.library())
     }
 
-    fn enqueue(&self, calls: usize) -> Result<()> {
+    /// Queues so many iterations, and returns how much of that time is not to count.
+    fn iterate(&self, iterations: usize) -> Result<Duration> {
+        let mut untimed = Duration::ZERO;
+        for _ in 0..iterations {
+            match (self.library(), &self.repeated) {
+                (None, Some(calls)) => calls.iter().try_for_each(|_| self.enqueue(None)),
+                _ => self.enqueue(self.repeated.as_deref().or(self.group.as_deref())),
+            }?;
+            let Some(blocking) = self.case.method.blocking() else { continue };
+            self.rank.workspace.wait(self.library())?;
+            let waited_at = Instant::now();
+            if blocking != Blocking::Wait {
+                self.rank.barrier()?;
+            }
+            if blocking == Blocking::WaitAndUntimedBarrier {
+                untimed += waited_at.elapsed();
+            }
+        }
+        Ok(untimed)
+    }
+
+    /// Queues the subject once. A library makes the calls of `group`, if there is one, in place of the call.
+    fn enqueue(&self, group: Option<&[Call]>) -> Result<()> {
         let workspace = &*self.rank.workspace;
-        // SAFETY: these are the workspace's buffers and stream. The calls run only within `complete`,
-        // which waits for them or else fails, and a failure ends the process.
-        (0..calls).try_for_each(|_| unsafe {
-            match (self.subject, &self.group) {
+        // SAFETY: these are the workspace's buffers and stream. The calls run only within `run` and `time`,
+        // which wait for them or else fail, and a failure ends the process.
+        unsafe {
+            match (self.subject, group) {
                 (Subject::Collective(library), None) => library.enqueue(&self.call),
                 (Subject::Collective(library), Some(group)) => library.enqueue_group(group),
                 (Subject::Copy, _) => workspace.copy_input_to_output(self.case.layout.shape.bytes, 0),
                 (Subject::EmptyKernel, _) => workspace.launch_empty_kernel(),
             }
-        })
+        }
     }
 
     /// Leaves nothing of an earlier result.
@@ -284,7 +324,7 @@ impl Trial<'_, '_> {
     }
 
     fn verify(&mut self) -> Result<()> {
-        if self.library().is_some() {
+        if self.library().is_some() && self.case.method.verifies() {
             let expected = self.case.layout.expected(self.rank.index);
             let wrong = self.case.dataset.count_wrong(self.rank.workspace, &expected)?;
             self.wrong = self.wrong.max(wrong);

@@ -3,6 +3,7 @@
 
 use std::ffi::c_int;
 use std::fmt;
+use std::str::FromStr;
 
 use clap::ValueEnum;
 use quoit::Op;
@@ -50,6 +51,15 @@ impl Operator {
             Operator::Avg => Some(4),
             Operator::PremulSum => None,
         }
+    }
+}
+
+impl FromStr for Operator {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Operator, String> {
+        let names = || Vec::from_iter(Operator::value_variants().iter().map(Operator::to_string)).join(", ");
+        ValueEnum::from_str(text, true).map_err(|_| format!("{text:?} is not one of {}", names()))
     }
 }
 

@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use clap::builder::RangedU64ValueParser;
 use clap::{ArgAction, Args, ValueEnum};
 use quoit::tools::parse_size;
 use quoit::{Algorithm, Config, DataType, Device};
@@ -16,12 +15,16 @@ use super::against::Against;
 use super::choice::Choice;
 use super::hosts::Hosts;
 use super::knobs::Knob;
+use super::method::{Method, from};
 use super::operator::Operator;
+use super::pick::Pick;
 use crate::variable::variable;
 
 pub(super) const MAX_THREADS: usize = 64;
 const DEFAULT_BEGIN: usize = 1 << 10;
 const DEFAULT_END: usize = 64 << 20;
+const DEFAULT_STEP: usize = 1 << 20;
+const MOST_SIZES: usize = 100_000;
 /// No rank of a benchmark is late for a good reason, so the library's ten minutes are too long.
 const TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -39,11 +42,19 @@ pub(crate) struct Options {
     pub(super) device: DeviceKind,
 
     /// How many ranks to run as threads, spread over all visible GPUs [default: the launcher's processes, or 2]
-    #[arg(long, value_name = "N", value_parser = from_one_to(MAX_THREADS as u64))]
+    #[arg(long, value_name = "N", value_parser = from(1, MAX_THREADS as u64))]
     pub(super) ranks: Option<usize>,
 
+    /// As in nccl-tests: with -t, how many ranks a process has. Each gets a thread
+    #[arg(short = 'g', long, value_name = "N", value_parser = from(1, MAX_THREADS as u64), conflicts_with = "ranks")]
+    pub(super) ngpus: Option<usize>,
+
+    /// Multiplies -g
+    #[arg(short = 't', long, value_name = "N", value_parser = from(1, MAX_THREADS as u64), conflicts_with = "ranks")]
+    pub(super) nthreads: Option<usize>,
+
     /// Start so many ranks on this machine, a process each; those that share a GPU need MPS to run at once
-    #[arg(long, value_name = "N", value_parser = from_one_to(MAX_THREADS as u64), conflicts_with = "ranks")]
+    #[arg(long, value_name = "N", value_parser = from(1, MAX_THREADS as u64), conflicts_with = "ranks")]
     pub(super) processes: Option<usize>,
 
     /// This is one of those processes
@@ -55,32 +66,40 @@ pub(crate) struct Options {
     pub(super) hosts: Option<Hosts>,
 
     /// The first size, such as 8, 4M or "4 MiB" [default: 1K]
-    #[arg(short, long, value_name = "SIZE", value_parser = parse_size)]
+    #[arg(short, long, visible_alias = "minbytes", value_name = "SIZE", value_parser = parse_size)]
     pub(super) begin: Option<usize>,
 
     /// The last size [default: 64M]
-    #[arg(short, long, value_name = "SIZE", value_parser = parse_size)]
+    #[arg(short, long, visible_alias = "maxbytes", value_name = "SIZE", value_parser = parse_size)]
     pub(super) end: Option<usize>,
 
-    /// The factor from one size to the next
-    #[arg(short, long, value_name = "N", default_value_t = 2)]
-    pub(super) factor: usize,
+    /// The factor from one size to the next; 1 adds -i instead [default: 2, unless -i is given]
+    #[arg(short, long, visible_alias = "stepfactor", value_name = "N")]
+    pub(super) factor: Option<usize>,
 
-    /// A list of sizes, such as 1K,32K,1M, in place of -b, -e and -f
-    #[arg(long, value_delimiter = ',', value_parser = parse_size, conflicts_with_all = ["begin", "end", "factor"])]
+    /// What to add to one size for the next, if there is no factor [default: 1M]
+    #[arg(short = 'i', long, value_name = "SIZE", value_parser = parse_size)]
+    pub(super) stepbytes: Option<usize>,
+
+    /// A list of sizes, such as 1K,32K,1M, in place of -b, -e, -f and -i
+    #[arg(long, value_delimiter = ',', value_parser = parse_size)]
+    #[arg(conflicts_with_all = ["begin", "end", "factor", "stepbytes"])]
     pub(super) sizes: Vec<usize>,
 
-    /// The element types, such as f32,bf16: i8, u8, i32, u32, i64, u64, f16, bf16, f32, f64, f8e4m3, f8e5m2
+    /// The element types, such as f32,bf16: i8, u8, i32, u32, i64, u64, f16, bf16, f32, f64, f8e4m3, f8e5m2, or all
     #[arg(short = 'd', long = "datatype", value_name = "TYPES", value_delimiter = ',', default_value = "f32")]
-    pub(super) data_types: Vec<DataType>,
+    pub(super) data_types: Vec<Pick<DataType>>,
 
-    /// The operators of the collectives that reduce, such as sum,max
-    #[arg(short, long = "op", value_name = "OPS", value_delimiter = ',', ignore_case = true, default_value = "sum")]
-    pub(super) operators: Vec<Operator>,
+    /// The operators of the collectives that reduce, such as sum,max: sum, prod, min, max, avg, premul_sum, or all
+    #[arg(short, long = "op", value_name = "OPS", value_delimiter = ',', default_value = "sum")]
+    pub(super) operators: Vec<Pick<Operator>>,
 
-    /// The root of broadcast, reduce, gather and scatter
-    #[arg(short, long, value_name = "RANK", default_value_t = 0)]
-    pub(super) root: usize,
+    /// The root of broadcast, reduce, gather and scatter, or all
+    #[arg(short, long, value_name = "RANK", default_value = "0")]
+    pub(super) root: Pick<usize>,
+
+    #[command(flatten)]
+    pub(super) method: Method,
 
     /// quoit's schedules, such as auto,ring,hierarchical [default: QUOIT_ALGORITHM, or auto]
     #[arg(long = "algorithm", value_name = "ALGORITHMS", value_delimiter = ',')]
@@ -95,7 +114,7 @@ pub(crate) struct Options {
     pub(super) buffers: Option<Buffers>,
 
     /// The most blocks that a rank's kernel takes, for NCCL too
-    #[arg(long, value_name = "N", value_parser = from_one_to(128))]
+    #[arg(long, value_name = "N", value_parser = from(1, 128))]
     pub(super) max_blocks: Option<usize>,
 
     /// Use one buffer for the input and the output, by NCCL's rules
@@ -111,7 +130,7 @@ pub(crate) struct Options {
     pub(super) against: Option<Against>,
 
     /// Make each call a group of so many, which share its buffers equally; for all_reduce, broadcast and reduce
-    #[arg(long, value_name = "N", value_parser = from_one_to(1000))]
+    #[arg(long, value_name = "N", value_parser = from(1, 1000), conflicts_with = "agg_iters")]
     pub(super) group: Option<usize>,
 
     /// Take 5 samples and not 7, verify once, and leave out the copy and the eager times of small calls on a GPU
@@ -133,7 +152,7 @@ pub(crate) struct Options {
     /// Measure the links between the ranks, in a minute at most, and write their figures to a file for QUOIT_TUNING
     #[arg(long, value_name = "FILE", conflicts_with_all = [
         "collectives", "begin", "end", "factor", "sizes", "data_types", "operators", "root", "algorithms", "knobs",
-        "in_place", "offset", "against", "group", "empty_kernel", "plot",
+        "in_place", "offset", "against", "group", "empty_kernel", "plot", "stepbytes", "ngpus", "nthreads", "Method",
     ])]
     pub(super) tune: Option<PathBuf>,
 }
@@ -158,10 +177,6 @@ pub(super) enum Buffers {
     Window,
 }
 
-fn from_one_to(most: u64) -> RangedU64ValueParser<usize> {
-    RangedU64ValueParser::new().range(1..=most)
-}
-
 impl Options {
     pub(super) fn sizes(&self) -> Result<Vec<usize>> {
         if !self.sizes.is_empty() {
@@ -169,10 +184,23 @@ impl Options {
         }
         let begin = self.begin.unwrap_or(DEFAULT_BEGIN.min(self.end.unwrap_or(usize::MAX)));
         let end = self.end.unwrap_or(DEFAULT_END.max(begin));
-        ensure!(self.factor >= 2, "the factor (-f) must be at least 2");
         ensure!(begin <= end, "the last size (-e, {end} bytes) is below the first (-b, {begin} bytes)");
-        let sizes = iter::successors(Some(begin), |size| Some(size.checked_mul(self.factor)?.max(1)));
-        Ok(sizes.take_while(|&size| size <= end).collect())
+        let factor = self.factor.unwrap_or(if self.stepbytes.is_some() { 1 } else { 2 });
+        let step = self.stepbytes.unwrap_or(DEFAULT_STEP);
+        ensure!(factor > 1 || step > 0 || begin == end, "the sizes would never grow: give -i above 0, or -f above 1");
+        let next = |&size: &usize| match factor {
+            0 | 1 => size.checked_add(step.max(1)),
+            _ => Some(size.checked_mul(factor)?.max(1)),
+        };
+        let sizes = iter::successors(Some(begin), next).take_while(|&size| size <= end);
+        let sizes = Vec::from_iter(sizes.take(MOST_SIZES + 1));
+        ensure!(sizes.len() <= MOST_SIZES, "that is more than {MOST_SIZES} sizes: give a larger -i, or -f 2");
+        Ok(sizes)
+    }
+
+    /// How many ranks nccl-tests' flags give a process, if any do.
+    pub(super) fn ranks_in_process(&self) -> Option<usize> {
+        self.ngpus.or(self.nthreads).map(|_| self.ngpus.unwrap_or(1) * self.nthreads.unwrap_or(1))
     }
 
     /// Every device that ranks are dealt to, in turn.

@@ -1,15 +1,17 @@
 // SPDX-License-Identifier: Apache-2.0
-//! The collectives, types and operators that a run combines, checked before anything starts.
+//! The collectives, types, operators and roots that a run combines, checked before anything starts.
 
 use std::fmt;
 
 use anyhow::{Result, ensure};
+use clap::ValueEnum;
 
 use super::choice::Choice;
 use super::collective::{Collective, Shape};
 use super::element::Element;
 use super::operator::Operator;
 use super::options::Options;
+use super::pick::Pick;
 
 /// What is timed at every size.
 #[derive(Clone, Copy)]
@@ -17,15 +19,20 @@ pub(super) struct Series {
     pub(super) collective: Collective,
     pub(super) element: Element,
     pub(super) operator: Option<Operator>,
+    /// 0 if the collective has none.
+    pub(super) root: usize,
     /// Its one size, if it does not take those of the flags.
     pub(super) bytes: Option<usize>,
 }
 
 impl Series {
-    /// A collective is not repeated for types or operators that it does not take.
+    /// A collective is not repeated for types, operators or roots that it does not take.
     pub(super) fn all(options: &Options, ranks: usize) -> Result<Vec<Series>> {
         let Options { root, in_place, .. } = *options;
-        ensure!(root < ranks, "--root {root} is not one of the ranks, which are 0 to {}", ranks - 1);
+        let roots = Pick::among(&[root], &Vec::from_iter(0..ranks));
+        ensure!(roots[0] < ranks, "--root {} is not one of the ranks, which are 0 to {}", roots[0], ranks - 1);
+        let all_types = Pick::among(&options.data_types, &Element::TYPES);
+        let all_operators = Pick::among(&options.operators, Operator::value_variants());
         let mut all = Vec::new();
         for &Choice { collective, data_type, operator, bytes } in &options.collectives {
             let name = collective.name();
@@ -37,12 +44,14 @@ impl Series {
             );
             let types = if collective.has_data() { usize::MAX } else { 1 };
             let operators = match collective.reduces() {
-                true if operator.is_none() => options.operators.iter().copied().map(Some).collect(),
+                true if operator.is_none() => all_operators.iter().copied().map(Some).collect(),
                 _ => vec![operator],
             };
-            for data_type in data_type.map_or(options.data_types.clone(), |own| vec![own]).into_iter().take(types) {
-                let element = Element::of(data_type)?;
-                all.extend(operators.iter().map(|&operator| Series { collective, element, operator, bytes }));
+            for &root in if collective.has_root() { &roots[..] } else { &[0] } {
+                for data_type in data_type.map_or(all_types.clone(), |own| vec![own]).into_iter().take(types) {
+                    let element = Element::of(data_type)?;
+                    all.extend(operators.iter().map(|&operator| Series { collective, element, operator, root, bytes }));
+                }
             }
         }
         Ok(all)

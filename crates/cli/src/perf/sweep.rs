@@ -66,7 +66,7 @@ impl<'a> Sweep<'a> {
         local: &mut LocalRanks,
         report: &mut Report,
     ) -> Result<bool> {
-        let Options { root, in_place, device, brief, group, .. } = *self.options;
+        let Options { in_place, device, brief, group, method, .. } = *self.options;
         let ranks = local.job.ranks;
         let on_gpu = device == DeviceKind::Cuda;
         let long_samples = !brief && (local.job.process.is_some() || self.peer.is_some());
@@ -80,8 +80,8 @@ impl<'a> Sweep<'a> {
                 if !local.broadcast(0, || Ok(report.wants_more()))? {
                     return Ok(false);
                 }
-                let layout = Layout { collective: series.collective, shape, ranks, root, in_place };
-                let case = Case { dataset: &dataset, layout, on_gpu, long_samples, brief, group };
+                let layout = Layout { collective: series.collective, shape, ranks, root: series.root, in_place };
+                let case = Case { dataset: &dataset, layout, on_gpu, long_samples, brief, group, method };
                 let doing = |name: &str| format!("timing {name} on {} bytes of {series}", shape.bytes);
                 let baselines = match self.baselines.get(&(number, shape.bytes)) {
                     Some(&known) => known,
@@ -142,5 +142,5 @@ fn measure<'a>(
     subject: impl Fn(usize) -> Subject<'a> + Sync,
 ) -> Result<Measurement> {
     let observations = local.run(doing, limit, |rank| case.observe(rank, subject(rank.slot)));
-    Ok(Measurement::of(&local.gather(observations)?))
+    Ok(Measurement::of(&local.gather(observations)?, case.method))
 }

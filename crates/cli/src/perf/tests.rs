@@ -130,6 +130,27 @@ fn a_right_warm_up_does_not_hide_wrong_timed_calls() {
 }
 
 #[test]
+fn nccl_tests_flags_decide_how_many_calls_are_made_and_checked() {
+    // Whether a call after so many is noticed to be wrong.
+    let is_noticed = |flags: &str, good_calls| {
+        outcome(&format!("all_reduce --sizes 1K --in-place {flags}"), Fault::OneElementShort, good_calls).is_err()
+    };
+    assert!(!is_noticed("-c 0", 0));
+    assert!(is_noticed("-c 3", 2) && !is_noticed("-c 3", 3));
+    // One call is checked, two groups of five warm up, and three are timed. Those only need to be right once.
+    let does_nothing_from =
+        |good_calls| outcome("all_reduce --sizes 1K -w 2 -n 3 -m 5", Fault::NothingDone, good_calls).is_err();
+    assert!(does_nothing_from(11) && !does_nothing_from(12));
+}
+
+#[test]
+fn a_samples_time_is_that_of_the_ranks_that_are_asked_for() {
+    let times = ["-a 0", "-a 1", "-a 2", "-a 3", "-n 1"];
+    let times = times.map(|flag| parse(&format!("barrier {flag}")).method.combine(&[2.0, 1.0, 9.0]));
+    assert_eq!(times, [2.0, 4.0, 1.0, 9.0, 9.0]);
+}
+
+#[test]
 fn every_unwritten_element_is_counted() {
     for collective in Collective::ALL.into_iter().filter(|collective| collective.has_data()) {
         let elements = match collective {

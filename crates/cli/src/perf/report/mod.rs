@@ -90,9 +90,9 @@ impl<'a> Report<'a> {
         quoit: Measurement,
         baselines: &Baselines,
     ) -> Result<()> {
-        let Options { root, buffers, in_place, offset, max_blocks, group, json, ref against, .. } = *self.options;
+        let Options { buffers, in_place, offset, max_blocks, group, method, json, ref against, .. } = *self.options;
         let ranks = self.job.ranks;
-        let Series { collective, element, operator, .. } = series;
+        let Series { collective, element, operator, root, .. } = series;
         let algbw_gbs = shape.bytes as f64 / quoit.time_us / 1e3;
         let row = Row {
             series,
@@ -110,6 +110,7 @@ impl<'a> Report<'a> {
             knobs: variant.knobs.into(),
             max_blocks,
             group,
+            method,
             buffers: buffers.unwrap_or_default(),
             in_place,
             offset,
@@ -133,7 +134,7 @@ impl<'a> Report<'a> {
                 ratio: peer.time_us / quoit.time_us,
             }),
         };
-        if !json && self.rows.last().is_none_or(|last| (last.collective, &last.knobs) != (row.collective, &row.knobs)) {
+        if !json && self.rows.last().is_none_or(|last| table::section(last) != table::section(&row)) {
             self.print(&table::section(&row))?;
         }
         let line = if json { serde_json::to_string(&row)? } else { table::line(&row) };

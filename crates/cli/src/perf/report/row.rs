@@ -3,6 +3,7 @@
 
 use serde::Serialize;
 
+use crate::perf::method::Method;
 use crate::perf::options::Buffers;
 use crate::perf::series::Series;
 
@@ -25,6 +26,8 @@ pub(super) struct Row {
     pub(super) knobs: String,
     pub(super) max_blocks: Option<usize>,
     pub(super) group: Option<usize>,
+    #[serde(flatten)]
+    pub(super) method: Method,
     pub(super) buffers: Buffers,
     pub(super) in_place: bool,
     pub(super) offset: usize,
@@ -38,7 +41,7 @@ pub(super) struct Row {
     pub(super) create_ms: f64,
     pub(super) algbw_gbs: f64,
     pub(super) busbw_gbs: f64,
-    pub(super) wrong: usize,
+    pub(super) wrong: Option<usize>,
     #[serde(flatten)]
     pub(super) peer: Option<Comparison>,
 }
@@ -49,13 +52,13 @@ pub(super) struct Comparison {
     pub(super) peer_time_us: f64,
     pub(super) peer_eager_us: Option<f64>,
     pub(super) peer_issue_us: Option<f64>,
-    pub(super) peer_wrong: usize,
+    pub(super) peer_wrong: Option<usize>,
     pub(super) ratio: f64,
 }
 
 /// quoit's and the peer's. The rows of all variants repeat the peer's, so only the first one's count.
 pub(super) fn wrong_elements(rows: &[Row]) -> (usize, usize) {
     let first = rows.iter().filter(|row| row.algorithm == rows[0].algorithm && row.knobs == rows[0].knobs);
-    let peer = first.filter_map(|row| row.peer.as_ref()).map(|peer| peer.peer_wrong).sum();
-    (rows.iter().map(|row| row.wrong).sum(), peer)
+    let peer = first.filter_map(|row| row.peer.as_ref()).filter_map(|peer| peer.peer_wrong).sum();
+    (rows.iter().filter_map(|row| row.wrong).sum(), peer)
 }

@@ -37,6 +37,7 @@ pub(super) fn head(options: &Options, job: &Job, locations: &[Location], peer: O
     title.extend((options.offset != 0).then(|| format!(", offset {}", options.offset)));
     title.extend(options.max_blocks.map(|blocks| format!(", max blocks {blocks}")));
     title.extend(options.group.map(|calls| format!(", groups of {calls}")));
+    title.extend(options.method.describe().map(|flag| format!(", {flag}")));
     title.extend(peer.map(|peer| format!(", against {}", peer.title)));
 
     let mut lines = vec![title];
@@ -68,13 +69,14 @@ pub(super) fn section(row: &Row) -> String {
 pub(super) fn line(row: &Row) -> String {
     let figure = |value: f64| format!("{value:.2}");
     let if_taken = |value: Option<f64>| value.map_or("-".into(), figure);
+    let if_counted = |count: Option<usize>| count.map_or("-".into(), |count| count.to_string());
     let mut cells = vec![row.bytes.to_string(), row.count.to_string()];
     cells.extend([&row.r#type, &row.op, &row.algorithm].map(String::clone));
     cells.extend([row.time_us, row.algbw_gbs, row.busbw_gbs].map(figure));
-    cells.extend([row.wrong.to_string(), if_taken(row.eager_us), if_taken(row.copy_us)]);
+    cells.extend([if_counted(row.wrong), if_taken(row.eager_us), if_taken(row.copy_us)]);
     if let Some(peer) = &row.peer {
         cells.extend([figure(peer.peer_time_us), if_taken(peer.peer_eager_us)]);
-        cells.extend([peer.peer_wrong.to_string(), figure(peer.ratio)]);
+        cells.extend([if_counted(peer.peer_wrong), figure(peer.ratio)]);
     }
     align(cells.into_iter())
 }
@@ -82,7 +84,9 @@ pub(super) fn line(row: &Row) -> String {
 pub(super) fn foot(rows: &[Row], peer_name: &str) -> String {
     let (quoit, peer) = wrong_elements(rows);
     let status = if quoit + peer == 0 { "OK" } else { "FAILED" };
-    let mut lines = vec![format!("# Out of bounds values : {} {status}", quoit + peer)];
+    let is_checked = rows.iter().all(|row| row.wrong.is_some());
+    let verdict = if is_checked { format!("{} {status}", quoit + peer) } else { "not checked".into() };
+    let mut lines = vec![format!("# Out of bounds values : {verdict}")];
 
     let empty_kernel = rows.iter().filter_map(|row| row.empty_us).min_by(f64::total_cmp);
     lines.extend(empty_kernel.map(|time| format!("# Empty kernel         : {time:.2} us")));
