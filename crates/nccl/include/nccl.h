@@ -52,7 +52,8 @@ typedef enum {
     ncclInvalidUsage = 5,
     ncclRemoteError = 6,
     ncclInProgress = 7,
-    ncclNumResults = 8
+    ncclTimeout = 8, /* NCCL 2.30's. quoit gives ncclRemoteError for a missed deadline. */
+    ncclNumResults = 9
 } ncclResult_t;
 
 typedef struct ncclComm* ncclComm_t;
@@ -101,7 +102,7 @@ typedef struct ncclConfig_v22900 {
     int nChannelsPerNetPeer;
     int nvlinkCentricSched;
     int graphUsageMode; /* If 0 or 1, the caller orders graph replays and eager calls itself. */
-    int numRmaCtx;
+    int numRmaCtx; /* How many contexts one-sided calls may name. */
 } ncclConfig_t;
 
 #define NCCL_CONFIG_INITIALIZER                                                                                       \
@@ -130,7 +131,7 @@ QUOIT_API(ncclCommSplit, (ncclComm_t comm, int color, int key, ncclComm_t* newco
 /* All but the excluded ranks call it. NCCL_SHRINK_ABORT first ends the parent's calls. */
 QUOIT_API(ncclCommShrink, (ncclComm_t comm, int* excludeRanksList, int excludeRanksCount, ncclComm_t* newcomm,
                            ncclConfig_t* config, int shrinkFlags));
-/* Members pass rank -1, and one of them the id from ncclCommGetUniqueId. Newcomers pass a null `comm` and that id. */
+/* One member first calls ncclCommGetUniqueId. Members pass rank -1, and newcomers a null `comm` and that id. */
 QUOIT_API(ncclCommGrow, (ncclComm_t comm, int nRanks, const ncclUniqueId* uniqueId, int rank, ncclComm_t* newcomm,
                          ncclConfig_t* config));
 QUOIT_API(ncclCommGetUniqueId, (ncclComm_t comm, ncclUniqueId* uniqueId));
@@ -270,7 +271,7 @@ QUOIT_API(ncclCommSuspend, (ncclComm_t comm, int flags));
 QUOIT_API(ncclCommResume, (ncclComm_t comm));
 QUOIT_API(ncclCommMemStats, (ncclComm_t comm, ncclCommMemStat_t stat, uint64_t* value));
 
-/* ---- One-sided calls. sigIdx, ctx and flags must be 0. ---- */
+/* ---- One-sided calls. flags must be 0, and so must sigIdx and ctx unless the config asks for more. ---- */
 
 typedef struct {
     int opCnt; /* How many more signals of `peer` to wait for. */
@@ -325,6 +326,76 @@ QUOIT_API(ncclGetLsaDevicePointer, (ncclWindow_t window, size_t offset, int lsaR
 QUOIT_API(ncclGetPeerDevicePointer, (ncclWindow_t window, size_t offset, int peer, void** outPtr));
 QUOIT_API(ncclGetLsaMultimemDevicePointer, (ncclWindow_t window, size_t offset, void** outPtr));
 
+/* ---- From later releases ---- */
+
+/* Start from NCCL_COLLCONFIG_INITIALIZER. Only the fields with a comment have any effect. */
+typedef struct ncclCollConfig_v23200 {
+    size_t size;
+    unsigned int magic;
+    unsigned int version;
+    struct ncclConfigExt* ext;
+    int minCTAs;
+    int maxCTAs; /* The call is refused if this is below the communicator's own limit. */
+    int nvlsCTAs;
+    int cgaClusterSize;
+    const char* algSelection; /* The call is refused if this names any, unless the next is 0. */
+    int forceAlgSelection;
+    int CTAPolicy;
+    uint64_t userProfilerTag;
+    struct CUevent_st* launchCompletionEvent; /* It is recorded on the stream just before the launch. */
+} ncclCollConfig_t;
+#define NCCL_COLLCONFIG_INITIALIZER                                                                               \
+    {sizeof(ncclCollConfig_t), NCCL_API_MAGIC, NCCL_VERSION_CODE, NULL, INT_MIN, INT_MIN, INT_MIN, INT_MIN, NULL, 1, \
+     INT_MIN, 0, NULL}
+
+/* Each is the call of that name, with a config that may be null. */
+#define QUOIT_CONFIGURED(name, ...)                                                                           \
+    QUOIT_API(name, (const void* sendbuff, void* recvbuff, size_t count, __VA_ARGS__, ncclComm_t comm, \
+                     cudaStream_t stream, const ncclCollConfig_t* config))
+QUOIT_CONFIGURED(ncclAllReduceConfig, ncclDataType_t datatype, ncclRedOp_t op);
+QUOIT_CONFIGURED(ncclReduceScatterConfig, ncclDataType_t datatype, ncclRedOp_t op);
+QUOIT_CONFIGURED(ncclReduceConfig, ncclDataType_t datatype, ncclRedOp_t op, int root);
+QUOIT_CONFIGURED(ncclBroadcastConfig, ncclDataType_t datatype, int root);
+QUOIT_CONFIGURED(ncclGatherConfig, ncclDataType_t datatype, int root);
+QUOIT_CONFIGURED(ncclScatterConfig, ncclDataType_t datatype, int root);
+QUOIT_CONFIGURED(ncclAllGatherConfig, ncclDataType_t datatype);
+QUOIT_CONFIGURED(ncclAlltoAllConfig, ncclDataType_t datatype);
+
+typedef enum { NCCL_ENCRYPTION_MODE_NONE = 0, NCCL_ENCRYPTION_MODE_PSK = 1 } ncclEncryptionMode_t;
+typedef struct ncclEncryptionConfig_v23200 {
+    size_t size;
+    unsigned int magic;
+    unsigned int version;
+    int mode;
+    const char* psk;
+} ncclEncryptionConfig_t;
+#define NCCL_ENCRYPTION_CONFIG_INITIALIZER \
+    {sizeof(ncclEncryptionConfig_t), NCCL_API_MAGIC, NCCL_VERSION_CODE, NCCL_ENCRYPTION_MODE_NONE, NULL}
+
+/* quoit does not encrypt, so it refuses every mode but NONE. */
+QUOIT_API(ncclSetEncryption, (const ncclEncryptionConfig_t* config));
+
+/* A parameter is one of NCCL's variables that quoit reads. Its text is empty if it is not set. */
+typedef struct ncclParamHandle* ncclParamHandle_t;
+QUOIT_API(ncclParamBind, (ncclParamHandle_t* out, const char* key));
+QUOIT_API(ncclParamGetI8, (ncclParamHandle_t h, int8_t* out));
+QUOIT_API(ncclParamGetI16, (ncclParamHandle_t h, int16_t* out));
+QUOIT_API(ncclParamGetI32, (ncclParamHandle_t h, int32_t* out));
+QUOIT_API(ncclParamGetI64, (ncclParamHandle_t h, int64_t* out));
+QUOIT_API(ncclParamGetU8, (ncclParamHandle_t h, uint8_t* out));
+QUOIT_API(ncclParamGetU16, (ncclParamHandle_t h, uint16_t* out));
+QUOIT_API(ncclParamGetU32, (ncclParamHandle_t h, uint32_t* out));
+QUOIT_API(ncclParamGetU64, (ncclParamHandle_t h, uint64_t* out));
+/* Copies the text with its terminator, and gives their length even if they do not fit. */
+QUOIT_API(ncclParamGet, (ncclParamHandle_t h, void* out, int maxLen, int* len));
+/* What each of these three gives lasts until this thread calls it again. */
+QUOIT_API(ncclParamGetStr, (ncclParamHandle_t h, const char** out));
+QUOIT_API(ncclParamGetParameter, (const char* key, const char** value, int* valueLen));
+QUOIT_API(ncclParamGetAllParameterKeys, (const char*** table, int* tableLen));
+/* Prints them all to stdout. */
+QUOIT_DECLARE(void, ncclParamDumpAll, (void));
+
+#undef QUOIT_CONFIGURED
 #undef QUOIT_API
 #undef QUOIT_DECLARE
 

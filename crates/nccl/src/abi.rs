@@ -45,6 +45,15 @@ impl From<Stream> for RawStream {
     }
 }
 
+/// `cudaEvent_t`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(transparent)]
+pub(crate) struct Event(pub(crate) *mut c_void);
+
+impl Event {
+    pub(crate) const NULL: Event = Event(std::ptr::null_mut());
+}
+
 /// What opens each struct that has grown from one release to the next.
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -62,6 +71,14 @@ pub(crate) struct SimInfo {
     pub(crate) microseconds: f32,
 }
 
+/// `ncclEncryptionConfig_t`, as far as its key.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct Encryption {
+    pub(crate) header: Header,
+    pub(crate) mode: c_int,
+}
+
 /// `ncclCommProperties_t`. The flags are as wide as their padding, where an earlier layout had a field.
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -76,6 +93,10 @@ pub(crate) struct Properties {
     pub(crate) lsa_teams: c_int,
     pub(crate) has_host_rma: [bool; 4],
     pub(crate) railed_gin_type: [c_int; 2],
+    /// From NCCL 2.31 on, as is the rest.
+    pub(crate) hash: u64,
+    /// What the device API has of GIN and CFT. Zeroes say that it has nothing.
+    pub(crate) device_api_details: [u64; 11],
 }
 
 /// `ncclTeam_t`.

@@ -3,7 +3,8 @@
 
 use quoit::{Communicator, DataType, Member, Op, RawStream};
 
-use crate::abi::Address;
+use crate::abi::{Address, Event};
+use crate::failure::Result;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Operation {
@@ -28,12 +29,15 @@ pub(crate) struct Call {
     pub(crate) count: usize,
     pub(crate) data_type: DataType,
     pub(crate) stream: RawStream,
+    /// What tells the caller of its launch, or null.
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
+    pub(crate) launch_event: Event,
 }
 
 /// A communicator and a member of a group have the same methods, and no trait for them.
 macro_rules! issue {
     ($call:expr, $to:expr) => {{
-        let Call { operation, input, output, count, data_type, stream } = *$call;
+        let Call { operation, input, output, count, data_type, stream, .. } = *$call;
         // SAFETY: NCCL asks the same of its callers as these do.
         unsafe {
             match operation {
@@ -59,6 +63,17 @@ impl Call {
 
     pub(crate) fn add_to(&self, member: &Member) -> quoit::Result<()> {
         issue!(self, member)
+    }
+
+    /// Records its event, just before its launch, as NCCL does with drivers before CUDA 12.3.
+    pub(crate) fn announce(&self) -> Result<()> {
+        #[cfg(feature = "cuda")]
+        if self.launch_event != Event::NULL {
+            // SAFETY: the caller vouches for both handles.
+            unsafe { quoit_cuda_sys::call!(cuEventRecord(self.launch_event.0.cast(), self.stream.handle().cast())) }
+                .map_err(|error| crate::failure::invalid!("the launchCompletionEvent cannot be recorded: {error}"))?;
+        }
+        Ok(())
     }
 
     /// A message of one `i64` or one `f32` as two that fit either, so that an `f32` gets the lower half of an `i64`.

@@ -4,12 +4,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::c_int;
 use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 use std::time::Duration;
 
-use quoit::{AbortHandle, Communicator, Config, Op};
+use quoit::{AbortHandle, Communicator, Config, Op, UniqueId};
 
 use crate::channels::Channels;
 use crate::failure::{Failure, Result, invalid, misuse};
@@ -25,7 +25,7 @@ pub(crate) static COMMS: Registry<Comm> = Registry::new("communicator");
 pub(crate) enum Phase {
     Active,
     Revoked,
-    /// Revoked by a shrink, after which it may still be finalized.
+    /// Revoked by a shrink, or failed and then shrunk or grown. It may still be finalized.
     Shrunk,
     Finalized,
     Freed,
@@ -39,16 +39,28 @@ pub(crate) struct Comm {
     /// What its communicator is made with.
     pub(crate) config: Config,
     is_rail_only: bool,
-    /// How many threads are running its jobs in the background.
-    pub(crate) busy: AtomicUsize,
-    /// The first failure of such a job, or of its making.
-    pub(crate) failure: OnceLock<Failure>,
+    /// How many [`Busy`] there are for it.
+    busy: AtomicUsize,
+    /// The first failure of a job in the background, or of its making.
+    failure: Mutex<Option<Failure>>,
+    /// What `ncclCommGetUniqueId` last gave, until a grow takes it.
+    pub(crate) grow_id: Mutex<Option<UniqueId>>,
     pub(crate) operators: Mutex<BTreeMap<c_int, Op>>,
     pub(crate) registrations: Mutex<BTreeSet<Handle>>,
     channels: Mutex<Option<Arc<Channels>>>,
     phase: Mutex<Phase>,
     abort: AbortHandle,
     made: OnceLock<Communicator>,
+}
+
+/// Keeps a communicator in progress until it is dropped.
+pub(crate) struct Busy(Arc<Comm>);
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        // Release: pairs with `Comm::is_busy`.
+        self.0.busy.fetch_sub(1, Release);
+    }
 }
 
 impl Comm {
@@ -64,7 +76,8 @@ impl Comm {
             config: config::from(&variables, options)?.abort_handle(abort.clone()),
             is_rail_only: variables.switch("NCCL_CROSS_NIC") == Some(false),
             busy: AtomicUsize::new(0),
-            failure: OnceLock::new(),
+            failure: Mutex::default(),
+            grow_id: Mutex::default(),
             operators: Mutex::default(),
             registrations: Mutex::default(),
             channels: Mutex::default(),
@@ -74,11 +87,12 @@ impl Comm {
         }))
     }
 
-    pub(crate) fn adopt(&self, made: Communicator) {
+    pub(crate) fn adopt(&self, made: Communicator) -> Result<()> {
         let (rank, size, hosts) = (made.rank(), made.size(), made.properties().host_count());
         let place = if crate::IS_ON_CPU { "the CPU".into() } else { format!("cuda:{}", self.placement.ordinal) };
         tracing::info!("rank {rank} of {size} is ready on {place}; hosts: {hosts}");
         self.made.get_or_init(|| made);
+        if self.options.makes_channels_at_once { self.channels().map(drop) } else { Ok(()) }
     }
 
     pub(crate) fn is_made(&self) -> bool {
@@ -90,9 +104,33 @@ impl Comm {
         self.busy.load(Acquire) > 0
     }
 
+    pub(crate) fn occupy(self: &Arc<Self>) -> Busy {
+        // Relaxed: it vouches for nothing yet.
+        self.busy.fetch_add(1, Relaxed);
+        Busy(Arc::clone(self))
+    }
+
+    pub(crate) fn failure(&self) -> Option<Failure> {
+        lock(&self.failure).clone()
+    }
+
+    pub(crate) fn note_failure(&self, failure: Failure) {
+        lock(&self.failure).get_or_insert(failure);
+    }
+
+    /// For a caller who is recovering from it, and who will poll for how that goes.
+    pub(crate) fn forget_failure(&self) {
+        *lock(&self.failure) = None;
+    }
+
+    /// Takes it out of use, so that its faults are no longer reported. One that the caller has revoked stays so.
+    pub(crate) fn retire(&self) {
+        let _ = self.enter(Phase::Shrunk, &[Phase::Active]);
+    }
+
     /// The communicator, whatever has become of it since it was made.
     pub(crate) fn made(&self) -> Result<&Communicator> {
-        self.made.get().ok_or_else(|| self.failure.get().cloned().unwrap_or_else(not_ready))
+        self.made.get().ok_or_else(|| self.failure().unwrap_or_else(not_ready))
     }
 
     /// The same, unless a job is under way.
@@ -114,14 +152,14 @@ impl Comm {
         match self.phase() {
             _ if self.is_busy() => Err(Failure::IN_PROGRESS),
             // The caller has dealt with any fault, and is polling for what it did about it.
-            Phase::Revoked | Phase::Shrunk => self.failure.get().cloned().map_or(Ok(()), Err),
+            Phase::Revoked | Phase::Shrunk => self.failure().map_or(Ok(()), Err),
             _ => self.health(),
         }
     }
 
     fn health(&self) -> Result<()> {
-        match (self.failure.get(), self.made.get()) {
-            (Some(failure), _) => Err(failure.clone()),
+        match (self.failure(), self.made.get()) {
+            (Some(failure), _) => Err(failure),
             (None, Some(made)) => Ok(made.check()?),
             (None, None) => Err(Failure::IN_PROGRESS),
         }
@@ -136,7 +174,9 @@ impl Comm {
         let made = self.made()?;
         match &mut *lock(&self.channels) {
             Some(channels) => Ok(Arc::clone(channels)),
-            none => Ok(Arc::clone(none.insert(Arc::new(Channels::new(made, self.is_rail_only)?)))),
+            none => {
+                Ok(Arc::clone(none.insert(Arc::new(Channels::new(made, self.options.signals(), self.is_rail_only)?))))
+            }
         }
     }
 
@@ -186,7 +226,7 @@ impl Phase {
         match self {
             Phase::Active => "is in use",
             Phase::Revoked => "has been revoked",
-            Phase::Shrunk => "has been revoked by a shrink",
+            Phase::Shrunk => "has been revoked by a shrink or a grow",
             Phase::Finalized => "has been finalized",
             Phase::Freed => "has been freed",
         }

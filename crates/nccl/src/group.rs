@@ -57,6 +57,7 @@ pub(crate) fn submit(prepare: impl FnOnce() -> Result<Item>) -> Result<()> {
     }
     match item {
         Ok(Item::Call(comm, call)) if halves(&comm, &call).is_none() => {
+            call.announce()?;
             call.issue(comm.made()?)?;
             complete(&comm)
         }
@@ -153,6 +154,7 @@ impl Group {
                 }
             }
         }
+        self.calls.iter().try_for_each(|(_, call)| call.announce())?;
         group.end_in_order()?;
 
         let (waits, others): (Vec<_>, Vec<_>) =

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Work on the host that blocks until other ranks have done the same, such as making a communicator. NCCL calls it an async job.
 
-use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::{Arc, OnceLock};
 use std::thread;
 
@@ -27,7 +26,7 @@ impl Job {
     /// A communicator that was to be made by this job never will be.
     pub(crate) fn cancel(self, failure: &Failure) {
         if !self.comm.is_made() {
-            self.comm.failure.get_or_init(|| failure.clone());
+            self.comm.note_failure(failure.clone());
         }
     }
 }
@@ -90,18 +89,13 @@ impl Queue {
     }
 
     fn detach(self) {
-        let (comm, same) = (Arc::clone(&self.comm), Arc::clone(&self.comm));
-        let finish = |comm: &Comm, outcome: Result<()>| {
-            if let Err(failure) = outcome {
-                comm.failure.get_or_init(|| failure);
-            }
-            // Release: pairs with `Comm::is_busy`.
-            comm.busy.fetch_sub(1, Release);
+        let (comm, same, busy) = (Arc::clone(&self.comm), Arc::clone(&self.comm), self.comm.occupy());
+        let work = move || {
+            self.run().unwrap_or_else(|failure| same.note_failure(failure));
+            drop(busy);
         };
-        // Relaxed: it vouches for nothing yet.
-        comm.busy.fetch_add(1, Relaxed);
-        if let Err(error) = builder().spawn(move || finish(&same, self.run())) {
-            finish(&comm, Err(no_thread(&error)));
+        if let Err(error) = builder().spawn(work) {
+            comm.note_failure(no_thread(&error));
         }
     }
 }

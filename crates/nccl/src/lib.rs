@@ -9,6 +9,7 @@ mod abi;
 mod api;
 mod arguments;
 mod call;
+mod call_config;
 mod channels;
 mod comm;
 mod config;

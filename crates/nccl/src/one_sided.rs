@@ -3,7 +3,7 @@
 
 use quoit::{Communicator, DataType, Group, Member, RawStream};
 
-use crate::channels::Channels;
+use crate::channels::{Channels, Link};
 use crate::comm::Comm;
 use crate::failure::Result;
 use crate::window::Position;
@@ -16,11 +16,11 @@ pub(crate) struct OneSided {
 #[derive(Clone)]
 pub(crate) enum Action {
     Signal {
-        peer: usize,
+        link: Link,
         after: Option<Put>,
     },
-    /// Ranks, and how many more signals of each to wait for.
-    Wait(Vec<(usize, u64)>),
+    /// Signals, and how many more additions to each to wait for.
+    Wait(Vec<(Link, u64)>),
 }
 
 #[derive(Clone)]
@@ -78,15 +78,15 @@ impl OneSided {
         let mut action = self.action.clone();
         // A rank that is out of reach is refused now, as later it would be a fault.
         match &mut action {
-            Action::Signal { peer, after } => {
-                channels.to(*peer)?;
+            Action::Signal { link, after } => {
+                channels.to(link.peer)?;
                 if let Some(put) = after {
-                    put.queue(comm.usable()?, *peer, self.stream)?;
+                    put.queue(comm.usable()?, link.peer, self.stream)?;
                 }
             }
             Action::Wait(counts) => {
-                for &(peer, _) in &*counts {
-                    channels.to(peer)?;
+                for (link, _) in &*counts {
+                    channels.to(link.peer)?;
                 }
             }
         }
@@ -98,16 +98,16 @@ impl OneSided {
 impl Action {
     fn perform(&self, channels: &Channels) -> quoit::Result<()> {
         match self {
-            Action::Signal { peer, after } => {
+            Action::Signal { link, after } => {
                 if let Some(Put { from, to, bytes, is_queued: false }) = after
                     && let Some((source, target)) = from.window.made.get().zip(to.window.made.get())
                 {
                     // SAFETY: the stream waits until the signal has left, and NCCL leaves the target to the caller too.
-                    unsafe { channels.to(*peer)?.put((source, from.offset), (target, to.offset), *bytes) }?;
+                    unsafe { channels.to(link.peer)?.put((source, from.offset), (target, to.offset), *bytes) }?;
                 }
-                channels.signal(*peer)
+                channels.signal(*link)
             }
-            Action::Wait(counts) => counts.iter().try_for_each(|&(peer, count)| channels.wait(peer, count)),
+            Action::Wait(counts) => counts.iter().try_for_each(|&(link, count)| channels.wait(link, count)),
         }
     }
 }

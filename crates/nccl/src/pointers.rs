@@ -2,7 +2,7 @@
 //! The pointers that callers pass. Only a caller makes one, and it vouches that each is null or as `nccl.h` says. So
 //! following them is safe here, and nowhere else are they followed.
 
-use std::ffi::c_uint;
+use std::ffi::{CStr, c_char, c_uint};
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Release;
 use std::sync::atomic::fence;
@@ -56,6 +56,14 @@ impl<T: Copy> In<T> {
     }
 }
 
+impl In<c_char> {
+    /// Returns none for a null pointer.
+    pub(crate) fn text(self) -> Option<String> {
+        // SAFETY: see the module's note.
+        (!self.0.is_null()).then(|| unsafe { CStr::from_ptr(self.0) }.to_string_lossy().into())
+    }
+}
+
 impl<T> Out<T> {
     pub(crate) fn place(self, name: &str) -> Result<Place<T>> {
         NonNull::new(self.0).map(Place).ok_or_else(|| invalid!("{name} is null"))
@@ -81,6 +89,8 @@ impl<T> Place<T> {
 }
 
 impl<T: Copy> Versioned<T> {
+    pub(crate) const NULL: Versioned<T> = Versioned(std::ptr::null_mut());
+
     pub(crate) fn is_null(&self) -> bool {
         self.0.is_null()
     }

@@ -2,9 +2,8 @@
 /* Arguments, groups and operators. */
 #include "suite.h"
 
-/* quoit's header leaves these out. */
+/* quoit's header leaves it out. */
 ncclResult_t ncclDevCommCreate(ncclComm_t, const void*, void*);
-ncclResult_t ncclAllReduceConfig(const void*, void*, size_t, int, int, ncclComm_t, cudaStream_t, const void*);
 
 CASE(library_says_what_it_is) {
     int version = 0;
@@ -77,7 +76,7 @@ ON_RANKS(1, groups_with_a_failure_or_a_simulation_run_nothing) {
     OK(ncclCommInitRank(&never, 2, id, 0));
     OK(ncclAllReduce(&one, &result, 1, ncclInt, ncclSum, r->comm, 0));
     GIVES(ncclInvalidArgument, ncclBcast(&one, 1, ncclInt, 5, r->comm, 0));
-    GIVES(ncclInvalidUsage, ncclAllReduceConfig(&one, &result, 1, ncclInt, ncclSum, r->comm, 0, NULL));
+    GIVES(ncclInvalidUsage, ncclDevCommCreate(r->comm, NULL, NULL));
     REFUSED(ncclInvalidArgument, "rank 5", ncclGroupEnd());
     REQUIRE(never == NULL);
 

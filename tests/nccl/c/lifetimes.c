@@ -40,8 +40,10 @@ CASE(configs_are_read_by_their_size_and_version) {
     config.size = 24, config.version = 21400, config.cgaClusterSize = -7;
     OK(start_alone(&config));
     /* A newer one. */
-    config = fresh, config.size = 120, config.version = 23207;
-    OK(start_alone(memcpy(memset(pages, 0xee, 120), &config, sizeof config)));
+    config = fresh, config.size = 160, config.version = 24000;
+    memcpy(memset(pages, 0xee, 160), &config, sizeof config);
+    for (int field = 0; field < 7; field++) ((int*)(pages + sizeof config))[field] = NCCL_CONFIG_UNDEF_INT;
+    OK(start_alone((ncclConfig_t*)pages));
 
     config = fresh, config.magic = 0;
     REFUSED(ncclInvalidArgument, "initializer", start_alone(&config));

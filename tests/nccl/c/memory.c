@@ -170,8 +170,4 @@ static void pose_as_two_hosts(int rank) {
     OK(ncclCommDestroy(r.comm));
 }
 
-CASE(teams_follow_the_hosts_of_processes) {
-    int processes[4];
-    for (int rank = 0; rank < 4; rank++) processes[rank] = spawn(pose_as_two_hosts, rank);
-    for (int rank = 0; rank < 4; rank++) REQUIRE(succeeds(processes[rank]));
-}
+CASE(teams_follow_the_hosts_of_processes) { on_processes(4, pose_as_two_hosts); }

@@ -12,7 +12,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { MOST_CASES = 128, SECONDS = 60 };
+enum { MOST_CASES = 256, SECONDS = 60 };
 
 static struct {
     const char* name;
@@ -88,6 +88,12 @@ bool succeeds(int process) {
     return waitpid(process, &status, 0) == process && status == 0;
 }
 
+void on_processes(int size, void (*body)(int)) {
+    int processes[MOST_RANKS];
+    for (int rank = 0; rank < size; rank++) processes[rank] = spawn(body, rank);
+    for (int rank = 0; rank < size; rank++) REQUIRE(succeeds(processes[rank]));
+}
+
 void shell(const char* format, ...) {
     char command[1024];
     va_list arguments;
@@ -117,6 +123,8 @@ bool file_has(const char* path, const char* words) {
 }
 
 bool has_said(const char* words) { return file_has("stderr", words); }
+
+bool has_said_nothing(void) { return lseek(STDERR_FILENO, 0, SEEK_END) == 0; }
 
 static void run_case(int index) {
     GIVES(0, pipe(id_pipe));

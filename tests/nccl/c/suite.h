@@ -40,7 +40,10 @@ bool succeeds(int process);
 __attribute__((format(printf, 1, 2))) void shell(const char* format, ...);
 /* Sets NCCL_COMM_ID to a port of `host` that is free on loopback. */
 void choose_an_address(const char* host);
+/* Runs `body` in a child process for each of so many ranks, and requires that all succeed. */
+void on_processes(int size, void (*body)(int));
 /* Whether a file has `words` in it. */
 bool file_has(const char* path, const char* words);
 /* Whether the case has written `words` to its stderr. */
 bool has_said(const char* words);
+bool has_said_nothing(void);

@@ -9,6 +9,7 @@ use crate::{Communicator, Device};
 /// their hosts. Hosts may differ in size, and their ranks need not be consecutive.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Properties {
+    id: u64,
     rank: usize,
     size: usize,
     device: Device,
@@ -23,6 +24,7 @@ impl Communicator {
     pub fn properties(&self) -> Properties {
         let Comm { hosts, job, .. } = self.comm();
         Properties {
+            id: job.id as u64,
             rank: self.rank(),
             size: self.size(),
             device: self.device(),
@@ -35,6 +37,11 @@ impl Communicator {
 }
 
 impl Properties {
+    /// A random number that all ranks have, and that tells their communicator from others.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
     /// This rank's place in the world.
     pub fn rank(&self) -> usize {
         self.rank

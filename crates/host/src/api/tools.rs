@@ -64,6 +64,11 @@ impl Machine {
         Ok(Machine { planner: Planner::agree(&topology, &settings, true, Capacity::ANY)?, links: settings.tuned.links })
     }
 
+    /// The most blocks that any call takes.
+    pub fn most_blocks(&self) -> u32 {
+        self.planner.max_blocks.max(self.planner.max_short_blocks)
+    }
+
     /// What would be planned, and the microseconds that the model gives it.
     pub fn forecast(&self, call: Call) -> (&'static str, f64) {
         let schedule = self.planner.choices.get(call.shape());

@@ -452,8 +452,17 @@ impl QueueObserver for MonitorHandle {
 
 /// A rank whose process exits without dropping it says goodbye, so that peers do not take that for a death.
 impl ExitHook for MonitorHandle {
+    fn is_busy(&self) -> bool {
+        let has_failed = self.has_fault.load(Relaxed) || self.is_stopped.load(Relaxed);
+        self.is_unwatched.load(Relaxed) && !has_failed && self.recorder.look()
+    }
+
     fn run(&self) {
         const EXITED: &str = "its process exited";
+        if self.is_busy() {
+            // Nothing is left to consume the calls that this ends, so they need no warning.
+            self.is_unwatched.store(false, Relaxed);
+        }
         self.handle(Event::Leave(EXITED.into()));
         self.mesh.set_lives_on(false);
         self.mesh.close(EXITED);

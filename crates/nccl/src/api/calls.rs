@@ -6,113 +6,57 @@ use std::ffi::c_int;
 use crate::abi::{Address, Stream};
 use crate::arguments;
 use crate::call::{Call, Operation};
+use crate::call_config::CallConfig;
 use crate::comm::{COMMS, Comm};
 use crate::export::export;
 use crate::failure::Result;
 use crate::group::{self, Item};
 use crate::handles::Handle;
+use crate::pointers::Versioned;
+
+/// Exports each collective, and its form that takes a config as well. All have their own arguments at the same place.
+macro_rules! collectives {
+    ($($name:ident $configured:ident ($($own:ident),*) $operation:expr;)*) => {export! {$(
+        fn $name(
+            from: Address, to: Address, count: usize, code: c_int, $($own: c_int,)* comm: Handle, stream: Stream
+        ) -> Result<()> {
+            submit([from, to], (count, code), comm, stream, &Versioned::NULL, $operation)
+        }
+
+        fn $configured(
+            from: Address, to: Address, count: usize, code: c_int, $($own: c_int,)* comm: Handle, stream: Stream,
+            config: Versioned<CallConfig>
+        ) -> Result<()> {
+            submit([from, to], (count, code), comm, stream, &config, $operation)
+        }
+    )*}};
+}
+
+collectives! {
+    ncclAllReduce ncclAllReduceConfig (op) |on| on.operator(op).map(Operation::AllReduce);
+    ncclReduceScatter ncclReduceScatterConfig (op) |on| on.operator(op).map(Operation::ReduceScatter);
+    ncclReduce ncclReduceConfig (op, root) |on| Ok(Operation::Reduce(on.operator(op)?, on.rank("root", root)?));
+    ncclBroadcast ncclBroadcastConfig (root) |on| on.rank("root", root).map(Operation::Broadcast);
+    ncclGather ncclGatherConfig (root) |on| on.rank("root", root).map(Operation::Gather);
+    ncclScatter ncclScatterConfig (root) |on| on.rank("root", root).map(Operation::Scatter);
+    ncclAllGather ncclAllGatherConfig () |_| Ok(Operation::AllGather);
+    ncclAlltoAll ncclAlltoAllConfig () |_| Ok(Operation::AllToAll);
+}
 
 export!(
-    fn ncclAllReduce(
-        from: Address,
-        to: Address,
-        count: usize,
-        code: c_int,
-        op: c_int,
-        comm: Handle,
-        stream: Stream,
-    ) -> Result<()> {
-        submit([from, to], (count, code), comm, stream, |on| Ok(Operation::AllReduce(on.operator(op)?)))
-    }
-
-    fn ncclReduceScatter(
-        from: Address,
-        to: Address,
-        count: usize,
-        code: c_int,
-        op: c_int,
-        comm: Handle,
-        stream: Stream,
-    ) -> Result<()> {
-        submit([from, to], (count, code), comm, stream, |on| Ok(Operation::ReduceScatter(on.operator(op)?)))
-    }
-
-    fn ncclReduce(
-        from: Address,
-        to: Address,
-        count: usize,
-        code: c_int,
-        op: c_int,
-        root: c_int,
-        comm: Handle,
-        stream: Stream,
-    ) -> Result<()> {
-        submit([from, to], (count, code), comm, stream, |on| {
-            Ok(Operation::Reduce(on.operator(op)?, on.rank("root", root)?))
-        })
-    }
-
-    fn ncclBroadcast(
-        from: Address,
-        to: Address,
-        count: usize,
-        code: c_int,
-        root: c_int,
-        comm: Handle,
-        stream: Stream,
-    ) -> Result<()> {
-        submit([from, to], (count, code), comm, stream, |on| on.rank("root", root).map(Operation::Broadcast))
-    }
-
     fn ncclBcast(buffer: Address, count: usize, code: c_int, root: c_int, comm: Handle, stream: Stream) -> Result<()> {
-        submit([buffer, buffer], (count, code), comm, stream, |on| on.rank("root", root).map(Operation::Broadcast))
-    }
-
-    fn ncclGather(
-        from: Address,
-        to: Address,
-        count: usize,
-        code: c_int,
-        root: c_int,
-        comm: Handle,
-        stream: Stream,
-    ) -> Result<()> {
-        submit([from, to], (count, code), comm, stream, |on| on.rank("root", root).map(Operation::Gather))
-    }
-
-    fn ncclScatter(
-        from: Address,
-        to: Address,
-        count: usize,
-        code: c_int,
-        root: c_int,
-        comm: Handle,
-        stream: Stream,
-    ) -> Result<()> {
-        submit([from, to], (count, code), comm, stream, |on| on.rank("root", root).map(Operation::Scatter))
-    }
-
-    fn ncclAllGather(
-        from: Address,
-        to: Address,
-        count: usize,
-        code: c_int,
-        comm: Handle,
-        stream: Stream,
-    ) -> Result<()> {
-        submit([from, to], (count, code), comm, stream, |_| Ok(Operation::AllGather))
-    }
-
-    fn ncclAlltoAll(from: Address, to: Address, count: usize, code: c_int, comm: Handle, stream: Stream) -> Result<()> {
-        submit([from, to], (count, code), comm, stream, |_| Ok(Operation::AllToAll))
+        let operation = |on: &Comm| on.rank("root", root).map(Operation::Broadcast);
+        submit([buffer, buffer], (count, code), comm, stream, &Versioned::NULL, operation)
     }
 
     fn ncclSend(from: Address, count: usize, code: c_int, peer: c_int, comm: Handle, stream: Stream) -> Result<()> {
-        submit([from, 0], (count, code), comm, stream, |on| on.rank("peer", peer).map(Operation::Send))
+        submit([from, 0], (count, code), comm, stream, &Versioned::NULL, |on| {
+            on.rank("peer", peer).map(Operation::Send)
+        })
     }
 
     fn ncclRecv(to: Address, count: usize, code: c_int, peer: c_int, comm: Handle, stream: Stream) -> Result<()> {
-        submit([0, to], (count, code), comm, stream, |on| on.rank("peer", peer).map(Operation::Recv))
+        submit([0, to], (count, code), comm, stream, &Versioned::NULL, |on| on.rank("peer", peer).map(Operation::Recv))
     }
 );
 
@@ -128,6 +72,7 @@ fn submit(
     (count, code): (usize, c_int),
     comm: Handle,
     stream: Stream,
+    config: &Versioned<CallConfig>,
     operation: impl FnOnce(&Comm) -> Result<Operation>,
 ) -> Result<()> {
     group::submit(|| {
@@ -140,6 +85,7 @@ fn submit(
             count,
             data_type: arguments::data_type(code)?,
             stream: stream.into(),
+            launch_event: CallConfig::check(config, comm.made()?)?,
         };
         Ok(Item::Call(comm, call))
     })

@@ -15,6 +15,7 @@ use crate::failure::{Result, invalid};
 use crate::group::{self, Item};
 use crate::handles::Handle;
 use crate::job::Job;
+use crate::lock;
 use crate::options::{Options, RawConfig};
 use crate::placement::Placement;
 use crate::pointers::{In, Out};
@@ -55,18 +56,17 @@ export!(
                 return Err(invalid!("{flags:#x} are not flags of a shrink"));
             }
             make_child(parent, child, &config, move |parent, config| {
-                // One that the caller has revoked stays so.
-                let retire = || _ = parent.enter(Phase::Shrunk, &[Phase::Active]);
                 let made = parent.made()?;
+                parent.forget_failure();
                 if flags & SHRINK_ABORT != 0 {
                     // First, or a watchdog that polls meanwhile would take the revocation for a fault.
-                    retire();
+                    parent.retire();
                     made.revoke_and_reclaim()?;
                 }
                 let forced = (flags & SHRINK_FORCE != 0).then(|| config.clone().force_shrink(true));
                 let child = made.shrink_with(&excluded, forced.as_ref().unwrap_or(config));
                 if made.check().is_err() {
-                    retire();
+                    parent.retire();
                 }
                 Ok(Some(child?))
             })
@@ -77,7 +77,9 @@ export!(
         let comm = COMMS.get(comm)?;
         let place = id.place("uniqueId")?;
         comm.ready()?;
-        place.set(Id(UniqueId::new(&comm.config)?.to_bytes()));
+        let id = UniqueId::new(&comm.config)?;
+        place.set(Id(id.to_bytes()));
+        *lock(&comm.grow_id) = Some(id);
         Ok(())
     }
 
@@ -104,8 +106,18 @@ export!(
                 return Err(invalid!("{size} ranks is no more than the {} that there are", made.size()));
             }
             let id = id.optional().map(|Id(bytes)| UniqueId::from_bytes(&bytes)).transpose()?;
-            make(child, parent.placement, Options::read(&config)?.unwrap_or(parent.options), None, move |config| {
-                Ok(parent.made()?.grow_with(id.as_ref(), size, config)?)
+            let options = Options::read(&config)?.unwrap_or(parent.options);
+            // PyTorch passes the id on no member, and learns how the grow goes by polling the parent.
+            let busy = parent.occupy();
+            make(child, parent.placement, options, None, move |config| {
+                let (made, id) = (parent.made()?, id.or(lock(&parent.grow_id).take()));
+                parent.forget_failure();
+                let grown = made.grow_with(id.as_ref(), size, config);
+                if made.check().is_err() {
+                    parent.retire();
+                }
+                drop(busy);
+                Ok(grown?)
             })
         })
     }
@@ -129,7 +141,7 @@ fn make_child(
     let place = out.place("newcomm")?;
     Ok(Item::Job(Job::new(parent, move |parent| {
         if let Some(made) = maker(parent, &child.config)? {
-            child.adopt(made);
+            child.adopt(made)?;
             place.set(COMMS.insert(child));
         }
         Ok(())

@@ -38,6 +38,7 @@ export!(
         let comm = COMMS.get(handle)?;
         let made = comm.ready()?;
         comm.enter(Phase::Revoked, &[Phase::Active, Phase::Shrunk])?;
+        comm.forget_failure();
         let reclaimed = made.revoke_and_reclaim();
         // The calls end with the error that was asked for.
         let _ = made.synchronize();
@@ -47,7 +48,7 @@ export!(
     fn ncclCommDestroy(handle: Handle) -> Result<()> {
         if handle != Handle::NULL && !handle.is_inherited() {
             let comm = COMMS.get(handle)?;
-            if comm.is_busy() || comm.failure.get().is_none() {
+            if comm.is_busy() || comm.failure().is_none() {
                 comm.ready()?;
             }
             free(&comm, handle)?;

@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: Apache-2.0
-//! The version, errors, the log and groups.
+//! The version, errors, the log, encryption and groups.
 
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char, c_int, c_uint};
 
-use crate::abi::{SimInfo, Status, VERSION};
+use crate::abi::{Encryption, MAGIC, SimInfo, Status, VERSION};
 use crate::comm::COMMS;
 use crate::export::{export, guard};
-use crate::failure::{self, Failure};
+use crate::failure::{self, Failure, invalid, misuse};
 use crate::group::{self, Group};
 use crate::handles::Handle;
 use crate::log;
@@ -16,7 +16,7 @@ use crate::pointers::{Out, Versioned};
 const SIM_INFO_MAGIC: c_uint = 0x7468_5283;
 
 /// By `ncclResult_t`.
-const MEANINGS: [&CStr; 8] = [
+const MEANINGS: [&CStr; 9] = [
     c"no error",
     c"unhandled cuda error (ncclGetLastError has the cause)",
     c"unhandled system error (ncclGetLastError has the cause)",
@@ -25,6 +25,7 @@ const MEANINGS: [&CStr; 8] = [
     c"invalid usage (ncclGetLastError has the cause)",
     c"remote process exited or there was a network error",
     c"NCCL operation in progress",
+    c"timeout",
 ];
 
 thread_local! {
@@ -64,6 +65,18 @@ export!(
     fn ncclResetDebugInit() -> Result<()> {
         log::restart();
         Ok(())
+    }
+
+    fn ncclSetEncryption(config: Versioned<Encryption>) -> Result<()> {
+        if config.is_null() {
+            return Ok(());
+        }
+        let header = config.header("the config", MAGIC)?;
+        match config.read_over(header, Encryption { header, mode: 0 }).mode {
+            0 => Ok(()),
+            1 => Err(misuse!("quoit cannot encrypt its connections; use a network that does")),
+            mode => Err(invalid!("{mode} is not a mode of encryption")),
+        }
     }
 
     fn ncclGroupStart() -> Result<()> {

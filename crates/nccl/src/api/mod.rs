@@ -8,6 +8,7 @@ mod library;
 mod memory;
 mod one_sided;
 mod operators;
+mod parameters;
 mod queries;
 mod start_up;
 mod unsupported;

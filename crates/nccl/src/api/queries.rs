@@ -45,6 +45,8 @@ export!(
                 lsa_teams: rail.size,
                 has_host_rma: [true, false, false, false],
                 railed_gin_type: [0; 2],
+                hash: COMMS.get(comm)?.made()?.properties().id(),
+                device_api_details: [0; 11],
             },
         );
         Ok(())

@@ -121,7 +121,7 @@ pub(super) fn make(
     Ok(Item::Job(Job::new(comm, move |comm| {
         // A group that was open at a fork would otherwise join twice.
         comm.serial.refuse_if_inherited()?;
-        comm.adopt(maker(&config)?);
+        comm.adopt(maker(&config)?)?;
         if let Some(pending) = pending {
             pending.keep();
         }

@@ -13,6 +13,8 @@ const ALL: u8 = (1 << ALGORITHMS.len()) - 1;
 /// What it comes to in quoit.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Choice {
+    /// Only algorithms that quoit does not choose are ruled out, as by the `^NVLS` of PyTorch's deterministic mode.
+    Any,
     Ring,
     /// NCCL's tree adds every element in the same order, which is why inference servers ask for it.
     BatchInvariant,
@@ -40,6 +42,7 @@ pub(super) fn parse(text: &str) -> Result<Choice, &'static str> {
     match allowed {
         [TREE, ..] => Ok(Choice::BatchInvariant),
         _ if allowed == [RING; CALLS.len()] => Ok(Choice::Ring),
+        _ if allowed.iter().all(|set| set & (TREE | RING) == TREE | RING) => Ok(Choice::Any),
         _ => Err("of NCCL's choices quoit has only Ring for all calls, and Tree for all-reduces"),
     }
 }
@@ -57,8 +60,10 @@ mod tests {
         for text in ["allreduce:tree", "ring,tree;allreduce:tree", "Ring; AllReduce : Tree", "Tree", all_but_tree] {
             assert_eq!(parse(text), Ok(Choice::BatchInvariant), "{text}");
         }
-        for text in ["Ring,Tree", "^Ring", "allreduce:ring", "allreduce:tree,ring", "broadcast:tree", "rnig", "a:", ","]
-        {
+        for text in ["Ring,Tree", "^NVLS", "allreduce:^nvls,nvlstree"] {
+            assert_eq!(parse(text), Ok(Choice::Any), "{text}");
+        }
+        for text in ["^Ring", "allreduce:ring", "allreduce:tree,ring", "broadcast:tree", "rnig", "a:", ","] {
             assert!(parse(text).is_err(), "{text}");
         }
     }

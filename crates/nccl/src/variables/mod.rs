@@ -122,7 +122,7 @@ impl Variables {
 }
 
 /// The names that this library reads, besides quoit's settings.
-fn names() -> impl Iterator<Item = &'static str> {
+pub(crate) fn names() -> impl Iterator<Item = &'static str> {
     OWN.into_iter().chain(RULES.iter().map(|rule| rule.0))
 }
 

@@ -32,7 +32,7 @@ pub(crate) const RULES: [Rule; 16] = [
 ];
 
 /// Decimal, or hexadecimal after `0x`.
-fn integer(text: &str) -> Result<i64, &'static str> {
+pub(crate) fn integer(text: &str) -> Result<i64, &'static str> {
     let parsed = text.to_ascii_lowercase().strip_prefix("0x").map_or(text.parse(), |hex| i64::from_str_radix(hex, 16));
     parsed.map_err(|_| "it is not a whole number")
 }
