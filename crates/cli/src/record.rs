@@ -27,6 +27,7 @@ pub struct Record {
     pub count: u64,
     pub r#type: String,
     pub op: String,
+    pub root: Option<usize>,
     pub algorithm: String,
     pub knobs: Option<String>,
     pub max_blocks: Option<usize>,

@@ -120,7 +120,7 @@ impl FromStr for Collective {
     fn from_str(text: &str) -> Result<Collective, String> {
         let plain = |name: &str| name.to_lowercase().replace(['-', '_', ' '], "");
         // nccl-tests' programs have such names as `alltoall_perf`.
-        let wanted = plain(text.strip_suffix("_perf").unwrap_or(text));
+        let wanted = plain(text.trim().trim_end_matches("_perf"));
         let found = Collective::ALL.into_iter().find(|collective| plain(collective.name()) == wanted);
         found.ok_or_else(|| format!("it is not one of {}", Collective::ALL.map(Collective::name).join(", ")))
     }

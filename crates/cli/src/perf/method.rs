@@ -2,7 +2,6 @@
 //! nccl-tests' flags for how a size is timed and checked. Each takes the place of one part of this command's own method.
 
 use anyhow::{Result, ensure};
-use clap::builder::RangedU64ValueParser;
 use clap::{Arg, Args, ValueEnum};
 use serde::Serialize;
 
@@ -76,8 +75,12 @@ pub(super) enum Average {
     Slowest,
 }
 
-pub(super) fn from(least: u64, most: u64) -> RangedU64ValueParser<usize> {
-    RangedU64ValueParser::new().range(least..=most)
+/// Reads a whole number. The last word of a line may end in a carriage return, if its script was saved on Windows.
+pub(super) fn from(least: usize, most: usize) -> impl Fn(&str) -> Result<usize, String> + Clone {
+    move |text| {
+        let number = text.trim().parse().ok().filter(|number| (least..=most).contains(number));
+        number.ok_or_else(|| format!("it is not a whole number from {least} to {most}"))
+    }
 }
 
 fn refuse((short, long, harmless, instead): (char, &'static str, &'static str, &'static str)) -> Arg {

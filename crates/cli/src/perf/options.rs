@@ -42,19 +42,19 @@ pub(crate) struct Options {
     pub(super) device: DeviceKind,
 
     /// How many ranks to run as threads, spread over all visible GPUs [default: the launcher's processes, or 2]
-    #[arg(long, value_name = "N", value_parser = from(1, MAX_THREADS as u64))]
+    #[arg(long, value_name = "N", value_parser = from(1, MAX_THREADS))]
     pub(super) ranks: Option<usize>,
 
     /// As in nccl-tests: with -t, how many ranks a process has. Each gets a thread
-    #[arg(short = 'g', long, value_name = "N", value_parser = from(1, MAX_THREADS as u64), conflicts_with = "ranks")]
+    #[arg(short = 'g', long, value_name = "N", value_parser = from(1, MAX_THREADS), conflicts_with = "ranks")]
     pub(super) ngpus: Option<usize>,
 
     /// Multiplies -g
-    #[arg(short = 't', long, value_name = "N", value_parser = from(1, MAX_THREADS as u64), conflicts_with = "ranks")]
+    #[arg(short = 't', long, value_name = "N", value_parser = from(1, MAX_THREADS), conflicts_with = "ranks")]
     pub(super) nthreads: Option<usize>,
 
     /// Start so many ranks on this machine, a process each; those that share a GPU need MPS to run at once
-    #[arg(long, value_name = "N", value_parser = from(1, MAX_THREADS as u64), conflicts_with = "ranks")]
+    #[arg(long, value_name = "N", value_parser = from(1, MAX_THREADS), conflicts_with = "ranks")]
     pub(super) processes: Option<usize>,
 
     /// This is one of those processes

@@ -24,6 +24,6 @@ impl<T: FromStr<Err: Display>> FromStr for Pick<T> {
         if text.trim().eq_ignore_ascii_case("all") {
             return Ok(Pick::All);
         }
-        text.parse().map(Pick::One).map_err(|error| format!("{error}; or give all"))
+        text.trim().parse().map(Pick::One).map_err(|error| format!("{error}; or give all"))
     }
 }

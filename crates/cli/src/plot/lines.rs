@@ -23,11 +23,12 @@ pub(super) struct Panel {
 }
 
 /// The last two of these make no difference to a peer.
-fn traits(record: &Record) -> [String; 10] {
+fn traits(record: &Record) -> [String; 11] {
     [
         record.run.clone().unwrap_or_default(),
         record.r#type.clone(),
         record.op.clone(),
+        record.root.map(|root| format!("root {root}")).unwrap_or_default(),
         record.buffers.clone(),
         if record.in_place { "in place" } else { "out of place" }.into(),
         format!("offset {}", record.offset),
@@ -41,7 +42,7 @@ fn traits(record: &Record) -> [String; 10] {
 /// Each collective, with a panel for each of its numbers of ranks.
 pub(super) fn arrange<'a>(records: &[&'a Record]) -> Vec<(&'a str, Vec<Panel>)> {
     let collectives = grouped(records.iter().copied(), |record| record.collective.as_str());
-    let mut varies = [false; 10];
+    let mut varies = [false; 11];
     for (_, records) in &collectives {
         let first = traits(records[0]);
         for other in records.iter().map(|record| traits(record)) {

@@ -40,7 +40,7 @@ fn sizes_grow_by_a_step_unless_there_is_a_factor() {
 #[test]
 fn all_is_every_type_operator_or_root() {
     assert_eq!(run("all_reduce -n 1 --sizes 64 -g 1 -d all -o all -r all").len(), 12 * 6);
-    assert_eq!(column(&run("broadcast -n 1 --sizes 64 -g 2 -t 2 -r ALL"), "root"), [0, 1, 2, 3]);
+    assert_eq!(column(&run("broadcast -n 1 --sizes 64 -g 2 -t 2\r -r ALL"), "root"), [0, 1, 2, 3]);
 }
 
 #[test]
