@@ -29,7 +29,9 @@ mod partitions;
 mod rdma;
 mod recovery;
 mod resources;
+mod set_up_faults;
 mod silence;
+mod stalls;
 #[cfg(not(feature = "cuda"))]
 mod start_up;
 mod survivors;

@@ -30,12 +30,15 @@ mod properties;
 mod proxy_channels;
 mod proxy_faults;
 mod recovery;
+mod refusals;
 mod results;
 mod revocation;
 mod routing;
+mod set_up_order;
 #[cfg(feature = "cuda")]
 mod streams;
 mod suspension;
+mod two_communicators;
 mod uneven;
 mod window_calls;
 mod window_sizes;

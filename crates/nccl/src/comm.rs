@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 use std::time::Duration;
 
+use quoit::tools::{self, CallKind};
 use quoit::{AbortHandle, Communicator, Config, Op, UniqueId};
 
 use crate::channels::Channels;
@@ -162,6 +163,12 @@ impl Comm {
             (Some(failure), _) => Err(failure),
             (None, Some(made)) => Ok(made.check()?),
             (None, None) => Err(Failure::IN_PROGRESS),
+        }
+    }
+
+    pub(crate) fn note_refusal(&self, kind: CallKind, function: &str, failure: &Failure) {
+        if let Some(made) = self.made.get() {
+            tools::note_refusal(made, kind, function, &failure.message);
         }
     }
 

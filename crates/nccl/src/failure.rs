@@ -78,6 +78,7 @@ impl From<Error> for Failure {
             | Error::Expelled { .. }
             | Error::Minority { .. }
             | Error::PeerLost { .. }
+            | Error::Refused { .. }
             | Error::Timeout { .. }
             | Error::Network { .. } => Status::RemoteError,
             _ => Status::SystemError,

@@ -5,10 +5,13 @@ use std::cell::RefCell;
 use std::mem::{ManuallyDrop, take};
 use std::sync::Arc;
 
+use quoit::tools::CallKind;
+
 use crate::IS_ON_CPU;
 use crate::call::Call;
-use crate::comm::Comm;
+use crate::comm::{COMMS, Comm};
 use crate::failure::{Failure, Result, misuse};
+use crate::handles::Handle;
 use crate::job::{self, Job};
 use crate::one_sided::OneSided;
 use crate::uneven::{self, Role};
@@ -68,6 +71,17 @@ pub(crate) fn submit(prepare: impl FnOnce() -> Result<Item>) -> Result<()> {
     }
 }
 
+/// The same for a call of this `kind` on a communicator, whose other ranks may wait for it if it is refused.
+#[inline]
+pub(crate) fn submit_on(comm: Handle, kind: CallKind, prepare: impl FnOnce() -> Result<Item>) -> Result<()> {
+    let note = |failure: &Failure| {
+        if let Ok(comm) = COMMS.get(comm) {
+            comm.note_refusal(kind, "call", failure);
+        }
+    };
+    submit(|| prepare().inspect_err(note))
+}
+
 fn halves(comm: &Comm, call: &Call) -> Option<[Call; 2]> {
     comm.options.mixes_scalars.then(|| call.in_halves()).flatten()
 }
@@ -98,11 +112,20 @@ impl Group {
     /// Jobs come first, then calls, then puts and signals, and last the waits for those of others.
     pub(crate) fn run(mut self) -> Result<()> {
         if let Some(failure) = self.failure.take() {
+            for (comm, call) in &self.calls {
+                comm.note_refusal(call.kind(), "group", &failure);
+            }
+            for job in &self.jobs {
+                job.comm.note_refusal(CallKind::SetUp, "group", &failure);
+            }
             self.cancel(&failure);
             return Err(failure);
         }
         let goes_on = job::run(take(&mut self.jobs))?;
         let launched = self.launch();
+        if let Err(failure) = &launched {
+            self.calls.iter().for_each(|(comm, call)| comm.note_refusal(call.kind(), "group", failure));
+        }
         let comms = self.calls.iter().map(|(comm, _)| comm).chain(self.one_sided.iter().map(|(comm, ..)| comm));
         // Even after a failure, each must have let go of the caller's buffers.
         comms.map(|comm| complete(comm)).fold(launched, Result::and)?;

@@ -14,7 +14,7 @@ use crate::failure::{Failure, Result};
 type Work = Box<dyn FnOnce(&Comm) -> Result<()> + Send>;
 
 pub(crate) struct Job {
-    comm: Arc<Comm>,
+    pub(crate) comm: Arc<Comm>,
     work: Work,
 }
 

@@ -149,3 +149,35 @@ static void poll_during_a_shrink(struct rank* r) {
 }
 
 CASE(shrink_that_aborts_is_no_fault) { on_ranks(3, NULL, poll_during_a_shrink); }
+
+/* Rank 1 all-reduces, and must learn why rank 0 never will. */
+static void wait_in_vain(struct rank* r, const char* words) {
+    if (r->rank == 1) {
+        GIVES(ncclRemoteError, fate(r->comm, ncclAllReduce(r->from, r->to, 1, ncclInt, ncclSum, r->comm, r->stream)));
+        REQUIRE(strstr(ncclGetLastError(r->comm), words));
+    }
+    meet();
+    OK(ncclCommAbort(r->comm));
+    r->comm = NULL;
+}
+
+ON_RANKS(2, finalize_against_an_all_reduce_is_named) {
+    if (r->rank == 0) OK(ncclCommFinalize(r->comm));
+    wait_in_vain(r, "rank 0 has not made its part of the call, as it has finalized the communicator");
+}
+
+ON_RANKS(2, a_bad_argument_that_is_never_corrected_is_named_to_the_peer) {
+    if (r->rank == 0) GIVES(ncclInvalidArgument, ncclAllReduce(r->from, r->to, 1, 99, ncclSum, r->comm, r->stream));
+    wait_in_vain(r, "rank 0 has not made its part of the call, as its call was refused: 99");
+}
+
+ON_RANKS(2, split_against_an_all_reduce_is_a_mismatch) {
+    ncclComm_t child;
+    if (r->rank == 0) GIVES(ncclInvalidUsage, ncclCommSplit(r->comm, 0, 0, &child, NULL));
+    if (r->rank == 1)
+        GIVES(ncclInvalidUsage, fate(r->comm, ncclAllReduce(r->from, r->to, 1, ncclInt, ncclSum, r->comm, r->stream)));
+    REQUIRE(strstr(ncclGetLastError(r->comm), "rank 0 came to split, rank 1 gave all_reduce(1 x i32, sum)"));
+    meet();
+    OK(ncclCommAbort(r->comm));
+    r->comm = NULL;
+}

@@ -15,7 +15,7 @@ macro_rules! calls {
             output: impl Into<SliceMut<'a, T>>,
             op: Op,
         ) -> Result<()> {
-            self.issue(Request::new(self.comm(), Verb::AllReduce(op), input.into(), output.into())?)
+            self.issue(Verb::AllReduce(op), |comm, verb| Request::new(comm, verb, input.into(), output.into()))
         }
 
         /// Does an [`all_reduce`](Self::all_reduce) whose result replaces its input.
@@ -24,7 +24,7 @@ macro_rules! calls {
             values: impl Into<SliceMut<'a, T>>,
             op: Op,
         ) -> Result<()> {
-            self.issue(Request::in_place(self.comm(), Verb::AllReduce(op), values.into())?)
+            self.issue(Verb::AllReduce(op), |comm, verb| Request::in_place(comm, verb, values.into()))
         }
 
         /// Joins every rank's `input`, in rank order, in every rank's `output`.
@@ -33,12 +33,12 @@ macro_rules! calls {
             input: impl Into<Slice<'a, T>>,
             output: impl Into<SliceMut<'a, T>>,
         ) -> Result<()> {
-            self.issue(Request::new(self.comm(), Verb::AllGather, input.into(), output.into())?)
+            self.issue(Verb::AllGather, |comm, verb| Request::new(comm, verb, input.into(), output.into()))
         }
 
         /// Does an [`all_gather`](Self::all_gather) whose input is this rank's part of `values`.
         pub fn all_gather_in_place<$($a,)? T: Element>(&self, values: impl Into<SliceMut<'a, T>>) -> Result<()> {
-            self.issue(Request::in_place(self.comm(), Verb::AllGather, values.into())?)
+            self.issue(Verb::AllGather, |comm, verb| Request::in_place(comm, verb, values.into()))
         }
 
         /// Does an [`all_gather`](Self::all_gather) to which rank *r* gives `counts[r]` elements. All ranks must have
@@ -49,7 +49,7 @@ macro_rules! calls {
             output: impl Into<SliceMut<'a, T>>,
             counts: &[usize],
         ) -> Result<()> {
-            self.issue(Request::uneven(self.comm(), Verb::AllGatherV, input.into(), output.into(), counts)?)
+            self.issue(Verb::AllGatherV, |comm, verb| Request::uneven(comm, verb, input.into(), output.into(), counts))
         }
 
         /// Does an [`all_gather_v`](Self::all_gather_v) whose input is this rank's part of `values`.
@@ -58,7 +58,7 @@ macro_rules! calls {
             values: impl Into<SliceMut<'a, T>>,
             counts: &[usize],
         ) -> Result<()> {
-            self.issue(Request::uneven_in_place(self.comm(), Verb::AllGatherV, values.into(), counts)?)
+            self.issue(Verb::AllGatherV, |comm, verb| Request::uneven_in_place(comm, verb, values.into(), counts))
         }
 
         /// Reduces every rank's `input`, and gives part *r* of the result to rank *r*.
@@ -68,7 +68,7 @@ macro_rules! calls {
             output: impl Into<SliceMut<'a, T>>,
             op: Op,
         ) -> Result<()> {
-            self.issue(Request::new(self.comm(), Verb::ReduceScatter(op), input.into(), output.into())?)
+            self.issue(Verb::ReduceScatter(op), |comm, verb| Request::new(comm, verb, input.into(), output.into()))
         }
 
         /// Does a [`reduce_scatter`](Self::reduce_scatter) whose result replaces this rank's part of `values`.
@@ -77,7 +77,7 @@ macro_rules! calls {
             values: impl Into<SliceMut<'a, T>>,
             op: Op,
         ) -> Result<()> {
-            self.issue(Request::in_place(self.comm(), Verb::ReduceScatter(op), values.into())?)
+            self.issue(Verb::ReduceScatter(op), |comm, verb| Request::in_place(comm, verb, values.into()))
         }
 
         /// Does a [`reduce_scatter`](Self::reduce_scatter) from which rank *r* gets `counts[r]` elements. All ranks must
@@ -89,7 +89,9 @@ macro_rules! calls {
             counts: &[usize],
             op: Op,
         ) -> Result<()> {
-            self.issue(Request::uneven(self.comm(), Verb::ReduceScatterV(op), input.into(), output.into(), counts)?)
+            self.issue(Verb::ReduceScatterV(op), |comm, verb| {
+                Request::uneven(comm, verb, input.into(), output.into(), counts)
+            })
         }
 
         /// Does a [`reduce_scatter_v`](Self::reduce_scatter_v) whose result replaces this rank's part of `values`.
@@ -99,7 +101,9 @@ macro_rules! calls {
             counts: &[usize],
             op: Op,
         ) -> Result<()> {
-            self.issue(Request::uneven_in_place(self.comm(), Verb::ReduceScatterV(op), values.into(), counts)?)
+            self.issue(Verb::ReduceScatterV(op), |comm, verb| {
+                Request::uneven_in_place(comm, verb, values.into(), counts)
+            })
         }
 
         /// Copies the root's `input` to every rank's `output`. Other ranks' inputs are ignored.
@@ -109,7 +113,7 @@ macro_rules! calls {
             output: impl Into<SliceMut<'a, T>>,
             root: usize,
         ) -> Result<()> {
-            self.issue(Request::new(self.comm(), Verb::Broadcast { root }, input.into(), output.into())?)
+            self.issue(Verb::Broadcast { root }, |comm, verb| Request::new(comm, verb, input.into(), output.into()))
         }
 
         /// Does a [`broadcast`](Self::broadcast) from the root's `values` to the other ranks'.
@@ -118,7 +122,7 @@ macro_rules! calls {
             values: impl Into<SliceMut<'a, T>>,
             root: usize,
         ) -> Result<()> {
-            self.issue(Request::in_place(self.comm(), Verb::Broadcast { root }, values.into())?)
+            self.issue(Verb::Broadcast { root }, |comm, verb| Request::in_place(comm, verb, values.into()))
         }
 
         /// Reduces every rank's `input` into the root's `output`. Other ranks' outputs are ignored.
@@ -129,7 +133,7 @@ macro_rules! calls {
             op: Op,
             root: usize,
         ) -> Result<()> {
-            self.issue(Request::new(self.comm(), Verb::Reduce { op, root }, input.into(), output.into())?)
+            self.issue(Verb::Reduce { op, root }, |comm, verb| Request::new(comm, verb, input.into(), output.into()))
         }
 
         /// Does a [`reduce`](Self::reduce) whose result replaces the root's input.
@@ -139,7 +143,7 @@ macro_rules! calls {
             op: Op,
             root: usize,
         ) -> Result<()> {
-            self.issue(Request::in_place(self.comm(), Verb::Reduce { op, root }, values.into())?)
+            self.issue(Verb::Reduce { op, root }, |comm, verb| Request::in_place(comm, verb, values.into()))
         }
 
         /// Joins every rank's `input`, in rank order, in the root's `output`. Other ranks' outputs are ignored.
@@ -149,7 +153,7 @@ macro_rules! calls {
             output: impl Into<SliceMut<'a, T>>,
             root: usize,
         ) -> Result<()> {
-            self.issue(Request::new(self.comm(), Verb::Gather { root }, input.into(), output.into())?)
+            self.issue(Verb::Gather { root }, |comm, verb| Request::new(comm, verb, input.into(), output.into()))
         }
 
         /// Does a [`gather`](Self::gather) in which the root gives all parts, with its own filled in,
@@ -159,7 +163,7 @@ macro_rules! calls {
             values: impl Into<SliceMut<'a, T>>,
             root: usize,
         ) -> Result<()> {
-            self.issue(Request::in_place(self.comm(), Verb::Gather { root }, values.into())?)
+            self.issue(Verb::Gather { root }, |comm, verb| Request::in_place(comm, verb, values.into()))
         }
 
         /// Gives part *r* of the root's `input` to rank *r*. Other ranks' inputs are ignored.
@@ -169,7 +173,7 @@ macro_rules! calls {
             output: impl Into<SliceMut<'a, T>>,
             root: usize,
         ) -> Result<()> {
-            self.issue(Request::new(self.comm(), Verb::Scatter { root }, input.into(), output.into())?)
+            self.issue(Verb::Scatter { root }, |comm, verb| Request::new(comm, verb, input.into(), output.into()))
         }
 
         /// Does a [`scatter`](Self::scatter) in which the root gives all parts, and keeps its own,
@@ -179,7 +183,7 @@ macro_rules! calls {
             values: impl Into<SliceMut<'a, T>>,
             root: usize,
         ) -> Result<()> {
-            self.issue(Request::in_place(self.comm(), Verb::Scatter { root }, values.into())?)
+            self.issue(Verb::Scatter { root }, |comm, verb| Request::in_place(comm, verb, values.into()))
         }
 
         /// Sends part *r* of `input` to rank *r*, and puts what rank *r* sends in part *r* of `output`.
@@ -188,13 +192,13 @@ macro_rules! calls {
             input: impl Into<Slice<'a, T>>,
             output: impl Into<SliceMut<'a, T>>,
         ) -> Result<()> {
-            self.issue(Request::new(self.comm(), Verb::AllToAll, input.into(), output.into())?)
+            self.issue(Verb::AllToAll, |comm, verb| Request::new(comm, verb, input.into(), output.into()))
         }
 
         /// Does an [`all_to_all`](Self::all_to_all) whose result replaces its input. It first copies `values`, and so needs
         /// as much device memory again.
         pub fn all_to_all_in_place<$($a,)? T: Element>(&self, values: impl Into<SliceMut<'a, T>>) -> Result<()> {
-            self.issue(Request::in_place(self.comm(), Verb::AllToAll, values.into())?)
+            self.issue(Verb::AllToAll, |comm, verb| Request::in_place(comm, verb, values.into()))
         }
 
         /// Does an [`all_to_all`](Self::all_to_all) with a count and an offset for each rank. What one rank
@@ -205,13 +209,14 @@ macro_rules! calls {
             output: impl Into<SliceMut<'a, T>>,
             routing: &Routing<'a>,
         ) -> Result<()> {
-            self.issue(Request::new(self.comm(), Verb::AllToAllV, input.into(), output.into())?
-                .routed(self.comm(), routing)?)
+            self.issue(Verb::AllToAllV, |comm, verb| {
+                Request::new(comm, verb, input.into(), output.into())?.routed(comm, routing)
+            })
         }
 
         /// Ends on no rank until every rank has begun it. Like all calls, it only queues.
         pub fn barrier(&self) -> Result<()> {
-            self.issue(Request::barrier(self.comm())?)
+            self.issue(Verb::Barrier, |comm, _| Request::barrier(comm))
         }
 
         /// Sends `input` to `peer`. A pair's sends and receives are matched in order, and must have the
@@ -220,12 +225,12 @@ macro_rules! calls {
         /// A send ends only once its receive has begun. So ranks that both send and receive, and a rank
         /// that sends to itself, need a [`Group`](crate::Group).
         pub fn send<$($a,)? T: Element>(&self, input: impl Into<Slice<'a, T>>, peer: usize) -> Result<()> {
-            self.issue(Request::send(self.comm(), input.into(), peer)?)
+            self.issue(Verb::Send { peer }, |comm, _| Request::send(comm, input.into(), peer))
         }
 
         /// Receives into `output` what `peer` [`send`](Self::send)s.
         pub fn recv<$($a,)? T: Element>(&self, output: impl Into<SliceMut<'a, T>>, peer: usize) -> Result<()> {
-            self.issue(Request::in_place(self.comm(), Verb::Recv { peer }, output.into())?)
+            self.issue(Verb::Recv { peer }, |comm, verb| Request::in_place(comm, verb, output.into()))
         }
     };
 }

@@ -5,8 +5,9 @@ use std::fmt;
 
 use quoit_transport::fork::Owned;
 
+use crate::base::call::Verb;
 use crate::base::job::Faults;
-use crate::monitor::Event;
+use crate::monitor::{CallKind, Event};
 use crate::rank::join::{self, Joiner, credentials};
 use crate::rank::request::Request;
 use crate::rank::{Comm, launch};
@@ -111,7 +112,9 @@ impl Communicator {
     /// Makes a buffer of `len` zeroes on this rank's device.
     pub fn buffer<T: Element>(&self, len: usize) -> Result<Buffer<T>> {
         self.comm.refuse_if_inherited()?;
-        Buffer::zeroed(self.comm.backend(), len)
+        let buffer = Buffer::zeroed(self.comm.backend(), len);
+        self.comm.monitor.note_allocation(buffer.as_ref().err());
+        buffer
     }
 
     /// Makes a buffer on this rank's device, and copies `values` into it.
@@ -138,7 +141,7 @@ impl Communicator {
         let Comm { calls, monitor, .. } = self.comm();
         calls.queue.follow_replays().map_err(|error| monitor.fail(error))?;
         calls.wait(calls.queue.last_ticket())?;
-        monitor.own_error().map_or(Ok(()), |error| Err(error.clone()))
+        monitor.own_error().map_or(Ok(()), |error| Err(monitor.inform(error.clone())))
     }
 
     /// Ends this rank's unfinished calls, lets any stream that a failed call holds go on, and fails
@@ -231,13 +234,14 @@ impl Communicator {
         if self.comm.is_inherited() { NetworkStats::default() } else { self.comm.monitor.recorder.network() }
     }
 
-    /// With `issue`, what the calls need of a communicator or of a group's member.
     pub(crate) fn comm(&self) -> &Comm {
         &self.comm
     }
 
-    pub(crate) fn issue(&self, request: Request) -> Result<()> {
-        launch::launch_one(&self.comm, &request)
+    #[inline]
+    pub(crate) fn issue<'a>(&self, verb: Verb, request: impl FnOnce(&Comm, Verb) -> Result<Request<'a>>) -> Result<()> {
+        let outcome = request(&self.comm, verb).and_then(|request| launch::launch_one(&self.comm, &request));
+        self.comm.noting_refusal(CallKind::of(verb), verb.name(), outcome)
     }
 }
 

@@ -67,9 +67,10 @@ macro_rules! raw_calls {
             data_type: DataType,
             stream: RawStream,
         ) -> Result<()> {
-            let verb = Verb::AllGatherV;
             // SAFETY: passed on to the caller.
-            self.issue(unsafe { Request::raw_uneven(self.comm(), verb, (input, outputs), counts, data_type, stream) }?)
+            self.issue(Verb::AllGatherV, |comm, verb| unsafe {
+                Request::raw_uneven(comm, verb, (input, outputs), counts, data_type, stream)
+            })
         }
 
         /// The raw form of [`reduce_scatter`](Self::reduce_scatter).
@@ -107,9 +108,10 @@ macro_rules! raw_calls {
             op: Op,
             stream: RawStream,
         ) -> Result<()> {
-            let verb = Verb::ReduceScatterV(op);
             // SAFETY: passed on to the caller.
-            self.issue(unsafe { Request::raw_uneven(self.comm(), verb, (output, inputs), counts, data_type, stream) }?)
+            self.issue(Verb::ReduceScatterV(op), |comm, verb| unsafe {
+                Request::raw_uneven(comm, verb, (output, inputs), counts, data_type, stream)
+            })
         }
 
         /// The raw form of [`broadcast`](Self::broadcast).
@@ -217,11 +219,10 @@ macro_rules! raw_calls {
             stream: RawStream,
         ) -> Result<()> {
             // SAFETY: passed on to the caller.
-            let request = unsafe {
+            self.issue(Verb::AllToAllV, |comm, verb| unsafe {
                 let buffers = [(input, input_len), (output, output_len)];
-                Request::raw_sized(self.comm(), Verb::AllToAllV, buffers, 0, data_type, stream)
-            };
-            self.issue(request?.routed(self.comm(), routing)?)
+                Request::raw_sized(comm, verb, buffers, 0, data_type, stream)?.routed(comm, routing)
+            })
         }
 
         /// The raw form of [`barrier`](Self::barrier).
@@ -276,7 +277,7 @@ macro_rules! raw_calls {
             stream: RawStream,
         ) -> Result<()> {
             // SAFETY: passed on to the caller.
-            self.issue(unsafe { Request::raw(self.comm(), verb, buffers, count, data_type, stream) }?)
+            self.issue(verb, |comm, verb| unsafe { Request::raw(comm, verb, buffers, count, data_type, stream) })
         }
     };
 }

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use quoit_transport::control::{self, Joining, Mesh, MeshOptions, Ranks};
 
 use crate::base::config::Settings;
-use crate::base::control_plane::ControlPlane;
+use crate::base::job::SetUp;
 use crate::base::sealed::Sealed;
-use crate::monitor::Event;
+use crate::base::set_up::Takers;
+use crate::monitor::{CallKind, Event};
 use crate::rank::join::Joiner;
 use crate::rank::lineage::ParentInfo;
 use crate::{Communicator, Config, Error, Lineage, Result, UniqueId};
@@ -28,16 +29,18 @@ impl Communicator {
 
     /// Does what [`split`](Communicator::split) does, with the settings of `config` in place of this one's.
     pub fn split_with(&self, colour: Option<u64>, key: i64, config: &Config) -> Result<Option<Communicator>> {
-        self.split_as(colour, key, &config.settings()?)
+        self.split_as(colour, key, &self.noting_refusal("split", config.settings())?)
     }
 
     fn split_as(&self, colour: Option<u64>, key: i64, settings: &Settings) -> Result<Option<Communicator>> {
         self.comm().refuse_if_inherited()?;
         let _span = tracing::info_span!("split", rank = self.rank(), colour).entered();
-        let choices = self.control_plane().all_gather(&(colour, key))?;
+        let set_up = self.begin("split", Takers::All);
+        let choices = set_up.exchange(Ok((colour, key)))?;
         let mut members: Vec<_> = (0..self.size()).filter(|&rank| choices[rank].0 == colour).collect();
         members.sort_by_key(|&rank| choices[rank].1);
-        colour.map(|_| self.branch(&members, settings)).transpose()
+        set_up.divide(members[0]);
+        colour.map(|_| self.branch(set_up, &members, settings)).transpose()
     }
 
     /// Makes a communicator of this rank and `peer` alone, in which the lower is rank 0. Only those two call it. They can
@@ -45,9 +48,12 @@ impl Communicator {
     pub fn connect(&self, peer: usize) -> Result<Communicator> {
         self.comm().refuse_if_inherited()?;
         if peer >= self.size() || peer == self.rank() {
-            return Err(Error::invalid(format_args!("rank {peer} is not another of {} ranks", self.size())));
+            let error = Error::invalid(format_args!("rank {peer} is not another of {} ranks", self.size()));
+            return self.noting_refusal("connect", Err(error));
         }
-        self.branch(&[peer.min(self.rank()), peer.max(self.rank())], &self.comm().job.settings)
+        let pair = [peer.min(self.rank()), peer.max(self.rank())];
+        let name = format!("connect ranks {} and {}", pair[0], pair[1]);
+        self.branch(self.begin(&name, Takers::Pair(pair.into())), &pair, &self.comm().job.settings)
     }
 
     /// Makes a communicator without the `excluded` ranks, which need not call. All others must, with the same ranks, and
@@ -78,12 +84,26 @@ impl Communicator {
     /// Does what [`shrink`](Communicator::shrink) does, with the settings of `config` in place of this one's. Its
     /// [`force_shrink`](Config::force_shrink) holds for this call alone.
     pub fn shrink_with(&self, excluded: &[usize], config: &Config) -> Result<Communicator> {
-        self.shrink_as(excluded, &config.settings()?)
+        self.shrink_as(excluded, &self.noting_refusal("shrink", config.settings())?)
     }
 
     fn shrink_as(&self, excluded: &[usize], settings: &Settings) -> Result<Communicator> {
         self.comm().refuse_if_inherited()?;
         let _span = tracing::info_span!("shrink", rank = self.rank(), ?excluded).entered();
+        let (members, excluded) = self.noting_refusal("shrink", self.partition(excluded))?;
+        self.comm().reclaimer.note_excluded(&excluded);
+        self.come_to_rest();
+        let mut inherited = settings.clone();
+        inherited.force_shrink = self.comm().job.settings.force_shrink;
+        let name = if excluded.is_empty() { "shrink".into() } else { format!("shrink without {}", Ranks(&excluded)) };
+        let set_up = self.begin(&name, Takers::Members(members.clone()));
+        let child = self.take_over(set_up, &members, settings.force_shrink, &inherited)?;
+        self.comm().job.mesh.set_lives_on(true);
+        Ok(child)
+    }
+
+    /// The ranks that stay and those that are `excluded`, both rising.
+    fn partition(&self, excluded: &[usize]) -> Result<(Vec<usize>, Vec<usize>)> {
         let mut stays = vec![true; self.size()];
         for &rank in excluded {
             let unknown = || Error::invalid(format_args!("rank {rank} is not one of {} ranks", self.size()));
@@ -92,14 +112,7 @@ impl Communicator {
         if !stays[self.rank()] {
             return Err(Error::invalid(format_args!("rank {} is excluded, and so must not call shrink", self.rank())));
         }
-        let (members, excluded): (Vec<_>, Vec<_>) = (0..self.size()).partition(|&rank| stays[rank]);
-        self.comm().reclaimer.note_excluded(&excluded);
-        self.come_to_rest();
-        let mut inherited = settings.clone();
-        inherited.force_shrink = self.comm().job.settings.force_shrink;
-        let child = self.take_over(&members, settings.force_shrink, &inherited)?;
-        self.comm().job.mesh.set_lives_on(true);
-        Ok(child)
+        Ok((0..self.size()).partition(|&rank| stays[rank]))
     }
 
     /// Does what [`shrink`](Communicator::shrink) does, but the ranks agree among themselves on who is left, however many
@@ -112,15 +125,17 @@ impl Communicator {
         self.comm().refuse_if_inherited()?;
         let _span = tracing::info_span!("shrink_to_survivors", rank = self.rank()).entered();
         self.come_to_rest();
+        let begin = || self.begin("shrink to the survivors", Takers::Survivors(self.size()));
         let agree = |is_ready: bool| {
+            let set_up = begin();
             let agreement = self.comm().job.mesh.agree(is_ready.into(), self.comm().job.settings.join_timeout());
-            agreement.map_err(|error| self.control_plane().error(error))
+            agreement.map_err(|error| set_up.fail(error))
         };
         let (mut members, mut attempts) = (agree(true)?.members, 0);
         loop {
             tracing::info!(rank = self.rank(), "the survivors are {}", Ranks(&members));
             // The attempt may fail on some ranks alone, so none takes it until all are known to have.
-            let attempt = self.take_over(&members, false, &self.comm().job.settings);
+            let attempt = self.take_over(begin(), &members, false, &self.comm().job.settings);
             let outcome = agree(attempt.is_ok()).inspect_err(|error| {
                 // The others may have taken it, and must learn why this rank has not.
                 if let Ok(child) = &attempt {
@@ -149,30 +164,42 @@ impl Communicator {
 
     /// Does what [`grow`](Communicator::grow) does, with the settings of `config` in place of this one's.
     pub fn grow_with(&self, id: Option<&UniqueId>, size: usize, config: &Config) -> Result<Communicator> {
-        self.grow_as(id, size, &config.settings()?)
+        self.grow_as(id, size, &self.noting_refusal("grow", config.settings())?)
     }
 
     fn grow_as(&self, id: Option<&UniqueId>, size: usize, settings: &Settings) -> Result<Communicator> {
         self.comm().refuse_if_inherited()?;
-        if !(self.size()..=control::MAX_RANKS).contains(&size) {
-            return Err(Error::invalid(format_args!(
-                "{size} ranks is not from {} to {}",
-                self.size(),
-                control::MAX_RANKS
-            )));
-        }
         let _span = tracing::info_span!("grow", rank = self.rank(), size).entered();
         let secret = self.comm().job.mesh.secret();
-        let own = id.map(|id| Sealed::new(&id.to_bytes(), &secret)).transpose()?;
-        let offers = self.control_plane().all_gather(&own)?;
+        let own = self.noting_refusal(
+            "grow",
+            self.check_growth(size).and_then(|()| id.map(|id| Sealed::new(&id.to_bytes(), &secret)).transpose()),
+        )?;
+        let set_up = self.begin("grow", Takers::All);
+        let offers = set_up.exchange(Ok(own))?;
+        set_up.divide(0);
         let open = |(rank, id): (usize, Option<Sealed>)| Some(id?.open(&secret).map(|id| (rank, id)));
         let mut ids = offers.into_iter().enumerate().filter_map(open).collect::<Result<Vec<_>>>()?.into_iter();
         let (giver, id) = ids.next().ok_or_else(|| Error::invalid("no rank gave an id to grow with"))?;
         if let Some((other, _)) = ids.find(|(_, other)| *other != id) {
             return Err(Error::invalid(format_args!("ranks {giver} and {other} gave different ids to grow with")));
         }
-        let (rendezvous, rank) = (UniqueId::from_bytes(&id)?.rendezvous((self.rank(), size), settings)?, self.rank());
-        self.make_child(&[], settings, |options| self.comm().job.mesh.grow(Joining { rendezvous, rank, size, options }))
+        let rank = self.rank();
+        let rendezvous = UniqueId::from_bytes(&id)?
+            .rendezvous((rank, size), settings)
+            .inspect_err(|error| set_up.fail_alone(error))?;
+        self.make_child(set_up, &[], settings, |options| {
+            self.comm().job.mesh.grow(Joining { rendezvous, rank, size, options })
+        })
+    }
+
+    fn check_growth(&self, size: usize) -> Result<()> {
+        let (least, most) = (self.size(), control::MAX_RANKS);
+        if (least..=most).contains(&size) {
+            Ok(())
+        } else {
+            Err(Error::invalid(format_args!("{size} ranks is not from {least} to {most}")))
+        }
     }
 
     /// Where this communicator's ranks came from, if this rank made it out of another.
@@ -180,8 +207,13 @@ impl Communicator {
         self.comm().lineage.as_ref()
     }
 
-    fn control_plane(&self) -> ControlPlane<'_> {
-        ControlPlane { mesh: &self.comm().job.mesh, timeout: self.comm().job.settings.join_timeout(), names: &[] }
+    fn begin<'a>(&'a self, name: &'a str, takers: Takers) -> SetUp<'a> {
+        let job = &self.comm().job;
+        job.begin(name, takers, job.settings.join_timeout())
+    }
+
+    fn noting_refusal<T>(&self, function: &str, outcome: Result<T>) -> Result<T> {
+        self.comm().noting_refusal(CallKind::SetUp, function, outcome)
     }
 
     fn give_up(&self, error: &Error) {
@@ -201,14 +233,21 @@ impl Communicator {
         }
     }
 
-    fn branch(&self, members: &[usize], settings: &Settings) -> Result<Communicator> {
-        self.make_child(members, settings, |options| self.comm().job.mesh.branch(members, options))
+    fn branch(&self, set_up: SetUp, members: &[usize], settings: &Settings) -> Result<Communicator> {
+        self.make_child(set_up, members, settings, |options| self.comm().job.mesh.branch(members, options))
     }
 
     /// A branch that is to go on as the job. A rank that fails to make it is still in the job by this communicator.
-    fn take_over(&self, members: &[usize], is_forced: bool, settings: &Settings) -> Result<Communicator> {
-        let child =
-            self.make_child(members, settings, |options| self.comm().job.mesh.shrink(members, is_forced, options))?;
+    fn take_over(
+        &self,
+        set_up: SetUp,
+        members: &[usize],
+        is_forced: bool,
+        settings: &Settings,
+    ) -> Result<Communicator> {
+        let child = self.make_child(set_up, members, settings, |options| {
+            self.comm().job.mesh.shrink(members, is_forced, options)
+        })?;
         child.comm().job.mesh.set_lives_on(false);
         Ok(child)
     }
@@ -216,18 +255,23 @@ impl Communicator {
     /// Until the child is made, its errors call its ranks by their `names` here, and this rank's abort ends it.
     fn make_child(
         &self,
+        set_up: SetUp,
         names: &[usize],
         settings: &Settings,
         link_up: impl FnOnce(MeshOptions) -> control::Result<Mesh>,
     ) -> Result<Communicator> {
-        self.comm().reclaimer.reclaim_if_failed()?;
+        self.comm().reclaimer.reclaim_if_failed().inspect_err(|error| set_up.fail_alone(error))?;
         let comm = self.comm();
         let parent = ParentInfo { rank: self.rank(), last_completed_call: self.last_completed_call() };
         let joiner = Joiner::new(self.device(), settings.clone());
         let abort = Arc::clone(&joiner.abort);
-        let options = settings.mesh_options(self.device(), &abort.flag)?;
+        let options =
+            settings.mesh_options(self.device(), &abort.flag).inspect_err(|error| set_up.fail_alone(error))?;
         comm.abort.children.attach(&abort);
-        let mesh = link_up(options).map_err(|error| self.control_plane().error(error));
+        let mesh =
+            link_up(MeshOptions { interrupt: set_up.interrupt(), ..options }).map_err(|error| set_up.fail(error));
+        // All members have come, and hear of any later failure through the new mesh.
+        drop(set_up);
         let child = mesh.and_then(|mesh| joiner.join_as_child(mesh, parent, names));
         comm.abort.children.detach(&abort);
         child.map(Communicator::new)

@@ -12,6 +12,7 @@ use quoit_kernels::abi::{Collective, Schedule};
 use crate::base::topology::{Link, Topology};
 use crate::base::tuning::{Knobs, Links, TuningFile};
 use crate::device::Capacity;
+use crate::monitor::{Event, Extent};
 use crate::plan::{Planner, Shape};
 use crate::{Algorithm, Communicator, Config};
 
@@ -20,8 +21,20 @@ pub use quoit_transport::Thread;
 pub use quoit_transport::fork::PerProcess;
 pub use setup::{Interface, Setup, parse_file, parse_size, parse_time};
 
-pub use crate::base::stderr::{notice, write_all};
+pub use crate::base::stderr::{LineWriter, notice};
 pub use crate::base::text_file::TextFile;
+
+pub use crate::monitor::CallKind;
+
+/// Has the ranks that wait for a call of this kind learn that `function` refused it, unless it is made again in time.
+pub fn note_refusal(comm: &Communicator, kind: CallKind, function: &str, reason: &str) {
+    comm.comm().note_refusal(kind, function, reason);
+}
+
+/// Has the ranks that wait for any later call learn that this one will make none.
+pub fn note_finalized(comm: &Communicator) {
+    comm.comm().monitor.handle(Event::Refused(Extent::Finalized, "it has finalized the communicator".into()));
+}
 
 /// Says what is wrong with a value for [`Config::knobs`].
 pub fn check_knobs(text: &str) -> Result<(), String> {

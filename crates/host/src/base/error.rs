@@ -168,6 +168,18 @@ pub enum Error {
         sides: String,
     },
 
+    /// A call needed one of another rank's, which was refused there and has not been made again.
+    #[error("call {call}: rank {rank} has not made its part of the call, as {reason}")]
+    #[non_exhaustive]
+    Refused {
+        /// That rank.
+        rank: usize,
+        /// The call's number.
+        call: u64,
+        /// What was refused, and why, in words.
+        reason: String,
+    },
+
     /// Two of a rank's calls ran at the same time.
     #[error("call {call}: rank {rank} ran another call at the same time; order the streams that replay its graphs")]
     #[non_exhaustive]
@@ -332,7 +344,7 @@ impl fmt::Display for During {
     }
 }
 
-struct WaitingFor<'a>(&'a [usize]);
+pub(crate) struct WaitingFor<'a>(pub(crate) &'a [usize]);
 
 impl fmt::Display for WaitingFor<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -340,7 +352,7 @@ impl fmt::Display for WaitingFor<'_> {
     }
 }
 
-struct LastCalls<'a>(&'a [usize], &'a [String]);
+pub(crate) struct LastCalls<'a>(pub(crate) &'a [usize], pub(crate) &'a [String]);
 
 impl fmt::Display for LastCalls<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {

@@ -1,17 +1,21 @@
 // SPDX-License-Identifier: Apache-2.0
 //! A job as one of its ranks sees it: who the ranks are, and the steps that they take together on their hosts.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use quoit_transport::control::Mesh;
+use quoit_transport::control::{self, Interrupt, Mesh};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::config::Settings;
 use super::control_plane::ControlPlane;
 use super::departures::Subscription;
-use crate::{Error, Result};
+use super::set_up::{SetUpCall, Takers, Ticket};
+use crate::{Error, Result, lock};
+
+/// The control plane's channel for the steps of set-up calls.
+const STEPS: u8 = 2;
 
 pub(crate) struct Job {
     /// The same on all ranks, and unlike any other job's.
@@ -24,6 +28,8 @@ pub(crate) struct Job {
     pub(crate) settings: Settings,
     pub(crate) mesh: Arc<Mesh>,
     pub(crate) faults: Arc<dyn Faults>,
+    /// Held through a step, as a rank takes one at a time.
+    pub(crate) stepping: Mutex<()>,
 }
 
 /// The rank's monitor, as the layers below it ask it and report to it.
@@ -50,6 +56,14 @@ pub(crate) trait Faults: Send + Sync {
     fn has_any_departed(&self) -> bool;
 
     fn subscribe_to_departures(&self) -> Subscription;
+
+    fn begin_set_up(&self, call: SetUpCall) -> Ticket;
+
+    /// The exchange of the open step has succeeded, and the rank goes on with the group whose first member this is.
+    fn divide_set_up(&self, group: usize);
+
+    /// Takes an error that the other ranks in the call may not have. Returns the true cause, if the monitor knows it.
+    fn end_set_up(&self, id: u64, error: Option<control::Error>) -> Option<Error>;
 }
 
 /// What logs and timelines call the job with this id. It could be a process's id.
@@ -86,30 +100,54 @@ impl Job {
     /// `step` reads like "make a window". A rank that cannot know what the others made of it fails, or a retry
     /// could be taken for the next step.
     pub(crate) fn agree<T: Serialize + DeserializeOwned>(&self, step: &str, own: Result<T>) -> Result<Vec<T>> {
-        self.exchange(step, own).map_err(|error| match error {
-            Error::Bootstrap { .. } => self.faults.fail(error),
-            _ => error,
+        let state = self.faults.check();
+        // After a fault the others may never come, so this only ends the waits of those that have.
+        let timeout = if state.is_ok() { self.settings.timeout } else { Duration::ZERO };
+        let outcome = self.begin(step, Takers::Healthy, timeout).exchange(state.clone().and(own));
+        outcome.map_err(|error| match (state, error) {
+            (Err(first), _) => first,
+            (Ok(()), error @ Error::Bootstrap { .. }) => {
+                self.faults.check().err().unwrap_or_else(|| self.faults.fail(error))
+            }
+            (Ok(()), error) => error,
         })
     }
 
-    fn exchange<T: Serialize + DeserializeOwned>(&self, step: &str, own: Result<T>) -> Result<Vec<T>> {
-        let state = self.faults.check();
-        let own = state.clone().and(own);
+    /// Tells the monitor that the caller is waiting for other ranks, until the result is dropped.
+    pub(crate) fn begin<'a>(&'a self, name: &'a str, takers: Takers, timeout: Duration) -> SetUp<'a> {
+        let stepping = matches!(takers, Takers::Healthy | Takers::All).then(|| lock(&self.stepping));
+        let ticket = self.faults.begin_set_up(SetUpCall { name: name.into(), takers, timeout });
+        SetUp { job: self, name, timeout, ticket, _stepping: stepping }
+    }
+}
+
+/// A step of a set-up call that all ranks make, or the whole of one that only some do.
+pub(crate) struct SetUp<'a> {
+    job: &'a Job,
+    name: &'a str,
+    timeout: Duration,
+    ticket: Ticket,
+    _stepping: Option<MutexGuard<'a, ()>>,
+}
+
+impl SetUp<'_> {
+    /// Returns every rank's `own`; or an error, on all ranks, if any has one or is taking another step.
+    pub(crate) fn exchange<T: Serialize + DeserializeOwned>(&self, own: Result<T>) -> Result<Vec<T>> {
+        let (step, mesh) = (self.name, &self.job.mesh);
         let said = own.as_ref().map_err(|error| match error {
             Error::InvalidArgument { reason } => Refusal { kind: Kind::InvalidArgument, reason: reason.clone() },
             Error::System { reason } => Refusal { kind: Kind::System, reason: reason.clone() },
             _ => Refusal { kind: Kind::Unavailable, reason: error.to_string() },
         });
         let said = postcard::to_stdvec(&(step, said)).map_err(ControlPlane::garbled)?;
-        // After a fault the others may never come, so this only ends the waits of those that have.
-        let timeout = if state.is_ok() { self.settings.timeout } else { Duration::ZERO };
-        let all = ControlPlane { mesh: &self.mesh, timeout, names: &[] }.all_gather_bytes(&said);
+        let all = mesh.numbered_all_gather((STEPS, self.ticket.step), &said, self.timeout, &self.ticket.interrupt);
+        let all = all.map_err(|error| self.fail(error));
         own?;
-        let all = all.or_else(|error| self.faults.check().and(Err(error)))?;
+
         let hear = |(rank, bytes): (usize, &Vec<u8>)| {
             let (theirs, rest) = postcard::take_from_bytes::<&str>(bytes).map_err(ControlPlane::garbled)?;
             if theirs != step {
-                let own = self.rank;
+                let own = self.job.rank;
                 return Err(Error::invalid(format_args!("rank {own} came to {step}, and rank {rank} to {theirs}")));
             }
             postcard::from_bytes::<Result<T, Refusal>>(rest).map_err(ControlPlane::garbled)?.map_err(|refusal| {
@@ -121,7 +159,40 @@ impl Job {
                 }
             })
         };
-        all.iter().enumerate().map(hear).collect()
+        all?.iter().enumerate().map(hear).collect()
+    }
+
+    /// After the exchange, for a rank that goes on to link up with the group whose first member this is.
+    pub(crate) fn divide(&self, group: usize) {
+        self.job.faults.divide_set_up(group);
+    }
+
+    pub(crate) fn interrupt(&self) -> Interrupt {
+        self.ticket.interrupt.clone()
+    }
+
+    /// Ends it with an error of the control plane's, and returns what the caller is to give.
+    pub(crate) fn fail(&self, error: control::Error) -> Error {
+        let is_own = matches!(
+            error,
+            control::Error::Aborted
+                | control::Error::Expelled(_)
+                | control::Error::Minority { .. }
+                | control::Error::Invalid(_)
+        );
+        let cause = self.job.faults.end_set_up(self.ticket.id, Some(error.clone())).filter(|_| !is_own);
+        cause.unwrap_or_else(|| ControlPlane { mesh: &self.job.mesh, timeout: self.timeout, names: &[] }.error(error))
+    }
+
+    /// Ends it for an error that only this rank has.
+    pub(crate) fn fail_alone(&self, error: &Error) {
+        self.fail(control::Error::Failed(format!("rank {} could not {}: {error}", self.job.rank, self.name)));
+    }
+}
+
+impl Drop for SetUp<'_> {
+    fn drop(&mut self) {
+        self.job.faults.end_set_up(self.ticket.id, None);
     }
 }
 

@@ -16,6 +16,7 @@ pub(crate) mod name;
 pub(crate) mod op;
 pub(crate) mod parse;
 pub(crate) mod sealed;
+pub(crate) mod set_up;
 pub(crate) mod stderr;
 pub(crate) mod text_file;
 pub(crate) mod threads;

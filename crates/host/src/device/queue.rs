@@ -137,6 +137,12 @@ pub(crate) trait Queue: Any + Send + Sync {
 
     fn last_ticket(&self) -> Ticket;
 
+    /// Whether its next launch to end is on one stream with an earlier one of `other`'s, which has not ended. It is for
+    /// quoit's own threads.
+    fn is_behind(&self, _other: &dyn Queue) -> bool {
+        false
+    }
+
     /// Whether `ticket` has ended, or does so within `timeout`.
     fn wait(&self, ticket: Ticket, timeout: Duration) -> Result<bool>;
 

@@ -1,24 +1,18 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Finds ranks that wait for each other in a cycle, by passing a probe along their waits. It does no I/O.
 //!
-//! A rank waits for a peer if it has begun a message that the peer has not, and will not in its present launch;
-//! or if it is in a collective that the peer has not entered. Both are read from counters and not from the
-//! clock, so no slowness can pass for a deadlock. Every cycle has a message in it, so probes start at those.
+//! A rank that has waited a second sends a probe to those that it needs. One that has yet to do what is needed passes the
+//! probe on, if it is certain what holds it up: a wait of its own, or a launch of another communicator that is ahead on its
+//! stream. All of that is read from counters and not from the clock, so no slowness can pass for a deadlock.
 
 use std::collections::BTreeMap;
-use std::fmt;
+use std::time::Duration;
 
-use quoit_kernels::abi::CallNumber;
 use serde::{Deserialize, Serialize};
 
-/// A launch that has waited long.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Blocked {
-    /// Its collective, or for messages the rank's next.
-    pub(super) call: u64,
-    /// For messages, what tells the launch from any other, and the ranks that it waits for.
-    pub(super) messages: Option<(u64, Vec<usize>)>,
-}
+use super::cycle::{Cycle, Hop, Place, Wait};
+use super::refusals::Mark;
+use super::waits::{Blocked, Need, Waiter};
 
 /// One end of a connection.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,182 +23,204 @@ pub(crate) struct End {
     pub(crate) is_moving: bool,
 }
 
+/// A launch of another communicator in this process, which is waiting and must end before a rank's next can begin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Blocker {
+    pub(crate) place: Place,
+    /// The id of its wait.
+    pub(crate) wait: u64,
+}
+
+/// What keeps a rank from doing what another needs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Obstacle {
+    Wait(Blocked),
+    Behind(Blocker),
+    /// Its caller has had the call refused.
+    Refusal,
+}
+
 /// A probe that waits at a rank for the state of some of its connections.
 #[derive(Debug)]
 pub(crate) struct Query {
-    /// The ranks at their other ends. If the probe has come from a rank, that one is first.
+    /// The ranks at their other ends. If the probe has come from one that waits for a message, that one is first.
     pub(crate) peers: Vec<usize>,
-    blocked: Blocked,
+    pub(super) obstacle: Obstacle,
     probe: Probe,
 }
 
 impl Query {
     /// Whether the rank is in a launch of messages, which must be seen to have nothing to do.
     pub(crate) fn is_in_messages(&self) -> bool {
-        self.blocked.messages.is_some()
+        self.obstacle.awaited_in_messages().is_some()
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-enum Wait {
-    ToSend,
-    ToReceive,
-    InCollective,
-}
-
-/// Ranks that each wait for the next, from the lowest on.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Cycle(Vec<(usize, Wait)>);
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Probe {
-    origin: usize,
-    /// The origin's launch, its next collective, and its count of probes.
-    launch: u64,
-    call: u64,
+pub(crate) struct Probe {
+    /// The id of the wait that it started from, and that rank's count of probes.
+    wait: u64,
     serial: u64,
-    /// The waits that have been confirmed.
-    path: Vec<(usize, Wait)>,
-    /// The sender, and how many messages it has begun to send to the receiver and to take from it. A rank in a
-    /// collective has added itself to the path instead.
-    sender: Option<(usize, [u64; 2])>,
+    /// How long that wait has lasted, and which of its calls the rank has lately had refused.
+    pub(super) waited: Duration,
+    pub(super) refusals: Vec<Mark>,
+    /// The waits from that one on. All but the last have been confirmed.
+    path: Vec<Hop>,
+    /// What the last needs. For messages, how many it has begun to send to the receiver, and to take from it.
+    pub(super) need: Need,
+    begun: [u64; 2],
+    /// Whether a receiver that is late too is to pass it to the next rank. So all late ranks hear of a wait for all,
+    /// though no rank knows who they are.
+    pub(super) goes_round: bool,
 }
 
 pub(super) enum Step {
     Ask(Query),
-    /// Probes, each with the rank that it goes to.
-    Pass(Vec<(usize, Probe)>),
-    /// The launch that is stuck, its next collective, and why.
-    Found {
-        launch: u64,
-        call: u64,
-        cycle: Cycle,
-    },
+    Tell(usize, Probe),
+    /// To the next rank that takes part.
+    Round(Probe),
+    Hand(Blocker, Probe),
+    /// This wait will never end, and why.
+    Found(Blocked, Cycle),
+    /// The sender needs a call that was refused here.
+    Refused(Probe),
 }
 
 /// One rank's part in the search.
 pub(super) struct Detector {
-    rank: usize,
+    place: Place,
     serial: u64,
-    /// The latest probe that it has passed on for each origin.
-    passed: BTreeMap<usize, u64>,
+    /// The latest probe from each origin that each of this rank's waiters has passed on.
+    passed: BTreeMap<(Waiter, Place), u64>,
 }
 
-/// Of the probes in a cycle only one rank's goes all round. Scrambling keeps the others short in a ring of rising ranks.
-fn precedence(rank: usize) -> u32 {
-    (rank as u32).wrapping_mul(0x9e37_79b9)
+/// Of the probes in a cycle of messages only one rank's goes all round. Scrambling keeps the others short in a ring of rising ranks.
+fn precedence(place: Place) -> (u32, u32) {
+    ((place.rank as u32).wrapping_mul(0x9e37_79b9), place.job)
 }
 
-impl Blocked {
-    fn launch(&self) -> Option<u64> {
-        self.messages.as_ref().map(|&(launch, _)| launch)
-    }
-
-    fn awaited(&self) -> &[usize] {
-        self.messages.as_ref().map_or(&[], |(_, awaited)| awaited)
-    }
-}
-
-impl Detector {
-    pub(super) fn new(rank: usize) -> Detector {
-        Detector { rank, serial: 0, passed: BTreeMap::new() }
-    }
-
-    pub(super) fn start(&mut self, blocked: Blocked) -> Option<Step> {
-        let launch = blocked.launch()?;
-        self.serial += 1;
-        let probe = Probe {
-            origin: self.rank,
-            launch,
-            call: blocked.call,
-            serial: self.serial,
-            path: Vec::new(),
-            sender: None,
-        };
-        Some(Step::Ask(Query { peers: blocked.awaited().to_vec(), blocked, probe }))
-    }
-
-    pub(super) fn receive(&self, blocked: Blocked, probe: Probe) -> Option<Step> {
-        let Some((sender, _)) = probe.sender else { return self.is_home(&blocked, &probe).then(|| probe.found()) };
-        if self.drops(&blocked, &probe) {
-            return None;
+impl Obstacle {
+    fn awaited_in_messages(&self) -> Option<&[usize]> {
+        match self {
+            Obstacle::Wait(Blocked { need: Need::Messages, awaited, .. }) => Some(awaited),
+            _ => None,
         }
-        Some(Step::Ask(Query { peers: [&[sender], blocked.awaited()].concat(), blocked, probe }))
-    }
-
-    /// `ends` answer the query, and `blocked` is how the rank waits now.
-    pub(super) fn answer(&mut self, blocked: &Blocked, query: Query, ends: &[[End; 2]]) -> Option<Step> {
-        let Query { peers, blocked: before, mut probe } = query;
-        if (blocked.call, blocked.launch()) != (before.call, before.launch()) {
-            return None;
-        }
-        let Some((sender, [sends, receives])) = probe.sender.take() else {
-            return Some(probe.pass_on(self.rank, &peers, ends));
-        };
-        let lags = |end: End, theirs: u64| !end.is_moving && theirs.wrapping_sub(end.begun) as i64 > 0;
-        let [sending, receiving] = ends[0];
-        let waits = [(Wait::ToSend, lags(receiving, sends)), (Wait::ToReceive, lags(sending, receives))];
-        probe.path.push((sender, waits.into_iter().find(|&(_, holds)| holds)?.0));
-        if self.is_home(blocked, &probe) {
-            Some(probe.found())
-        } else if self.drops(blocked, &probe) {
-            None
-        } else if blocked.messages.is_some() {
-            self.passed.insert(probe.origin, probe.serial);
-            Some(probe.pass_on(self.rank, &peers[1..], &ends[1..]))
-        } else {
-            let [own, origins] = [blocked.call, probe.call].map(CallNumber::new);
-            probe.path.push((self.rank, Wait::InCollective));
-            (!own.is_before(origins)).then(|| Step::Pass(vec![(probe.origin, probe)]))
-        }
-    }
-
-    fn is_home(&self, blocked: &Blocked, probe: &Probe) -> bool {
-        self.rank == probe.origin && blocked.launch() == Some(probe.launch)
-    }
-
-    /// Whether this rank's own probe takes the place of that one, or it has been passed on already.
-    fn drops(&self, blocked: &Blocked, probe: &Probe) -> bool {
-        let is_repeated = self.passed.get(&probe.origin).is_some_and(|&serial| serial >= probe.serial);
-        let yields = precedence(self.rank) <= precedence(probe.origin);
-        blocked.messages.is_some() && !self.is_home(blocked, probe) && (yields || is_repeated)
     }
 }
 
 impl Probe {
-    fn pass_on(&self, rank: usize, peers: &[usize], ends: &[[End; 2]]) -> Step {
-        let probe = |ends: &[End; 2]| Probe { sender: Some((rank, ends.map(|end| end.begun))), ..self.clone() };
-        Step::Pass(peers.iter().copied().zip(ends.iter().map(probe)).collect())
+    /// The rank whose need it carries.
+    pub(super) fn sender(&self) -> Option<usize> {
+        self.path.last().map(|hop| hop.place.rank)
     }
 
-    fn found(mut self) -> Step {
-        let lowest = (0..self.path.len()).min_by_key(|&step| self.path[step].0).unwrap_or(0);
-        self.path.rotate_left(lowest);
-        Step::Found { launch: self.launch, call: self.call, cycle: Cycle(self.path) }
+    pub(super) fn is_from_origin(&self) -> bool {
+        self.path.len() == 1
+    }
+
+    /// Whether the last wait is for a message of this rank's that is yet to be confirmed.
+    fn asks_for_message(&self) -> bool {
+        self.need == Need::Messages && self.path.last().is_some_and(|hop| hop.wait.is_for_message())
+    }
+
+    fn with_hop(&self, place: Place, wait: Wait, need: Need) -> Probe {
+        let mut probe = Probe { need, goes_round: false, ..self.clone() };
+        probe.path.push(Hop { place, wait });
+        probe
     }
 }
 
-impl Cycle {
-    pub(super) fn ranks(&self) -> Vec<usize> {
-        self.0.iter().map(|&(rank, _)| rank).collect()
+impl Detector {
+    pub(super) fn new(place: Place) -> Detector {
+        Detector { place, serial: 0, passed: BTreeMap::new() }
     }
-}
 
-impl fmt::Display for Cycle {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        const SHOWN: usize = 8;
-        let Some(&(first, _)) = self.0.first() else { return Ok(()) };
-        write!(f, "rank {first}")?;
-        for (step, (_, wait)) in self.0.iter().enumerate().take(SHOWN) {
-            let (which, next) = (if step == 0 { "" } else { ", which" }, self.0[(step + 1) % self.0.len()].0);
-            let how = match wait {
-                Wait::ToSend => "to send to",
-                Wait::ToReceive => "to receive from",
-                Wait::InCollective => "in the collective for",
-            };
-            write!(f, "{which} waits {how} rank {next}")?;
+    /// For a waiter whose wait has ended.
+    pub(super) fn forget(&mut self, waiter: Waiter) {
+        self.passed.retain(|&(own, _), _| own != waiter);
+    }
+
+    pub(super) fn start(&mut self, blocked: Blocked, waited: Duration, refusals: Vec<Mark>) -> Vec<Step> {
+        self.serial += 1;
+        let (wait, serial, need) = (blocked.id, self.serial, blocked.need.clone());
+        let probe = Probe { wait, serial, waited, refusals, path: Vec::new(), need, begun: [0; 2], goes_round: false };
+        self.receive(Obstacle::Wait(blocked), probe)
+    }
+
+    /// For a probe whose need this rank has yet to meet, as far as can be told without its connections.
+    pub(super) fn receive(&mut self, obstacle: Obstacle, probe: Probe) -> Vec<Step> {
+        let sender = probe.sender().filter(|_| probe.asks_for_message());
+        let awaited = obstacle.awaited_in_messages().filter(|_| sender.is_some() || !self.is_home(&obstacle, &probe));
+        if self.drops(&obstacle, &probe) {
+            Vec::new()
+        } else if sender.is_some() || awaited.is_some() {
+            let peers = sender.iter().chain(awaited.unwrap_or_default()).copied().collect();
+            vec![Step::Ask(Query { peers, obstacle, probe })]
+        } else {
+            self.follow(obstacle, probe, &[])
         }
-        if self.0.len() > SHOWN { write!(f, ", and so on round {} ranks", self.0.len()) } else { Ok(()) }
+    }
+
+    /// `ends` answer the query, whose obstacle is still there.
+    pub(super) fn answer(&mut self, Query { obstacle, mut probe, .. }: Query, mut ends: &[[End; 2]]) -> Vec<Step> {
+        if let (true, Some(hop), Some((&[sending, receiving], rest))) =
+            (probe.asks_for_message(), probe.path.last_mut(), ends.split_first())
+        {
+            let [sends, receives] = probe.begun;
+            let lags = |end: End, theirs: u64| !end.is_moving && theirs.wrapping_sub(end.begun) as i64 > 0;
+            let waits = [(Wait::ToSend, lags(receiving, sends)), (Wait::ToReceive, lags(sending, receives))];
+            let Some((wait, _)) = waits.into_iter().find(|&(_, holds)| holds) else { return Vec::new() };
+            hop.wait = wait;
+            ends = rest;
+        }
+        if self.drops(&obstacle, &probe) { Vec::new() } else { self.follow(obstacle, probe, ends) }
+    }
+
+    /// For a probe whose last wait is confirmed. `ends` are those with the ranks that this one awaits in messages.
+    fn follow(&mut self, obstacle: Obstacle, probe: Probe, ends: &[[End; 2]]) -> Vec<Step> {
+        let is_home = self.is_home(&obstacle, &probe);
+        let blocked = match obstacle {
+            Obstacle::Refusal => return vec![Step::Refused(probe)],
+            Obstacle::Behind(blocker) => {
+                return vec![Step::Hand(blocker, probe.with_hop(self.place, Wait::Behind, probe.need.clone()))];
+            }
+            Obstacle::Wait(blocked) if is_home => return vec![Step::Found(blocked, Cycle::new(probe.path))],
+            Obstacle::Wait(blocked) => blocked,
+        };
+        let origin = probe.path.first().map(|hop| hop.place);
+        if let Some(origin) = origin {
+            self.passed.insert((blocked.need.waiter(), origin), probe.serial);
+        }
+        let probe = probe.with_hop(self.place, Wait::of(&blocked.need), blocked.need);
+        if probe.need == Need::Messages {
+            let tell = |(&peer, ends): (&usize, &[End; 2])| {
+                Step::Tell(peer, Probe { begun: ends.map(|end| end.begun), ..probe.clone() })
+            };
+            return blocked.awaited.iter().zip(ends).map(tell).collect();
+        }
+        // Going round, it stops at the first rank that is not late. These may be late beyond that one.
+        let known = origin.filter(|origin| origin.job == self.place.job).map(|origin| origin.rank);
+        let others = known
+            .into_iter()
+            .chain(blocked.awaited)
+            .filter(|&peer| peer != self.place.rank && probe.need.concerns(peer));
+        let mut steps = Vec::from_iter(others.map(|peer| Step::Tell(peer, probe.clone())));
+        steps.push(Step::Round(Probe { goes_round: true, ..probe }));
+        steps
+    }
+
+    fn is_home(&self, obstacle: &Obstacle, probe: &Probe) -> bool {
+        let (Obstacle::Wait(blocked), Some(first)) = (obstacle, probe.path.first()) else { return false };
+        first.place == self.place && blocked.id == probe.wait && first.wait.waiter() == blocked.need.waiter()
+    }
+
+    /// Whether this rank's own probe takes the place of that one, or it has been passed on already.
+    fn drops(&self, obstacle: &Obstacle, probe: &Probe) -> bool {
+        let (Obstacle::Wait(blocked), Some(first)) = (obstacle, probe.path.first()) else { return false };
+        let passed = self.passed.get(&(blocked.need.waiter(), first.place));
+        let outranks = !first.wait.is_for_message() || precedence(self.place) <= precedence(first.place);
+        let is_replaced = blocked.need == Need::Messages && outranks;
+        !self.is_home(obstacle, probe) && (is_replaced || passed.is_some_and(|&serial| serial >= probe.serial))
     }
 }
 

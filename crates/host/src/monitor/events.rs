@@ -1,11 +1,14 @@
 // SPDX-License-Identifier: Apache-2.0
 //! What goes into a monitor, and what comes out.
 
-use quoit_transport::control::News;
+use quoit_transport::control::{self, News};
 
-use super::deadlock::{End, Query};
+use super::deadlock::{Blocker, End, Probe, Query};
 use super::kernels::KernelState;
+use super::refusals::Extent;
+use super::stall::StallWarning;
 use crate::Error;
+use crate::base::set_up::SetUpCall;
 
 #[derive(Debug)]
 pub(crate) enum Event {
@@ -31,6 +34,18 @@ pub(crate) enum Event {
     /// A caller has begun to wait for the rank's queue, or has stopped.
     CallerWaits,
     CallerReturns,
+    /// A caller has been given the rank's error.
+    CallerInformed,
+    /// A call could not be made, for this reason, and nothing of it was queued.
+    Refused(Extent, String),
+    /// Memory has been had after all.
+    ShortageEnded,
+    /// A caller has come to a step or a meeting. [`Monitor::latest_set_up`](super::Monitor::latest_set_up) then has its id.
+    SetUpBegan(SetUpCall),
+    /// The exchange of the open step has succeeded, and the rank goes on with the group whose first member this is.
+    SetUpDivided(usize),
+    /// The caller has left the one with this id, with an error that the other ranks may not have.
+    SetUpEnded(u64, Option<control::Error>),
     /// The rank is taking its windows back. Until that ends or stalls, held streams stay held.
     ReclaimBegan,
     ReclaimProgressed,
@@ -43,6 +58,19 @@ pub(crate) enum Event {
     },
     /// The answer to [`Action::ReadConnections`].
     Connections(Query, Vec<[End; 2]>),
+    /// The answer to [`Action::ReadQueue`], unless a launch is running or about to.
+    Queue(Probe, QueueState),
+    /// From [`Action::Hand`] on another communicator, for the wait with this id.
+    Handed(u64, Probe),
+    /// The answer to [`Action::Fence`]: whether no kernel of the rank's is running.
+    Fenced(bool),
+}
+
+#[derive(Debug)]
+pub(crate) enum QueueState {
+    /// All of so many launches have ended.
+    Drained(u64),
+    Behind(Blocker),
 }
 
 /// Why a user's kernel gave up.
@@ -81,6 +109,16 @@ pub(crate) enum Action {
     /// Read this rank's sending and receiving end with each of the query's peers. There is no answer unless they stand
     /// still while the kernel has nothing to do.
     ReadConnections(Query),
+    /// Find out why none of the rank's kernels is running.
+    ReadQueue(Probe),
+    /// Give the probe to the monitor of that launch.
+    Hand(Blocker, Probe),
+    /// Have every kernel that has yet to begin leave at once, and look whether one is running.
+    Fence,
+    /// End the step or the meeting with this id.
+    EndSetUp(u64, Error),
+    /// Say on stderr whom the rank waits for.
+    LogStall(StallWarning),
 
     /// Log that a call of this rank's has failed.
     LogCall(Error),

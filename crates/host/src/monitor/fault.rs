@@ -8,7 +8,8 @@ use quoit_kernels::abi::{Header, Signature};
 use quoit_transport::control::Ranks;
 use serde::{Deserialize, Serialize};
 
-use super::deadlock::Cycle;
+use super::cycle::Cycle;
+use super::waits::Waiter;
 use crate::Error;
 use crate::base::call::describe_header;
 use crate::base::error::grouped;
@@ -25,6 +26,15 @@ pub(super) struct Fault {
 impl Fault {
     pub(super) fn new(call: u64, kind: FaultKind) -> Fault {
         Fault { call, kind, is_partial: false }
+    }
+
+    /// Whether a set-up call is one of the sides of a mismatch or a deadlock.
+    pub(super) fn concerns_set_up(&self) -> bool {
+        match &self.kind {
+            FaultKind::Mismatch { set_ups, .. } => !set_ups.is_empty(),
+            FaultKind::Deadlock(cycle) => cycle.has(Waiter::Step) || cycle.has(Waiter::Meeting),
+            _ => false,
+        }
     }
 }
 
@@ -55,6 +65,8 @@ pub(super) enum FaultKind {
     Mismatch {
         headers: BTreeMap<usize, [u64; 2]>,
         placements: BTreeMap<usize, Placement>,
+        /// The ranks that came to a set-up call in its place, and the name of that.
+        set_ups: BTreeMap<usize, String>,
     },
     MessageMismatch {
         sides: String,
@@ -75,6 +87,10 @@ pub(super) enum FaultKind {
         rank: usize,
         reason: String,
     },
+    Refused {
+        rank: usize,
+        reason: String,
+    },
 }
 
 impl From<Fault> for Error {
@@ -88,7 +104,10 @@ impl From<Fault> for Error {
             }
             FaultKind::Deadlock(cycle) => Error::Deadlock { call, ranks: cycle.ranks(), waits: cycle.to_string() },
             FaultKind::Network { rank, reason } => Error::Network { rank, reason },
-            FaultKind::Mismatch { headers, placements } => Error::Mismatch { call, sides: sides(headers, &placements) },
+            FaultKind::Mismatch { headers, placements, set_ups } => {
+                Error::Mismatch { call, sides: sides(headers, &placements, set_ups) }
+            }
+            FaultKind::Refused { rank, reason } => Error::Refused { rank, call, reason },
             FaultKind::MessageMismatch { sides } => Error::Mismatch { call, sides },
             FaultKind::Overlap { rank } => Error::Overlap { rank, call },
             FaultKind::FailedInput { rank } => Error::FailedInput { rank, call },
@@ -100,7 +119,11 @@ impl From<Fault> for Error {
 }
 
 /// Groups the ranks by what they gave, the smallest group first.
-fn sides(headers: BTreeMap<usize, [u64; 2]>, placements: &BTreeMap<usize, Placement>) -> String {
+fn sides(
+    headers: BTreeMap<usize, [u64; 2]>,
+    placements: &BTreeMap<usize, Placement>,
+    set_ups: BTreeMap<usize, String>,
+) -> String {
     let mut digests = BTreeMap::<_, BTreeSet<_>>::new();
     for &words in headers.values() {
         digests.entry(describe_header(words)).or_default().extend(Header::counts_in(words).map(|(_, digest)| digest));
@@ -118,11 +141,12 @@ fn sides(headers: BTreeMap<usize, [u64; 2]>, placements: &BTreeMap<usize, Placem
             Some((_, digest)) if digests[&call].len() > 1 => format!(" with counts that hash to {:08x}", digest as u32),
             _ => String::new(),
         };
-        (rank, call + &counts + &place)
+        (rank, format!("gave {call}{counts}{place}"))
     };
-    let mut groups = grouped(headers.iter().map(describe));
+    let set_ups = set_ups.into_iter().map(|(rank, name)| (rank, format!("came to {name}")));
+    let mut groups = grouped(BTreeMap::from_iter(set_ups.chain(headers.iter().map(describe))));
     groups.sort_by_key(|(_, ranks)| ranks.len());
-    let sides: Vec<_> = groups.iter().map(|(call, ranks)| format!("{} gave {call}", Ranks(ranks))).collect();
+    let sides: Vec<_> = groups.iter().map(|(call, ranks)| format!("{} {call}", Ranks(ranks))).collect();
     sides.join(", ")
 }
 
@@ -148,6 +172,16 @@ impl Departure {
             }
             Error::Network { rank, reason } => Departure { call: None, kind: FaultKind::Network { rank, reason } },
             error => Departure::gone(rank, error.to_string()),
+        }
+    }
+
+    /// The rank that a set-up call which needs `rank` is to name, and why. That is another if `rank` has stopped for want of it.
+    pub(super) fn blame(&self, rank: usize) -> (usize, String) {
+        match &self.kind {
+            FaultKind::PeerLost { rank, reason } => (*rank, reason.clone()),
+            FaultKind::Aborted { rank, .. } => (*rank, "it was aborted".into()),
+            FaultKind::Revoked { rank } => (*rank, "it revoked the communicator".into()),
+            _ => (rank, Error::from(self.fault_in(0)).to_string()),
         }
     }
 

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use quoit_kernels::abi::{CallNumber, Cause, Collective, Control, Label, RemoteMismatch, Report, Signature};
 
 use super::fault::FaultKind;
-use super::notice::Progress;
+use super::progress::Progress;
 use crate::base::call::{Summary, describe_message};
 use crate::memory::Placement;
 use crate::trace::{Recorder, Stall};
@@ -24,6 +24,9 @@ pub(crate) struct KernelState {
     pub(super) last: Summary,
     /// How many collectives have been issued outside graphs.
     pub(super) issued: u64,
+    /// The same for launches of sends and receives, and how many launches of any kind have joined graphs.
+    pub(super) issued_messages: u64,
+    pub(super) captured: u64,
     pub(super) wait: Option<Wait>,
     /// Whether a kernel has found a mismatch, and waits for the remaining headers so as to show every side.
     pub(super) awaits_headers: bool,
@@ -86,6 +89,8 @@ impl KernelState {
             finished_id: sample.finished,
             last: sample.summary,
             issued: sample.issued.collectives,
+            issued_messages: sample.issued.messages,
+            captured: recorder.captured(),
             wait,
             awaits_headers: control.collecting_headers().load(Relaxed) != 0,
             failure,
@@ -118,6 +123,7 @@ impl KernelState {
             last: self.last,
             is_in_messages: self.waits_in_messages() && self.stall().is_some(),
             has_queued: self.issued > begun,
+            ..Progress::default()
         }
     }
 }
@@ -143,7 +149,7 @@ impl Failure {
                 let remote = control.remote_mismatch().map(|dispute| (dispute.peer as usize, dispute.words));
                 let headers = heard.map(|(index, &peer)| (peer, header_of(index))).chain(remote).collect();
                 let placements = placement.map(|placement| (rank, placement)).into_iter().collect();
-                Reason::Found(FaultKind::Mismatch { headers, placements })
+                Reason::Found(FaultKind::Mismatch { headers, placements, set_ups: BTreeMap::new() })
             }
             Cause::MessageMismatch => {
                 Reason::Found(FaultKind::MessageMismatch { sides: message_sides(control, rank, local_ranks) })

@@ -1,21 +1,29 @@
 // SPDX-License-Identifier: Apache-2.0
 //! One rank's monitor.
 
-use std::collections::VecDeque;
+mod lateness;
+mod set_up_calls;
+
+use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use quoit_kernels::abi::{CallNumber, Commands};
 use quoit_transport::control::News;
-use serde::Serialize;
 
-use super::deadlock::{Blocked, Detector, Step};
+use super::cycle::Place;
+use super::deadlock::Detector;
 use super::events::{Action, Event, KernelError};
 use super::fault::{Departure, Fault, FaultKind};
 use super::kernels::{Failure, KernelState, Reason};
 use super::notice::{Notice, Report};
+use super::progress::Progress;
 use super::ranks::RankTable;
+use super::refusals::{Counts, Extent, Refusals};
 use super::root_cause::root_cause;
+use super::set_up::SetUps;
+use super::stall::Answers;
 use super::timers::{Limits, Timer, Timers};
+use super::waits::{Need, Waiter};
 use crate::Error;
 
 pub(crate) struct Monitor {
@@ -27,7 +35,14 @@ pub(crate) struct Monitor {
     ranks: RankTable,
     timers: Timers,
     kernels: KernelState,
+    set_ups: SetUps,
+    refusals: Refusals,
+    /// The id of each wait that is being looked into, and when it was first seen.
+    waits: BTreeMap<Waiter, (u64, Instant)>,
     detector: Detector,
+    /// The latest question about who is late that all ranks have heard, and the answers to any.
+    question: Option<Need>,
+    answers: Answers,
     actions: VecDeque<Action>,
 
     /// The first collective that some rank will not complete, and why.
@@ -42,6 +57,11 @@ pub(crate) struct Monitor {
     waiting_callers: usize,
     is_disconnected: bool,
     has_resigned: bool,
+    /// Whether the others have been told that this rank will not even split.
+    has_said_goodbye: bool,
+    is_caller_informed: bool,
+    /// Whether no kernel is running, and none that is queued will do anything.
+    is_fenced: bool,
     is_stopped: bool,
     own_error: Option<Error>,
     root_cause: Option<Error>,
@@ -58,15 +78,20 @@ enum Expiry {
 }
 
 impl Monitor {
-    pub(crate) fn new(rank: usize, size: usize, local_ranks: Vec<usize>, limits: Limits, now: Instant) -> Monitor {
+    pub(crate) fn new(place: Place, size: usize, local_ranks: Vec<usize>, limits: Limits, now: Instant) -> Monitor {
         Monitor {
-            rank,
+            rank: place.rank,
             local_ranks,
             now,
             ranks: RankTable::new(size),
             timers: Timers::new(limits),
             kernels: KernelState::default(),
-            detector: Detector::new(rank),
+            set_ups: SetUps::default(),
+            refusals: Refusals::default(),
+            waits: BTreeMap::new(),
+            detector: Detector::new(place),
+            question: None,
+            answers: Answers::default(),
             actions: VecDeque::new(),
             first_lost_call: None,
             are_all_calls_lost: false,
@@ -76,6 +101,9 @@ impl Monitor {
             waiting_callers: 0,
             is_disconnected: false,
             has_resigned: false,
+            has_said_goodbye: false,
+            is_caller_informed: false,
+            is_fenced: false,
             is_stopped: false,
             own_error: None,
             root_cause: None,
@@ -98,7 +126,7 @@ impl Monitor {
                 self.command(Commands::RELEASE);
             }
             Event::Leave(reason) => {
-                self.depart(Departure::gone(self.rank, reason));
+                self.depart(Departure::gone(self.rank, reason), true);
                 self.command(Commands::RELEASE);
             }
             Event::Stop(error) => self.stop(error),
@@ -107,7 +135,7 @@ impl Monitor {
             }
             Event::DeviceDied(error) => {
                 self.resign(error.to_string());
-                self.stop(error);
+                self.stop_as(error, true);
                 if self.note_dead(self.rank) {
                     self.announce(&Notice::Died);
                 }
@@ -115,6 +143,12 @@ impl Monitor {
             Event::UserKernelFailed(error) => self.blame_user_kernel(error),
             Event::CallerWaits => self.waiting_callers += 1,
             Event::CallerReturns => self.waiting_callers -= 1,
+            Event::CallerInformed => self.is_caller_informed = true,
+            Event::Refused(extent, reason) => self.refusals.add(extent, reason, self.counts(), now),
+            Event::ShortageEnded => self.refusals.remove(Extent::Shortage),
+            Event::SetUpBegan(call) => self.begin_set_up(call),
+            Event::SetUpDivided(group) => self.divide_step(group),
+            Event::SetUpEnded(id, error) => self.leave_set_up(id, error),
             Event::ReclaimProgressed if !self.timers.is_running(Timer::Reclaim) => {}
             Event::ReclaimBegan | Event::ReclaimProgressed => self.timers.restart(Timer::Reclaim, now),
             Event::ReclaimEnded => {
@@ -127,9 +161,12 @@ impl Monitor {
                     self.announce(&Notice::Examined { rank, first_unfinished });
                 }
             }
-            Event::Connections(query, ends) => {
-                let step = self.blocked().and_then(|blocked| self.detector.answer(&blocked, query, &ends));
-                self.take_search_step(step);
+            Event::Connections(query, ends) => self.take_connections(query, &ends),
+            Event::Queue(probe, state) => self.take_queue(probe, state),
+            Event::Handed(wait, probe) => self.take_handed_probe(wait, probe),
+            Event::Fenced(is_idle) => {
+                self.is_fenced |= is_idle;
+                self.timers.clear(Timer::Fence);
             }
         }
         self.settle();
@@ -178,9 +215,14 @@ impl Monitor {
         self.root_cause.as_ref()
     }
 
-    /// Whether a caller should stop waiting for the queue of a rank that is stopping.
+    /// Whether a caller should stop waiting for the queue of a rank that is stopping, as its kernels are behind other work.
     pub(crate) fn is_drain_overdue(&self) -> bool {
-        self.timers.has_expired(Timer::Drain)
+        self.is_fenced || self.timers.has_expired(Timer::Drain)
+    }
+
+    /// The id of the latest step or meeting, and the number of the latest step.
+    pub(crate) fn latest_set_up(&self) -> (u64, u64) {
+        (self.set_ups.count, self.set_ups.begun)
     }
 
     pub(crate) fn has_departed(&self, rank: usize) -> bool {
@@ -201,28 +243,26 @@ impl Monitor {
     fn observe(&mut self, kernels: KernelState) {
         let is_new_wait = kernels.wait_id() != self.kernels.wait_id();
         if is_new_wait {
-            for timer in [Timer::Deadline, Timer::LastMessage, Timer::CycleSearch] {
+            for timer in [Timer::Deadline, Timer::LastMessage] {
                 self.timers.clear(timer);
             }
         }
         if is_new_wait || kernels.finished_id != self.kernels.finished_id {
             self.timers.clear(Timer::NotBegun);
         }
+        if kernels.captured > 0 && kernels.finished_id != self.kernels.finished_id {
+            self.refusals.note_replay();
+        }
         self.kernels = kernels;
     }
 
     fn hear(&mut self, news: News) {
         match news {
-            News::Announced { rank, bytes } => match postcard::from_bytes(&bytes) {
-                Ok(notice) => self.take_notice(rank, notice),
-                Err(_) => self.actions.push_back(Action::LogGarbled(rank)),
-            },
-            News::Told { rank, bytes } => match postcard::from_bytes(&bytes) {
-                Ok(probe) => self.take_search_step(self.blocked().and_then(|it| self.detector.receive(it, probe))),
-                Err(_) => self.actions.push_back(Action::LogGarbled(rank)),
-            },
+            News::Announced { rank, bytes } => self.decode(rank, &bytes, true),
+            News::Told { rank, bytes } => self.decode(rank, &bytes, false),
             News::Left { rank, reason } | News::Lost { rank, reason } => self.note_disconnected(rank, reason),
-            News::Paused { .. } | News::Woke { .. } => {}
+            News::Paused { rank } => self.ranks.set_paused(rank, true),
+            News::Woke { rank } => self.ranks.set_paused(rank, false),
             News::Expelled { reason } => {
                 let error = self.root_cause.get_or_insert(Error::Expelled { rank: self.rank, reason }).clone();
                 self.stop(error);
@@ -230,9 +270,17 @@ impl Monitor {
         }
     }
 
-    fn take_notice(&mut self, sender: usize, notice: Notice) {
+    fn decode(&mut self, sender: usize, bytes: &[u8], is_announced: bool) {
+        match postcard::from_bytes(bytes) {
+            Ok(notice) => self.take_notice(sender, notice, is_announced),
+            Err(_) => self.actions.push_back(Action::LogGarbled(sender)),
+        }
+    }
+
+    fn take_notice(&mut self, sender: usize, notice: Notice, is_announced: bool) {
         match notice {
-            Notice::Departed { first_unfinished, departure } => {
+            Notice::Departed { first_unfinished, departure, steps, is_final } => {
+                self.ranks.set_last_step(sender, steps, is_final.then(|| departure.blame(sender).1));
                 self.note_departed(sender, departure);
                 self.lose_call(first_unfinished, Expiry::Departure(sender));
                 self.timers.start(Timer::LastDelivery, self.now);
@@ -244,6 +292,10 @@ impl Monitor {
             }
             Notice::Died => {}
             Notice::Report(report) => self.add_report(sender, report),
+            Notice::SetUpFailed(failure) => self.set_ups.add_failure(failure),
+            Notice::Probe(probe) => self.take_probe(probe),
+            Notice::WhoIsLate(need) => self.answer(need, (!is_announced).then_some(sender)),
+            Notice::Late(progress) => self.answers.add(sender, progress, self.now),
         }
     }
 
@@ -298,7 +350,7 @@ impl Monitor {
                 call: self.kernels.next_call(),
                 timeout: self.timers.limits.timeout,
                 missing: vec![self.rank],
-                last_calls: vec![self.kernels.progress().describe()],
+                last_calls: vec![self.progress().describe()],
             }),
             Timer::LastCall(rank) => self.lose_all_calls(rank),
             Timer::LastDelivery => {
@@ -306,19 +358,22 @@ impl Monitor {
                     self.lose_all_calls(rank);
                 }
             }
-            Timer::CycleSearch => {
-                self.timers.clear(timer);
-                let step = self.blocked().and_then(|blocked| self.detector.start(blocked));
-                self.take_search_step(step);
+            Timer::Search(waiter) => self.search(waiter),
+            Timer::Stall(waiter) => {
+                self.ask_who_is_late(waiter);
+                self.timers.restart(Timer::StallWarning(waiter), self.now);
             }
+            Timer::StallWarning(waiter) => self.warn_of_stall(waiter),
+            Timer::LastQuestion => self.ask_who_is_late(Waiter::Step),
+            Timer::Fence => self.actions.push_back(Action::Fence),
             Timer::OtherHeaders => self.command(Commands::END_HEADER_WAIT),
             Timer::Reports => self.timers.start(Timer::Finding, self.now),
-            Timer::Hold => self.command(Commands::END_HOLD),
+            Timer::Hold | Timer::InformedHold => self.command(Commands::END_HOLD),
             Timer::Revocation => self.command(Commands::END_DRAIN),
             Timer::Reclaim => self.command(Commands::RELEASE),
             // Others look at whether these have expired.
             Timer::Drain | Timer::LastMessage | Timer::OwnHeader | Timer::Explanation | Timer::Finding => {}
-            Timer::Alert | Timer::Active => {}
+            Timer::LastStep | Timer::Question | Timer::Answer | Timer::Alert | Timer::Active => {}
         }
     }
 
@@ -326,19 +381,23 @@ impl Monitor {
     fn settle(&mut self) {
         self.seek_root_cause();
         self.end_hopeless_wait();
+        self.end_hopeless_set_ups();
+        self.watch_waits();
         if let (Some(_), Some(error)) = (&self.kernels.failure, &self.root_cause) {
-            if !self.timers.is_running(Timer::Hold) && !self.timers.has_expired(Timer::Hold) {
+            if !self.timers.is_running(Timer::Revocation) && !self.timers.has_expired(Timer::Revocation) {
                 self.actions.push_back(Action::LogCall(error.clone()));
             }
-            self.timers.start(Timer::Hold, self.now);
             self.timers.start(Timer::Revocation, self.now);
+            let has_longer = self.is_caller_informed && self.timers.limits.hold_timeout.is_none();
+            self.timers.run_while(Timer::Hold, !has_longer, self.now);
+            self.timers.run_while(Timer::InformedHold, has_longer, self.now);
         }
         let has_callers = self.waiting_callers > 0;
         let conditions = [
             (Timer::Deadline, self.kernels.wait.is_some()),
             (Timer::NotBegun, has_callers && !self.is_stopping()),
             (Timer::Drain, has_callers && self.is_stopping()),
-            (Timer::CycleSearch, self.blocked().is_some_and(|blocked| blocked.messages.is_some())),
+            (Timer::Fence, has_callers && self.is_stopping() && !self.is_fenced),
             (Timer::OtherHeaders, self.kernels.awaits_headers),
             (Timer::Explanation, self.kernels.failure.is_some()),
         ];
@@ -353,6 +412,24 @@ impl Monitor {
 
     fn spans_hosts(&self) -> bool {
         self.local_ranks.len() < self.ranks.size
+    }
+
+    fn counts(&self) -> Counts {
+        let KernelState { issued, issued_messages, captured, .. } = self.kernels;
+        [issued + captured, issued_messages + captured, self.set_ups.count]
+    }
+
+    fn progress(&self) -> Progress {
+        Progress {
+            steps: self.set_ups.begun,
+            set_up: self.set_ups.name().map(String::from),
+            refusal: self.refusals.reason(self.counts()),
+            ..self.kernels.progress()
+        }
+    }
+
+    fn tell(&mut self, peer: usize, notice: &Notice) {
+        self.actions.push_back(Action::Tell(peer, encode(notice)));
     }
 
     fn announce(&mut self, notice: &Notice) {
@@ -374,7 +451,7 @@ impl Monitor {
             self.report(Some((call, Fault { call, kind, is_partial: true })));
         }
         let missing = stall.map(|stall| stall.awaited).unwrap_or_default();
-        self.stop(Error::Aborted { rank: self.rank, call, missing });
+        self.stop_as(Error::Aborted { rank: self.rank, call, missing }, true);
         self.command(Commands::RELEASE);
         self.resign("it was aborted".into());
     }
@@ -404,15 +481,30 @@ impl Monitor {
     }
 
     fn stop(&mut self, error: Error) {
-        let first = if self.has_fault() { &error } else { self.own_error.get_or_insert(error) };
-        let departure = Departure::failed(self.rank, first);
-        self.is_stopped = true;
-        self.depart(departure);
+        self.stop_as(error, false);
     }
 
-    fn depart(&mut self, departure: Departure) {
-        if self.note_departed(self.rank, departure.clone()) {
-            self.announce(&Notice::Departed { first_unfinished: self.kernels.next_call(), departure });
+    /// `is_final` says that the rank will not even split, grow or shrink.
+    fn stop_as(&mut self, error: Error, is_final: bool) {
+        let first = if self.has_fault() { &error } else { self.own_error.get_or_insert(error) };
+        // A set-up call that lacked a rank has stopped this one, and the calls that need this one are to name that.
+        let lacked = match first {
+            Error::Bootstrap { missing, .. } => {
+                missing.iter().find_map(|&rank| self.ranks.departure(rank)).filter(|_| !is_final)
+            }
+            _ => None,
+        };
+        let departure = lacked.cloned().unwrap_or_else(|| Departure::failed(self.rank, first));
+        self.is_stopped = true;
+        self.depart(departure, is_final);
+    }
+
+    fn depart(&mut self, departure: Departure, is_final: bool) {
+        let is_first = self.note_departed(self.rank, departure.clone());
+        if is_first || is_final && !self.has_said_goodbye {
+            self.has_said_goodbye = is_final;
+            let (first_unfinished, steps) = (self.kernels.next_call(), self.set_ups.finished);
+            self.announce(&Notice::Departed { first_unfinished, departure, steps, is_final });
         }
         self.command(Commands::STOP);
     }
@@ -473,32 +565,6 @@ impl Monitor {
             self.actions.push_back(Action::EndWait(id));
         }
     }
-
-    /// How the rank waits, if it may be part of a cycle.
-    fn blocked(&self) -> Option<Blocked> {
-        let wait = self.kernels.wait.as_ref().filter(|_| !self.is_stopping())?;
-        let stall = wait.stall.as_ref()?;
-        let peers = || stall.awaited.iter().copied().filter(|&peer| peer != self.rank).collect();
-        match wait.collective {
-            None => Some(Blocked { call: stall.call, messages: Some((wait.id, peers())) }),
-            // They differ if the status block was read while a kernel wrote to it.
-            Some(call) => (call == stall.call).then_some(Blocked { call, messages: None }),
-        }
-    }
-
-    fn take_search_step(&mut self, step: Option<Step>) {
-        match step {
-            Some(Step::Ask(query)) => self.actions.push_back(Action::ReadConnections(query)),
-            Some(Step::Pass(probes)) => {
-                self.actions.extend(probes.iter().map(|(peer, probe)| Action::Tell(*peer, encode(probe))));
-            }
-            Some(Step::Found { launch, call, cycle }) if self.kernels.wait_id() == Some(launch) => {
-                self.report(Some((call, Fault::new(call, FaultKind::Deadlock(cycle)))));
-                self.end_wait(Expiry::Fault);
-            }
-            Some(Step::Found { .. }) | None => {}
-        }
-    }
 }
 
 /// Agreeing on the root cause.
@@ -526,8 +592,11 @@ impl Monitor {
         }
         if self.ranks.are_all_heard() || self.is_past(Timer::Reports) {
             let unexplained = || Error::bootstrap("a call failed, and no rank said why");
-            let found = root_cause(&self.ranks).map(Error::from);
-            self.root_cause = found.or_else(|| self.is_past(Timer::Finding).then(unexplained));
+            let found = root_cause(&self.ranks);
+            if let Some(fault) = found.as_ref().filter(|fault| fault.concerns_set_up()) {
+                self.fail_set_ups_for(fault);
+            }
+            self.root_cause = found.map(Error::from).or_else(|| self.is_past(Timer::Finding).then(unexplained));
         }
     }
 
@@ -578,7 +647,7 @@ impl Monitor {
             finding,
             header: failure.and_then(|failure| Some((failure.call, failure.header?))),
             placement: failure.and_then(|failure| failure.placement),
-            progress: self.kernels.progress(),
+            progress: self.progress(),
         };
         self.announce(&Notice::Report(report.clone()));
         self.add_report(self.rank, report);
@@ -598,6 +667,6 @@ fn is_before(call: u64, other: u64) -> bool {
     CallNumber::new(call).is_before(CallNumber::new(other))
 }
 
-fn encode(message: &impl Serialize) -> Vec<u8> {
+fn encode(message: &Notice) -> Vec<u8> {
     postcard::to_stdvec(message).expect("a monitor's messages hold nothing that cannot be encoded")
 }

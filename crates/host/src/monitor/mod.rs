@@ -4,22 +4,32 @@
 //! [`Monitor`] is a state machine with no I/O and no clock. It takes [`Event`]s and the time, and gives [`Action`]s.
 //! The runtime drives it for a real rank, and the tests drive it in virtual time.
 
+mod cycle;
 mod deadlock;
 mod events;
 mod fault;
 mod kernels;
 mod machine;
 mod notice;
+mod progress;
 mod ranks;
+mod refusals;
 mod root_cause;
+mod set_up;
 #[cfg(test)]
 mod simulation;
+mod stall;
 #[cfg(test)]
 mod tests;
 mod timers;
+mod waits;
 
-pub(crate) use deadlock::{End, Query};
-pub(crate) use events::{Action, Event, KernelError};
+pub(crate) use cycle::Place;
+pub(crate) use deadlock::{Blocker, End, Query};
+pub(crate) use events::{Action, Event, KernelError, QueueState};
 pub(crate) use kernels::KernelState;
 pub(crate) use machine::Monitor;
-pub(crate) use timers::{Limits, POLL_INTERVAL};
+pub use refusals::CallKind;
+pub(crate) use refusals::Extent;
+pub(crate) use stall::{StallWarning, Stalled};
+pub(crate) use timers::{CORRECTION, Limits, POLL_INTERVAL};

@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: Apache-2.0
-//! What monitors announce to each other.
+//! What monitors tell each other.
 
 use serde::{Deserialize, Serialize};
 
+use super::deadlock::Probe;
 use super::fault::{Departure, Fault};
-use crate::base::call::Summary;
+use super::progress::Progress;
+use super::set_up::SetUpFailure;
+use super::waits::Need;
 use crate::memory::Placement;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -13,6 +16,10 @@ pub(super) enum Notice {
     Departed {
         first_unfinished: u64,
         departure: Departure,
+        /// How many steps of set-up calls it has finished.
+        steps: u64,
+        /// Whether it will not even split, grow or shrink. A rank that comes to that later says so again.
+        is_final: bool,
     },
     /// What the sender has found in the scratch of a rank of its host that was lost.
     Examined {
@@ -22,6 +29,12 @@ pub(super) enum Notice {
     /// The sender's device has died.
     Died,
     Report(Report),
+    SetUpFailed(SetUpFailure),
+    /// To one rank, which the sender may be waiting for.
+    Probe(Probe),
+    /// The sender has waited long. Each rank that has yet to do what it needs answers, in the way that this came.
+    WhoIsLate(Need),
+    Late(Progress),
 }
 
 /// What each rank says, once, when a call has failed anywhere.
@@ -35,33 +48,7 @@ pub(super) struct Report {
     pub(super) progress: Progress,
 }
 
-/// How far a rank has got.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Progress {
-    /// The latest collective that it is known to have begun, and the latest that it has finished.
-    pub(super) begun: u64,
-    pub(super) finished: u64,
-    /// Its latest launch that succeeded.
-    pub(super) last: Summary,
-    pub(super) is_in_messages: bool,
-    /// Whether it has issued a collective that has not begun.
-    pub(super) has_queued: bool,
-}
-
-impl Progress {
-    pub(super) fn describe(self) -> String {
-        let since = match self {
-            Progress { is_in_messages: true, .. } => " (now it waits in a send or a receive)",
-            Progress { begun, finished, .. } if begun != finished => " (now it waits in the next)",
-            Progress { has_queued: true, .. } => " (the next is queued behind other work)",
-            _ => "",
-        };
-        self.last.describe(self.finished) + since
-    }
-}
-
 #[test]
 fn stored_samples_keep_their_meaning() {
     crate::samples::check_message::<Notice>("notice");
-    crate::samples::check_message::<super::deadlock::Probe>("probe");
 }

@@ -16,6 +16,11 @@ struct RankState {
     is_dead: bool,
     /// Whether its last call has been read from its scratch.
     is_examined: bool,
+    /// Whether its process is stopped, though its host answers.
+    is_paused: bool,
+    /// Once it has departed: how many steps of set-up calls it had finished, and why it will not even split, if so.
+    steps: Option<u64>,
+    final_reason: Option<String>,
     report: Option<Report>,
 }
 
@@ -63,6 +68,18 @@ impl RankTable {
         self.update(rank, |state| state.is_disconnected = true);
     }
 
+    pub(super) fn set_paused(&mut self, rank: usize, is_paused: bool) {
+        self.update(rank, |state| state.is_paused = is_paused);
+    }
+
+    /// For a rank that has said that it departs.
+    pub(super) fn set_last_step(&mut self, rank: usize, steps: u64, final_reason: Option<String>) {
+        self.update(rank, |state| {
+            state.steps = Some(steps);
+            state.final_reason = final_reason;
+        });
+    }
+
     pub(super) fn set_examined(&mut self, rank: usize) {
         self.update(rank, |state| state.is_examined = true);
     }
@@ -81,6 +98,39 @@ impl RankTable {
 
     pub(super) fn has_any_departed(&self) -> bool {
         self.states.values().any(|state| state.departure.is_some())
+    }
+
+    /// A rank that has said that it will not finish the step with this number, and why. One that has only stopped making
+    /// calls counts if the step `needs_health`.
+    pub(super) fn absent_from(&self, number: u64, needs_health: bool) -> Option<(usize, String)> {
+        self.states.iter().filter(|(_, state)| state.steps.is_some_and(|steps| steps < number)).find_map(
+            |(&rank, state)| {
+                let stopped = state.departure.as_ref().filter(|_| needs_health).map(|departure| departure.blame(rank));
+                stopped.or_else(|| Some((rank, state.final_reason.clone()?)))
+            },
+        )
+    }
+
+    /// A rank that has gone without saying how far it got, and why.
+    pub(super) fn vanished(&self) -> Option<(usize, String)> {
+        let (&rank, state) =
+            self.states.iter().find(|(_, state)| state.is_disconnected && state.final_reason.is_none())?;
+        Some(state.departure.as_ref()?.blame(rank))
+    }
+
+    /// Whether it can be expected to read a notice.
+    pub(super) fn is_listening(&self, rank: usize) -> bool {
+        self.states.get(&rank).is_none_or(|state| !state.is_disconnected && !state.is_paused)
+    }
+
+    pub(super) fn paused(&self) -> impl Iterator<Item = usize> {
+        self.states.iter().filter(|(_, state)| state.is_paused && !state.is_disconnected).map(|(&rank, _)| rank)
+    }
+
+    /// What to say in place of the last call of a rank that has not told it.
+    pub(super) fn describe_silence(&self, rank: usize) -> String {
+        let is_paused = self.states.get(&rank).is_some_and(|state| state.is_paused);
+        if is_paused { "unknown, as its process is paused" } else { "unknown, as it does not answer" }.into()
     }
 
     pub(super) fn is_dead(&self, rank: usize) -> bool {

@@ -5,17 +5,21 @@
 //! function of all reports, so it is the same everywhere.
 
 use super::fault::{Fault, FaultKind};
-use super::notice::Progress;
+use super::progress::Progress;
 use super::ranks::RankTable;
 
 /// The first finding, with what the other reports add to it. None if no report has a finding.
 pub(super) fn root_cause(ranks: &RankTable) -> Option<Fault> {
     let (_, mut fault) = ranks.first_finding()?.clone();
-    let progress = |rank| ranks.report(rank).map(|report| report.progress);
+    let progress = |rank| ranks.report(rank).map(|report| &report.progress);
     let has_begun = |rank| progress(rank).is_some_and(|progress| progress.begun >= fault.call);
     match &mut fault.kind {
-        FaultKind::Mismatch { headers, placements } => {
+        FaultKind::Mismatch { headers, placements, set_ups } => {
+            let has_set_ups = !set_ups.is_empty();
             for (rank, report) in ranks.reports() {
+                if let Some(name) = report.progress.set_up.as_ref().filter(|_| has_set_ups && !has_begun(rank)) {
+                    set_ups.insert(rank, name.clone());
+                }
                 if let Some((_, words)) = report.header.filter(|&(call, _)| call == fault.call) {
                     headers.insert(rank, words);
                     placements.extend(report.placement.map(|placement| (rank, placement)));
@@ -28,7 +32,7 @@ pub(super) fn root_cause(ranks: &RankTable) -> Option<Fault> {
         _ => {}
     }
     if let FaultKind::Timeout { missing, last_calls, .. } = &mut fault.kind {
-        let describe = |&rank| progress(rank).map_or("unknown, as it does not answer".into(), Progress::describe);
+        let describe = |&rank| progress(rank).map_or_else(|| ranks.describe_silence(rank), Progress::describe);
         *last_calls = missing.iter().map(describe).collect();
     }
     Some(fault)
@@ -78,7 +82,7 @@ mod tests {
 
     #[test]
     fn a_mismatch_takes_the_headers_of_its_own_call_from_all_reports() {
-        let mismatch = |headers| FaultKind::Mismatch { headers, placements: [].into() };
+        let mismatch = |headers| FaultKind::Mismatch { headers, placements: [].into(), set_ups: [].into() };
         let mut ranks = RankTable::new(4);
         ranks.add_report(0, found(7, mismatch([(0, [1, 0]), (1, [2, 0])].into())));
         ranks.add_report(1, unaware(7));

@@ -4,6 +4,8 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use super::waits::Waiter;
+
 /// How often kernels that may be running are looked at.
 pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// The same once a call is sure to fail, so that its wait ends at once.
@@ -15,8 +17,15 @@ const IDLE_INTERVAL: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
     pub(crate) timeout: Duration,
-    pub(crate) hold_timeout: Duration,
+    /// None is the default, which allows for a caller who knows of the fault.
+    pub(crate) hold_timeout: Option<Duration>,
+    pub(crate) stall_warning: Duration,
 }
+
+/// How long a caller has to make a call again that was refused, while another rank waits for it.
+pub(crate) const CORRECTION: Duration = Duration::from_secs(5);
+/// How long a wait lasts before it is looked into.
+pub(super) const SUSPICION: Duration = Duration::from_secs(1);
 
 /// Each says from when it runs, and what happens when it expires.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,8 +43,21 @@ pub(super) enum Timer {
     LastDelivery,
     /// From when a message waits after a call has failed anywhere. Its peer may have given up, so its wait is ended.
     LastMessage,
-    /// From when a message is seen to wait, and from each search. The rank searches for a cycle of waits.
-    CycleSearch,
+    /// From when a wait is seen, and from each search. The rank sends a probe, to find a cycle of waits or a refusal.
+    Search(Waiter),
+    /// From when a wait is seen. The rank asks who is late.
+    Stall(Waiter),
+    /// From that question. The rank says on stderr whom it waits for.
+    StallWarning(Waiter),
+    /// From the start of a step, until just before its deadline. The rank asks who is late, for the error to name them.
+    LastQuestion,
+    /// From a question that all ranks have heard, and from this rank's answer to one. Until they expire neither is repeated.
+    Question,
+    Answer,
+    /// From when a rank vanishes during a step. It may have done its part, and the step fails anyway.
+    LastStep,
+    /// From when a caller waits for a rank that is stopping, and from each look. Kernels that have yet to begin are made to do nothing.
+    Fence,
     /// From when a kernel finds a mismatch. It stops waiting for the other ranks' headers.
     OtherHeaders,
     /// From the first report. If that is of a mismatch, this rank stops waiting to make the call, and reports without it.
@@ -48,6 +70,8 @@ pub(super) enum Timer {
     Finding,
     /// From when a failed call's cause is known. Its kernel traps, if it still holds its stream.
     Hold,
+    /// In place of that, from when the caller has been given the error.
+    InformedHold,
     /// Likewise, if it still waits for a frozen peer to let go of its buffers.
     Revocation,
     /// From the last progress in taking windows back. That work is taken to be behind a held stream, with which it can
@@ -65,10 +89,16 @@ impl Timer {
         match self {
             Timer::Deadline => limits.timeout,
             Timer::NotBegun => limits.timeout.saturating_add(seconds(2)),
-            Timer::Hold => limits.hold_timeout,
+            Timer::Hold => limits.hold_timeout.unwrap_or(seconds(60)),
+            Timer::InformedHold => seconds(30 * 60),
+            Timer::Stall(_) => limits.stall_warning,
+            Timer::LastQuestion => limits.timeout,
+            Timer::Search(_) => SUSPICION,
+            Timer::Fence => millis(5),
             Timer::LastMessage => millis(100),
-            Timer::LastCall(_) => millis(500),
-            Timer::CycleSearch | Timer::OtherHeaders | Timer::OwnHeader => seconds(1),
+            Timer::LastCall(_) | Timer::LastStep => millis(500),
+            Timer::StallWarning(_) | Timer::Question | Timer::Answer => seconds(1),
+            Timer::OtherHeaders | Timer::OwnHeader => seconds(1),
             Timer::Reclaim | Timer::Alert | Timer::Active => seconds(1),
             Timer::Drain | Timer::Explanation | Timer::Reports => seconds(2),
             Timer::Finding => seconds(4),
@@ -96,7 +126,12 @@ impl Timers {
     }
 
     pub(super) fn restart(&mut self, timer: Timer, now: Instant) {
-        self.states.insert(timer, State::Running(now.checked_add(timer.duration(self.limits))));
+        self.restart_for(timer, timer.duration(self.limits), now);
+    }
+
+    /// For a timer whose duration depends on more than the limits.
+    pub(super) fn restart_for(&mut self, timer: Timer, duration: Duration, now: Instant) {
+        self.states.insert(timer, State::Running(now.checked_add(duration)));
     }
 
     /// Does nothing if it is running or has expired.

@@ -16,7 +16,8 @@ use quoit_transport::verbs::{Options, Verbs};
 use super::peers::{POLL_INTERVAL, Peers};
 use super::rdma::Ports;
 use crate::base::config::Settings;
-use crate::base::control_plane::ControlPlane;
+use crate::base::job::Job;
+use crate::base::set_up::Takers;
 use crate::device::Backend;
 use crate::transport::{Key, Opener, Segment, Site, Transport};
 use crate::{Error, Result};
@@ -73,19 +74,19 @@ impl TransportFactory {
 
     /// Opens the transport of a `channel` that is not in use, and gives it `memory`. All ranks call this, and it returns
     /// once all are ready, or fails on all.
-    pub(crate) fn open(&self, channel: u8, memory: Segment, mesh: &Mesh, timeout: Duration) -> Result<Peers> {
+    pub(crate) fn open(&self, channel: u8, memory: Segment, job: &Job, timeout: Duration) -> Result<Peers> {
         // A rank that has failed says so in its next round, whatever the others have come to, and that is the last.
-        let (control_plane, failure) = (ControlPlane { mesh, timeout, names: &[] }, OnceCell::new());
+        let failure = OnceCell::new();
         let round = |own: Result<&[u8], String>| match failure.get() {
-            None => gather(&control_plane, own).map_err(|error| failure.get_or_init(|| error).clone()),
+            None => gather(job, timeout, own).map_err(|error| failure.get_or_init(|| error).clone()),
             Some(error) => Err(Error::clone(error)),
         };
-        let site = Site { rank: mesh.rank(), size: mesh.size(), all_gather: &|bytes| round(Ok(bytes)) };
+        let site = Site { rank: job.rank, size: job.size, all_gather: &|bytes| round(Ok(bytes)) };
         let opened = self
             .open_alone(channel, &site)
             .and_then(|mut transport| transport.register(PROXY_KEY, memory).map(|()| transport));
         round(opened.as_ref().map(|_| &[][..]).map_err(ToString::to_string))?;
-        tracing::debug!(rank = mesh.rank(), channel, "opened a transport");
+        tracing::debug!(rank = job.rank, channel, "opened a transport");
         Ok(Peers::new(opened.map_err(Error::unavailable)?, self.idle_interval()))
     }
 
@@ -114,9 +115,14 @@ impl TransportFactory {
     }
 }
 
-fn gather(control_plane: &ControlPlane, own: Result<&[u8], String>) -> Result<Vec<Vec<u8>>> {
+fn gather(job: &Job, timeout: Duration, own: Result<&[u8], String>) -> Result<Vec<Vec<u8>>> {
     let read = |(rank, part): (usize, Result<_, String>)| {
         part.map_err(|reason| Error::system(format_args!("rank {rank} cannot open its transport: {reason}")))
     };
-    control_plane.all_gather(&own.map(<[u8]>::to_vec))?.into_iter().enumerate().map(read).collect()
+    job.begin("open a transport", Takers::Healthy, timeout)
+        .exchange(Ok(own.map(<[u8]>::to_vec)))?
+        .into_iter()
+        .enumerate()
+        .map(read)
+        .collect()
 }

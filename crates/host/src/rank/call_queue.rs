@@ -56,7 +56,7 @@ impl CallQueue {
         let is_behind_other_work = || self.monitor.is_drain_overdue() && !self.queue.is_sure_to_drain();
         loop {
             if self.monitor.is_stopping() && (self.monitor.is_holding() || is_behind_other_work()) {
-                return Err(self.error());
+                return if self.has_ended(ticket) { Ok(()) } else { Err(self.error()) };
             } else if self.ends_soon(ticket)? {
                 return Ok(());
             }
@@ -84,6 +84,6 @@ impl CallQueue {
 
     fn error(&self) -> Error {
         let dropped = || Error::Aborted { rank: self.job.rank, call: None, missing: Vec::new() };
-        self.monitor.own_error().cloned().unwrap_or_else(dropped)
+        self.monitor.inform(self.monitor.own_error().cloned().unwrap_or_else(dropped))
     }
 }

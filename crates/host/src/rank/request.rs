@@ -236,7 +236,7 @@ impl<'a> Request<'a> {
     }
 
     pub(crate) fn is_message(&self) -> bool {
-        matches!(self.call.verb, Verb::Send { .. } | Verb::Recv { .. })
+        self.call.verb.is_message()
     }
 
     pub(crate) fn storages(&self) -> impl Iterator<Item = &'a Storage> {

@@ -242,6 +242,7 @@ impl Use {
             let other = self.calls.job.rank;
             return Err(Error::invalid(format_args!("rank {other} gave the same buffer to this call or a later one")));
         }
+        calls.monitor.note_follower(&self.calls.queue, self.ticket);
         calls.queue.follow(&self.calls.queue, self.ticket)
     }
 }

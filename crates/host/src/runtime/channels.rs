@@ -86,7 +86,7 @@ impl ChannelProxy {
         let mailboxes = Mailboxes::set_up(registry, STEP, owner.transports.is_some())?;
         // SAFETY: the transport is dropped first, here and in the engine.
         let segment = unsafe { mailboxes.remote_segment() };
-        let open = |transports: &TransportFactory| transports.open(transport, segment, &job.mesh, job.settings.timeout);
+        let open = |transports: &TransportFactory| transports.open(transport, segment, job, job.settings.timeout);
         let peers = owner.transports.map(open).transpose()?;
         let (commands, receiver) = channel::unbounded();
         let own_thread = EventLoop::new("quoit-channels");

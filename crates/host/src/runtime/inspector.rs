@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Acquire;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use quoit_kernels::abi::{NetworkState, Scratch};
+use quoit_kernels::abi::{Leases, NetworkState, Scratch};
 use quoit_transport::event_loop::{Context, Next, Task};
 
 use crate::device::Memory;
@@ -42,6 +42,20 @@ impl Inspector {
     pub(super) fn examine(&self, rank: usize) -> Option<Event> {
         let [turns, fault] = self.read(rank, |scratch| scratch.call_counter().address())?;
         Some(Event::Examined { rank, first_unfinished: Scratch::first_unfinished(turns, fault).get() })
+    }
+
+    /// Has every kernel of the rank's that is yet to begin leave at once, and then tells whether none is running.
+    pub(super) fn fence(&self) -> Option<Event> {
+        let registry = self.registry.upgrade()?;
+        let _resident = registry.try_resident()?;
+        let (index, mut words) = (registry.job.local_rank, vec![0; Scratch::FLAG_BYTES as usize / 8]);
+        let scratch = self.scratch[index].upgrade()?;
+        // SAFETY: it is the rank's scratch, which is resident, and begins with its flags.
+        unsafe {
+            registry.backend.raise_flags(&[Scratch::at(scratch.address()).kernel_fault().address()]).ok()?;
+            registry.backend.peek(scratch.address(), &mut words).ok()?;
+        }
+        Some(Event::Fenced(Leases::new(&words, index as u32).is_idle()))
     }
 
     /// A task that answers `query`, if the connections are the same before and after the kernel has looked at all of

@@ -7,6 +7,7 @@ mod inspector;
 mod liveness;
 mod monitor_handle;
 mod proxy;
+mod queue_order;
 mod user_kernels;
 
 pub(crate) use channels::{ChannelProxies, Channels, Owner};

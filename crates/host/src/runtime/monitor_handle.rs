@@ -10,27 +10,33 @@ use std::time::{Duration, Instant};
 
 use crossbeam::channel::{Receiver, TryRecvError};
 use quoit_kernels::abi::{CallNumber, Commands, Control};
-use quoit_transport::control::{Mesh, News};
+use quoit_transport::control::{self, Interrupt, Mesh, News};
 use quoit_transport::event_loop::{Context, MONITOR_THREAD, Next, Waker};
+use quoit_transport::fork::PerProcess;
 
 use super::fault_log::{Entry, FaultLog};
 use super::inspector::Inspector;
+use super::queue_order::QueueOrder;
 use super::user_kernels::UserKernels;
 use crate::base::call::Summary;
 use crate::base::config::Settings;
 use crate::base::departures::{Departures, Subscription};
 use crate::base::exit::{self, ExitHook};
 use crate::base::job::Faults;
+use crate::base::set_up::{SetUpCall, Ticket};
 use crate::base::threads::DRIVER_THREAD;
-use crate::device::QueueObserver;
+use crate::device::{self, Queue, QueueObserver};
 use crate::memory::Placement;
-use crate::monitor::{Action, Event, KernelError, KernelState, Limits, Monitor, POLL_INTERVAL};
+use crate::monitor::{Action, Event, Extent, KernelError, KernelState, Limits, Monitor, POLL_INTERVAL, Place};
 use crate::trace::{Recorder, Timeline};
 use crate::{Error, OnFault, Result, lock};
 
 /// How late a timer must be to show a pause, and how long the control plane then gets to deliver what it has.
 const PAUSE: Duration = Duration::from_millis(250);
 const CATCH_UP: Duration = Duration::from_millis(50);
+
+/// All in this process, for the probes that pass from one communicator to another.
+static MONITORS: PerProcess<Mutex<BTreeMap<Place, Weak<MonitorHandle>>>> = PerProcess::new();
 
 /// Every launch reads the monitor's conclusions, so those are copied to where they take no lock. Atomics that say
 /// nothing else are relaxed, as they vouch for no other memory.
@@ -42,6 +48,11 @@ pub(crate) struct MonitorHandle {
     state: Mutex<State>,
     log: Arc<FaultLog>,
     flushed_log: Once,
+    informed_caller: Once,
+    place: Place,
+    queue_order: OnceLock<Arc<QueueOrder>>,
+    /// Whether the last allocation of a buffer failed.
+    has_shortage: AtomicBool,
 
     /// The first error that this rank has caused, or been told of by `check`.
     error: OnceLock<Error>,
@@ -52,8 +63,7 @@ pub(crate) struct MonitorHandle {
 
     /// Whether it has run calls on a caller's stream, where nobody may be checking for errors.
     is_unwatched: AtomicBool,
-    /// Graph replays and users' kernels are launched unseen, so a rank that has either is never idle.
-    has_graphs: AtomicBool,
+
     has_user_kernels: AtomicBool,
     /// Whether the task has found the rank idle, and must be woken for a launch.
     is_idle: AtomicBool,
@@ -71,6 +81,8 @@ struct State {
     placements: BTreeMap<u16, Placement>,
     /// After a pause, when timers may expire again.
     timers_resume_at: Option<Instant>,
+    /// The set-up calls that callers are in, by their ids, and why the monitor has ended any.
+    set_ups: BTreeMap<u64, (Interrupt, Option<Error>)>,
 }
 
 /// Keeps a monitor's task running. Kernels need that even after their communicator has been dropped.
@@ -92,15 +104,18 @@ impl MonitorHandle {
         settings: &Settings,
         is_on_gpu: bool,
     ) -> Arc<MonitorHandle> {
-        let hold_timeout = if settings.on_fault == OnFault::Trap { Duration::ZERO } else { settings.hold_timeout };
-        let limits = Limits { timeout: settings.timeout, hold_timeout };
+        let hold_timeout =
+            if settings.on_fault == OnFault::Trap { Some(Duration::ZERO) } else { settings.hold_timeout };
+        let place = Place { job: communicator, rank: mesh.rank() };
+        let limits = Limits { timeout: settings.timeout, hold_timeout, stall_warning: settings.stall_warning };
         let state = State {
-            monitor: Monitor::new(mesh.rank(), mesh.size(), recorder.local_ranks.clone(), limits, Instant::now()),
+            monitor: Monitor::new(place, mesh.size(), recorder.local_ranks.clone(), limits, Instant::now()),
             news: Some(mesh.news()),
             departures: Departures::default(),
             user_kernels: Vec::new(),
             placements: BTreeMap::new(),
             timers_resume_at: None,
+            set_ups: BTreeMap::new(),
         };
         Arc::new_cyclic(|this| MonitorHandle {
             this: this.clone(),
@@ -110,13 +125,17 @@ impl MonitorHandle {
             is_on_gpu,
             state: Mutex::new(state),
             flushed_log: Once::new(),
+            informed_caller: Once::new(),
+            place,
+            queue_order: OnceLock::new(),
+            has_shortage: AtomicBool::new(false),
             error: OnceLock::new(),
             root_cause: OnceLock::new(),
             concluded: Condvar::new(),
             is_stopped: AtomicBool::new(false),
             has_fault: AtomicBool::new(false),
             is_unwatched: AtomicBool::new(false),
-            has_graphs: AtomicBool::new(false),
+
             has_user_kernels: AtomicBool::new(false),
             is_idle: AtomicBool::new(false),
             is_retired: AtomicBool::new(false),
@@ -131,6 +150,9 @@ impl MonitorHandle {
         let waker = MONITOR_THREAD.spawn(move |_: &Context| handle.poll()).map_err(|error| Error::no_thread(&error))?;
         self.mesh.wake_on_news(waker.clone());
         self.task.get_or_init(|| (waker, Arc::new(inspector)));
+        let mut monitors = lock(&MONITORS);
+        monitors.retain(|_, monitor| monitor.strong_count() > 0);
+        monitors.insert(self.place, self.this.clone());
         // Ranks of one process all end with it.
         if !self.mesh.is_local() {
             exit::register(self.this.clone());
@@ -168,7 +190,8 @@ impl MonitorHandle {
         // AcqRel: either this sees a launch that is being issued, or that launch sees the flag and wakes the task.
         self.is_idle.swap(true, AcqRel);
         let has_eager_launches = self.recorder.look();
-        let has_launches = has_eager_launches || self.has_graphs.load(Relaxed) || !state.user_kernels.is_empty();
+        // Graph replays and users' kernels are launched unseen, so a rank that has either is never idle.
+        let has_launches = has_eager_launches || self.recorder.captured() > 0 || !state.user_kernels.is_empty();
         let (interval, is_idle) = state.monitor.poll_interval(has_launches);
         if !is_idle {
             self.is_idle.store(false, Relaxed);
@@ -208,7 +231,7 @@ impl MonitorHandle {
         // Before the actions, so that no peer and no kernel can show this rank an error that it does not know of.
         self.publish(monitor);
         while let Some(action) = guard.monitor.poll_action() {
-            self.perform(action, &mut guard.departures);
+            self.perform(action, &mut guard);
         }
         let must_stop = self.is_stopping() || guard.monitor.has_fault();
         for kernels in guard.user_kernels.iter().filter_map(Weak::upgrade) {
@@ -233,7 +256,7 @@ impl MonitorHandle {
     }
 
     /// The lock is held, so a load and a store can add a bit. A device may not let the host do that atomically.
-    fn perform(&self, action: Action, departures: &mut Departures) {
+    fn perform(&self, action: Action, state: &mut State) {
         let control = self.control();
         let bit_of = |rank| self.recorder.local_ranks.binary_search(&rank).map_or(0, |index| 1 << index);
         match action {
@@ -247,9 +270,20 @@ impl MonitorHandle {
             Action::MarkDeparted(rank) => {
                 // Release: a kernel that sees the bit must see the headers of the calls that the rank finished.
                 control.departed().store(control.departed().load(Relaxed) | bit_of(rank), Release);
-                departures.publish(rank);
+                state.departures.publish(rank);
             }
-            Action::Examine(_) | Action::ReadConnections(_) => self.inspect(action),
+            Action::EndSetUp(id, error) => {
+                if let Some((interrupt, cause)) = state.set_ups.get_mut(&id) {
+                    interrupt.raise(error.to_string());
+                    *cause = Some(error);
+                }
+            }
+            Action::Examine(_)
+            | Action::ReadConnections(_)
+            | Action::ReadQueue(_)
+            | Action::Hand(..)
+            | Action::Fence => self.inspect(action),
+            Action::LogStall(warning) => self.log.push(Entry::Stall(warning)),
             Action::LogCall(error) => {
                 self.log.push(Entry::Call { error, is_unwatched: self.is_unwatched.load(Relaxed) })
             }
@@ -270,6 +304,20 @@ impl MonitorHandle {
         let _ = match action {
             Action::Examine(rank) => DRIVER_THREAD.run_once(move || inspector.examine(rank).map_or((), answer)),
             Action::ReadConnections(query) => DRIVER_THREAD.spawn(inspector.read_connections(query, answer)).map(drop),
+            Action::Fence => DRIVER_THREAD.run_once(move || inspector.fence().map_or((), answer)),
+            Action::ReadQueue(probe) => {
+                let order = self.queue_order.get().cloned();
+                DRIVER_THREAD.run_once(move || {
+                    order.and_then(|order| order.state()).map_or((), |state| answer(Event::Queue(probe, state)))
+                })
+            }
+            // Not here, where this monitor's lock is held.
+            Action::Hand(blocker, probe) => DRIVER_THREAD.run_once(move || {
+                let other = lock(&MONITORS).get(&blocker.place).and_then(Weak::upgrade);
+                if let Some(other) = other {
+                    other.handle(Event::Handed(blocker.wait, probe));
+                }
+            }),
             _ => Ok(()),
         };
     }
@@ -333,6 +381,35 @@ impl MonitorHandle {
         lock(&self.state).user_kernels.push(Arc::downgrade(kernels));
         drop(self.update(None));
         self.wake();
+    }
+
+    /// Passes on an error that a caller is about to be given.
+    pub(crate) fn inform(&self, error: Error) -> Error {
+        self.informed_caller.call_once(|| self.handle(Event::CallerInformed));
+        error
+    }
+
+    /// Takes the outcome of each allocation of a buffer. A rank that cannot have one may not make its next call.
+    pub(crate) fn note_allocation(&self, error: Option<&Error>) {
+        let is_short = matches!(error, Some(Error::OutOfMemory { .. }));
+        match (self.has_shortage.swap(is_short, Relaxed), error) {
+            (_, Some(error)) if is_short => {
+                self.handle(Event::Refused(Extent::Shortage, format!("it could not make a buffer: {error}")))
+            }
+            (true, _) => self.handle(Event::ShortageEnded),
+            (false, _) => {}
+        }
+    }
+
+    pub(crate) fn set_queue(&self, queue: &Arc<dyn Queue>) {
+        self.queue_order.get_or_init(|| QueueOrder::new(self.place, Arc::clone(&self.recorder), queue));
+    }
+
+    /// Notes that the rank's next launch waits for `ticket` of `other`.
+    pub(crate) fn note_follower(&self, other: &Arc<dyn Queue>, ticket: device::Ticket) {
+        if let Some(order) = self.queue_order.get() {
+            order.note_follower(other, ticket);
+        }
     }
 
     pub(crate) fn set_timeline(&self, timeline: Timeline) {
@@ -432,6 +509,28 @@ impl Faults for MonitorHandle {
         lock(&self.state).departures.subscribe(&subscription);
         subscription
     }
+
+    fn begin_set_up(&self, call: SetUpCall) -> Ticket {
+        let interrupt = Interrupt::default();
+        let mut state = self.update(None);
+        state.monitor.handle(Event::SetUpBegan(call), Instant::now());
+        let (id, step) = state.monitor.latest_set_up();
+        state.set_ups.insert(id, (interrupt.clone(), None));
+        drop(state);
+        // Only now, as the monitor may have ended it at once.
+        drop(self.update(None));
+        self.wake();
+        Ticket { id, step, interrupt }
+    }
+
+    fn divide_set_up(&self, group: usize) {
+        self.handle(Event::SetUpDivided(group));
+    }
+
+    fn end_set_up(&self, id: u64, error: Option<control::Error>) -> Option<Error> {
+        let (_, cause) = self.update(Some(Event::SetUpEnded(id, error))).set_ups.remove(&id)?;
+        cause.map(|cause| if self.has_fault() { self.inform(cause) } else { cause })
+    }
 }
 
 impl QueueObserver for MonitorHandle {
@@ -441,7 +540,7 @@ impl QueueObserver for MonitorHandle {
     }
 
     fn captured(&self) {
-        self.has_graphs.store(true, Relaxed);
+        self.recorder.note_captured();
         self.note_launch();
     }
 

@@ -14,7 +14,7 @@ pub(crate) struct Launches {
 }
 
 impl Launches {
-    pub(super) fn total(self) -> u64 {
+    pub(crate) fn total(self) -> u64 {
         self.collectives + self.messages
     }
 

@@ -2,6 +2,7 @@
 //! One rank's flight recorder. Calls tell it what is issued, and the monitor has it look at what the kernels report.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
@@ -26,6 +27,8 @@ pub(crate) struct Recorder {
     pub(crate) control: Control,
     _memory: Arc<dyn Memory>,
     issued: Issued,
+    /// How many launches have joined graphs. Relaxed: it vouches for nothing.
+    captured: AtomicU64,
     totals: Mutex<Totals>,
     network: OnceLock<Box<dyn Fn() -> NetworkStats + Send + Sync>>,
     /// It is set if the rank has a timeline.
@@ -52,6 +55,7 @@ impl Recorder {
             control,
             _memory: memory,
             issued: Issued::new(),
+            captured: AtomicU64::new(0),
             totals: Mutex::new(Totals::new(size, start)),
             network: OnceLock::new(),
             events: OnceLock::new(),
@@ -73,6 +77,21 @@ impl Recorder {
         if self.events.get().is_some() {
             self.mark(Activity::Issued(self.numbered(summary, collectives)));
         }
+    }
+
+    pub(crate) fn note_captured(&self) {
+        self.captured.fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn captured(&self) -> u64 {
+        self.captured.load(Relaxed)
+    }
+
+    /// The collective with this number, if it was issued lately. Graph replays take numbers unseen, so with them it is unknown.
+    pub(crate) fn issued_collective(&self, call: u64) -> Option<Summary> {
+        let mut issued = self.issued.latest().into_iter().filter(|(summary, _)| summary.is_collective());
+        let (summary, _) = issued.find(|&(summary, count)| self.numbered(summary, count).collectives == call)?;
+        (self.captured() == 0).then_some(summary)
     }
 
     fn numbered(&self, summary: Summary, issued: u64) -> CallRecord {

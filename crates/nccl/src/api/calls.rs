@@ -3,6 +3,8 @@
 
 use std::ffi::c_int;
 
+use quoit::tools::CallKind::{self, Collective, Messages};
+
 use crate::abi::{Address, Stream};
 use crate::arguments;
 use crate::call::{Call, Operation};
@@ -20,14 +22,14 @@ macro_rules! collectives {
         fn $name(
             from: Address, to: Address, count: usize, code: c_int, $($own: c_int,)* comm: Handle, stream: Stream
         ) -> Result<()> {
-            submit([from, to], (count, code), comm, stream, &Versioned::NULL, $operation)
+            submit(Collective, [from, to], (count, code), comm, stream, &Versioned::NULL, $operation)
         }
 
         fn $configured(
             from: Address, to: Address, count: usize, code: c_int, $($own: c_int,)* comm: Handle, stream: Stream,
             config: Versioned<CallConfig>
         ) -> Result<()> {
-            submit([from, to], (count, code), comm, stream, &config, $operation)
+            submit(Collective, [from, to], (count, code), comm, stream, &config, $operation)
         }
     )*}};
 }
@@ -46,17 +48,19 @@ collectives! {
 export!(
     fn ncclBcast(buffer: Address, count: usize, code: c_int, root: c_int, comm: Handle, stream: Stream) -> Result<()> {
         let operation = |on: &Comm| on.rank("root", root).map(Operation::Broadcast);
-        submit([buffer, buffer], (count, code), comm, stream, &Versioned::NULL, operation)
+        submit(Collective, [buffer, buffer], (count, code), comm, stream, &Versioned::NULL, operation)
     }
 
     fn ncclSend(from: Address, count: usize, code: c_int, peer: c_int, comm: Handle, stream: Stream) -> Result<()> {
-        submit([from, 0], (count, code), comm, stream, &Versioned::NULL, |on| {
+        submit(Messages, [from, 0], (count, code), comm, stream, &Versioned::NULL, |on| {
             on.rank("peer", peer).map(Operation::Send)
         })
     }
 
     fn ncclRecv(to: Address, count: usize, code: c_int, peer: c_int, comm: Handle, stream: Stream) -> Result<()> {
-        submit([0, to], (count, code), comm, stream, &Versioned::NULL, |on| on.rank("peer", peer).map(Operation::Recv))
+        submit(Messages, [0, to], (count, code), comm, stream, &Versioned::NULL, |on| {
+            on.rank("peer", peer).map(Operation::Recv)
+        })
     }
 );
 
@@ -68,6 +72,7 @@ impl Comm {
 
 #[inline]
 fn submit(
+    kind: CallKind,
     [input, output]: [Address; 2],
     (count, code): (usize, c_int),
     comm: Handle,
@@ -75,7 +80,7 @@ fn submit(
     config: &Versioned<CallConfig>,
     operation: impl FnOnce(&Comm) -> Result<Operation>,
 ) -> Result<()> {
-    group::submit(|| {
+    group::submit_on(comm, kind, || {
         let comm = COMMS.get(comm)?;
         comm.usable()?;
         let call = Call {

@@ -3,7 +3,7 @@
 
 use std::ffi::c_int;
 
-use quoit::Communicator;
+use quoit::{Communicator, tools};
 
 use crate::comm::{COMMS, Comm, Phase};
 use crate::export::export;
@@ -25,7 +25,12 @@ export!(
                 return Ok(Item::Nothing);
             }
             comm.enter(Phase::Finalized, &[Phase::Active])?;
-            Ok(Item::Job(Job::new(comm, |comm| Ok(comm.made()?.synchronize()?))))
+            Ok(Item::Job(Job::new(comm, |comm| {
+                let made = comm.made()?;
+                made.synchronize()?;
+                tools::note_finalized(made);
+                Ok(())
+            })))
         })
     }
 

@@ -9,7 +9,7 @@ use std::io;
 use std::sync::LazyLock;
 use std::thread::LocalKey;
 
-use quoit::tools::write_all;
+use quoit::tools::LineWriter;
 
 use crate::export::export;
 use crate::failure::{Result, invalid, misuse};
@@ -85,7 +85,7 @@ export!(
         let line = |name: &str| format!("{name}={}\n", variables.get(name).unwrap_or_default());
         let lines = String::from_iter(KEYS.iter().map(|key| line(&key.to_string_lossy())));
         // A program may have closed it.
-        let _ = write_all(io::stdout(), &mut lines.as_bytes());
+        let _ = LineWriter::new().write(io::stdout(), &lines);
         Ok(())
     }
 );

@@ -8,7 +8,7 @@ use std::io;
 use std::sync::{Mutex, Once, OnceLock};
 
 use file::LogFile;
-use quoit::tools::{PerProcess, notice, write_all};
+use quoit::tools::{LineWriter, PerProcess, notice};
 use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Metadata, Subscriber, span};
@@ -75,11 +75,12 @@ pub(crate) fn show_version() {
 }
 
 fn write_line(line: &str) {
+    static STDOUT: LineWriter = LineWriter::new();
     match &mut *lock(&SINK) {
         Sink { level: None, .. } => {}
         Sink { file: Some(file), .. } => file.write(line),
         // A program may have closed it.
-        Sink { file: None, .. } => _ = write_all(io::stdout(), &mut line.as_bytes()),
+        Sink { file: None, .. } => _ = STDOUT.write(io::stdout(), line),
     }
 }
 

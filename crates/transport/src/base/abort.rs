@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: Apache-2.0
 //! What ends a wait: an abort or a deadline.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
+
+use super::error::Error;
 
 /// A flag that ends waits from another thread. Clones share it.
 #[derive(Clone, Debug, Default)]
@@ -23,6 +25,21 @@ impl Abort {
     }
 }
 
+/// Ends one call from another thread, with a reason that the other ranks in the call hear too. Clones share it.
+#[derive(Clone, Debug, Default)]
+pub struct Interrupt(Arc<OnceLock<String>>);
+
+impl Interrupt {
+    /// Only the first reason counts. The call notices within about 10 ms.
+    pub fn raise(&self, reason: String) {
+        self.0.get_or_init(|| reason);
+    }
+
+    pub(crate) fn error(&self) -> Option<Error> {
+        self.0.get().cloned().map(Error::Failed)
+    }
+}
+
 /// The end of a wait, which may be too far off for an `Instant`.
 #[derive(Clone, Copy)]
 pub(crate) struct Deadline {
@@ -33,6 +50,10 @@ pub(crate) struct Deadline {
 impl Deadline {
     pub(crate) fn after(timeout: Duration) -> Deadline {
         Deadline { start: Instant::now(), timeout }
+    }
+
+    pub(crate) fn elapsed(&self) -> Duration {
+        self.start.elapsed()
     }
 
     pub(crate) fn has_passed(&self) -> bool {

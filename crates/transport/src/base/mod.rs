@@ -15,8 +15,8 @@ mod process;
 mod secret;
 mod threads;
 
-pub use abort::Abort;
 pub(crate) use abort::Deadline;
+pub use abort::{Abort, Interrupt};
 pub(crate) use close_on_fork::CloseOnFork;
 pub use error::{Error, Ranks, Result};
 pub use event_fd::EventFd;

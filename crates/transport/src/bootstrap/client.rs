@@ -49,6 +49,9 @@ pub(crate) struct Client {
     pub(crate) has_one_id: Option<bool>,
     /// Whether a failure is the root's result.
     pub(crate) has_root_result: bool,
+    /// Whether the root has been asked who is missing, and its answer.
+    has_asked: bool,
+    missing: Option<Error>,
     actions: VecDeque<Action>,
 }
 
@@ -71,6 +74,8 @@ impl Client {
             outcome: None,
             has_one_id: None,
             has_root_result: false,
+            has_asked: false,
+            missing: None,
             actions: [Action::Dial(ROOT)].into(),
         }
     }
@@ -117,6 +122,19 @@ impl Client {
             }
             None => self.quit = Some((error, now + LAST_DIAL)),
         }
+    }
+
+    /// Returns the root's answer once it has come, as the error of a start-up that timed out after so long.
+    pub(crate) fn ask_who_is_missing(&mut self, waited: Duration) -> Option<Error> {
+        if self.root.is_some() && !std::mem::replace(&mut self.has_asked, true) {
+            self.tell_root(Frame::WhoIsMissing(waited));
+        }
+        self.missing.take()
+    }
+
+    /// Whether all ranks have checked in.
+    pub(crate) fn is_welcomed(&self) -> bool {
+        self.gather.is_some()
     }
 
     pub(crate) fn poll_action(&mut self) -> Option<Action> {
@@ -211,6 +229,7 @@ impl Client {
                 self.stage = Stage::Linking;
                 self.tell_root(Frame::Linking);
             }
+            (_, Frame::Missing(error)) => self.missing = Some(*error),
             (Stage::Ready, Frame::Finished(Ok(()))) => self.end(Ok(())),
             (_, Frame::Finished(Err(error))) => {
                 self.has_root_result = true;

@@ -10,7 +10,7 @@ use crossbeam::sync::Unparker;
 use super::client::Client;
 use super::job_check::secrets_differ;
 use super::rendezvous::{Rendezvous, RootLocator};
-use crate::base::{Abort, Deadline, Error, MAX_RANKS, Process, Result, descriptors};
+use crate::base::{Abort, Deadline, Error, Interrupt, MAX_RANKS, Process, Result, descriptors};
 use crate::socket::{
     Action, Endpoint, HeartbeatTimeout, InterfaceFilter, Listen, Lookup, Medium, addresses_to_offer, interfaces,
 };
@@ -19,6 +19,9 @@ use crate::wire::{CheckIn, ROOT, Refusal};
 const MIN_HEARTBEAT: Duration = Duration::from_millis(16);
 /// How long a rank looks on for its own root once one for its job has turned out to have another secret.
 const SECOND_LOOK: Duration = Duration::from_secs(3);
+
+/// How long the root gets to say who is missing.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// What a rank brings to a start-up.
 #[derive(Clone, Debug)]
@@ -50,6 +53,19 @@ pub struct MeshOptions {
     pub abort: Abort,
     /// A name that is not to be looked up again.
     pub lookup: Option<Lookup>,
+    /// Ends the start-up of a mesh that is made from another.
+    pub interrupt: Interrupt,
+    /// For a start-up that takes long.
+    pub stall_warning: Option<StallWarning>,
+}
+
+/// Says once whom a start-up is waiting for.
+#[derive(Clone, Copy, Debug)]
+pub struct StallWarning {
+    /// How long it must have waited.
+    pub after: Duration,
+    /// Takes this rank, and the error that the start-up would give if it timed out now. It must not block.
+    pub say: fn(usize, Error),
 }
 
 /// A rank that has linked up.
@@ -76,6 +92,21 @@ impl MeshOptions {
 }
 
 impl Joining {
+    /// Checks in only to say why this rank will not join, so that the others stop waiting for it.
+    pub fn decline(&self, reason: &str) -> Result<()> {
+        let locator = self.locator()?;
+        // A root that is this rank's own closes when it quits, and must first have been found by all.
+        let has_own_root = locator.at_rank_zero && self.rank == 0;
+        let quit = |client: &mut Client, _: &Arc<Unparker>| {
+            let will_be_heard = if has_own_root { client.is_welcomed() } else { !client.seeks_root() };
+            if will_be_heard {
+                client.quit(Error::Gone { rank: self.rank, reason: reason.into() }, Instant::now());
+            }
+            Ok(())
+        };
+        self.run(locator, false, Deadline::after(self.options.timeout), quit).map(drop)
+    }
+
     pub(crate) fn locator(&self) -> Result<RootLocator> {
         self.check()?;
         descriptors::raise_limit();
@@ -115,6 +146,7 @@ impl Joining {
         };
         let mut client = Client::new(self.rank, check_in);
         let mut locked_out = None;
+        let mut stall_warning = self.options.stall_warning;
         client.process = Process::this();
         loop {
             if client.seeks_root() {
@@ -131,7 +163,19 @@ impl Joining {
             } else if locked_out.is_some_and(|since| now >= since + SECOND_LOOK || deadline.has_passed()) {
                 client.quit(Error::Failed(secrets_differ(self.rank)), now);
             } else if deadline.has_passed() {
-                client.quit(self.unanswered(&client, &endpoint, &locator), now);
+                client.quit(self.unanswered(self.options.timeout, &client, &endpoint, &locator), now);
+            }
+            if let Some(StallWarning { after, say }) =
+                stall_warning.filter(|warning| deadline.elapsed() >= warning.after)
+            {
+                let is_unanswered = deadline.elapsed() >= after + ANSWER_TIMEOUT;
+                let answer = client.ask_who_is_missing(after);
+                if let Some(error) =
+                    answer.or_else(|| is_unanswered.then(|| self.unanswered(after, &client, &endpoint, &locator)))
+                {
+                    stall_warning = None;
+                    say(self.rank, error);
+                }
             }
             let watched = watch(&mut client, &unparker);
             act(&mut client, &endpoint, &mut locator);
@@ -158,7 +202,7 @@ impl Joining {
     }
 
     /// The error at the deadline if the root does not say who is missing.
-    fn unanswered(&self, client: &Client, endpoint: &Endpoint, locator: &RootLocator) -> Error {
+    fn unanswered(&self, timeout: Duration, client: &Client, endpoint: &Endpoint, locator: &RootLocator) -> Error {
         let detail = if client.seeks_root() {
             let tried: Vec<_> = locator.resolver().problems().chain(endpoint.dial_reports()).collect();
             format!("cannot check in ({})", tried.join("; "))
@@ -166,7 +210,7 @@ impl Joining {
             "the process that takes check-ins does not answer".into()
         };
         let host = client.host().or(locator.at_rank_zero.then_some(0));
-        Error::TimedOut { timeout: self.options.timeout, missing: host.into_iter().collect(), detail }
+        Error::TimedOut { timeout, missing: host.into_iter().collect(), detail }
     }
 }
 

@@ -20,7 +20,7 @@ pub(crate) use client::Client;
 pub use credentials::{Credentials, Source};
 pub use id::Id;
 pub(crate) use join::Joined;
-pub use join::{Joining, MeshOptions};
+pub use join::{Joining, MeshOptions, StallWarning};
 pub use rendezvous::Rendezvous;
 pub(crate) use root::Root;
 pub(crate) use root_task::RootTask;

@@ -188,6 +188,9 @@ impl Root {
                     self.conclude(Ok(()));
                 }
             }
+            (Some(_), Frame::WhoIsMissing(waited)) => {
+                self.actions.push_back(Action::Send(link, Frame::Missing(self.timed_out(waited).into())));
+            }
             (Some(_), Frame::Quit(error)) => match *error {
                 Error::TimedOut { timeout, .. } => self.fail(self.timed_out(timeout), now),
                 error => self.fail(error.for_peers_of(rank), now),

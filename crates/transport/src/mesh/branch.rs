@@ -54,9 +54,11 @@ impl Mesh {
         let deadline = Deadline::after(joining.options.timeout);
         let joined = joining.run(joining.locator()?, false, deadline, |client, waker| {
             let host = client.host();
-            self.mailbox.look(Some(waker), |view| match view.gone(|_| true) {
-                Some(error) => give_up(client, error, host.is_some_and(|host| view.has_lost(host))),
-                None => Ok(()),
+            self.mailbox.look(Some(waker), |view| {
+                match view.gone(|_| true).or_else(|| joining.options.interrupt.error()) {
+                    Some(error) => give_up(client, error, host.is_some_and(|host| view.has_lost(host))),
+                    None => Ok(()),
+                }
             })?
         })?;
         Mesh::from_start_up(joined, joining.options)
@@ -163,7 +165,7 @@ impl Attempt<'_> {
 
     fn obstacle(&self, view: &View) -> Option<Error> {
         let aborted = self.options.abort.is_raised().then_some(Error::Aborted);
-        aborted.or_else(|| view.gone(|rank| self.places.contains_key(&rank)))
+        aborted.or_else(|| view.gone(|rank| self.places.contains_key(&rank))).or_else(|| self.options.interrupt.error())
     }
 
     fn secret(&self, invitation: &Invitation) -> Secret {

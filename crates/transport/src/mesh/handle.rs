@@ -7,10 +7,10 @@ use std::{iter, process};
 
 use crossbeam::channel::{Receiver, unbounded};
 
-use super::mailbox::{Mailbox, Series};
+use super::mailbox::{CallGuard, Mailbox, Series};
 use super::service::{Command, Member, Service, ServiceHandle};
 use crate::base::event_loop::{self, MONITOR_THREAD, Waker};
-use crate::base::{Abort, Deadline, Error, MAX_MESSAGE, Result, Secret};
+use crate::base::{Abort, Deadline, Error, Interrupt, MAX_MESSAGE, Result, Secret};
 use crate::bootstrap::{Joined, Joining, MeshOptions};
 use crate::membership::{Gather, News, Overlay, ProcessWatcher, distances};
 use crate::socket::{Endpoint, Listen, Medium, StreamQueue};
@@ -152,12 +152,32 @@ impl Mesh {
     /// Every rank's bytes, in rank order. They may differ in length.
     pub fn all_gather(&self, channel: u8, bytes: &[u8], timeout: Duration) -> Result<Vec<Vec<u8>>> {
         check_length(bytes)?;
-        Ok(self.gather(channel, Some(bytes), timeout)?.parts()?.into_iter().map(<[u8]>::to_vec).collect())
+        let deadline = Deadline::after(timeout);
+        let guard = self.mailbox.begin_call(Series::Gathers(channel), deadline)?;
+        self.gather(channel, &guard, Some(bytes), deadline, &Interrupt::default())
+    }
+
+    /// The same for a channel on which the caller numbers the all-gathers, with rising numbers. So ranks that have left one
+    /// out are still in step.
+    pub fn numbered_all_gather(
+        &self,
+        (channel, number): (u8, u64),
+        bytes: &[u8],
+        timeout: Duration,
+        interrupt: &Interrupt,
+    ) -> Result<Vec<Vec<u8>>> {
+        check_length(bytes)?;
+        let deadline = Deadline::after(timeout);
+        let mut guard = self.mailbox.begin_call(Series::Gathers(channel), deadline)?;
+        guard.call = number;
+        self.gather(channel, &guard, Some(bytes), deadline, interrupt)
     }
 
     /// Returns once every rank has called it.
     pub fn barrier(&self, channel: u8, timeout: Duration) -> Result<()> {
-        self.gather(channel, None, timeout).map(drop)
+        let deadline = Deadline::after(timeout);
+        let guard = self.mailbox.begin_call(Series::Gathers(channel), deadline)?;
+        self.gather(channel, &guard, None, deadline, &Interrupt::default()).map(drop)
     }
 
     /// Tells all other ranks, without blocking. Every rank keeps every announcement, so make few. One of
@@ -207,9 +227,15 @@ impl Mesh {
         }
     }
 
-    fn gather(&self, channel: u8, part: Option<&[u8]>, timeout: Duration) -> Result<Gather> {
-        let deadline = Deadline::after(timeout);
-        let guard = self.mailbox.begin_call(Series::Gathers(channel), deadline)?;
+    /// With no `part` it is a barrier, and returns none.
+    fn gather(
+        &self,
+        channel: u8,
+        guard: &CallGuard,
+        part: Option<&[u8]>,
+        deadline: Deadline,
+        interrupt: &Interrupt,
+    ) -> Result<Vec<Vec<u8>>> {
         let mut gather = Gather::new(self.rank, self.size, part);
         let send = |gather: &mut Gather| {
             while let Some((peer, piece)) = gather.poll_piece() {
@@ -218,12 +244,13 @@ impl Mesh {
         };
         send(&mut gather);
         while let Some(peer) = gather.awaited() {
-            let outcome = guard.take_piece(peer, deadline).and_then(|piece| gather.handle(piece));
+            let outcome = guard.take_piece(peer, deadline, interrupt).and_then(|piece| gather.handle(piece));
             let outcome = outcome.map_err(|error| gather.abandon(error));
             send(&mut gather);
             outcome?;
         }
-        Ok(gather)
+        let parts = if part.is_some() { gather.parts()? } else { Vec::new() };
+        Ok(parts.into_iter().map(<[u8]>::to_vec).collect())
     }
 
     pub(super) fn post(&self, peer: usize, message: Message, reserved: usize) {

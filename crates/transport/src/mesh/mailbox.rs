@@ -9,7 +9,7 @@ use crossbeam::sync::Unparker;
 
 use super::view::View;
 use crate::base::event_loop::Waker;
-use crate::base::{Abort, Deadline, Error, Result, lock};
+use crate::base::{Abort, Deadline, Error, Interrupt, Result, lock};
 use crate::membership::News;
 use crate::wire::{Message, Piece};
 
@@ -246,15 +246,16 @@ impl State {
 }
 
 impl CallGuard<'_> {
-    pub(super) fn take_piece(&self, peer: usize, deadline: Deadline) -> Result<Piece> {
-        self.mailbox.wait(Some(peer), deadline, |state| {
+    pub(super) fn take_piece(&self, peer: usize, deadline: Deadline, interrupt: &Interrupt) -> Result<Piece> {
+        let take = |state: &mut State| {
             let pieces = state.pieces.get_mut(&(self.series, peer))?;
             // Calls that failed here leave pieces behind.
             while pieces.front()?.0 < self.call {
                 pieces.pop_front();
             }
             (pieces.front()?.0 == self.call).then(|| pieces.pop_front())?.map(|(_, piece)| piece)
-        })
+        };
+        self.mailbox.wait(Some(peer), deadline, |state| take(state).map(Ok).or_else(|| interrupt.error().map(Err)))?
     }
 }
 

@@ -3,8 +3,10 @@
 
 use std::time::{Duration, Instant};
 
+use super::calls::Calls;
 use super::world::{World, ticks};
-use crate::membership::{Delivery, News, Overlay};
+use crate::base::{Error, Result};
+use crate::membership::{Agreement, Delivery, News, Overlay};
 use crate::wire::Message;
 
 /// The ranks of a job that has started. Time passes only in [`Simulation::advance`], and all follows from the seed.
@@ -14,12 +16,14 @@ pub struct Simulation {
     world: World,
     /// How many of each rank's deliveries have been looked at.
     taken: Vec<usize>,
+    calls: Vec<Calls>,
 }
 
 impl Simulation {
     /// `heartbeat` is the heartbeat timeout, or `Duration::MAX` for none. Each link has a latency of 0.1 to 2 ms.
     pub fn new(size: usize, seed: u64, heartbeat: Duration) -> Simulation {
-        Simulation { world: World::started(size, 1 + seed % 20, seed, heartbeat), taken: vec![0; size] }
+        let calls = (0..size).map(|_| Calls::default()).collect();
+        Simulation { world: World::started(size, 1 + seed % 20, seed, heartbeat), taken: vec![0; size], calls }
     }
 
     /// Has every rank wait for one that is stopped, as `MeshOptions::allows_pauses` does. All must be up.
@@ -76,6 +80,63 @@ impl Simulation {
     /// Does what `Mesh::resign` does.
     pub fn resign(&mut self, rank: usize, reason: &str) {
         self.command(rank, |overlay, now| overlay.resign(reason, now));
+    }
+
+    /// Begins what `Mesh::numbered_all_gather` does.
+    pub fn begin_all_gather(&mut self, rank: usize, number: u64, bytes: &[u8]) {
+        self.calls[rank].begin_gather(rank, self.taken.len(), number, bytes);
+    }
+
+    /// Goes on with it, and returns its outcome once it has one. It ends with `interruption`, if there is one.
+    pub fn poll_all_gather(&mut self, rank: usize, interruption: Option<Error>) -> Option<Result<Vec<Vec<u8>>>> {
+        let (messages, outcome) = self.calls[rank].poll_gather(&self.world.delivered[rank], interruption);
+        for (peer, message) in messages {
+            self.command(rank, |overlay, _| overlay.post(peer, message));
+        }
+        outcome
+    }
+
+    /// Begins what `Mesh::agree` does. A rank does so at most once.
+    pub fn agree(&mut self, rank: usize) {
+        self.command(rank, |overlay, now| overlay.agree(1, now));
+    }
+
+    /// How that has ended.
+    pub fn agreement(&self, rank: usize) -> Option<Result<Agreement>> {
+        self.world.delivered[rank].iter().find_map(|delivery| match delivery {
+            Delivery::Agreed { outcome, .. } => Some(outcome.clone()),
+            _ => None,
+        })
+    }
+
+    /// Asks for consent, as the first member of a `Mesh::shrink` does. A rank does so at most once.
+    pub fn claim(&mut self, rank: usize, members: &[usize]) {
+        self.command(rank, |overlay, now| overlay.claim(1, members.into(), Some(Duration::from_secs(600)), now));
+    }
+
+    /// How that has ended.
+    pub fn consent(&self, rank: usize) -> Option<Result<()>> {
+        self.world.delivered[rank].iter().find_map(|delivery| match delivery {
+            Delivery::ClaimEnded { outcome, .. } => Some(outcome.clone()),
+            _ => None,
+        })
+    }
+
+    /// Does what `Mesh::set_lives_on` does.
+    pub fn set_lives_on(&mut self, rank: usize) {
+        self.command(rank, |overlay, _| overlay.lives_on = true);
+    }
+
+    /// What ends a `Mesh::branch` of these `members` on `rank`: that one has gone, or that it has been expelled itself.
+    pub fn obstacle(&self, rank: usize, members: &[usize]) -> Option<Error> {
+        self.world.delivered[rank].iter().find_map(|delivery| match delivery {
+            Delivery::News(News::Expelled { reason }) => Some(Error::Expelled(reason.clone())),
+            Delivery::News(News::Left { rank, reason } | News::Lost { rank, reason })
+            | Delivery::Resigned { rank, reason } => {
+                members.contains(rank).then(|| Error::Gone { rank: *rank, reason: reason.clone() })
+            }
+            _ => None,
+        })
     }
 
     /// Begins what `Mesh::close` does.

@@ -52,6 +52,10 @@ pub(crate) enum Frame {
 
     /// To a root, from another rank 0 that wants its port.
     Rival(Provenance),
+    /// To the root, from a rank that has waited so long.
+    WhoIsMissing(std::time::Duration),
+    /// The answer, as a timeout.
+    Missing(Box<Error>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -58,6 +58,8 @@ impl Port {
 pub(crate) fn options() -> MeshOptions {
     MeshOptions {
         lookup: None,
+        interrupt: Default::default(),
+        stall_warning: None,
         terms: Vec::new(),
         interfaces: loopback(),
         timeout: LONG,

@@ -7,7 +7,8 @@ mod share;
 use std::cell::RefCell;
 use std::{fmt, ptr};
 
-use crate::base::call::Extent;
+use crate::base::call::{Extent, Verb};
+use crate::monitor::CallKind;
 use crate::rank::Comm;
 use crate::rank::launch::Batch;
 use crate::rank::request::Request;
@@ -78,6 +79,20 @@ impl<'a> Group<'a> {
     /// Does what [`end`](Group::end) does, but launches the communicators in the order in which they were first given to
     /// [`on`](Group::on). It is for those that were made side by side, in an order that may differ from rank to rank.
     pub fn end_in_order(self) -> Result<()> {
+        let outcome = self.launch();
+        if let Err(error) = &outcome {
+            for share in &self.shares {
+                for kind in [CallKind::Collective, CallKind::Messages] {
+                    if share.requests.iter().any(|request| CallKind::of(request.call.verb) == kind) {
+                        share.comm.note_refusal(kind, "group", error);
+                    }
+                }
+            }
+        }
+        outcome
+    }
+
+    fn launch(&self) -> Result<()> {
         self.shares.iter().try_for_each(|share| share.comm.check())?;
         conflicts::check(&self.shares).inspect_err(|error| self.fail(error))?;
         let batches = self.shares.iter().map(|share| Batch::order(share.comm, &share.requests));
@@ -107,11 +122,8 @@ impl<'a> Member<'_, 'a> {
         share.later_reads.push((**added, Extent { address, bytes: (bytes as u64).min(!address) }, stream));
     }
 
-    pub(crate) fn comm(&self) -> &Comm {
-        self.comm
-    }
-
-    pub(crate) fn issue(&self, request: Request<'a>) -> Result<()> {
+    pub(crate) fn issue(&self, verb: Verb, request: impl FnOnce(&Comm, Verb) -> Result<Request<'a>>) -> Result<()> {
+        let request = self.comm.noting_refusal(CallKind::of(verb), verb.name(), request(self.comm, verb))?;
         let (share, added) = &mut *self.parts.borrow_mut();
         **added += 1;
         share.requests.push(request);

@@ -120,8 +120,11 @@ settings! {
     /// What a failed call does to a caller's own stream: `hold`, `continue` or `trap`.
     on_fault: OnFault = OnFault::Hold, "QUOIT_ON_FAULT", "`hold`", OnFault::parse;
 
-    /// How long a stream is held before the kernel traps.
-    hold_timeout: Duration = Duration::from_secs(60), "QUOIT_HOLD_TIMEOUT", "60 s", parse::parse_duration;
+    /// How long a stream is held before the kernel traps. Unless this is set, a caller who has been given the error gets 30 minutes from then.
+    hold_timeout: Duration = None, "QUOIT_HOLD_TIMEOUT", "60 s", parse::parse_duration;
+
+    /// How long a call waits before its rank says on stderr whom it waits for, or `off`.
+    stall_warning: Duration = Duration::from_secs(30), "QUOIT_STALL_WARNING", "30 s", parse::parse_duration;
 
     /// Whether graph replays and eager calls run in the order launched, whatever their streams. It costs each graph two nodes.
     order_graphs: bool = false, "QUOIT_ORDER_GRAPHS", "off", parse::on_off;

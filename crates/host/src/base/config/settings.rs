@@ -10,7 +10,7 @@ use crate::base::tuning::{Tuning, TuningFile};
 use crate::transport::Opener;
 use crate::{AbortHandle, Device, Result};
 use quoit_kernels::abi::MAX_BLOCKS;
-use quoit_transport::control::{Abort, InterfaceFilter, Lookup, MeshOptions};
+use quoit_transport::control::{Abort, InterfaceFilter, Interrupt, Lookup, MeshOptions};
 use quoit_transport::data::PortFilter;
 use std::fmt;
 use std::path::PathBuf;
@@ -22,7 +22,8 @@ pub(crate) struct Settings {
     pub(crate) heartbeat_timeout: Duration,
     pub(super) allow_pauses: bool,
     pub(crate) on_fault: OnFault,
-    pub(crate) hold_timeout: Duration,
+    pub(crate) hold_timeout: Option<Duration>,
+    pub(crate) stall_warning: Duration,
     pub(crate) order_graphs: bool,
     pub(crate) algorithm: Algorithm,
     pub(crate) rank_order: bool,
@@ -145,6 +146,8 @@ impl Settings {
             allows_pauses: self.allow_pauses,
             abort,
             lookup,
+            interrupt: Interrupt::default(),
+            stall_warning: None,
         })
     }
 

@@ -4,7 +4,7 @@
 use std::any::Any;
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -51,12 +51,31 @@ impl<F: FnOnce(sys::CUstream, Option<Ticket>) -> Result<()>> Put for F {}
 
 #[derive(Default)]
 struct InFlight {
-    /// The tickets after `ended`, each with an event that follows its kernel.
-    running: VecDeque<(Event, KeepAlives)>,
+    /// The tickets after `ended`.
+    running: VecDeque<Running>,
     spare: Vec<Event>,
     /// The id of the stream that the last ticket went to.
     last_stream: Option<u64>,
 }
+
+struct Running {
+    /// It follows the kernel.
+    event: Event,
+    position: Position,
+    _keep_alives: KeepAlives,
+}
+
+/// A launch's place among those of all the process's queues.
+#[derive(Clone, Copy)]
+struct Position {
+    stream: Option<u64>,
+    /// The count of `LAUNCHES` before it was launched, and once it had been.
+    before: u64,
+    after: u64,
+}
+
+/// SeqCst: a launch that reads another's count here went to the driver after that one.
+static LAUNCHES: AtomicU64 = AtomicU64::new(0);
 
 impl GpuQueue {
     pub(super) fn new(
@@ -89,7 +108,7 @@ impl GpuQueue {
     /// must be current.
     fn retire(&self, in_flight: &mut InFlight, ticket: Ticket) -> Result<bool> {
         let count = ticket.saturating_sub(self.ended.load(Relaxed)) as usize;
-        let Some((event, _)) = count.checked_sub(1).and_then(|index| in_flight.running.get(index)) else {
+        let Some(Running { event, .. }) = count.checked_sub(1).and_then(|index| in_flight.running.get(index)) else {
             return Ok(count == 0);
         };
         // SAFETY: the event is this queue's.
@@ -97,10 +116,19 @@ impl GpuQueue {
             NOT_READY => return Ok(false),
             status => check("cuEventQuery", status)?,
         }
-        in_flight.spare.extend(in_flight.running.drain(..count).map(|(event, _)| event));
+        in_flight.spare.extend(in_flight.running.drain(..count).map(|running| running.event));
         // Release: pairs with `wait`, whose caller goes on to read what the kernel reported.
         self.ended.store(ticket, Release);
         Ok(true)
+    }
+
+    /// Looks at the launches that have not ended, earliest first. None if the device has died or the process is exiting.
+    fn find_unfinished<T>(&self, find: impl FnOnce(&VecDeque<Running>) -> Option<T>) -> Option<T> {
+        cleanup::unless_exiting(|| {
+            let (_current, mut in_flight) = (self.context.enter().ok()?, lock(&self.in_flight));
+            while self.retire(&mut in_flight, self.ended.load(Relaxed) + 1).ok()? {}
+            find(&in_flight.running)
+        })?
     }
 
     /// Makes `stream` wait for `ticket`.
@@ -112,7 +140,7 @@ impl GpuQueue {
         let index = ticket.checked_sub(self.ended.load(Relaxed) + 1);
         match index.and_then(|index| in_flight.running.get(index as usize)) {
             // SAFETY: both handles are live.
-            Some((event, _)) => unsafe { call!(cuStreamWaitEvent(stream, event.0, 0)) },
+            Some(Running { event, .. }) => unsafe { call!(cuStreamWaitEvent(stream, event.0, 0)) },
             None => Ok(()),
         }
     }
@@ -141,6 +169,7 @@ impl GpuQueue {
             (in_flight.spare.pop().map_or_else(new_event, Ok)?, in_flight.last_stream == stream_id)
         };
         let ticket = self.issued.load(Relaxed) + 1;
+        let before = LAUNCHES.load(SeqCst);
         // Before the launch, which may block until the kernel has ended.
         if let Some(proxy) = &self.proxy {
             proxy.expect_launch(ticket);
@@ -167,7 +196,8 @@ impl GpuQueue {
             in_flight.spare.push(event);
             return Err(error);
         }
-        in_flight.running.push_back((event, keep_alives));
+        let position = Position { stream: stream_id, before, after: LAUNCHES.fetch_add(1, SeqCst) + 1 };
+        in_flight.running.push_back(Running { event, position, _keep_alives: keep_alives });
         in_flight.last_stream = stream_id;
         self.issued.store(ticket, Relaxed);
         Ok(())
@@ -272,6 +302,17 @@ impl Queue for GpuQueue {
         self.issued.load(Relaxed)
     }
 
+    fn is_behind(&self, other: &dyn Queue) -> bool {
+        let other =
+            (other as &dyn Any).downcast_ref::<GpuQueue>().filter(|other| Arc::ptr_eq(&other.context, &self.context));
+        let (Some(other), Some(own)) = (other, self.find_unfinished(|running| Some(running.front()?.position))) else {
+            return false;
+        };
+        let is_ahead =
+            |running: &Running| running.position.stream == own.stream && running.position.after <= own.before;
+        other.find_unfinished(|running| running.iter().position(is_ahead)).is_some()
+    }
+
     /// Polls, since the driver's waits cannot be interrupted.
     fn wait(&self, ticket: Ticket, timeout: Duration) -> Result<bool> {
         // Acquire: pairs with `retire`.
@@ -308,7 +349,7 @@ impl Drop for GpuQueue {
     fn drop(&mut self) {
         let Ok(_current) = self.context.enter() else { return };
         let (in_flight, captured) = (lock(&self.in_flight), lock(&self.launching));
-        let running = in_flight.running.iter().map(|(event, _)| event);
+        let running = in_flight.running.iter().map(|running| &running.event);
         // SAFETY: the handles are this queue's, and are not used again. Neither call waits.
         unsafe {
             for event in running.chain(&in_flight.spare).chain([&captured.event, &self.tie]) {

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 use super::*;
+use crate::monitor::progress::Progress;
 
 #[derive(Default)]
 struct Job {
@@ -13,39 +14,55 @@ const RECEIVE: usize = 1;
 impl Job {
     fn begin(mut self, rank: usize, way: usize, peer: usize) -> Job {
         self.ends.entry((rank, peer)).or_default()[way].begun += 1;
-        let stall = self.stalls.entry(rank).or_insert(Blocked { call: 5, messages: Some((2, Vec::new())) });
-        stall.messages.as_mut().unwrap().1.push(peer);
+        let stall =
+            self.stalls.entry(rank).or_insert(Blocked { id: 2, call: 5, need: Need::Messages, awaited: Vec::new() });
+        stall.awaited.push(peer);
         self
     }
 
     fn in_collective(mut self, rank: usize, call: u64) -> Job {
-        self.stalls.insert(rank, Blocked { call, messages: None });
+        self.stalls.insert(rank, Blocked { id: 1, call, need: Need::Collective(call), awaited: Vec::new() });
         self
     }
 
     /// What all ranks' probes find, and how many hops that takes.
     fn search(&self) -> (Vec<String>, usize) {
-        let mut detectors: BTreeMap<_, _> = self.stalls.keys().map(|&rank| (rank, Detector::new(rank))).collect();
-        let start =
-            |(&rank, detector): (&usize, &mut Detector)| Some((rank, detector.start(self.stalls[&rank].clone())?));
-        let mut steps: Vec<_> = detectors.iter_mut().filter_map(start).collect();
+        let mut detectors =
+            BTreeMap::from_iter(self.stalls.keys().map(|&rank| (rank, Detector::new(Place { job: 1, rank }))));
+        let mut steps = Vec::new();
+        for (&rank, detector) in &mut detectors {
+            steps.extend(
+                detector
+                    .start(self.stalls[&rank].clone(), Duration::ZERO, Vec::new())
+                    .into_iter()
+                    .map(|step| (rank, step)),
+            );
+        }
         let (mut found, mut hops) = (Vec::new(), 0);
         while let Some((rank, step)) = steps.pop() {
-            match step {
-                Step::Found { cycle, .. } => found.push(cycle.to_string()),
+            let (rank, next) = match step {
+                Step::Found(_, cycle) => {
+                    found.push(cycle.to_string());
+                    continue;
+                }
                 Step::Ask(query) => {
                     let end = |&peer| self.ends.get(&(rank, peer)).copied().unwrap_or_default();
                     let ends: Vec<_> = query.peers.iter().map(end).collect();
-                    let next = detectors.get_mut(&rank).unwrap().answer(&self.stalls[&rank], query, &ends);
-                    steps.extend(next.map(|step| (rank, step)));
+                    (rank, detectors.get_mut(&rank).unwrap().answer(query, &ends))
                 }
-                Step::Pass(probes) => {
-                    hops += probes.len();
-                    let receive =
-                        |(peer, probe)| Some((peer, detectors.get(&peer)?.receive(self.stalls[&peer].clone(), probe)?));
-                    steps.extend(probes.into_iter().filter_map(receive));
+                Step::Tell(peer, probe) => {
+                    hops += 1;
+                    let Some(stall) = self.stalls.get(&peer) else { continue };
+                    let begun = if stall.need == Need::Messages { stall.call - 1 } else { stall.call };
+                    if !probe.need.is_unmet_by(&Progress { begun, ..Progress::default() }) {
+                        continue;
+                    }
+                    (peer, detectors.get_mut(&peer).unwrap().receive(Obstacle::Wait(stall.clone()), probe))
                 }
-            }
+                // The tests of whole jobs have these.
+                Step::Round(_) | Step::Hand(..) | Step::Refused(_) => continue,
+            };
+            steps.extend(next.into_iter().map(|step| (rank, step)));
         }
         (found, hops)
     }

@@ -3,6 +3,7 @@
 
 mod counters;
 pub(crate) mod credentials;
+mod decline;
 mod discovery;
 mod key_file;
 mod local;

@@ -45,7 +45,7 @@ impl Site<'_> {
         memory: &mut Vec<KeepAlive>,
     ) -> Result<(Network, Option<Engine<BuiltInDelivery>>)> {
         let Site { topology, planner, backend, scratch } = self;
-        let Job { rank, settings, mesh, .. } = job;
+        let Job { rank, settings, .. } = job;
         let rank = *rank;
         let (Some(hosts), Some(transports)) = (planner.hosts, transports) else {
             return Ok((Network::default(), None));
@@ -78,7 +78,7 @@ impl Site<'_> {
         };
         // SAFETY: the engine keeps the memory for as long as its transport, and kernels follow the signals in it.
         let segment = unsafe { Segment::new(pinned.address(), region.bytes()) }.writable_within(region.incoming());
-        let peers = transports.open(0, segment, mesh, settings.join_timeout())?;
+        let peers = transports.open(0, segment, job, settings.join_timeout())?;
         Ok((network, Some(Engine::for_built_in_calls(job, Arc::clone(recorder), &network, pinned, peers))))
     }
 }

@@ -5,19 +5,21 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use quoit_kernels::abi::{Control, Scratch};
-use quoit_transport::control::{self, Joining, Mesh, Rendezvous};
+use quoit_transport::control::{self, Joining, Mesh, MeshOptions, Rendezvous, StallWarning};
 use quoit_transport::descriptors;
 use quoit_transport::fork::Origin;
 
 use super::counters::preset_counters;
 use super::discovery::{Discovery, discover};
 use super::scratch::OwnScratch;
-use super::{multicast, network};
+use super::{decline, multicast, network};
 use crate::base::abort::AbortToken;
 use crate::base::config::Settings;
 use crate::base::control_plane::ControlPlane;
+use crate::base::error::WaitingFor;
 use crate::base::job::{Job, short_name};
 use crate::base::name::name_from;
+use crate::base::stderr;
 use crate::base::threads::NETWORK_THREAD;
 use crate::device::{self, KeepAlive};
 use crate::memory::Registry;
@@ -65,10 +67,13 @@ impl<'a> Joiner<'a> {
             return Err(Error::invalid(format_args!("rank {rank} is not one of {size} ranks")));
         }
         let _span = tracing::info_span!("join", rank, size).entered();
-        // All that can fail on this rank alone comes first, so that it fails at once.
-        let scratch = self.new_scratch(false)?;
         let options = self.settings.mesh_options(self.device, &self.abort.flag)?;
-        let mesh = Mesh::join(Joining { rendezvous, rank, size, options });
+        let stall_warning = Some(StallWarning { after: self.settings.stall_warning, say: warn_of_stall });
+        let joining = Joining { rendezvous, rank, size, options: MeshOptions { stall_warning, ..options } };
+        decline::cancel(rank);
+        // All that can fail on this rank alone comes first, so that it fails at once.
+        let scratch = self.new_scratch(false).inspect_err(|error| decline::later(joining.clone(), error))?;
+        let mesh = Mesh::join(joining);
         self.set_up(mesh.map_err(|error| Error::from_control(rank, error))?, Ok(scratch))
     }
 
@@ -120,7 +125,17 @@ impl<'a> Joiner<'a> {
         let monitor =
             MonitorHandle::new(short_name(id), Arc::clone(&recorder), Arc::clone(mesh), &settings, device.is_cuda());
         let (local_ranks, faults) = (host.ranks.clone(), Arc::clone(&monitor));
-        let job = Arc::new(Job { id, rank, size, local_ranks, local_rank, settings, mesh: Arc::clone(mesh), faults });
+        let job = Arc::new(Job {
+            id,
+            rank,
+            size,
+            local_ranks,
+            local_rank,
+            settings,
+            mesh: Arc::clone(mesh),
+            faults,
+            stepping: Mutex::default(),
+        });
         let registry = Arc::new(Registry::new(Arc::clone(&job), Arc::clone(backend), reach_needed));
 
         let mut others: Vec<KeepAlive> = Vec::new();
@@ -153,6 +168,7 @@ impl<'a> Joiner<'a> {
         let proxy = engine.map(|engine| Proxy::start(engine, &NETWORK_THREAD)).transpose()?;
         let queue =
             Arc::clone(backend).queue(monitor.clone(), proxy.clone().map(|it| it as _), job.settings.order_graphs)?;
+        monitor.set_queue(&queue);
         if let Some(proxy) = &proxy {
             proxy.set_queue(&queue);
         }
@@ -186,6 +202,15 @@ impl<'a> Joiner<'a> {
             registry,
         })
     }
+}
+
+fn warn_of_stall(rank: usize, error: control::Error) {
+    let control::Error::TimedOut { timeout, missing, detail } = error else { return };
+    let (waited, colon) = (humantime::format_duration(timeout), if detail.is_empty() { "" } else { ": " });
+    stderr::print_error(
+        rank,
+        &format_args!("the call to join has stalled for {waited}{}{colon}{detail}", WaitingFor(&missing)),
+    );
 }
 
 fn log_ready(comm: &Comm) {

@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: Apache-2.0
-//! Faults of whole jobs, drawn from seeds, and then each timer by itself. No test here sleeps.
+//! Faults of whole jobs, drawn from seeds, and then each timer by itself.
 
 use std::time::Duration;
 
 use quoit_kernels::abi::Commands;
 
-use super::events::Event;
-use super::simulation::{HOLD_TIMEOUT, Job, TIMEOUT, wait_in};
 use crate::Error;
+use crate::monitor::events::Event;
+use crate::monitor::simulation::{HOLD_TIMEOUT, Job, TIMEOUT, wait_in};
 
 const HEARTBEAT: Duration = Duration::from_secs(10);
 const NO_HEARTBEAT: Duration = Duration::MAX;
