@@ -93,10 +93,10 @@ impl Conductor<'_> {
         let random = &mut SmallRng::seed_from_u64(self.options.seed.rotate_left(32) ^ self.round);
         self.plan = None;
         self.pool.output.take()?;
-        self.tally.kills_in_grow += self.job.fill(&mut self.pool, self.options, random)?;
+        self.tally.kills_between_rounds += self.job.fill(&mut self.pool, self.options, random)?;
         let hosts: Vec<_> = self.job.ranks.iter().map(|process| process.host).collect();
         let elder = self.job.ranks.iter().position(|process| process.is_elder).expect("the elder is taken first");
-        let plan = self.plan.insert(Plan::draw(random, self.options, &hosts, elder));
+        let plan = self.plan.insert(Plan::draw(random, self.options, self.job.terms, &hosts, elder));
         if self.options.kills_only {
             self.pool.settle()?;
         }

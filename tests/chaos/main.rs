@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: Apache-2.0
-//! Runs random calls on real processes while it kills, stops, aborts and drops them. `docs/testing.md` is the manual.
+//! Runs random calls on real processes while it kills, stops and hinders them. `docs/testing.md` is the manual.
 //!
 //! The conductor starts this program again for each worker, and talks to it through its standard input.
 
 mod batch;
+mod complaint;
 mod conductor;
 mod fault;
 mod leaks;

@@ -7,10 +7,10 @@ use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use quoit::Error;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
+use crate::complaint::Complaint;
 use crate::leaks::Usage;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -30,6 +30,10 @@ pub(crate) enum Order {
     Reorder {
         rank: usize,
     },
+    /// Shrink by name.
+    Exclude {
+        rank: usize,
+    },
     Work(Shift),
     /// End a rest.
     Proceed,
@@ -39,6 +43,13 @@ pub(crate) enum Order {
     Revoke,
     Drop,
     Exit,
+    Refuse(Refusal),
+    /// Take all but so many of the descriptors that are left.
+    TakeDescriptors(usize),
+    ResetConnection,
+    LoseLargePackets,
+    /// End a refusal, a shortage or a loss of packets.
+    Relent,
     /// Give up any communicator, or the making of one.
     Leave,
     Measure,
@@ -51,6 +62,18 @@ pub(crate) struct Terms {
     pub(crate) schedule: Option<usize>,
     pub(crate) blocks: Option<usize>,
     pub(crate) scratch: Option<usize>,
+    pub(crate) allows_pauses: bool,
+}
+
+/// How a rank fails to make its next call.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Refusal {
+    /// For want of memory, or else for a bad argument.
+    pub(crate) is_shortage: bool,
+    /// Whether that is its next set-up call, or else its next vote.
+    pub(crate) is_of_set_up: bool,
+    /// When it makes the call again, if it does.
+    pub(crate) correction: Option<Duration>,
 }
 
 /// One rank's work in a round.
@@ -61,6 +84,10 @@ pub(crate) struct Shift {
     pub(crate) rests: bool,
     /// Whether it also makes calls on a window, until its first recovery.
     pub(crate) has_window: bool,
+    /// Whether it makes set-up calls too.
+    pub(crate) has_set_ups: bool,
+    /// The rank that makes the ids for those.
+    pub(crate) inviter: usize,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -69,7 +96,11 @@ pub(crate) enum Report {
     Id(String),
     Joined(Result<usize, String>),
     /// The round's first collective is complete, and its next calls are ready to be made.
-    Working,
+    Working {
+        has_data_connection: bool,
+    },
+    /// A set-up call has failed, or a call on what it made. The rank goes on, as its communicator may be sound.
+    Setback(Complaint),
     Failed {
         error: Complaint,
         at: Duration,
@@ -96,38 +127,6 @@ pub(crate) enum Report {
     Wrong(String),
     /// The conductor's note that the process has closed its socket.
     Ended,
-}
-
-/// An [`Error`] that can travel.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Complaint {
-    pub(crate) cause: Cause,
-    pub(crate) text: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Cause {
-    Lost(usize),
-    Aborted(usize),
-    Revoked(usize),
-    Expelled(usize),
-    Minority,
-    Other,
-}
-
-impl Complaint {
-    /// The error is from a communicator of `members`.
-    pub(crate) fn new(error: &Error, members: &[usize]) -> Complaint {
-        let cause = match *error {
-            Error::PeerLost { rank, .. } => Cause::Lost(members[rank]),
-            Error::Aborted { rank, .. } => Cause::Aborted(members[rank]),
-            Error::Revoked { rank, .. } => Cause::Revoked(members[rank]),
-            Error::Expelled { rank, .. } => Cause::Expelled(members[rank]),
-            Error::Minority { .. } => Cause::Minority,
-            _ => Cause::Other,
-        };
-        Complaint { cause, text: error.to_string() }
-    }
 }
 
 pub(crate) fn send(mut line: &UnixStream, message: &impl Serialize) -> io::Result<()> {

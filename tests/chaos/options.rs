@@ -9,7 +9,7 @@ use quoit_tests::ON_GPU;
 
 use crate::fault::Fault;
 
-/// Runs random calls on real processes while it kills, stops, aborts and drops them, and checks how the others
+/// Runs random calls on real processes while it kills, stops and hinders them, and checks how the others
 /// recover. Built with the `cuda` feature, as by `cargo xtask chaos --gpu`, it uses the first GPU.
 #[derive(Parser)]
 #[command(name = "chaos")]
@@ -26,7 +26,8 @@ pub(crate) struct Options {
     /// Begin no round after this long, such as `4 min`
     #[arg(long, value_parser = time)]
     pub(crate) time_limit: Option<Duration>,
-    /// Draw only these faults, of kill, exit, abort, drop, revoke, short-stop, close-stop and long-stop
+    /// Draw only these faults, of kill, exit, abort, drop, revoke, short-stop, close-stop, long-stop, pause,
+    /// corrected-refusal, refusal, out-of-memory, out-of-descriptors, reset and large-packet-loss
     #[arg(long, value_delimiter = ',', value_parser = fault, conflicts_with = "kills_only")]
     pub(crate) faults: Vec<Fault>,
     /// Put the processes in two network namespaces, and also cut those apart; needs root
@@ -38,6 +39,9 @@ pub(crate) struct Options {
     /// Make calls on a window in every round, with the default schedule, on one host or two
     #[arg(long, conflicts_with = "kills_only")]
     pub(crate) windows: bool,
+    /// Make set-up calls in every round
+    #[arg(long, conflicts_with = "kills_only")]
+    pub(crate) set_ups: bool,
     /// The ranks' heartbeat timeout
     #[arg(long, default_value = if ON_GPU { "2s" } else { "500ms" }, value_parser = time)]
     pub(crate) heartbeat_timeout: Duration,
@@ -49,6 +53,12 @@ pub(crate) struct Options {
     pub(crate) sabotage: Option<Sabotage>,
     #[arg(long, hide = true)]
     pub(crate) worker: bool,
+}
+
+impl Options {
+    pub(crate) fn draws(&self, fault: Fault) -> bool {
+        self.faults.is_empty() || self.faults.contains(&fault)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

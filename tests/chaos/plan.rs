@@ -9,13 +9,27 @@ use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 
 use crate::fault::Fault;
+use crate::messages::Terms;
 use crate::options::Options;
 
-/// Faults that take a heartbeat timeout are rare, as they take most of a run's time.
-const WEIGHTS: [(Fault, u32); 8] = {
-    use Fault::*;
-    [(Kill, 70), (Exit, 24), (Abort, 32), (Drop, 32), (Revoke, 24), (ShortStop, 13), (CloseStop, 1), (LongStop, 4)]
-};
+/// Faults that take a heartbeat timeout or some seconds are rare, as they take most of a run's time.
+const WEIGHTS: [(Fault, u32); 15] = [
+    (Fault::Kill, 140),
+    (Fault::Exit, 48),
+    (Fault::Abort, 64),
+    (Fault::Drop, 64),
+    (Fault::Revoke, 48),
+    (Fault::ShortStop, 26),
+    (Fault::CloseStop, 2),
+    (Fault::LongStop, 8),
+    (Fault::Pause, 10),
+    (Fault::CorrectedRefusal, 16),
+    (Fault::Refusal, 1),
+    (Fault::OutOfMemory, 1),
+    (Fault::OutOfDescriptors, 12),
+    (Fault::Reset, 3),
+    (Fault::LargePacketLoss, 2),
+];
 
 /// Processes that share a GPU take turns of 2 ms.
 const BEAT: Duration = Duration::from_millis(if ON_GPU { 60 } else { 8 });
@@ -27,7 +41,7 @@ pub(crate) struct Strike {
     /// Whether the delay runs from a survivor's error, rather than from the strike before.
     pub(crate) is_in_recovery: bool,
     pub(crate) delay: Duration,
-    /// For a short or a close stop.
+    /// For a fault that ends by the clock.
     pub(crate) length: Duration,
 }
 
@@ -51,17 +65,26 @@ pub(crate) fn any_delay(random: &mut SmallRng) -> Duration {
 
 impl Plan {
     /// `hosts` has each rank's, and the process of rank `elder` must live.
-    pub(crate) fn draw(random: &mut SmallRng, options: &Options, hosts: &[char], elder: usize) -> Plan {
-        let is_wanted = |fault| options.faults.is_empty() || options.faults.contains(&fault);
-        let weight = |&(fault, weight): &(Fault, u32)| if is_wanted(fault) { weight } else { 0 };
+    pub(crate) fn draw(random: &mut SmallRng, options: &Options, terms: Terms, hosts: &[char], elder: usize) -> Plan {
+        let is_possible = |fault: Fault| match fault {
+            Fault::Pause => terms.allows_pauses,
+            Fault::CloseStop | Fault::LongStop => !terms.allows_pauses,
+            _ => !fault.breaks_a_connection() || hosts.iter().any(|host| *host != hosts[0]),
+        };
         let strike = |random: &mut SmallRng, spared: &[usize]| {
-            let fault =
-                if options.kills_only { Fault::Kill } else { WEIGHTS.choose_weighted(random, weight).unwrap().0 };
+            let is_drawn = |fault: Fault| {
+                options.draws(fault) && is_possible(fault) && (spared.is_empty() || !fault.comes_first())
+            };
+            let drawn = WEIGHTS.choose_weighted(random, |&(fault, weight)| if is_drawn(fault) { weight } else { 0 });
+            let fault = if options.kills_only { Fault::Kill } else { drawn.map_or(Fault::ShortStop, |drawn| drawn.0) };
             let may_suffer = |rank: &usize| !(spared.contains(rank) || fault.ends_the_process() && *rank == elder);
             let victim = *Vec::from_iter((0..hosts.len()).filter(may_suffer)).choose(random).unwrap();
             let length = match fault {
                 Fault::ShortStop => any_time(random, options.heartbeat_timeout / 4),
                 Fault::CloseStop => options.heartbeat_timeout.mul_f64(random.random_range(0.7..1.3)),
+                Fault::Pause => options.heartbeat_timeout.mul_f64(random.random_range(1.0..3.0)),
+                Fault::CorrectedRefusal => any_time(random, Duration::from_millis(200)),
+                Fault::OutOfDescriptors => any_time(random, Duration::from_secs(2)),
                 _ => Duration::ZERO,
             };
             Strike { fault, victims: vec![victim], is_in_recovery: false, delay: any_delay(random), length }
@@ -79,7 +102,9 @@ impl Plan {
             }
             // Two silent ranks of four could leave no majority. So could a kill that no rank of its namespace lives to witness.
             let may_fall_silent = |fault: Fault| {
-                fault.is_silence() || fault == Fault::ShortStop || options.partitions && fault == Fault::Kill
+                fault.is_silence()
+                    || matches!(fault, Fault::ShortStop | Fault::OutOfDescriptors)
+                    || options.partitions && fault == Fault::Kill
             };
             strikes.extend((!(may_fall_silent(first) && may_fall_silent(second.fault))).then_some(second));
         }

@@ -15,7 +15,9 @@ pub(crate) struct Tally {
     rounds: usize,
     /// How often each was a round's first fault, a second one before any error was seen, and one in the recovery.
     faults: BTreeMap<Fault, [usize; 3]>,
-    pub(crate) kills_in_grow: usize,
+    pub(crate) kills_between_rounds: usize,
+    /// How many errors came in set-up calls.
+    setbacks: usize,
     /// For each kind of lone kill, the times until the last survivor had its error, and had completed a collective.
     times: BTreeMap<&'static str, [Vec<Duration>; 2]>,
     pub(crate) usage: Option<(Usage, Usage)>,
@@ -25,11 +27,22 @@ pub(crate) struct Tally {
 impl Tally {
     pub(crate) fn new() -> Tally {
         let (faults, times) = Default::default();
-        Tally { began: Instant::now(), rounds: 0, faults, kills_in_grow: 0, times, usage: None, taken_on_gpu: None }
+        Tally {
+            began: Instant::now(),
+            rounds: 0,
+            faults,
+            kills_between_rounds: 0,
+            setbacks: 0,
+            times,
+            usage: None,
+            taken_on_gpu: None,
+        }
     }
 
     pub(crate) fn add(&mut self, plan: &Plan, hosts: &[char], struck_at: Duration, survivors: &[&[Report]]) {
         self.rounds += 1;
+        self.setbacks +=
+            survivors.iter().copied().flatten().filter(|report| matches!(report, Report::Setback(_))).count();
         for (index, strike) in plan.strikes.iter().enumerate() {
             self.faults.entry(strike.fault).or_default()[index + usize::from(strike.is_in_recovery)] += 1;
         }
@@ -66,7 +79,8 @@ impl fmt::Display for Tally {
         for (fault, [first, second, in_recovery]) in &self.faults {
             writeln!(f, "{:<24}{first:>7}{second:>8}{in_recovery:>13}", format!("{fault:?}"))?;
         }
-        writeln!(f, "{:<24}{:>28}\n", "Kill, during a grow", self.kills_in_grow)?;
+        writeln!(f, "{:<24}{:>28}", "Kill, in grow or shrink", self.kills_between_rounds)?;
+        writeln!(f, "{:<24}{:>28}\n", "errors in set-up calls", self.setbacks)?;
         writeln!(
             f,
             "{:<24}{:>7}{:>22}{:>26}",

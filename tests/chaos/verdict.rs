@@ -6,14 +6,15 @@ mod tests;
 
 use anyhow::{Result, bail, ensure};
 
+use crate::complaint::{Cause, Complaint};
 use crate::fault::Fault;
-use crate::messages::{Cause, Complaint, Report};
+use crate::messages::Report;
 use crate::plan::Plan;
 
 /// Takes each rank's reports, and returns the ranks that carry on.
 pub(crate) fn judge(plan: &Plan, journals: &[&[Report]]) -> Result<Vec<usize>> {
     for (rank, journal) in journals.iter().enumerate() {
-        for error in errors(journal) {
+        for error in errors(journal).chain(setbacks(journal)) {
             ensure!(
                 is_fair(plan, rank, error.cause),
                 "a false alarm, or the wrong culprit, on rank {rank}: {}",
@@ -30,15 +31,23 @@ pub(crate) fn judge(plan: &Plan, journals: &[&[Report]]) -> Result<Vec<usize>> {
     if let [strike] = &plan.strikes[..] {
         let bystanders = survivors.iter().filter(|rank| !strike.victims.contains(rank));
         let accounts: Vec<Vec<_>> = bystanders.map(|&rank| errors(journals[rank]).collect()).collect();
-        ensure!(accounts.windows(2).all(|pair| pair[0] == pair[1]), "one fault reads differently on its survivors");
+        // A rank keeps its first error, which may be that of a set-up call that has succeeded on others.
+        let has_setback = journals.iter().any(|journal| setbacks(journal).next().is_some());
+        let are_alike = |pair: &[Vec<_>]| if has_setback { pair[0].len() == pair[1].len() } else { pair[0] == pair[1] };
+        ensure!(accounts.windows(2).all(are_alike), "one fault reads differently on its survivors");
         let count = accounts.first().map_or(0, Vec::len);
-        ensure!(count <= 1 && (count == 1 || !strike.fault.is_felt()), "one fault gave its survivors {count} errors");
+        let may_pass = !strike.fault.is_felt() || strike.fault.withholds_a_call() && has_setback;
+        ensure!(count == 1 || count == 0 && may_pass, "one fault gave its survivors {count} errors");
     }
     Ok(survivors)
 }
 
 fn errors(journal: &[Report]) -> impl Iterator<Item = &Complaint> {
     journal.iter().filter_map(|report| if let Report::Failed { error, .. } = report { Some(error) } else { None })
+}
+
+fn setbacks(journal: &[Report]) -> impl Iterator<Item = &Complaint> {
+    journal.iter().filter_map(|report| if let Report::Setback(error) = report { Some(error) } else { None })
 }
 
 /// Whether the plan gives `rank` grounds for an error.
@@ -48,7 +57,7 @@ fn is_fair(plan: &Plan, rank: usize, cause: Cause) -> bool {
     match cause {
         // Its threads run on while the library, and the driver, shut down.
         _ if own == Some(Exit) => true,
-        Cause::Lost(culprit) if own == Some(Partition) => plan.fate_of(culprit).is_none(),
+        Cause::Lost(culprit) | Cause::Named(culprit) if own == Some(Partition) => plan.fate_of(culprit).is_none(),
         Cause::Lost(culprit) => {
             culprit != rank
                 && matches!(plan.fate_of(culprit), Some(Kill | Exit | Drop | CloseStop | LongStop | Partition))
@@ -56,6 +65,10 @@ fn is_fair(plan: &Plan, rank: usize, cause: Cause) -> bool {
         Cause::Aborted(culprit) => plan.fate_of(culprit) == Some(Abort),
         Cause::Revoked(culprit) => plan.fate_of(culprit) == Some(Revoke),
         Cause::Expelled(culprit) => culprit == rank && own.is_some_and(Fault::is_silence),
+        Cause::Refused(culprit) => plan.fate_of(culprit).is_some_and(Fault::withholds_a_call),
+        Cause::Network(ends) => ends.iter().any(|&end| plan.fate_of(end).is_some_and(Fault::breaks_a_connection)),
+        Cause::OutOfDescriptors => plan.strikes[0].fault == OutOfDescriptors,
+        Cause::Named(culprit) => plan.fate_of(culprit).is_some_and(|fault| !fault.is_harmless()),
         Cause::Minority => own == Some(Partition),
         Cause::Other => false,
     }
@@ -78,6 +91,7 @@ fn check_ending(fate: Option<Fault>, rank: usize, journal: &[Report], survivors:
             };
             ensure!(knows_why, "rank {rank} did not learn that it is out after its {fault:?}: {}", error.text);
         }
+        (Some(OutOfDescriptors), Some(Report::Out(error))) if error.cause == Cause::OutOfDescriptors => {}
         (_, ending) => bail!("rank {rank} was left out: {ending:?}"),
     }
     Ok(())

@@ -10,6 +10,7 @@ use rand::rngs::SmallRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rustix::process::Signal;
 
+use crate::fault::Fault;
 use crate::messages::{Order, Report, Terms};
 use crate::options::Options;
 use crate::plan::any_delay;
@@ -24,16 +25,18 @@ pub(super) struct Job {
 }
 
 fn outcome_of_joining(process: &mut Process) -> Result<Result<usize, String>> {
-    process.until(
-        "join, grow or split",
-        |report| if let Report::Joined(rank) = report { Some(rank.clone()) } else { None },
-    )
+    process.until("join, grow, shrink or split", |report| {
+        if let Report::Joined(rank) = report { Some(rank.clone()) } else { None }
+    })
 }
 
 impl Job {
     /// Returns how many processes it killed on the way.
     pub(super) fn fill(&mut self, pool: &mut Pool, options: &Options, random: &mut SmallRng) -> Result<usize> {
         let mut kills = 0;
+        if self.ranks.len() > 2 && !options.kills_only && random.random_ratio(1, 8) {
+            kills += self.shrink_by_name(pool, random)?;
+        }
         if self.ranks.len() < options.processes {
             if self.ranks.len() > 1 && !options.kills_only && random.random_ratio(1, 40) {
                 self.kill_during_growth(pool, options, random)?;
@@ -78,17 +81,40 @@ impl Job {
         Ok(())
     }
 
+    /// Leaves a rank out, and at times kills it or another meanwhile. Returns how many processes it killed.
+    fn shrink_by_name(&mut self, pool: &mut Pool, random: &mut SmallRng) -> Result<usize> {
+        let mortals = Vec::from_iter((0..self.ranks.len()).filter(|&rank| !self.ranks[rank].is_elder));
+        let [excluded, victim] = [(); 2].map(|()| *mortals.choose(random).unwrap());
+        let mut members = Vec::from_iter((0..self.ranks.len()).filter(|&rank| rank != excluded));
+        members.iter().try_for_each(|&rank| self.ranks[rank].assign(&Order::Exclude { rank: excluded }))?;
+        if random.random_ratio(3, 4) {
+            members.iter().try_for_each(|&rank| outcome_of_joining(&mut self.ranks[rank]).map(drop))?;
+            self.keep(&members, pool)?;
+            return self.await_joins().map(|()| 0);
+        }
+        // The other ranks may succeed or fail, but must return. That is the end of the job.
+        thread::sleep(any_delay(random));
+        self.ranks[victim].signal(Signal::KILL)?;
+        members.retain(|&rank| rank != victim);
+        members.iter().try_for_each(|&rank| outcome_of_joining(&mut self.ranks[rank]).map(drop))?;
+        self.ranks.remove(victim);
+        self.disband(pool).map(|()| 1)
+    }
+
     fn draw_settings(&mut self, options: &Options, random: &mut SmallRng) {
         (self.hosts, self.terms) = (b"a", Terms::default());
         if options.windows {
             self.hosts = &b"ab"[..random.random_range(1..=2)];
         } else if !options.kills_only {
-            self.hosts = &b"abcd"[..*[1, 1, 1, 2, 2, 4].choose(random).unwrap()];
+            let needs_hosts = options.faults.iter().any(|fault| fault.breaks_a_connection());
+            self.hosts = &b"abcd"[..if needs_hosts { 4 } else { *[1, 1, 1, 2, 2, 4].choose(random).unwrap() }];
+            let may_expel = options.draws(Fault::CloseStop) || options.draws(Fault::LongStop);
             self.terms = Terms {
                 schedule: random.random_ratio(2, 3).then(|| random.random_range(0..SCHEDULES.len())),
                 blocks: random.random_ratio(1, 3).then_some(2),
                 // Each step of a pipeline waits for a turn on a shared GPU.
                 scratch: (!ON_GPU && random.random()).then_some(1 << 20),
+                allows_pauses: options.draws(Fault::Pause) && (!may_expel || random.random_ratio(1, 3)),
             };
         }
     }

@@ -54,6 +54,15 @@ fn errors_must_be_fair_and_alike() {
 }
 
 #[test]
+fn an_error_of_set_up_must_be_fair_too() {
+    let setback = |cause| Report::Setback(Complaint { cause, text: String::new() });
+    assert!(judged(Fault::LongStop, |ranks| ranks[0].insert(0, setback(Cause::Named(2)))).is_ok());
+    for cause in [Cause::Named(1), Cause::Refused(2), Cause::Network([0, 2]), Cause::OutOfDescriptors, Cause::Other] {
+        assert_caught(Fault::LongStop, "the wrong culprit", |ranks| ranks[0].insert(0, setback(cause)));
+    }
+}
+
+#[test]
 fn survivors_must_agree() {
     assert_caught(Fault::LongStop, "who survived", |ranks| ranks[1][1] = shrunk(&[1], 8, 7));
     assert_caught(Fault::LongStop, "differ on the last call", |ranks| ranks[1][1] = shrunk(&[0, 1], 8, 8));

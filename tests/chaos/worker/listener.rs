@@ -1,16 +1,18 @@
 // SPDX-License-Identifier: Apache-2.0
 //! A worker's second thread, which carries out the orders that may come at any moment.
 
-use std::os::fd::AsFd;
+use std::fs::File;
+use std::os::fd::{AsFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak};
-use std::{io, panic, process, thread};
+use std::{io, iter, panic, process, thread};
 
 use quoit::{AbortHandle, Communicator};
 use rustix::process::{Signal, getpid, kill_process, set_parent_process_death_signal};
 
-use crate::messages::{Order, Report, send};
+use super::sockets;
+use crate::messages::{Order, Refusal, Report, send};
 
 /// What the two threads share.
 #[derive(Default)]
@@ -22,6 +24,11 @@ pub(super) struct Shared {
     must_abort: bool,
     pub(super) must_drop: bool,
     pub(super) must_finish: bool,
+    pub(super) refusal: Option<Refusal>,
+    taken_descriptors: Vec<File>,
+    /// One of the communicator's, as the round began.
+    pub(super) data_connection: Option<RawFd>,
+    loses_packets: bool,
 }
 
 impl Shared {
@@ -30,6 +37,15 @@ impl Shared {
         (self.target, self.is_joining) = (Arc::downgrade(comm), false);
         if self.must_abort {
             comm.abort();
+        }
+    }
+
+    /// Ends the faults that last until there is an error.
+    pub(super) fn relent(&mut self) {
+        (self.refusal, self.data_connection) = (None, None);
+        self.taken_descriptors.clear();
+        if std::mem::take(&mut self.loses_packets) {
+            sockets::lose_large_packets(false);
         }
     }
 
@@ -43,6 +59,17 @@ impl Shared {
                 self.must_abort = true;
                 self.target.upgrade().iter().for_each(|comm| comm.abort());
             }
+            Order::Refuse(refusal) => self.refusal = Some(refusal),
+            Order::TakeDescriptors(spared) => {
+                self.taken_descriptors.extend(iter::from_fn(|| File::open("/dev/null").ok()));
+                self.taken_descriptors.truncate(self.taken_descriptors.len().saturating_sub(spared));
+            }
+            Order::ResetConnection => self.data_connection.into_iter().for_each(sockets::reset),
+            Order::LoseLargePackets => {
+                self.loses_packets = true;
+                sockets::lose_large_packets(true);
+            }
+            Order::Relent => self.relent(),
             Order::Work(_) => {
                 self.must_finish = false;
                 return Some(order);
