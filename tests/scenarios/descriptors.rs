@@ -54,3 +54,24 @@ fn a_data_connection_that_lacks_one_names_the_rank() {
         }
     });
 }
+
+/// It runs out at each step in turn, from the first to the sharing of memory.
+#[test]
+fn a_split_that_lacks_one_at_any_step_fails_for_that_and_harms_nothing() {
+    Layout::processes("aaa").run(|| {
+        let comms = job(3, &patient());
+        for spared in 0.. {
+            let taken = comms.on(1, |_| usage::take_all_descriptors().split_off(spared));
+            let outcome = own(&comms).split(Some(0), 0);
+            drop(taken);
+            if let Err(error) = outcome.as_ref().map_err(Error::to_string) {
+                assert!(error.contains(SHORTAGE) || error.contains("Too many open files"), "{spared}: {error}");
+                assert!(comms.holds(1) || error.contains("rank 1") && !error.contains("gone"), "{spared}: {error}");
+            }
+            if gather(outcome.is_err().then(|| "failed".into())).is_empty() {
+                break;
+            }
+        }
+        assert_sums(&comms, COUNT);
+    });
+}

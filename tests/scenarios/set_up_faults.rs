@@ -87,7 +87,7 @@ fn a_rank_that_cannot_join_tells_those_that_wait() {
         let id = quoit::UniqueId::new(&config).unwrap();
         let own = fail_to_join(|device, config| Communicator::join(&id, 1, 2, device, config), &config);
         let heard = Communicator::join(&id, 0, 2, devices(1)[0], &config).unwrap_err();
-        assert_lacks(&heard, 1);
-        assert!(heard.to_string().ends_with(&format!("it could not join: {own}")), "{heard}");
+        assert!(matches!(&heard, Error::Bootstrap { missing, .. } if *missing == [1]), "{heard:?}");
+        assert_eq!(heard.to_string(), format!("bootstrap failed: rank 1 could not join: {own}"));
     });
 }

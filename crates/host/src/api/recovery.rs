@@ -10,7 +10,7 @@ use crate::base::job::SetUp;
 use crate::base::sealed::Sealed;
 use crate::base::set_up::Takers;
 use crate::monitor::{CallKind, Event};
-use crate::rank::join::Joiner;
+use crate::rank::join::{Joiner, make_room_to_join};
 use crate::rank::lineage::ParentInfo;
 use crate::{Communicator, Config, Error, Lineage, Result, UniqueId};
 
@@ -260,7 +260,8 @@ impl Communicator {
         settings: &Settings,
         link_up: impl FnOnce(MeshOptions) -> control::Result<Mesh>,
     ) -> Result<Communicator> {
-        self.comm().reclaimer.reclaim_if_failed().inspect_err(|error| set_up.fail_alone(error))?;
+        let prepared = self.comm().reclaimer.reclaim_if_failed().and_then(|()| make_room_to_join());
+        prepared.inspect_err(|error| set_up.fail_alone(error))?;
         let comm = self.comm();
         let parent = ParentInfo { rank: self.rank(), last_completed_call: self.last_completed_call() };
         let joiner = Joiner::new(self.device(), settings.clone());

@@ -10,6 +10,9 @@ use quoit_transport::fork::Origin;
 
 use crate::Device;
 
+/// Begins the goodbye of a rank that lives on, and only lacks something that it needs in order to join.
+pub(crate) const COULD_NOT_JOIN: &str = "it could not join: ";
+
 /// A result whose error is quoit's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -327,7 +330,11 @@ impl Error {
                 }
             }
             control::Error::Gone { rank, reason } => {
-                Error::Bootstrap { reason: format!("rank {rank} is gone: {reason}"), missing: vec![rank] }
+                let reason = match reason.strip_prefix(COULD_NOT_JOIN) {
+                    Some(cause) => format!("rank {rank} could not join: {cause}"),
+                    None => format!("rank {rank} is gone: {reason}"),
+                };
+                Error::Bootstrap { reason, missing: vec![rank] }
             }
             control::Error::Failed(reason) => Error::bootstrap(reason),
             control::Error::Expelled(reason) => Error::Expelled { rank, reason },

@@ -141,7 +141,8 @@ impl SetUp<'_> {
         });
         let said = postcard::to_stdvec(&(step, said)).map_err(ControlPlane::garbled)?;
         let all = mesh.numbered_all_gather((STEPS, self.ticket.step), &said, self.timeout, &self.ticket.interrupt);
-        let all = all.map_err(|error| self.fail(error));
+        // This comes first, as `own` may only be what came of a rank's going, and name a rank that was waiting too.
+        let all = all.map_err(|error| self.fail(error))?;
         own?;
 
         let hear = |(rank, bytes): (usize, &Vec<u8>)| {
@@ -159,7 +160,7 @@ impl SetUp<'_> {
                 }
             })
         };
-        all?.iter().enumerate().map(hear).collect()
+        all.iter().enumerate().map(hear).collect()
     }
 
     /// After the exchange, for a rank that goes on to link up with the group whose first member this is.

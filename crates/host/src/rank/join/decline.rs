@@ -10,6 +10,7 @@ use quoit_transport::Thread;
 use quoit_transport::control::{Abort, Joining, MeshOptions};
 use quoit_transport::fork::PerProcess;
 
+use crate::base::error::COULD_NOT_JOIN;
 use crate::monitor::CORRECTION;
 use crate::{Error, lock};
 
@@ -21,7 +22,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 static PENDING: PerProcess<Mutex<BTreeMap<usize, Abort>>> = PerProcess::new();
 
 pub(super) fn later(joining: Joining, error: &Error) {
-    let (abort, reason) = (Abort::default(), format!("it could not join: {error}"));
+    let (abort, reason) = (Abort::default(), format!("{COULD_NOT_JOIN}{error}"));
     lock(&PENDING).insert(joining.rank, abort.clone());
     let options = MeshOptions { abort: abort.clone(), timeout: TIMEOUT, stall_warning: None, ..joining.options };
     let (joining, began) = (Joining { options, ..joining }, Instant::now());

@@ -15,4 +15,4 @@ mod set_up;
 
 pub(crate) use counters::preset_counters;
 pub(crate) use local::local;
-pub(crate) use set_up::Joiner;
+pub(crate) use set_up::{Joiner, make_room_to_join};

@@ -20,7 +20,7 @@ use crate::{Error, Result};
 
 /// The NIC on which the rank at `index` of its machine is to receive, and an address there.
 pub(super) fn choose_nic(backend: &dyn Backend, index: usize, settings: &Settings) -> Result<Option<(usize, IpAddr)>> {
-    let mut nics = control::interfaces(&settings.interfaces()?).map_err(Error::bootstrap)?;
+    let mut nics = control::interfaces(&settings.interfaces()?).map_err(Error::system)?;
     nics.retain(|nic| nic.preferred);
     let devices: Vec<_> = nics.iter().map(|nic| nic.device.as_deref()).collect();
     let nearest = nearest_nic(backend.pci_path().as_deref(), &devices, index);

@@ -16,6 +16,7 @@ use super::{decline, multicast, network};
 use crate::base::abort::AbortToken;
 use crate::base::config::Settings;
 use crate::base::control_plane::ControlPlane;
+use crate::base::error::COULD_NOT_JOIN;
 use crate::base::error::WaitingFor;
 use crate::base::job::{Job, short_name};
 use crate::base::name::name_from;
@@ -36,7 +37,7 @@ use crate::trace::{Clock, Recorder, Timeline, TraceBuffer};
 use crate::{Device, Error, Result};
 
 /// Several steps do without what they cannot open, and would take a shortage for a host that shares nothing.
-pub(super) fn make_room_to_join() -> Result<()> {
+pub(crate) fn make_room_to_join() -> Result<()> {
     const DESCRIPTORS: usize = 8;
     if descriptors::make_room(DESCRIPTORS) { Ok(()) } else { Err(Error::out_of_descriptors()) }
 }
@@ -93,7 +94,10 @@ impl<'a> Joiner<'a> {
         let names = self.parent.map_or(&[][..], |(_, members)| members);
         let control_plane = ControlPlane { mesh: &mesh, timeout: self.settings.join_timeout(), names };
         // Before a communicator is dropped, which would give the peers another reason.
-        let leave = |error: &Error| mesh.close(&error.to_string());
+        let leave = |error: &Error| match error {
+            Error::System { .. } | Error::OutOfMemory { .. } => mesh.close(&format!("{COULD_NOT_JOIN}{error}")),
+            _ => mesh.close(&error.to_string()),
+        };
 
         let comm = scratch.and_then(|scratch| self.assemble(&mesh, &control_plane, scratch)).inspect_err(leave)?;
         multicast::prove(&comm).inspect_err(leave)?;
