@@ -273,7 +273,14 @@ impl Communicator {
             link_up(MeshOptions { interrupt: set_up.interrupt(), ..options }).map_err(|error| set_up.fail(error));
         // All members have come, and hear of any later failure through the new mesh.
         drop(set_up);
-        let child = mesh.and_then(|mesh| joiner.join_as_child(mesh, parent, names));
+        let true_cause = |error: Error| match &error {
+            Error::Bootstrap { missing, .. } if !missing.is_empty() => {
+                let gone = comm.job.mesh.gone_among(|rank| names.is_empty() || names.contains(&rank));
+                gone.map_or(error, |gone| Error::from_control(self.rank(), gone))
+            }
+            _ => error,
+        };
+        let child = mesh.and_then(|mesh| joiner.join_as_child(mesh, parent, names).map_err(true_cause));
         comm.abort.children.detach(&abort);
         child.map(Communicator::new)
     }

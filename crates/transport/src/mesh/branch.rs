@@ -52,16 +52,30 @@ impl Mesh {
     /// [`Mesh::join`], which also fails once any rank of this mesh has gone. Those keep their numbers.
     pub fn grow(&self, joining: Joining) -> Result<Mesh> {
         let deadline = Deadline::after(joining.options.timeout);
-        let joined = joining.run(joining.locator()?, false, deadline, |client, waker| {
+        let obstacle = |view: &mut View| view.gone(|_| true).or_else(|| joining.options.interrupt.error());
+        let mut has_root_result = false;
+        let outcome = joining.run(joining.locator()?, false, deadline, |client, waker| {
             let host = client.host();
-            self.mailbox.look(Some(waker), |view| {
-                match view.gone(|_| true).or_else(|| joining.options.interrupt.error()) {
-                    Some(error) => give_up(client, error, host.is_some_and(|host| view.has_lost(host))),
-                    None => Ok(()),
-                }
+            has_root_result = client.has_root_result;
+            self.mailbox.look(Some(waker), |view| match obstacle(view) {
+                Some(error) => give_up(client, error, host.is_some_and(|host| view.has_lost(host))),
+                None => Ok(()),
             })?
+        });
+        // The root may have gone with a rank's process, of which the news is on its way.
+        let joined = outcome.map_err(|error| match error {
+            Error::Failed(_) if !has_root_result => {
+                self.mailbox.wait_for(Deadline::after(EXPLANATION.min(deadline.left())), obstacle).unwrap_or(error)
+            }
+            _ => error,
         })?;
         Mesh::from_start_up(joined, joining.options)
+    }
+
+    /// For a new mesh of `members` that has lost a rank as it was being set up. That rank may only have given up first,
+    /// so this returns the member that has gone from this mesh too, if news of one comes soon.
+    pub fn gone_among(&self, members: impl Fn(usize) -> bool) -> Option<Error> {
+        self.mailbox.wait_for(Deadline::after(EXPLANATION), |view| view.gone(&members)).ok()
     }
 }
 

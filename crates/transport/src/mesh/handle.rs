@@ -220,7 +220,7 @@ impl Mesh {
         if self.process != process::id() {
             return;
         }
-        self.mailbox.close();
+        self.mailbox.close(self.rank, reason);
         self.service.send(Command::Leave(reason.into()));
         if !MONITOR_THREAD.is_current() {
             self.service.wait_for_end();

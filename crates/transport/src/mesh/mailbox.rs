@@ -11,7 +11,7 @@ use super::view::View;
 use crate::base::event_loop::Waker;
 use crate::base::{Abort, Deadline, Error, Interrupt, Result, lock};
 use crate::membership::News;
-use crate::wire::{Message, Piece};
+use crate::wire::{Message, Piece, clip};
 
 /// The most that a rank keeps of unread messages, and the most that it queues before `send` waits.
 const MAX_BACKLOG: usize = 64 << 20;
@@ -129,8 +129,9 @@ impl Mailbox {
         state.news_reader.wake();
     }
 
-    pub(super) fn close(&self) {
-        self.end(Error::Failed("this rank has closed its connections".into()));
+    /// A call that this ends may pass its error on to other ranks, so that reads as the goodbye does.
+    pub(super) fn close(&self, rank: usize, reason: &str) {
+        self.end(Error::Gone { rank, reason: clip(reason).into() });
     }
 
     /// Fails all calls from now on, with the first error given.

@@ -142,7 +142,7 @@ impl Task for Service {
 
 impl Drop for Service {
     fn drop(&mut self) {
-        self.mailbox.close();
+        self.mailbox.close(self.overlay.rank(), "it has closed its connections");
         self.mailbox.end_news();
     }
 }

@@ -40,7 +40,7 @@ fn what_was_sent_before_a_close_arrives() {
         let gone = Error::Gone { rank: 0, reason: "done".into() };
         assert_eq!(meshes[3].recv(1, 0, LONG).unwrap_err(), gone);
         assert_eq!(meshes[3].send(1, 0, &[], LONG).unwrap_err(), gone);
-        assert_fails(meshes[0].recv(1, 3, LONG), &["closed"]);
+        assert_eq!(meshes[0].recv(1, 3, LONG).unwrap_err(), gone);
     }
 }
 
