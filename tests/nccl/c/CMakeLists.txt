@@ -8,5 +8,5 @@ link_libraries(NCCL::nccl Threads::Threads)
 add_compile_options(-Wall -Wextra -Werror)
 
 add_executable(results results.c ranks.c)
-add_executable(suite suite.c ranks.c calls.c data.c environment.c exits.c faults.c forks.c jobs.c late_writes.c
-               later_releases.c lifetimes.c memory.c partitions.c pytorch.c uneven.c variables.c)
+add_executable(suite suite.c ranks.c calls.c data.c environment.c exits.c faults.c forks.c habits.c jobs.c
+               late_writes.c later_releases.c lifetimes.c memory.c partitions.c pytorch.c uneven.c variables.c)

@@ -4,12 +4,6 @@
 
 #include "suite.h"
 
-static void in_both_layouts(int size, void (*body)(struct rank*)) {
-    on_ranks(size, NULL, body);
-    setenv("NCCL_P2P_DISABLE", "1", 1);
-    on_ranks(size, NULL, body);
-}
-
 static void skip_an_empty_call(struct rank* r) {
     set_int(r, r->from, r->rank ? 100 : 1);
     meet();

@@ -73,7 +73,7 @@ static void leave_a_call(struct rank* r) {
         while (!has_begun) usleep(1000);
         usleep(200000);
     } else if (is_matched) {
-        usleep(400000);
+        usleep(300000);
         GIVES(3, sum_over(r, r->comm, 2));
     } else {
         usleep(1500000);

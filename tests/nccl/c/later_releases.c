@@ -23,7 +23,8 @@ ON_RANKS(2, configured_calls_give_what_plain_ones_do) {
     OK(ncclAllGatherConfig(from + 1, to + 8, 1, ncclInt, r->comm, r->stream, config));
     OK(ncclAlltoAllConfig(from, to + 10, 1, ncclInt, r->comm, r->stream, config));
     download(r, got, to, sizeof got);
-    const int expected[2][13] = {{3, 2, 0, 2, 11, 0, 0, 2, 10, 11, 1, 2}, {3, 11, 110, 2, 11, 1, 2, 11, 10, 11, 10, 11}};
+    const int expected[2][13] = {{3, 2, 0, 2, 11, 0, 0, 2, 10, 11, 1, 2},
+                                 {3, 11, 110, 2, 11, 1, 2, 11, 10, 11, 10, 11}};
     REQUIRE(!memcmp(got, expected[r->rank], sizeof got));
 }
 
@@ -67,7 +68,8 @@ static struct later_config {
     ncclConfig_t first;
     int maxP2pPeers, graphStreamOrdering, launchOrderImplicit, numRmaSig, rmaEagerInit, hostCftMode, nvlsHostMode;
 } later_config(void) {
-    struct later_config config = {NCCL_CONFIG_INITIALIZER, INT_MIN, INT_MIN, INT_MIN, INT_MIN, INT_MIN, INT_MIN, INT_MIN};
+    struct later_config config = {
+        NCCL_CONFIG_INITIALIZER, INT_MIN, INT_MIN, INT_MIN, INT_MIN, INT_MIN, INT_MIN, INT_MIN};
     config.first.size = sizeof config, config.first.version = 23207;
     return config;
 }

@@ -34,7 +34,8 @@ ON_RANKS(1, memory_handles_are_checked) {
 
 ON_RANKS(2, windows_give_peers_pointers) {
     ncclWindow_t window = (ncclWindow_t)r;
-    GIVES(ncclInvalidArgument, ncclCommWindowRegister(r->comm, r->to, 4096, &window, r->rank * NCCL_WIN_STRICT_ORDERING));
+    GIVES(ncclInvalidArgument,
+          ncclCommWindowRegister(r->comm, r->to, 4096, &window, r->rank * NCCL_WIN_STRICT_ORDERING));
     REQUIRE(window == NULL);
     void *own, *peer, *by_team;
     window = window_on(r, r->to);
@@ -103,7 +104,7 @@ static void put_between_sizes(struct rank* r) {
     OK(ncclCommWindowRegister(r->comm, r->to, sizes[r->rank], &window, NCCL_WIN_COLL_SYMMETRIC));
     OK(ncclGetPeerDevicePointer(window, end - 1, !r->rank, &pointer));
     GIVES(ncclInvalidArgument, ncclGetPeerDevicePointer(window, end, !r->rank, &pointer));
-    GIVES(ncclInvalidArgument, ncclPutSignal(r->to, 2, ncclInt, !r->rank, window, end - 4, 0, 0, 0, r->comm, r->stream));
+    GIVES(ncclInvalidArgument, ncclPutSignal(r->to, 2, ncclInt, !r->rank, window, end - 4, 0, 0, 0, r->comm, 0));
     set_int(r, r->to, 10 + r->rank);
     meet();
     OK(ncclPutSignal(r->to, 1, ncclInt, !r->rank, window, end - 4, 0, 0, 0, r->comm, r->stream));
@@ -111,11 +112,7 @@ static void put_between_sizes(struct rank* r) {
     GIVES(11 - r->rank, int_at(r, r->to + sizes[r->rank] - 4));
 }
 
-CASE(windows_may_differ_in_size) {
-    on_ranks(2, NULL, put_between_sizes);
-    setenv("NCCL_P2P_DISABLE", "1", 1);
-    on_ranks(2, NULL, put_between_sizes);
-}
+CASE(windows_may_differ_in_size) { in_both_layouts(2, put_between_sizes); }
 
 CASE(signals_need_no_window_and_a_wait_names_a_rank_that_has_gone) {
     ncclComm_t comms[2];

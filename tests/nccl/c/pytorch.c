@@ -125,8 +125,9 @@ static void reconfigure(int rank) {
     OK(ncclMemAlloc((void**)&segment, 4096));
     GIVES(3, sum(comm, 1));
     if (rank == dead) usleep(100000), raise(SIGKILL);
-    GIVES(ncclRemoteError, completed(comm, dies_before_a_window ? ncclCommWindowRegister(comm, segment, 4096, &window, 0)
-                                                                : ncclBcast(segment, 1, ncclInt, 0, comm, 0)));
+    ncclResult_t result = dies_before_a_window ? ncclCommWindowRegister(comm, segment, 4096, &window, 0)
+                                               : ncclBcast(segment, 1, ncclInt, 0, comm, 0);
+    GIVES(ncclRemoteError, completed(comm, result));
     /* Only a rank that has work pending, or whose watchdog has looked, revokes. */
     if (rank == 0) OK(ncclCommRevoke(comm, NCCL_REVOKE_DEFAULT));
     outcome(comm);

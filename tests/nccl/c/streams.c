@@ -82,6 +82,21 @@ CASE(streams_trap_once_a_failed_wait_has_held_them_too_long) {
     on_ranks(2, NULL, await_the_trap);
 }
 
+/* As torchft does, which aborts on a timer of its own and goes on in the same process. */
+ON_RANKS(2, survivor_that_has_its_error_may_abort_late) {
+    const char* setting = getenv("LATE_SECONDS");
+    int seconds = setting ? atoi(setting) : 65;
+    alarm(seconds + 60);
+    GIVES(2, sum_over(r, r->comm, 1));
+    wait_in_vain(r);
+    if (r->rank == 1) return;
+    sleep(seconds);
+    GIVES(cudaErrorNotReady, cudaStreamQuery(r->stream));
+    OK(ncclCommAbort(r->comm));
+    r->comm = NULL;
+    GIVES(2, int_at(r, r->to));
+}
+
 static int own_rank;
 
 static void put_to_each_other(struct rank* r) {

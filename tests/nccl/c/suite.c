@@ -88,6 +88,12 @@ bool succeeds(int process) {
     return waitpid(process, &status, 0) == process && status == 0;
 }
 
+void in_both_layouts(int size, void (*body)(struct rank*)) {
+    on_ranks(size, NULL, body);
+    setenv("NCCL_P2P_DISABLE", "1", 1);
+    on_ranks(size, NULL, body);
+}
+
 void on_processes(int size, void (*body)(int)) {
     int processes[MOST_RANKS];
     for (int rank = 0; rank < size; rank++) processes[rank] = spawn(body, rank);
