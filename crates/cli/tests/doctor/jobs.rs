@@ -101,12 +101,10 @@ fn ranks_whose_settings_differ_are_told_how() {
     ranks[1].env("QUOIT_HEARTBEAT_TIMEOUT", "1 min");
     report(ranks, 1).find("job", "error", "QUOIT_HEARTBEAT_TIMEOUT");
 
-    // The ranks confer by TCP whatever this says, so only the tests meet it.
+    // The other rank has `tcp`, which only narrows the choice.
     let mut ranks = job(&["a", "b"], "--json");
     ranks[1].env("QUOIT_TRANSPORT", "auto");
-    let report = report(ranks, 1);
-    report.find("links", "error", "QUOIT_TRANSPORT");
-    report.find("all_reduce", "error", "QUOIT_TRANSPORT");
+    report(ranks, 0).find("all_reduce", "ok", "over TCP");
 }
 
 #[test]

@@ -101,11 +101,11 @@ fn a_slow_nic_is_named_by_its_rank() {
 #[ignore = "needs root"]
 fn a_port_that_loses_large_frames_is_named_and_the_other_rails_pass() {
     let cluster = Cluster::new(3, "ip link set h2eth1 mtu 1500");
-    let report = report(cluster.job(2, "--json --timeout 8"), 1);
+    let report = report(cluster.job(2, "--json --timeout 20"), 1);
     let broken = report.links().iter().filter(|link| link["error"].is_string());
     assert_eq!(Vec::from_iter(broken.map(|link| json!([link["from"], link["to"]]))), [json!([1, 5]), json!([3, 5])]);
     assert_eq!(report.links().iter().filter(|link| link["gbps"].is_number()).count(), 8, "{:#}", report.0);
-    assert_eq!(report.find("links", "error", "did not end within 8s")["ranks"], json!([5]));
+    assert_eq!(report.find("links", "error", "too large for the MTU")["ranks"], json!([5]));
 }
 
 #[test]
