@@ -49,16 +49,28 @@ fn a_set_up_call_against_a_collective_is_a_mismatch_and_the_ranks_can_split_afte
 }
 
 #[test]
-fn two_different_set_up_calls_are_both_refused_and_harm_nothing() {
+fn a_window_against_a_split_is_a_mismatch() {
     anywhere(|| {
-        let comms = patient_job(2);
-        at_once(comms.iter(), |comm| {
-            let (own, other) = (comm.rank(), 1 - comm.rank());
-            let reason = format!("rank {own} came to {}, and rank {other} to {}", SET_UPS[own].1, SET_UPS[other].1);
-            assert_refused(SET_UPS[own].0(comm), &reason);
+        at_once(patient_job(2).iter(), |comm| {
+            let error = SET_UPS[comm.rank()].0(comm).unwrap_err();
+            assert_eq!(error.to_string(), "call 1: rank 0 came to split, rank 1 came to make a window");
             SET_UPS[0].0(comm).unwrap();
         });
-        assert_sums(&comms, 10);
+    });
+}
+
+#[test]
+fn ranks_can_split_after_a_revocation_whichever_of_them_tried_to_make_windows() {
+    anywhere(|| {
+        at_once(patient_job(2).iter(), |comm| {
+            if comm.rank() == 0 {
+                assert_refused(comm.window::<u8>(16), "rank 1 is gone: it revoked the communicator");
+                comm.window::<u8>(16).unwrap_err();
+            } else {
+                comm.revoke();
+            }
+            SET_UPS[0].0(comm).unwrap();
+        });
     });
 }
 

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 //! A collective, a send or a receive, kept until its group ends.
 
-use quoit::tools::CallKind;
 use quoit::{Communicator, DataType, Member, Op, RawStream};
 
 use crate::abi::{Address, Event};
@@ -58,14 +57,6 @@ macro_rules! issue {
 }
 
 impl Call {
-    pub(crate) fn kind(&self) -> CallKind {
-        if matches!(self.operation, Operation::Send(_) | Operation::Recv(_)) {
-            CallKind::Messages
-        } else {
-            CallKind::Collective
-        }
-    }
-
     pub(crate) fn issue(&self, comm: &Communicator) -> quoit::Result<()> {
         issue!(self, comm)
     }

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 use std::time::Duration;
 
-use quoit::tools::{self, CallKind};
+use quoit::tools::{self, Refused};
 use quoit::{AbortHandle, Communicator, Config, Op, UniqueId};
 
 use crate::channels::Channels;
@@ -166,9 +166,9 @@ impl Comm {
         }
     }
 
-    pub(crate) fn note_refusal(&self, kind: CallKind, function: &str, failure: &Failure) {
+    pub(crate) fn note_refusal(&self, what: Refused, function: &str, failure: &Failure) {
         if let Some(made) = self.made.get() {
-            tools::note_refusal(made, kind, function, &failure.message);
+            tools::note_refusal(made, what, function, &failure.message);
         }
     }
 

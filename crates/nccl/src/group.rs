@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use std::mem::{ManuallyDrop, take};
 use std::sync::Arc;
 
-use quoit::tools::CallKind;
+use quoit::tools::Refused;
 
 use crate::IS_ON_CPU;
 use crate::call::Call;
@@ -71,12 +71,12 @@ pub(crate) fn submit(prepare: impl FnOnce() -> Result<Item>) -> Result<()> {
     }
 }
 
-/// The same for a call of this `kind` on a communicator, whose other ranks may wait for it if it is refused.
+/// The same for a call on a communicator, whose other ranks may wait for it if it is refused.
 #[inline]
-pub(crate) fn submit_on(comm: Handle, kind: CallKind, prepare: impl FnOnce() -> Result<Item>) -> Result<()> {
+pub(crate) fn submit_on(comm: Handle, what: Refused, prepare: impl FnOnce() -> Result<Item>) -> Result<()> {
     let note = |failure: &Failure| {
         if let Ok(comm) = COMMS.get(comm) {
-            comm.note_refusal(kind, "call", failure);
+            comm.note_refusal(what, "call", failure);
         }
     };
     submit(|| prepare().inspect_err(note))
@@ -112,11 +112,11 @@ impl Group {
     /// Jobs come first, then calls, then puts and signals, and last the waits for those of others.
     pub(crate) fn run(mut self) -> Result<()> {
         if let Some(failure) = self.failure.take() {
-            for (comm, call) in &self.calls {
-                comm.note_refusal(call.kind(), "group", &failure);
+            for (comm, _) in &self.calls {
+                comm.note_refusal(Refused::Call, "group", &failure);
             }
             for job in &self.jobs {
-                job.comm.note_refusal(CallKind::SetUp, "group", &failure);
+                job.comm.note_refusal(Refused::SetUp, "group", &failure);
             }
             self.cancel(&failure);
             return Err(failure);
@@ -124,7 +124,7 @@ impl Group {
         let goes_on = job::run(take(&mut self.jobs))?;
         let launched = self.launch();
         if let Err(failure) = &launched {
-            self.calls.iter().for_each(|(comm, call)| comm.note_refusal(call.kind(), "group", failure));
+            self.calls.iter().for_each(|(comm, _)| comm.note_refusal(Refused::Call, "group", failure));
         }
         let comms = self.calls.iter().map(|(comm, _)| comm).chain(self.one_sided.iter().map(|(comm, ..)| comm));
         // Even after a failure, each must have let go of the caller's buffers.

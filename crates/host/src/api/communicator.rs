@@ -7,7 +7,7 @@ use quoit_transport::fork::Owned;
 
 use crate::base::call::Verb;
 use crate::base::job::Faults;
-use crate::monitor::{CallKind, Event};
+use crate::monitor::{Event, Refused};
 use crate::rank::join::{self, Joiner, credentials};
 use crate::rank::request::Request;
 use crate::rank::{Comm, launch};
@@ -241,7 +241,7 @@ impl Communicator {
     #[inline]
     pub(crate) fn issue<'a>(&self, verb: Verb, request: impl FnOnce(&Comm, Verb) -> Result<Request<'a>>) -> Result<()> {
         let outcome = request(&self.comm, verb).and_then(|request| launch::launch_one(&self.comm, &request));
-        self.comm.noting_refusal(CallKind::of(verb), verb.name(), outcome)
+        self.comm.noting_refusal(Refused::Call, verb.name(), outcome)
     }
 }
 

@@ -9,7 +9,7 @@ use crate::base::config::Settings;
 use crate::base::job::SetUp;
 use crate::base::sealed::Sealed;
 use crate::base::set_up::Takers;
-use crate::monitor::{CallKind, Event};
+use crate::monitor::{Event, Refused};
 use crate::rank::join::{Joiner, make_room_to_join};
 use crate::rank::lineage::ParentInfo;
 use crate::{Communicator, Config, Error, Lineage, Result, UniqueId};
@@ -213,7 +213,7 @@ impl Communicator {
     }
 
     fn noting_refusal<T>(&self, function: &str, outcome: Result<T>) -> Result<T> {
-        self.comm().noting_refusal(CallKind::SetUp, function, outcome)
+        self.comm().noting_refusal(Refused::SetUp, function, outcome)
     }
 
     fn give_up(&self, error: &Error) {

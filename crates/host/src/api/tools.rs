@@ -12,7 +12,7 @@ use quoit_kernels::abi::{Collective, Schedule};
 use crate::base::topology::{Link, Topology};
 use crate::base::tuning::{Knobs, Links, TuningFile};
 use crate::device::Capacity;
-use crate::monitor::{Event, Extent};
+use crate::monitor::Event;
 use crate::plan::{Planner, Shape};
 use crate::{Algorithm, Communicator, Config};
 
@@ -24,16 +24,16 @@ pub use setup::{Interface, Setup, parse_file, parse_size, parse_time};
 pub use crate::base::stderr::{LineWriter, notice};
 pub use crate::base::text_file::TextFile;
 
-pub use crate::monitor::CallKind;
+pub use crate::monitor::Refused;
 
-/// Has the ranks that wait for a call of this kind learn that `function` refused it, unless it is made again in time.
-pub fn note_refusal(comm: &Communicator, kind: CallKind, function: &str, reason: &str) {
-    comm.comm().note_refusal(kind, function, reason);
+/// Has the ranks that wait for a call learn that `function` refused it, unless it is made again in time.
+pub fn note_refusal(comm: &Communicator, what: Refused, function: &str, reason: &str) {
+    comm.comm().note_refusal(what, function, reason);
 }
 
 /// Has the ranks that wait for any later call learn that this one will make none.
 pub fn note_finalized(comm: &Communicator) {
-    comm.comm().monitor.handle(Event::Refused(Extent::Finalized, "it has finalized the communicator".into()));
+    comm.comm().monitor.handle(Event::Refused(Refused::Everything, "it has finalized the communicator".into()));
 }
 
 /// Says what is wrong with a value for [`Config::knobs`].

@@ -14,8 +14,9 @@ use super::departures::Subscription;
 use super::set_up::{SetUpCall, Takers, Ticket};
 use crate::{Error, Result, lock};
 
-/// The control plane's channel for the steps of set-up calls.
+/// The control plane's channels for the steps of set-up calls, which number splits and grows apart from the rest.
 const STEPS: u8 = 2;
+const SPLITS_AND_GROWS: u8 = 3;
 
 pub(crate) struct Job {
     /// The same on all ranks, and unlike any other job's.
@@ -116,8 +117,9 @@ impl Job {
     /// Tells the monitor that the caller is waiting for other ranks, until the result is dropped.
     pub(crate) fn begin<'a>(&'a self, name: &'a str, takers: Takers, timeout: Duration) -> SetUp<'a> {
         let stepping = matches!(takers, Takers::Healthy | Takers::All).then(|| lock(&self.stepping));
+        let channel = if takers == Takers::All { SPLITS_AND_GROWS } else { STEPS };
         let ticket = self.faults.begin_set_up(SetUpCall { name: name.into(), takers, timeout });
-        SetUp { job: self, name, timeout, ticket, _stepping: stepping }
+        SetUp { job: self, name, timeout, channel, ticket, _stepping: stepping }
     }
 }
 
@@ -126,6 +128,7 @@ pub(crate) struct SetUp<'a> {
     job: &'a Job,
     name: &'a str,
     timeout: Duration,
+    channel: u8,
     ticket: Ticket,
     _stepping: Option<MutexGuard<'a, ()>>,
 }
@@ -140,7 +143,8 @@ impl SetUp<'_> {
             _ => Refusal { kind: Kind::Unavailable, reason: error.to_string() },
         });
         let said = postcard::to_stdvec(&(step, said)).map_err(ControlPlane::garbled)?;
-        let all = mesh.numbered_all_gather((STEPS, self.ticket.step), &said, self.timeout, &self.ticket.interrupt);
+        let all =
+            mesh.numbered_all_gather((self.channel, self.ticket.step), &said, self.timeout, &self.ticket.interrupt);
         // This comes first, as `own` may only be what came of a rank's going, and name a rank that was waiting too.
         let all = all.map_err(|error| self.fail(error))?;
         own?;

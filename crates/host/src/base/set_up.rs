@@ -30,7 +30,7 @@ pub(crate) enum Takers {
 /// What the monitor gives a caller that has begun one.
 pub(crate) struct Ticket {
     pub(crate) id: u64,
-    /// The number of the latest step that all ranks take.
+    /// Its number, if it is a step that all ranks take.
     pub(crate) step: u64,
     /// It is raised if the call cannot succeed.
     pub(crate) interrupt: Interrupt,

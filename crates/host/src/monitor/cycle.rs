@@ -85,10 +85,13 @@ impl Cycle {
         self.0.iter().any(|hop| matches!(hop.wait, Wait::InPair(_)))
     }
 
-    /// Whether it is only that one rank has come to a set-up call where another gave a collective.
+    /// Whether it is only that one rank has come to a set-up call where another gave a collective, or came to a step too.
     pub(super) fn is_mismatch(&self) -> bool {
-        let has_collective = self.0.iter().any(|hop| hop.wait == Wait::InCollective);
-        self.0.len() == 2 && has_collective && (self.has(Waiter::Step) || self.has(Waiter::Meeting))
+        let [one, other] = &self.0[..] else { return false };
+        match (&one.wait, &other.wait) {
+            (Wait::InCollective, wait) | (wait, Wait::InCollective) => wait.waiter() != Waiter::Kernel,
+            waits => matches!(waits, (Wait::InStep(_), Wait::InStep(_))),
+        }
     }
 }
 

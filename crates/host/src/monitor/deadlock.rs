@@ -11,7 +11,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::cycle::{Cycle, Hop, Place, Wait};
-use super::refusals::Mark;
+
 use super::waits::{Blocked, Need, Waiter};
 
 /// One end of a connection.
@@ -61,9 +61,9 @@ pub(crate) struct Probe {
     /// The id of the wait that it started from, and that rank's count of probes.
     wait: u64,
     serial: u64,
-    /// How long that wait has lasted, and which of its calls the rank has lately had refused.
+    /// How long that wait has lasted, and after how many collectives the rank last had a call refused.
     pub(super) waited: Duration,
-    pub(super) refusals: Vec<Mark>,
+    pub(super) refused_at: Option<u64>,
     /// The waits from that one on. All but the last have been confirmed.
     path: Vec<Hop>,
     /// What the last needs. For messages, how many it has begun to send to the receiver, and to take from it.
@@ -140,10 +140,11 @@ impl Detector {
         self.passed.retain(|&(own, _), _| own != waiter);
     }
 
-    pub(super) fn start(&mut self, blocked: Blocked, waited: Duration, refusals: Vec<Mark>) -> Vec<Step> {
+    pub(super) fn start(&mut self, blocked: Blocked, waited: Duration, refused_at: Option<u64>) -> Vec<Step> {
         self.serial += 1;
         let (wait, serial, need) = (blocked.id, self.serial, blocked.need.clone());
-        let probe = Probe { wait, serial, waited, refusals, path: Vec::new(), need, begun: [0; 2], goes_round: false };
+        let probe =
+            Probe { wait, serial, waited, refused_at, path: Vec::new(), need, begun: [0; 2], goes_round: false };
         self.receive(Obstacle::Wait(blocked), probe)
     }
 

@@ -5,7 +5,7 @@ use quoit_transport::control::{self, News};
 
 use super::deadlock::{Blocker, End, Probe, Query};
 use super::kernels::KernelState;
-use super::refusals::Extent;
+use super::refusals::Refused;
 use super::stall::StallWarning;
 use crate::Error;
 use crate::base::set_up::SetUpCall;
@@ -37,7 +37,7 @@ pub(crate) enum Event {
     /// A caller has been given the rank's error.
     CallerInformed,
     /// A call could not be made, for this reason, and nothing of it was queued.
-    Refused(Extent, String),
+    Refused(Refused, String),
     /// Memory has been had after all.
     ShortageEnded,
     /// A caller has come to a step or a meeting. [`Monitor::latest_set_up`](super::Monitor::latest_set_up) then has its id.

@@ -18,7 +18,7 @@ use super::kernels::{Failure, KernelState, Reason};
 use super::notice::{Notice, Report};
 use super::progress::Progress;
 use super::ranks::RankTable;
-use super::refusals::{Counts, Extent, Refusals};
+use super::refusals::{LastRefusal, Position, Refused};
 use super::root_cause::root_cause;
 use super::set_up::SetUps;
 use super::stall::Answers;
@@ -36,7 +36,7 @@ pub(crate) struct Monitor {
     timers: Timers,
     kernels: KernelState,
     set_ups: SetUps,
-    refusals: Refusals,
+    refusal: LastRefusal,
     /// The id of each wait that is being looked into, and when it was first seen.
     waits: BTreeMap<Waiter, (u64, Instant)>,
     detector: Detector,
@@ -87,7 +87,7 @@ impl Monitor {
             timers: Timers::new(limits),
             kernels: KernelState::default(),
             set_ups: SetUps::default(),
-            refusals: Refusals::default(),
+            refusal: LastRefusal::default(),
             waits: BTreeMap::new(),
             detector: Detector::new(place),
             question: None,
@@ -144,8 +144,8 @@ impl Monitor {
             Event::CallerWaits => self.waiting_callers += 1,
             Event::CallerReturns => self.waiting_callers -= 1,
             Event::CallerInformed => self.is_caller_informed = true,
-            Event::Refused(extent, reason) => self.refusals.add(extent, reason, self.counts(), now),
-            Event::ShortageEnded => self.refusals.remove(Extent::Shortage),
+            Event::Refused(what, reason) => self.refusal.set(what, reason, self.position(), now),
+            Event::ShortageEnded => self.refusal.overtake(|what| what == Refused::Buffer),
             Event::SetUpBegan(call) => self.begin_set_up(call),
             Event::SetUpDivided(group) => self.divide_step(group),
             Event::SetUpEnded(id, error) => self.leave_set_up(id, error),
@@ -220,9 +220,12 @@ impl Monitor {
         self.is_fenced || self.timers.has_expired(Timer::Drain)
     }
 
-    /// The id of the latest step or meeting, and the number of the latest step.
+    /// The id of the latest step or meeting, and the number of the open step.
     pub(crate) fn latest_set_up(&self) -> (u64, u64) {
-        (self.set_ups.count, self.set_ups.begun)
+        (
+            self.set_ups.count,
+            self.set_ups.get(Waiter::Step).and_then(|step| step.need.step()).map_or(0, |step| step.number),
+        )
     }
 
     pub(crate) fn has_departed(&self, rank: usize) -> bool {
@@ -251,7 +254,7 @@ impl Monitor {
             self.timers.clear(Timer::NotBegun);
         }
         if kernels.captured > 0 && kernels.finished_id != self.kernels.finished_id {
-            self.refusals.note_replay();
+            self.refusal.overtake(|_| true);
         }
         self.kernels = kernels;
     }
@@ -414,16 +417,16 @@ impl Monitor {
         self.local_ranks.len() < self.ranks.size
     }
 
-    fn counts(&self) -> Counts {
+    fn position(&self) -> Position {
         let KernelState { issued, issued_messages, captured, .. } = self.kernels;
-        [issued + captured, issued_messages + captured, self.set_ups.count]
+        Position { collectives: issued, calls: issued + issued_messages + captured + self.set_ups.count }
     }
 
     fn progress(&self) -> Progress {
         Progress {
             steps: self.set_ups.begun,
             set_up: self.set_ups.name().map(String::from),
-            refusal: self.refusals.reason(self.counts()),
+            refusal: self.refusal.standing(self.position()).map(|refusal| refusal.reason.clone()),
             ..self.kernels.progress()
         }
     }

@@ -29,7 +29,6 @@ pub(crate) use deadlock::{Blocker, End, Query};
 pub(crate) use events::{Action, Event, KernelError, QueueState};
 pub(crate) use kernels::KernelState;
 pub(crate) use machine::Monitor;
-pub use refusals::CallKind;
-pub(crate) use refusals::Extent;
+pub use refusals::Refused;
 pub(crate) use stall::{StallWarning, Stalled};
 pub(crate) use timers::{CORRECTION, Limits, POLL_INTERVAL};

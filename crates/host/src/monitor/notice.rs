@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::deadlock::Probe;
 use super::fault::{Departure, Fault};
-use super::progress::Progress;
+use super::progress::{Progress, Steps};
 use super::set_up::SetUpFailure;
 use super::waits::Need;
 use crate::memory::Placement;
@@ -17,7 +17,7 @@ pub(super) enum Notice {
         first_unfinished: u64,
         departure: Departure,
         /// How many steps of set-up calls it has finished.
-        steps: u64,
+        steps: Steps,
         /// Whether it will not even split, grow or shrink. A rank that comes to that later says so again.
         is_final: bool,
     },

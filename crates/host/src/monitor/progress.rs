@@ -16,10 +16,36 @@ pub(super) struct Progress {
     /// Whether it has issued a collective that has not begun.
     pub(super) has_queued: bool,
     /// How many steps of set-up calls it has begun, and the name of the set-up call that it is in.
-    pub(super) steps: u64,
+    pub(super) steps: Steps,
     pub(super) set_up: Option<String>,
     /// Why it has not made a call that it tried to.
     pub(super) refusal: Option<String>,
+}
+
+/// A step of a set-up call that all ranks make. Splits and grows are numbered apart, as they go on after a fault, which
+/// may have left the ranks at different points among the others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct StepId {
+    pub(super) needs_health: bool,
+    pub(super) number: u64,
+}
+
+/// The number of a latest step of each sort.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Steps([u64; 2]);
+
+impl Steps {
+    pub(super) fn lacks(self, step: StepId) -> bool {
+        self.0[usize::from(step.needs_health)] < step.number
+    }
+
+    pub(super) fn next(self, needs_health: bool) -> StepId {
+        StepId { needs_health, number: self.0[usize::from(needs_health)] + 1 }
+    }
+
+    pub(super) fn set(&mut self, step: StepId) {
+        self.0[usize::from(step.needs_health)] = step.number;
+    }
 }
 
 impl Progress {

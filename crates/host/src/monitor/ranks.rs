@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use super::fault::{Departure, Fault};
 use super::notice::Report;
+use super::progress::{StepId, Steps};
 
 #[derive(Default)]
 struct RankState {
@@ -19,7 +20,7 @@ struct RankState {
     /// Whether its process is stopped, though its host answers.
     is_paused: bool,
     /// Once it has departed: how many steps of set-up calls it had finished, and why it will not even split, if so.
-    steps: Option<u64>,
+    steps: Option<Steps>,
     final_reason: Option<String>,
     report: Option<Report>,
 }
@@ -73,7 +74,7 @@ impl RankTable {
     }
 
     /// For a rank that has said that it departs.
-    pub(super) fn set_last_step(&mut self, rank: usize, steps: u64, final_reason: Option<String>) {
+    pub(super) fn set_last_step(&mut self, rank: usize, steps: Steps, final_reason: Option<String>) {
         self.update(rank, |state| {
             state.steps = Some(steps);
             state.final_reason = final_reason;
@@ -100,12 +101,13 @@ impl RankTable {
         self.states.values().any(|state| state.departure.is_some())
     }
 
-    /// A rank that has said that it will not finish the step with this number, and why. One that has only stopped making
-    /// calls counts if the step `needs_health`.
-    pub(super) fn absent_from(&self, number: u64, needs_health: bool) -> Option<(usize, String)> {
-        self.states.iter().filter(|(_, state)| state.steps.is_some_and(|steps| steps < number)).find_map(
+    /// A rank that has said that it will not finish this step, and why. One that has only stopped making
+    /// calls counts if the step needs health.
+    pub(super) fn absent_from(&self, step: StepId) -> Option<(usize, String)> {
+        self.states.iter().filter(|(_, state)| state.steps.is_some_and(|steps| steps.lacks(step))).find_map(
             |(&rank, state)| {
-                let stopped = state.departure.as_ref().filter(|_| needs_health).map(|departure| departure.blame(rank));
+                let stopped =
+                    state.departure.as_ref().filter(|_| step.needs_health).map(|departure| departure.blame(rank));
                 stopped.or_else(|| Some((rank, state.final_reason.clone()?)))
             },
         )

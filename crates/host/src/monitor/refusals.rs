@@ -1,121 +1,76 @@
 // SPDX-License-Identifier: Apache-2.0
-//! The calls that a rank's caller has tried and not made. No peer can see those, and one may be waiting for them.
+//! The call that a rank's caller last tried and could not make. No peer can see that, and one may be waiting for it.
 
 use std::time::Instant;
 
-use serde::{Deserialize, Serialize};
-
-use crate::base::call::Verb;
-
-/// A call of one kind cannot be a refused one of another, made again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum CallKind {
-    /// Any collective.
-    Collective,
-    /// Sends and receives.
-    Messages,
-    /// Any that blocks until other ranks have made it too, such as a split.
+/// What could not be made. It is for libnccl too, which refuses some calls itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refused {
+    /// A collective, a send or a receive.
+    Call,
+    /// A call that blocks until other ranks have made it too, such as a split.
     SetUp,
+    /// A buffer, without which the next call may not be made.
+    Buffer,
+    /// Any later call, as the communicator has been finalized.
+    Everything,
 }
 
-impl CallKind {
-    pub(crate) fn of(verb: Verb) -> CallKind {
-        if verb.is_message() { CallKind::Messages } else { CallKind::Collective }
-    }
+/// Where a rank is in its program.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Position {
+    /// How many collectives it has issued, which is the one count that all ranks have in common.
+    pub(super) collectives: u64,
+    /// How many calls it has made, of any kind.
+    pub(super) calls: u64,
 }
 
-/// How many calls of each [`CallKind`] a rank has made, in that order.
-pub(super) type Counts = [u64; 3];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Extent {
-    /// One call, which the caller may correct and make again.
-    Call(CallKind),
-    /// Whichever comes next, as memory for it could not be had.
-    Shortage,
-    /// All from now on.
-    Finalized,
-}
-
-/// Where among a rank's calls one was refused. Ranks that ran the same bad line of a program have the same.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Mark {
-    extent: Extent,
-    position: u64,
-}
-
-struct Refusal {
-    extent: Extent,
-    reason: String,
-    since: Instant,
-    counts: Counts,
-    /// Whether a graph has been replayed since, which may have been the call.
+pub(super) struct Refusal {
+    pub(super) what: Refused,
+    pub(super) reason: String,
+    pub(super) since: Instant,
+    position: Position,
+    /// Whether the rank has been seen to move on, other than by a call.
     is_overtaken: bool,
 }
 
-impl Refusal {
-    /// Whether it may be why the rank has not made a call of this kind: it was of that kind, or no call has followed it.
-    fn explains(&self, kind: CallKind, counts: Counts) -> bool {
-        self.stands(counts) && (!matches!(self.extent, Extent::Call(own) if own != kind) || counts == self.counts)
-    }
+#[derive(Default)]
+pub(super) struct LastRefusal(Option<Refusal>);
 
-    /// Ranks have no common count of messages, so a refusal just before the latest launch of those is at 0.
-    fn mark(&self, counts: Counts) -> Option<Mark> {
-        let position = match self.extent {
-            Extent::Call(CallKind::Messages) => {
-                (counts[CallKind::Messages as usize] <= self.counts[CallKind::Messages as usize] + 1).then_some(0)?
-            }
-            Extent::Call(kind) => self.counts[kind as usize],
-            Extent::Shortage => self.counts[CallKind::Collective as usize],
-            Extent::Finalized => return None,
-        };
-        Some(Mark { extent: self.extent, position })
-    }
-
-    fn stands(&self, counts: Counts) -> bool {
-        match self.extent {
-            Extent::Call(kind) => !self.is_overtaken && counts[kind as usize] == self.counts[kind as usize],
-            Extent::Shortage => !self.is_overtaken && counts == self.counts,
-            Extent::Finalized => true,
+impl LastRefusal {
+    /// A caller that keeps trying in vain gets no more time for that.
+    pub(super) fn set(&mut self, what: Refused, reason: String, position: Position, now: Instant) {
+        let earlier = self.standing(position);
+        if earlier.is_none_or(|earlier| earlier.what != Refused::Everything) {
+            let since = earlier.map_or(now, |earlier| earlier.since);
+            self.0 = Some(Refusal { what, reason, since, position, is_overtaken: false });
         }
     }
-}
 
-/// The latest of each extent, oldest first.
-#[derive(Default)]
-pub(super) struct Refusals(Vec<Refusal>);
-
-impl Refusals {
-    /// A caller that keeps trying in vain gets no more time for that.
-    pub(super) fn add(&mut self, extent: Extent, reason: String, counts: Counts, now: Instant) {
-        let earlier = self.0.iter().find(|refusal| refusal.extent == extent && refusal.stands(counts));
-        let since = earlier.map_or(now, |refusal| refusal.since);
-        self.remove(extent);
-        self.0.push(Refusal { extent, reason, since, counts, is_overtaken: false });
+    /// For a graph's replay, which may have been the call; or for a buffer that could be made after all.
+    pub(super) fn overtake(&mut self, is_concerned: impl Fn(Refused) -> bool) {
+        if let Some(refusal) = self.0.as_mut().filter(|refusal| is_concerned(refusal.what)) {
+            refusal.is_overtaken = true;
+        }
     }
 
-    pub(super) fn remove(&mut self, extent: Extent) {
-        self.0.retain(|refusal| refusal.extent != extent);
+    /// The refusal, unless a call has followed it.
+    pub(super) fn standing(&self, position: Position) -> Option<&Refusal> {
+        let stands = |refusal: &&Refusal| !refusal.is_overtaken && refusal.position == position;
+        self.0.as_ref().filter(|refusal| refusal.what == Refused::Everything || stands(refusal))
     }
 
-    pub(super) fn note_replay(&mut self) {
-        self.0.iter_mut().for_each(|refusal| refusal.is_overtaken = true);
+    /// After how many collectives the rank last had a call refused.
+    pub(super) fn mark(&self) -> Option<u64> {
+        self.0
+            .as_ref()
+            .filter(|refusal| refusal.what != Refused::Everything)
+            .map(|refusal| refusal.position.collectives)
     }
 
-    /// The reason for the latest that stands.
-    pub(super) fn reason(&self, counts: Counts) -> Option<String> {
-        self.0.iter().rfind(|refusal| refusal.stands(counts)).map(|refusal| refusal.reason.clone())
-    }
-
-    pub(super) fn marks(&self, counts: Counts) -> Vec<Mark> {
-        self.0.iter().filter_map(|refusal| refusal.mark(counts)).collect()
-    }
-
-    /// What has kept the rank from a call of this kind, and since when. `theirs` are the marks of the rank that waits
-    /// for it. If both had the same call refused, this one has moved on too, and is merely late.
-    pub(super) fn obstacle(&self, kind: CallKind, counts: Counts, theirs: &[Mark]) -> Option<(&str, Instant)> {
-        let is_shared = |refusal: &Refusal| refusal.mark(counts).is_some_and(|mark| theirs.contains(&mark));
-        let refusal = self.0.iter().rfind(|refusal| refusal.explains(kind, counts) && !is_shared(refusal))?;
-        Some((&refusal.reason, refusal.since))
+    /// What keeps this rank from a call that a rank with that `mark` waits for. If that one has had a call refused too,
+    /// and no sooner, both have run the same line of their program. Then this one has moved on as well, and is merely late.
+    pub(super) fn obstacle(&self, position: Position, mark: Option<u64>) -> Option<&Refusal> {
+        self.standing(position).filter(|_| self.mark().is_none() || mark < self.mark())
     }
 }

@@ -8,6 +8,7 @@ use quoit_transport::control;
 use serde::{Deserialize, Serialize};
 
 use super::fault::Fault;
+use super::progress::{StepId, Steps};
 use super::waits::{Need, Waiter};
 use crate::Error;
 use crate::base::set_up::{SetUpCall, Takers};
@@ -23,7 +24,7 @@ pub(super) struct SetUpFailure {
 pub(super) enum Target {
     /// For all ranks, or for the group whose first member this is.
     Step {
-        number: u64,
+        step: StepId,
         group: Option<usize>,
     },
     Meeting(String),
@@ -33,6 +34,12 @@ pub(super) enum Target {
 pub(super) enum Cause {
     Fault(Fault),
     Control(control::Error),
+}
+
+impl Target {
+    fn is_ahead_of(&self, begun: Steps) -> bool {
+        matches!(self, Target::Step { step, .. } if begun.lacks(*step))
+    }
 }
 
 impl Cause {
@@ -66,14 +73,14 @@ impl Open {
 
     pub(super) fn target(&self) -> Target {
         match self.need {
-            Need::Step { number, .. } => Target::Step { number, group: self.group },
+            Need::Step { step, .. } => Target::Step { step, group: self.group },
             _ => Target::Meeting(self.name().into()),
         }
     }
 
     fn is_hit_by(&self, target: &Target) -> bool {
         match (&self.need, target) {
-            (Need::Step { number: own, .. }, Target::Step { number, group: None }) => own == number,
+            (Need::Step { step: own, .. }, Target::Step { step, group: None }) => own == step,
             _ => self.target() == *target,
         }
     }
@@ -81,14 +88,14 @@ impl Open {
 
 #[derive(Default)]
 pub(super) struct SetUps {
-    /// At most one step and one meeting. Of two meetings at once only the later is watched.
+    /// At most one step, and meetings in the order in which they began. A later meeting waits for the earlier, and is not watched meanwhile.
     open: Vec<Open>,
-    /// The latest step that has begun, and the latest whose exchange has succeeded.
-    pub(super) begun: u64,
-    pub(super) finished: u64,
+    /// The latest steps that have begun, and the latest whose exchange has succeeded.
+    pub(super) begun: Steps,
+    pub(super) finished: Steps,
     /// How many steps and meetings have begun.
     pub(super) count: u64,
-    /// Those of the latest step and of later ones, and those of meetings that have yet to be looked at.
+    /// Those of the open calls, and of steps that have yet to begin.
     failures: Vec<SetUpFailure>,
 }
 
@@ -96,18 +103,21 @@ impl SetUps {
     /// Its id is the new `count`.
     pub(super) fn begin(&mut self, SetUpCall { name, takers, .. }: SetUpCall) {
         self.count += 1;
+        let (begun, open) = (self.begun, &self.open);
+        self.failures.retain(|failure| {
+            failure.target.is_ahead_of(begun) || open.iter().any(|open| open.is_hit_by(&failure.target))
+        });
         let need = match &takers {
             Takers::Healthy | Takers::All => {
-                self.begun += 1;
-                Need::Step { number: self.begun, name }
+                let step = self.begun.next(takers == Takers::Healthy);
+                self.begun.set(step);
+                Need::Step { step, name }
             }
             Takers::Members(members) => Need::Meeting { name, members: members.clone(), is_pair: false },
             Takers::Pair(members) => Need::Meeting { name, members: members.clone(), is_pair: true },
             Takers::Survivors(size) => Need::Meeting { name, members: (0..*size).collect(), is_pair: false },
         };
-        let begun = self.begun;
-        self.failures.retain(|failure| matches!(failure.target, Target::Step { number, .. } if number >= begun));
-        self.open.retain(|open| open.need.waiter() != need.waiter());
+
         self.open.push(Open { id: self.count, need, takers, group: None, error: None });
     }
 
@@ -125,11 +135,11 @@ impl SetUps {
     }
 
     pub(super) fn name(&self) -> Option<&str> {
-        self.open.last().map(Open::name)
+        self.get(Waiter::Meeting).or(self.open.first()).map(Open::name)
     }
 
     pub(super) fn add_failure(&mut self, failure: SetUpFailure) {
-        let is_to_come = matches!(failure.target, Target::Step { number, .. } if number >= self.begun);
+        let is_to_come = failure.target.is_ahead_of(self.begun);
         let is_news = self.failures.iter().all(|known| known.target != failure.target);
         if is_news && (is_to_come || self.open.iter().any(|open| open.is_hit_by(&failure.target))) {
             self.failures.push(failure);
@@ -140,12 +150,24 @@ impl SetUps {
         self.failures.iter().find(|failure| open.is_hit_by(&failure.target)).map(|failure| &failure.cause)
     }
 
-    /// Leaves out the next step if it has failed for a cause that the caller `knows`. Otherwise the caller's next call would
+    /// Leaves out each next step that has failed for a cause that the caller `knows`. Otherwise the caller's next call would
     /// be taken for it, and fail in its place.
-    pub(super) fn skip_failed_step(&mut self, knows: impl Fn(&Cause) -> bool) {
-        let next = Target::Step { number: self.begun + 1, group: None };
-        if self.failures.iter().any(|failure| failure.target == next && knows(&failure.cause)) {
-            self.begun += 1;
+    pub(super) fn skip_failed_steps(&mut self, knows: impl Fn(&Cause) -> bool) {
+        for step in [false, true].map(|needs_health| self.begun.next(needs_health)) {
+            if self
+                .failures
+                .iter()
+                .any(|failure| failure.target == Target::Step { step, group: None } && knows(&failure.cause))
+            {
+                self.begun.set(step);
+            }
+        }
+    }
+
+    /// Notes that the exchange of the open step has succeeded.
+    pub(super) fn finish_step(&mut self) {
+        if let Some(step) = self.get(Waiter::Step).and_then(|open| open.need.step()) {
+            self.finished.set(step);
         }
     }
 }

@@ -4,7 +4,7 @@
 use quoit_kernels::abi::CallNumber;
 use serde::{Deserialize, Serialize};
 
-use super::progress::Progress;
+use super::progress::{Progress, StepId};
 
 /// A rank can wait in one of each at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,8 +39,8 @@ pub(super) enum Need {
     Collective(u64),
     /// To begin a send or a receive.
     Messages,
-    /// To begin the step with this number. The name reads like "make a window".
-    Step { number: u64, name: String },
+    /// To begin this step. The name reads like "make a window".
+    Step { step: StepId, name: String },
     /// To come to the meeting of these ranks, which are in rising order.
     Meeting { name: String, members: Vec<usize>, is_pair: bool },
 }
@@ -51,6 +51,13 @@ impl Need {
             Need::Collective(_) | Need::Messages => Waiter::Kernel,
             Need::Step { .. } => Waiter::Step,
             Need::Meeting { .. } => Waiter::Meeting,
+        }
+    }
+
+    pub(super) fn step(&self) -> Option<StepId> {
+        match self {
+            Need::Step { step, .. } => Some(*step),
+            _ => None,
         }
     }
 
@@ -67,7 +74,7 @@ impl Need {
         match self {
             Need::Collective(call) => CallNumber::new(progress.begun).is_before(CallNumber::new(*call)),
             Need::Messages => true,
-            Need::Step { number, .. } => progress.steps < *number,
+            Need::Step { step, .. } => progress.steps.lacks(*step),
             Need::Meeting { name, .. } => progress.set_up.as_ref() != Some(name),
         }
     }

@@ -16,7 +16,7 @@ use crate::base::abort::AbortToken;
 use crate::base::job::{Faults, Job, short_name};
 use crate::device::Backend;
 use crate::memory::{Registry, Suspension};
-use crate::monitor::{CallKind, Event, Extent};
+use crate::monitor::{Event, Refused};
 use crate::plan::Planner;
 use crate::proxy::TransportFactory;
 use crate::runtime::{ChannelProxies, MonitorHandle, Proxy};
@@ -89,18 +89,18 @@ impl Comm {
 
     /// Passes on the outcome of a call that `function` was to make, and tells the monitor if it was refused.
     #[inline]
-    pub(crate) fn noting_refusal<T>(&self, kind: CallKind, function: &str, outcome: Result<T>) -> Result<T> {
+    pub(crate) fn noting_refusal<T>(&self, what: Refused, function: &str, outcome: Result<T>) -> Result<T> {
         if let Err(error) = &outcome {
-            self.note_refusal(kind, function, error);
+            self.note_refusal(what, function, error);
         }
         outcome
     }
 
     /// A rank that has failed has told the others so.
     #[cold]
-    pub(crate) fn note_refusal(&self, kind: CallKind, function: &str, reason: impl fmt::Display) {
+    pub(crate) fn note_refusal(&self, what: Refused, function: &str, reason: impl fmt::Display) {
         if !self.is_inherited() && !self.monitor.is_stopping() && !self.monitor.has_fault() {
-            self.monitor.handle(Event::Refused(Extent::Call(kind), format!("its {function} was refused: {reason}")));
+            self.monitor.handle(Event::Refused(what, format!("its {function} was refused: {reason}")));
         }
     }
 }

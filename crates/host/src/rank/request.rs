@@ -236,7 +236,7 @@ impl<'a> Request<'a> {
     }
 
     pub(crate) fn is_message(&self) -> bool {
-        self.call.verb.is_message()
+        matches!(self.call.verb, Verb::Send { .. } | Verb::Recv { .. })
     }
 
     pub(crate) fn storages(&self) -> impl Iterator<Item = &'a Storage> {

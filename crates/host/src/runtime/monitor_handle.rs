@@ -27,7 +27,7 @@ use crate::base::set_up::{SetUpCall, Ticket};
 use crate::base::threads::DRIVER_THREAD;
 use crate::device::{self, Queue, QueueObserver};
 use crate::memory::Placement;
-use crate::monitor::{Action, Event, Extent, KernelError, KernelState, Limits, Monitor, POLL_INTERVAL, Place};
+use crate::monitor::{Action, Event, KernelError, KernelState, Limits, Monitor, POLL_INTERVAL, Place, Refused};
 use crate::trace::{Recorder, Timeline};
 use crate::{Error, OnFault, Result, lock};
 
@@ -394,7 +394,7 @@ impl MonitorHandle {
         let is_short = matches!(error, Some(Error::OutOfMemory { .. }));
         match (self.has_shortage.swap(is_short, Relaxed), error) {
             (_, Some(error)) if is_short => {
-                self.handle(Event::Refused(Extent::Shortage, format!("it could not make a buffer: {error}")))
+                self.handle(Event::Refused(Refused::Buffer, format!("it could not make a buffer: {error}")))
             }
             (true, _) => self.handle(Event::ShortageEnded),
             (false, _) => {}

@@ -3,7 +3,7 @@
 
 use std::ffi::c_int;
 
-use quoit::tools::CallKind::{self, Collective, Messages};
+use quoit::tools::Refused;
 
 use crate::abi::{Address, Stream};
 use crate::arguments;
@@ -22,14 +22,14 @@ macro_rules! collectives {
         fn $name(
             from: Address, to: Address, count: usize, code: c_int, $($own: c_int,)* comm: Handle, stream: Stream
         ) -> Result<()> {
-            submit(Collective, [from, to], (count, code), comm, stream, &Versioned::NULL, $operation)
+            submit([from, to], (count, code), comm, stream, &Versioned::NULL, $operation)
         }
 
         fn $configured(
             from: Address, to: Address, count: usize, code: c_int, $($own: c_int,)* comm: Handle, stream: Stream,
             config: Versioned<CallConfig>
         ) -> Result<()> {
-            submit(Collective, [from, to], (count, code), comm, stream, &config, $operation)
+            submit([from, to], (count, code), comm, stream, &config, $operation)
         }
     )*}};
 }
@@ -48,19 +48,17 @@ collectives! {
 export!(
     fn ncclBcast(buffer: Address, count: usize, code: c_int, root: c_int, comm: Handle, stream: Stream) -> Result<()> {
         let operation = |on: &Comm| on.rank("root", root).map(Operation::Broadcast);
-        submit(Collective, [buffer, buffer], (count, code), comm, stream, &Versioned::NULL, operation)
+        submit([buffer, buffer], (count, code), comm, stream, &Versioned::NULL, operation)
     }
 
     fn ncclSend(from: Address, count: usize, code: c_int, peer: c_int, comm: Handle, stream: Stream) -> Result<()> {
-        submit(Messages, [from, 0], (count, code), comm, stream, &Versioned::NULL, |on| {
+        submit([from, 0], (count, code), comm, stream, &Versioned::NULL, |on| {
             on.rank("peer", peer).map(Operation::Send)
         })
     }
 
     fn ncclRecv(to: Address, count: usize, code: c_int, peer: c_int, comm: Handle, stream: Stream) -> Result<()> {
-        submit(Messages, [0, to], (count, code), comm, stream, &Versioned::NULL, |on| {
-            on.rank("peer", peer).map(Operation::Recv)
-        })
+        submit([0, to], (count, code), comm, stream, &Versioned::NULL, |on| on.rank("peer", peer).map(Operation::Recv))
     }
 );
 
@@ -72,7 +70,6 @@ impl Comm {
 
 #[inline]
 fn submit(
-    kind: CallKind,
     [input, output]: [Address; 2],
     (count, code): (usize, c_int),
     comm: Handle,
@@ -80,7 +77,7 @@ fn submit(
     config: &Versioned<CallConfig>,
     operation: impl FnOnce(&Comm) -> Result<Operation>,
 ) -> Result<()> {
-    group::submit_on(comm, kind, || {
+    group::submit_on(comm, Refused::Call, || {
         let comm = COMMS.get(comm)?;
         comm.usable()?;
         let call = Call {

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use quoit::tools::CallKind;
 use quoit::tools::PerProcess;
+use quoit::tools::Refused;
 use quoit::{Communicator, ShareableMemory, WindowOrdering};
 
 use crate::abi::Address;
@@ -80,7 +80,7 @@ export!(
         out: Out<Handle>,
         flags: c_int,
     ) -> Result<()> {
-        group::submit_on(comm, CallKind::SetUp, || {
+        group::submit_on(comm, Refused::SetUp, || {
             out.set("win", Handle::NULL)?;
             let comm = COMMS.get(comm)?;
             comm.usable()?;
@@ -117,7 +117,7 @@ export!(
     }
 
     fn ncclCommSuspend(comm: Handle, flags: c_int) -> Result<()> {
-        group::submit_on(comm, CallKind::SetUp, || match flags {
+        group::submit_on(comm, Refused::SetUp, || match flags {
             0 => COMMS.get(comm).map(|_| Item::Nothing),
             SUSPEND_MEMORY => change(comm, false, Communicator::suspend),
             _ => Err(invalid!("{flags:#x} are not flags of a suspension")),
@@ -125,7 +125,7 @@ export!(
     }
 
     fn ncclCommResume(comm: Handle) -> Result<()> {
-        group::submit_on(comm, CallKind::SetUp, || change(comm, true, Communicator::resume))
+        group::submit_on(comm, Refused::SetUp, || change(comm, true, Communicator::resume))
     }
 
     fn ncclCommMemStats(comm: Handle, statistic: c_int, value: Out<u64>) -> Result<()> {

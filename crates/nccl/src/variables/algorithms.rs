@@ -60,10 +60,10 @@ mod tests {
         for text in ["allreduce:tree", "ring,tree;allreduce:tree", "Ring; AllReduce : Tree", "Tree", all_but_tree] {
             assert_eq!(parse(text), Ok(Choice::BatchInvariant), "{text}");
         }
-        for text in ["Ring,Tree", "^NVLS", "allreduce:^nvls,nvlstree"] {
+        for text in ["Ring,Tree", "allreduce:tree,ring", "^NVLS", "allreduce:^nvls,nvlstree"] {
             assert_eq!(parse(text), Ok(Choice::Any), "{text}");
         }
-        for text in ["^Ring", "allreduce:ring", "allreduce:tree,ring", "broadcast:tree", "rnig", "a:", ","] {
+        for text in ["^Ring", "allreduce:ring", "broadcast:tree", "rnig", "a:", ","] {
             assert!(parse(text).is_err(), "{text}");
         }
     }

@@ -8,7 +8,7 @@ use std::cell::RefCell;
 use std::{fmt, ptr};
 
 use crate::base::call::{Extent, Verb};
-use crate::monitor::CallKind;
+use crate::monitor::Refused;
 use crate::rank::Comm;
 use crate::rank::launch::Batch;
 use crate::rank::request::Request;
@@ -79,17 +79,9 @@ impl<'a> Group<'a> {
     /// Does what [`end`](Group::end) does, but launches the communicators in the order in which they were first given to
     /// [`on`](Group::on). It is for those that were made side by side, in an order that may differ from rank to rank.
     pub fn end_in_order(self) -> Result<()> {
-        let outcome = self.launch();
-        if let Err(error) = &outcome {
-            for share in &self.shares {
-                for kind in [CallKind::Collective, CallKind::Messages] {
-                    if share.requests.iter().any(|request| CallKind::of(request.call.verb) == kind) {
-                        share.comm.note_refusal(kind, "group", error);
-                    }
-                }
-            }
-        }
-        outcome
+        self.launch().inspect_err(|error| {
+            self.shares.iter().for_each(|share| share.comm.note_refusal(Refused::Call, "group", error))
+        })
     }
 
     fn launch(&self) -> Result<()> {
@@ -123,7 +115,7 @@ impl<'a> Member<'_, 'a> {
     }
 
     pub(crate) fn issue(&self, verb: Verb, request: impl FnOnce(&Comm, Verb) -> Result<Request<'a>>) -> Result<()> {
-        let request = self.comm.noting_refusal(CallKind::of(verb), verb.name(), request(self.comm, verb))?;
+        let request = self.comm.noting_refusal(Refused::Call, verb.name(), request(self.comm, verb))?;
         let (share, added) = &mut *self.parts.borrow_mut();
         **added += 1;
         share.requests.push(request);

@@ -45,10 +45,6 @@ impl Verb {
         }
     }
 
-    pub(crate) fn is_message(self) -> bool {
-        matches!(self, Verb::Send { .. } | Verb::Recv { .. })
-    }
-
     /// That of its method.
     pub(crate) fn name(self) -> &'static str {
         match self {

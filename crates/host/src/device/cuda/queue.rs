@@ -5,7 +5,7 @@ use std::any::Any;
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -58,11 +58,18 @@ struct InFlight {
     last_stream: Option<u64>,
 }
 
+/// The lock on a queue's launches, and what those that have ended kept alive. That is dropped after the lock is let go, as
+/// freeing memory waits while the process exits, which waits for quoit's threads, which may want the lock.
+struct Retiring<'a> {
+    in_flight: MutexGuard<'a, InFlight>,
+    retired: Vec<KeepAlives>,
+}
+
 struct Running {
     /// It follows the kernel.
     event: Event,
     position: Position,
-    _keep_alives: KeepAlives,
+    keep_alives: KeepAlives,
 }
 
 /// A launch's place among those of all the process's queues.
@@ -104,9 +111,13 @@ impl GpuQueue {
         Ok(queue)
     }
 
+    fn retiring(&self) -> Retiring<'_> {
+        Retiring { in_flight: lock(&self.in_flight), retired: Vec::new() }
+    }
+
     /// Forgets the calls up to `ticket` if that one has ended, and tells whether it has. The context
     /// must be current.
-    fn retire(&self, in_flight: &mut InFlight, ticket: Ticket) -> Result<bool> {
+    fn retire(&self, Retiring { in_flight, retired }: &mut Retiring, ticket: Ticket) -> Result<bool> {
         let count = ticket.saturating_sub(self.ended.load(Relaxed)) as usize;
         let Some(Running { event, .. }) = count.checked_sub(1).and_then(|index| in_flight.running.get(index)) else {
             return Ok(count == 0);
@@ -116,7 +127,13 @@ impl GpuQueue {
             NOT_READY => return Ok(false),
             status => check("cuEventQuery", status)?,
         }
-        in_flight.spare.extend(in_flight.running.drain(..count).map(|running| running.event));
+        let InFlight { running, spare, .. } = &mut **in_flight;
+        for Running { event, keep_alives, .. } in running.drain(..count) {
+            spare.push(event);
+            if !keep_alives.own.is_empty() {
+                retired.push(keep_alives);
+            }
+        }
         // Release: pairs with `wait`, whose caller goes on to read what the kernel reported.
         self.ended.store(ticket, Release);
         Ok(true)
@@ -125,9 +142,9 @@ impl GpuQueue {
     /// Looks at the launches that have not ended, earliest first. None if the device has died or the process is exiting.
     fn find_unfinished<T>(&self, find: impl FnOnce(&VecDeque<Running>) -> Option<T>) -> Option<T> {
         cleanup::unless_exiting(|| {
-            let (_current, mut in_flight) = (self.context.enter().ok()?, lock(&self.in_flight));
-            while self.retire(&mut in_flight, self.ended.load(Relaxed) + 1).ok()? {}
-            find(&in_flight.running)
+            let (_current, mut retiring) = (self.context.enter().ok()?, self.retiring());
+            while self.retire(&mut retiring, self.ended.load(Relaxed) + 1).ok()? {}
+            find(&retiring.in_flight.running)
         })?
     }
 
@@ -157,16 +174,16 @@ impl GpuQueue {
         // SAFETY: passed on to the caller.
         let stream_id = Some(unsafe { self.context.stream_id(stream) }?);
         let (event, is_in_order) = {
-            let mut in_flight = lock(&self.in_flight);
+            let mut retiring = self.retiring();
             if !keep_alives.own.is_empty() {
                 // Buffers that were dropped are freed as their calls retire, so those cannot be left for long.
-                while self.retire(&mut in_flight, self.ended.load(Relaxed) + 1)? {}
-            } else if in_flight.spare.is_empty() {
+                while self.retire(&mut retiring, self.ended.load(Relaxed) + 1)? {}
+            } else if retiring.in_flight.spare.is_empty() {
                 // A query costs as much for many calls as for one.
-                let half_way = self.ended.load(Relaxed) + in_flight.running.len().div_ceil(2) as u64;
-                self.retire(&mut in_flight, half_way)?;
+                let half_way = self.ended.load(Relaxed) + retiring.in_flight.running.len().div_ceil(2) as u64;
+                self.retire(&mut retiring, half_way)?;
             }
-            (in_flight.spare.pop().map_or_else(new_event, Ok)?, in_flight.last_stream == stream_id)
+            (retiring.in_flight.spare.pop().map_or_else(new_event, Ok)?, retiring.in_flight.last_stream == stream_id)
         };
         let ticket = self.issued.load(Relaxed) + 1;
         let before = LAUNCHES.load(SeqCst);
@@ -197,7 +214,7 @@ impl GpuQueue {
             return Err(error);
         }
         let position = Position { stream: stream_id, before, after: LAUNCHES.fetch_add(1, SeqCst) + 1 };
-        in_flight.running.push_back(Running { event, position, _keep_alives: keep_alives });
+        in_flight.running.push_back(Running { event, position, keep_alives });
         in_flight.last_stream = stream_id;
         self.issued.store(ticket, Relaxed);
         Ok(())
@@ -321,7 +338,7 @@ impl Queue for GpuQueue {
         }
         let (_current, began) = (self.context.enter()?, Instant::now());
         loop {
-            let (has_ended, waited) = (self.retire(&mut lock(&self.in_flight), ticket)?, began.elapsed());
+            let (has_ended, waited) = (self.retire(&mut self.retiring(), ticket)?, began.elapsed());
             if has_ended || waited >= timeout {
                 return Ok(has_ended);
             } else if waited < Duration::from_micros(200) {

@@ -32,10 +32,7 @@ impl Job {
         let mut steps = Vec::new();
         for (&rank, detector) in &mut detectors {
             steps.extend(
-                detector
-                    .start(self.stalls[&rank].clone(), Duration::ZERO, Vec::new())
-                    .into_iter()
-                    .map(|step| (rank, step)),
+                detector.start(self.stalls[&rank].clone(), Duration::ZERO, None).into_iter().map(|step| (rank, step)),
             );
         }
         let (mut found, mut hops) = (Vec::new(), 0);

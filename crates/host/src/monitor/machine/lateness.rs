@@ -13,7 +13,7 @@ use crate::monitor::events::{Action, QueueState};
 use crate::monitor::fault::{Fault, FaultKind};
 use crate::monitor::notice::Notice;
 use crate::monitor::progress::Progress;
-use crate::monitor::refusals::CallKind;
+
 use crate::monitor::set_up::{Cause, Target};
 use crate::monitor::stall::{StallWarning, Stalled};
 use crate::monitor::timers::{CORRECTION, SUSPICION, Timer};
@@ -85,7 +85,7 @@ impl Monitor {
     pub(super) fn search(&mut self, waiter: Waiter) {
         self.timers.restart(Timer::Search(waiter), self.now);
         if let Some(blocked) = self.blocked(waiter) {
-            let steps = self.detector.start(blocked, self.waited(waiter), self.refusals.marks(self.counts()));
+            let steps = self.detector.start(blocked, self.waited(waiter), self.refusal.mark());
             self.take_steps(steps);
         }
     }
@@ -202,8 +202,9 @@ impl Monitor {
 
     /// Why this rank has not made the call that the probe's origin has waited for, if it has had its time to make it again.
     fn overdue_refusal(&self, probe: &Probe) -> Option<String> {
-        let (reason, since) = self.refusals.obstacle(kind_of(&probe.need), self.counts(), &probe.refusals)?;
-        (probe.is_from_origin() && probe.waited.min(self.now - since) >= CORRECTION).then(|| reason.into())
+        let refusal = self.refusal.obstacle(self.position(), probe.refused_at)?;
+        (probe.is_from_origin() && probe.waited.min(self.now - refusal.since) >= CORRECTION)
+            .then(|| refusal.reason.clone())
     }
 
     fn own_up(&mut self, probe: Probe) {
@@ -211,7 +212,7 @@ impl Monitor {
         let fault = Fault::new(self.kernels.next_call(), FaultKind::Refused { rank: self.rank, reason });
         match probe.need {
             Need::Collective(_) | Need::Messages => self.raise(fault),
-            Need::Step { number, .. } => self.fail_set_up(Target::Step { number, group: None }, Cause::Fault(fault)),
+            Need::Step { step, .. } => self.fail_set_up(Target::Step { step, group: None }, Cause::Fault(fault)),
             Need::Meeting { name, .. } => self.fail_set_up(Target::Meeting(name), Cause::Fault(fault)),
         }
     }
@@ -277,13 +278,5 @@ fn gives_way(takers: &Takers, cycle: &Cycle) -> bool {
         Takers::Pair(_) => !cycle.has(Waiter::Step),
         Takers::Members(_) => !cycle.has(Waiter::Step) && !cycle.has_pair(),
         Takers::Survivors(_) => false,
-    }
-}
-
-fn kind_of(need: &Need) -> CallKind {
-    match need {
-        Need::Collective(_) => CallKind::Collective,
-        Need::Messages => CallKind::Messages,
-        Need::Step { .. } | Need::Meeting { .. } => CallKind::SetUp,
     }
 }

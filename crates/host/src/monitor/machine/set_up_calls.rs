@@ -10,9 +10,10 @@ use crate::base::set_up::{SetUpCall, Takers};
 use crate::monitor::events::Action;
 use crate::monitor::fault::{Fault, FaultKind};
 use crate::monitor::notice::Notice;
+use crate::monitor::refusals::Refused;
 use crate::monitor::set_up::{Cause, Open, SetUpFailure, Target};
 use crate::monitor::timers::Timer;
-use crate::monitor::waits::{Need, Waiter};
+use crate::monitor::waits::Waiter;
 
 /// How long before a step's deadline its rank asks who is late.
 const TIME_FOR_ANSWERS: Duration = Duration::from_secs(1);
@@ -20,11 +21,10 @@ const TIME_FOR_ANSWERS: Duration = Duration::from_secs(1);
 impl Monitor {
     pub(super) fn begin_set_up(&mut self, call: SetUpCall) {
         if matches!(call.takers, Takers::Healthy | Takers::All) {
-            let (rank, is_informed) = (self.rank, self.is_caller_informed);
-            self.set_ups.skip_failed_step(|cause| match cause {
-                Cause::Fault(Fault { kind: FaultKind::Refused { rank: refused, .. }, .. }) => *refused == rank,
-                Cause::Fault(_) => is_informed,
-                Cause::Control(_) => false,
+            // The caller has been given the job's fault, and this call is its way to recover.
+            let is_informed = self.is_caller_informed && self.has_fault();
+            self.set_ups.skip_failed_steps(|cause| {
+                is_informed && matches!(cause, Cause::Fault(fault) if fault.concerns_set_up())
             });
             let until_question = call.timeout - TIME_FOR_ANSWERS.min(call.timeout / 2);
             self.timers.restart_for(Timer::LastQuestion, until_question, self.now);
@@ -34,7 +34,7 @@ impl Monitor {
     }
 
     pub(super) fn divide_step(&mut self, group: usize) {
-        self.set_ups.finished = self.set_ups.begun;
+        self.set_ups.finish_step();
         if let Some(step) = self.set_ups.get_mut(Waiter::Step) {
             step.group = Some(group);
         }
@@ -45,7 +45,7 @@ impl Monitor {
         match error {
             // A meeting's members hear of its failure from each other, and one of them may try again with the rest still in it.
             _ if !is_step => {}
-            None => self.set_ups.finished = self.set_ups.begun,
+            None => self.set_ups.finish_step(),
             Some(error) => self.fail_step_by(error),
         }
         if is_step {
@@ -83,10 +83,10 @@ impl Monitor {
     /// For the job's root cause, in which a set-up call has a part. A shrink goes on, since the others may now come to it.
     pub(super) fn fail_set_ups_for(&mut self, fault: &Fault) {
         // The caller may be given the error, and come to its next step, before the ranks in this one have said that it failed.
-        let number = self.set_ups.begun + 1;
-        if self.ranks.reports().any(|(_, report)| report.progress.steps == number) {
+        let step = self.set_ups.begun.next(false);
+        if self.ranks.reports().any(|(_, report)| !report.progress.steps.lacks(step)) {
             self.set_ups.add_failure(SetUpFailure {
-                target: Target::Step { number, group: None },
+                target: Target::Step { step, group: None },
                 cause: Cause::Fault(fault.clone()),
             });
         }
@@ -109,6 +109,12 @@ impl Monitor {
     }
 
     pub(super) fn end_hopeless_set_ups(&mut self) {
+        // The call that was refused here is the one that has now failed on the others.
+        if self.refusal.standing(self.position()).is_some_and(|refusal| refusal.what == Refused::SetUp) {
+            self.set_ups.skip_failed_steps(|cause| {
+                matches!(cause, Cause::Fault(Fault { kind: FaultKind::Refused { .. }, .. }))
+            });
+        }
         let exchanging = self.set_ups.get(Waiter::Step).filter(|step| step.error.is_none() && step.group.is_none());
         self.timers.run_while(Timer::LastStep, exchanging.is_some() && self.ranks.vanished().is_some(), self.now);
         if let Some(step) = exchanging.filter(|step| self.set_ups.failure_of(step).is_none())
@@ -131,14 +137,14 @@ impl Monitor {
 
     /// A rank that the step will lack, and why.
     fn absent_from(&self, step: &Open) -> Option<(usize, String)> {
-        let Need::Step { number, .. } = step.need else { return None };
+        let step = step.need.step()?;
         let vanished = || self.ranks.vanished().filter(|_| self.timers.has_expired(Timer::LastStep));
-        let needs_health = step.takers == Takers::Healthy;
+
         // The root cause is on its way, and says more.
-        if needs_health && self.has_fault() {
+        if step.needs_health && self.has_fault() {
             return None;
         }
-        self.ranks.absent_from(number, needs_health).or_else(vanished)
+        self.ranks.absent_from(step).or_else(vanished)
     }
 }
 

@@ -11,7 +11,7 @@ use super::job::Job;
 use crate::Error;
 use crate::base::set_up::{SetUpCall, Takers};
 use crate::monitor::events::Event;
-use crate::monitor::refusals::Extent;
+use crate::monitor::refusals::Refused;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(in crate::monitor) enum Op {
@@ -25,7 +25,7 @@ pub(in crate::monitor) enum Op {
     Connect(Vec<usize>),
     Sleep(Duration),
     /// It tells the monitor of a call that it has not made.
-    Refuse(Extent),
+    Refuse(Refused),
     /// It makes no more calls, and polls for an error.
     Idle(Duration),
 }
@@ -169,8 +169,8 @@ impl Caller {
             }
             Some(Op::Sleep(time)) => State::Asleep(now + time),
             Some(Op::Idle(time)) => State::Idle(now + time),
-            Some(Op::Refuse(extent)) => {
-                job.handle(rank, Event::Refused(extent, "it was refused".into()));
+            Some(Op::Refuse(what)) => {
+                job.handle(rank, Event::Refused(what, "it was refused".into()));
                 State::Ready
             }
             Some(Op::Collective(count)) => {
@@ -216,7 +216,8 @@ impl Caller {
 
     fn begin_step(&mut self, job: &mut Job, name: &'static str, members: Option<Vec<usize>>) -> State {
         let number = self.begin_set_up(job, name, if members.is_some() { Takers::All } else { Takers::Healthy });
-        job.network.begin_all_gather(self.rank, number, name.as_bytes());
+        // The simulator has one channel for both sorts of step.
+        job.network.begin_all_gather(self.rank, 2 * number + u64::from(members.is_some()), name.as_bytes());
         State::Exchanging(name, members)
     }
 

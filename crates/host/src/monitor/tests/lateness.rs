@@ -9,7 +9,7 @@ use crate::Error;
 use crate::monitor::cycle::Place;
 use crate::monitor::deadlock::Blocker;
 use crate::monitor::events::Event;
-use crate::monitor::refusals::{CallKind, Extent};
+use crate::monitor::refusals::Refused;
 use crate::monitor::simulation::{Job, LIMITS};
 use crate::monitor::stall::Stalled;
 use crate::monitor::timers::Limits;
@@ -32,7 +32,7 @@ fn each_waiting_rank_says_once_who_is_late_and_who_is_paused() {
         let mut job = patient(&[0, 0, 1, 1, 2, 3], seed, 1);
         job.stop(5);
         for rank in 0..4 {
-            job.handle(rank, Event::Refused(Extent::Call(CallKind::Messages), "its send was refused".into()));
+            job.handle(rank, Event::Refused(Refused::Call, "its send was refused".into()));
         }
         [0, 1, 3].into_iter().for_each(|rank| job.call(rank, 1));
         job.run_for(30 * SECOND);
@@ -59,7 +59,7 @@ fn a_call_that_all_ranks_had_refused_makes_no_late_rank_a_fault() {
     for (refusers, is_fault) in [(&[1][..], true), (&[0, 1], false)] {
         let mut job = patient(&[0, 1], 0, 1);
         for &rank in refusers {
-            job.handle(rank, Event::Refused(Extent::Call(CallKind::Collective), "its barrier was refused".into()));
+            job.handle(rank, Event::Refused(Refused::Call, "its barrier was refused".into()));
         }
         job.call(0, 1);
         job.run_for(4 * SECOND);

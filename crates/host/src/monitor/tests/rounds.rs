@@ -9,7 +9,7 @@ use fastrand::Rng;
 
 use crate::Error;
 use crate::monitor::events::Event;
-use crate::monitor::refusals::{CallKind, Extent};
+use crate::monitor::refusals::Refused;
 use crate::monitor::simulation::{Caller, Job, LIMITS, Op, Recovery};
 use crate::monitor::timers::Limits;
 
@@ -111,9 +111,8 @@ impl Round {
         let (size, time) = (self.hosts.len(), Duration::from_micros(random.u64(..20_000)));
         let remote = (0..size).find(|&rank| self.hosts[rank] != self.hosts[victim]);
         let kind = match call.first() {
-            Some(Op::Collective(_)) => Some(CallKind::Collective),
-            Some(Op::Messages(_)) => Some(CallKind::Messages),
-            Some(_) => Some(CallKind::SetUp),
+            Some(Op::Collective(_) | Op::Messages(_)) => Some(Refused::Call),
+            Some(_) => Some(Refused::SetUp),
             None => None,
         };
         let mut is_culprit = true;
@@ -141,13 +140,13 @@ impl Round {
                 self.culprits.insert(remote);
             }
             (8, Some(kind), _) => {
-                call.splice(..0, [Op::Refuse(Extent::Call(kind)), Op::Sleep(3 * SECOND)]);
+                call.splice(..0, [Op::Refuse(kind), Op::Sleep(3 * SECOND)]);
                 self.lateness += 3 * SECOND;
                 is_culprit = false;
             }
-            (9, Some(kind), _) => *call = vec![Op::Refuse(Extent::Call(kind)), Op::Idle(IDLE)],
+            (9, Some(kind), _) => *call = vec![Op::Refuse(kind), Op::Idle(IDLE)],
             (10, ..) => {
-                *call = vec![Op::Refuse([Extent::Shortage, Extent::Finalized][random.usize(..2)]), Op::Idle(IDLE)]
+                *call = vec![Op::Refuse([Refused::Buffer, Refused::Everything][random.usize(..2)]), Op::Idle(IDLE)]
             }
             (11, ..) => {
                 let others =

@@ -23,6 +23,8 @@ static PENDING: PerProcess<Mutex<BTreeMap<usize, Abort>>> = PerProcess::new();
 
 pub(super) fn later(joining: Joining, error: &Error) {
     let (abort, reason) = (Abort::default(), format!("{COULD_NOT_JOIN}{error}"));
+    // That of another job could no longer be cancelled.
+    cancel(joining.rank);
     lock(&PENDING).insert(joining.rank, abort.clone());
     let options = MeshOptions { abort: abort.clone(), timeout: TIMEOUT, stall_warning: None, ..joining.options };
     let (joining, began) = (Joining { options, ..joining }, Instant::now());
