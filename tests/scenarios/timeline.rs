@@ -217,11 +217,11 @@ fn the_specialised_kernels_are_traced_and_name_a_late_rank() {
             let sum = |comm: &Communicator| drop(sum_ramp(comm, count).unwrap().to_vec().unwrap());
             args_of_a_late_call(config, sum)["kernel"].clone()
         };
-        assert_eq!(kernel_of_sum(crowded(Algorithm::OneShot), 2), "quoit_small_all_reduce_2");
-        assert_eq!(kernel_of_sum(crowded(Algorithm::TwoShot), 8), "quoit_ll128_2");
+        assert_eq!(kernel_of_sum(crowded(Algorithm::OneShot), 2), "ncclDevKernel_quoit_small_all_reduce_2");
+        assert_eq!(kernel_of_sum(crowded(Algorithm::TwoShot), 8), "ncclDevKernel_quoit_ll128_2");
         for waits_in_one_warp in ["await_bytes=0", "await_bytes=1G"] {
             let config = crowded(Algorithm::Staged).knobs(waits_in_one_warp);
-            assert_eq!(kernel_of_sum(config, 4096), "quoit_staged_aligned");
+            assert_eq!(kernel_of_sum(config, 4096), "ncclDevKernel_quoit_staged_aligned");
         }
         let fused = args_of_a_late_call(crowded(Algorithm::Auto), |comm| {
             let mut buffers = [(); 3].map(|()| comm.buffer::<f32>(2).unwrap());
@@ -231,13 +231,13 @@ fn the_specialised_kernels_are_traced_and_name_a_late_rank() {
             }
             group.end().and_then(|()| comm.synchronize()).unwrap();
         });
-        assert_eq!((&fused["kernel"], &fused["fused_calls"]), (&"quoit_fused_group".into(), &3.into()));
+        assert_eq!((&fused["kernel"], &fused["fused_calls"]), (&"ncclDevKernel_quoit_fused_group".into(), &3.into()));
         let message = args_of_a_late_call(crowded(Algorithm::Auto), |comm| {
             let mut buffer = comm.buffer::<u8>(5).unwrap();
             let queued = if comm.rank() == 0 { comm.recv(&mut buffer, 1) } else { comm.send(&buffer, 0) };
             queued.and_then(|()| comm.synchronize()).unwrap();
         });
-        assert_eq!(message["kernel"], "quoit_small_messages");
+        assert_eq!(message["kernel"], "ncclDevKernel_quoit_small_messages");
     });
 }
 

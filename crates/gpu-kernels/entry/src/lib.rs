@@ -3,7 +3,7 @@
 #![no_std]
 #![feature(register_attr)]
 #![register_attr(nvvm_internal)]
-#![allow(improper_ctypes_definitions)]
+#![allow(improper_ctypes_definitions, non_snake_case)]
 
 use cuda_std::kernel;
 use quoit_kernels::{abi::Launch, arch::Thread, bodies};

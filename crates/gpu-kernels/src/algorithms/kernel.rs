@@ -13,37 +13,39 @@ use crate::arch::Thread;
 use crate::call::await_peers;
 
 /// Hands `$then` each kernel's variant, entry point name, largest block and body, and the type of any second parameter.
+///
+/// Tools that read a profile tell communication from computation by the start of a kernel's name, which is NCCL's.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! with_kernels {
     ($then:ident) => {
         $then! {
-            SmallAllReduce2 quoit_small_all_reduce_2 768 small_all_reduce::<2>;
-            SmallAllReduce4 quoit_small_all_reduce_4 512 small_all_reduce::<4>;
-            SmallAllReduce8 quoit_small_all_reduce_8 384 small_all_reduce::<8>;
-            Small2 quoit_small_2 768 small::<2>;
-            Small4 quoit_small_4 512 small::<4>;
-            Small8 quoit_small_8 384 small::<8>;
-            Ll128x2 quoit_ll128_2 640 ll128::<2, false>;
-            Ll128x4 quoit_ll128_4 512 ll128::<4, false>;
-            Ll128x8 quoit_ll128_8 384 ll128::<8, false>;
-            UnevenLl128x2 quoit_uneven_ll128_2 640 ll128::<2, true>;
-            UnevenLl128x4 quoit_uneven_ll128_4 512 ll128::<4, true>;
-            UnevenLl128x8 quoit_uneven_ll128_8 256 ll128::<8, true>;
-            FusedGroup quoit_fused_group 512 fused, $crate::abi::FusedGroup;
-            LowLatency quoit_low_latency 512 low_latency;
-            StagedAligned quoit_staged_aligned 512 staged_aligned;
-            AwaitPeers quoit_await_peers 32 await_peers, $crate::abi::Partners;
-            Bulk quoit_bulk 512 bulk;
-            Ring quoit_ring 384 simple_ring;
-            SmallMessages quoit_small_messages 544 small_messages;
-            SmallAllToAllV quoit_small_all_to_all_v 544 small_all_to_all_v;
-            Messages quoit_messages 512 messages::<false>;
-            CheckHostStep quoit_check_host_step 32 check_host_step;
-            AcrossHosts quoit_across_hosts 256 across_hosts;
-            MessagesAcrossHosts quoit_messages_across_hosts 256 messages::<true>;
-            MulticastAllReduce quoit_multicast_all_reduce 384 multicast_all_reduce;
-            MulticastProof quoit_multicast_proof 32 multicast_proof;
+            SmallAllReduce2 ncclDevKernel_quoit_small_all_reduce_2 768 small_all_reduce::<2>;
+            SmallAllReduce4 ncclDevKernel_quoit_small_all_reduce_4 512 small_all_reduce::<4>;
+            SmallAllReduce8 ncclDevKernel_quoit_small_all_reduce_8 384 small_all_reduce::<8>;
+            Small2 ncclDevKernel_quoit_small_2 768 small::<2>;
+            Small4 ncclDevKernel_quoit_small_4 512 small::<4>;
+            Small8 ncclDevKernel_quoit_small_8 384 small::<8>;
+            Ll128x2 ncclDevKernel_quoit_ll128_2 640 ll128::<2, false>;
+            Ll128x4 ncclDevKernel_quoit_ll128_4 512 ll128::<4, false>;
+            Ll128x8 ncclDevKernel_quoit_ll128_8 384 ll128::<8, false>;
+            UnevenLl128x2 ncclDevKernel_quoit_uneven_ll128_2 640 ll128::<2, true>;
+            UnevenLl128x4 ncclDevKernel_quoit_uneven_ll128_4 512 ll128::<4, true>;
+            UnevenLl128x8 ncclDevKernel_quoit_uneven_ll128_8 256 ll128::<8, true>;
+            FusedGroup ncclDevKernel_quoit_fused_group 512 fused, $crate::abi::FusedGroup;
+            LowLatency ncclDevKernel_quoit_low_latency 512 low_latency;
+            StagedAligned ncclDevKernel_quoit_staged_aligned 512 staged_aligned;
+            AwaitPeers ncclDevKernel_quoit_await_peers 32 await_peers, $crate::abi::Partners;
+            Bulk ncclDevKernel_quoit_bulk 512 bulk;
+            Ring ncclDevKernel_quoit_ring 384 simple_ring;
+            SmallMessages ncclDevKernel_quoit_small_messages 544 small_messages;
+            SmallAllToAllV ncclDevKernel_quoit_small_all_to_all_v 544 small_all_to_all_v;
+            Messages ncclDevKernel_quoit_messages 512 messages::<false>;
+            CheckHostStep ncclDevKernel_quoit_check_host_step 32 check_host_step;
+            AcrossHosts ncclDevKernel_quoit_across_hosts 256 across_hosts;
+            MessagesAcrossHosts ncclDevKernel_quoit_messages_across_hosts 256 messages::<true>;
+            MulticastAllReduce ncclDevKernel_quoit_multicast_all_reduce 384 multicast_all_reduce;
+            MulticastProof ncclDevKernel_quoit_multicast_proof 32 multicast_proof;
         }
     };
 }
@@ -61,7 +63,7 @@ macro_rules! kernel_enum {
     ($($variant:ident $name:ident $threads:tt $body:expr $(, $second:ty)?;)*) => {
         /// Each kernel's body, under its entry point's name. A GPU's entry points call these and not
         /// [`Kernel::run`], through which the kernel compiler moves some kernels' parameters to local memory.
-        #[allow(missing_docs, clippy::missing_safety_doc)]
+        #[allow(missing_docs, non_snake_case, clippy::missing_safety_doc)]
         pub mod bodies {
             use super::*;
 
@@ -123,5 +125,13 @@ impl Kernel {
             Kernel::MulticastAllReduce | Kernel::MulticastProof => Family::Multicast,
             _ => Family::OneHost,
         }
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+#[test]
+fn profilers_take_every_kernel_for_communication() {
+    for kernel in Kernel::ALL {
+        assert!(kernel.name().starts_with("ncclDevKernel_quoit_"), "{kernel:?}");
     }
 }
