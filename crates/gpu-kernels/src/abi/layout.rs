@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 //! How a rank's scratch is divided among the protocols.
 
-use super::{Area, Scratch, FIFO_SLOTS, LINE_BLOCKS, NETWORK_SLOTS, PAIR_SLOTS, PIECE_BYTES};
+use super::{Area, Scratch, BUFFERED_BYTES, FIFO_SLOTS, INBOX_BYTES, LINE_BLOCKS, MESSAGE_BLOCKS};
+use super::{NETWORK_SLOTS, PAIR_SLOTS, PIECE_BYTES};
 use core::ops::Range;
 
 /// The most bytes that one block sends as lines in an uneven all-to-all.
@@ -22,9 +23,9 @@ pub struct Layout {
     pub staging: Area,
     /// The Simple ring's queue, by block and slot.
     pub ring: Area,
-    /// The LL ring's queue, by block and slot.
+    /// The LL ring's queue, by block and slot. Across hosts it has the queues of reductions in rank order, by sender and slot.
     pub ring_lines: Area,
-    /// Long messages' queues, by block, sender and slot.
+    /// Long messages' queues, by sender, block and slot. While a sender's are empty, their memory is its inbox.
     pub pairs: Area,
     /// Short messages' lines, by sender and parity.
     pub pair_lines: Area,
@@ -40,7 +41,7 @@ pub struct Layout {
     pub ll128: Area,
 }
 
-/// Each area's 64ths of the scratch. They add up to at most 59. The fields are named as in [`Layout`].
+/// Each area's 256ths of the scratch. They add up to at most 236. The fields are named as in [`Layout`].
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs)]
 pub struct Shares {
@@ -56,9 +57,23 @@ pub struct Shares {
 impl Shares {
     /// For one host that uses no LL128 tiles.
     pub const WITHOUT_LL128: Shares =
-        Shares { ll128: 0, lines: 15, staging: 28, ring: 4, ring_lines: 2, pairs: 8, pair_lines: 2 };
+        Shares { ll128: 0, lines: 60, staging: 112, ring: 16, ring_lines: 8, pairs: 32, pair_lines: 8 };
     const AMONG_HOSTS: Shares =
-        Shares { ll128: 0, lines: 1, staging: 32, ring: 16, ring_lines: 1, pairs: 8, pair_lines: 1 };
+        Shares { ll128: 0, lines: 1, staging: 151, ring: 40, ring_lines: 8, pairs: 32, pair_lines: 4 };
+
+    /// Gives each of so many `ranks` a full inbox, at the cost of staging, unless that would be left with fewer bytes
+    /// than `least_staging`.
+    #[must_use]
+    pub fn with_inboxes(self, ranks: u32, scratch: u32, least_staging: u32) -> Shares {
+        // Each slot is rounded down to a cache line.
+        let wanted = ranks * (INBOX_BYTES as u32 + MESSAGE_BLOCKS * PAIR_SLOTS as u32 * 128);
+        let unit = (scratch / 256).max(1);
+        let pairs = ((wanted + unit - 1) / unit).max(self.pairs);
+        match (self.staging + self.pairs).checked_sub(pairs) {
+            Some(staging) if staging * unit >= least_staging => Shares { staging, pairs, ..self },
+            _ => self,
+        }
+    }
 }
 
 /// How many slots there are in the areas for which that differs between one host and several.
@@ -90,11 +105,15 @@ impl Layout {
             .map(|layout| Layout { staging_depth: staging_depth as u16, ..layout })
     }
 
-    /// The same for a host among others. Its collectives send no lines, and have `few_blocks`.
-    pub fn among_hosts(ranks: u32, blocks: u32, few_blocks: u32, scratch: u32) -> Option<Layout> {
-        let slots =
-            Slots { staging: few_blocks * 4 * peers_of(ranks), ring: few_blocks * NETWORK_SLOTS, ring_lines: 1 };
-        Layout::divide(ranks, blocks, scratch, Shares::AMONG_HOSTS, slots)
+    /// The same for a host among others. Its collectives send no lines, and have `few_blocks` and tiles of `tile` bytes.
+    pub fn among_hosts(ranks: u32, blocks: u32, few_blocks: u32, tile: u32, scratch: u32) -> Option<Layout> {
+        let slots = Slots {
+            staging: few_blocks * 4 * peers_of(ranks),
+            ring: few_blocks * NETWORK_SLOTS,
+            ring_lines: ranks * PAIR_SLOTS as u32,
+        };
+        let shares = Shares::AMONG_HOSTS.with_inboxes(ranks, scratch, slots.staging.saturating_mul(tile));
+        Layout::divide(ranks, blocks, scratch, shares, slots)
     }
 
     /// No layout of `scratch` is larger than this. The rest is left for what the driver takes for a rank.
@@ -104,10 +123,10 @@ impl Layout {
 
     fn divide(ranks: u32, blocks: u32, scratch: u32, shares: Shares, slots: Slots) -> Option<Layout> {
         let ll128 =
-            Area { offset: Scratch::FLAG_BYTES as u32, slot: (scratch / 64 * shares.ll128 / (2 * ranks)) & !2047 };
+            Area { offset: Scratch::FLAG_BYTES as u32, slot: (scratch / 256 * shares.ll128 / (2 * ranks)) & !2047 };
         let mut bytes = ll128.offset + ll128.slot * 2 * ranks;
-        let mut area = |sixty_fourths: u32, slots: u32| {
-            let slot = slot_in((scratch / 64 * sixty_fourths).checked_div(slots)?);
+        let mut area = |share: u32, slots: u32| {
+            let slot = slot_in((scratch / 256 * share).checked_div(slots)?);
             let offset = bytes;
             bytes = bytes.checked_add(slot * slots)?;
             (slot > 0).then_some(Area { offset, slot })
@@ -118,7 +137,7 @@ impl Layout {
             staging: area(shares.staging, slots.staging)?,
             ring: area(shares.ring, slots.ring)?,
             ring_lines: area(shares.ring_lines, slots.ring_lines)?,
-            pairs: area(shares.pairs, blocks * ranks * PAIR_SLOTS as u32)?,
+            pairs: area(shares.pairs, blocks.min(MESSAGE_BLOCKS) * ranks * PAIR_SLOTS as u32)?,
             pair_lines: area(shares.pair_lines, 2 * ranks)?,
             blocks: blocks as u16,
             staging_depth: 2,
@@ -134,7 +153,7 @@ impl Layout {
     /// `bytes` travel as lines. The lines get at most half of the two areas.
     #[must_use]
     pub fn with_short_messages(self, ranks: u32, bytes: u32) -> Layout {
-        let (room, queue_slots) = (self.bytes - self.pairs.offset, u32::from(self.blocks) * ranks * PAIR_SLOTS as u32);
+        let (room, queue_slots) = (self.bytes - self.pairs.offset, self.message_blocks() * ranks * PAIR_SLOTS as u32);
         let slot = slot_in(bytes.saturating_mul(2).min(room / 2 / (2 * ranks))).max(64);
         let pairs = Area { slot: slot_in((room - slot * 2 * ranks) / queue_slots), ..self.pairs };
         let pair_lines = Area { offset: pairs.offset + pairs.slot * queue_slots, slot };
@@ -144,10 +163,32 @@ impl Layout {
         Layout { pairs, pair_lines, bytes: pair_lines.offset + slot * 2 * ranks, ..self }
     }
 
-    /// The staging area, the ring and the pairs' queues. They hold no stamps, and so nothing of use between calls.
+    /// The staging area, the ring and the pairs' queues. They hold no stamps, and so nothing of use between calls but
+    /// buffered messages.
     pub fn payload(&self) -> [Range<usize>; 3] {
         let between = |area: Area, next: Area| area.offset as usize..next.offset as usize;
         [between(self.staging, self.ring), between(self.ring, self.ring_lines), between(self.pairs, self.pair_lines)]
+    }
+
+    /// The most blocks in a launch of messages.
+    #[inline(always)]
+    pub fn message_blocks(&self) -> u32 {
+        u32::from(self.blocks).min(MESSAGE_BLOCKS)
+    }
+
+    /// The offsets of the inbox for `sender`. Its size is a multiple of 128.
+    #[inline(always)]
+    pub fn inbox(&self, sender: u32) -> Range<u32> {
+        let queues = self.message_blocks() * PAIR_SLOTS as u32 * self.pairs.slot;
+        let start = self.pairs.offset + sender * queues;
+        start..start + queues.min(INBOX_BYTES as u32)
+    }
+
+    /// The most bytes in a send to a local rank that can end before its receive has begun.
+    #[inline(always)]
+    pub fn buffered_message(&self) -> u64 {
+        let inbox = self.inbox(0);
+        u64::from(inbox.end - inbox.start - 1).min(BUFFERED_BYTES).max(self.short_message())
     }
 
     /// The most bytes in a message that travels as lines.
@@ -180,7 +221,7 @@ impl Layout {
     #[inline(always)]
     pub(crate) fn message_tile(&self, bytes: u64, largest: u64) -> u64 {
         // A division of 32 bits is far shorter, and no rank's queues hold more than that.
-        let blocks = u32::from(self.blocks);
+        let blocks = self.message_blocks();
         let share = (bytes.min(1 << 31) as u32 + blocks - 1).checked_div(blocks).unwrap_or(0);
         ((u64::from(share) + PIECE_BYTES - 1) & !(PIECE_BYTES - 1)).max(LEAST_TILE).min(largest)
     }
@@ -188,6 +229,6 @@ impl Layout {
     /// No message of up to so many `bytes` has tiles for more blocks than this.
     pub fn tile_blocks(&self, bytes: u64) -> u32 {
         let least = LEAST_TILE.min(self.largest_tile());
-        (bytes.saturating_add(least - 1) / least).min(self.blocks.into()) as u32
+        (bytes.saturating_add(least - 1) / least).min(self.message_blocks().into()) as u32
     }
 }

@@ -10,6 +10,9 @@ use crate::arch::Address;
 pub struct Label(pub u64);
 
 impl Label {
+    /// Set by a local sender whose message is in the inbox.
+    pub(crate) const BUFFERED: u64 = 32;
+
     /// `count` is below 2^57. A `routed` message is part of an all-to-all.
     #[inline(always)]
     pub const fn new(count: u64, data_type: DataType, routed: bool) -> Label {
@@ -23,7 +26,7 @@ impl Label {
 
     /// What it was made from.
     pub fn parts(self) -> (u64, Option<DataType>, bool) {
-        (self.0 >> 7, DataType::from_code(self.0 as u8 & 63), self.is_routed())
+        (self.0 >> 7, DataType::from_code(self.0 as u8 & 15), self.is_routed())
     }
 }
 
@@ -107,4 +110,6 @@ pub struct Routes {
 pub struct Partners {
     pub sends: u64,
     pub receives: u64,
+    /// Those of the `sends` that get a message which is too large to be buffered.
+    pub large_sends: u64,
 }

@@ -21,6 +21,8 @@ pub struct Network {
     /// Whether the proxy sends messages straight from their buffers. Only on the CPU, and only if
     /// the host takes those back from it before a failed launch counts as ended.
     pub lends_buffers: bool,
+    /// Whether reductions use the pairs' FIFOs, in which a send may then leave nothing.
+    pub reduces_in_order: bool,
     /// Who is where.
     pub table: RankTable,
     /// The memory that this rank shares with its proxy.

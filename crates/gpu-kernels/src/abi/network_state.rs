@@ -8,6 +8,7 @@ use core::ops::Range;
 
 // The proxy context's words come first.
 const MISMATCH_CLAIM: u64 = 64;
+const FREED_RECORDS: u64 = 72;
 const POOL: u64 = 128;
 const LEASES: u64 = POOL + 2 * MAX_POOL_FIFOS as u64 * 16;
 
@@ -22,7 +23,7 @@ pub struct NetworkState {
 
 impl NetworkState {
     /// The words of state for each end of a connection.
-    pub(crate) const CONNECTION_WORDS: u32 = 8;
+    pub(crate) const CONNECTION_WORDS: u32 = 11;
 
     /// # Safety
     /// `address` is aligned, and holds zeroes as far as the end of the `counters`.
@@ -54,6 +55,12 @@ impl NetworkState {
         self.flag(MISMATCH_CLAIM)
     }
 
+    /// How many buffered messages this rank has taken from all remote ranks.
+    #[inline(always)]
+    pub fn freed_records(self) -> Flag {
+        self.flag(FREED_RECORDS)
+    }
+
     /// Claimed by the connection that has the pool's FIFO with this `index`.
     #[inline(always)]
     pub(crate) fn pool_claim(self, index: u32, receives: bool) -> Flag {
@@ -80,7 +87,7 @@ impl NetworkState {
     }
 
     /// Where the state of a connection with `peer` is. Its first three words are how many messages have
-    /// begun, the bytes that are left of the latest, and whether its label is yet to be matched.
+    /// begun, the bytes that are left of the latest, and whether it waits for the other end. The ninth is a sender's [`Stall`](super::Stall).
     #[inline(always)]
     pub fn connection(self, peer: u32, receives: bool) -> Address {
         let first = self.count(FifoId::Pair(self.ranks), false).address();

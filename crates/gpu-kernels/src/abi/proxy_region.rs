@@ -5,10 +5,10 @@
 //! | part | written by | holds |
 //! |---|---|---|
 //! | the proxy context | kernels and the proxy | the queue of requests, and which ranks have gone |
-//! | the incoming part | remote ranks, through the proxy | headers, grants, labels, counts of tiles, and FIFOs' slots |
+//! | the incoming part | remote ranks, through the proxy | headers, grants, labels, counts of tiles, FIFOs' slots, and the inbox |
 //! | the outgoing part | kernels | the slots that tiles are sent from |
 
-use super::{CallNumber, FifoId, ProxyQueue, NETWORK_SLOTS};
+use super::{CallNumber, FifoId, ProxyQueue, INBOX_BYTES, NETWORK_SLOTS};
 use crate::arch::{Address, Flag};
 use core::ops::Range;
 
@@ -32,6 +32,8 @@ pub struct ProxyRegion {
     pub pool_tile: u32,
     /// How many FIFOs the pool has in each direction.
     pub pool_fifos: u32,
+    /// The size of the inbox, which all remote ranks share.
+    inbox_bytes: u32,
 }
 
 impl ProxyRegion {
@@ -47,11 +49,15 @@ impl ProxyRegion {
         let scratch = u64::from(scratch);
         let tile = slot_bytes(scratch / 2, 2 * blocks);
         let pool_fifos = pool_fifos.min(ranks);
-        let without_pool = ProxyRegion { address: 0, ranks, blocks, tile, pool_tile: 0, pool_fifos };
-        // Each rank of the job takes 80 bytes of flags. With room set aside for those, tiles do not depend on its size.
-        let spare_for_flags = (scratch / 16).saturating_sub(without_pool.first_slot(true));
-        let room = scratch.saturating_sub(without_pool.bytes() + spare_for_flags);
-        ProxyRegion { pool_tile: slot_bytes(room, pool_fifos), ..without_pool }
+        let without_pool = ProxyRegion { address: 0, ranks, blocks, tile, pool_tile: 0, pool_fifos, inbox_bytes: 0 };
+        // Each rank of the job takes 112 bytes of flags. They come out of the inbox's share, so that tiles do not depend on the
+        // job's size. A small pool has large tiles, and can spare more.
+        let spare = (scratch / if pool_fifos <= 12 { 8 } else { 16 }).saturating_sub(without_pool.first_slot(true));
+        let room = scratch.saturating_sub(without_pool.bytes() + spare);
+        let without_inbox = ProxyRegion { pool_tile: slot_bytes(room, pool_fifos), ..without_pool };
+        // Records leave gaps as they come and go, so it is of use to have more than they can fill.
+        let inbox_bytes = scratch.saturating_sub(without_inbox.bytes()).min(2 * u64::from(ranks) * INBOX_BYTES);
+        ProxyRegion { inbox_bytes: inbox_bytes as u32 & !127, ..without_inbox }
     }
 
     /// # Safety
@@ -75,7 +81,7 @@ impl ProxyRegion {
     /// The offsets of the words that may all start at any one value.
     #[inline(always)]
     pub fn counters(self) -> Range<u64> {
-        let labels = self.grant(self.ranks);
+        let labels = self.next_record_offset(self.ranks);
         labels..labels + 2 * u64::from(self.ranks) * RECORD_BYTES + FifoId::count(self.ranks, self.blocks) * 16
     }
 
@@ -119,6 +125,51 @@ impl ProxyRegion {
         self.header_checks() + u64::from(4 * ROUNDS) * RECORD_BYTES + u64::from(peer) * 8
     }
 
+    /// The offset of a word that a remote rank sets after its `ask`. The proxy clears it.
+    #[inline(always)]
+    pub fn doorbell(self) -> u64 {
+        self.grant(self.ranks)
+    }
+
+    #[inline(always)]
+    fn inbox_word(self, which: u32, peer: u32) -> u64 {
+        self.doorbell() + u64::from(1 + which * self.ranks + peer) * 8
+    }
+
+    /// The offset of one more than the bytes that `peer` asks to buffer here, or zero. The proxy clears it.
+    #[inline(always)]
+    pub fn ask(self, peer: u32) -> u64 {
+        self.inbox_word(0, peer)
+    }
+
+    /// The offset of `peer`'s [`Answer`](super::Answer) to this rank's latest ask.
+    #[inline(always)]
+    pub fn answer(self, peer: u32) -> u64 {
+        self.inbox_word(1, peer)
+    }
+
+    /// The offset of how many records `peer` has freed. It says so when it frees one after a refusal.
+    #[inline(always)]
+    pub fn peer_freed(self, peer: u32) -> u64 {
+        self.inbox_word(2, peer)
+    }
+
+    #[inline(always)]
+    fn next_record_offset(self, peer: u32) -> u64 {
+        self.inbox_word(3, peer)
+    }
+
+    /// From the proxy: the offset of the oldest [`Record`](super::Record) that `peer` has here, or zero.
+    #[inline(always)]
+    pub fn next_record(self, peer: u32) -> Flag {
+        self.flag(self.next_record_offset(peer))
+    }
+
+    /// The offsets of the inbox.
+    pub fn inbox(self) -> Range<u64> {
+        self.first_slot(false) - u64::from(self.inbox_bytes)..self.first_slot(false)
+    }
+
     /// The offset of the two latest labels from `peer`'s end of a connection, and of their count after them.
     #[inline(always)]
     pub(crate) fn labels(self, peer: u32, receives: bool) -> u64 {
@@ -134,7 +185,7 @@ impl ProxyRegion {
     #[inline(always)]
     fn first_slot(self, receives: bool) -> u64 {
         let tiles = 2 * self.blocks * self.tile + self.pool_fifos * self.pool_tile;
-        let incoming_bytes = if receives { 0 } else { u64::from(tiles * NETWORK_SLOTS) };
+        let incoming_bytes = if receives { 0 } else { u64::from(tiles * NETWORK_SLOTS + self.inbox_bytes) };
         ((self.counters().end + 127) & !127) + incoming_bytes
     }
 

@@ -3,7 +3,8 @@
 //!
 //! Peers write to it, and only its owner polls it.
 
-use super::{CallCounter, CallNumber, Cause, Fault, Header, LINE_BLOCKS, LINE_BYTES, MAX_BLOCKS, MAX_RANKS};
+use super::{CallCounter, CallNumber, Cause, Fault, Header, Verdict};
+use super::{BUFFERED_MESSAGES, LINE_BYTES, MAX_BLOCKS, MAX_RANKS, MESSAGE_BLOCKS};
 use crate::arch::{Address, Flag};
 
 const WORD: u64 = 8;
@@ -27,13 +28,19 @@ const PARITY_STRIDE: u64 = (MAX_RANKS * Header::WORDS) as u64 * LINE_BYTES;
 const RANK_LINES: u64 = MAX_RANKS as u64 * LINE_BYTES;
 /// Factors' lines lie as the headers' do.
 const SCALARS: u64 = HEADERS + 2 * PARITY_STRIDE;
-const LABELS: u64 = SCALARS + 2 * PARITY_STRIDE;
-const PREVIEWS: u64 = LABELS + 4 * RANK_LINES;
+const PREVIEWS: u64 = SCALARS + 2 * PARITY_STRIDE;
+const INBOXES: u64 = PREVIEWS + 2 * RANK_LINES;
+const STALLS: u64 = INBOXES + 3 * RANK_WORDS;
+const LABELS: u64 = STALLS + RANK_WORDS;
+/// One for each buffered message, and one for the message that the receiver has begun.
+const LABEL_SLOTS: u64 = BUFFERED_MESSAGES + 1;
+const VERDICTS: u64 = LABELS + 2 * LABEL_SLOTS * RANK_LINES;
 /// From here to the areas every word is a counter, and all start at the same value.
-const MESSAGES: u64 = PREVIEWS + 2 * RANK_LINES;
-const READY: u64 = MESSAGES + LINE_BLOCKS as u64 * 2 * RANK_WORDS;
+const MESSAGES: u64 = VERDICTS + RANK_WORDS;
+const READY: u64 = MESSAGES + MESSAGE_BLOCKS as u64 * 2 * RANK_WORDS;
 const PEER_READY: u64 = READY + 2 * RANK_WORDS;
-const COUNTERS: u64 = PEER_READY + 2 * RANK_WORDS;
+const PEER_BEGUN: u64 = PEER_READY + 2 * RANK_WORDS;
+const COUNTERS: u64 = PEER_BEGUN + RANK_WORDS;
 const BLOCK_COUNTERS: u64 = 128 + 6 * RANK_WORDS;
 
 /// A run of equal slots in a scratch region.
@@ -79,6 +86,8 @@ impl Scratch {
         match offset {
             CALL_COUNTER | MESSAGE_COUNTER => age << 16,
             _ if offset >= MESSAGES => age,
+            _ if offset >= VERDICTS => Verdict::direct_until(age).0,
+            _ if offset >= LABELS => age << 32,
             _ => 0,
         }
     }
@@ -232,7 +241,7 @@ impl Scratch {
         self.flag(MESSAGE_COUNTER)
     }
 
-    // In the next seven, `receives` says which of its connections with `peer` the owner means.
+    // In what follows, `receives` says which of its connections with `peer` the owner means.
 
     /// How many messages the owner has begun.
     #[inline(always)]
@@ -240,7 +249,7 @@ impl Scratch {
         self.block_messages(0, receives, peer)
     }
 
-    /// The copy of that count which `block`, below `LINE_BLOCKS`, reads. It could not tell whether the first block had
+    /// The copy of that count which `block`, below `MESSAGE_BLOCKS`, reads. It could not tell whether the first block had
     /// raised a shared one yet. Each block of a grid writes its own, and the first writes those of blocks that the grid lacks.
     #[inline(always)]
     pub(crate) fn block_messages(self, block: u32, receives: bool, peer: u32) -> Flag {
@@ -253,16 +262,47 @@ impl Scratch {
         self.flag(READY + u64::from(receives) * RANK_WORDS + u64::from(peer) * WORD)
     }
 
-    /// The same for the peer.
+    /// The same for the peer. A receiver also sets it to the last of a launch's several messages.
     #[inline(always)]
     pub(crate) fn peer_ready(self, receives: bool, peer: u32) -> Flag {
         self.flag(PEER_READY + u64::from(receives) * RANK_WORDS + u64::from(peer) * WORD)
     }
 
+    /// How many of the owner's messages `peer` has begun to receive.
+    #[inline(always)]
+    pub(crate) fn peer_begun(self, peer: u32) -> Flag {
+        self.flag(PEER_BEGUN + u64::from(peer) * WORD)
+    }
+
+    /// How far the owner has read its inbox for `peer`, or has written the peer's. It counts bytes for two laps.
+    #[inline(always)]
+    pub fn inbox_position(self, receives: bool, peer: u32) -> Flag {
+        self.flag(INBOXES + u64::from(receives) * RANK_WORDS + u64::from(peer) * WORD)
+    }
+
+    /// How far `peer` has read what the owner wrote.
+    #[inline(always)]
+    pub(crate) fn inbox_credit(self, peer: u32) -> Flag {
+        self.flag(INBOXES + 2 * RANK_WORDS + u64::from(peer) * WORD)
+    }
+
+    /// The [`Stall`](super::Stall) of the owner's latest send to `peer`.
+    #[inline(always)]
+    pub fn stall(self, peer: u32) -> Flag {
+        self.flag(STALLS + u64::from(peer) * WORD)
+    }
+
+    /// The [`Verdict`] on the owner's sends to `peer`.
+    #[inline(always)]
+    pub(crate) fn verdict(self, peer: u32) -> Flag {
+        self.flag(VERDICTS + u64::from(peer) * WORD)
+    }
+
     /// The line that holds the peer's label for message `number`.
     #[inline(always)]
     pub(crate) fn label_line(self, receives: bool, peer: u32, number: u64) -> Address {
-        self.0 + LABELS + (u64::from(receives) * 2 + (number & 1)) * RANK_LINES + u64::from(peer) * LINE_BYTES
+        let slot = u32::from(receives) * LABEL_SLOTS as u32 + number as u32 % LABEL_SLOTS as u32;
+        self.0 + LABELS + u64::from((slot * MAX_RANKS + peer) * LINE_BYTES as u32)
     }
 
     /// How many tiles the owner's `block` has moved.
@@ -299,3 +339,4 @@ pub(crate) struct FifoFlags {
 
 // LL128 tiles need the areas to begin at a cache line, and the host reads the call counter and the fault in one go.
 const _: () = assert!(Scratch::FLAG_BYTES % 128 == 0 && FAULT == CALL_COUNTER + WORD);
+const _: () = assert!(LABEL_SLOTS.is_power_of_two());

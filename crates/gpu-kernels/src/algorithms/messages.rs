@@ -66,9 +66,13 @@ impl<const HOSTS: bool> Messages for List<'_, HOSTS> {
     }
 
     #[inline(always)]
-    unsafe fn is_alone(&self, end: Endpoint) -> bool {
+    unsafe fn local_count(&self, end: Endpoint) -> u64 {
         let slot = u64::from(end.index(self.block.launch.ranks));
-        is_call(self.block.launch) || self.word(slot + 1) - self.word(slot) <= 1
+        if is_call(self.block.launch) {
+            1
+        } else {
+            self.word(slot + 1) - self.word(slot)
+        }
     }
 
     #[inline(always)]

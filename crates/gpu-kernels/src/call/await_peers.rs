@@ -1,21 +1,22 @@
 // SPDX-License-Identifier: Apache-2.0
 //! A kernel of one warp that waits for late peers, so that the large launch behind it holds no multiprocessor meanwhile.
 //!
-//! It takes no call number and touches no buffer, and what it tells the peers decides only when their own such kernels end. So it
+//! It takes no call number and touches no buffer, and tells the peers only that the launch behind it is about to begin. So it
 //! may end at any time without harm, and does at the first sign of trouble, which the launch behind it then deals with.
 //! Peers cannot tell whether a rank has one, as a header or a label ends the wait too.
 //!
-//! All accesses are relaxed: the stream orders this kernel after those that wrote the rank's own words, and no word here
-//! vouches for other memory.
+//! Accesses are relaxed: the stream orders this kernel after those that wrote the rank's own words, and only
+//! an inbox's credit vouches for other memory.
 
 use super::{header, trace, Block};
-use crate::abi::{CallCounter, Collective, Header, Launch, Partners};
-use crate::arch::{self, Strided, Thread, WARP};
+use crate::abi::{has_reached, CallCounter, Collective, Header, Launch, Partners, Stall, Verdict};
+use crate::arch::{self, Strided, Thread, PATIENCE, WARP};
 use crate::reduce::Crew;
 use crate::sync::{spin, Line};
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
 /// Ends when `launch` can make progress: when all ranks have come to its collective, or any of its `partners` to a message.
+/// Sends that can all be buffered wait only for a moment.
 ///
 /// # Safety
 /// The launch is sound, and is the next in this kernel's stream. The grid is one warp.
@@ -87,7 +88,8 @@ const _: () = assert!(Header::COUNT == 0 && Header::SIGNATURE == 1);
 
 /// It may not wait for all of them, as one may come only after another has had its message.
 #[inline(always)]
-unsafe fn await_messages(block: &Block, Partners { sends, receives }: Partners, is_overtaken: impl Fn() -> bool) {
+unsafe fn await_messages(block: &Block, partners: Partners, is_overtaken: impl Fn() -> bool) {
+    let Partners { sends, receives, large_sends } = partners;
     let (launch, scratch, lane) = (block.launch, block.launch.scratch, block.thread.index());
     let ends = || {
         let is_used =
@@ -99,18 +101,40 @@ unsafe fn await_messages(block: &Block, Partners { sends, receives }: Partners, 
         scratch.ready(receives, peer).store(number, Relaxed);
         launch.scratch_of(peer).peer_ready(!receives, launch.rank).store(number, Relaxed);
     }
-    let has_come = |(peer, receives): (u32, bool)| {
-        let number = scratch.ready(receives, peer).load(Relaxed);
-        let label = Line::at(scratch.label_line(receives, peer, number)).look(Relaxed);
-        label.has(number as u32) | (scratch.peer_ready(receives, peer).load(Relaxed) == number)
+    let set_stalls = |stall: Stall| {
+        for (peer, _) in ends().filter(|&(peer, receives)| !receives && large_sends >> peer & 1 != 0) {
+            scratch.stall(peer).store(stall.0, Relaxed);
+        }
     };
-    let mut spins = 0u32;
+    set_stalls(Stall::TOO_LARGE);
+    let (needed, mut spins) = (receives | large_sends, 0u32);
     let is_over = || {
         spins = spins.wrapping_add(1);
+        let can_buffer = (needed == 0) & (spins >= PATIENCE);
         let is_in_vain = || block.departures(spins) & (sends | receives) != 0 || is_overtaken();
-        let has_ended = lane == 0 && (is_in_vain() || block.keep_waiting(spins, || sends | receives).is_err());
-        arch::count_in_warp(ends().any(has_come) | has_ended) > 0
+        let has_ended = lane == 0 && (is_in_vain() || block.keep_waiting(spins, || needed).is_err());
+        arch::count_in_warp(ends().any(|(peer, receives)| has_come(launch, peer, receives)) | has_ended | can_buffer)
+            > 0
     };
     let _ = spin(is_over, |_| false);
+    set_stalls(Stall::NONE);
     block.end_wait();
+}
+
+/// Whether `peer` has come to the next message. If that lets a long send go in tiles, it gives the verdict, for which the
+/// launch's other blocks would have to wait on the first. Senders and receivers do the same loads, so that they travel together.
+#[inline(always)]
+unsafe fn has_come(launch: &Launch, peer: u32, receives: bool) -> bool {
+    let scratch = launch.scratch;
+    let number = scratch.ready(receives, peer).load(Relaxed);
+    let ready = scratch.peer_ready(receives, peer).load(Relaxed);
+    let written = scratch.inbox_position(false, peer).load(Relaxed);
+    let label = Line::at(scratch.label_line(receives, peer, number)).look(Relaxed);
+    // Acquire: the receiver has read what the tiles are to overwrite.
+    let is_inbox_empty = scratch.inbox_credit(peer).load(Acquire) == written;
+    let has_come = label.has(number as u32) | has_reached(ready, number);
+    if has_come & !receives & is_inbox_empty {
+        scratch.verdict(peer).store(Verdict::direct_until(number).0, Relaxed);
+    }
+    has_come
 }

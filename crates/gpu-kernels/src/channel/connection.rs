@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: Apache-2.0
 //! The state machine of the messages that go one way between two ranks, local or remote.
 //!
-//! An end *begins* a message by sending its label. It *moves* the data, as lines or in tiles through a FIFO, and a
-//! sender does not wait for the other end to do so. It *finishes* once all has moved and the other end's label has come
-//! and matched. Only then does it begin the next, so the ends are never more than one message apart.
+//! An end *begins* a message, and tells the other end its label. The data *moves* as lines or in tiles through a FIFO. A
+//! receiver *finishes* once the labels have matched and all has come, and only then begins the next.
+//!
+//! A sender finishes once the data has left its buffer. If it has waited for a while and the receive has not begun, it
+//! *buffers* what is left in the receiver's inbox. So only a message that does not fit there waits for its receive. Those of
+//! a collective are never buffered.
 
-use super::Endpoint;
 use crate::abi::{Cause, Message};
 use crate::call::Block;
 use crate::reduce::Span;
@@ -17,8 +19,8 @@ pub(super) enum Action {
     Wait,
     Done,
     Lines,
-    /// Posts the credit for the last tile of an earlier message.
-    Credit,
+    /// Moves the rest of the message into the inbox, or out of it.
+    Inbox,
     Tile,
 }
 
@@ -30,7 +32,7 @@ pub(super) enum Field {
     Messages,
     /// The bytes from this block's next tile to the end of the message, or 0 if it has no more tiles.
     BytesLeft,
-    /// Whether the label is yet to be matched.
+    /// Whether it has yet to hear from the other end, or to decide that it need not.
     Unmatched,
     /// How many of this launch's messages have begun.
     Begun,
@@ -53,23 +55,19 @@ impl Field {
 pub(super) trait Connection {
     fn block(&self) -> &Block<'_>;
 
-    fn end(&self) -> Endpoint;
-
     unsafe fn get(&self, field: Field) -> u64;
 
     unsafe fn set(&self, field: Field, value: u64);
 
-    /// Sends the label of a message that has just begun, and sets `BytesLeft` and `Unmatched`.
+    /// Sets `BytesLeft` and `Unmatched` for a message that has just begun. A receiver sends its label.
     unsafe fn announce(&self, message: Message) -> Result<(), Aborted>;
 
-    /// Whether the other end's label has come. It fails if that differs.
-    unsafe fn compare_labels(&self) -> Result<bool, Aborted>;
+    /// Looks at what the other end has done, after so many `idle` steps, and clears `Unmatched` if it can. Tells whether
+    /// to use the inbox now, and fails if the labels differ.
+    unsafe fn poll(&self, idle: u32) -> Result<bool, Aborted>;
 
     /// Whether the message is short, and its lines are yet to move.
     unsafe fn has_lines(&self) -> bool;
-
-    /// Whether a credit must be posted before the next tile.
-    unsafe fn owes_credit(&self) -> bool;
 
     /// Whether the next tile can move now.
     unsafe fn is_fifo_ready(&self, is_matched: bool) -> Result<bool, Aborted>;
@@ -83,7 +81,7 @@ pub(super) trait Connection {
             0 => Action::Wait,
             1 => Action::Done,
             2 => Action::Lines,
-            3 => Action::Credit,
+            3 => Action::Inbox,
             _ => Action::Tile,
         }
     }
@@ -110,24 +108,25 @@ pub(super) trait Connection {
     }
 
     /// Decides what to do in this step, without waiting for the peer. `message` gives the launch's messages by their
-    /// index, and `has_peer_gone` was found out before this.
+    /// index. The block has been `idle` for so many steps, and `has_peer_gone` was found out before this.
     #[inline(always)]
     unsafe fn next_action(
         &self,
         message: impl Fn(u64) -> Option<Message>,
-        has_peer_gone: impl FnOnce() -> bool,
+        idle: u32,
+        has_peer_gone: bool,
     ) -> Result<Action, Aborted> {
         let mut action = self.action();
         while action != Action::Done {
-            if self.get(Field::Unmatched) != 0 && self.compare_labels()? {
-                self.set(Field::Unmatched, 0);
-            }
+            let is_open = self.get(Field::Unmatched) | self.get(Field::BytesLeft) != 0;
+            // What a rank has left behind is looked for in every place before it is missed.
+            let uses_inbox = is_open && self.poll(if has_peer_gone { u32::MAX } else { idle })?;
             let is_matched = self.get(Field::Unmatched) == 0;
             let has_tiles = self.get(Field::BytesLeft) > 0;
-            action = if self.has_lines() && (is_matched || !self.end().receives) {
+            action = if uses_inbox {
+                Action::Inbox
+            } else if self.has_lines() && is_matched {
                 Action::Lines
-            } else if has_tiles && self.owes_credit() {
-                Action::Credit
             } else if has_tiles && self.is_fifo_ready(is_matched)? {
                 Action::Tile
             } else if has_tiles || !is_matched {
@@ -140,7 +139,7 @@ pub(super) trait Connection {
             };
             break;
         }
-        if action == Action::Wait && has_peer_gone() {
+        if action == Action::Wait && has_peer_gone {
             return Err(self.fail_without_peer());
         }
         self.set(Field::Action, action as u64);

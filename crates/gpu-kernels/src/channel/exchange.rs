@@ -8,7 +8,7 @@ use super::connection::{Action, Connection};
 use super::local_connection::LocalConnection;
 use super::remote_connection::RemoteConnection;
 use super::Endpoint;
-use crate::abi::{Message, Partners};
+use crate::abi::Message;
 use crate::arch::{self, Strided, HOST_PERIOD, WARP};
 use crate::call::Block;
 use crate::reduce::Crew;
@@ -20,8 +20,8 @@ pub(crate) trait Messages {
     /// With a rank of this host, by its index there.
     unsafe fn local(&self, end: Endpoint, index: u64) -> Option<Message>;
 
-    /// Whether such an end has at most one.
-    unsafe fn is_alone(&self, end: Endpoint) -> bool;
+    /// How many such an end has, at most.
+    unsafe fn local_count(&self, end: Endpoint) -> u64;
 
     /// How many connections with remote ranks this block serves.
     fn remote_ends(&self) -> u32;
@@ -35,7 +35,7 @@ pub(crate) trait Messages {
 ///
 /// # Safety
 /// The messages' buffers are mapped, and nothing else touches one that is received into. The grid
-/// has a block for each tile of every local message, or else all the blocks that a rank may have.
+/// has a block for each tile of every local message, or else all the blocks that messages may have.
 #[inline(always)]
 pub(crate) unsafe fn exchange(block: &Block, messages: &impl Messages) -> Result<(), Aborted> {
     let thread = block.thread;
@@ -47,7 +47,7 @@ pub(crate) unsafe fn exchange(block: &Block, messages: &impl Messages) -> Result
     let own_remote = || block.share_of(messages.remote_ends());
     let all_remote = || Strided::below(messages.remote_ends()).map(remote);
 
-    own_local().for_each(|connection| connection.open(messages.is_alone(connection.end)));
+    own_local().for_each(|connection| connection.open(messages.local_count(connection.end)));
     own_remote().for_each(|place| remote(place).reset());
     let mut idle = 0u32;
     let mut departed = 0u64;
@@ -60,26 +60,30 @@ pub(crate) unsafe fn exchange(block: &Block, messages: &impl Messages) -> Result
             waiting |= action == Action::Wait;
         };
         for connection in own_local() {
-            let has_peer_gone = || departed >> connection.end.peer & 1 != 0;
-            note(connection.next_action(|index| messages.local(connection.end, index), has_peer_gone)?);
+            let has_peer_gone = departed >> connection.end.peer & 1 != 0;
+            note(connection.next_action(|index| messages.local(connection.end, index), idle, has_peer_gone)?);
         }
         for place in own_remote() {
             let has_peer_gone = is_due(idle.wrapping_add(1), HOST_PERIOD) && remote(place).has_peer_gone();
-            note(remote(place).next_action(|index| messages.remote(place, index), || has_peer_gone)?);
+            note(remote(place).next_action(|index| messages.remote(place, index), idle, has_peer_gone)?);
         }
         // No thread gives up between this barrier and the two votes, so they count only what they ask.
         block.sync()?;
         if thread.vote(busy) {
             block.end_wait();
-            all_remote().for_each(|connection| connection.act());
+            for connection in all_remote() {
+                connection.act()?;
+            }
             // Waits for lines come last. The peer writes them without waiting, and a thread that gives up
             // must not leave the rest of its warp in a copy, where they would wait for it.
-            let (moving, awaiting_lines) = busy_ends(block);
+            let (sends, receives, awaiting_lines) = busy_ends(block);
             for pass in Strided::below(2) {
-                act(block, if pass == 0 { moving } else { Partners { sends: 0, receives: awaiting_lines } })?;
+                act(block, if pass == 0 { (sends, receives) } else { (0, awaiting_lines) })?;
             }
             block.sync()?;
-            own_local().for_each(|connection| connection.publish());
+            for connection in own_local() {
+                connection.publish()?;
+            }
             for place in own_remote() {
                 remote(place).publish()?;
             }
@@ -116,11 +120,11 @@ fn awaiting_remote(block: &Block, peer: u32) -> u64 {
     1 << block.launch.rank
 }
 
-/// The local connections that have data to move without waiting, and the peers from which lines are to be received.
+/// The local peers to which and from which data can move without waiting, and those from which lines are to be received.
 /// The whole warp calls this, and each of its threads looks at one peer.
 #[inline(always)]
-unsafe fn busy_ends(block: &Block) -> (Partners, u64) {
-    let (mut moving, mut awaiting_lines) = (Partners { sends: 0, receives: 0 }, 0);
+unsafe fn busy_ends(block: &Block) -> (u64, u64, u64) {
+    let (mut sends, mut receives, mut awaiting_lines) = (0, 0, 0);
     for first in Strided::new(0, WARP, block.launch.ranks) {
         let peer = first + Crew::block(block.thread).lane();
         let action = |receives| match peer < block.launch.ranks {
@@ -129,16 +133,16 @@ unsafe fn busy_ends(block: &Block) -> (Partners, u64) {
         };
         let (sending, receiving) = (action(false), action(true));
         let peers = |vote| u64::from(arch::ballot_in_warp(vote)) << first;
-        moving.sends |= peers(matches!(sending, Action::Lines | Action::Tile));
-        moving.receives |= peers(receiving == Action::Tile);
+        sends |= peers(matches!(sending, Action::Lines | Action::Inbox | Action::Tile));
+        receives |= peers(matches!(receiving, Action::Inbox | Action::Tile));
         awaiting_lines |= peers(receiving == Action::Lines);
     }
-    (moving, awaiting_lines)
+    (sends, receives, awaiting_lines)
 }
 
 /// Shares the block among these connections.
 #[inline(always)]
-unsafe fn act(block: &Block, Partners { sends, receives }: Partners) -> Result<(), Aborted> {
+unsafe fn act(block: &Block, (sends, receives): (u64, u64)) -> Result<(), Aborted> {
     let (crew, jobs) = Crew::block(block.thread).divide(sends.count_ones() + receives.count_ones());
     for job in jobs {
         let (peers, earlier) = job.checked_sub(sends.count_ones()).map_or((sends, job), |job| (receives, job));

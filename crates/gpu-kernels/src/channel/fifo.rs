@@ -94,12 +94,16 @@ impl Fifo {
         Fifo::of_remote_block(launch, FifoId::Rail(block), Endpoint { peer: table.member(host, rail), receives })
     }
 
-    /// The first block's FIFO to or from any rank of a job that spans hosts.
+    /// The FIFO of a reduction in rank order, to or from any rank of a job that spans hosts.
     #[inline(always)]
     pub(crate) fn of_pair(launch: &Launch, end: Endpoint) -> Fifo {
         let index = launch.network.table.index_in(launch.network.host, end.peer);
         if index < launch.ranks {
-            Fifo::of_local_pair(launch, 0, Endpoint { peer: index, ..end })
+            let end = Endpoint { peer: index, ..end };
+            // It counts tiles with the first block's messages, whose slots may hold a buffered one.
+            let ((receiver, sender), area) = (end.ranks(launch.rank), launch.layout.ring_lines);
+            let slots = launch.scratch_of(receiver).slot(area, sender * PAIR_SLOTS as u32);
+            Fifo { slots, slot_bytes: area.slot, ..Fifo::of_local_pair(launch, 0, end) }
         } else {
             Fifo::of_remote_pair(launch, end)
         }
@@ -110,7 +114,7 @@ impl Fifo {
     pub(super) fn of_local_pair(launch: &Launch, block: u32, end: Endpoint) -> Fifo {
         let Endpoint { peer, receives } = end;
         let (receiver, sender) = end.ranks(launch.rank);
-        let first_slot = (block * launch.ranks + sender) * PAIR_SLOTS as u32;
+        let first_slot = (sender * launch.layout.message_blocks() + block) * PAIR_SLOTS as u32;
         Fifo {
             receives,
             own_count: launch.scratch.tiles(block, receives, peer),
@@ -180,7 +184,7 @@ impl Fifo {
     /// The step that was last stored.
     #[inline(always)]
     pub(crate) fn step(self) -> u64 {
-        // Relaxed: only this block writes it, before a barrier or in an earlier kernel.
+        // Relaxed: only its block writes it, before a barrier or in an earlier kernel.
         self.own_count.load(Relaxed)
     }
 
@@ -216,6 +220,13 @@ impl Fifo {
     pub(super) fn is_ready(self, step: u64) -> bool {
         let lead = if self.receives { 0 } else { self.depth() };
         WaitFlag(self.peer_count).has_reached(step.wrapping_add(1).wrapping_sub(lead))
+    }
+
+    /// Whether a sender's tiles have all been read. The caller goes on to an acquire fence.
+    #[inline(always)]
+    pub(super) fn is_empty(self) -> bool {
+        // Relaxed, for that reason.
+        self.peer_count.load(Relaxed) == self.step()
     }
 
     #[inline(always)]

@@ -1,20 +1,29 @@
 // SPDX-License-Identifier: Apache-2.0
 //! One end of a message between local ranks: its label, and its lines if it is short.
 //!
-//! The ends swap labels, and neither finishes the message until they match. That also keeps them within one message
-//! of each other, so two sides of lines are enough.
+//! A receiver says that it has begun a message, and so has finished those before. Messages take two sides of lines in
+//! turn, so a sender may write one's lines once the receiver has begun the one before. Otherwise it has the inbox.
 //!
 //! Several blocks may share an end's lines, if it has no other message in their launch. The first posts the label. As
 //! its next comes from a later launch, that still shows that all are done with this message, and that all have read the
 //! peer's label. A word has the same line whichever block moves it, so the two ends need not have as many blocks.
 
 use super::{Endpoint, Lines};
-use crate::abi::{Label, LINE_BYTES};
-use crate::arch::WARP;
+use crate::abi::{has_reached, Label, LINE_BYTES};
+use crate::arch::{self, WARP};
 use crate::call::Block;
 use crate::reduce::{Crew, Span};
-use crate::sync::{refreshes_lines, Aborted, Line};
-use core::sync::atomic::Ordering::Relaxed;
+use crate::sync::{refreshes_lines, Aborted, Line, PostFlag};
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
+
+/// How a message's data travels, as far as one end knows.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Way {
+    Unknown,
+    /// As lines, or in tiles.
+    Direct,
+    Inbox,
+}
 
 #[derive(Clone, Copy)]
 pub(crate) struct MessageEnd<'a> {
@@ -38,28 +47,51 @@ impl MessageEnd<'_> {
     #[inline(always)]
     pub(crate) fn post_label(self, label: u64) {
         let (launch, Endpoint { peer, receives }) = (self.block.launch, self.end);
+        let theirs = launch.scratch_of(peer);
         // SAFETY: the scratch keeps this place for a line.
-        unsafe { Line::at(launch.scratch_of(peer).label_line(!receives, launch.rank, self.number)) }
-            .put(label, self.number as u32);
+        unsafe { Line::at(theirs.label_line(!receives, launch.rank, self.number)) }.put(label, self.number as u32);
+        if receives {
+            PostFlag(theirs.peer_begun(launch.rank)).acknowledge(self.number);
+        }
     }
 
-    /// Whether the other end's label has come. It fails if that is not `label`.
+    /// Whether the lines of the message with this `number` may be written, if the receiver has `begun` so many.
     #[inline(always)]
-    pub(crate) fn is_matched(self, label: u64) -> Result<bool, Aborted> {
+    pub(crate) fn has_room(begun: u64, number: u64) -> bool {
+        has_reached(begun.wrapping_add(1), number)
+    }
+
+    /// The other end's label, if it has come.
+    #[inline(always)]
+    pub(super) fn peer_label(self) -> Option<u64> {
         let Endpoint { peer, receives } = self.end;
         // SAFETY: as above. Relaxed: a line carries its own data.
         let value =
             unsafe { Line::at(self.block.launch.scratch.label_line(receives, peer, self.number)) }.look(Relaxed);
-        match value.has(self.number as u32) {
+        value.has(self.number as u32).then_some(value.data())
+    }
+
+    /// What the other end's label says. It fails if that does not match `label`.
+    #[inline(always)]
+    pub(crate) fn compare(self, label: u64) -> Result<Way, Aborted> {
+        match self.peer_label() {
+            None => Ok(Way::Unknown),
+            Some(theirs) if theirs == label => Ok(Way::Direct),
             // An all-to-all may post its labels before all ranks are in it. The peer then waits for this rank, which
             // waits for the peer, and the search for cycles says so.
-            true if Label(value.data()).is_routed() && !Label(label).is_routed() => Ok(false),
-            true if value.data() != label => Err(self.block.fail_labels(receives, peer, label, value.data())),
-            has_come => Ok(has_come),
+            Some(theirs) if Label(theirs).is_routed() && !Label(label).is_routed() => Ok(Way::Unknown),
+            Some(theirs) if theirs & !Label::BUFFERED != label => {
+                Err(self.block.fail_labels(self.end.receives, self.end.peer, label, theirs & !Label::BUFFERED))
+            }
+            Some(_) => {
+                // Acquire: pairs with `Inbox::publish`.
+                arch::fence(Acquire);
+                Ok(Way::Inbox)
+            }
         }
     }
 
-    /// Whether its sender must write all of its side's lines, even if it is long.
+    /// Whether all of its side's lines must be written, even if it is long or buffered.
     #[inline(always)]
     pub(crate) fn fills(self) -> bool {
         refreshes_lines(self.number, 0, 2)
@@ -89,10 +121,17 @@ impl MessageEnd<'_> {
     pub(crate) unsafe fn send(self, crew: Crew, buffer: Span) {
         let (part, lines) = self.share(buffer);
         part.read_each_shifted(crew, |index, word| lines.put(index, word));
-        // The first block's lines begin where the side does.
-        if self.fills() && self.block.index() == 0 {
-            for index in crew.share_of(self.block.launch.layout.pair_lines.slot / LINE_BYTES as u32 - buffer.words()) {
-                lines.put(buffer.words() + index, 0);
+        if self.block.index() == 0 {
+            self.fill(crew, buffer.words());
+        }
+    }
+
+    /// Stamps the lines of its side from `first` on, if it `fills` them.
+    #[inline(always)]
+    pub(super) fn fill(self, crew: Crew, first: u32) {
+        if self.fills() {
+            for index in crew.share_of(self.block.launch.layout.pair_lines.slot / LINE_BYTES as u32 - first) {
+                self.lines().put(first + index, 0);
             }
         }
     }

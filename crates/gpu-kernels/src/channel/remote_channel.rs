@@ -75,6 +75,21 @@ impl<'a> RemoteChannel<'a> {
         self.post(ProxyRequest { flags: ProxyRequest::PUT, source, target, bytes, ..ProxyRequest::EMPTY }, signal)
     }
 
+    /// The same, for bytes that a later signal vouches for.
+    #[inline(always)]
+    pub(super) fn put(self, source: Address, target: u64, bytes: u64) -> Result<(), Aborted> {
+        let (source, target, peer) = (in_region(source), in_region(target), self.peer);
+        let request = ProxyRequest { flags: ProxyRequest::PUT, peer, source, target, bytes, ..ProxyRequest::EMPTY };
+        requests(self.block).post(request, false).map(drop)
+    }
+
+    /// Has this rank's proxy free the peer's oldest record, and waits until it has. That is what a request with no flags means.
+    #[inline(always)]
+    pub(super) fn free_record(self) -> Result<(), Aborted> {
+        let ticket = requests(self.block).post(ProxyRequest { peer: self.peer, ..ProxyRequest::EMPTY }, false)?;
+        requests(self.block).wait_until_taken(ticket + 1)
+    }
+
     /// Sets the first `count` of two flags.
     #[inline(always)]
     pub(super) fn put_values_with_signal(

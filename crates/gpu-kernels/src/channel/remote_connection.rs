@@ -1,21 +1,38 @@
 // SPDX-License-Identifier: Apache-2.0
-//! A connection with a remote rank. The first block serves it, and all its data moves in tiles.
+//! A connection with a remote rank. The first block serves it, and its data moves in tiles.
 //!
-//! Its state is in device memory, as a launch may have thousands of connections. Only the count of messages outlasts
+//! A sender that is not too far ahead sends its label and its first tiles at once. Whatever has not gone after a while is
+//! buffered, with the label. The receiver takes the tiles and then that rest.
+//!
+//! The state is in device memory, as a launch may have thousands of connections. Only the counts of messages outlast
 //! a launch.
 
 use super::connection::{Action, Connection, Field};
 use super::pool::{self, Demand};
 use super::remote_channel::{RemoteChannel, RemoteSignal};
+use super::remote_inbox::RemoteInbox;
 use super::{Endpoint, Fifo};
-use crate::abi::{Cause, Label, Message, NetworkState, RemoteMismatch};
-use crate::arch::{self, Address, Flag};
+use crate::abi::{has_reached, Cause, Label, Message, NetworkState, RemoteMismatch, Stall, BUFFERED_BYTES};
+use crate::arch::{self, Address, Flag, PATIENCE};
 use crate::call::Block;
 use crate::reduce::{copy, Crew};
-use crate::sync::{Aborted, WaitFlag};
+use crate::sync::Aborted;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
-const _: () = assert!(Field::COUNT <= NetworkState::CONNECTION_WORDS);
+/// A sender's words of state, which follow those of every connection.
+#[derive(Clone, Copy)]
+enum SenderField {
+    Stall,
+    /// Which of `LABELLED` and `ASKED` it has done for this message.
+    Done,
+    /// One more than the number of the last message that was buffered.
+    AfterBuffered,
+}
+
+const LABELLED: u64 = 1;
+const ASKED: u64 = 2;
+
+const _: () = assert!(Field::COUNT == 8 && Field::COUNT + 3 == NetworkState::CONNECTION_WORDS);
 
 pub(super) struct RemoteConnection<'a> {
     pub(super) block: &'a Block<'a>,
@@ -26,11 +43,6 @@ impl Connection for RemoteConnection<'_> {
     #[inline(always)]
     fn block(&self) -> &Block<'_> {
         self.block
-    }
-
-    #[inline(always)]
-    fn end(&self) -> Endpoint {
-        self.end
     }
 
     #[inline(always)]
@@ -52,27 +64,24 @@ impl Connection for RemoteConnection<'_> {
     unsafe fn announce(&self, message: Message) -> Result<(), Aborted> {
         self.set(Field::BytesLeft, message.bytes);
         self.set(Field::Unmatched, 1);
-        let (network, number) = (&self.block.launch.network, self.get(Field::Messages));
-        let labels = network.region.labels(network.rank, !self.end.receives);
-        let signal = RemoteSignal { offset: labels + 16, value: number };
-        let channel = RemoteChannel::to(self.block, self.end.peer);
-        channel.put_values_with_signal([message.label.0, 0], 1, labels + (number & 1) * 8, signal)
+        self.sender(SenderField::Done).store(0, Relaxed);
+        if self.end.receives {
+            self.post_label()?;
+        }
+        Ok(())
     }
 
     #[inline(always)]
-    unsafe fn compare_labels(&self) -> Result<bool, Aborted> {
-        let (Endpoint { peer, receives }, region) = (self.end, self.block.launch.network.region);
-        let (labels, number) = (region.labels(peer, receives), self.get(Field::Messages));
-        if !WaitFlag(region.flag(labels + 16)).has_reached(number) {
+    unsafe fn poll(&self, idle: u32) -> Result<bool, Aborted> {
+        if self.end.receives {
+            return self.poll_sender(idle);
+        }
+        if self.get(Field::Unmatched) == 0 {
             return Ok(false);
         }
-        // Relaxed: the count was acquired. The peer is at most one message ahead.
-        let words = [self.get(Field::Label), region.flag(labels + (number & 1) * 8).load(Relaxed)];
-        if words[0] != words[1] {
-            let mismatch = RemoteMismatch { peer, receives, words };
-            return Err(self.block.fail_remote_mismatch(Cause::MessageMismatch, mismatch));
-        }
-        Ok(true)
+        let (uses_inbox, stall) = self.poll_receiver(idle)?;
+        self.sender(SenderField::Stall).store(stall.0, Relaxed);
+        Ok(uses_inbox)
     }
 
     #[inline(always)]
@@ -81,12 +90,13 @@ impl Connection for RemoteConnection<'_> {
     }
 
     #[inline(always)]
-    unsafe fn owes_credit(&self) -> bool {
-        false
-    }
-
-    #[inline(always)]
     unsafe fn is_fifo_ready(&self, is_matched: bool) -> Result<bool, Aborted> {
+        // Tiles follow their label, and stop at an ask. A reduction in rank order would take them for its own.
+        let may_be_early =
+            || self.sender(SenderField::Done).load(Relaxed) == LABELLED && !self.block.launch.network.reduces_in_order;
+        if !self.end.receives && !is_matched && !may_be_early() {
+            return Ok(false);
+        }
         let deserves_keeping = !Label(self.get(Field::Label)).is_routed();
         let demand = Demand { message: self.get(Field::Messages), is_matched, deserves_keeping };
         if !pool::acquire(self.block, self.end, demand)? || self.end.receives && !is_matched {
@@ -102,10 +112,112 @@ impl Connection for RemoteConnection<'_> {
     }
 }
 
-impl RemoteConnection<'_> {
+impl<'a> RemoteConnection<'a> {
     #[inline(always)]
     fn address_of(&self, field: Field) -> Address {
         self.block.launch.network.state.connection(self.end.peer, self.end.receives) + field as u64 * 8
+    }
+
+    /// Its accesses are relaxed, as only this connection's thread writes it, and the host reads it as it does the others.
+    #[inline(always)]
+    fn sender(&self, field: SenderField) -> Flag {
+        // SAFETY: the state has these words for each connection.
+        unsafe { Flag::at(self.address_of(Field::Messages) + u64::from(Field::COUNT + field as u32) * 8) }
+    }
+
+    #[inline(always)]
+    unsafe fn inbox(&self) -> RemoteInbox<'a> {
+        RemoteInbox { block: self.block, peer: self.end.peer, number: self.get(Field::Messages) }
+    }
+
+    #[inline(always)]
+    unsafe fn post_label(&self) -> Result<(), Aborted> {
+        let (network, number) = (&self.block.launch.network, self.get(Field::Messages));
+        let labels = network.region.labels(network.rank, !self.end.receives);
+        let signal = RemoteSignal { offset: labels + 16, value: number };
+        let channel = RemoteChannel::to(self.block, self.end.peer);
+        channel.put_values_with_signal([self.get(Field::Label), 0], 1, labels + (number & 1) * 8, signal)
+    }
+
+    /// The number of the other end's latest label.
+    #[inline(always)]
+    fn peer_begun(&self) -> u64 {
+        let region = self.block.launch.network.region;
+        // Acquire: pairs with the proxy, which wrote the label first.
+        region.flag(region.labels(self.end.peer, self.end.receives) + 16).load(Acquire)
+    }
+
+    /// Compares labels if the other end has `begun` this message, and tells whether it has.
+    #[inline(always)]
+    unsafe fn try_match(&self, begun: u64) -> Result<bool, Aborted> {
+        let (region, number) = (self.block.launch.network.region, self.get(Field::Messages));
+        if !has_reached(begun, number) {
+            return Ok(false);
+        }
+        // Relaxed: the count was acquired. Labels that travel so are at most one message ahead.
+        self.check(region.flag(region.labels(self.end.peer, self.end.receives) + (number & 1) * 8).load(Relaxed))?;
+        self.set(Field::Unmatched, 0);
+        Ok(true)
+    }
+
+    #[inline(always)]
+    unsafe fn check(&self, theirs: u64) -> Result<(), Aborted> {
+        let (Endpoint { peer, receives }, words) = (self.end, [self.get(Field::Label), theirs]);
+        if words[0] != words[1] {
+            let mismatch = RemoteMismatch { peer, receives, words };
+            return Err(self.block.fail_remote_mismatch(Cause::MessageMismatch, mismatch));
+        }
+        Ok(())
+    }
+
+    /// A receiver's `poll`. Each look at host memory slows a GPU's wait, so the inbox is left until that is long.
+    #[inline(always)]
+    unsafe fn poll_sender(&self, idle: u32) -> Result<bool, Aborted> {
+        if self.get(Field::Unmatched) != 0 {
+            self.try_match(self.peer_begun())?;
+        }
+        match if idle >= PATIENCE { self.inbox().look() } else { None } {
+            Some((label, bytes)) => self.check(label).map(|()| bytes == self.get(Field::BytesLeft)),
+            None => Ok(false),
+        }
+    }
+
+    /// The `poll` of a sender that is unmatched.
+    #[inline(always)]
+    unsafe fn poll_receiver(&self, idle: u32) -> Result<(bool, Stall), Aborted> {
+        let (done, number) = (self.sender(SenderField::Done), self.get(Field::Messages));
+        let has_done = |what| done.load(Relaxed) & what != 0;
+        let answer = has_done(ASKED).then(|| self.inbox().answer());
+        if let Some(answer) = answer.filter(|answer| !answer.is_refused()) {
+            return Ok((answer.is_granted(), Stall::NONE));
+        }
+        let begun = self.peer_begun();
+        // The receiver has two places for labels, and must not take this message's tiles for those of a buffered one.
+        let has_caught_up = has_reached(begun.wrapping_add(1), number)
+            & has_reached(begun, self.sender(SenderField::AfterBuffered).load(Relaxed));
+        if has_caught_up && !has_done(LABELLED) {
+            self.post_label()?;
+            done.store(done.load(Relaxed) | LABELLED, Relaxed);
+        }
+        if self.try_match(begun)? || Label(self.get(Field::Label)).is_routed() {
+            return Ok((false, Stall::NONE));
+        }
+        if self.get(Field::Bytes) > BUFFERED_BYTES {
+            return Ok((false, Stall::TOO_LARGE));
+        }
+        match answer {
+            _ if has_done(LABELLED) && self.get(Field::BytesLeft) == 0 => self.set(Field::Unmatched, 0),
+            Some(refusal) if !self.inbox().has_freed_since(refusal) => {
+                return Ok((false, Stall::full(begun, refusal.value())));
+            }
+            // An ask costs a trip there and back, so it is put off for about as long.
+            _ if idle >= 4 * PATIENCE => {
+                self.inbox().ask(self.get(Field::BytesLeft))?;
+                done.store(done.load(Relaxed) | ASKED, Relaxed);
+            }
+            _ => {}
+        }
+        Ok((false, Stall::NONE))
     }
 
     #[inline(always)]
@@ -125,23 +237,47 @@ impl RemoteConnection<'_> {
         self.block.launch.network.region.gone(self.end.peer).load(Acquire) != 0
     }
 
-    /// Moves the tile of this step, if it has one. The whole block calls this.
+    /// Moves the data of this step, if it has any. The whole block calls this.
     #[inline(always)]
-    pub(super) unsafe fn act(&self) {
-        if self.action() == Action::Tile && !self.sends_from_buffer() {
+    pub(super) unsafe fn act(&self) -> Result<(), Aborted> {
+        if self.action() == Action::Inbox && self.end.receives {
+            self.inbox().receive(self.next_tile(u64::MAX));
+        } else if self.action() == Action::Inbox {
+            self.inbox().send(self.next_tile(u64::MAX))?;
+        } else if self.action() == Action::Tile && !self.sends_from_buffer() {
             let fifo = self.fifo();
             let (tile, slot) = (self.next_tile(fifo.slot_bytes().into()), fifo.slot(fifo.step()));
             let (from, to) = if self.end.receives { (slot, tile.address) } else { (tile.address, slot) };
             copy(Crew::block(self.block.thread), tile.bytes, from, to);
         }
+        Ok(())
     }
 
     /// Records the step's action, once the block has done it.
     #[inline(always)]
     pub(super) unsafe fn publish(&self) -> Result<(), Aborted> {
-        if self.action() != Action::Tile {
-            return Ok(());
+        match self.action() {
+            Action::Tile => self.publish_tile(),
+            Action::Inbox => self.publish_rest(),
+            _ => Ok(()),
         }
+    }
+
+    #[inline(always)]
+    unsafe fn publish_rest(&self) -> Result<(), Aborted> {
+        let bytes = self.get(Field::BytesLeft);
+        self.set(Field::BytesLeft, 0);
+        self.set(Field::Unmatched, 0);
+        if self.end.receives {
+            pool::release(&self.block.launch.network, self.end);
+            return self.inbox().free();
+        }
+        self.sender(SenderField::AfterBuffered).store(self.get(Field::Messages).wrapping_add(1), Relaxed);
+        self.inbox().seal(self.get(Field::Label), bytes)
+    }
+
+    #[inline(always)]
+    unsafe fn publish_tile(&self) -> Result<(), Aborted> {
         let fifo = self.fifo();
         let (tile, step) = (self.next_tile(fifo.slot_bytes().into()), fifo.step());
         let left = self.get(Field::BytesLeft) - tile.bytes;

@@ -51,6 +51,12 @@ impl<W: Requester> RequestQueue<W> {
         self.requester.wait_until(sparingly(|| self.has_room(end)))
     }
 
+    /// Waits until the proxy has started every request with a ticket below `end`.
+    #[inline(always)]
+    pub(super) fn wait_until_taken(self, end: u64) -> Result<(), Aborted> {
+        self.wait_for_room(end + self.queue.depth())
+    }
+
     /// Whether no request with a ticket below `end` needs this rank any more.
     #[inline(always)]
     pub(super) fn is_done(self, end: u64) -> bool {

@@ -31,7 +31,7 @@ pub(crate) use packs::{Offsets, Packs, ShortSpan, NOWHERE};
 pub(crate) use red_op::{RedOp, RingStep};
 pub(crate) use reduce_copy::{copy, copy_dynamic, reduce_copy, Places, Workers};
 pub(crate) use rows::Rows;
-pub(crate) use shifted::copy_tile;
+pub(crate) use shifted::{copy_out_of_line, copy_tile};
 pub(crate) use span::{Column, Span, Word};
 pub(crate) use transfer::{reduce_chunk, reduce_pack, Transfer, CHUNK_BYTES, ROW_BYTES};
 pub(crate) use words::{nothing_to_add, Reducer};

@@ -6,7 +6,7 @@
 
 use super::{copy, Crew, Span, DEPTH};
 use crate::abi::PIECE_BYTES;
-use crate::arch::{self, unroll, Address, Reuse, Strided};
+use crate::arch::{self, unroll, Address, Reuse, Strided, WARP};
 
 /// The packs that a thread has in flight, which is as many as in an aligned copy.
 const PACKS: usize = 8;
@@ -65,6 +65,19 @@ pub(crate) unsafe fn copy_tile(crew: Crew, bytes: u64, from: Address, to: Addres
         copy(crew, bytes, from, to);
     } else {
         copy_shifted(crew, bytes as u32, from, to);
+    }
+}
+
+/// The same for a rare path, to which it adds only a call on a GPU.
+///
+/// # Safety
+/// As for `copy_tile`.
+#[inline(always)]
+pub(crate) unsafe fn copy_out_of_line(crew: Crew, bytes: u32, from: Address, to: Address) {
+    if WARP == 1 {
+        copy_tile(crew, bytes.into(), from, to);
+    } else {
+        copy_shifted(crew, bytes, from, to);
     }
 }
 

@@ -3,7 +3,7 @@
 
 use super::{Aborted, Waiter};
 use crate::abi::has_reached;
-use crate::arch::Flag;
+use crate::arch::{Flag, AFTER_LOADS};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 /// The owner's end of a counter in its own scratch or proxy region.
@@ -34,6 +34,12 @@ impl PostFlag {
     pub(crate) fn post(self, count: u64) {
         // Release: the peer goes on to read what was written, or to overwrite what was read.
         self.0.store(count, Release);
+    }
+
+    /// Raises the count, to free memory that the block has read, and stored elsewhere, before its last barrier.
+    #[inline(always)]
+    pub(crate) fn free(self, count: u64) {
+        self.0.store(count, AFTER_LOADS);
     }
 
     /// Raises the count without a fence, to say that LL lines have been read.

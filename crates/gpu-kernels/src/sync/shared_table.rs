@@ -25,7 +25,7 @@ pub(crate) enum SharedTable {
     Steps,
     /// The list of a launch of short messages.
     Messages,
-    /// Each one's number among the messages to or from its peer.
+    /// Each one's number among the messages to or from its peer, and in the upper half how far it has got.
     MessageNumbers,
 }
 

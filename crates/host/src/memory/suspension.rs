@@ -88,6 +88,17 @@ impl Suspension {
                     start = skipped.end;
                 }
             }
+            for (sender, theirs) in (0..).zip(scratches).filter(|_| scratch.pages().is_some()) {
+                let mut positions = [[0]; 2];
+                let written = Scratch::at(theirs.address()).inbox_position(false, index as u32);
+                backend.peek(written.address(), &mut positions[0])?;
+                backend
+                    .peek(Scratch::at(scratch.address()).inbox_position(true, sender).address(), &mut positions[1])?;
+                if positions[0] != positions[1] {
+                    let inbox = layout.inbox(sender);
+                    snapshot.add(backend, scratch.address(), inbox.start as usize..inbox.end as usize)?;
+                }
+            }
             for window in windows.iter().filter(|window| window.parts[index].pages().is_some()) {
                 snapshot.add(backend, window.address(), 0..window.bytes)?;
             }

@@ -20,7 +20,7 @@ pub(super) fn plan(planner: &Planner, hosts: Hosts, shape: Shape) -> Plan {
     let flow = planner.flow(shape, schedule, pieces.into());
     let (most_blocks, room) = match schedule {
         Schedule::Messages => return messages::general(planner, shape),
-        Schedule::InOrder => (1, region.pool_tile.min(layout.pairs.slot)),
+        Schedule::InOrder => (1, region.pool_tile.min(layout.ring_lines.slot)),
         Schedule::RingSimple => (region.blocks, region.tile.min(layout.ring.slot)),
         _ => (region.blocks, region.tile.min(layout.staging.slot)),
     };

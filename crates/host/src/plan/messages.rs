@@ -12,7 +12,7 @@ use super::{Plan, Planner, Shape};
 pub(super) fn general(planner: &Planner, largest: Shape) -> Plan {
     let kernel = if planner.hosts.is_some() { Kernel::MessagesAcrossHosts } else { Kernel::Messages };
     let blocks = match largest.collective {
-        Collective::AllToAllV => planner.max_blocks,
+        Collective::AllToAllV => planner.layout.message_blocks(),
         // Further blocks may find nothing to do here, so each must be worth more than in the small kernel.
         _ if largest.bytes <= planner.layout.short_message() => line_blocks(planner, largest.bytes / 4),
         _ => planner.layout.tile_blocks(largest.bytes),

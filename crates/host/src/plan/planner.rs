@@ -75,7 +75,11 @@ impl Planner {
         let keeps_lines_whole = cpu_threads.map_or(matches!(link, Link::SameGpu | Link::Nvlink), |threads| threads > 1);
         let has_ll128 = settings.ll128 && keeps_lines_whole && Ll128::kernel_for(ranks).is_some();
         let plain = Shares::WITHOUT_LL128;
-        let best = if has_ll128 { shares::with_ll128(ranks, settings.algorithm) } else { plain };
+        let best = match has_ll128 {
+            true => shares::with_ll128(ranks, settings.algorithm),
+            false => shares::without_ll128(ranks, scratch, gpu),
+        };
+        let local_ranks = topology.host_sizes().max().unwrap_or(1) as u32;
         let layout = match hosts {
             // One thread of the CPU cannot work while it waits, so it has no use for deeper staging.
             None => [(best, if cpu_threads == Some(1) { 2 } else { 4 }), (best, 2), (plain, 2)]
@@ -88,12 +92,11 @@ impl Planner {
                 let taken = NetworkState::counters(ranks, blocks).end as u32 + tables;
                 // A layout takes 59/64 of the scratch that it is given.
                 let rest = scratch.saturating_sub(taken.div_ceil(59) * 64);
-                Layout::among_hosts(topology.host_sizes().max().unwrap_or(1) as u32, max_blocks, blocks, rest)
+                Layout::among_hosts(local_ranks, max_blocks, blocks, hosts.region.tile, rest)
             }
         };
         let too_little = format!("{scratch} bytes is too little for {ranks} ranks of {max_blocks} blocks");
         let layout = layout.ok_or_else(|| config::invalid("QUOIT_SCRATCH", too_little))?;
-        let local_ranks = topology.host_sizes().max().unwrap_or(1) as u32;
         let layout = knobs.message_lines_bytes.map_or(layout, |it| layout.with_short_messages(local_ranks, it as u32));
         let (ll_bytes, stages) =
             (u64::from(layout.lines.slot) / LINE_BYTES * 8, gpu && (topology.is_apart || !settings.direct));

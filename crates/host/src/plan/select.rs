@@ -90,7 +90,9 @@ fn sends_and_receives(planner: &Planner, group: MessageGroup) -> Plan {
     let general = messages::general(planner, Shape { collective: Collective::Messages, bytes: group.largest });
     let is_plain = !group.shares_an_end && !group.has_upstream;
     let plan = messages::small(planner, general, group.largest, group.count).filter(|_| is_plain).unwrap_or(general);
-    let can_wait = !group.has_remote_peer && !group.has_upstream;
+    // Short sends mostly end at once, whether their peers have come or not.
+    let needs_peer = group.has_receives || group.largest > planner.layout.short_message();
+    let can_wait = needs_peer && !group.has_remote_peer && !group.has_upstream;
     Plan { awaits_peers: can_wait && awaits_peers(planner, &plan, group.largest, plan.blocks > FEW_BLOCKS), ..plan }
 }
 

@@ -58,7 +58,14 @@ impl Planner {
     }
 
     fn select_messages(&self, count: usize, largest: u64) -> Plan {
-        let group = MessageGroup { count, largest, shares_an_end: false, has_remote_peer: false, has_upstream: false };
+        let group = MessageGroup {
+            count,
+            largest,
+            shares_an_end: false,
+            has_receives: true,
+            has_remote_peer: false,
+            has_upstream: false,
+        };
         self.select(Task::Messages(group))
     }
 }

@@ -56,6 +56,7 @@ pub(crate) struct MessageGroup {
     pub(crate) largest: u64,
     /// Whether two go the same way with the same peer.
     pub(crate) shares_an_end: bool,
+    pub(crate) has_receives: bool,
     pub(crate) has_remote_peer: bool,
     /// Whether one must fail at once if another communicator's call has.
     pub(crate) has_upstream: bool,

@@ -1,16 +1,19 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Delivers the requests of the built-in calls. Each becomes one put of the transport, into the peer's proxy region,
 //! and the transport stores its signal. That takes no driver call, so no stream, capture or launch can hold it up.
+//! It also answers the remote ranks that ask for room in this rank's inbox.
 
 use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Release;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use quoit_kernels::abi::{Network, ProxyRegion, ProxyRequest};
+use quoit_kernels::abi::{Answer, Network, ProxyRegion, ProxyRequest, Record};
 
 use super::context::{Context, ContextId, RequestId};
 use super::engine::{Contexts, Delivery, Engine};
+use super::inbox::Inbox;
 use super::peers::Peers;
 use super::transports::PROXY_KEY;
 use crate::base::job::Job;
@@ -25,6 +28,13 @@ const CONTEXT: ContextId = (0, 0);
 pub(crate) struct BuiltInDelivery {
     peers: Peers,
     region: ProxyRegion,
+    rank: u32,
+    ranks: u32,
+    inbox: Inbox,
+    /// The requests that needed no put, and are yet to be ended.
+    carried_out: Vec<u64>,
+    /// The id of the proxy's own latest put. These count down, so that no request has one.
+    own_put: u64,
     /// The peer of each request that the transport has yet to send, by its number.
     unsent: BTreeMap<u64, usize>,
     /// The puts and bytes that the timeline has yet to be told of.
@@ -47,6 +57,11 @@ impl Engine<BuiltInDelivery> {
         let delivery = BuiltInDelivery {
             peers,
             region: network.region,
+            rank: network.rank,
+            ranks: network.table.ranks,
+            inbox: Inbox::new(network.region.inbox()),
+            carried_out: Vec::new(),
+            own_put: u64::MAX,
             unsent: BTreeMap::new(),
             new_puts: 0,
             new_bytes: 0,
@@ -67,6 +82,59 @@ impl Engine<BuiltInDelivery> {
     }
 }
 
+/// The inbox.
+impl BuiltInDelivery {
+    /// Reads a flag that remote ranks set, and clears it.
+    fn take_flag(&self, offset: u64) -> u64 {
+        // SAFETY: the engine keeps the region, which is host memory, and has a flag there.
+        let flag = unsafe { AtomicU64::from_ptr(self.region.address_of(offset) as *mut u64) };
+        // Acquire: an ask has landed before its doorbell. The load only spares the swap.
+        if flag.load(Relaxed) == 0 { 0 } else { flag.swap(0, Acquire) }
+    }
+
+    /// Tells whether any rank may have asked.
+    fn answer_asks(&mut self) -> bool {
+        if self.take_flag(self.region.doorbell()) == 0 {
+            return false;
+        }
+        for peer in 0..self.ranks {
+            let Some(bytes) = self.take_flag(self.region.ask(peer)).checked_sub(1) else { continue };
+            let answer = match self.inbox.grant(peer as usize, bytes) {
+                Some(offset) => {
+                    // SAFETY: the inbox is in the region. Relaxed: `show_oldest_record` releases it.
+                    unsafe { Record::at(self.region.address_of(offset)) }.seal().store(0, Relaxed);
+                    self.show_oldest_record(peer);
+                    Answer::granted(offset)
+                }
+                None => Answer::refused(self.inbox.freed()),
+            };
+            self.signal(peer as usize, self.region.answer(self.rank), answer.0);
+        }
+        true
+    }
+
+    fn free_record(&mut self, sender: u32) {
+        for peer in self.inbox.free(sender as usize) {
+            self.signal(peer, self.region.peer_freed(self.rank), self.inbox.freed());
+        }
+        self.show_oldest_record(sender);
+    }
+
+    fn show_oldest_record(&self, sender: u32) {
+        // Release: a kernel goes on to that record's seal.
+        self.region.next_record(sender).store(self.inbox.oldest_record(sender as usize).unwrap_or(0), Release);
+    }
+
+    fn signal(&mut self, peer: usize, offset: u64, value: u64) {
+        self.own_put -= 1;
+        let payload = Payload::Bytes { address: self.region.address_of(0), bytes: 0 };
+        let put = Put::new(self.own_put, peer, payload, (PROXY_KEY, offset), Some(Signal::new(offset, value)));
+        // SAFETY: it has no payload.
+        unsafe { self.peers.transport.put(put) };
+        self.unsent.insert(self.own_put, peer);
+    }
+}
+
 impl Delivery for BuiltInDelivery {
     type Rules = ();
 
@@ -79,6 +147,11 @@ impl Delivery for BuiltInDelivery {
     fn start(&mut self, (): &(), id: RequestId, request: &ProxyRequest) -> Result<(), String> {
         let &ProxyRequest { flags, source, target, signal, amount, second_value, .. } = request;
         let (peer, bytes) = (request.peer as usize, request.bytes as u32);
+        if flags == 0 {
+            self.free_record(request.peer);
+            self.carried_out.push(id.number);
+            return Ok(());
+        }
         if self.cut_after.is_some_and(|puts| id.number >= puts) {
             self.cut_peer.get_or_insert(peer);
             return Ok(());
@@ -91,7 +164,8 @@ impl Delivery for BuiltInDelivery {
             // Even an empty payload must be within both regions.
             (Payload::Bytes { address: self.region.address_of(0), bytes: 0 }, signal.address)
         };
-        let put = Put::new(id.number, peer, payload, (PROXY_KEY, offset), Some(Signal::new(signal.address, amount)));
+        let signal = (flags & ProxyRequest::SIGNAL != 0).then(|| Signal::new(signal.address, amount));
+        let put = Put::new(id.number, peer, payload, (PROXY_KEY, offset), signal);
         // SAFETY: kernels name slots of the region, which they refill only once the peer has answered or the request
         // is done; or buffers, which stay until a flush or `give_back_buffers`.
         unsafe { self.peers.transport.put(put) };
@@ -105,15 +179,21 @@ impl Delivery for BuiltInDelivery {
         if let Some(rank) = self.cut_peer {
             return Err(Error::Network { rank, reason: "a test cut it".into() });
         }
-        let end_request = |number| {
+        let mut end_request = |number| {
             self.unsent.remove(&number);
             if let Some(context) = contexts.get_mut(&CONTEXT) {
                 context.end(number);
             }
         };
+        self.carried_out.drain(..).for_each(&mut end_request);
         // Release: a kernel that sees this must see all that the peer sent.
         let mark_gone = |peer| self.region.gone(peer as u32).store(1, Release);
-        Ok(self.peers.progress(end_request, mark_gone))
+        let has_moved = self.peers.progress(end_request, mark_gone);
+        Ok(self.answer_asks() || has_moved)
+    }
+
+    fn has_own_puts(&self) -> bool {
+        !self.unsent.is_empty()
     }
 
     fn note_departure(&mut self, peer: usize) {

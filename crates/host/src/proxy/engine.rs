@@ -46,6 +46,11 @@ pub(crate) trait Delivery: Send + 'static {
         true
     }
 
+    /// Whether it has yet to send something that no request asked for.
+    fn has_own_puts(&self) -> bool {
+        false
+    }
+
     fn note_departure(&mut self, peer: usize);
 
     /// What the timeline shows for its work since this was last called.
@@ -142,7 +147,7 @@ impl<D: Delivery> Engine<D> {
 
     /// How long it may go without a step while no launch of quoit's is outstanding. None is until it is woken.
     pub(crate) fn longest_sleep(&mut self) -> Option<Duration> {
-        if !D::IS_BUILT_IN || self.contexts.values().any(Context::has_open_requests) {
+        if !D::IS_BUILT_IN || self.delivery.has_own_puts() || self.contexts.values().any(Context::has_open_requests) {
             return Some(POLL_INTERVAL);
         }
         self.delivery.peers()?.longest_sleep()

@@ -9,6 +9,7 @@ mod built_in;
 pub(crate) mod channels;
 mod context;
 mod engine;
+mod inbox;
 mod peers;
 pub(crate) mod rdma;
 mod stats;

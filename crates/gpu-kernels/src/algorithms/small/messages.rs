@@ -1,16 +1,33 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Short messages, at most one for each end: a group's, or those of an uneven all-to-all.
 //!
-//! None has to wait for another, so all are begun at once and nothing is kept of their state. Peers cannot tell these
-//! two kernels from the general one. Every block has a share of every message, and compares all the labels.
+//! None has to wait for another, so all are begun at once. Peers cannot tell these two kernels from the general one. Every
+//! block has a share of every message, and compares all the labels. If a send finds its lines taken, or a receive finds its
+//! message buffered, the block goes through `resolve` before it reads any lines.
 
-use crate::abi::{CallCounter, Cause, Launch, ShortMessage, LINE_BLOCKS};
+use crate::abi::{CallCounter, Cause, Launch, ShortMessage, LINE_BLOCKS, MAX_RANKS, MESSAGE_BLOCKS};
 use crate::arch::{self, unroll, Strided, Thread};
 use crate::call::{Barrier, Block, Prologue, SmallHeaders};
-use crate::channel::{Endpoint, MessageEnd};
+use crate::channel::{Endpoint, Inbox, MessageEnd, Way};
 use crate::reduce::{Crew, Span};
 use crate::sync::{Aborted, SharedTable, SharedWord};
 use core::sync::atomic::Ordering::Relaxed;
+
+/// In the table of numbers: where the entries' stages begin, and whether the block must `resolve` them.
+const STAGES: u32 = MAX_RANKS / 2;
+const IS_UNUSUAL: u32 = MAX_RANKS - 1;
+
+const COUNT_LAPS: usize = (MESSAGE_BLOCKS / LINE_BLOCKS) as usize;
+
+/// What is next for an entry in this block.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Lines,
+    /// Finding its way.
+    Unknown,
+    Inbox,
+    Done,
+}
 
 /// One of the launch's messages.
 #[derive(Clone, Copy)]
@@ -20,6 +37,7 @@ struct Entry {
     label: u64,
     /// Its place among all the messages of that end.
     number: u64,
+    stage: u32,
 }
 
 impl Entry {
@@ -27,10 +45,23 @@ impl Entry {
     unsafe fn store(thread: Thread, launch: &Launch, index: u32) {
         let word = |which: usize| launch.carried_word(3 * index + which as u32);
         let ShortMessage { peer, receives, .. } = ShortMessage::from_words(word);
-        // Relaxed: the stream orders this kernel after the one that wrote it.
+        // Relaxed: the stream orders this kernel after the one that wrote the first. As in `Inbox::choose` for the second.
         let begun = launch.scratch.block_messages(thread.block(), receives, peer).load(Relaxed);
+        let peer_begun = launch.scratch.peer_begun(peer).load(Relaxed);
         unroll!(for which in 3 => { SharedTable::Messages.set(thread, 3 * index + which as u32, word(which)) });
         SharedTable::MessageNumbers.set(thread, index, begun.wrapping_add(1));
+        let has_room = receives | MessageEnd::has_room(peer_begun, begun.wrapping_add(1));
+        Entry::set_stage(thread, index, if has_room { Stage::Lines } else { Stage::Unknown });
+    }
+
+    #[inline(always)]
+    unsafe fn set_stage(thread: Thread, index: u32, stage: Stage) {
+        SharedTable::MessageNumbers.set(thread, STAGES + index, stage as u64);
+    }
+
+    #[inline(always)]
+    fn is_at(self, stage: Stage) -> bool {
+        self.stage == stage as u32
     }
 
     #[inline(always)]
@@ -38,12 +69,18 @@ impl Entry {
         let word = |which: usize| SharedTable::Messages.get(thread, 3 * index + which as u32);
         let ShortMessage { address, bytes, label, peer, receives } = ShortMessage::from_words(word);
         let number = SharedTable::MessageNumbers.get(thread, index);
-        Entry { end: Endpoint { peer, receives }, buffer: Span { address, bytes }, label: label.0, number }
+        let stage = SharedTable::MessageNumbers.get(thread, STAGES + index) as u32;
+        Entry { end: Endpoint { peer, receives }, buffer: Span { address, bytes }, label: label.0, number, stage }
     }
 
     #[inline(always)]
     fn message_end<'a>(self, block: &'a Block<'a>) -> MessageEnd<'a> {
         MessageEnd { block, end: self.end, number: self.number, blocks: block.thread.blocks() }
+    }
+
+    #[inline(always)]
+    fn inbox<'a>(self, block: &'a Block<'a>) -> Inbox<'a> {
+        Inbox { message: self.message_end(block), buffer: self.buffer }
     }
 }
 
@@ -61,9 +98,11 @@ pub(crate) unsafe fn small_messages(thread: Thread, launch: &Launch) {
     let prologue = Prologue::between_calls(thread, launch);
     let count = store_entries(thread, launch);
     prologue.run(|block| {
+        post_labels(block, count, |entry| entry.is_at(Stage::Lines));
         send(block, count);
         count_and_compare(block, count)?;
         block.sync()?;
+        resolve::<false>(block, count)?;
         block.settle(receive(block, count))?;
         arch::admit_next_kernel();
         Ok(())
@@ -87,17 +126,20 @@ pub(crate) unsafe fn small_all_to_all_v(thread: Thread, launch: &Launch) {
             return Err(block.fail(Cause::Overlap));
         }
         // Labels and lines travel beside the headers. They go to scratch that only this rank's messages use, and count
-        // for nothing until the headers match: a send or a receive takes no notice of such a label.
+        // for nothing until the headers match: a send or a receive takes no notice of such a label. A receive's
+        // label would let a send's tiles go, so those wait.
+        post_labels(block, count, |entry| !entry.end.receives & entry.is_at(Stage::Lines));
         send(block, count);
         headers.exchange(block)?;
         block.sync()?;
+        post_labels(block, count, |entry| entry.end.receives);
         count_and_compare(block, count)?;
+        block.sync()?;
+        resolve::<true>(block, count)?;
         // As in the general kernel, no rank may succeed until all have compared their labels.
         let (mut barrier, is_first) = (Barrier::after(block, epoch), block.index() == 0);
         if is_first {
             barrier.arrive_unfenced()?;
-        } else {
-            block.sync()?;
         }
         block.settle(receive(block, count).and_then(|()| if is_first { barrier.await_peers() } else { Ok(()) }))?;
         arch::admit_next_kernel();
@@ -115,29 +157,38 @@ unsafe fn store_entries(thread: Thread, launch: &Launch) -> u32 {
     count
 }
 
-/// Sends the labels and the lines, without waiting.
 #[inline(always)]
-unsafe fn send(block: &Block, count: u32) {
+unsafe fn post_labels(block: &Block, count: u32, is_wanted: impl Fn(Entry) -> bool) {
     let labels = if block.index() == 0 { count } else { 0 };
     for entry in block.share_from_last(labels).map(|index| Entry::load(block.thread, index)) {
-        entry.message_end(block).post_label(entry.label);
+        if is_wanted(entry) {
+            entry.message_end(block).post_label(entry.label);
+        }
     }
+}
+
+/// Sends the lines that have room, without waiting.
+#[inline(always)]
+unsafe fn send(block: &Block, count: u32) {
     let (crew, entries) = share(block, count);
-    for entry in entries.take_while(|entry| !entry.end.receives) {
+    for entry in entries.take_while(|entry| !entry.end.receives).filter(|entry| entry.is_at(Stage::Lines)) {
         entry.message_end(block).send(crew, entry.buffer);
     }
 }
 
-/// Counts the messages as begun. All labels are known to match at the block's next barrier.
+/// Counts the messages as begun. At the block's next barrier all labels are known to match, or `IS_UNUSUAL` is set.
 #[inline(always)]
 unsafe fn count_and_compare(block: &Block, count: u32) -> Result<(), Aborted> {
     let thread = block.thread;
     for index in block.share_of(count * LINE_BLOCKS) {
-        let reader = index % LINE_BLOCKS;
-        let writer = if reader < thread.blocks() { reader } else { 0 };
-        if (writer == block.index()) & (reader < block.launch.layout.blocks.into()) {
-            Entry::load(thread, index / LINE_BLOCKS).message_end(block).count_for(reader);
-        }
+        let end = Entry::load(thread, index / LINE_BLOCKS).message_end(block);
+        unroll!(for lap in COUNT_LAPS => {
+            let reader = index % LINE_BLOCKS + lap as u32 * LINE_BLOCKS;
+            let writer = if reader < thread.blocks() { reader } else { 0 };
+            if (writer == block.index()) & (reader < block.launch.layout.blocks.into()) {
+                end.count_for(reader);
+            }
+        });
     }
     if thread.index() + arch::WARP >= thread.block_size() {
         await_labels(block, count)?;
@@ -149,7 +200,7 @@ unsafe fn count_and_compare(block: &Block, count: u32) -> Result<(), Aborted> {
 unsafe fn receive(block: &Block, count: u32) -> Result<(), Aborted> {
     let (crew, entries) = share(block, count);
     entries
-        .filter(|entry| entry.end.receives)
+        .filter(|entry| entry.end.receives & entry.is_at(Stage::Lines))
         .try_for_each(|entry| entry.message_end(block).receive(crew, entry.buffer))
 }
 
@@ -158,16 +209,22 @@ unsafe fn receive(block: &Block, count: u32) -> Result<(), Aborted> {
 unsafe fn await_labels(block: &Block, count: u32) -> Result<(), Aborted> {
     let (crew, mut spins, mut departed) = (Crew::warp(block.thread), 0u32, 0);
     loop {
-        let (mut awaited, mut outcome) = (0u32, Ok(()));
+        let (mut awaited, mut is_unusual, mut outcome) = (0u32, false, Ok(()));
         for entry in crew.share_of(count).map(|index| Entry::load(block.thread, index)) {
-            match entry.message_end(block).is_matched(entry.label) {
-                Ok(true) => {}
-                Ok(false) if departed >> entry.end.peer & 1 != 0 => outcome = Err(block.fail_without(entry.end.peer)),
-                Ok(false) => awaited |= 1 << entry.end.peer,
+            is_unusual |= !entry.is_at(Stage::Lines);
+            match if entry.end.receives { entry.message_end(block).compare(entry.label) } else { Ok(Way::Direct) } {
+                Ok(Way::Direct) => {}
+                Ok(Way::Inbox) => is_unusual = true,
+                Ok(_) if departed >> entry.end.peer & 1 != 0 => outcome = Err(block.fail_without(entry.end.peer)),
+                Ok(Way::Unknown) => awaited |= 1 << entry.end.peer,
                 Err(aborted) => outcome = Err(aborted),
             }
         }
-        if arch::count_in_warp(outcome.is_err() | (awaited != 0)) == 0 {
+        let is_unusual = arch::count_in_warp(is_unusual) > 0;
+        if arch::count_in_warp(outcome.is_err() | ((awaited != 0) & !is_unusual)) == 0 {
+            if crew.index == 0 {
+                SharedTable::MessageNumbers.set(block.thread, IS_UNUSUAL, is_unusual.into());
+            }
             block.end_wait();
             return Ok(());
         }
@@ -182,5 +239,79 @@ unsafe fn await_labels(block: &Block, count: u32) -> Result<(), Aborted> {
         }
         departed |= block.departures(spins);
         arch::pause(spins);
+    }
+}
+
+/// Does all but read lines, if the launch `IS_UNUSUAL`. As in the general kernel, it looks at every entry in each step, and
+/// then moves what it can. `ROUTED` says that they are those of an all-to-all, whose ranks have all come.
+#[inline(always)]
+unsafe fn resolve<const ROUTED: bool>(block: &Block, count: u32) -> Result<(), Aborted> {
+    let (thread, is_first) = (block.thread, block.index() == 0);
+    if SharedTable::MessageNumbers.get(thread, IS_UNUSUAL) == 0 {
+        return Ok(());
+    }
+    let own = || block.share_of(count).map(|index| (index, Entry::load(thread, index)));
+    let all = || Strided::below(count).map(|index| Entry::load(thread, index));
+    let can_move = |entry: Entry| entry.is_at(Stage::Inbox) | (entry.is_at(Stage::Lines) & !entry.end.receives);
+    for (index, entry) in own().filter(|(_, entry)| entry.is_at(Stage::Lines)) {
+        Entry::set_stage(thread, index, if entry.end.receives { Stage::Unknown } else { Stage::Done });
+    }
+    let (mut idle, mut departed, mut outcome) = (0u32, 0u64, Ok(()));
+    loop {
+        outcome?;
+        let (mut busy, mut waiting) = (false, false);
+        for (index, entry) in own().filter(|(_, entry)| entry.is_at(Stage::Unknown)) {
+            let has_peer_gone = departed >> entry.end.peer & 1 != 0;
+            let way = match entry.end.receives {
+                true => entry.message_end(block).compare(entry.label)?,
+                false if ROUTED => Way::Direct,
+                false => entry.inbox(block).choose(true, true, idle),
+            };
+            let stage = match way {
+                Way::Unknown if has_peer_gone => return Err(block.fail_without(entry.end.peer)),
+                Way::Unknown => Stage::Unknown,
+                Way::Direct => Stage::Lines,
+                Way::Inbox if is_first => Stage::Inbox,
+                Way::Inbox => Stage::Done,
+            };
+            Entry::set_stage(thread, index, stage);
+            busy |= can_move(Entry { stage: stage as u32, ..entry });
+            waiting |= stage == Stage::Unknown;
+        }
+        // No thread gives up between this barrier and the two votes, so they count only what they ask.
+        block.sync()?;
+        if thread.vote(busy) {
+            block.end_wait();
+            for entry in all().filter(|&entry| can_move(entry)) {
+                if !ROUTED && entry.is_at(Stage::Inbox) {
+                    entry.inbox(block).copy(Crew::block(thread));
+                } else {
+                    entry.message_end(block).send(Crew::block(thread), entry.buffer);
+                }
+            }
+            block.sync()?;
+            for (index, entry) in own().filter(|&(_, entry)| can_move(entry)) {
+                if !ROUTED && entry.is_at(Stage::Inbox) {
+                    entry.inbox(block).publish(entry.label);
+                } else if is_first {
+                    entry.message_end(block).post_label(entry.label);
+                }
+                Entry::set_stage(thread, index, Stage::Done);
+            }
+            idle = 0;
+            continue;
+        }
+        idle = idle.wrapping_add(1);
+        if thread.index() == 0 {
+            let peer_if_waiting = |entry: Entry| u64::from(entry.is_at(Stage::Unknown)) << entry.end.peer;
+            outcome = block.keep_waiting(idle, || all().map(peer_if_waiting).fold(0, |peers, peer| peers | peer));
+        }
+        if waiting {
+            departed |= block.departures(idle);
+        }
+        if !thread.vote(waiting) {
+            return outcome;
+        }
+        arch::pause(idle);
     }
 }

@@ -8,7 +8,7 @@ use crate::arch::{Address, ROW_WORDS, SHARED_WORDS};
 use core::cell::UnsafeCell;
 use core::mem::MaybeUninit;
 use core::ptr::NonNull;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{self, Relaxed};
 use half::f16;
 use std::sync::{PoisonError, RwLock};
 use std::{io, thread, vec::Vec};
@@ -22,6 +22,8 @@ pub(crate) const READS_PEERS: bool = true;
 pub(crate) const PAUSE_YIELDS: bool = true;
 pub(crate) const FAULT_PERIOD: u32 = 1;
 pub(crate) const HOST_PERIOD: u32 = super::SPINS_BEFORE_YIELD;
+pub(crate) const PATIENCE: u32 = HOST_PERIOD;
+pub(crate) const AFTER_LOADS: Ordering = Ordering::Release;
 pub(crate) const ABORT_CHECK_PERIOD: u32 = 2;
 
 /// `pause` does all the resting here.

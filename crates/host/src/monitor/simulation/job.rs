@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use quoit_kernels::abi::Commands;
+use quoit_kernels::abi::{Commands, Stall};
 use quoit_transport::simulation::Simulation;
 
 use crate::Error;
@@ -228,10 +228,13 @@ impl Job {
                 }
                 Action::LogGarbled(sender) => panic!("rank {rank} cannot read rank {sender}"),
                 Action::ReadConnections(query) => {
-                    let ends = query
-                        .peers
-                        .iter()
-                        .map(|&peer| self.ranks[rank].begun[peer].map(|begun| End { begun, is_moving: false }));
+                    let ends = query.peers.iter().map(|&peer| {
+                        self.ranks[rank].begun[peer].map(|begun| End {
+                            begun,
+                            is_moving: false,
+                            stall: Stall::TOO_LARGE,
+                        })
+                    });
                     let ends = ends.collect();
                     self.ranks[rank].monitor.handle(Event::Connections(query, ends), self.network.now());
                 }

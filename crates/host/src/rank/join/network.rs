@@ -71,6 +71,7 @@ impl Site<'_> {
                 rails: hosts.rails,
                 owners_per_rail: topology.host_sizes().max().unwrap_or(1).div_ceil(hosts.rails as usize) as u16,
                 lends_buffers: backend.gpu().is_none() && transports.sends_any_memory(),
+                reduces_in_order: planner.keeps_rank_order(),
                 table: RankTable::at(table, ranks, hosts.count, hosts.rings),
                 region: region.at(pinned.address()),
                 state: NetworkState::at(state, ranks, blocks),

@@ -25,6 +25,7 @@ pub(super) fn launch_all(comm: &Comm, messages: &[Ordered]) -> Result<Work> {
         count: messages.len(),
         largest: largest.request.call.bytes(),
         shares_an_end: entries.windows(2).any(|pair| pair[0].end == pair[1].end),
+        has_receives: messages.iter().any(|message| matches!(message.request.call.verb, Verb::Recv { .. })),
         has_remote_peer: entries.iter().any(|entry| entry.end >= 2 * local_ranks),
         has_upstream: messages.iter().any(|message| message.upstream.is_some()),
     };
@@ -39,7 +40,7 @@ pub(super) fn launch_all(comm: &Comm, messages: &[Ordered]) -> Result<Work> {
         _ => general_list(&entries, local_ranks, &mut launch),
     };
     let memory = attach(comm, &mut launch, &list)?;
-    let awaited = plan.awaits_peers.then(|| partners(&entries, local_ranks));
+    let awaited = plan.awaits_peers.then(|| partners(&entries, local_ranks, comm.planner.layout.buffered_message()));
     Ok(Work { awaited, ..work(comm, plan, launch, [keep_all(messages)].into_iter().chain(memory)) })
 }
 
@@ -72,11 +73,12 @@ impl Entry {
     }
 }
 
-/// All peers are local.
-fn partners(entries: &[Entry], local_ranks: usize) -> Partners {
+/// All peers are local, and sends of up to so many bytes can be `buffered`.
+fn partners(entries: &[Entry], local_ranks: usize, buffered: u64) -> Partners {
     let mut partners = Partners::default();
-    for ShortMessage { peer, receives, .. } in entries.iter().map(|entry| entry.short(local_ranks)) {
+    for ShortMessage { peer, receives, bytes, .. } in entries.iter().map(|entry| entry.short(local_ranks)) {
         *(if receives { &mut partners.receives } else { &mut partners.sends }) |= 1 << peer;
+        partners.large_sends |= u64::from(!receives && bytes > buffered) << peer;
     }
     partners
 }
