@@ -40,6 +40,7 @@ mod streams;
 mod suspension;
 mod two_communicators;
 mod uneven;
+mod untyped_bytes;
 mod window_calls;
 mod window_sizes;
 mod windows;

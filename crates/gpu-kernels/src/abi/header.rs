@@ -55,10 +55,28 @@ impl Collective {
         }
     }
 
+    /// Whether it only moves data, and ranks agree on its size in bytes.
+    pub fn only_moves(self) -> bool {
+        use Collective::*;
+        matches!(self, AllGather | AllGatherV | Broadcast | Gather | Scatter | AllToAll)
+    }
+
     /// Whether it has a count for each rank, on all of which all ranks must agree.
     pub fn has_counts(self) -> bool {
         self.evened() != self
     }
+}
+
+/// The bits of a type's code in a header or a label.
+pub(super) const TYPE_BITS: u64 = 15;
+/// The next bit says that the elements are plain bytes, which match any type.
+pub(super) const UNTYPED: u64 = 16;
+
+/// Whether two words that have a type's code so many bits from their end are equal, or would be but for plain bytes.
+#[inline(always)]
+pub(super) fn match_as_bytes(own: u64, theirs: u64, shift: u32) -> bool {
+    let free_bits = if (own | theirs) & UNTYPED << shift != 0 { (TYPE_BITS | UNTYPED) << shift } else { 0 };
+    (own ^ theirs) & !free_bits == 0
 }
 
 impl DataType {
@@ -96,11 +114,23 @@ impl Signature {
         let [collective, data_type, operator, schedule, ..] = word.to_le_bytes();
         Some(Signature {
             collective: Collective::from_code(collective)?,
-            data_type: DataType::from_code(data_type)?,
+            data_type: DataType::from_code(data_type & TYPE_BITS as u8)?,
             operator: Operator::from_code(operator)?,
             schedule: Schedule::from_code(schedule)?,
             root: (word >> 32) as u16 as u32,
         })
+    }
+
+    /// Whether the calls with these two words may meet.
+    #[inline(always)]
+    pub(crate) fn words_match(own: u64, theirs: u64) -> bool {
+        match_as_bytes(own, theirs, 8)
+    }
+
+    /// Whether such a word matches that of any type.
+    #[inline(always)]
+    pub(crate) fn is_untyped(word: u64) -> bool {
+        word & UNTYPED << 8 != 0
     }
 
     /// The digest of where a rank's buffers are, in such a word; or 0 if that is not being checked.
@@ -136,9 +166,14 @@ impl Header {
     pub(crate) const INPUT: u32 = 2;
     pub(crate) const OUTPUT: u32 = 3;
 
-    /// `offers` are for the input and for the output, and are of one kind.
+    /// The `count` is in bytes if the call [only moves data](Collective::only_moves). `offers` are for the input and for the output, and are of one kind.
     pub fn new(count: u64, signature: Signature, offers: [Offer; 2]) -> Header {
         Header([count, signature.word(), offers[0].0, offers[1].0])
+    }
+
+    /// Lets it match a header of any other type.
+    pub fn untype(&mut self) {
+        self.0[Header::SIGNATURE as usize] |= UNTYPED << 8;
     }
 
     /// Replaces its offers.

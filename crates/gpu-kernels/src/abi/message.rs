@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Sends and receives, as a kernel is told of them.
 
+use super::header::{match_as_bytes, TYPE_BITS, UNTYPED};
 use super::{DataType, Upstream};
 use crate::arch::Address;
 
@@ -13,10 +14,27 @@ impl Label {
     /// Set by a local sender whose message is in the inbox.
     pub(crate) const BUFFERED: u64 = 32;
 
-    /// `count` is below 2^57. A `routed` message is part of an all-to-all.
+    /// The message has fewer than 2^57 bytes. A `routed` one is part of a collective.
     #[inline(always)]
     pub const fn new(count: u64, data_type: DataType, routed: bool) -> Label {
-        Label(count << 7 | (routed as u64) << 6 | data_type as u64)
+        Label(count.wrapping_mul(data_type.bytes()) << 7 | (routed as u64) << 6 | data_type as u64)
+    }
+
+    /// The same for plain bytes, which match as many bytes of any type.
+    #[inline(always)]
+    #[must_use]
+    pub const fn untyped(self) -> Label {
+        Label(self.0 | UNTYPED)
+    }
+
+    /// Whether it is for plain bytes.
+    pub fn is_untyped(self) -> bool {
+        self == self.untyped()
+    }
+
+    #[inline(always)]
+    pub(crate) fn matches(self, theirs: Label) -> bool {
+        match_as_bytes(self.0, theirs.0, 0)
     }
 
     #[inline(always)]
@@ -26,7 +44,8 @@ impl Label {
 
     /// What it was made from.
     pub fn parts(self) -> (u64, Option<DataType>, bool) {
-        (self.0 >> 7, DataType::from_code(self.0 as u8 & 15), self.is_routed())
+        let data_type = DataType::from_code((self.0 & TYPE_BITS) as u8);
+        ((self.0 >> 7) / data_type.map_or(1, DataType::bytes), data_type, self.is_routed())
     }
 }
 

@@ -3,7 +3,7 @@
 
 use super::message_list::{array_word, List};
 use super::Pieces;
-use crate::abi::{Cause, Collective, Header, Label, Message, Upstream};
+use crate::abi::{Cause, Collective, DataType, Header, Label, Message, Upstream};
 use crate::arch::Strided;
 use crate::channel::Endpoint;
 use crate::sync::{Aborted, SharedTable};
@@ -26,18 +26,20 @@ pub(super) unsafe fn route<const HOSTS: bool>(list: List<HOSTS>, end: Endpoint, 
     if index > 0 {
         return None;
     }
-    let (address, count) = if HOSTS && launch.signature.collective != Collective::AllToAllV {
-        let (pieces, count) = (Pieces::across_hosts(launch), launch.header_word(Header::COUNT));
+    let (address, bytes, label) = if HOSTS && launch.signature.collective != Collective::AllToAllV {
+        let (pieces, bytes) = (Pieces::across_hosts(launch), launch.header_word(Header::COUNT));
         let (source, owner) = if end.receives { (end.peer, pieces.rank()) } else { (pieces.rank(), end.peer) };
-        if count == 0 || !pieces.gives(source, owner) {
+        if bytes == 0 || !pieces.gives(source, owner) {
             return None;
         }
-        (if end.receives { pieces.output(source) } else { pieces.input(owner) }, count)
+        // The headers have had their types compared.
+        let label = Label::new(bytes, DataType::U8, true).untyped();
+        (if end.receives { pieces.output(source) } else { pieces.input(owner) }, bytes, label)
     } else {
         let ((offset, count), buffer) = (range(list, end), if end.receives { launch.output } else { launch.input });
-        (buffer.wrapping_add(offset.wrapping_mul(data_type.bytes())), count)
+        let address = buffer.wrapping_add(offset.wrapping_mul(data_type.bytes()));
+        (address, count * data_type.bytes(), Label::new(count, data_type, true))
     };
-    let (bytes, label) = (count * data_type.bytes(), Label::new(count, data_type, true));
     Some(Message { address, bytes, label, upstream: Upstream::default() })
 }
 

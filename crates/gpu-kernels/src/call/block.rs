@@ -3,7 +3,7 @@
 
 use super::header::{self, HeaderWord};
 use super::{admission, faults, trace};
-use crate::abi::{CallNumber, Cause, Commands, Fault, Header, Launch};
+use crate::abi::{CallNumber, Cause, Commands, Fault, Header, Launch, Signature};
 use crate::arch::{self, Strided, Thread};
 use crate::sync::{spin_with_mask, Aborted, Line, SharedTable, Waiter};
 use core::cell::Cell;
@@ -192,10 +192,21 @@ impl<'a> Block<'a> {
     pub(super) fn check_header_word(&self, word: HeaderWord, call: CallNumber) -> Result<u64, Aborted> {
         // Acquire: pairs with the fence of a peer that offers its buffers, or has refreshed its lines.
         let theirs = self.receive(HeaderWord::line(word.from, call), call.stamp(), Acquire)?;
+        let Launch { scratch, ranks, .. } = *self.launch;
+        let is_harmless = || header::differs_as_bytes(scratch, call, ranks, word.from, (word.own, theirs));
         match word.difference {
-            Some(cause) if theirs != word.own => Err(self.fail(cause)),
+            Some(cause) if theirs != word.own && !(cause == Cause::Mismatch && is_harmless()) => Err(self.fail(cause)),
             _ => Ok(theirs),
         }
+    }
+
+    /// The signature word of a verified call: this rank's, or if that is untyped, that of any local rank which gave a type.
+    #[inline(always)]
+    pub(crate) fn typed_signature(&self) -> u64 {
+        let own = self.launch.header_word(Header::SIGNATURE);
+        let word_of = |rank| header::look_for(self.launch.scratch, self.call, rank, Header::SIGNATURE).data();
+        let ranks = Strided::below(if Signature::is_untyped(own) { self.launch.ranks } else { 0 });
+        ranks.fold(own, |found, rank| if Signature::is_untyped(found) { word_of(rank) } else { found })
     }
 
     /// Waits for this thread's share of the headers and compares them, unless it has done so.

@@ -4,10 +4,10 @@
 //! It is also what makes two copies of each line enough, one for even calls and one for odd. A peer's header for a call
 //! shows that it has finished the call before, so no rank is ever more than one exchange ahead of another.
 
-use crate::abi::{Area, CallNumber, Cause, Header, Launch, Scratch, LINE_BYTES};
+use crate::abi::{Area, CallNumber, Cause, Header, Launch, Scratch, Signature, LINE_BYTES};
 use crate::arch::{self, pinned, Address, Strided, Thread};
 use crate::sync::{refreshes_lines, Line, LineValue};
-use core::sync::atomic::Ordering::{Relaxed, Release};
+use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 
 #[inline(always)]
 fn line(scratch: Scratch, call: CallNumber, index: u32) -> Line {
@@ -57,6 +57,27 @@ pub(super) fn unposted(scratch: Scratch, call: CallNumber, ranks: u32) -> u64 {
 fn lacking(ranks: u32, call: CallNumber, look: impl Fn(u32, u32) -> LineValue) -> u64 {
     let lacks = |index: u32| u64::from(!look(index / 2, index % 2).has(call.stamp()));
     Strided::below(2 * ranks).fold(0, |all, index| all | lacks(index) << (index / 2))
+}
+
+/// Whether a peer's word, which came in the line `from` and is not this rank's `own`, differs only as plain bytes may. A rank
+/// that gave those must also see that the others' types are alike, or it would succeed while they fail.
+#[cold]
+#[inline(never)]
+pub(super) fn differs_as_bytes(scratch: Scratch, call: CallNumber, ranks: u32, from: Address, (own, theirs): (u64, u64)) -> bool {
+    let index = (from - scratch.header_line(CallNumber::in_word(0), 0)) / LINE_BYTES;
+    if index as u32 % Header::WORDS != Header::SIGNATURE || !Signature::words_match(own, theirs) {
+        return false;
+    }
+    if !Signature::is_untyped(own) {
+        return true;
+    }
+    // SeqCst: of two threads that have each seen one peer's signature, at least one also sees the other's.
+    arch::fence(SeqCst);
+    Strided::below(ranks).all(|rank| {
+        // Relaxed: the lines are all that is read.
+        let other = line(scratch, call, rank * Header::WORDS + Header::SIGNATURE).look(Relaxed);
+        !other.has(call.stamp()) | Signature::words_match(theirs, other.data())
+    })
 }
 
 /// Whether `call`, or one of so many `later` ones, refreshes lines as it enters.

@@ -3,12 +3,13 @@
 //!
 //! Once a host's own headers match, its ranks send the count and the signature 1, 2, 4 and so on hosts
 //! ahead. A round is sent only after the one before has matched, so it vouches for twice as many hosts.
-//! The first round travels beside the first data, and between two hosts it is the only one.
+//! The first round travels beside the first data, and between two hosts it is the only one. A rank that gave plain bytes
+//! passes on the first type that it hears of, so two types that differ meet whatever lies between them.
 
 use super::remote_channel::{RemoteChannel, RemoteSignal};
 use super::{rank_after, DataPath, TILES_IN_FLIGHT};
-use crate::abi::{Cause, Header, RemoteMismatch};
-use crate::arch::Strided;
+use crate::abi::{Cause, Header, RemoteMismatch, Signature};
+use crate::arch::{Flag, Strided};
 use crate::call::{Barrier, Block};
 use crate::sync::{sparingly, Aborted};
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
@@ -81,9 +82,19 @@ impl<'a> RemoteHeaderCheck<'a> {
         Ok(())
     }
 
+    /// The count, the signature or the signal that comes in `round`.
     #[inline(always)]
-    fn own_words(&self) -> [u64; 2] {
-        [self.block.launch.header_word(Header::COUNT), self.block.launch.header_word(Header::SIGNATURE)]
+    fn heard(&self, round: u32, index: u64) -> Flag {
+        let region = self.block.launch.network.region;
+        region.flag(region.header_check(self.block.call, self.pass, round) + index * 8)
+    }
+
+    /// The count and the signature of all the hosts that this rank has heard of before `round`.
+    #[inline(always)]
+    fn words_before(&self, round: u32) -> [u64; 2] {
+        // Relaxed: this thread has acquired the earlier rounds.
+        let add = |found, earlier| if Signature::is_untyped(found) { self.heard(earlier, 1).load(Relaxed) } else { found };
+        [self.block.launch.header_word(Header::COUNT), Strided::below(round).fold(self.block.typed_signature(), add)]
     }
 
     /// Hosts may differ in size, so a rank tells all whose index is its own, modulo the size of its host.
@@ -96,7 +107,7 @@ impl<'a> RemoteHeaderCheck<'a> {
         for index in Strided::new(launch.rank, launch.ranks, if block.index() == 0 { listeners } else { 0 }) {
             let signal = RemoteSignal { offset: target + 16, value: block.call.word(1) };
             RemoteChannel::to(block, network.table.member(host, index)).put_values_with_signal(
-                self.own_words(),
+                self.words_before(round),
                 2,
                 target,
                 signal,
@@ -108,12 +119,11 @@ impl<'a> RemoteHeaderCheck<'a> {
     #[inline(always)]
     fn hear(&self, round: u32) -> Result<(), Aborted> {
         let (block, network) = (self.block, &self.block.launch.network);
-        let word =
-            |index: u64| network.region.flag(network.region.header_check(block.call, self.pass, round) + index * 8);
+        let word = |index| self.heard(round, index);
         // Acquire: pairs with the proxy, which wrote the words first.
         block.spin(sparingly(|| word(2).load(Acquire) == block.call.word(1)))?;
-        let (words, own) = ([word(0).load(Relaxed), word(1).load(Relaxed)], self.own_words());
-        if words[0] == own[0] && words[1] == own[1] {
+        let (words, own) = ([word(0).load(Relaxed), word(1).load(Relaxed)], self.words_before(round));
+        if words[0] == own[0] && Signature::words_match(own[1], words[1]) {
             return Ok(());
         }
         let table = network.table;

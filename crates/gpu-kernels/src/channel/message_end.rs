@@ -80,9 +80,10 @@ impl MessageEnd<'_> {
             // An all-to-all may post its labels before all ranks are in it. The peer then waits for this rank, which
             // waits for the peer, and the search for cycles says so.
             Some(theirs) if Label(theirs).is_routed() && !Label(label).is_routed() => Ok(Way::Unknown),
-            Some(theirs) if theirs & !Label::BUFFERED != label => {
+            Some(theirs) if !Label(label).matches(Label(theirs & !Label::BUFFERED)) => {
                 Err(self.block.fail_labels(self.end.receives, self.end.peer, label, theirs & !Label::BUFFERED))
             }
+            Some(theirs) if theirs & Label::BUFFERED == 0 => Ok(Way::Direct),
             Some(_) => {
                 // Acquire: pairs with `Inbox::publish`.
                 arch::fence(Acquire);

@@ -163,7 +163,7 @@ impl<'a> RemoteConnection<'a> {
     #[inline(always)]
     unsafe fn check(&self, theirs: u64) -> Result<(), Aborted> {
         let (Endpoint { peer, receives }, words) = (self.end, [self.get(Field::Label), theirs]);
-        if words[0] != words[1] {
+        if !Label(words[0]).matches(Label(theirs)) {
             let mismatch = RemoteMismatch { peer, receives, words };
             return Err(self.block.fail_remote_mismatch(Cause::MessageMismatch, mismatch));
         }

@@ -41,6 +41,13 @@ pub fn check_knobs(text: &str) -> Result<(), String> {
     text.parse::<Knobs>().map(drop)
 }
 
+/// Makes `i8` and `u8` match as many bytes of any type, in messages and in the collectives that only move data. Programs
+/// that are written for NCCL use them for the types that it lacks.
+pub fn with_untyped_bytes(mut config: Config) -> Config {
+    config.untyped_bytes = true;
+    config
+}
+
 /// A call, with the size of its count in bytes.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Call {

@@ -7,10 +7,12 @@ use crate::{DataType, Op};
 
 /// The call that a header stands for, from its first two words.
 pub(crate) fn describe_header([count, signature]: [u64; 2]) -> String {
+    let moved = Signature::in_word(signature).filter(|signature| signature.collective.only_moves());
+    let describe = |size| describe_call(size / moved.map_or(1, |signature| signature.data_type.bytes()), signature);
     match Header::counts_in([count, signature]) {
-        Some((Header::LARGEST_TOTAL, _)) => describe_call(Header::LARGEST_TOTAL, signature) + " or larger",
-        Some((total, _)) => describe_call(total, signature),
-        None => describe_call(count, signature),
+        Some((Header::LARGEST_TOTAL, _)) => describe(Header::LARGEST_TOTAL) + " or larger",
+        Some((total, _)) => describe(total),
+        None => describe(count),
     }
 }
 
@@ -41,11 +43,12 @@ pub(super) fn describe_call(count: u64, signature: u64) -> String {
 pub(crate) fn describe_message(label: Label, receives: bool) -> String {
     let (count, data_type, routed) = label.parts();
     let data_type = data_type.map_or("an unknown type".into(), |code| DataType::from_code(code).to_string());
-    format!(
-        "{}({count} x {data_type}){}",
-        if receives { "recv" } else { "send" },
-        if routed { " in all_to_all_v" } else { "" }
-    )
+    let verb = if receives { "recv" } else { "send" };
+    match (routed, label.is_untyped()) {
+        (true, true) => format!("{verb}({count} bytes) in an all-to-all, a gather or a scatter"),
+        (true, false) => format!("{verb}({count} x {data_type}) in all_to_all_v"),
+        (false, _) => format!("{verb}({count} x {data_type})"),
+    }
 }
 
 /// Such as `send(10 x f32) to rank 1`, from the first two words of a header.

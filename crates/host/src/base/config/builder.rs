@@ -71,6 +71,7 @@ macro_rules! settings {
             /// What has been read ahead of the making of a communicator.
             captured: Option<Environment>,
             pub(crate) lookup: Option<Lookup>,
+            pub(crate) untyped_bytes: bool,
         }
 
         impl Config {
@@ -98,7 +99,7 @@ macro_rules! settings {
             }
 
             fn or_defaults(self) -> Settings {
-                Settings { $($field: self.$field.map_or($default, Into::into),)* abort_handle: self.abort_handle, transport: self.transport, hooks: self.hooks, lookup: self.lookup, tuned: Tuning::default(), environment: Environment::default() }
+                Settings { $($field: self.$field.map_or($default, Into::into),)* abort_handle: self.abort_handle, transport: self.transport, hooks: self.hooks, lookup: self.lookup, untyped_bytes: self.untyped_bytes, tuned: Tuning::default(), environment: Environment::default() }
             }
         }
 

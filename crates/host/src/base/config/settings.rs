@@ -8,7 +8,7 @@ use crate::Error;
 use crate::base::parse;
 use crate::base::tuning::{Tuning, TuningFile};
 use crate::transport::Opener;
-use crate::{AbortHandle, Device, Result};
+use crate::{AbortHandle, DataType, Device, Result};
 use quoit_kernels::abi::MAX_BLOCKS;
 use quoit_transport::control::{Abort, InterfaceFilter, Interrupt, Lookup, MeshOptions};
 use quoit_transport::data::PortFilter;
@@ -56,12 +56,18 @@ pub(crate) struct Settings {
     pub(crate) transport: Option<Opener>,
     pub(crate) hooks: TestHooks,
     pub(super) lookup: Option<Lookup>,
+    pub(super) untyped_bytes: bool,
     /// What `tuning` and `knobs` come to.
     pub(crate) tuned: Tuning,
     pub(crate) environment: Environment,
 }
 
 impl Settings {
+    /// Whether elements of this type match as many bytes of any other, in a call that only moves them.
+    pub(crate) fn is_untyped(&self, data_type: DataType) -> bool {
+        self.untyped_bytes && matches!(data_type, DataType::I8 | DataType::U8)
+    }
+
     pub(super) fn checked(mut self) -> Result<Settings> {
         for (variable, time) in [("QUOIT_TIMEOUT", self.timeout), ("QUOIT_JOIN_TIMEOUT", self.join_timeout())] {
             if time.is_zero() {

@@ -32,7 +32,12 @@ pub(super) fn allowed(comm: &Comm, request: &Request) -> Lending {
 pub(super) fn header(comm: &Comm, request: &Request, plan: &Plan, signature: Signature) -> Header {
     let call = &request.call;
     let offer = if plan.lending == Lending::Addresses { Offer::address } else { Offer::private };
-    let mut header = Header::new(call.count, signature, [call.input.address, call.output.address].map(offer));
+    let only_moves = signature.collective.only_moves();
+    let count = if only_moves { call.bytes() } else { call.count };
+    let mut header = Header::new(count, signature, [call.input.address, call.output.address].map(offer));
+    if only_moves && comm.job.settings.is_untyped(call.data_type) {
+        header.untype();
+    }
     if let Some(parts) = &request.parts {
         header.add_counts(parts.digest());
     } else if comm.job.settings.check == Check::Debug {

@@ -63,6 +63,7 @@ impl Entry {
         // The buffer that it does not use is at 0.
         let address = ordered.input().address | call.output.address;
         let label = Label::new(call.count, call.data_type.code(), false);
+        let label = if comm.job.settings.is_untyped(call.data_type) { label.untyped() } else { label };
         Entry { end, message: Message { address, bytes: call.bytes(), label, upstream: ordered.upstream() } }
     }
 
