@@ -7,6 +7,9 @@ use std::time::Duration;
 use quoit::{Communicator, Error, Group, Routing};
 use quoit_tests::*;
 
+/// So many floats are one more than can be buffered.
+const TOO_LARGE: usize = (1 << 18) + 1;
+
 /// With no deadline, only the search for cycles can end these calls.
 fn assert_deadlock(ranks: usize, calls: fn(&Communicator) -> quoit::Result<()>, expected: &str) {
     // In the second, every launch waits for its peers in one warp.
@@ -27,10 +30,39 @@ fn assert_deadlock(ranks: usize, calls: fn(&Communicator) -> quoit::Result<()>, 
 fn both_send_before_they_receive() {
     sampled(|| {
         let swap = |comm: &Communicator| {
-            comm.send(&comm.buffer::<f32>(100_000)?, 1 - comm.rank())?;
-            comm.recv(&mut comm.buffer::<f32>(100_000)?, 1 - comm.rank())
+            comm.send(&comm.buffer::<f32>(TOO_LARGE)?, 1 - comm.rank())?;
+            comm.recv(&mut comm.buffer::<f32>(TOO_LARGE)?, 1 - comm.rank())
         };
         assert_deadlock(2, swap, "rank 0 waits to send to rank 1, which waits to send to rank 0");
+    });
+}
+
+#[test]
+fn both_send_more_than_is_buffered() {
+    sampled(|| {
+        let many = |comm: &Communicator| (0..17).try_for_each(|_| comm.send(&comm.buffer::<u8>(1)?, 1 - comm.rank()));
+        let much =
+            |comm: &Communicator| (0..3).try_for_each(|_| comm.send(&comm.buffer::<u8>(1 << 20)?, 1 - comm.rank()));
+        for calls in share_of([many as fn(&Communicator) -> _, much]) {
+            assert_deadlock(2, calls, "rank 0 waits to send to rank 1, which waits to send to rank 0");
+        }
+    });
+}
+
+/// Rank 0 waits for rank 1 only to receive. Its send has ended, although rank 1 has not begun that message.
+#[test]
+fn a_buffered_send_is_no_part_of_a_cycle() {
+    sampled(|| {
+        let calls = |comm: &Communicator| {
+            let (own, mut received, mut group) = (comm.buffer::<u8>(1)?, comm.buffer::<u8>(1)?, Group::new());
+            match comm.rank() {
+                0 => group.on(comm).send(&own, 1).and_then(|()| group.on(comm).recv(&mut received, 1))?,
+                rank => group.on(comm).recv(&mut received, (rank + 1) % 3)?,
+            }
+            group.end()
+        };
+        let waits = "rank 0 waits to receive from rank 1, which waits to receive from rank 2, which waits to receive from rank 0";
+        assert_deadlock(3, calls, waits);
     });
 }
 
@@ -69,6 +101,20 @@ fn an_uneven_all_to_all_against_a_receive() {
             }
         };
         assert_deadlock(2, calls, "rank 0 waits in the collective for rank 1, which waits to receive from rank 0");
+    });
+}
+
+#[test]
+fn an_uneven_all_to_all_against_a_large_send() {
+    anywhere(|| {
+        let calls = |comm: &Communicator| {
+            let (input, mut output) = (comm.buffer::<u8>(2)?, comm.buffer::<u8>(2)?);
+            match comm.rank() {
+                0 => comm.all_to_all_v(&input, &mut output, &Routing::from_counts(&[1, 1], &[1, 1])),
+                _ => comm.send(&comm.buffer::<f32>(TOO_LARGE)?, 0),
+            }
+        };
+        assert_deadlock(2, calls, "rank 0 waits in the collective for rank 1, which waits to send to rank 0");
     });
 }
 

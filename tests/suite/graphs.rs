@@ -219,6 +219,38 @@ fn a_mismatch_under_replay_is_reported() {
     });
 }
 
+#[test]
+fn replayed_sends_are_buffered_for_replayed_receives() {
+    anywhere(|| {
+        for count in [10, 30_000, 80_000] {
+            let comms = job(2, &config().testing_counters_start(4u64.wrapping_neg()));
+            let callers = Caller::for_each(&comms, count);
+            let graphs = capture(&comms, &callers, |rank| {
+                let (comm, Caller { input, output, stream, .. }) = (&comms[rank], &callers[rank]);
+                // SAFETY: the mappings hold `count` elements, and outlive the replays.
+                unsafe {
+                    match rank {
+                        0 => comm.send_raw(input.address(), count, DataType::F32, 1, stream.raw()),
+                        _ => comm.recv_raw(output.address(), count, DataType::F32, 0, stream.raw()),
+                    }
+                }
+                .unwrap();
+            });
+            for rounds in [0..3, 3..6, 6..9] {
+                for (rank, round) in (0..2).flat_map(|rank| rounds.clone().map(move |round| (rank, round))) {
+                    comms.on(rank, |_| {
+                        callers[rank].input.copy_from(&ramp(round, count));
+                        graphs[rank].replay(&callers[rank].stream);
+                        callers[rank].stream.synchronize();
+                        assert!(rank == 0 || callers[rank].holds(&ramp(round, count)), "{count}, round {round}");
+                    });
+                }
+            }
+            comms.synchronize();
+        }
+    });
+}
+
 /// Between hosts the connection is made at that send, and no thread of quoit's may spoil the capture.
 #[test]
 fn a_pairs_first_send_may_be_captured() {

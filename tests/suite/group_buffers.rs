@@ -189,15 +189,17 @@ fn a_call_that_would_overtake_one_that_shares_its_memory_fails_on_all_ranks() {
 fn a_swap_between_two_communicators_is_right_or_fails_on_all_ranks() {
     anywhere(|| {
         let [older, newer] = [(); 2].map(|()| job(2, &config().on_fault(OnFault::Continue)));
-        let callers = callers(&older, 8);
+        // A send of fewer floats would be buffered, and never hear of the fault.
+        const HALF: usize = (1 << 18) + 1;
+        let callers = callers(&older, 2 * HALF);
         let swap = |rank: usize, [first, second]: [Act; 2]| {
             let mut group = Group::new();
             add(&mut group, &older[rank], &callers[rank], &[first]);
             add(&mut group, &newer[rank], &callers[rank], &[second]);
             group.end()
         };
-        older.on(1, |_| swap(1, [Send(0..4, 0), Recv(4..8, 0)]).unwrap());
-        let error = older.on(0, |_| swap(0, [Recv(0..4, 1), Send(0..4, 1)]).unwrap_err());
+        older.on(1, |_| swap(1, [Send(0..HALF, 0), Recv(HALF..2 * HALF, 0)]).unwrap());
+        let error = older.on(0, |_| swap(0, [Recv(0..HALF, 1), Send(0..HALF, 1)]).unwrap_err());
         assert_all_hear(error, &[&older, &newer], "calls 1 (recv) and 2 (send) of a group share memory");
     });
 }

@@ -91,6 +91,7 @@ fn a_small_send_against_a_large_receive_is_named() {
         let comms = job(2, &waiting().timeout(Duration::MAX));
         comms.on(1, |comm| comm.recv(&mut comm.buffer::<f32>(LARGE).unwrap(), 0).unwrap());
         comms.on(0, |comm| comm.send(&comm.buffer::<f32>(SMALL).unwrap(), 1).unwrap());
+        comms.iter().for_each(|comm| eventually(|| comm.check().is_err()));
         for error in errors(&comms) {
             assert_eq!(error.to_string(), "call 1: rank 0 gave send(10 x f32), rank 1 gave recv(5000 x f32)");
         }

@@ -4,6 +4,7 @@
 
 mod arguments;
 mod bootstrap;
+mod buffered_sends;
 mod buffers;
 mod deadlocks;
 mod device_api;

@@ -81,7 +81,6 @@ fn a_rank_sends_to_itself() {
 #[test]
 fn counters_wrap_around_between_messages_and_within_them() {
     anywhere(|| {
-        // Any closer, and the wrap would find labels that were never written, as no real one can.
         for short_of_wrap in share_of([5u64, 6, 7, 12]) {
             let config = crowded(Algorithm::Auto).scratch(1 << 20).direct(short_of_wrap % 2 == 0);
             let comms = job(2, &config.testing_counters_start(short_of_wrap.wrapping_neg()));
@@ -123,6 +122,10 @@ fn ends_that_differ_both_fail_and_say_how() {
                     }
                 }
             }
+            // A send that can be buffered may end before the receive has failed.
+            if sent < 1 << 20 {
+                comms.iter().for_each(|comm| eventually(|| comm.check().is_err()));
+            }
             for error in errors(&comms) {
                 assert!(matches!(error, Error::Mismatch { .. }), "{error}");
                 for side in [format!("0 gave send({sent} x f32)"), format!("1 gave recv({received} x {data_type})")] {
@@ -149,12 +152,16 @@ fn ends_that_differ_fail_on_one_rank_too() {
     });
 }
 
-/// Gives `test` each way for rank 0 to wait for rank 1: sending or receiving nothing, little or much.
+/// Gives `test` each way for rank 0 to wait for rank 1: receiving nothing, little or much, sending much, or sending more
+/// messages than are buffered.
 fn for_each_wait(test: impl Fn(&dyn Fn(&Communicator) -> Buffer<f32>)) {
-    for (count, sends) in share_of([0, 10, 1 << 20].into_iter().flat_map(|count| [(count, true), (count, false)])) {
+    for (count, sends) in share_of([(0, 0), (10, 0), (1 << 20, 0), (0, 17), (10, 17), (1 << 20, 1)]) {
         test(&|comm| {
             let mut values = comm.buffer(count).unwrap();
-            if sends { comm.send(&values, 1) } else { comm.recv(&mut values, 1) }.unwrap();
+            (0..sends).for_each(|_| comm.send(&values, 1).unwrap());
+            if sends == 0 {
+                comm.recv(&mut values, 1).unwrap();
+            }
             values
         });
     }

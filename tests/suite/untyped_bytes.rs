@@ -83,7 +83,8 @@ fn bytes_between_two_types_hide_their_difference_from_no_rank() {
     limited(|| {
         use DataType::*;
         for hosts in ["aaaa", "aabb", "abcd"] {
-            for (call, types) in MOVES.into_iter().zip([[F16, U8, Bf16, I8], [U8, U8, F16, Bf16], [U8, F16, Bf16, U8]]) {
+            for (call, types) in MOVES.into_iter().zip([[F16, U8, Bf16, I8], [U8, U8, F16, Bf16], [U8, F16, Bf16, U8]])
+            {
                 assert_all_fail(&posing(hosts, |_| loose()), call, types);
             }
         }
@@ -114,6 +115,8 @@ fn other_lengths_reductions_and_the_rust_api_stay_strict() {
             for error in errors(&comms[3..]) {
                 assert!(error.to_string().contains(expected), "{error}");
             }
+            // The others' calls may succeed, and must end before their mappings go.
+            comms.iter().for_each(|comm| _ = comm.synchronize());
         }
     });
 }

@@ -20,7 +20,8 @@ pub(crate) fn from(variables: &Variables, options: Options) -> Result<Config> {
     variables.log_level().map_err(|why| Failure::new(Status::InvalidArgument, why))?;
     // No rule makes this setting. Coming first, it also finds any bad variable of quoit's in the environment.
     let timeout = variables.get("QUOIT_TIMEOUT").unwrap_or("off");
-    let mut config = with_untyped_bytes(Config::default()).capture_environment().or_variable("QUOIT_TIMEOUT", timeout)?;
+    let mut config =
+        with_untyped_bytes(Config::default()).capture_environment().or_variable("QUOIT_TIMEOUT", timeout)?;
     for (name, text) in &variables.values {
         if OWN.contains(&name.as_str()) {
             continue;

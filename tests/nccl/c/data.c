@@ -32,6 +32,46 @@ static void pass_empty_messages(struct rank* r) {
 
 CASE(data_empty_message_is_a_message) { in_both_layouts(2, pass_empty_messages); }
 
+static void send_first(struct rank* r) {
+    set_int(r, r->from, 7 + r->rank);
+    meet();
+    OK(ncclSend(r->from, 8, ncclFloat, !r->rank, r->comm, r->stream));
+    OK(ncclSend(r->from, 1 << 19, ncclUint8, !r->rank, r->comm, r->stream));
+    /* It waits for the stream. */
+    GIVES(7 + r->rank, int_at(r, r->from));
+    meet();
+    OK(ncclRecv(r->to, 32, ncclInt8, !r->rank, r->comm, r->stream));
+    OK(ncclRecv(r->to + 32, 1 << 18, ncclBfloat16, !r->rank, r->comm, r->stream));
+    REQUIRE(int_at(r, r->to) == 8 - r->rank && int_at(r, r->to + 32) == 8 - r->rank);
+    meet();
+    if (r->rank == 0) {
+        OK(ncclSend(r->from, 1 << 20, ncclUint8, 1, r->comm, r->stream));
+        OK(ncclCommDestroy(r->comm));
+        r->comm = NULL;
+    }
+    meet();
+    if (r->rank == 1) {
+        OK(ncclRecv(r->to + 64, 1 << 18, ncclInt, 0, r->comm, r->stream));
+        GIVES(7, int_at(r, r->to + 64));
+    }
+}
+
+CASE(data_sends_are_buffered_and_outlive_their_sender) { in_both_layouts(2, send_first); }
+
+static void gather_bytes(struct rank* r) {
+    set_int(r, r->from, 7 + r->rank);
+    meet();
+    OK(ncclAllGather(r->from, r->to, r->rank ? 2 : 4, r->rank ? ncclHalf : ncclUint8, r->comm, r->stream));
+    REQUIRE(int_at(r, r->to) == 7 && int_at(r, r->to + 8) == 9);
+    meet();
+    const ncclDataType_t types[] = {ncclUint8, ncclHalf, ncclBfloat16};
+    ncclResult_t result = ncclAllGather(r->from, r->to, r->rank ? 2 : 4, types[r->rank], r->comm, r->stream);
+    GIVES(ncclInvalidUsage, fate(r->comm, result));
+    REQUIRE(strstr(ncclGetLastError(r->comm), "rank 1 gave all_gather(2 x f16), rank 2 gave all_gather(2 x bf16)"));
+}
+
+CASE(data_bytes_match_any_type_but_hide_no_difference) { in_both_layouts(3, gather_bytes); }
+
 static void swap_in_place(struct rank* r) {
     enum { MOST = BUFFER_BYTES / sizeof(int) };
     int* values = malloc(BUFFER_BYTES);

@@ -9,18 +9,18 @@ pub const INBOX_BYTES: u64 = BUFFERED_BYTES + 8 * 128;
 
 /// Why a send cannot end before its receiver does something. The search for cycles takes no other send to be waiting.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Stall(pub u64);
+pub struct Holdup(pub u64);
 
-impl Stall {
+impl Holdup {
     /// It has ended, or can.
-    pub const NONE: Stall = Stall(0);
+    pub const NONE: Holdup = Holdup(0);
     /// It is too large to be buffered.
-    pub const TOO_LARGE: Stall = Stall(1);
+    pub const TOO_LARGE: Holdup = Holdup(1);
 
     /// There was no room for it, when the receiver had `begun` so many messages and had given this `credit` for its inbox.
     #[inline(always)]
-    pub const fn full(begun: u64, credit: u64) -> Stall {
-        Stall(begun << 34 | (credit as u32 as u64) << 2 | 2)
+    pub const fn full(begun: u64, credit: u64) -> Holdup {
+        Holdup(begun << 34 | (credit as u32 as u64) << 2 | 2)
     }
 }
 

@@ -2,7 +2,7 @@
 //! How a rank's scratch is divided among the protocols.
 
 use super::{Area, Scratch, BUFFERED_BYTES, FIFO_SLOTS, INBOX_BYTES, LINE_BLOCKS, MESSAGE_BLOCKS};
-use super::{NETWORK_SLOTS, PAIR_SLOTS, PIECE_BYTES};
+use super::{MAX_RANKS, NETWORK_SLOTS, PAIR_SLOTS, PIECE_BYTES};
 use core::ops::Range;
 
 /// The most bytes that one block sends as lines in an uneven all-to-all.
@@ -66,7 +66,7 @@ impl Shares {
     #[must_use]
     pub fn with_inboxes(self, ranks: u32, scratch: u32, least_staging: u32) -> Shares {
         // Each slot is rounded down to a cache line.
-        let wanted = ranks * (INBOX_BYTES as u32 + MESSAGE_BLOCKS * PAIR_SLOTS as u32 * 128);
+        let wanted = ranks.min(MAX_RANKS) * (INBOX_BYTES as u32 + MESSAGE_BLOCKS * PAIR_SLOTS as u32 * 128);
         let unit = (scratch / 256).max(1);
         let pairs = ((wanted + unit - 1) / unit).max(self.pairs);
         match (self.staging + self.pairs).checked_sub(pairs) {

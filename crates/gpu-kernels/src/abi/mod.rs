@@ -37,7 +37,7 @@ pub use fused::{FusedCall, FusedGroup};
 pub use handle::{Handle, Roster};
 pub use header::{Collective, DataType, Header, Operator, Schedule, Signature};
 pub(crate) use inbox::Verdict;
-pub use inbox::{Answer, Record, Stall, INBOX_BYTES};
+pub use inbox::{Answer, Holdup, Record, INBOX_BYTES};
 pub use launch::{Launch, Ring, Scalar, Tracing};
 pub use layout::{Layout, Shares};
 pub use leases::Leases;

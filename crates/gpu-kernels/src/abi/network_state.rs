@@ -87,7 +87,7 @@ impl NetworkState {
     }
 
     /// Where the state of a connection with `peer` is. Its first three words are how many messages have
-    /// begun, the bytes that are left of the latest, and whether it waits for the other end. The ninth is a sender's [`Stall`](super::Stall).
+    /// begun, the bytes that are left of the latest, and whether it waits for the other end. The ninth is a sender's [`Holdup`](super::Holdup).
     #[inline(always)]
     pub fn connection(self, peer: u32, receives: bool) -> Address {
         let first = self.count(FifoId::Pair(self.ranks), false).address();

@@ -30,8 +30,8 @@ const RANK_LINES: u64 = MAX_RANKS as u64 * LINE_BYTES;
 const SCALARS: u64 = HEADERS + 2 * PARITY_STRIDE;
 const PREVIEWS: u64 = SCALARS + 2 * PARITY_STRIDE;
 const INBOXES: u64 = PREVIEWS + 2 * RANK_LINES;
-const STALLS: u64 = INBOXES + 3 * RANK_WORDS;
-const LABELS: u64 = STALLS + RANK_WORDS;
+const HOLDUPS: u64 = INBOXES + 3 * RANK_WORDS;
+const LABELS: u64 = HOLDUPS + RANK_WORDS;
 /// One for each buffered message, and one for the message that the receiver has begun.
 const LABEL_SLOTS: u64 = BUFFERED_MESSAGES + 1;
 const VERDICTS: u64 = LABELS + 2 * LABEL_SLOTS * RANK_LINES;
@@ -286,10 +286,10 @@ impl Scratch {
         self.flag(INBOXES + 2 * RANK_WORDS + u64::from(peer) * WORD)
     }
 
-    /// The [`Stall`](super::Stall) of the owner's latest send to `peer`.
+    /// The [`Holdup`](super::Holdup) of the owner's latest send to `peer`.
     #[inline(always)]
-    pub fn stall(self, peer: u32) -> Flag {
-        self.flag(STALLS + u64::from(peer) * WORD)
+    pub fn holdup(self, peer: u32) -> Flag {
+        self.flag(HOLDUPS + u64::from(peer) * WORD)
     }
 
     /// The [`Verdict`] on the owner's sends to `peer`.

@@ -9,7 +9,7 @@
 //! an inbox's credit vouches for other memory.
 
 use super::{header, trace, Block};
-use crate::abi::{has_reached, CallCounter, Collective, Header, Launch, Partners, Stall, Verdict};
+use crate::abi::{has_reached, CallCounter, Collective, Header, Holdup, Launch, Partners, Scratch, Verdict, MAX_RANKS};
 use crate::arch::{self, Strided, Thread, PATIENCE, WARP};
 use crate::reduce::Crew;
 use crate::sync::{spin, Line};
@@ -101,31 +101,34 @@ unsafe fn await_messages(block: &Block, partners: Partners, is_overtaken: impl F
         scratch.ready(receives, peer).store(number, Relaxed);
         launch.scratch_of(peer).peer_ready(!receives, launch.rank).store(number, Relaxed);
     }
-    let set_stalls = |stall: Stall| {
-        for (peer, _) in ends().filter(|&(peer, receives)| !receives && large_sends >> peer & 1 != 0) {
-            scratch.stall(peer).store(stall.0, Relaxed);
-        }
-    };
-    set_stalls(Stall::TOO_LARGE);
+    set_holdups(scratch, lane, large_sends, Holdup::TOO_LARGE);
     let (needed, mut spins) = (receives | large_sends, 0u32);
     let is_over = || {
         spins = spins.wrapping_add(1);
         let can_buffer = (needed == 0) & (spins >= PATIENCE);
         let is_in_vain = || block.departures(spins) & (sends | receives) != 0 || is_overtaken();
         let has_ended = lane == 0 && (is_in_vain() || block.keep_waiting(spins, || needed).is_err());
-        arch::count_in_warp(ends().any(|(peer, receives)| has_come(launch, peer, receives)) | has_ended | can_buffer)
+        arch::count_in_warp(ends().any(|(peer, receives)| has_come(scratch, peer, receives)) | has_ended | can_buffer)
             > 0
     };
     let _ = spin(is_over, |_| false);
-    set_stalls(Stall::NONE);
+    set_holdups(scratch, lane, large_sends, Holdup::NONE);
     block.end_wait();
+}
+
+#[inline(always)]
+fn set_holdups(scratch: Scratch, lane: u32, peers: u64, holdup: Holdup) {
+    for peer in Strided::new(lane, WARP, MAX_RANKS) {
+        if peers >> peer & 1 != 0 {
+            scratch.holdup(peer).store(holdup.0, Relaxed);
+        }
+    }
 }
 
 /// Whether `peer` has come to the next message. If that lets a long send go in tiles, it gives the verdict, for which the
 /// launch's other blocks would have to wait on the first. Senders and receivers do the same loads, so that they travel together.
 #[inline(always)]
-unsafe fn has_come(launch: &Launch, peer: u32, receives: bool) -> bool {
-    let scratch = launch.scratch;
+unsafe fn has_come(scratch: Scratch, peer: u32, receives: bool) -> bool {
     let number = scratch.ready(receives, peer).load(Relaxed);
     let ready = scratch.peer_ready(receives, peer).load(Relaxed);
     let written = scratch.inbox_position(false, peer).load(Relaxed);

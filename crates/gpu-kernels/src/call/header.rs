@@ -63,7 +63,13 @@ fn lacking(ranks: u32, call: CallNumber, look: impl Fn(u32, u32) -> LineValue) -
 /// that gave those must also see that the others' types are alike, or it would succeed while they fail.
 #[cold]
 #[inline(never)]
-pub(super) fn differs_as_bytes(scratch: Scratch, call: CallNumber, ranks: u32, from: Address, (own, theirs): (u64, u64)) -> bool {
+pub(super) fn differs_as_bytes(
+    scratch: Scratch,
+    call: CallNumber,
+    ranks: u32,
+    from: Address,
+    (own, theirs): (u64, u64),
+) -> bool {
     let index = (from - scratch.header_line(CallNumber::in_word(0), 0)) / LINE_BYTES;
     if index as u32 % Header::WORDS != Header::SIGNATURE || !Signature::words_match(own, theirs) {
         return false;

@@ -93,7 +93,8 @@ impl<'a> RemoteHeaderCheck<'a> {
     #[inline(always)]
     fn words_before(&self, round: u32) -> [u64; 2] {
         // Relaxed: this thread has acquired the earlier rounds.
-        let add = |found, earlier| if Signature::is_untyped(found) { self.heard(earlier, 1).load(Relaxed) } else { found };
+        let add =
+            |found, earlier| if Signature::is_untyped(found) { self.heard(earlier, 1).load(Relaxed) } else { found };
         [self.block.launch.header_word(Header::COUNT), Strided::below(round).fold(self.block.typed_signature(), add)]
     }
 

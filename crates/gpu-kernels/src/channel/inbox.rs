@@ -7,9 +7,9 @@
 //! and the receiver's blocks see a mark on the label.
 
 use super::{Fifo, MessageEnd, Way};
-use crate::abi::{has_reached, Label, Stall, Verdict, BUFFERED_MESSAGES};
-use crate::arch::{self, Strided, PATIENCE};
-use crate::reduce::{copy_out_of_line, Crew, Span};
+use crate::abi::{has_reached, Holdup, Label, Verdict, BUFFERED_MESSAGES};
+use crate::arch::{self, Address, Strided, PATIENCE};
+use crate::reduce::{Crew, Span};
 use crate::sync::PostFlag;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
@@ -77,7 +77,7 @@ impl Inbox<'_> {
         let used = if position >= credit { position - credit } else { position + 2 * self.size() - credit };
         // No block may miss a verdict that one of its messages is buffered.
         let is_in_step = || is_first || self.have_others_begun(number);
-        let (mut way, mut stall) = (Way::Unknown, Stall::NONE);
+        let (mut way, mut holdup) = (Way::Unknown, Holdup::NONE);
         if has_lines {
             way = Way::Direct;
         } else if has_reached(ready, number) {
@@ -87,16 +87,16 @@ impl Inbox<'_> {
                 way = Way::Direct;
             }
         } else if self.buffer.bytes > layout.buffered_message() {
-            stall = Stall::TOO_LARGE;
+            holdup = Holdup::TOO_LARGE;
         } else if used + self.footprint() > self.size() || number.wrapping_sub(begun) > BUFFERED_MESSAGES {
-            stall = Stall::full(begun, credit.into());
+            holdup = Holdup::full(begun, credit.into());
         } else if idle >= PATIENCE && is_in_step() && self.are_fifos_empty() {
             // Relaxed: it only tells blocks to do nothing.
             scratch.verdict(end.peer).store(Verdict::buffered(number).0, Relaxed);
             way = Way::Inbox;
         }
         // Relaxed: the host orders its reading by `Control::idle_polls`.
-        scratch.stall(end.peer).store(stall.0, Relaxed);
+        scratch.holdup(end.peer).store(holdup.0, Relaxed);
         way
     }
 
@@ -113,12 +113,12 @@ impl Inbox<'_> {
         are_empty
     }
 
-    /// Moves the message in or out.
+    /// Moves the message in or out, with a `copy` that takes a source and the address of its destination.
     ///
     /// # Safety
     /// The whole crew calls this, in the first block, once the message's way is known to be the inbox. Its buffer is mapped.
     #[inline(always)]
-    pub(crate) unsafe fn copy(self, crew: Crew) {
+    pub(crate) unsafe fn copy(self, crew: Crew, copy: impl Fn(Span, Address)) {
         let MessageEnd { block, end, .. } = self.message;
         let (receiver, sender) = end.ranks(block.launch.rank);
         if end.receives {
@@ -132,7 +132,7 @@ impl Inbox<'_> {
             let offset = block.launch.layout.inbox(sender).start + at;
             let place = block.launch.scratch_of(receiver).address() + u64::from(offset);
             let (from, to) = if end.receives { (place, rest.address) } else { (rest.address, place) };
-            copy_out_of_line(crew, bytes, from, to);
+            copy(Span { address: from, bytes: bytes.into() }, to);
             (at, rest) = (0, rest.part(bytes.into(), u64::MAX));
         }
     }

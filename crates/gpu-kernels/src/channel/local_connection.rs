@@ -9,7 +9,7 @@ use super::{rank_after, Endpoint, Fifo, Inbox, MessageEnd, Way};
 use crate::abi::{Collective, Label, Launch, Message, Verdict, MAX_RANKS};
 use crate::arch::{self, Strided, PATIENCE};
 use crate::call::Block;
-use crate::reduce::{copy_tile, Crew, Span};
+use crate::reduce::{copy_out_of_line, copy_tile, Crew, Span};
 use crate::sync::Aborted;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -236,7 +236,7 @@ impl<'a> LocalConnection<'a> {
             let (from, to) = if self.end.receives { (slot, tile.address) } else { (tile.address, slot) };
             copy_tile(crew, tile.bytes, from, to);
         } else if self.action() == Action::Inbox {
-            self.inbox().copy(crew);
+            self.inbox().copy(crew, |from, to| copy_out_of_line(crew, from.bytes as u32, from.address, to));
         } else if self.end.receives {
             self.message_end().receive(crew, buffer)?;
         } else {

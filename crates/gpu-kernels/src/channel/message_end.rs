@@ -77,18 +77,25 @@ impl MessageEnd<'_> {
         match self.peer_label() {
             None => Ok(Way::Unknown),
             Some(theirs) if theirs == label => Ok(Way::Direct),
-            // An all-to-all may post its labels before all ranks are in it. The peer then waits for this rank, which
-            // waits for the peer, and the search for cycles says so.
-            Some(theirs) if Label(theirs).is_routed() && !Label(label).is_routed() => Ok(Way::Unknown),
-            Some(theirs) if !Label(label).matches(Label(theirs & !Label::BUFFERED)) => {
-                Err(self.block.fail_labels(self.end.receives, self.end.peer, label, theirs & !Label::BUFFERED))
-            }
-            Some(theirs) if theirs & Label::BUFFERED == 0 => Ok(Way::Direct),
-            Some(_) => {
-                // Acquire: pairs with `Inbox::publish`.
-                arch::fence(Acquire);
-                Ok(Way::Inbox)
-            }
+            Some(theirs) => self.compare_unequal(label, theirs),
+        }
+    }
+
+    #[inline(always)]
+    fn compare_unequal(self, label: u64, theirs: u64) -> Result<Way, Aborted> {
+        let unmarked = theirs & !Label::BUFFERED;
+        // An all-to-all may post its labels before all ranks are in it. The peer then waits for this rank, which waits for the
+        // peer, and the search for cycles says so.
+        if Label(theirs).is_routed() && !Label(label).is_routed() {
+            Ok(Way::Unknown)
+        } else if !Label(label).matches(Label(unmarked)) {
+            Err(self.block.fail_labels(self.end.receives, self.end.peer, label, unmarked))
+        } else if theirs == unmarked {
+            Ok(Way::Direct)
+        } else {
+            // Acquire: pairs with `Inbox::publish`.
+            arch::fence(Acquire);
+            Ok(Way::Inbox)
         }
     }
 

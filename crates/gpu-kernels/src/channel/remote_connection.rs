@@ -12,7 +12,7 @@ use super::pool::{self, Demand};
 use super::remote_channel::{RemoteChannel, RemoteSignal};
 use super::remote_inbox::RemoteInbox;
 use super::{Endpoint, Fifo};
-use crate::abi::{has_reached, Cause, Label, Message, NetworkState, RemoteMismatch, Stall, BUFFERED_BYTES};
+use crate::abi::{has_reached, Cause, Holdup, Label, Message, NetworkState, RemoteMismatch, BUFFERED_BYTES};
 use crate::arch::{self, Address, Flag, PATIENCE};
 use crate::call::Block;
 use crate::reduce::{copy, Crew};
@@ -22,7 +22,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed};
 /// A sender's words of state, which follow those of every connection.
 #[derive(Clone, Copy)]
 enum SenderField {
-    Stall,
+    Holdup,
     /// Which of `LABELLED` and `ASKED` it has done for this message.
     Done,
     /// One more than the number of the last message that was buffered.
@@ -79,8 +79,8 @@ impl Connection for RemoteConnection<'_> {
         if self.get(Field::Unmatched) == 0 {
             return Ok(false);
         }
-        let (uses_inbox, stall) = self.poll_receiver(idle)?;
-        self.sender(SenderField::Stall).store(stall.0, Relaxed);
+        let (uses_inbox, holdup) = self.poll_receiver(idle)?;
+        self.sender(SenderField::Holdup).store(holdup.0, Relaxed);
         Ok(uses_inbox)
     }
 
@@ -184,12 +184,12 @@ impl<'a> RemoteConnection<'a> {
 
     /// The `poll` of a sender that is unmatched.
     #[inline(always)]
-    unsafe fn poll_receiver(&self, idle: u32) -> Result<(bool, Stall), Aborted> {
+    unsafe fn poll_receiver(&self, idle: u32) -> Result<(bool, Holdup), Aborted> {
         let (done, number) = (self.sender(SenderField::Done), self.get(Field::Messages));
         let has_done = |what| done.load(Relaxed) & what != 0;
         let answer = has_done(ASKED).then(|| self.inbox().answer());
         if let Some(answer) = answer.filter(|answer| !answer.is_refused()) {
-            return Ok((answer.is_granted(), Stall::NONE));
+            return Ok((answer.is_granted(), Holdup::NONE));
         }
         let begun = self.peer_begun();
         // The receiver has two places for labels, and must not take this message's tiles for those of a buffered one.
@@ -200,15 +200,15 @@ impl<'a> RemoteConnection<'a> {
             done.store(done.load(Relaxed) | LABELLED, Relaxed);
         }
         if self.try_match(begun)? || Label(self.get(Field::Label)).is_routed() {
-            return Ok((false, Stall::NONE));
+            return Ok((false, Holdup::NONE));
         }
         if self.get(Field::Bytes) > BUFFERED_BYTES {
-            return Ok((false, Stall::TOO_LARGE));
+            return Ok((false, Holdup::TOO_LARGE));
         }
         match answer {
             _ if has_done(LABELLED) && self.get(Field::BytesLeft) == 0 => self.set(Field::Unmatched, 0),
             Some(refusal) if !self.inbox().has_freed_since(refusal) => {
-                return Ok((false, Stall::full(begun, refusal.value())));
+                return Ok((false, Holdup::full(begun, refusal.value())));
             }
             // An ask costs a trip there and back, so it is put off for about as long.
             _ if idle >= 4 * PATIENCE => {
@@ -217,7 +217,7 @@ impl<'a> RemoteConnection<'a> {
             }
             _ => {}
         }
-        Ok((false, Stall::NONE))
+        Ok((false, Holdup::NONE))
     }
 
     #[inline(always)]

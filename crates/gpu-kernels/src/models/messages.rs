@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Sends and receives, driven one way only, so that nothing but labels and credits holds the sender back.
 
-use super::rank::LONG_MESSAGE;
+use super::rank::{Rank, LONG_MESSAGE};
 use super::search::{ONE_PREEMPTION, TWO_PREEMPTIONS, TWO_WAITERS};
 use crate::abi::Cause;
 
@@ -59,18 +59,31 @@ fn the_quick_kernel_sees_a_departure_and_a_difference() {
     for leaver in 0..2 {
         TWO_PREEMPTIONS.ranks(move |mut rank| {
             rank.is_small = true;
-            rank.pass(&[8]).unwrap();
-            if rank.index == leaver {
-                rank.depart();
-            } else {
-                assert_eq!(rank.pass(&[8]), Err((Cause::Withdrew, leaver as usize)));
-            }
+            leave_after_one_message(rank, leaver, 8);
         });
     }
     TWO_PREEMPTIONS.ranks(|mut rank| {
         rank.is_small = true;
-        assert!(matches!(rank.pass(&[8 << rank.index]), Err((Cause::MessageMismatch, _))));
+        disagree(rank, [8, 16]);
     });
+}
+
+fn leave_after_one_message(mut rank: Rank, leaver: u32, bytes: u64) {
+    rank.pass(&[bytes]).unwrap();
+    if rank.index == leaver {
+        return rank.depart();
+    }
+    // One short message has room in the lines.
+    if rank.index == 0 && bytes < LONG_MESSAGE {
+        rank.pass(&[bytes]).unwrap();
+    }
+    assert_eq!(rank.pass(&[bytes]), Err((Cause::Withdrew, leaver as usize)));
+}
+
+fn disagree(mut rank: Rank, sizes: [u64; 2]) {
+    let bytes = sizes[rank.index as usize];
+    let expected = (rank.index == 1 || bytes == LONG_MESSAGE).then_some(Cause::MessageMismatch);
+    assert_eq!(rank.pass(&[bytes]).err().map(|(cause, _)| cause), expected);
 }
 
 #[test]
@@ -78,7 +91,6 @@ fn a_tile_is_not_overwritten_while_it_is_read() {
     TWO_PREEMPTIONS.ranks(|mut rank| rank.pass(&[LONG_MESSAGE]).unwrap());
 }
 
-/// The first tile of the second message takes the free slot, and its second waits for the credit that was held back.
 #[test]
 fn the_last_tile_of_one_message_is_not_overwritten_by_the_next() {
     ONE_PREEMPTION.ranks(|mut rank| (0..2).for_each(|_| rank.pass(&[LONG_MESSAGE]).unwrap()));
@@ -88,23 +100,14 @@ fn the_last_tile_of_one_message_is_not_overwritten_by_the_next() {
 #[test]
 fn a_departure_fails_only_the_messages_that_the_rank_did_not_finish() {
     for (leaver, bytes) in [(0, 8), (0, LONG_MESSAGE), (1, 8), (1, LONG_MESSAGE)] {
-        TWO_PREEMPTIONS.ranks(move |mut rank| {
-            rank.pass(&[bytes]).unwrap();
-            if rank.index == leaver {
-                rank.depart();
-            } else {
-                assert_eq!(rank.pass(&[bytes]), Err((Cause::Withdrew, leaver as usize)));
-            }
-        });
+        TWO_PREEMPTIONS.ranks(move |rank| leave_after_one_message(rank, leaver, bytes));
     }
 }
 
 #[test]
-fn ends_that_disagree_both_fail() {
+fn a_difference_fails_the_receive_and_a_send_that_waits_for_it() {
     for sizes in [[8, 16], [8, LONG_MESSAGE], [LONG_MESSAGE, 8]] {
-        TWO_PREEMPTIONS.ranks(move |mut rank| {
-            assert!(matches!(rank.pass(&[sizes[rank.index as usize]]), Err((Cause::MessageMismatch, _))));
-        });
+        TWO_PREEMPTIONS.ranks(move |rank| disagree(rank, sizes));
     }
 }
 

@@ -14,6 +14,7 @@ extern crate std;
 mod abort;
 mod fifos;
 mod flags;
+mod inboxes;
 mod lines;
 mod messages;
 mod proxy_fifos;

@@ -60,6 +60,8 @@ pub(super) struct Rank {
     pub(super) has_one_phase: bool,
     /// Whether a lone short message, or an uneven all-to-all, takes its small kernel.
     pub(super) is_small: bool,
+    /// Whether the inbox has room for two messages, or for none.
+    pub(super) has_inbox: bool,
     /// The blocks that the layout has, and those in a launch of messages.
     pub(super) most_blocks: u32,
     pub(super) blocks: u32,
@@ -101,6 +103,7 @@ impl Rank {
             awaits_peer: false,
             has_one_phase: false,
             is_small: false,
+            has_inbox: false,
             most_blocks: 1,
             blocks: 1,
             calls: 0,
@@ -215,7 +218,9 @@ impl Rank {
         for &(at, word) in &words {
             write(at, if sends { word } else { u64::MAX });
         }
-        self.await_peer(&launch, Partners { sends: u64::from(sends) << 1, receives: u64::from(!sends) });
+        let is_large = sizes.iter().any(|&bytes| bytes > launch.layout.buffered_message());
+        let (receives, large_sends) = (u64::from(!sends), u64::from(sends && is_large) << 1);
+        self.await_peer(&launch, Partners { sends: u64::from(sends) << 1, receives, large_sends });
         self.run_messages(kernel, launch);
         let outcome = self.outcome();
         for (at, word) in words {
@@ -306,6 +311,7 @@ impl Rank {
         // Fewer lines to refresh.
         layout.lines.slot = 128;
         layout.pair_lines.slot = 64;
+        layout.pairs.slot = if self.has_inbox { 128 / self.most_blocks } else { TILE as u32 };
         // No model has both LL128 tiles and a ring.
         layout.ll128 = layout.ring;
         assert!(layout.short_message() < LONG_MESSAGE);

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! The uneven all-to-all, whose last barrier has no fence.
 
-use super::rank::{read, write, Failure, Plan, Rank};
+use super::rank::{read, write, Failure, Plan, Rank, LONG_MESSAGE};
 use super::search::{ONE_PREEMPTION, TWO_WAITERS};
 use super::std::vec::Vec;
 use crate::abi::{Cause, Collective, DataType, Header, Label, Offer, ShortMessage, Signature};
@@ -94,7 +94,8 @@ fn a_send_or_a_receive_takes_no_notice_of_a_label_that_went_ahead_of_the_headers
                 rank.expire_next_call();
                 swap_words(&mut rank, 0)
             } else {
-                rank.pass(&[8])
+                // A short send would not wait.
+                rank.pass(&[if rank.index == 0 { LONG_MESSAGE } else { 8 }])
             };
             assert_eq!(outcome, Err((Cause::TimedOut, caller as usize)));
         });

@@ -222,8 +222,9 @@ macro_rules! calls {
         /// Sends `input` to `peer`. A pair's sends and receives are matched in order, and must have the
         /// same length and type.
         ///
-        /// A send ends only once its receive has begun. So ranks that both send and receive, and a rank
-        /// that sends to itself, need a [`Group`](crate::Group).
+        /// Up to 8 messages and 1 MiB are buffered for each pair, and such a send may end before its receive has begun.
+        /// Any other waits for it. So ranks that exchange more than that, and a rank that sends to itself, need a
+        /// [`Group`](crate::Group).
         pub fn send<$($a,)? T: Element>(&self, input: impl Into<Slice<'a, T>>, peer: usize) -> Result<()> {
             self.issue(Verb::Send { peer }, |comm, _| Request::send(comm, input.into(), peer))
         }

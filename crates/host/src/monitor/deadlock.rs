@@ -8,7 +8,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use quoit_kernels::abi::Stall;
+use quoit_kernels::abi::Holdup;
 use serde::{Deserialize, Serialize};
 
 use super::cycle::{Cycle, Hop, Place, Wait};
@@ -23,13 +23,13 @@ pub(crate) struct End {
     /// Whether the latest may be held up by the network alone.
     pub(crate) is_moving: bool,
     /// What keeps a sender's latest from ending. For a receiver, what a sender would say that knew all and had no room.
-    pub(crate) stall: Stall,
+    pub(crate) holdup: Holdup,
 }
 
 impl End {
-    /// Whether this receiver holds up a send with that `stall`. One that found no room may have news on its way.
-    fn explains(self, stall: Stall) -> bool {
-        stall == Stall::TOO_LARGE || stall != Stall::NONE && stall == self.stall
+    /// Whether this receiver holds up a send with that `holdup`. One that found no room may have news on its way.
+    fn explains(self, holdup: Holdup) -> bool {
+        holdup == Holdup::TOO_LARGE || holdup != Holdup::NONE && holdup == self.holdup
     }
 }
 
@@ -79,8 +79,8 @@ pub(crate) struct Probe {
     /// What the last needs. For messages, how many it has begun to send to the receiver, and to take from it.
     pub(super) need: Need,
     begun: [u64; 2],
-    /// The [`Stall`] of the latest that it sends. One that is buffered needs nobody.
-    stall: u64,
+    /// The [`Holdup`] of the latest that it sends. One that is buffered needs nobody.
+    holdup: u64,
     /// Whether a receiver that is late too is to pass it to the next rank. So all late ranks hear of a wait for all,
     /// though no rank knows who they are.
     pub(super) goes_round: bool,
@@ -163,7 +163,7 @@ impl Detector {
             path: Vec::new(),
             need,
             begun: [0; 2],
-            stall: 0,
+            holdup: 0,
             goes_round: false,
         };
         self.receive(Obstacle::Wait(blocked), probe)
@@ -190,7 +190,7 @@ impl Detector {
         {
             let [sends, receives] = probe.begun;
             let lags = |end: End, theirs: u64| !end.is_moving && theirs.wrapping_sub(end.begun) as i64 > 0;
-            let holds_up_send = lags(receiving, sends) && receiving.explains(Stall(probe.stall));
+            let holds_up_send = lags(receiving, sends) && receiving.explains(Holdup(probe.holdup));
             let waits = [(Wait::ToSend, holds_up_send), (Wait::ToReceive, lags(sending, receives))];
             let Some((wait, _)) = waits.into_iter().find(|&(_, holds)| holds) else { return Vec::new() };
             hop.wait = wait;
@@ -217,7 +217,7 @@ impl Detector {
         let probe = probe.with_hop(self.place, Wait::of(&blocked.need), blocked.need);
         if probe.need == Need::Messages {
             let tell = |(&peer, ends): (&usize, &[End; 2])| {
-                Step::Tell(peer, Probe { begun: ends.map(|end| end.begun), stall: ends[0].stall.0, ..probe.clone() })
+                Step::Tell(peer, Probe { begun: ends.map(|end| end.begun), holdup: ends[0].holdup.0, ..probe.clone() })
             };
             return blocked.awaited.iter().zip(ends).map(tell).collect();
         }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 use quoit_kernels::Kernel;
-use quoit_kernels::abi::{Collective, Layout, Schedule};
+use quoit_kernels::abi::{Collective, INBOX_BYTES, Layout, Schedule};
 
 use super::choices::{COLLECTIVES, Choices};
 use super::ll128::Ll128;
@@ -141,6 +141,20 @@ fn a_middling_message_is_spread_over_the_blocks() {
     assert_eq!(grids(2, ""), [(true, 1), (true, 4), (true, 16), (false, 16)]);
     assert_eq!(grids(8, "message_lines_bytes=128K"), grids(2, ""));
     assert_eq!(grids(2, "message_lines_bytes=1K"), [(true, 1), (false, 4), (false, 16), (false, 16)]);
+}
+
+#[test]
+fn up_to_eight_ranks_of_a_host_have_a_full_inbox_for_each_other() {
+    for (ranks, algorithm) in (1..=8).flat_map(|ranks| [Algorithm::Auto, Algorithm::Ring].map(|it| (ranks, it))) {
+        let config = Config::default().algorithm(algorithm);
+        let one_host = [Link::Nvlink, Link::Pcie].map(|link| planner_with(ranks, link, config.clone()));
+        let many_hosts =
+            [2, 256].map(|hosts| planner_for(&machines(&vec![ranks; hosts], 8, on_a_switch), config.clone()));
+        for planner in one_host.into_iter().chain(many_hosts.map(Result::unwrap)) {
+            assert_eq!(planner.layout.inbox(0).len() as u64, INBOX_BYTES, "{:?}", planner.layout);
+            assert!(planner.hosts.is_none_or(|hosts| hosts.region.inbox().count() as u64 > INBOX_BYTES * 3 / 2));
+        }
+    }
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Acquire;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use quoit_kernels::abi::{Leases, NetworkState, Scratch, Stall};
+use quoit_kernels::abi::{Holdup, Leases, NetworkState, Scratch};
 use quoit_transport::event_loop::{Context, Next, Task};
 
 use crate::device::Memory;
@@ -102,21 +102,21 @@ impl Inspector {
             let [begun] = self.read(rank, |scratch| scratch.messages(receives, index as u32).address())?;
             // A message that waits for its peer in one warp has begun, for all that matters here.
             let [ready] = self.read(rank, |scratch| scratch.ready(receives, index as u32).address())?;
-            let stall = if receives {
+            let holdup = if receives {
                 let [credit] = self.read(rank, |scratch| scratch.inbox_position(true, index as u32).address())?;
-                Stall::full(begun, credit)
+                Holdup::full(begun, credit)
             } else {
-                Stall(self.read::<1>(rank, |scratch| scratch.stall(index as u32).address())?[0])
+                Holdup(self.read::<1>(rank, |scratch| scratch.holdup(index as u32).address())?[0])
             };
             let begun = if ready == begun.wrapping_add(1) { ready } else { begun };
-            return Some(End { begun, is_moving: false, stall });
+            return Some(End { begun, is_moving: false, holdup });
         }
         let place = (peer < self.registry.upgrade()?.job.size).then(|| self.state.connection(peer as u32, receives))?;
         let words: [u64; 9] = self.read(rank, |_| place)?;
-        let [begun, bytes, unmatched, .., stall] = words;
+        let [begun, bytes, unmatched, .., holdup] = words;
         let [freed] = self.read(rank, |_| self.state.freed_records().address())?;
-        let stall = if receives { Stall::full(begun, freed) } else { Stall(stall) };
-        Some(End { begun, is_moving: bytes | unmatched != 0, stall })
+        let holdup = if receives { Holdup::full(begun, freed) } else { Holdup(holdup) };
+        Some(End { begun, is_moving: bytes | unmatched != 0, holdup })
     }
 
     /// Reads flags in the scratch of `owner`, which is a rank of this host.

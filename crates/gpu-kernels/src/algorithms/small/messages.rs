@@ -100,9 +100,8 @@ pub(crate) unsafe fn small_messages(thread: Thread, launch: &Launch) {
     prologue.run(|block| {
         post_labels(block, count, |entry| entry.is_at(Stage::Lines));
         send(block, count);
-        count_and_compare(block, count)?;
-        block.sync()?;
-        resolve::<false>(block, count)?;
+        count_as_begun(block, count);
+        match_labels::<false>(block, count)?;
         block.settle(receive(block, count))?;
         arch::admit_next_kernel();
         Ok(())
@@ -133,9 +132,8 @@ pub(crate) unsafe fn small_all_to_all_v(thread: Thread, launch: &Launch) {
         headers.exchange(block)?;
         block.sync()?;
         post_labels(block, count, |entry| entry.end.receives);
-        count_and_compare(block, count)?;
-        block.sync()?;
-        resolve::<true>(block, count)?;
+        count_as_begun(block, count);
+        match_labels::<true>(block, count)?;
         // As in the general kernel, no rank may succeed until all have compared their labels.
         let (mut barrier, is_first) = (Barrier::after(block, epoch), block.index() == 0);
         if is_first {
@@ -171,14 +169,15 @@ unsafe fn post_labels(block: &Block, count: u32, is_wanted: impl Fn(Entry) -> bo
 #[inline(always)]
 unsafe fn send(block: &Block, count: u32) {
     let (crew, entries) = share(block, count);
-    for entry in entries.take_while(|entry| !entry.end.receives).filter(|entry| entry.is_at(Stage::Lines)) {
-        entry.message_end(block).send(crew, entry.buffer);
+    for entry in entries.take_while(|entry| !entry.end.receives) {
+        if entry.is_at(Stage::Lines) {
+            entry.message_end(block).send(crew, entry.buffer);
+        }
     }
 }
 
-/// Counts the messages as begun. At the block's next barrier all labels are known to match, or `IS_UNUSUAL` is set.
 #[inline(always)]
-unsafe fn count_and_compare(block: &Block, count: u32) -> Result<(), Aborted> {
+unsafe fn count_as_begun(block: &Block, count: u32) {
     let thread = block.thread;
     for index in block.share_of(count * LINE_BLOCKS) {
         let end = Entry::load(thread, index / LINE_BLOCKS).message_end(block);
@@ -190,10 +189,27 @@ unsafe fn count_and_compare(block: &Block, count: u32) -> Result<(), Aborted> {
             }
         });
     }
-    if thread.index() + arch::WARP >= thread.block_size() {
-        await_labels(block, count)?;
+}
+
+/// Returns once all labels have matched, and only lines are left to read. It ends with a barrier.
+///
+/// The loop puts the code of `resolve` ahead of that barrier. So a GPU jumps over it, and fetches what follows, while it
+/// waits for the labels.
+#[inline(always)]
+unsafe fn match_labels<const ROUTED: bool>(block: &Block, count: u32) -> Result<(), Aborted> {
+    let (thread, mut is_unusual) = (block.thread, 0);
+    loop {
+        if arch::opaque(is_unusual) != 0 {
+            resolve::<ROUTED>(block, count)?;
+        } else if thread.index() + arch::WARP >= thread.block_size() {
+            await_labels(block, count)?;
+        }
+        block.sync()?;
+        is_unusual = SharedTable::MessageNumbers.get(thread, IS_UNUSUAL) as u32;
+        if is_unusual == 0 {
+            return Ok(());
+        }
     }
-    Ok(())
 }
 
 #[inline(always)]
@@ -204,7 +220,8 @@ unsafe fn receive(block: &Block, count: u32) -> Result<(), Aborted> {
         .try_for_each(|entry| entry.message_end(block).receive(crew, entry.buffer))
 }
 
-/// One warp does this, so that the host hears of all the awaited ranks together.
+/// Waits until all receives' labels have matched, or the launch `IS_UNUSUAL`. One warp does this, so that the host hears of all
+/// the awaited ranks together.
 #[inline(always)]
 unsafe fn await_labels(block: &Block, count: u32) -> Result<(), Aborted> {
     let (crew, mut spins, mut departed) = (Crew::warp(block.thread), 0u32, 0);
@@ -247,9 +264,6 @@ unsafe fn await_labels(block: &Block, count: u32) -> Result<(), Aborted> {
 #[inline(always)]
 unsafe fn resolve<const ROUTED: bool>(block: &Block, count: u32) -> Result<(), Aborted> {
     let (thread, is_first) = (block.thread, block.index() == 0);
-    if SharedTable::MessageNumbers.get(thread, IS_UNUSUAL) == 0 {
-        return Ok(());
-    }
     let own = || block.share_of(count).map(|index| (index, Entry::load(thread, index)));
     let all = || Strided::below(count).map(|index| Entry::load(thread, index));
     let can_move = |entry: Entry| entry.is_at(Stage::Inbox) | (entry.is_at(Stage::Lines) & !entry.end.receives);
@@ -284,7 +298,11 @@ unsafe fn resolve<const ROUTED: bool>(block: &Block, count: u32) -> Result<(), A
             block.end_wait();
             for entry in all().filter(|&entry| can_move(entry)) {
                 if !ROUTED && entry.is_at(Stage::Inbox) {
-                    entry.inbox(block).copy(Crew::block(thread));
+                    // Word by word, as this kernel has no registers for more.
+                    let crew = Crew::block(thread);
+                    entry.inbox(block).copy(crew, |from, address| {
+                        from.read_each(crew, |index, word| Span { address, ..from }.word(index).write(word));
+                    });
                 } else {
                     entry.message_end(block).send(Crew::block(thread), entry.buffer);
                 }
@@ -310,6 +328,9 @@ unsafe fn resolve<const ROUTED: bool>(block: &Block, count: u32) -> Result<(), A
             departed |= block.departures(idle);
         }
         if !thread.vote(waiting) {
+            if thread.index() == 0 {
+                SharedTable::MessageNumbers.set(thread, IS_UNUSUAL, 0);
+            }
             return outcome;
         }
         arch::pause(idle);

@@ -14,7 +14,7 @@ const RECEIVE: usize = 1;
 impl Job {
     fn begin(mut self, rank: usize, way: usize, peer: usize) -> Job {
         self.ends.entry((rank, peer)).or_default()[way].begun += 1;
-        self.ends.entry((rank, peer)).or_default()[SEND].stall = Stall::TOO_LARGE;
+        self.ends.entry((rank, peer)).or_default()[SEND].holdup = Holdup::TOO_LARGE;
         let stall =
             self.stalls.entry(rank).or_insert(Blocked { id: 2, call: 5, need: Need::Messages, awaited: Vec::new() });
         stall.awaited.push(peer);
@@ -95,14 +95,15 @@ fn lateness_and_slow_messages_are_no_deadlock() {
 
 #[test]
 fn a_send_waits_only_if_it_cannot_be_buffered_and_has_heard_all() {
-    let finds_cycle = |stall| {
+    let finds_cycle = |holdup| {
         let mut job = Job::default().begin(0, SEND, 1).begin(1, SEND, 0);
-        job.ends.get_mut(&(0, 1)).unwrap()[SEND].stall = stall;
-        job.ends.get_mut(&(1, 0)).unwrap()[RECEIVE].stall = Stall::full(0, 256);
+        job.ends.get_mut(&(0, 1)).unwrap()[SEND].holdup = holdup;
+        job.ends.get_mut(&(1, 0)).unwrap()[RECEIVE].holdup = Holdup::full(0, 256);
         !job.search().0.is_empty()
     };
-    let stalls = [Stall::TOO_LARGE, Stall::full(0, 256), Stall::NONE, Stall::full(0, 128), Stall::full(u64::MAX, 256)];
-    assert_eq!(stalls.map(finds_cycle), [true, true, false, false, false]);
+    let holdups =
+        [Holdup::TOO_LARGE, Holdup::full(0, 256), Holdup::NONE, Holdup::full(0, 128), Holdup::full(u64::MAX, 256)];
+    assert_eq!(holdups.map(finds_cycle), [true, true, false, false, false]);
 }
 
 #[test]

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use quoit_kernels::abi::{Commands, Stall};
+use quoit_kernels::abi::{Commands, Holdup};
 use quoit_transport::simulation::Simulation;
 
 use crate::Error;
@@ -232,7 +232,7 @@ impl Job {
                         self.ranks[rank].begun[peer].map(|begun| End {
                             begun,
                             is_moving: false,
-                            stall: Stall::TOO_LARGE,
+                            holdup: Holdup::TOO_LARGE,
                         })
                     });
                     let ends = ends.collect();

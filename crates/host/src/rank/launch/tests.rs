@@ -71,10 +71,11 @@ fn mix_blocks(algorithm: Algorithm, verb: Verb, count: usize, order: [u32; 2]) -
 #[test]
 fn no_rank_succeeds_with_blocks_of_two_launches() {
     use Algorithm::*;
-    // A sum this small can be sent whole before any header is checked. A message must be long to take two blocks.
+    // A sum this small can be sent whole before any header is checked. A message must be long to take two blocks,
+    // and too long for the first to buffer it alone.
     let sums =
         [OneShot, TwoShot, Direct, Staged, Ring, RingLl].map(|algorithm| (algorithm, Verb::AllReduce(Op::Sum), 1000));
-    for (algorithm, verb, count) in sums.into_iter().chain([(Auto, Verb::Send { peer: 1 }, 20_000)]) {
+    for (algorithm, verb, count) in sums.into_iter().chain([(Auto, Verb::Send { peer: 1 }, 100_000)]) {
         for order in [[0, 1], [1, 0]] {
             let outcome =
                 mix_blocks(algorithm, verb, count, order).map(|values| values.iter().sum::<f32>() / count as f32);
@@ -89,7 +90,7 @@ fn a_call_that_waited_for_another_communicator_leaves_its_buffers_alone_after_a_
     let job = |ranks| Communicator::local(&vec![Device::cpu(); ranks], &Config::default().timeout(TIMEOUT));
     let (slow, dropped) = (job(2)?, job(1)?.remove(0));
     let (queue, mut shared) = (Arc::clone(&dropped.comm().calls.queue), slow[0].buffer::<u8>(1)?);
-    slow[0].send(&shared, 1)?;
+    slow[0].recv(&mut shared, 1)?;
     dropped.broadcast(&dropped.buffer(1)?, &mut shared, 0)?;
     let (input, output) = (AtomicU64::new(7), AtomicU64::new(0));
     let [from, to] = [&input, &output].map(|word| word.as_ptr() as u64);
@@ -97,7 +98,7 @@ fn a_call_that_waited_for_another_communicator_leaves_its_buffers_alone_after_a_
     unsafe { dropped.all_reduce_raw(from, to, 1, DataType::U64, Op::Sum, RawStream::NULL) }?;
     drop(dropped);
 
-    slow[1].recv(&mut slow[1].buffer::<u8>(1)?, 0)?;
+    slow[1].send(&slow[1].buffer::<u8>(1)?, 0)?;
     assert!(queue.wait(queue.last_ticket(), TIMEOUT)?);
     assert_eq!(output.load(Relaxed), 0);
     Ok(())
