@@ -10,8 +10,8 @@
 //! barrier, and `leave` after its last.
 
 use super::trace_ring::{Entry, TraceRing};
-use crate::abi::{CallNumber, Header, MAX_RANKS};
-use crate::arch::{self, Address, Strided, Thread, SHARED_WORDS};
+use crate::abi::{CallNumber, Header};
+use crate::arch::{self, Address, Strided, Thread, SHARED_WORDS, TRACED_RANKS};
 use crate::sync::{SharedWord, FIRST_TRACE_WORD};
 
 /// One thread's latest wait, in shared memory.
@@ -34,13 +34,13 @@ enum Field {
 }
 
 const FIELDS: u32 = Field::Remote as u32 + 1;
-const _: () = assert!((FIRST_TRACE_WORD + 2 * MAX_RANKS * FIELDS) as usize <= SHARED_WORDS);
+const _: () = assert!((FIRST_TRACE_WORD + 2 * TRACED_RANKS * FIELDS) as usize <= SHARED_WORDS);
 
 impl Wait {
     /// A lone rank of a host may still wait on two threads, for the two directions of a ring.
     #[inline(always)]
     fn places(ranks: u32) -> u32 {
-        2 * ranks.max(2)
+        2 * if ranks < TRACED_RANKS { ranks.max(2) } else { TRACED_RANKS }
     }
 
     #[inline(always)]
