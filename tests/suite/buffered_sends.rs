@@ -224,3 +224,17 @@ fn a_stream_of_any_sizes_arrives_whole_however_late_its_receiver_is() {
         }
     });
 }
+
+#[test]
+fn a_send_to_a_rank_that_has_left_is_not_buffered_but_fails() {
+    anywhere(|| {
+        let mut comms = job(2, &config());
+        comms.dismiss(1);
+        comms.on(0, |comm| {
+            // Once this fails, the rank has heard of the departure.
+            comm.split(None, 0).unwrap_err();
+            let error = comm.send(&comm.buffer::<u8>(1).unwrap(), 1).and_then(|()| comm.synchronize()).unwrap_err();
+            assert!(matches!(error, Error::PeerLost { rank: 1, call: 1, .. }), "{error}");
+        });
+    });
+}

@@ -34,6 +34,8 @@ pub(crate) enum Event {
     /// A caller has begun to wait for the rank's queue, or has stopped.
     CallerWaits,
     CallerReturns,
+    /// A send to this rank, which has departed, is being launched. Its kernel could buffer it, and never find out.
+    SendsInVain(usize),
     /// A caller has been given the rank's error.
     CallerInformed,
     /// A call could not be made, for this reason, and nothing of it was queued.

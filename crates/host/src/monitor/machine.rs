@@ -143,6 +143,11 @@ impl Monitor {
             Event::UserKernelFailed(error) => self.blame_user_kernel(error),
             Event::CallerWaits => self.waiting_callers += 1,
             Event::CallerReturns => self.waiting_callers -= 1,
+            Event::SendsInVain(peer) => {
+                if let Some(departure) = self.ranks.departure(peer) {
+                    self.raise(departure.fault_in(self.kernels.next_call()));
+                }
+            }
             Event::CallerInformed => self.is_caller_informed = true,
             Event::Refused(what, reason) => self.refusal.set(what, reason, self.position(), now),
             Event::ShortageEnded => self.refusal.overtake(|what| what == Refused::Buffer),
@@ -230,10 +235,6 @@ impl Monitor {
 
     pub(crate) fn has_departed(&self, rank: usize) -> bool {
         self.ranks.departure(rank).is_some()
-    }
-
-    pub(crate) fn has_any_departed(&self) -> bool {
-        self.ranks.has_any_departed()
     }
 
     pub(crate) fn is_dead(&self, rank: usize) -> bool {

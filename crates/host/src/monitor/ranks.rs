@@ -97,10 +97,6 @@ impl RankTable {
         self.states.get(&rank)?.departure.as_ref()
     }
 
-    pub(super) fn has_any_departed(&self) -> bool {
-        self.states.values().any(|state| state.departure.is_some())
-    }
-
     /// A rank that has said that it will not finish this step, and why. One that has only stopped making
     /// calls counts if the step needs health.
     pub(super) fn absent_from(&self, step: StepId) -> Option<(usize, String)> {

@@ -115,8 +115,27 @@ impl Inspector {
         let words: [u64; 9] = self.read(rank, |_| place)?;
         let [begun, bytes, unmatched, .., holdup] = words;
         let [freed] = self.read(rank, |_| self.state.freed_records().address())?;
-        let holdup = if receives { Holdup::full(begun, freed) } else { Holdup(holdup) };
+        let holdup = match receives {
+            true if self.may_free_room_for(peer)? => Holdup::NONE,
+            true => Holdup::full(begun, freed),
+            false => Holdup(holdup),
+        };
         Some(End { begun, is_moving: bytes | unmatched != 0, holdup })
+    }
+
+    /// Whether a receive from another remote rank is open. They all share one inbox, in which that may yet make room.
+    fn may_free_room_for(&self, peer: usize) -> Option<bool> {
+        let registry = self.registry.upgrade()?;
+        let _resident = registry.try_resident()?;
+        let first = self.state.connection(0, false);
+        let place = |rank: usize| ((self.state.connection(rank as u32, true) - first) / 8) as usize;
+        let mut words = vec![0; place(registry.job.size - 1) + 3];
+        // SAFETY: the connections are in the rank's own scratch, which is resident.
+        unsafe { registry.backend.peek(first, &mut words) }.ok()?;
+        let is_open = |rank| words[place(rank) + 1] | words[place(rank) + 2] != 0;
+        let mut others = (0..registry.job.size)
+            .filter(|&rank| rank != peer && self.recorder.local_ranks.binary_search(&rank).is_err());
+        Some(others.any(is_open))
     }
 
     /// Reads flags in the scratch of `owner`, which is a rank of this host.

@@ -60,6 +60,7 @@ pub(crate) struct MonitorHandle {
     concluded: Condvar,
     is_stopped: AtomicBool,
     has_fault: AtomicBool,
+    has_any_departed: AtomicBool,
 
     /// Whether it has run calls on a caller's stream, where nobody may be checking for errors.
     is_unwatched: AtomicBool,
@@ -134,6 +135,7 @@ impl MonitorHandle {
             concluded: Condvar::new(),
             is_stopped: AtomicBool::new(false),
             has_fault: AtomicBool::new(false),
+            has_any_departed: AtomicBool::new(false),
             is_unwatched: AtomicBool::new(false),
 
             has_user_kernels: AtomicBool::new(false),
@@ -271,6 +273,7 @@ impl MonitorHandle {
                 // Release: a kernel that sees the bit must see the headers of the calls that the rank finished.
                 control.departed().store(control.departed().load(Relaxed) | bit_of(rank), Release);
                 state.departures.publish(rank);
+                self.has_any_departed.store(true, Relaxed);
             }
             Action::EndSetUp(id, error) => {
                 if let Some((interrupt, cause)) = state.set_ups.get_mut(&id) {
@@ -381,6 +384,14 @@ impl MonitorHandle {
         lock(&self.state).user_kernels.push(Arc::downgrade(kernels));
         drop(self.update(None));
         self.wake();
+    }
+
+    /// Fails the job if `peer` is known to have departed.
+    #[inline]
+    pub(crate) fn note_send(&self, peer: usize) {
+        if self.has_any_departed.load(Relaxed) && self.has_departed(peer) {
+            self.handle(Event::SendsInVain(peer));
+        }
     }
 
     /// Passes on an error that a caller is about to be given.
@@ -501,7 +512,7 @@ impl Faults for MonitorHandle {
     }
 
     fn has_any_departed(&self) -> bool {
-        lock(&self.state).monitor.has_any_departed()
+        self.has_any_departed.load(Relaxed)
     }
 
     fn subscribe_to_departures(&self) -> Subscription {

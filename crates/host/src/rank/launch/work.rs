@@ -6,7 +6,7 @@ use std::sync::Arc;
 use quoit_kernels::abi::{Launch, Routes, Scratch, Signature, Tracing};
 
 use super::{Ordered, lending};
-use crate::base::call::Summary;
+use crate::base::call::{Summary, Verb};
 use crate::device::{KeepAlive, KeepAlives, Memory, Work};
 use crate::plan::{self, Local, Plan, Task, Windows};
 use crate::rank::Comm;
@@ -112,6 +112,11 @@ pub(super) fn submit(
     // SAFETY: requests are sound to run, and the work keeps their buffers, on which all other work
     // is ordered before it.
     let submitted = work.and_then(|work| unsafe { comm.calls.queue.submit(work, streams) });
+    for ordered in calls {
+        if let Verb::Send { peer } = ordered.request.call.verb {
+            comm.monitor.note_send(peer);
+        }
+    }
     submitted.map_err(|error| give_up(comm, error))
 }
 
