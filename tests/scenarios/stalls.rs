@@ -11,6 +11,8 @@ use rustix::fs::{OFlags, fcntl_setfl};
 
 use crate::survivors::*;
 
+type Call = fn(&Communicator);
+
 fn hasty() -> Config {
     patient().stall_warning(Duration::from_millis(200))
 }
@@ -50,7 +52,7 @@ fn a_rank_says_whom_it_waits_for_and_then_goes_on() {
         let comm = own(&comms);
         assert_sums(&comms, 10);
         let late = "has stalled for 200ms while waiting for rank 1; last call of rank 1: call";
-        let calls: [(fn(&Communicator), String); 3] = [
+        let calls: [(Call, String); 3] = [
             (|comm| comm.barrier().unwrap(), format!("call 2, barrier(), {late} 1, all_reduce(10 x f32, sum)")),
             (|comm| drop(comm.split(None, 0).unwrap()), format!("the call to split {late} 2, barrier()")),
             (
