@@ -86,7 +86,7 @@ impl Region {
         let is_wanted = registry.multicasts() && is_users && sizes.iter().all(|&size| size == bytes);
         let multicast = is_wanted.then(bind).and_then(|binding| binding.inspect_err(unbound).ok());
         let made = parts.and_then(|parts| {
-            let sizes = Sizes::new(registry, &sizes)?;
+            let sizes = Sizes::new(&*registry.backend, &job.local_ranks, &sizes)?;
             let slots = local_infos().map(|info| info.slot).collect();
             let access = tables.map(|tables| Arc::new(Access::open(tables, key, index, slots, registered.is_some())));
             let made = Arc::new(Region {

@@ -3,9 +3,8 @@
 
 use std::sync::Arc;
 
-use super::registry::Registry;
 use crate::Result;
-use crate::device::Memory;
+use crate::device::{Backend, Memory};
 
 #[derive(Clone)]
 pub(crate) enum Sizes {
@@ -15,13 +14,13 @@ pub(crate) enum Sizes {
 }
 
 impl Sizes {
-    pub(super) fn new(registry: &Registry, by_rank: &[usize]) -> Result<Sizes> {
+    pub(super) fn new(backend: &dyn Backend, local_ranks: &[usize], by_rank: &[usize]) -> Result<Sizes> {
         if by_rank.iter().all(|&bytes| bytes == by_rank[0]) {
             return Ok(Sizes::Alike(by_rank[0]));
         }
-        let ranks = registry.job.local_ranks.iter().copied().chain(0..by_rank.len());
+        let ranks = local_ranks.iter().copied().chain(0..by_rank.len());
         let words = Vec::from_iter(ranks.map(|rank| by_rank[rank] as u64));
-        let table = registry.backend.host_mapped(size_of_val(&words[..]))?;
+        let table = backend.host_mapped(size_of_val(&words[..]))?;
         // SAFETY: the memory is new, that large, and aligned to a cache line.
         unsafe { (table.address() as *mut u64).copy_from_nonoverlapping(words.as_ptr(), words.len()) };
         Ok(Sizes::Different(by_rank.into(), table))

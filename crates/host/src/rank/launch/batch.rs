@@ -4,7 +4,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, RwLockReadGuard};
 
-use super::snapshot::{Snapshot, submit_after_copies};
+use super::overwrites::{prepare_snapshots, submit_after_copies};
 use super::work::{give_up, submit};
 use super::{Ordered, collectives, messages};
 use crate::base::call::Verb;
@@ -45,7 +45,7 @@ impl<'r, 'a> Batch<'r, 'a> {
         check_messages_to_self(comm, requests)?;
         let requests = requests.iter().map(|request| Ordered::new(comm, request)).collect::<Result<Vec<_>>>();
         let mut requests = requests.map_err(|error| give_up(comm, error))?;
-        Snapshot::prepare(comm, &mut requests).map_err(|error| give_up(comm, error))?;
+        prepare_snapshots(comm, &mut requests).map_err(|error| give_up(comm, error))?;
         Ok(Batch { comm, requests, _resident })
     }
 

@@ -9,6 +9,7 @@ mod host_step;
 mod lending;
 mod messages;
 mod ordered;
+mod overwrites;
 mod snapshot;
 #[cfg(test)]
 mod tests;
