@@ -241,6 +241,9 @@ impl Dial {
     fn due(&self, candidate: &Candidate) -> Option<Instant> {
         let is_chosen = |it: &Candidate| matches!(&it.state, State::Trying(it) if it.handshake.is_promising());
         match &candidate.state {
+            // The peer may have admitted this stream already, and would take its end for a broken connection. So a slow
+            // answer is awaited for as long as the dial lasts.
+            State::Trying(_) if is_chosen(candidate) && self.request.purpose != Purpose::Control => None,
             State::Trying(pending) => Some(pending.expiry),
             _ if self.candidates.iter().any(is_chosen) => None,
             State::Untried => Some(self.next_start),
