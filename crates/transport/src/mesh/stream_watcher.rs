@@ -83,6 +83,7 @@ impl StreamWatcher {
         let timeout = STUCK_TIMEOUT.max(heartbeat.unwrap_or_default() / 2);
         // A longer outage would have cost a rank.
         let longest_outage = heartbeat.map_or(LONGEST_BACK_OFF, |heartbeat| LONGEST_BACK_OFF.min(2 * heartbeat));
+        let queued = endpoint.queued_streams();
         self.watches.retain(|&(channel, peer), watch| {
             let fail = |reason, is_peer_alive| {
                 endpoint.streams.push(channel, StreamEvent::Failed { peer, reason, is_peer_alive });
@@ -91,6 +92,7 @@ impl StreamWatcher {
             let state = match &watch.stream {
                 _ if overlay.has_parted_from(peer) => State::Settled,
                 Some(stream) => stream.upgrade().map_or(State::Settled, |stream| watch.examine(&stream)),
+                None if queued.contains(&(channel, peer)) => State::Moving,
                 None => endpoint.stream_dial_report(channel, peer).map_or(State::Settled, |report| {
                     State::Stuck(match pongs.get(&peer) {
                         Some(true) => format!("cannot connect to it: rank {peer} {SHORTAGE}"),

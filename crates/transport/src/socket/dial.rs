@@ -90,7 +90,7 @@ pub(super) struct Dial {
     /// Each has the token that follows the one before.
     candidates: Vec<Candidate>,
     pub(super) first_token: Token,
-    began: Instant,
+    pub(super) began: Instant,
     /// The same, or when a host last had a connection that its process, which may be paused, had yet to answer.
     heard_host: Instant,
     /// Since when every attempt has failed for want of a descriptor.

@@ -26,9 +26,18 @@ use crate::wire::{ADMITTED, Handshake, Identity, Keyring, Packet, Purpose, ROOT,
 /// quarter of the heartbeat timeout if that is less, so that the dial has time to answer before the peer counts as silent.
 const SHARING_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// How many streams a process dials at once. An all-to-all wants thousands, each of which would cost every turn of the reactor
+/// some time, and which a peer would turn out before they had spoken.
+const STREAM_DIALS: usize = 32;
+/// A dial that has lasted this long no longer counts, so that those to a dead host keep none from starting.
+const SLOW_DIAL: Duration = Duration::from_secs(1);
+
 impl Reactor {
     pub(super) fn dial(&mut self, endpoint: EndpointId, request: DialRequest) {
-        if request.purpose != Purpose::Control || request.peer == ROOT {
+        if request.purpose != Purpose::Control {
+            self.queued_streams.push_back((endpoint, request));
+            self.task.wake();
+        } else if request.peer == ROOT {
             self.dial_alone(endpoint, request);
         } else if self.endpoints[&endpoint].links_in_memory {
             self.link_in_memory(endpoint, &request);
@@ -45,6 +54,19 @@ impl Reactor {
         let dial = Dial::new(request, state.rank, state.keyring, &mut self.sockets, Instant::now());
         self.dials.insert(dial.first_token, (endpoint, dial));
         self.task.wake();
+    }
+
+    /// When each stream's dial that counts towards the limit stops doing so.
+    pub(super) fn stream_dials_slow_at(&self, now: Instant) -> impl Iterator<Item = Instant> {
+        let streams = self.dials.values().filter(|(_, dial)| dial.request.purpose != Purpose::Control);
+        streams.map(|(_, dial)| dial.began + SLOW_DIAL).filter(move |&time| time > now)
+    }
+
+    fn start_queued_streams(&mut self, now: Instant) {
+        let room = STREAM_DIALS.saturating_sub(self.stream_dials_slow_at(now).count());
+        for (endpoint, request) in Vec::from_iter(self.queued_streams.drain(..room.min(self.queued_streams.len()))) {
+            self.dial_alone(endpoint, request);
+        }
     }
 
     fn link_in_memory(&mut self, endpoint: EndpointId, request: &DialRequest) {
@@ -227,6 +249,7 @@ impl Reactor {
         for dial in mem::take(&mut self.waiting) {
             self.share(dial);
         }
+        self.start_queued_streams(now);
     }
 
     fn report_shortage(&mut self, endpoint: EndpointId, request: &DialRequest) {

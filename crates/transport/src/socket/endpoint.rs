@@ -174,6 +174,15 @@ impl Endpoint {
         self.map_dials(|dial| is_it(dial).then(|| dial.report())).into_iter().flatten().next()
     }
 
+    /// The channels and peers of the streams that wait their turn to be dialed.
+    pub(crate) fn queued_streams(&self) -> BTreeSet<(u8, usize)> {
+        let own = |(endpoint, request): &(EndpointId, DialRequest)| match request.purpose {
+            Purpose::Stream(channel) if *endpoint == self.id => Some((channel, request.peer)),
+            _ => None,
+        };
+        with_reactor(|reactor| reactor.queued_streams.iter().filter_map(own).collect())
+    }
+
     /// Carries out `actions`. A dial of a rank of which `contact` knows nothing is left out.
     pub(crate) fn perform(
         &self,
@@ -251,6 +260,7 @@ impl Drop for Endpoint {
         with_reactor(|reactor| {
             let Some(state) = reactor.endpoints.remove(&self.id) else { return };
             reactor.dials.retain(|_, (endpoint, _)| *endpoint != self.id);
+            reactor.queued_streams.retain(|(endpoint, _)| *endpoint != self.id);
             reactor.waiting.retain(|dial| dial.endpoint != self.id);
             reactor.opening.retain(|_, dial| dial.endpoint != self.id);
             for link in state.links {

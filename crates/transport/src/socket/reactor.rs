@@ -121,6 +121,8 @@ pub(super) struct Reactor {
     pub(super) next_link: usize,
     /// By their first tokens.
     pub(super) dials: BTreeMap<Token, (EndpointId, Dial)>,
+    /// Streams that wait their turn to be dialed.
+    pub(super) queued_streams: VecDeque<(EndpointId, DialRequest)>,
     /// Dials that wait for another's connection, and those whose handshakes are under way on one.
     pub(super) waiting: Vec<SharedDial>,
     pub(super) opening: BTreeMap<Link, SharedDial>,
@@ -145,6 +147,7 @@ impl Reactor {
             links: HashMap::new(),
             next_link: 0,
             dials: BTreeMap::new(),
+            queued_streams: VecDeque::new(),
             waiting: Vec::new(),
             opening: BTreeMap::new(),
             detectors: BTreeMap::new(),
@@ -192,7 +195,11 @@ impl Reactor {
         let shared = self.waiting.iter().chain(self.opening.values()).map(|dial| dial.until);
         let acceptors = self.listeners.values().filter_map(|listener| listener.acceptor.poll_timeout());
         let ticks = self.detectors.values().map(|detector| detector.next_tick);
-        dials.chain(shared).chain(acceptors).chain(ticks).min()
+        let queued = self
+            .queued_streams
+            .front()
+            .and_then(|_| self.stream_dials_slow_at(Instant::now()).min().or(Some(Instant::now())));
+        dials.chain(queued).chain(shared).chain(acceptors).chain(ticks).min()
     }
 
     pub(super) fn push(&mut self, endpoint: EndpointId, event: Event) {
