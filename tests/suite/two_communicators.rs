@@ -82,7 +82,9 @@ fn a_call_that_is_aborted_behind_another_touches_nothing_later() {
         jobs[1].on(1, |comm| callers[1][1].sum(comm).unwrap());
         jobs[1].on(0, |later| {
             let (earlier, stream) = (&jobs[0][0], &callers[0][0].stream);
-            let before = callers[1][0].output.to_vec();
+            // It starts as NaNs, which equal nothing.
+            let bits = || callers[1][0].output.to_vec().into_iter().map(f32::to_bits).collect::<Vec<_>>();
+            let before = bits();
             callers[0][0].sum_on(earlier, stream.raw()).unwrap();
             callers[1][0].sum_on(later, stream.raw()).unwrap();
             later.abort();
@@ -90,7 +92,7 @@ fn a_call_that_is_aborted_behind_another_touches_nothing_later() {
             assert_eq!(earlier.check(), Ok(()));
             earlier.abort();
             stream.synchronize();
-            assert_eq!(callers[1][0].output.to_vec(), before);
+            assert_eq!(bits(), before);
         });
         jobs[1].on(1, |comm| comm.synchronize().unwrap_err());
     });

@@ -11,14 +11,18 @@ from job import join, say
 from proof import Proof
 
 
+def let_the_watchdog_look() -> None:
+    """PyTorch's watchdog would blame a fault on any work that it has not yet seen end."""
+    time.sleep(0.5)
+
+
 def main() -> None:
     proof, device = Proof(), join(eagerly=True)
     rank, last, store = dist.get_rank(), dist.get_world_size() - 1, c10d._get_default_store()
     values, stuck = torch.ones(5, device=device), torch.ones(5, device=device)
     dist.all_reduce(values)
     assert values.tolist() == [last + 1] * 5
-    # PyTorch's watchdog would blame a fault on any work that it has not yet seen end.
-    time.sleep(0.5)
+    let_the_watchdog_look()
     if rank == 0:
         dist.all_reduce(stuck, async_op=True)
     if rank != last:
@@ -26,6 +30,7 @@ def main() -> None:
         dist.all_reduce(values, group=group)
         assert values.tolist() == [(last + 1) * last] * 5
         say("ok shrink")
+        let_the_watchdog_look()
     if rank == 0:
         dist.all_reduce(stuck, async_op=True)
     else:

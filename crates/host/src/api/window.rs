@@ -57,7 +57,8 @@ impl Communicator {
     /// Does what [`window_with`](Self::window_with) does, on `len` elements of the caller's, which keep their values.
     ///
     /// `address` must be a multiple of 16. Unless all the ranks of a host are in one process, the range must be
-    /// within a [`ShareableMemory`], or within one allocation that `cuMemCreate` made for export as a file descriptor.
+    /// within a [`ShareableMemory`](crate::ShareableMemory), or within one allocation that `cuMemCreate` made for
+    /// export as a file descriptor.
     ///
     /// Dropping the window waits for the puts that are landing in it, and discards later ones. After a fault it
     /// [reclaims](Self::revoke_and_reclaim) all the rank's windows.

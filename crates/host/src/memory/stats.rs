@@ -31,7 +31,8 @@ impl fmt::Display for Purpose {
     }
 }
 
-/// One rank's memory, in bytes, from [`Communicator::memory_stats`]. Buffers are not in it, nor is what peers hold.
+/// One rank's memory, in bytes, from [`memory_stats`](crate::Communicator::memory_stats).
+/// Buffers are not in it, nor is what peers hold.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct MemoryStats {
     pub(super) purposes: BTreeMap<Purpose, usize>,
