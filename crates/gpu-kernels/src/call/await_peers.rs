@@ -10,7 +10,7 @@
 
 use super::{header, trace, Block};
 use crate::abi::{has_reached, CallCounter, Collective, Header, Holdup, Launch, Partners, Scratch, Verdict, MAX_RANKS};
-use crate::arch::{self, Strided, Thread, PATIENCE, WARP};
+use crate::arch::{self, Strided, Thread, SPINS_BEFORE_BUFFERING, WARP};
 use crate::reduce::Crew;
 use crate::sync::{spin, Line};
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
@@ -105,7 +105,7 @@ unsafe fn await_messages(block: &Block, partners: Partners, is_overtaken: impl F
     let (needed, mut spins) = (receives | large_sends, 0u32);
     let is_over = || {
         spins = spins.wrapping_add(1);
-        let can_buffer = (needed == 0) & (spins >= PATIENCE);
+        let can_buffer = (needed == 0) & (spins >= SPINS_BEFORE_BUFFERING);
         let is_in_vain = || block.departures(spins) & (sends | receives) != 0 || is_overtaken();
         let has_ended = lane == 0 && (is_in_vain() || block.keep_waiting(spins, || needed).is_err());
         arch::count_in_warp(ends().any(|(peer, receives)| has_come(scratch, peer, receives)) | has_ended | can_buffer)

@@ -8,7 +8,7 @@
 
 use super::{Fifo, MessageEnd, Way};
 use crate::abi::{has_reached, Holdup, Label, Verdict, BUFFERED_MESSAGES};
-use crate::arch::{self, Address, Strided, PATIENCE};
+use crate::arch::{self, Address, Strided, SPINS_BEFORE_BUFFERING};
 use crate::reduce::{Crew, Span};
 use crate::sync::PostFlag;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
@@ -90,7 +90,7 @@ impl Inbox<'_> {
             holdup = Holdup::TOO_LARGE;
         } else if used + self.footprint() > self.size() || number.wrapping_sub(begun) > BUFFERED_MESSAGES {
             holdup = Holdup::full(begun, credit.into());
-        } else if idle >= PATIENCE && is_in_step() && self.are_fifos_empty() {
+        } else if idle >= SPINS_BEFORE_BUFFERING && is_in_step() && self.are_fifos_empty() {
             // Relaxed: it only tells blocks to do nothing.
             scratch.verdict(end.peer).store(Verdict::buffered(number).0, Relaxed);
             way = Way::Inbox;

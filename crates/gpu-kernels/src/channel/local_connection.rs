@@ -7,7 +7,7 @@
 use super::connection::{Action, Connection, Field};
 use super::{rank_after, Endpoint, Fifo, Inbox, MessageEnd, Way};
 use crate::abi::{Collective, Label, Launch, Message, Verdict, MAX_RANKS};
-use crate::arch::{self, Strided, PATIENCE};
+use crate::arch::{self, Strided, SPINS_BEFORE_BUFFERING};
 use crate::call::Block;
 use crate::reduce::{copy_out_of_line, copy_tile, Crew, Span};
 use crate::sync::Aborted;
@@ -94,7 +94,7 @@ impl Connection for LocalConnection<'_> {
         } else {
             // A block that has only tiles to take need not see the label, unless they fail to come.
             let is_buffered = || matches!(self.message_end().peer_label(), Some(label) if label & Label::BUFFERED != 0);
-            match self.end.receives && self.block.index() != 0 && idle >= PATIENCE / 8 && is_buffered() {
+            match self.end.receives && self.block.index() != 0 && idle >= SPINS_BEFORE_BUFFERING / 8 && is_buffered() {
                 true => Way::Inbox,
                 false => Way::Unknown,
             }

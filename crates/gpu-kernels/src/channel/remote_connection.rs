@@ -13,7 +13,7 @@ use super::remote_channel::{RemoteChannel, RemoteSignal};
 use super::remote_inbox::RemoteInbox;
 use super::{Endpoint, Fifo};
 use crate::abi::{has_reached, Cause, Holdup, Label, Message, NetworkState, RemoteMismatch, BUFFERED_BYTES};
-use crate::arch::{self, Address, Flag, PATIENCE};
+use crate::arch::{self, Address, Flag, SPINS_BEFORE_BUFFERING};
 use crate::call::Block;
 use crate::reduce::{copy, Crew};
 use crate::sync::Aborted;
@@ -176,7 +176,7 @@ impl<'a> RemoteConnection<'a> {
         if self.get(Field::Unmatched) != 0 {
             self.try_match(self.peer_begun())?;
         }
-        match if idle >= PATIENCE { self.inbox().look() } else { None } {
+        match if idle >= SPINS_BEFORE_BUFFERING { self.inbox().look() } else { None } {
             Some((label, bytes)) => self.check(label).map(|()| bytes == self.get(Field::BytesLeft)),
             None => Ok(false),
         }
@@ -211,7 +211,7 @@ impl<'a> RemoteConnection<'a> {
                 return Ok((false, Holdup::full(begun, refusal.value())));
             }
             // An ask costs a trip there and back, so it is put off for about as long.
-            _ if idle >= 4 * PATIENCE => {
+            _ if idle >= 4 * SPINS_BEFORE_BUFFERING => {
                 self.inbox().ask(self.get(Field::BytesLeft))?;
                 done.store(done.load(Relaxed) | ASKED, Relaxed);
             }

@@ -22,7 +22,7 @@ pub(crate) const READS_PEERS: bool = true;
 pub(crate) const PAUSE_YIELDS: bool = true;
 pub(crate) const FAULT_PERIOD: u32 = 1;
 pub(crate) const HOST_PERIOD: u32 = super::SPINS_BEFORE_YIELD;
-pub(crate) const PATIENCE: u32 = HOST_PERIOD;
+pub(crate) const SPINS_BEFORE_BUFFERING: u32 = HOST_PERIOD;
 pub(crate) const AFTER_LOADS: Ordering = Ordering::Release;
 pub(crate) const ABORT_CHECK_PERIOD: u32 = 2;
 

@@ -23,7 +23,7 @@ pub(crate) const FAULT_PERIOD: u32 = 16;
 /// A wait reads host memory, which takes a microsecond, once in this many spins.
 pub(crate) const HOST_PERIOD: u32 = 512;
 /// A send waits so many spins for its receive, some tens of microseconds, before it is buffered.
-pub(crate) const PATIENCE: u32 = 32;
+pub(crate) const SPINS_BEFORE_BUFFERING: u32 = 32;
 /// The ordering of a store that says only that earlier loads are over. The memory model asks for a release. But a GPU
 /// issues a warp's instructions in order, so a load whose value has been used is over, and a fence would take a microsecond.
 /// NCCL's receivers do without one too.
