@@ -83,6 +83,44 @@ impl<'a> Block<'a> {
         Ok(value)
     }
 
+    /// Whether a schedule, or a part of one, with this thread's `outcome` has succeeded. All threads get the same answer.
+    #[inline(always)]
+    pub(super) fn conclude(&self, outcome: Result<(), Aborted>) -> bool {
+        match self.progress.get() {
+            Progress::Settled => true,
+            Progress::Stopped => false,
+            // A thread that gave up alone casts its vote here. It counts at whichever barrier
+            // the others reach next, so the block always leaves together.
+            _ => !self.thread.vote(outcome.is_err()),
+        }
+    }
+
+    /// Runs a rare `part` of a schedule as a function of its own, and then a barrier. A short kernel's time goes mostly on
+    /// fetching instructions, so its usual path must not have to jump over many.
+    ///
+    /// # Safety
+    /// The whole block calls this, at most once, in a kernel that has not stashed its launch. `part` does not settle the call.
+    #[inline(always)]
+    pub(crate) unsafe fn out_of_line(&self, part: impl FnOnce(&Block) -> Result<(), Aborted>) -> Result<(), Aborted> {
+        #[cold]
+        #[inline(never)]
+        fn run(
+            (thread, launch): (Thread, &Launch),
+            call: CallNumber,
+            messages: Option<u64>,
+            part: impl FnOnce(&Block) -> Result<(), Aborted>,
+        ) -> bool {
+            let block = Block::new(thread, launch, call, messages);
+            block.conclude(part(&block))
+        }
+
+        if run((self.thread, self.thread.stash(self.launch)), self.call, self.messages, part) {
+            return Ok(());
+        }
+        self.progress.set(Progress::Stopped);
+        Err(Aborted)
+    }
+
     /// Polls `ready` until it holds or the call fails.
     #[inline(always)]
     pub(crate) fn spin(&self, ready: impl FnMut() -> bool) -> Result<(), Aborted> {
@@ -112,6 +150,15 @@ impl<'a> Block<'a> {
         let outcome = spin_with_mask(self.launch.tracing.spin_mask(), ready, give_up);
         self.end_wait();
         outcome
+    }
+
+    /// Follows each poll in vain of a wait that is too short to look for faults. The block's last warp calls this, each
+    /// thread with a bit for each rank that it has `awaited`.
+    #[inline(always)]
+    pub(crate) fn time_wait(&self, spins: u32, awaited: u32) {
+        if self.launch.tracing.is_on() {
+            trace::note_short_wait(self.thread, self.launch.ranks, spins, awaited);
+        }
     }
 
     /// Follows a wait. The timeline ends one at its last poll in vain, which is too early if the thread then slept.

@@ -2,7 +2,7 @@
 //! What every kernel does before and after its schedule.
 
 use super::admission::{Entrant, Readings, ADMITTED};
-use super::block::{Block, Progress};
+use super::block::Block;
 use super::{failure, trace};
 use crate::abi::{CallCounter, CallNumber, Header, Launch};
 use crate::arch::{self, Thread};
@@ -80,16 +80,7 @@ impl<'a> Prologue<'a> {
         };
         // Pinned, or the kernel compiler keeps both the word and the number in registers.
         let block = Block::new(thread, launch, CallNumber::in_word(admission).pinned(), messages);
-        let has_succeeded = admission as u16 == ADMITTED && {
-            let outcome = schedule(&block);
-            match block.progress.get() {
-                Progress::Settled => true,
-                Progress::Stopped => false,
-                // A thread that gave up alone casts its vote here. It counts at whichever barrier
-                // the others reach next, so the block always leaves together.
-                _ => !thread.vote(outcome.is_err()),
-            }
-        };
+        let has_succeeded = admission as u16 == ADMITTED && block.conclude(schedule(&block));
         if thread.index() != 0 {
             return;
         }

@@ -2,7 +2,7 @@
 //! Times the first block of a traced launch: when it enters, waits and leaves.
 //!
 //! Every kernel can be traced, the smallest too, so none of this may cost an untraced launch more than a test. It is all
-//! out of line, and a wait has no hook of its own: it is timed in the function that looks for faults, which a
+//! out of line, and most waits have no hook of their own: one is timed in the function that looks for faults, which a
 //! [traced](crate::abi::Tracing) one calls at every spin. So a wait lasts from its first poll in vain to its last, and is
 //! written when the thread's next one begins, or when the block leaves.
 //!
@@ -123,6 +123,15 @@ pub(super) fn note_wait(thread: Thread, ranks: u32, spins: u32, awaited: u64, re
             wait.set(Field::Awaited, awaited);
             wait.set(Field::Remote, remote);
         }
+    }
+}
+
+/// The same for a wait of the block's last warp that looks for no faults.
+#[inline(never)]
+pub(super) fn note_short_wait(thread: Thread, ranks: u32, spins: u32, awaited: u32) {
+    let awaited = arch::union_in_warp(awaited);
+    if thread.index() + 1 == thread.block_size() {
+        note_wait(thread, ranks, spins, awaited.into(), 0);
     }
 }
 

@@ -63,7 +63,7 @@ impl MessageEnd<'_> {
 
     /// The other end's label, if it has come.
     #[inline(always)]
-    pub(super) fn peer_label(self) -> Option<u64> {
+    pub(crate) fn peer_label(self) -> Option<u64> {
         let Endpoint { peer, receives } = self.end;
         // SAFETY: as above. Relaxed: a line carries its own data.
         let value =

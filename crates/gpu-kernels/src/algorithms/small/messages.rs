@@ -3,10 +3,10 @@
 //!
 //! None has to wait for another, so all are begun at once. Peers cannot tell these two kernels from the general one. Every
 //! block has a share of every message, and compares all the labels. If a send finds its lines taken, or a receive finds its
-//! message buffered, the block goes through `resolve` before it reads any lines.
+//! label late or different, the block goes through `resolve` before it reads any lines.
 
 use crate::abi::{CallCounter, Cause, Launch, ShortMessage, LINE_BLOCKS, MAX_RANKS, MESSAGE_BLOCKS};
-use crate::arch::{self, unroll, Strided, Thread};
+use crate::arch::{self, unroll, Strided, Thread, HOST_PERIOD, SPINS_BEFORE_BUFFERING};
 use crate::call::{Barrier, Block, Prologue, SmallHeaders};
 use crate::channel::{Endpoint, Inbox, MessageEnd, Way};
 use crate::reduce::{Crew, Span};
@@ -45,12 +45,21 @@ impl Entry {
     unsafe fn store(thread: Thread, launch: &Launch, index: u32) {
         let word = |which: usize| launch.carried_word(3 * index + which as u32);
         let ShortMessage { peer, receives, .. } = ShortMessage::from_words(word);
-        // Relaxed: the stream orders this kernel after the one that wrote the first. As in `Inbox::choose` for the second.
+        // Relaxed: the stream orders this kernel after the one that wrote it.
         let begun = launch.scratch.block_messages(thread.block(), receives, peer).load(Relaxed);
-        let peer_begun = launch.scratch.peer_begun(peer).load(Relaxed);
         unroll!(for which in 3 => { SharedTable::Messages.set(thread, 3 * index + which as u32, word(which)) });
+        // A sender is often ahead of its receiver by less than a launch, and then a few polls cost less than `resolve`.
+        let mut polls = 0;
+        let has_room = loop {
+            // Relaxed: as in `Inbox::choose`.
+            let peer_begun = launch.scratch.peer_begun(peer).load(Relaxed);
+            let has_room = receives | MessageEnd::has_room(peer_begun, begun.wrapping_add(1));
+            polls = arch::opaque(polls + 1);
+            if has_room | (polls > SPINS_BEFORE_BUFFERING / 4) {
+                break has_room;
+            }
+        };
         SharedTable::MessageNumbers.set(thread, index, begun.wrapping_add(1));
-        let has_room = receives | MessageEnd::has_room(peer_begun, begun.wrapping_add(1));
         Entry::set_stage(thread, index, if has_room { Stage::Lines } else { Stage::Unknown });
     }
 
@@ -192,24 +201,20 @@ unsafe fn count_as_begun(block: &Block, count: u32) {
 }
 
 /// Returns once all labels have matched, and only lines are left to read. It ends with a barrier.
-///
-/// The loop puts the code of `resolve` ahead of that barrier. So a GPU jumps over it, and fetches what follows, while it
-/// waits for the labels.
 #[inline(always)]
 unsafe fn match_labels<const ROUTED: bool>(block: &Block, count: u32) -> Result<(), Aborted> {
-    let (thread, mut is_unusual) = (block.thread, 0);
-    loop {
-        if arch::opaque(is_unusual) != 0 {
-            resolve::<ROUTED>(block, count)?;
-        } else if thread.index() + arch::WARP >= thread.block_size() {
-            await_labels(block, count)?;
-        }
-        block.sync()?;
-        is_unusual = SharedTable::MessageNumbers.get(thread, IS_UNUSUAL) as u32;
-        if is_unusual == 0 {
-            return Ok(());
+    let thread = block.thread;
+    if thread.index() + arch::WARP >= thread.block_size() {
+        let is_unusual = !await_labels(block, count);
+        if thread.index() + 1 == thread.block_size() {
+            SharedTable::MessageNumbers.set(thread, IS_UNUSUAL, is_unusual.into());
         }
     }
+    block.sync()?;
+    if SharedTable::MessageNumbers.get(thread, IS_UNUSUAL) as u32 != 0 {
+        block.out_of_line(move |block| resolve::<ROUTED>(block, count))?;
+    }
+    Ok(())
 }
 
 #[inline(always)]
@@ -220,41 +225,25 @@ unsafe fn receive(block: &Block, count: u32) -> Result<(), Aborted> {
         .try_for_each(|entry| entry.message_end(block).receive(crew, entry.buffer))
 }
 
-/// Waits until all receives' labels have matched, or the launch `IS_UNUSUAL`. One warp does this, so that the host hears of all
-/// the awaited ranks together.
+/// Tells whether all sends had room, and all receives soon got labels equal to their own. A whole warp calls this.
 #[inline(always)]
-unsafe fn await_labels(block: &Block, count: u32) -> Result<(), Aborted> {
-    let (crew, mut spins, mut departed) = (Crew::warp(block.thread), 0u32, 0);
+unsafe fn await_labels(block: &Block, count: u32) -> bool {
+    let (crew, mut spins) = (Crew::warp(block.thread), 0u32);
     loop {
-        let (mut awaited, mut is_unusual, mut outcome) = (0u32, false, Ok(()));
+        spins += 1;
+        let (mut awaited, mut is_unusual) = (0u32, false);
         for entry in crew.share_of(count).map(|index| Entry::load(block.thread, index)) {
-            is_unusual |= !entry.is_at(Stage::Lines);
-            match if entry.end.receives { entry.message_end(block).compare(entry.label) } else { Ok(Way::Direct) } {
-                Ok(Way::Direct) => {}
-                Ok(Way::Inbox) => is_unusual = true,
-                Ok(_) if departed >> entry.end.peer & 1 != 0 => outcome = Err(block.fail_without(entry.end.peer)),
-                Ok(Way::Unknown) => awaited |= 1 << entry.end.peer,
-                Err(aborted) => outcome = Err(aborted),
-            }
+            let theirs = if entry.end.receives { entry.message_end(block).peer_label() } else { Some(entry.label) };
+            awaited |= u32::from(theirs.is_none()) << entry.end.peer;
+            is_unusual |=
+                !entry.is_at(Stage::Lines) | theirs.map_or(spins >= HOST_PERIOD, |label| label != entry.label);
         }
         let is_unusual = arch::count_in_warp(is_unusual) > 0;
-        if arch::count_in_warp(outcome.is_err() | ((awaited != 0) & !is_unusual)) == 0 {
-            if crew.index == 0 {
-                SharedTable::MessageNumbers.set(block.thread, IS_UNUSUAL, is_unusual.into());
-            }
+        if is_unusual | (arch::count_in_warp(awaited != 0) == 0) {
             block.end_wait();
-            return Ok(());
+            return !is_unusual;
         }
-        spins = spins.wrapping_add(1);
-        let awaited = arch::union_in_warp(awaited);
-        // The block's last thread is one whose waits a timeline records.
-        if crew.index == arch::WARP - 1 {
-            outcome = outcome.and_then(|()| block.keep_waiting(spins, || awaited.into()));
-        }
-        if arch::count_in_warp(outcome.is_err()) > 0 {
-            return Err(Aborted);
-        }
-        departed |= block.departures(spins);
+        block.time_wait(spins, awaited);
         arch::pause(spins);
     }
 }
@@ -328,9 +317,6 @@ unsafe fn resolve<const ROUTED: bool>(block: &Block, count: u32) -> Result<(), A
             departed |= block.departures(idle);
         }
         if !thread.vote(waiting) {
-            if thread.index() == 0 {
-                SharedTable::MessageNumbers.set(thread, IS_UNUSUAL, 0);
-            }
             return outcome;
         }
         arch::pause(idle);
