@@ -74,9 +74,18 @@ impl Shares {
             _ => self,
         }
     }
+
+    /// Makes all slots about equal, which takes the least scratch.
+    fn even(ranks: u32, blocks: u32, Slots { staging, ring, ring_lines }: Slots) -> Shares {
+        let counts = [2 * ranks, staging, ring, ring_lines, pair_slots(ranks, blocks), 2 * ranks];
+        let total: u32 = counts.iter().sum();
+        let [lines, staging, ring, ring_lines, pairs, pair_lines] = counts.map(|count| 1 + 230 * count / total);
+        Shares { ll128: 0, lines, staging, ring, ring_lines, pairs, pair_lines }
+    }
 }
 
 /// How many slots there are in the areas for which that differs between one host and several.
+#[derive(Clone, Copy)]
 struct Slots {
     staging: u32,
     ring: u32,
@@ -85,6 +94,10 @@ struct Slots {
 
 fn peers_of(ranks: u32) -> u32 {
     ranks.max(2) - 1
+}
+
+fn pair_slots(ranks: u32, blocks: u32) -> u32 {
+    blocks.min(MESSAGE_BLOCKS) * ranks * PAIR_SLOTS as u32
 }
 
 /// The largest slot that fits so many bytes.
@@ -113,7 +126,8 @@ impl Layout {
             ring_lines: ranks * PAIR_SLOTS as u32,
         };
         let shares = Shares::AMONG_HOSTS.with_inboxes(ranks, scratch, slots.staging.saturating_mul(tile));
-        Layout::divide(ranks, blocks, scratch, shares, slots)
+        let divide = |shares| Layout::divide(ranks, blocks, scratch, shares, slots);
+        divide(shares).or_else(|| divide(Shares::even(ranks, blocks, slots)))
     }
 
     /// No layout of `scratch` is larger than this. The rest is left for what the driver takes for a rank.
@@ -137,7 +151,7 @@ impl Layout {
             staging: area(shares.staging, slots.staging)?,
             ring: area(shares.ring, slots.ring)?,
             ring_lines: area(shares.ring_lines, slots.ring_lines)?,
-            pairs: area(shares.pairs, blocks.min(MESSAGE_BLOCKS) * ranks * PAIR_SLOTS as u32)?,
+            pairs: area(shares.pairs, pair_slots(ranks, blocks))?,
             pair_lines: area(shares.pair_lines, 2 * ranks)?,
             blocks: blocks as u16,
             staging_depth: 2,
@@ -153,7 +167,7 @@ impl Layout {
     /// `bytes` travel as lines. The lines get at most half of the two areas.
     #[must_use]
     pub fn with_short_messages(self, ranks: u32, bytes: u32) -> Layout {
-        let (room, queue_slots) = (self.bytes - self.pairs.offset, self.message_blocks() * ranks * PAIR_SLOTS as u32);
+        let (room, queue_slots) = (self.bytes - self.pairs.offset, pair_slots(ranks, self.blocks.into()));
         let slot = slot_in(bytes.saturating_mul(2).min(room / 2 / (2 * ranks))).max(64);
         let pairs = Area { slot: slot_in((room - slot * 2 * ranks) / queue_slots), ..self.pairs };
         let pair_lines = Area { offset: pairs.offset + pairs.slot * queue_slots, slot };
