@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! The limit on descriptors is raised, and a rank that runs out of them all the same is not taken for dead.
 
-use quoit::{Communicator, Error, UniqueId};
+use quoit::{Communicator, Error, Result, UniqueId};
 use quoit_tests::*;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -55,23 +55,70 @@ fn a_data_connection_that_lacks_one_names_the_rank() {
     });
 }
 
-/// It runs out at each step in turn, from the first to the sharing of memory.
+#[track_caller]
+fn assert_names_the_shortage(error: &Error, comms: &Job, culprit: usize) {
+    let error = error.to_string();
+    assert!(error.contains(SHORTAGE) || error.contains("Too many open files"), "{error}");
+    assert!(comms.holds(culprit) || error.contains(&format!("rank {culprit}")) && !error.contains("gone"), "{error}");
+}
+
+/// The `culprit` runs out at each step of `set_up` in turn, from the first to the sharing of memory.
+fn run_out_at_each_step(culprit: usize, set_up: fn(&Communicator) -> Result<()>) {
+    let comms = job(3, &patient());
+    for spared in 0.. {
+        let taken = comms.on(culprit, |_| usage::take_all_descriptors().split_off(spared));
+        let outcome = set_up(own(&comms));
+        drop(taken);
+        if let Err(error) = &outcome {
+            assert_names_the_shortage(error, &comms, culprit);
+        }
+        if gather(outcome.is_err().then(|| "failed".into())).is_empty() {
+            break;
+        }
+    }
+    assert_sums(&comms, COUNT);
+}
+
 #[test]
 fn a_split_that_lacks_one_at_any_step_fails_for_that_and_harms_nothing() {
     Layout::processes("aaa").run(|| {
-        let comms = job(3, &patient());
-        for spared in 0.. {
-            let taken = comms.on(1, |_| usage::take_all_descriptors().split_off(spared));
-            let outcome = own(&comms).split(Some(0), 0);
+        for culprit in [1, 0] {
+            run_out_at_each_step(culprit, |comm| comm.split(Some(0), 0).map(drop));
+        }
+    });
+}
+
+#[test]
+fn so_does_a_shrink_to_the_survivors() {
+    Layout::processes("aaa").run(|| {
+        for culprit in [1, 0] {
+            run_out_at_each_step(culprit, |comm| comm.shrink_to_survivors().map(drop));
+        }
+    });
+}
+
+/// The peer may be the one that the other must dial, or the one that it must invite.
+#[test]
+fn a_rank_that_waits_to_connect_or_shrink_hears_of_its_peers_shortage() {
+    const SET_UPS: [fn(&Communicator) -> Result<Communicator>; 3] = [
+        |comm| comm.connect(1 - comm.rank()),
+        |comm| comm.shrink(&[]),
+        |comm| {
+            comm.revoke();
+            comm.shrink(&[])
+        },
+    ];
+    Layout::processes("aa").run(|| {
+        for culprit in [1, 0] {
+            let jobs = SET_UPS.map(|set_up| (job(2, &patient()), set_up));
+            let taken = jobs[0].0.on(culprit, |_| usage::take_all_descriptors());
+            let errors = at_once(&jobs, |(comms, set_up)| set_up(own(comms)).unwrap_err());
             drop(taken);
-            if let Err(error) = outcome.as_ref().map_err(Error::to_string) {
-                assert!(error.contains(SHORTAGE) || error.contains("Too many open files"), "{spared}: {error}");
-                assert!(comms.holds(1) || error.contains("rank 1") && !error.contains("gone"), "{spared}: {error}");
-            }
-            if gather(outcome.is_err().then(|| "failed".into())).is_empty() {
-                break;
+            together();
+            for ((comms, set_up), error) in jobs.iter().zip(errors) {
+                assert_names_the_shortage(&error, comms, culprit);
+                assert_eq!(set_up(own(comms)).and_then(|child| checked_sum(&child)), Ok(()));
             }
         }
-        assert_sums(&comms, COUNT);
     });
 }

@@ -52,6 +52,20 @@ fn and_a_suspension() {
 }
 
 #[test]
+fn a_shrink_that_is_refused_after_a_fault_is_named_by_the_rank_that_waits() {
+    Layout::processes("aa").run(|| {
+        let comms = job(2, &without_deadlines());
+        let comm = own(&comms);
+        comm.revoke();
+        let error = comm.shrink(if comm.rank() == 1 { &[7] } else { &[] }).unwrap_err();
+        assert!(error.to_string().contains("rank 7 is not one of 2"), "{error}");
+        assert!(comm.rank() == 1 || matches!(error, Error::Refused { rank: 1, .. }), "{error:?}");
+        together();
+        assert_eq!(comm.shrink(&[]).and_then(|child| checked_sum(&child)), Ok(()));
+    });
+}
+
+#[test]
 fn a_kill_amid_splits_is_named_by_all() {
     Layout::processes("aaaa").run(|| {
         let comms = job(4, &without_deadlines());

@@ -125,9 +125,9 @@ impl Communicator {
         self.comm().refuse_if_inherited()?;
         let _span = tracing::info_span!("shrink_to_survivors", rank = self.rank()).entered();
         self.come_to_rest();
-        let begin = || self.begin("shrink to the survivors", Takers::Survivors(self.size()));
+        let begin = |takers| self.begin("shrink to the survivors", takers);
         let agree = |is_ready: bool| {
-            let set_up = begin();
+            let set_up = begin(Takers::Survivors(self.size()));
             let agreement = self.comm().job.mesh.agree(is_ready.into(), self.comm().job.settings.join_timeout());
             agreement.map_err(|error| set_up.fail(error))
         };
@@ -135,7 +135,8 @@ impl Communicator {
         loop {
             tracing::info!(rank = self.rank(), "the survivors are {}", Ranks(&members));
             // The attempt may fail on some ranks alone, so none takes it until all are known to have.
-            let attempt = self.take_over(begin(), &members, false, &self.comm().job.settings);
+            let attempt =
+                self.take_over(begin(Takers::AgreedSurvivors(self.size())), &members, false, &self.comm().job.settings);
             let outcome = agree(attempt.is_ok()).inspect_err(|error| {
                 // The others may have taken it, and must learn why this rank has not.
                 if let Ok(child) = &attempt {
@@ -213,7 +214,7 @@ impl Communicator {
     }
 
     fn noting_refusal<T>(&self, function: &str, outcome: Result<T>) -> Result<T> {
-        self.comm().noting_refusal(Refused::SetUp, function, outcome)
+        self.comm().noting_refusal(Refused::Child, function, outcome)
     }
 
     fn give_up(&self, error: &Error) {

@@ -23,8 +23,10 @@ pub(crate) enum Takers {
     Members(Vec<usize>),
     /// Two that connect. Unlike a shrink, that is no way to recover.
     Pair(Vec<usize>),
-    /// Those of so many ranks that have not gone.
+    /// Those of so many ranks that have not gone, to agree on who they are.
     Survivors(usize),
+    /// The same ranks, to try to link up. One such attempt follows each agreement but their last.
+    AgreedSurvivors(usize),
 }
 
 /// What the monitor gives a caller that has begun one.

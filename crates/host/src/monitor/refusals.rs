@@ -8,8 +8,10 @@ use std::time::Instant;
 pub enum Refused {
     /// A collective, a send or a receive.
     Call,
-    /// A call that blocks until other ranks have made it too, such as a split.
+    /// A call that blocks until other ranks have made it too, such as making a window.
     SetUp,
+    /// One of those that makes a communicator out of this one. Ranks wait for it even after a fault.
+    Child,
     /// A buffer, without which the next call may not be made.
     Buffer,
     /// Any later call, as the communicator has been finalized.

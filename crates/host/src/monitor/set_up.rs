@@ -28,18 +28,14 @@ pub(super) enum Target {
         group: Option<usize>,
     },
     Meeting(String),
+    /// The survivors' attempt to link up after so many agreements.
+    Attempt(u64),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum Cause {
     Fault(Fault),
     Control(control::Error),
-}
-
-impl Target {
-    fn is_ahead_of(&self, begun: Steps) -> bool {
-        matches!(self, Target::Step { step, .. } if begun.lacks(*step))
-    }
 }
 
 impl Cause {
@@ -55,10 +51,11 @@ impl Cause {
 pub(super) struct Open {
     pub(super) id: u64,
     pub(super) need: Need,
-
     pub(super) takers: Takers,
     /// Once a step's exchange is over and the ranks go on in groups, the first member of this rank's.
     pub(super) group: Option<usize>,
+    /// How many agreements the survivors had made when it began.
+    agreements: u64,
     /// Why the monitor has ended it.
     pub(super) error: Option<Error>,
 }
@@ -74,6 +71,7 @@ impl Open {
     pub(super) fn target(&self) -> Target {
         match self.need {
             Need::Step { step, .. } => Target::Step { step, group: self.group },
+            _ if matches!(self.takers, Takers::AgreedSurvivors(_)) => Target::Attempt(self.agreements),
             _ => Target::Meeting(self.name().into()),
         }
     }
@@ -83,6 +81,11 @@ impl Open {
             (Need::Step { step: own, .. }, Target::Step { step, group: None }) => own == step,
             _ => self.target() == *target,
         }
+    }
+
+    /// A group's failure can come before this rank has learnt which group it is in.
+    fn may_be_hit_by(&self, target: &Target) -> bool {
+        self.is_hit_by(target) || matches!(target, Target::Step { step, .. } if self.need.step() == Some(*step))
     }
 }
 
@@ -95,7 +98,9 @@ pub(super) struct SetUps {
     pub(super) finished: Steps,
     /// How many steps and meetings have begun.
     pub(super) count: u64,
-    /// Those of the open calls, and of steps that have yet to begin.
+    /// How many agreements the survivors have made.
+    agreements: u64,
+    /// Those of the open calls, and of steps and attempts that have yet to begin.
     failures: Vec<SetUpFailure>,
 }
 
@@ -103,10 +108,9 @@ impl SetUps {
     /// Its id is the new `count`.
     pub(super) fn begin(&mut self, SetUpCall { name, takers, .. }: SetUpCall) {
         self.count += 1;
-        let (begun, open) = (self.begun, &self.open);
-        self.failures.retain(|failure| {
-            failure.target.is_ahead_of(begun) || open.iter().any(|open| open.is_hit_by(&failure.target))
-        });
+        let mut failures = std::mem::take(&mut self.failures);
+        failures.retain(|failure| self.is_concerned_by(&failure.target));
+        self.failures = failures;
         let need = match &takers {
             Takers::Healthy | Takers::All => {
                 let step = self.begun.next(takers == Takers::Healthy);
@@ -115,10 +119,25 @@ impl SetUps {
             }
             Takers::Members(members) => Need::Meeting { name, members: members.clone(), is_pair: false },
             Takers::Pair(members) => Need::Meeting { name, members: members.clone(), is_pair: true },
-            Takers::Survivors(size) => Need::Meeting { name, members: (0..*size).collect(), is_pair: false },
+            Takers::Survivors(size) | Takers::AgreedSurvivors(size) => {
+                Need::Meeting { name, members: (0..*size).collect(), is_pair: false }
+            }
         };
+        self.open.push(Open { id: self.count, need, takers, group: None, agreements: self.agreements, error: None });
+    }
 
-        self.open.push(Open { id: self.count, need, takers, group: None, error: None });
+    /// Whether it may be an open call, or one that is to come.
+    fn is_concerned_by(&self, target: &Target) -> bool {
+        let is_to_come = match *target {
+            Target::Step { step, .. } => self.begun.lacks(step),
+            Target::Meeting(_) => false,
+            Target::Attempt(agreements) => agreements >= self.agreements,
+        };
+        is_to_come || self.open.iter().any(|open| open.may_be_hit_by(target))
+    }
+
+    pub(super) fn with_id(&self, id: u64) -> Option<&Open> {
+        self.open.iter().find(|open| open.id == id)
     }
 
     pub(super) fn end(&mut self, id: u64) -> Option<Open> {
@@ -139,9 +158,8 @@ impl SetUps {
     }
 
     pub(super) fn add_failure(&mut self, failure: SetUpFailure) {
-        let is_to_come = failure.target.is_ahead_of(self.begun);
         let is_news = self.failures.iter().all(|known| known.target != failure.target);
-        if is_news && (is_to_come || self.open.iter().any(|open| open.is_hit_by(&failure.target))) {
+        if is_news && self.is_concerned_by(&failure.target) {
             self.failures.push(failure);
         }
     }
@@ -162,6 +180,11 @@ impl SetUps {
                 self.begun.set(step);
             }
         }
+    }
+
+    /// Notes that a meeting has succeeded.
+    pub(super) fn finish_meeting(&mut self, id: u64) {
+        self.agreements += u64::from(self.with_id(id).is_some_and(|open| matches!(open.takers, Takers::Survivors(_))));
     }
 
     /// Notes that the exchange of the open step has succeeded.

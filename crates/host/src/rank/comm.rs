@@ -96,10 +96,11 @@ impl Comm {
         outcome
     }
 
-    /// A rank that has failed has told the others so.
+    /// A rank that has failed has told the others so, and they wait for it only to recover.
     #[cold]
     pub(crate) fn note_refusal(&self, what: Refused, function: &str, reason: impl fmt::Display) {
-        if !self.is_inherited() && !self.monitor.is_stopping() && !self.monitor.has_fault() {
+        let is_healthy = || !self.monitor.is_stopping() && !self.monitor.has_fault();
+        if !self.is_inherited() && (what == Refused::Child || is_healthy()) {
             self.monitor.handle(Event::Refused(what, format!("its {function} was refused: {reason}")));
         }
     }

@@ -28,7 +28,7 @@ const SHRINK_FORCE: c_int = 1 << 16;
 
 export!(
     fn ncclCommSplit(comm: Handle, colour: c_int, key: c_int, child: Out<Handle>, config: RawConfig) -> Result<()> {
-        group::submit_on(comm, Refused::SetUp, || {
+        group::submit_on(comm, Refused::Child, || {
             // As in NCCL, other negative numbers are colours like any.
             let colour = (colour != NO_COLOUR).then_some(colour as u64);
             make_child(COMMS.get(comm)?, child, &config, move |parent, config| {
@@ -45,7 +45,7 @@ export!(
         config: RawConfig,
         flags: c_int,
     ) -> Result<()> {
-        group::submit_on(comm, Refused::SetUp, || {
+        group::submit_on(comm, Refused::Child, || {
             let parent = COMMS.get(comm)?;
             let (rank, size) = parent.ready().map(|made| (made.rank(), made.size()))?;
             let excluded = excluded.list("excludeRanksList", arguments::positive("ranks to exclude", count)?)?;
@@ -92,7 +92,7 @@ export!(
         child: Out<Handle>,
         config: RawConfig,
     ) -> Result<()> {
-        group::submit_on(comm, Refused::SetUp, || {
+        group::submit_on(comm, Refused::Child, || {
             if comm == Handle::NULL {
                 let read_arguments =
                     || Ok((id.read("a newcomer's uniqueId")?, Placement::current()?, Options::read(&config)?));

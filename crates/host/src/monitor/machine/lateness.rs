@@ -277,6 +277,6 @@ fn gives_way(takers: &Takers, cycle: &Cycle) -> bool {
         Takers::Healthy | Takers::All => true,
         Takers::Pair(_) => !cycle.has(Waiter::Step),
         Takers::Members(_) => !cycle.has(Waiter::Step) && !cycle.has_pair(),
-        Takers::Survivors(_) => false,
+        Takers::Survivors(_) | Takers::AgreedSurvivors(_) => false,
     }
 }

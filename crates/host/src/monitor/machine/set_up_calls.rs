@@ -43,15 +43,28 @@ impl Monitor {
     pub(super) fn leave_set_up(&mut self, id: u64, error: Option<control::Error>) {
         let is_step = self.set_ups.get(Waiter::Step).is_some_and(|step| step.id == id);
         match error {
-            // A meeting's members hear of its failure from each other, and one of them may try again with the rest still in it.
-            _ if !is_step => {}
-            None => self.set_ups.finish_step(),
-            Some(error) => self.fail_step_by(error),
+            None if is_step => self.set_ups.finish_step(),
+            None => self.set_ups.finish_meeting(id),
+            Some(error) if is_step => self.fail_step_by(error),
+            Some(error) => self.fail_meeting_by(id, error),
         }
         if is_step {
             self.timers.clear(Timer::LastQuestion);
         }
         self.set_ups.end(id);
+    }
+
+    /// Its members all hear of a death or a deadline from the control plane, but not of what one lacks before it links up.
+    fn fail_meeting_by(&mut self, id: u64, error: control::Error) {
+        let Some(meeting) = self.set_ups.with_id(id).filter(|meeting| meeting.error.is_none()) else { return };
+        let control::Error::Failed(reason) = &error else { return };
+        if let Takers::AgreedSurvivors(_) = meeting.takers {
+            // The rank will not try again until the others have come to the next agreement.
+            self.fail_set_up(meeting.target(), Cause::Control(error));
+        } else {
+            // The caller may try again with the rest still in it.
+            self.refusal.set(Refused::Child, format!("its last try failed: {reason}"), self.position(), self.now);
+        }
     }
 
     /// For a step whose caller has met this error, which it gives unless the monitor knows better.
@@ -94,7 +107,7 @@ impl Monitor {
             let open = self
                 .set_ups
                 .get(waiter)
-                .filter(|open| !matches!(open.takers, Takers::Members(_) | Takers::Survivors(_)));
+                .filter(|open| matches!(open.takers, Takers::Healthy | Takers::All | Takers::Pair(_)));
             if let Some(open) = open.filter(|open| self.set_ups.failure_of(open).is_none()) {
                 self.fail_set_up(open.target(), Cause::Fault(fault.clone()));
             }
@@ -110,7 +123,11 @@ impl Monitor {
 
     pub(super) fn end_hopeless_set_ups(&mut self) {
         // The call that was refused here is the one that has now failed on the others.
-        if self.refusal.standing(self.position()).is_some_and(|refusal| refusal.what == Refused::SetUp) {
+        if self
+            .refusal
+            .standing(self.position())
+            .is_some_and(|refusal| matches!(refusal.what, Refused::SetUp | Refused::Child))
+        {
             self.set_ups.skip_failed_steps(|cause| {
                 matches!(cause, Cause::Fault(Fault { kind: FaultKind::Refused { .. }, .. }))
             });

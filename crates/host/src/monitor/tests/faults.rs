@@ -4,8 +4,10 @@
 use std::time::Duration;
 
 use quoit_kernels::abi::Commands;
+use quoit_transport::control;
 
 use crate::Error;
+use crate::base::set_up::{SetUpCall, Takers};
 use crate::monitor::events::Event;
 use crate::monitor::simulation::{HOLD_TIMEOUT, Job, TIMEOUT, wait_in};
 
@@ -272,4 +274,47 @@ fn a_rank_is_idle_a_second_after_its_last_call_unless_it_has_launches() {
     assert!(!is_idle(&job, false));
     job.run_for(SECOND);
     assert!(is_idle(&job, false) && !is_idle(&job, true));
+}
+
+/// Returns its id.
+fn begin_set_up(job: &mut Job, rank: usize, takers: Takers) -> u64 {
+    job.handle(rank, Event::SetUpBegan(SetUpCall { name: "set up".into(), takers, timeout: Duration::MAX }));
+    job.ranks[rank].monitor.latest_set_up().0
+}
+
+fn fail_set_up(job: &mut Job, rank: usize, id: u64) {
+    job.handle(rank, Event::SetUpEnded(id, Some(control::Error::Failed("it ran short".into()))));
+    job.run_for(MOMENT);
+}
+
+#[test]
+fn a_failure_in_a_split_ends_it_for_a_member_that_has_yet_to_learn_its_group() {
+    let mut job = Job::new(&[0, 0, 0], 0, NO_HEARTBEAT);
+    let ids = [0, 1, 2].map(|rank| begin_set_up(&mut job, rank, Takers::All));
+    job.handle(0, Event::SetUpDivided(0));
+    fail_set_up(&mut job, 0, ids[0]);
+    job.handle(1, Event::SetUpDivided(0));
+    job.handle(2, Event::SetUpDivided(2));
+    job.run_for(MOMENT);
+    assert_eq!(job.ranks[1].ended_set_ups.get(&ids[1]), Some(&Error::bootstrap("it ran short")));
+    assert!(job.ranks[2].ended_set_ups.is_empty());
+}
+
+#[test]
+fn a_failed_attempt_of_the_survivors_ends_that_one_alone_however_soon_they_hear() {
+    let mut job = Job::new(&[0, 0], 0, NO_HEARTBEAT);
+    let agree = |job: &mut Job, rank| {
+        let id = begin_set_up(job, rank, Takers::Survivors(2));
+        job.handle(rank, Event::SetUpEnded(id, None));
+    };
+    agree(&mut job, 0);
+    let attempt = begin_set_up(&mut job, 0, Takers::AgreedSurvivors(2));
+    fail_set_up(&mut job, 0, attempt);
+    for is_ended in [true, false] {
+        agree(&mut job, 1);
+        let attempt = begin_set_up(&mut job, 1, Takers::AgreedSurvivors(2));
+        job.run_for(MOMENT);
+        assert_eq!(job.ranks[1].ended_set_ups.contains_key(&attempt), is_ended);
+        job.handle(1, Event::SetUpEnded(attempt, None));
+    }
 }
