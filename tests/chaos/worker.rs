@@ -124,6 +124,7 @@ impl<'a> Worker<'a> {
             exchange_host_messages(&self.comm());
         }
         let (mut members, mut generation) = (Vec::from_iter(0..self.options.processes), 0);
+        let mut parent = members.clone();
         loop {
             let comm = self.comm();
             let outcome = self.work(&comm, &members, shift, generation);
@@ -131,7 +132,7 @@ impl<'a> Worker<'a> {
             match outcome {
                 Ok(true) => return Report::Finished { members },
                 Ok(false) => {}
-                Err(error) => say(&Report::Failed { at: now(), error: Complaint::new(&error, &members, &members) }),
+                Err(error) => say(&Report::Failed { at: now(), error: Complaint::new(&error, &members, &parent) }),
             }
             while self.options.sabotage == Some(Sabotage::Hang) {
                 thread::park();
@@ -151,7 +152,8 @@ impl<'a> Worker<'a> {
                 self.lent.spoil();
             }
             let lineage = child.lineage().expect("a child has a lineage");
-            members = lineage.parent_ranks().iter().map(|&rank| members[rank]).collect();
+            parent = members;
+            members = lineage.parent_ranks().iter().map(|&rank| parent[rank]).collect();
             let (completed, agreed) = (comm.last_completed_call(), lineage.last_completed_call());
             say(&Report::Shrunk { members: members.clone(), completed, agreed });
             // Some ranks drop the parent at once, and some once the child has worked.
