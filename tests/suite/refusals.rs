@@ -10,7 +10,7 @@ use quoit_tests::*;
 type Call = fn(&Communicator) -> Result<()>;
 
 /// What rank 1 has refused, what rank 0 does meanwhile, and the reason that it is to hear.
-const CASES: [(Call, Call, &str); 5] = [
+const CASES: [(Call, Call, &str); 6] = [
     (
         |comm| comm.broadcast_in_place(&mut comm.buffer::<u8>(1)?, 7),
         |comm| comm.broadcast_in_place(&mut comm.buffer::<u8>(1)?, 0),
@@ -37,6 +37,11 @@ const CASES: [(Call, Call, &str); 5] = [
         |comm| comm.grow(None, 2).map(drop),
         "its grow was refused: invalid argument: 1 ranks is not from 2",
     ),
+    (
+        |comm| comm.buffer::<u8>(1 << 50).map(drop),
+        |comm| comm.window::<u8>(64).map(drop),
+        "it could not make a buffer: out of memory",
+    ),
 ];
 
 fn patient_job() -> Job {
@@ -60,8 +65,10 @@ fn the_ranks_that_wait_learn_what_was_refused() {
         together();
 
         // A set-up call that was refused has harmed nothing.
-        at_once(jobs[4].iter(), |comm| comm.split(Some(0), 0).unwrap());
-        assert_sums(&jobs[4], 10);
+        for comms in &jobs[4..] {
+            at_once(comms.iter(), |comm| (comm.split(Some(0), 0).unwrap(), comm.window::<u8>(64).unwrap()));
+            assert_sums(comms, 10);
+        }
     });
 }
 

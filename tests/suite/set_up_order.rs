@@ -119,3 +119,18 @@ fn a_set_up_call_that_times_out_names_the_rank_that_never_came() {
         });
     });
 }
+
+#[test]
+fn a_step_that_has_given_way_fails_for_a_rank_that_comes_to_it_later() {
+    anywhere(|| {
+        let comms = job(2, &config());
+        let is_deadlock = |comm: &Communicator| matches!(comm.window::<u8>(64), Err(Error::Deadlock { .. }));
+        at_once(comms.iter(), |comm| {
+            assert!(comm.rank() == 1 || is_deadlock(comm));
+            comm.connect(1 - comm.rank()).unwrap();
+            assert!(comm.rank() == 0 || is_deadlock(comm));
+            comm.window::<u8>(64).unwrap()
+        });
+        assert_sums(&comms, 10);
+    });
+}

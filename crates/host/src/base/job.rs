@@ -143,10 +143,12 @@ impl SetUp<'_> {
             _ => Refusal { kind: Kind::Unavailable, reason: error.to_string() },
         });
         let said = postcard::to_stdvec(&(step, said)).map_err(ControlPlane::garbled)?;
+        // A step that had failed before this rank came may still find the others' parts, though they have left it.
+        let earlier_failure = self.ticket.interrupt.error();
         let all =
             mesh.numbered_all_gather((self.channel, self.ticket.step), &said, self.timeout, &self.ticket.interrupt);
         // This comes first, as `own` may only be what came of a rank's going, and name a rank that was waiting too.
-        let all = all.map_err(|error| self.fail(error))?;
+        let all = all.and_then(|all| earlier_failure.map_or(Ok(all), Err)).map_err(|error| self.fail(error))?;
         own?;
 
         let hear = |(rank, bytes): (usize, &Vec<u8>)| {

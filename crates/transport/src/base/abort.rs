@@ -35,7 +35,8 @@ impl Interrupt {
         self.0.get_or_init(|| reason);
     }
 
-    pub(crate) fn error(&self) -> Option<Error> {
+    /// The error that it gives waits, once it has been raised.
+    pub fn error(&self) -> Option<Error> {
         self.0.get().cloned().map(Error::Failed)
     }
 }

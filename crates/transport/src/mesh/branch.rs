@@ -64,18 +64,30 @@ impl Mesh {
         });
         // The root may have gone with a rank's process, of which the news is on its way.
         let joined = outcome.map_err(|error| match error {
-            Error::Failed(_) if !has_root_result => {
-                self.mailbox.wait_for(Deadline::after(EXPLANATION.min(deadline.left())), obstacle).unwrap_or(error)
-            }
+            Error::Failed(_) if !has_root_result => self.explanation(deadline.left(), obstacle).unwrap_or(error),
+            Error::Gone { .. } => self.unless_expelled(error, deadline, obstacle),
             _ => error,
         })?;
         Mesh::from_start_up(joined, joining.options)
     }
 
     /// For a new mesh of `members` that has lost a rank as it was being set up. That rank may only have given up first,
-    /// so this returns the member that has gone from this mesh too, if news of one comes soon.
+    /// so this returns the member that has gone from this mesh too, if news of one comes soon. That may be this rank.
     pub fn gone_among(&self, members: impl Fn(usize) -> bool) -> Option<Error> {
-        self.mailbox.wait_for(Deadline::after(EXPLANATION), |view| view.gone(&members)).ok()
+        self.explanation(EXPLANATION, |view| view.gone(&members))
+    }
+
+    /// The `cause` of a failed start-up, or this rank's expulsion, if news of either comes soon and within `timeout`.
+    fn explanation(&self, timeout: Duration, cause: impl FnMut(&mut View) -> Option<Error>) -> Option<Error> {
+        match self.mailbox.wait_for(Deadline::after(timeout.min(EXPLANATION)), cause) {
+            Ok(error) | Err(error @ Error::Expelled(_)) => Some(error),
+            Err(_) => None,
+        }
+    }
+
+    /// To a rank that wakes after the others have given it up, it seems that they have gone.
+    fn unless_expelled(&self, gone: Error, deadline: Deadline, cause: impl FnMut(&mut View) -> Option<Error>) -> Error {
+        self.explanation(deadline.left(), cause).filter(|cause| matches!(cause, Error::Expelled(_))).unwrap_or(gone)
     }
 }
 
@@ -108,9 +120,13 @@ impl Attempt<'_> {
             };
             requests.map(invite).collect()
         });
-        outcome.map_err(|(error, _)| error).inspect_err(|error| {
+        outcome.map_err(|(error, _)| {
             for (rank, ticket) in invited {
                 self.send(rank, BranchMessage::Cancelled { ticket, error: error.for_peers_of(self.members[0]) });
+            }
+            match error {
+                Error::Gone { .. } => self.parent.unless_expelled(error, self.deadline, |view| self.obstacle(view)),
+                _ => error,
             }
         })
     }
@@ -138,11 +154,10 @@ impl Attempt<'_> {
             other => other,
         })??;
         self.start_up(&invitation, |_| Vec::new()).map_err(|(error, has_root_result)| {
-            let timeout = if has_root_result { Duration::ZERO } else { EXPLANATION.min(self.deadline.left()) };
             let cause = |view: &mut View| view.cancellation.take().or_else(|| self.obstacle(view));
-            match mailbox.wait_for(Deadline::after(timeout), cause) {
-                Ok(cause) if !has_root_result && error != Error::Aborted => cause,
-                _ => error,
+            match has_root_result || error == Error::Aborted {
+                true => error,
+                false => self.parent.explanation(self.deadline.left(), cause).unwrap_or(error),
             }
         })
     }

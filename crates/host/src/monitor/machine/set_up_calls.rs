@@ -6,6 +6,7 @@ use std::time::Duration;
 use quoit_transport::control;
 
 use super::Monitor;
+use crate::Error;
 use crate::base::set_up::{SetUpCall, Takers};
 use crate::monitor::events::Action;
 use crate::monitor::fault::{Fault, FaultKind};
@@ -122,14 +123,12 @@ impl Monitor {
     }
 
     pub(super) fn end_hopeless_set_ups(&mut self) {
-        // The call that was refused here is the one that has now failed on the others.
-        if self
-            .refusal
-            .standing(self.position())
-            .is_some_and(|refusal| matches!(refusal.what, Refused::SetUp | Refused::Child))
-        {
-            self.set_ups.skip_failed_steps(|cause| {
-                matches!(cause, Cause::Fault(Fault { kind: FaultKind::Refused { .. }, .. }))
+        // The caller has left out the step that has failed on the others, if they blame this rank or it had one refused too.
+        if let Some(refusal) = self.refusal.standing(self.position()) {
+            let is_of_set_up = matches!(refusal.what, Refused::SetUp | Refused::Child);
+            self.set_ups.skip_failed_steps(|cause| match cause {
+                Cause::Fault(Fault { kind: FaultKind::Refused { rank, .. }, .. }) => is_of_set_up || *rank == self.rank,
+                _ => false,
             });
         }
         let exchanging = self.set_ups.get(Waiter::Step).filter(|step| step.error.is_none() && step.group.is_none());
@@ -144,11 +143,21 @@ impl Monitor {
             let Some(open) = self.set_ups.get(waiter).filter(|open| open.error.is_none()) else { continue };
             let own_error =
                 self.own_error.as_ref().or(self.root_cause.as_ref()).filter(|_| open.takers == Takers::Healthy);
-            let error = own_error.cloned().or_else(|| Some(self.set_ups.failure_of(open)?.error_on(self.rank)));
+            let error = own_error.cloned().or_else(|| Some(self.error_for(self.set_ups.failure_of(open)?)));
             if let (Some(error), Some(open)) = (error, self.set_ups.get_mut(waiter)) {
                 open.error = Some(error.clone());
                 self.actions.push_back(Action::EndSetUp(open.id, error));
             }
+        }
+    }
+
+    fn error_for(&self, cause: &Cause) -> Error {
+        match (cause, &self.root_cause) {
+            // The others have gone on to recover from a fault of which this caller has yet to learn.
+            (Cause::Fault(Fault { kind: FaultKind::Deadlock(_), .. }), Some(error)) if !self.is_caller_informed => {
+                error.clone()
+            }
+            _ => cause.error_on(self.rank),
         }
     }
 

@@ -318,3 +318,19 @@ fn a_failed_attempt_of_the_survivors_ends_that_one_alone_however_soon_they_hear(
         job.handle(1, Event::SetUpEnded(attempt, None));
     }
 }
+
+#[test]
+fn a_rank_that_waits_to_connect_while_the_others_recover_is_given_the_root_cause() {
+    let mut job = Job::new(&[0, 0, 0], 0, NO_HEARTBEAT);
+    job.handle(0, Event::Abort);
+    job.call(1, 1);
+    job.run_for(SECOND);
+    let begin = |job: &mut Job, rank: usize, name: &str, takers| {
+        job.handle(rank, Event::SetUpBegan(SetUpCall { name: name.into(), takers, timeout: Duration::MAX }));
+    };
+    begin(&mut job, 1, "shrink", Takers::Survivors(3));
+    begin(&mut job, 2, "connect", Takers::Pair(vec![1, 2]));
+    job.run_for(5 * SECOND);
+    let errors = Vec::from_iter(job.ranks[2].ended_set_ups.values());
+    assert!(matches!(errors[..], [Error::Aborted { rank: 0, .. }]), "{errors:?}");
+}
