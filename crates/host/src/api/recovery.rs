@@ -274,12 +274,17 @@ impl Communicator {
             link_up(MeshOptions { interrupt: set_up.interrupt(), ..options }).map_err(|error| set_up.fail(error));
         // All members have come, and hear of any later failure through the new mesh.
         drop(set_up);
-        let true_cause = |error: Error| match &error {
-            Error::Bootstrap { missing, .. } if !missing.is_empty() => {
-                let gone = comm.job.mesh.gone_among(|rank| names.is_empty() || names.contains(&rank));
-                gone.map_or(error, |gone| Error::from_control(self.rank(), gone))
-            }
-            _ => error,
+        // The child's last steps are watched by its own monitor, which knows the ranks by their new numbers.
+        let true_cause = |error: Error| {
+            let gone = || comm.job.mesh.gone_among(|rank| names.is_empty() || names.contains(&rank));
+            let cause = match &error {
+                Error::Bootstrap { missing, .. } if !missing.is_empty() => gone(),
+                Error::Aborted { .. } if abort.flag.is_raised() => Some(control::Error::Aborted),
+                Error::Aborted { .. } | Error::PeerLost { .. } => gone(),
+                Error::Expelled { reason, .. } => Some(control::Error::Expelled(reason.clone())),
+                _ => None,
+            };
+            cause.map_or(error, |cause| Error::from_control(self.rank(), cause))
         };
         let child = mesh.and_then(|mesh| joiner.join_as_child(mesh, parent, names).map_err(true_cause));
         comm.abort.children.detach(&abort);
