@@ -78,18 +78,34 @@ impl SmallHeaders {
     /// As for [`Block::post_scalar`].
     #[inline(always)]
     pub(crate) unsafe fn exchange(&self, block: &Block) -> Result<(), Aborted> {
-        // The first is apart, as a GPU has no other and a loop would put it in local memory.
-        let (first, others) = (self.0[0], if SmallHeaders::WORDS > 1 { &self.0[1..] } else { &[] });
-        let others = || others.iter().filter(|share| share.is_wanted);
-        if first.is_wanted {
-            first.post(block);
+        self.post(block);
+        self.check(block)
+    }
+
+    /// The first half of `exchange`, with the same conditions.
+    #[inline(always)]
+    pub(crate) unsafe fn post(&self, block: &Block) {
+        if self.0[0].is_wanted {
+            self.0[0].post(block);
         }
-        others().for_each(|share| share.post(block));
+        self.others().for_each(|share| share.post(block));
+    }
+
+    /// The second half.
+    #[inline(always)]
+    pub(crate) unsafe fn check(&self, block: &Block) -> Result<(), Aborted> {
         block.progress.set(Progress::Checked);
-        if first.is_wanted {
-            first.check(block)?;
+        if self.0[0].is_wanted {
+            self.0[0].check(block)?;
         }
-        others().try_for_each(|share| share.check(block))
+        self.others().try_for_each(|share| share.check(block))
+    }
+
+    /// The first share is apart, as a GPU has no other and a loop would put it in local memory.
+    #[inline(always)]
+    fn others(&self) -> impl Iterator<Item = &Share> {
+        let others: &[Share] = if SmallHeaders::WORDS > 1 { &self.0[1..] } else { &[] };
+        others.iter().filter(|share| share.is_wanted)
     }
 }
 

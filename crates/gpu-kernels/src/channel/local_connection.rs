@@ -7,7 +7,7 @@
 use super::connection::{Action, Connection, Field};
 use super::{rank_after, Endpoint, Fifo, Inbox, MessageEnd, Way};
 use crate::abi::{Collective, Label, Launch, Message, Verdict, MAX_RANKS};
-use crate::arch::{self, Strided, SPINS_BEFORE_BUFFERING};
+use crate::arch::{self, SPINS_BEFORE_BUFFERING};
 use crate::call::Block;
 use crate::reduce::{copy_out_of_line, copy_tile, Crew, Span};
 use crate::sync::Aborted;
@@ -58,15 +58,10 @@ impl Connection for LocalConnection<'_> {
     unsafe fn announce(&self, message: Message) -> Result<(), Aborted> {
         let (launch, index) = (self.block.launch, self.block.index());
         let is_short = self.is_short(message.bytes);
-        if index == 0 {
-            if self.end.receives {
-                self.message_end().post_label(message.label.0);
-            }
-            for absent in Strided::new(self.block.thread.blocks(), 1, launch.layout.message_blocks()) {
-                self.message_end().count_for(absent);
-            }
+        if index == 0 && self.end.receives {
+            self.message_end().post_label(message.label.0);
         }
-        self.message_end().count_for(index);
+        self.message_end().count_as_begun(Crew::thread());
         if !is_short {
             // Ends whose sizes differ may cut differently. Each stays within its buffer and its slots until the labels fail.
             let tile = launch.layout.message_tile(message.bytes, launch.tile);

@@ -10,7 +10,7 @@
 
 use super::{Endpoint, Lines};
 use crate::abi::{has_reached, Label, LINE_BYTES};
-use crate::arch::{self, WARP};
+use crate::arch::{self, Strided, WARP};
 use crate::call::Block;
 use crate::reduce::{Crew, Span};
 use crate::sync::{refreshes_lines, Aborted, Line, PostFlag};
@@ -36,11 +36,19 @@ pub(crate) struct MessageEnd<'a> {
 }
 
 impl MessageEnd<'_> {
-    /// Counts the message as begun, in the count that block `reader` keeps.
+    /// Counts the message as begun by this block. The first one's `crew` also does so for the blocks that the grid lacks.
     #[inline(always)]
-    pub(crate) fn count_for(self, reader: u32) {
-        // Relaxed: it has one writer in a launch, and no other block of that launch reads it.
-        self.block.launch.scratch.block_messages(reader, self.end.receives, self.end.peer).store(self.number, Relaxed);
+    pub(crate) fn count_as_begun(self, crew: Crew) {
+        let (launch, index, Endpoint { peer, receives }) = (self.block.launch, self.block.index(), self.end);
+        // Relaxed: it has one writer in a launch, and vouches for no other memory.
+        let count_for = |reader| launch.scratch.block_messages(reader, receives, peer).store(self.number, Relaxed);
+        if index == 0 {
+            let first = self.block.thread.blocks() + crew.index;
+            Strided::new(first, crew.size, launch.layout.message_blocks()).for_each(count_for);
+        }
+        if crew.index == 0 {
+            count_for(index);
+        }
     }
 
     /// Tells the other end that it has begun.

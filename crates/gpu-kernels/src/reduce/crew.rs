@@ -101,4 +101,12 @@ impl Crew {
         let jobs = if crew < crews { jobs } else { 0 };
         (Crew { index: self.index & (size - 1), size }, Strided::new(crew, crews, jobs))
     }
+
+    /// What `divide` does, for a whole warp and with crews of any power of two.
+    #[inline(always)]
+    pub(crate) fn divide_lanes(self, jobs: u32) -> (Crew, Strided) {
+        let shift = WARP.trailing_zeros().saturating_sub(ceiling_log2(jobs));
+        let crew = Crew { index: self.index & ((1 << shift) - 1), size: 1 << shift };
+        (crew, Strided::new(self.index >> shift, WARP >> shift, jobs))
+    }
 }

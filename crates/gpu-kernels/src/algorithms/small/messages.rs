@@ -4,9 +4,11 @@
 //! None has to wait for another, so all are begun at once. Peers cannot tell these two kernels from the general one. Every
 //! block has a share of every message, and compares all the labels. If a send finds its lines taken, or a receive finds its
 //! label late or different, the block goes through `resolve` before it reads any lines.
+//!
+//! Such a kernel lasts as long as its longest chain of instructions, so the last warp deals with labels while the others move data.
 
-use crate::abi::{CallCounter, Cause, Launch, ShortMessage, LINE_BLOCKS, MAX_RANKS, MESSAGE_BLOCKS};
-use crate::arch::{self, unroll, Strided, Thread, HOST_PERIOD, SPINS_BEFORE_BUFFERING};
+use crate::abi::{CallCounter, Cause, Launch, ShortMessage, MAX_RANKS};
+use crate::arch::{self, unroll, Strided, Thread, HOST_PERIOD, SPINS_BEFORE_BUFFERING, WARP};
 use crate::call::{Barrier, Block, Prologue, SmallHeaders};
 use crate::channel::{Endpoint, Inbox, MessageEnd, Way};
 use crate::reduce::{Crew, Span};
@@ -16,8 +18,6 @@ use core::sync::atomic::Ordering::Relaxed;
 /// In the table of numbers: where the entries' stages begin, and whether the block must `resolve` them.
 const STAGES: u32 = MAX_RANKS / 2;
 const IS_UNUSUAL: u32 = MAX_RANKS - 1;
-
-const COUNT_LAPS: usize = (MESSAGE_BLOCKS / LINE_BLOCKS) as usize;
 
 /// What is next for an entry in this block.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -93,12 +93,22 @@ impl Entry {
     }
 }
 
-/// This thread's crew, and which of `count` entries it moves. About half go one way, and those move side by side.
+/// Whether this thread is in the warp that deals with labels.
 #[inline(always)]
-unsafe fn share(block: &Block, count: u32) -> (Crew, impl Iterator<Item = Entry>) {
-    let (thread, whole) = (block.thread, Crew::block(block.thread));
+fn is_in_last_warp(thread: Thread) -> bool {
+    thread.index() + WARP >= thread.block_size()
+}
+
+/// This thread's crew, and which of `count` entries it moves. About half go one way, and those move side by side. The last
+/// warp moves none, unless it is the only one.
+#[inline(always)]
+unsafe fn data_share(thread: Thread, count: u32) -> Option<(Crew, impl Iterator<Item = Entry>)> {
+    let whole = Crew { size: (thread.block_size() - WARP).max(WARP), ..Crew::block(thread) };
+    if whole.index >= whole.size {
+        return None;
+    }
     let (crew, indices) = if count < 4 { (whole, Strided::below(count)) } else { whole.divide_into(count / 2, count) };
-    (crew, indices.map(move |index| Entry::load(thread, index)))
+    Some((crew, indices.map(move |index| Entry::load(thread, index))))
 }
 
 /// Sends and receives among at most 32 local ranks. Both kernels have at most `Layout::line_blocks`.
@@ -107,9 +117,15 @@ pub(crate) unsafe fn small_messages(thread: Thread, launch: &Launch) {
     let prologue = Prologue::between_calls(thread, launch);
     let count = store_entries(thread, launch);
     prologue.run(|block| {
-        post_labels(block, count, |entry| entry.is_at(Stage::Lines));
+        let (crew, entries) = label_share(thread, count);
+        for entry in entries {
+            post_label(block, crew, entry);
+            entry.message_end(block).count_as_begun(crew);
+        }
         send(block, count);
-        count_as_begun(block, count);
+        if is_in_last_warp(thread) {
+            await_labels(block, count);
+        }
         match_labels::<false>(block, count)?;
         block.settle(receive(block, count))?;
         arch::admit_next_kernel();
@@ -136,17 +152,26 @@ pub(crate) unsafe fn small_all_to_all_v(thread: Thread, launch: &Launch) {
         // Labels and lines travel beside the headers. They go to scratch that only this rank's messages use, and count
         // for nothing until the headers match: a send or a receive takes no notice of such a label. A receive's
         // label would let a send's tiles go, so those wait.
-        post_labels(block, count, |entry| !entry.end.receives & entry.is_at(Stage::Lines));
+        let (crew, entries) = label_share(thread, count);
+        entries.filter(|entry| !entry.end.receives).for_each(|entry| post_label(block, crew, entry));
+        headers.post(block);
         send(block, count);
-        headers.exchange(block)?;
-        block.sync()?;
-        post_labels(block, count, |entry| entry.end.receives);
-        count_as_begun(block, count);
+        if is_in_last_warp(thread) {
+            await_labels(block, count);
+        }
+        headers.check(block)?;
         match_labels::<true>(block, count)?;
         // As in the general kernel, no rank may succeed until all have compared their labels.
         let (mut barrier, is_first) = (Barrier::after(block, epoch), block.index() == 0);
         if is_first {
             barrier.arrive_unfenced()?;
+        }
+        let (crew, entries) = label_share(thread, count);
+        for entry in entries {
+            if entry.end.receives {
+                post_label(block, crew, entry);
+            }
+            entry.message_end(block).count_as_begun(crew);
         }
         block.settle(receive(block, count).and_then(|()| if is_first { barrier.await_peers() } else { Ok(()) }))?;
         arch::admit_next_kernel();
@@ -164,54 +189,38 @@ unsafe fn store_entries(thread: Thread, launch: &Launch) -> u32 {
     count
 }
 
+/// This thread's crew within the last warp, and the entries whose labels and counts that deals with.
 #[inline(always)]
-unsafe fn post_labels(block: &Block, count: u32, is_wanted: impl Fn(Entry) -> bool) {
-    let labels = if block.index() == 0 { count } else { 0 };
-    for entry in block.share_from_last(labels).map(|index| Entry::load(block.thread, index)) {
-        if is_wanted(entry) {
-            entry.message_end(block).post_label(entry.label);
-        }
+unsafe fn label_share(thread: Thread, count: u32) -> (Crew, impl Iterator<Item = Entry>) {
+    let (crew, indices) = Crew::warp(thread).divide_lanes(if is_in_last_warp(thread) { count } else { 0 });
+    (crew, indices.map(move |index| Entry::load(thread, index)))
+}
+
+/// A send that has no room leaves this to `resolve`.
+#[inline(always)]
+fn post_label(block: &Block, crew: Crew, entry: Entry) {
+    if (block.index() | crew.index == 0) & entry.is_at(Stage::Lines) {
+        entry.message_end(block).post_label(entry.label);
     }
 }
 
 /// Sends the lines that have room, without waiting.
 #[inline(always)]
 unsafe fn send(block: &Block, count: u32) {
-    let (crew, entries) = share(block, count);
-    for entry in entries.take_while(|entry| !entry.end.receives) {
-        if entry.is_at(Stage::Lines) {
-            entry.message_end(block).send(crew, entry.buffer);
+    if let Some((crew, entries)) = data_share(block.thread, count) {
+        for entry in entries.take_while(|entry| !entry.end.receives) {
+            if entry.is_at(Stage::Lines) {
+                entry.message_end(block).send(crew, entry.buffer);
+            }
         }
     }
 }
 
-#[inline(always)]
-unsafe fn count_as_begun(block: &Block, count: u32) {
-    let thread = block.thread;
-    for index in block.share_of(count * LINE_BLOCKS) {
-        let end = Entry::load(thread, index / LINE_BLOCKS).message_end(block);
-        unroll!(for lap in COUNT_LAPS => {
-            let reader = index % LINE_BLOCKS + lap as u32 * LINE_BLOCKS;
-            let writer = if reader < thread.blocks() { reader } else { 0 };
-            if (writer == block.index()) & (reader < block.launch.layout.blocks.into()) {
-                end.count_for(reader);
-            }
-        });
-    }
-}
-
-/// Returns once all labels have matched, and only lines are left to read. It ends with a barrier.
+/// Follows `await_labels`. Returns once all labels have matched, and only lines are left to read. It ends with a barrier.
 #[inline(always)]
 unsafe fn match_labels<const ROUTED: bool>(block: &Block, count: u32) -> Result<(), Aborted> {
-    let thread = block.thread;
-    if thread.index() + arch::WARP >= thread.block_size() {
-        let is_unusual = !await_labels(block, count);
-        if thread.index() + 1 == thread.block_size() {
-            SharedTable::MessageNumbers.set(thread, IS_UNUSUAL, is_unusual.into());
-        }
-    }
     block.sync()?;
-    if SharedTable::MessageNumbers.get(thread, IS_UNUSUAL) as u32 != 0 {
+    if SharedTable::MessageNumbers.get(block.thread, IS_UNUSUAL) as u32 != 0 {
         block.out_of_line(move |block| resolve::<ROUTED>(block, count))?;
     }
     Ok(())
@@ -219,15 +228,18 @@ unsafe fn match_labels<const ROUTED: bool>(block: &Block, count: u32) -> Result<
 
 #[inline(always)]
 unsafe fn receive(block: &Block, count: u32) -> Result<(), Aborted> {
-    let (crew, entries) = share(block, count);
-    entries
-        .filter(|entry| entry.end.receives & entry.is_at(Stage::Lines))
-        .try_for_each(|entry| entry.message_end(block).receive(crew, entry.buffer))
+    match data_share(block.thread, count) {
+        Some((crew, entries)) => entries
+            .filter(|entry| entry.end.receives & entry.is_at(Stage::Lines))
+            .try_for_each(|entry| entry.message_end(block).receive(crew, entry.buffer)),
+        None => Ok(()),
+    }
 }
 
-/// Tells whether all sends had room, and all receives soon got labels equal to their own. A whole warp calls this.
+/// The last warp waits a short while for the receives' labels. The launch `IS_UNUSUAL` unless those come and equal their
+/// own, and all sends had room.
 #[inline(always)]
-unsafe fn await_labels(block: &Block, count: u32) -> bool {
+unsafe fn await_labels(block: &Block, count: u32) {
     let (crew, mut spins) = (Crew::warp(block.thread), 0u32);
     loop {
         spins += 1;
@@ -240,8 +252,10 @@ unsafe fn await_labels(block: &Block, count: u32) -> bool {
         }
         let is_unusual = arch::count_in_warp(is_unusual) > 0;
         if is_unusual | (arch::count_in_warp(awaited != 0) == 0) {
-            block.end_wait();
-            return !is_unusual;
+            if crew.index == 0 {
+                SharedTable::MessageNumbers.set(block.thread, IS_UNUSUAL, is_unusual.into());
+            }
+            return block.end_wait();
         }
         block.time_wait(spins, awaited);
         arch::pause(spins);
