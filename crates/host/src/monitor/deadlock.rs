@@ -152,7 +152,12 @@ impl Detector {
         self.passed.retain(|&(own, _), _| own != waiter);
     }
 
-    pub(super) fn start(&mut self, blocked: Blocked, waited: Duration, refused_at: Option<u64>) -> Vec<Step> {
+    pub(super) fn start(&mut self, mut blocked: Blocked, waited: Duration, refused_at: Option<u64>) -> Vec<Step> {
+        if blocked.need.waiter() == Waiter::Step {
+            // A step gives way to a meeting, so it must find their cycle itself, and going round may stop short of that rank.
+            let senders = self.passed.keys().filter(|(waiter, it)| *waiter == Waiter::Step && it.job == self.place.job);
+            blocked.awaited.extend(senders.map(|(_, place)| place.rank));
+        }
         self.serial += 1;
         let (wait, serial, need) = (blocked.id, self.serial, blocked.need.clone());
         let probe = Probe {

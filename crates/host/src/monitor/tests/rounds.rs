@@ -312,6 +312,12 @@ fn no_rank_hangs_or_blames_a_healthy_one_and_at_most_one_side_goes_on() {
     assert!(failed > 1000 && shrunk > 700, "{failed} rounds failed, and {shrunk} went on");
 }
 
+/// A rank that is in the same step lies between the two that wait for each other.
+#[test]
+fn a_step_finds_its_cycle_with_a_connect_whoever_else_is_in_it() {
+    assert_eq!(play_rounds([18_843, 20_833, 37_802, 81_758].into_iter())[0], 4);
+}
+
 #[test]
 #[ignore = "it takes minutes"]
 fn a_million_rounds() {
