@@ -18,24 +18,25 @@ mod kernels {
     pub(crate) fn prepare() -> io::Result<()> {
         let out = PathBuf::from(env::var_os("OUT_DIR").ok_or_else(|| io::Error::other("OUT_DIR is not set"))?);
         let assemblers = assemblers();
-        for source in [70, 90] {
-            let packed = fs::File::open(format!("ptx/sm_{source}.ptx.gz"))?;
-            let mut ptx = fs::File::create(out.join(format!("sm_{source}.ptx")))?;
-            io::copy(&mut flate2::read::GzDecoder::new(packed), &mut ptx)?;
+        let packed = fs::read("ptx/kernels.lzma")?;
+        let all = io::read_to_string(lzma_rust2::LzmaReader::new_mem_limit(&packed[..], u32::MAX, None)?)?;
+        for (name, ptx) in all.split_terminator('\0').filter_map(|file| file.split_once('\n')) {
+            fs::write(out.join(name), ptx)?;
         }
-        let build = |source: u32, target: u32| {
-            let (ptx, cubin) = (out.join(format!("sm_{source}.ptx")), out.join(format!("sm_{target}.cubin")));
+        let build = |(source, target, kind): (u32, u32, &str)| {
+            let ptx = out.join(format!("sm_{source}{kind}.ptx"));
+            let cubin = out.join(format!("sm_{target}{kind}.cubin"));
             if assemblers.iter().any(|ptxas| assemble(ptxas, &ptx, target, &cubin)) {
                 return Ok(());
             }
-            println!("cargo::warning=no ptxas assembled for sm_{target}, so first use there will take seconds");
+            println!("cargo::warning=no ptxas assembled for sm_{target}{kind}, so first use there will take seconds");
             // An empty file leaves the work to the driver.
             fs::write(cubin, [])
         };
         // Each takes half a minute.
         thread::scope(|scope| {
-            let builds =
-                [(70, 70), (70, 80), (90, 90)].map(|(source, target)| scope.spawn(move || build(source, target)));
+            let all = [(70, 70, ""), (70, 80, ""), (90, 90, ""), (70, 80, "_through_host"), (90, 90, "_through_host")];
+            let builds = all.map(|cubin| scope.spawn(move || build(cubin)));
             builds
                 .into_iter()
                 .try_for_each(|build| build.join().map_err(|_| io::Error::other("assembling panicked"))?)

@@ -6,7 +6,7 @@ use std::fmt::Debug;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-const FILES: [&str; 2] = [include_str!("wire_3.txt"), include_str!("unique_id_1.txt")];
+const FILES: [&str; 2] = [include_str!("wire_4.txt"), include_str!("unique_id_1.txt")];
 
 /// Checks that `read` makes of each sample under `[heading]` what is stored beside it.
 pub(crate) fn check(heading: &str, read: impl Fn(&[u8]) -> String) {

@@ -34,6 +34,7 @@ fn kill_rank_0_again_and_again(size: usize) {
 fn a_rank_that_is_killed_amid_calls_is_named_and_left_out() {
     Layout::processes("aaa").run(|| kill_rank_0_again_and_again(3));
     Layout::processes("abab").run(|| kill_rank_0_again_and_again(4));
+    Layout::processes("aaa").without_peer_access().run(|| kill_rank_0_again_and_again(3));
 }
 
 #[test]
@@ -158,6 +159,7 @@ fn leave_a_delayed_peer(count: usize) {
 #[test]
 fn leaving_straight_after_a_call_does_not_spoil_it_on_a_delayed_peer() {
     Layout::processes("aaaaa").run(|| leave_a_delayed_peer(100));
+    Layout::processes("aaaaa").without_peer_access().run(|| leave_a_delayed_peer(100));
     Layout::processes("abbbb").run(|| leave_a_delayed_peer(100));
     if !ON_GPU {
         Layout::processes("aabab").run(|| leave_a_delayed_peer(COUNT));

@@ -8,7 +8,7 @@ use quoit_tests::step::Case;
 use quoit_tests::*;
 
 /// Every collective at each count, and then a message from each rank to the next.
-fn check(comms: &Job, algorithm: Algorithm, counts: &[usize]) {
+pub(crate) fn check(comms: &Job, algorithm: Algorithm, counts: &[usize]) {
     let calls = counts.iter().flat_map(|&count| COLLECTIVES.map(|collective| Call::new(collective, count)));
     let case = |(index, call): (usize, Call)| {
         let data_type = [DataType::F32, DataType::F16, DataType::I64][index % 3];

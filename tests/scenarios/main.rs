@@ -23,6 +23,7 @@ mod losses;
 mod lossy_networks;
 #[cfg(not(feature = "cuda"))]
 mod networks;
+mod no_peer_access;
 #[cfg(not(feature = "cuda"))]
 mod partitions;
 #[cfg(feature = "ib")]

@@ -27,7 +27,7 @@ fn tour(comms: &Job, rig: &Rig, awaited: Option<u64>, barrier: u64) -> Result<()
 #[test]
 fn a_kernel_of_version_1_communicates() {
     anywhere(|| {
-        let (comms, mut rigs) = rigs(&config(), 4);
+        let (comms, mut rigs) = rigs(&with_pairs_on_hosts(&config()), 4);
         for round in 1..=3 {
             let word = |rank: usize| 100 * round + rank as u64;
             rigs.iter_mut().for_each(|rig| rig.write(0, 0, &[word(rig.rank)]));

@@ -63,7 +63,8 @@ fn a_suspended_rank_refuses_work_and_is_unharmed() {
         let mut windows = ramps(&comms, 100);
         at_once(comms.iter().zip(windows.iter_mut()), |(comm, window)| {
             let (before, stream) = (comm.memory_stats(), Stream::new(comm));
-            assert!(before.of(Purpose::Scratch) > 20 << 20 && before.of(Purpose::Windows) >= 400);
+            let scratch = if lacks_peer_access() { before.on_host() } else { before.of(Purpose::Scratch) };
+            assert!(scratch > 20 << 20 && before.of(Purpose::Windows) >= 400);
             assert_eq!([before.held(), before.releasable()], [before.total(); 2]);
             assert_refused(comm.resume(), "it is not suspended");
             comm.suspend().unwrap();

@@ -2,9 +2,9 @@
 //! A job's communicators, wherever the layout puts them.
 
 use std::ops::Deref;
-use std::{panic, slice, thread};
+use std::{env, panic, slice, thread};
 
-use quoit::{Algorithm, Communicator, Config, Device, TransportKind, UniqueId};
+use quoit::{Algorithm, Communicator, Config, Device, PeerAccess, TransportKind, UniqueId};
 
 use crate::layout::Worker;
 use crate::reordering::ReorderingTransport;
@@ -41,6 +41,20 @@ pub fn with_transport(config: &Config) -> Config {
         Some(Worker { has_verbs: true, .. }) => config.clone().transport_kind(TransportKind::Ib),
         _ => config.clone(),
     }
+}
+
+/// For tests that need the first two of four ranks on one host. In the layout that has no peer access, it gives each pair
+/// some, and the job still goes through host memory.
+pub fn with_pairs_on_hosts(config: &Config) -> Config {
+    match lacks_peer_access() {
+        true => config.clone().peer_access(PeerAccess::Socket).testing_ranks_on_socket(2),
+        false => config.clone(),
+    }
+}
+
+/// Whether this is the layout whose ranks go through host memory.
+pub fn lacks_peer_access() -> bool {
+    Worker::current().is_some() && env::var("QUOIT_PEER_ACCESS").is_ok_and(|access| access == "off")
 }
 
 /// A job of this process's threads, with a rank for each letter of `hosts`, which names its host.

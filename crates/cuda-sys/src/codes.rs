@@ -10,6 +10,7 @@ pub const STUB_LIBRARY: Status = 34;
 pub const NO_DEVICE: Status = 100;
 pub const NOT_READY: Status = 600;
 pub const PEER_ACCESS_ALREADY_ENABLED: Status = 704;
+pub const TOO_MANY_PEERS: Status = 711;
 pub const SYSTEM_NOT_READY: Status = 802;
 pub const SYSTEM_DRIVER_MISMATCH: Status = 803;
 pub const COMPAT_NOT_SUPPORTED_ON_DEVICE: Status = 804;

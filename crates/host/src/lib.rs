@@ -66,7 +66,7 @@ pub use api::properties::Properties;
 pub use api::tools;
 pub use api::window::Window;
 pub use base::abort::AbortHandle;
-pub use base::config::{Algorithm, Check, Config, OnFault, TransportKind};
+pub use base::config::{Algorithm, Check, Config, OnFault, PeerAccess, TransportKind};
 pub use base::device_id::{Device, RawStream};
 pub use base::element::{DataType, Element};
 pub use base::error::{Error, Result};

@@ -159,7 +159,7 @@ CASE(scalars_of_two_types_pair_up_for_pytorch_2_9) {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.size = 72, config.version = 22705;
     on_ranks(2, &config, send_scalars);
-    setenv("NCCL_P2P_DISABLE", "1", 1);
+    use_the_network();
     on_ranks(2, &config, send_scalars);
 }
 

@@ -13,7 +13,7 @@ static void skip_an_empty_call(struct rank* r) {
     REQUIRE(strstr(ncclGetLastError(r->comm), "rank 1 gave all_reduce(0 x i32, sum)"));
 }
 
-CASE(data_empty_collective_is_a_call) { in_both_layouts(2, skip_an_empty_call); }
+CASE(data_empty_collective_is_a_call) { in_every_layout(2, skip_an_empty_call); }
 
 static void pass_empty_messages(struct rank* r) {
     set_int(r, r->from, 7);
@@ -30,7 +30,7 @@ static void pass_empty_messages(struct rank* r) {
     REQUIRE(strstr(ncclGetLastError(r->comm), "rank 0 gave send(0 x i32), rank 1 gave recv(1 x i32)"));
 }
 
-CASE(data_empty_message_is_a_message) { in_both_layouts(2, pass_empty_messages); }
+CASE(data_empty_message_is_a_message) { in_every_layout(2, pass_empty_messages); }
 
 static void send_first(struct rank* r) {
     set_int(r, r->from, 7 + r->rank);
@@ -56,7 +56,7 @@ static void send_first(struct rank* r) {
     }
 }
 
-CASE(data_sends_are_buffered_and_outlive_their_sender) { in_both_layouts(2, send_first); }
+CASE(data_sends_are_buffered_and_outlive_their_sender) { in_every_layout(2, send_first); }
 
 static void gather_bytes(struct rank* r) {
     set_int(r, r->from, 7 + r->rank);
@@ -70,7 +70,7 @@ static void gather_bytes(struct rank* r) {
     REQUIRE(strstr(ncclGetLastError(r->comm), "rank 1 gave all_gather(2 x f16), rank 2 gave all_gather(2 x bf16)"));
 }
 
-CASE(data_bytes_match_any_type_but_hide_no_difference) { in_both_layouts(3, gather_bytes); }
+CASE(data_bytes_match_any_type_but_hide_no_difference) { in_every_layout(3, gather_bytes); }
 
 static void swap_in_place(struct rank* r) {
     enum { MOST = BUFFER_BYTES / sizeof(int) };
@@ -89,7 +89,7 @@ static void swap_in_place(struct rank* r) {
     free(values);
 }
 
-CASE(data_swap_sends_what_the_buffer_held_before) { in_both_layouts(2, swap_in_place); }
+CASE(data_swap_sends_what_the_buffer_held_before) { in_every_layout(2, swap_in_place); }
 
 /* As NVIDIA's benchmark makes the first, and as MPI has the second. */
 static void overwrite_the_input(struct rank* r) {
@@ -110,7 +110,7 @@ static void overwrite_the_input(struct rank* r) {
     free(values);
 }
 
-CASE(data_of_an_all_to_all_and_a_reduce_scatter_may_replace_their_input) { in_both_layouts(3, overwrite_the_input); }
+CASE(data_of_an_all_to_all_and_a_reduce_scatter_may_replace_their_input) { in_every_layout(3, overwrite_the_input); }
 
 static bool is_put;
 
@@ -142,7 +142,7 @@ static void average_large_halves(struct rank* r) {
     GIVES(pair, int_at(r, r->to));
 }
 
-CASE(data_average_of_large_values_is_finite) { in_both_layouts(4, average_large_halves); }
+CASE(data_average_of_large_values_is_finite) { in_every_layout(4, average_large_halves); }
 
 /* The same row of bf16 is the last of each batch. */
 static void sum_batches(struct rank* r) {
@@ -162,7 +162,7 @@ static void sum_batches(struct rank* r) {
 }
 
 CASE(data_of_a_row_does_not_depend_on_its_batch_if_all_reduces_are_trees) {
-    setenv("NCCL_P2P_DISABLE", "1", 1);
+    use_the_network();
     setenv("NCCL_ALGO", "allreduce:tree", 1);
     on_ranks(4, NULL, sum_batches);
     setenv("NCCL_ALGO", "ring,tree;allreduce:tree", 1);

@@ -73,7 +73,7 @@ CASE(environment_is_not_read_by_the_threads_of_the_library) {
     REQUIRE(setlocale(LC_ALL, "C.UTF-8"));
     for (int is_blocking = 0; is_blocking < 2; is_blocking++) take_every_step(is_blocking);
     choose_an_address("127.0.0.1");
-    setenv("NCCL_P2P_DISABLE", "1", 1);
+    use_the_network();
     setenv("QUOIT_TRACE", "trace.json", 1);
     for (int is_blocking = 0; is_blocking < 2; is_blocking++) take_every_step(is_blocking);
     setenv("QUOIT_TRACE", "nowhere/trace.json", 1);

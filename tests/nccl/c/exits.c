@@ -24,7 +24,7 @@ static void be_a_rank(int rank) {
 static void exit_in_silence(int ranks, void (*steps)(struct rank*)) {
     size = ranks, last_steps = steps;
     on_processes(size, be_a_rank);
-    setenv("NCCL_P2P_DISABLE", "1", 1);
+    use_the_network();
     on_processes(size, be_a_rank);
     REQUIRE(has_said_nothing());
 }

@@ -101,6 +101,6 @@ static void run_both_ranks(void) {
 CASE(forked_child_is_refused_calls_and_ends_its_copies_quietly_on_one_host) { run_both_ranks(); }
 
 CASE(forked_child_is_refused_calls_and_ends_its_copies_quietly_on_two_hosts) {
-    setenv("NCCL_P2P_DISABLE", "1", 1);
+    use_the_network();
     run_both_ranks();
 }

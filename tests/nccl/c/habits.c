@@ -35,7 +35,7 @@ static void send_before_receiving(struct rank* r) {
     if (r->rank == 1) receive_tag(r, 10), send_tag(r, 20), receive_tag(r, 11), send_tag(r, 21), receive_tag(r, 30);
 }
 
-CASE(habits_of_sending_before_the_receive_is_posted) { in_both_layouts(2, send_before_receiving); }
+CASE(habits_of_sending_before_the_receive_is_posted) { in_every_layout(2, send_before_receiving); }
 
 static void pass_bytes_for_floats(struct rank* r) {
     ncclDataType_t type = r->rank ? ncclFloat : ncclUint8;
@@ -51,7 +51,7 @@ static void pass_bytes_for_floats(struct rank* r) {
     REQUIRE(int_at(r, r->to + 4) == 5 && int_at(r, r->to + 12) == 6);
 }
 
-CASE(habits_of_giving_bytes_for_any_type) { in_both_layouts(2, pass_bytes_for_floats); }
+CASE(habits_of_giving_bytes_for_any_type) { in_every_layout(2, pass_bytes_for_floats); }
 
 static int own_rank;
 
@@ -78,6 +78,6 @@ static void hold_rank_1(void) {
 CASE(habits_of_holding_a_rank_in_a_debugger) {
     setenv("QUOIT_HEARTBEAT_TIMEOUT", "1 s", 1);
     hold_rank_1();
-    setenv("NCCL_P2P_DISABLE", "1", 1);
+    use_the_network();
     hold_rank_1();
 }

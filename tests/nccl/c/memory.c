@@ -92,7 +92,7 @@ static void put_and_signal(struct rank* r) {
 CASE(one_sided_puts_land_before_their_signals) { on_ranks(3, NULL, put_and_signal); }
 
 CASE(one_sided_puts_cross_hosts) {
-    setenv("NCCL_P2P_DISABLE", "1", 1);
+    use_the_network();
     on_ranks(2, NULL, put_and_signal);
 }
 
@@ -112,7 +112,7 @@ static void put_between_sizes(struct rank* r) {
     GIVES(11 - r->rank, int_at(r, r->to + sizes[r->rank] - 4));
 }
 
-CASE(windows_may_differ_in_size) { in_both_layouts(2, put_between_sizes); }
+CASE(windows_may_differ_in_size) { in_every_layout(2, put_between_sizes); }
 
 CASE(signals_need_no_window_and_a_wait_names_a_rank_that_has_gone) {
     ncclComm_t comms[2];

@@ -79,7 +79,7 @@ static void run_the_job(int turn) {
 
 CASE(root_only_one_side_of_a_partition_shrinks) {
     setenv("NCCL_SOCKET_IFNAME", "eth0", 1);
-    setenv("NCCL_P2P_DISABLE", "1", 1);
+    use_the_network();
     setenv("QUOIT_HEARTBEAT_TIMEOUT", "2 s", 1);
     for (int turn = 0; turn < 4; turn++) REQUIRE(succeeds(spawn(run_the_job, turn)));
 }

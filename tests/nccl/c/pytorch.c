@@ -147,6 +147,8 @@ CASE(pytorch_replaces_a_dead_rank_by_revoke_shrink_and_grow) {
     replace_a_rank();
     setenv("NCCL_P2P_DISABLE", "1", 1);
     replace_a_rank();
+    use_the_network();
+    replace_a_rank();
 }
 
 CASE(pytorch_replaces_a_rank_that_died_before_a_window_was_made) {

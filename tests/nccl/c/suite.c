@@ -88,9 +88,16 @@ bool succeeds(int process) {
     return waitpid(process, &status, 0) == process && status == 0;
 }
 
-void in_both_layouts(int size, void (*body)(struct rank*)) {
+void use_the_network(void) {
+    setenv("NCCL_P2P_DISABLE", "1", 1);
+    setenv("NCCL_SHM_DISABLE", "1", 1);
+}
+
+void in_every_layout(int size, void (*body)(struct rank*)) {
     on_ranks(size, NULL, body);
     setenv("NCCL_P2P_DISABLE", "1", 1);
+    on_ranks(size, NULL, body);
+    use_the_network();
     on_ranks(size, NULL, body);
 }
 

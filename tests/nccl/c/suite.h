@@ -40,8 +40,10 @@ bool succeeds(int process);
 __attribute__((format(printf, 1, 2))) void shell(const char* format, ...);
 /* Sets NCCL_COMM_ID to a port of `host` that is free on loopback. */
 void choose_an_address(const char* host);
-/* Runs `body` on ranks of one host, and then on a host each. */
-void in_both_layouts(int size, void (*body)(struct rank*));
+/* From now on each rank is a host of its own, and all data goes by TCP. */
+void use_the_network(void);
+/* Runs `body` on ranks of one host, then through host memory, and then over the network. */
+void in_every_layout(int size, void (*body)(struct rank*));
 /* Runs `body` in a child process for each of so many ranks, and requires that all succeed. */
 void on_processes(int size, void (*body)(int));
 /* Whether a file has `words` in it. */

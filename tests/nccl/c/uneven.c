@@ -82,7 +82,7 @@ CASE(uneven_group_is_one_call) {
     on_ranks(RANKS, NULL, check_all);
     setenv("NCCL_P2P_DIRECT_DISABLE", "1", 1);
     on_ranks(RANKS, NULL, check_all);
-    setenv("NCCL_P2P_DISABLE", "1", 1);
+    use_the_network();
     on_ranks(RANKS, NULL, check_all);
 }
 

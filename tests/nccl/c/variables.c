@@ -158,13 +158,13 @@ CASE(variables_need_no_nccl_debug_beside_quoit_log) {
     REQUIRE(is_logged("a communicator is ready rank=1 size=2") && !is_logged("schedules="));
 }
 
-static void count_hosts(struct rank* r) { GIVES(getenv("QUOIT_HOST_ID") ? 1 : 2, ncclTeamRail(r->comm).nRanks); }
+static void count_hosts(struct rank* r) { GIVES(getenv("QUOIT_PEER_ACCESS") ? 1 : 2, ncclTeamRail(r->comm).nRanks); }
 
 CASE(variables_of_quoit_win_and_are_strict) {
     ncclUniqueId id;
     setenv("NCCL_P2P_DISABLE", "1", 1);
     on_ranks(2, NULL, count_hosts);
-    setenv("QUOIT_HOST_ID", "one", 1);
+    setenv("QUOIT_PEER_ACCESS", "any", 1);
     on_ranks(2, NULL, count_hosts);
     setenv("NCCL_SOCKET_IFNAME", "=nowhere0", 1);
     REFUSED(ncclInvalidArgument, "nowhere0", ncclGetUniqueId(&id));

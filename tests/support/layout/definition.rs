@@ -40,6 +40,11 @@ impl Layout {
         Layout { variable: Some((name, value)), ..self }
     }
 
+    /// Lets no rank map another's device memory, so that those of a host's letter go through host memory.
+    pub const fn without_peer_access(self) -> Layout {
+        self.with_variable("QUOIT_PEER_ACCESS", "off")
+    }
+
     /// Gives hosts `a` and `b` their ends of the two Soft-RoCE rails.
     pub const fn with_verbs(self) -> Layout {
         self.with_variable(worker::VERBS, "1")

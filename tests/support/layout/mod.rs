@@ -33,11 +33,16 @@ pub const VERBS: Layout = POSING.with_verbs().thinned(24);
 /// Processes that share a GPU take turns of about 2 ms, and each step of a call waits for one.
 pub const PROCESSES: Layout = if ON_GPU { Layout::processes("aa").thinned(6) } else { Layout::processes("aaaa") };
 
-const NAMED: [(&str, Layout); 6] = [
+/// On the CPU a job of more than three ranks has both threads and processes among them.
+pub const NO_PEER_ACCESS: Layout =
+    if ON_GPU { Layout::posing("a").thinned(2) } else { Layout::processes("aaa") }.without_peer_access();
+
+const NAMED: [(&str, Layout); 7] = [
     ("posing", POSING),
     ("reordering", REORDERING),
     ("verbs", VERBS),
     ("processes", PROCESSES),
+    ("no-peer-access", NO_PEER_ACCESS),
     ("2+2", Layout::processes("aabb").in_namespaces(ONE_NIC).thinned(PROCESSES.thinning)),
     ("3+1", Layout::processes("aaab").in_namespaces(ONE_NIC).thinned(PROCESSES.thinning)),
 ];
@@ -68,7 +73,8 @@ pub fn anywhere(test: fn()) {
     worker::serve_if_worker();
     let Some(name) = variable("SUITE_LAYOUT").filter(|name| name != "threads") else { return limited(test) };
     let named = NAMED.iter().find(|(known, _)| *known == name.replace(' ', ""));
-    let (_, layout) = named.expect("SUITE_LAYOUT must be threads, posing, reordering, verbs, processes, 2+2 or 3+1");
+    let (_, layout) =
+        named.expect("SUITE_LAYOUT must be threads, posing, reordering, verbs, processes, no-peer-access, 2+2 or 3+1");
     layout.run_and_keep(test, true);
 }
 

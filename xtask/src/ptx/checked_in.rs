@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: Apache-2.0
 //! The compressed PTX in the repository, and the hash of the sources that it was built from.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use flate2::read::GzDecoder;
 use flate2::{Compression, GzBuilder};
+use lzma_rust2::{LzmaOptions, LzmaReader, LzmaWriter};
 
 use super::variant::{Module, VARIANTS, Variant};
 use crate::fingerprint::{Comments, Fingerprint};
@@ -14,6 +16,7 @@ use crate::toolchain;
 
 pub(super) const DIR: &str = "crates/host/ptx";
 pub(super) const HASH_FILE: &str = "sources.sha256";
+const ARCHIVE: &str = "kernels.lzma";
 const SOURCES: [&str; 5] = [
     "crates/gpu-kernels/Cargo.toml",
     "crates/gpu-kernels/src",
@@ -44,23 +47,37 @@ pub(super) fn ensure_fresh(root: &Path) -> Result<()> {
 }
 
 pub(super) fn read(root: &Path) -> Result<Vec<Module>> {
-    let read_one = |variant| {
-        let text = read_compressed(&path(root, variant)).context("run `cargo xtask ptx`")?;
-        Ok(Module { variant, text })
+    let packed = fs_err::read(root.join(DIR).join(ARCHIVE)).context("run `cargo xtask ptx`")?;
+    let all = io::read_to_string(LzmaReader::new_mem_limit(&packed[..], u32::MAX, None)?)?;
+    let files: BTreeMap<_, _> = all.split_terminator('\0').filter_map(|file| file.split_once('\n')).collect();
+    let read_one = |variant: &'static Variant| {
+        let name = variant.file_name();
+        let text = files.get(&*name).with_context(|| format!("{ARCHIVE} has no {name}: run `cargo xtask ptx`"))?;
+        Ok(Module { variant, text: text.to_string() })
     };
     VARIANTS.iter().map(read_one).collect()
 }
 
-pub(super) fn write(root: &Path, modules: &[Module], sources_hash: &str) -> Result<()> {
+pub(super) fn write(root: &Path, packed: &[u8], sources_hash: &str) -> Result<()> {
     let dir = root.join(DIR);
     fs_err::create_dir_all(&dir)?;
-    for module in modules {
-        write_if_changed(&path(root, module.variant), &compress(&module.text)?)?;
-    }
+    write_if_changed(&dir.join(ARCHIVE), packed)?;
     write_if_changed(&dir.join(HASH_FILE), format!("{sources_hash}\n").as_bytes())
 }
 
-/// Gzip with no time or name in the header, so equal texts give equal bytes.
+/// One stream of each module's file name, a new line, its text and a zero byte. The modules are much alike, so with a
+/// dictionary that reaches back to the others they take half of what they would apart.
+pub(super) fn pack(modules: &[Module]) -> Result<Vec<u8>> {
+    // Text has no alignment for the position bits to find.
+    let options = LzmaOptions { dict_size: 32 << 20, pb: 0, ..LzmaOptions::with_preset(6) };
+    let mut writer = LzmaWriter::new_use_header(Vec::new(), &options, None)?;
+    for Module { variant, text } in modules {
+        write!(writer, "{}\n{text}\0", variant.file_name())?;
+    }
+    Ok(writer.finish()?)
+}
+
+/// For a user's crate. Gzip with no time or name in the header, so equal texts give equal bytes.
 pub(super) fn compress(text: &str) -> Result<Vec<u8>> {
     let mut encoder = GzBuilder::new().write(Vec::new(), Compression::best());
     encoder.write_all(text.as_bytes())?;
@@ -70,10 +87,6 @@ pub(super) fn compress(text: &str) -> Result<Vec<u8>> {
 pub(super) fn read_compressed(path: &Path) -> Result<String> {
     io::read_to_string(GzDecoder::new(fs_err::File::open(path)?))
         .with_context(|| format!("cannot unpack {}", path.display()))
-}
-
-fn path(root: &Path, variant: &Variant) -> PathBuf {
-    root.join(DIR).join(variant.file_name() + ".gz")
 }
 
 /// A new modification time would make cargo rebuild the host crate.
@@ -99,14 +112,12 @@ mod tests {
     fn ptx_keeps_the_rules() -> Result<()> {
         let root = workspace_root();
         let mut problems = Vec::new();
-        let mut compressed_bytes = 0;
         for Module { variant, text } in read(&root)? {
             for finding in lint::instructions(&text) {
                 problems.push(format!("{}:{finding}", variant.file_name()));
             }
-            compressed_bytes += fs_err::read(path(&root, variant))?.len();
         }
-        problems.extend(lint::size(compressed_bytes));
+        problems.extend(lint::size(fs_err::read(root.join(DIR).join(ARCHIVE))?.len()));
         ensure!(problems.is_empty(), "{}", problems.join("\n"));
         Ok(())
     }

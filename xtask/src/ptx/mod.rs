@@ -10,7 +10,7 @@ mod variant;
 
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use crate::toolchain::Toolchain;
 use user_crate::UserCrate;
@@ -45,8 +45,12 @@ pub(crate) fn run(root: &Path, action: Action, user_crate: Option<&Path>) -> Res
 fn update(root: &Path) -> Result<()> {
     // Taken first, so that an edit during the build leaves the result marked as stale.
     let sources_hash = checked_in::hash_sources(root)?;
-    let modules = build(root)?;
-    checked_in::write(root, &modules, &sources_hash)?;
+    let packed = checked_in::pack(&build(root)?)?;
+    println!("{} bytes compressed", packed.len());
+    if let Some(problem) = lint::size(packed.len()) {
+        bail!("the PTX breaks a rule in docs/toolchain.md: {problem}");
+    }
+    checked_in::write(root, &packed, &sources_hash)?;
     println!("wrote {}", checked_in::DIR);
     Ok(())
 }
@@ -93,23 +97,20 @@ fn build(root: &Path) -> Result<Vec<Module>> {
 fn inspect(toolchain: &Toolchain, modules: &[Module], dir: &Path) -> Result<()> {
     fs_err::create_dir_all(dir)?;
     let mut problems = Vec::new();
-    let mut compressed_bytes = 0;
     for Module { variant, text } in modules {
         let path = dir.join(variant.file_name());
         fs_err::write(&path, text)?;
-        compressed_bytes += checked_in::compress(text)?.len();
         for finding in lint::instructions(text) {
             problems.push(format!("{}:{finding}", path.display()));
         }
         for &arch in variant.assembled_for {
+            println!("{}", variant.file_name());
             let functions = ptxas::assemble(&toolchain.ptxas(), &path, arch)?;
             ptxas::print_kernels(arch, &functions, text);
             let found = functions.iter().filter_map(lint::resources);
             problems.extend(found.map(|problem| format!("sm_{arch}: {problem}")));
         }
     }
-    println!("{compressed_bytes} bytes compressed");
-    problems.extend(lint::size(compressed_bytes));
     ensure!(problems.is_empty(), "the PTX breaks the rules in docs/toolchain.md:\n  {}", problems.join("\n  "));
     Ok(())
 }

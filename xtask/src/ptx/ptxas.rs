@@ -27,7 +27,7 @@ pub(super) fn assemble(ptxas: &Path, ptx: &Path, arch: u32) -> Result<Vec<Functi
             .args(["--verbose", &format!("--gpu-name=sm_{arch}")])
             .arg(ptx)
             .arg("--output-file")
-            .arg(ptx.with_file_name(format!("sm_{arch}.cubin"))),
+            .arg(ptx.with_extension(format!("sm_{arch}.cubin"))),
     )?;
     let report = String::from_utf8_lossy(&output.stderr);
     for warning in report.lines().filter(|line| line.contains("warning")) {

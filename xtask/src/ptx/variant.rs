@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-//! The builds that are made of a kernel crate, one for each kind of GPU.
+//! The builds that are made of a kernel crate, one for each kind of GPU and place of the scratch.
 
 use std::path::{Path, PathBuf};
 
@@ -17,14 +17,16 @@ pub(super) struct Variant {
     pub(super) assembled_for: &'static [u32],
 }
 
-pub(super) const VARIANTS: [Variant; 2] = [
+pub(super) const VARIANTS: [Variant; 4] = [
     Variant { arch: 70, features: "", assembled_for: &[70, 80] },
     Variant { arch: 90, features: "sm90", assembled_for: &[90] },
+    Variant { arch: 70, features: "through-host", assembled_for: &[70, 80] },
+    Variant { arch: 90, features: "sm90,through-host", assembled_for: &[90] },
 ];
 
 impl Variant {
     pub(super) fn file_name(&self) -> String {
-        format!("sm_{}.ptx", self.arch)
+        format!("sm_{}{}.ptx", self.arch, if self.features.contains("through-host") { "_through_host" } else { "" })
     }
 
     /// Builds `package`, and leaves the compiler's output in `dir`.

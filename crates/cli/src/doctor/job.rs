@@ -98,7 +98,7 @@ fn test(session: &Session, control: &Communicator, device: Option<Device>, machi
         let (local_peers, on_host) = (comm.properties().host().len(), control.properties().host().len());
         if local_peers < on_host {
             let message = format!(
-                "only {local_peers} of its host's {on_host} ranks share memory with it; the rest use the network"
+                "only {local_peers} of its host's {on_host} ranks have peer access with it; the rest use host memory or the network"
             );
             session.add(
                 Check::PeerAccess.warning(message).advise("see `nvidia-smi topo -p2p r`, and choose GPUs that have it"),

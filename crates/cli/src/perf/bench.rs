@@ -49,7 +49,7 @@ impl<'a> Bench<'a> {
         let progress = if out.is_some() { progress_bar()? } else { ProgressBar::hidden() };
         let mut report = Report::new(options, job, out, progress.clone());
         report.deadline = deadline;
-        let loaded = options.against.as_ref().map(peer::load).transpose()?;
+        let loaded = options.against.as_ref().map(|against| peer::load(against, options.no_peer_access)).transpose()?;
 
         // Making a stream or a buffer can wait for the whole GPU, so all are made while no call runs.
         workspace::start(devices, if job.process.is_some() { 0 } else { job.ranks })?;

@@ -30,6 +30,7 @@ impl<'a> Environment<'a> {
         if nccl {
             defaults.extend([("NCCL_MULTI_RANK_GPU_ENABLE", "1"), ("NCCL_GRAPH_MIXING_SUPPORT", "0")]);
             defaults.extend((options.buffers == Some(Buffers::Staged)).then_some(("NCCL_P2P_DIRECT_DISABLE", "1")));
+            defaults.extend(options.no_peer_access.then_some(("NCCL_P2P_DISABLE", "1")));
         }
         // One limit of ours could contradict the other one of the user's.
         let sets_block_limits = nccl && BLOCK_LIMITS.iter().all(|name| variable(name).is_none());
@@ -56,7 +57,8 @@ impl<'a> Environment<'a> {
             .min(BLOCKS_ON_A_GPU / self.ranks_on_machine.div_ceil(gpus))
             .max(1)
             .to_string();
-        for name in BLOCK_LIMITS {
+        // Through host memory a few blocks fill the link, so NCCL is left to take as few as it likes.
+        for name in BLOCK_LIMITS.into_iter().skip(self.options.no_peer_access.into()) {
             if self.sets_block_limits && variable(name).as_ref() != Some(&blocks) {
                 // SAFETY: passed on to the caller; the driver never reads these two.
                 unsafe { env::set_var(name, &blocks) };

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::{ArgAction, Args, ValueEnum};
 use quoit::tools::parse_size;
-use quoit::{Algorithm, Config, DataType, Device};
+use quoit::{Algorithm, Config, DataType, Device, PeerAccess};
 use serde::Serialize;
 
 use super::against::Against;
@@ -64,6 +64,10 @@ pub(crate) struct Options {
     /// Make the ranks pose as so many hosts, or as hosts of these sizes, such as 3,1
     #[arg(long, value_name = "N|SIZES")]
     pub(super) hosts: Option<Hosts>,
+
+    /// Go through host memory, as GPUs without peer access do; for NCCL too
+    #[arg(long)]
+    pub(super) no_peer_access: bool,
 
     /// The first size, such as 8, 4M or "4 MiB" [default: 1K]
     #[arg(short, long, visible_alias = "minbytes", value_name = "SIZE", value_parser = parse_size)]
@@ -223,6 +227,9 @@ impl Options {
         }
         if let Some(buffers) = self.buffers {
             config = config.direct(buffers != Buffers::Staged);
+        }
+        if self.no_peer_access {
+            config = config.peer_access(PeerAccess::Off);
         }
         if let Some(blocks) = self.max_blocks {
             config = config.max_blocks(blocks);

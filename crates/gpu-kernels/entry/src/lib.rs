@@ -6,14 +6,18 @@
 #![allow(improper_ctypes_definitions, non_snake_case)]
 
 use cuda_std::kernel;
-use quoit_kernels::{abi::Launch, arch::Thread, bodies};
+use quoit_kernels::{abi::Launch, arch::Thread, bodies, Kernel};
 
 macro_rules! entry_points {
     ($($variant:ident $name:ident $threads:tt $body:expr $(, $second:ty)?;)*) => {$(
         #[kernel]
         #[nvvm_internal(maxntidx($threads), minctasm(1))]
         pub unsafe fn $name(launch: Launch $(, second: $second)?) {
-            bodies::$name(Thread::current(), &launch $(, &second as &$second)?)
+            // The others are left empty, to keep the build small. The host never loads them.
+            const IS_BUILT: bool = !cfg!(feature = "through-host") || Kernel::$variant.runs_through_host();
+            if IS_BUILT {
+                bodies::$name(Thread::current(), &launch $(, &second as &$second)?)
+            }
         }
     )*};
 }

@@ -188,7 +188,7 @@ impl Control {
     #[inline(always)]
     pub(crate) fn scratch(self, rank: u32) -> Scratch {
         // SAFETY: the host recorded every rank's scratch. Relaxed: it did so before any launch.
-        unsafe { Scratch::at(self.flag(Control::SCRATCHES + rank).load(Relaxed)) }
+        unsafe { Scratch::of_peer(self.flag(Control::SCRATCHES + rank).load(Relaxed)) }
     }
 
     /// From kernels, as part of the report: word 0 or 1 of the header that `rank` sent.

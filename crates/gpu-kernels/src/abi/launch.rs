@@ -2,7 +2,7 @@
 //! A kernel's parameters.
 
 use super::{Control, Flow, Header, Layout, Network, Routes, Scratch, Signature, Upstream, MAX_RANKS};
-use crate::arch::{self, Address, Flag, FAULT_PERIOD, STASH_WORDS};
+use crate::arch::{self, Address, Flag, StateAddress, FAULT_PERIOD, STASH_WORDS};
 use core::sync::atomic::Ordering::Relaxed;
 
 /// Everything that one rank's kernel is told about one call. Nothing here counts calls on the
@@ -12,8 +12,9 @@ use core::sync::atomic::Ordering::Relaxed;
 /// together, from the end of the `layout` to the start of the `table`.
 ///
 /// A launch is sound if:
-/// - the scratch regions, the control block, the network's memory and any trace ring stay mapped while it runs;
-/// - all scratch regions have this `layout`;
+/// - the scratch regions, the state, the control block, the network's memory and any trace ring stay mapped while it runs;
+/// - all scratch regions have this `layout`, and all are in host memory or none is;
+/// - a GPU's kernel is from the build `through-host` if they are, and only then;
 /// - `input` and `output` hold what `flow` or `routes` says, aligned for the element type and either in place or disjoint;
 /// - `header` describes the same call, and equal headers imply equal flows, tiles and grids. But a rank that has work for
 ///   only its first block may launch that alone;
@@ -34,8 +35,8 @@ pub struct Launch {
     pub list_words: u64,
     /// How every scratch region is divided.
     pub layout: Layout,
-    /// This rank's scratch.
-    pub scratch: Scratch,
+    /// This rank's [state](Scratch). That is its scratch, as in the `table`, unless that is in host memory.
+    pub state: Address,
     /// This rank's host-mapped control block.
     pub control: Control,
     /// The buffer to read.
@@ -134,10 +135,24 @@ impl Launch {
         }
     }
 
+    /// Whether the scratch is in host memory, for want of peer access.
+    #[inline(always)]
+    pub fn is_through_host(&self) -> bool {
+        self.scratch().is_through_host()
+    }
+
+    /// This rank's.
+    #[inline(always)]
+    pub(crate) fn scratch(&self) -> Scratch {
+        let address = if StateAddress::CAN_BE_APART { self.scratch_of(self.rank).address() } else { self.state };
+        // SAFETY: a sound launch has both, and a build that cannot tell them apart is given the same for each.
+        unsafe { Scratch::with_state(address, self.state) }
+    }
+
     #[inline(always)]
     pub(crate) fn scratch_of(&self, rank: u32) -> Scratch {
         // SAFETY: a sound launch's table begins with scratch regions, and no caller uses that of a rank beyond them.
-        unsafe { Scratch::at(self.table[(rank % MAX_RANKS) as usize]) }
+        unsafe { Scratch::of_peer(self.table[(rank % MAX_RANKS) as usize]) }
     }
 
     #[inline(always)]

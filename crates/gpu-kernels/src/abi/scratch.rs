@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: Apache-2.0
 //! A rank's scratch: the device memory that holds its flags, and then each protocol's area.
 //!
-//! Peers write to it, and only its owner polls it.
+//! Peers write to it, and only its owner polls it. Some of the flags are the owner's *state*, which no other rank's kernel
+//! touches. Where GPUs lack peer access the scratch is in host memory, and the state is at the same offsets from a second
+//! address, in the owner's device memory. So no read-modify-write crosses PCIe, and nor does a read of a rank's own counters.
 
 use super::{CallCounter, CallNumber, Cause, Fault, Header, Verdict};
 use super::{BUFFERED_MESSAGES, LINE_BYTES, MAX_BLOCKS, MAX_RANKS, MESSAGE_BLOCKS};
-use crate::arch::{Address, Flag};
+use crate::arch::{Address, Flag, StateAddress};
 
 const WORD: u64 = 8;
 const RANK_WORDS: u64 = MAX_RANKS as u64 * WORD;
@@ -54,15 +56,14 @@ pub struct Area {
 
 /// A handle to a scratch region. Ranks and blocks given to its methods are below their maximum.
 #[derive(Clone, Copy)]
-#[repr(transparent)]
-pub struct Scratch(Address);
+pub struct Scratch(Address, StateAddress);
 
 impl Scratch {
     /// The bytes of flags that come before the areas.
     pub const FLAG_BYTES: u64 = COUNTERS + MAX_BLOCKS as u64 * BLOCK_COUNTERS;
 
     /// For working out offsets. None of its flags may be accessed.
-    pub(super) const NULL: Scratch = Scratch(0);
+    pub(super) const NULL: Scratch = Scratch(0, StateAddress::new(0));
     /// From a header line of an even call to that of an odd one.
     pub(crate) const PARITY_STRIDE: u64 = PARITY_STRIDE;
     /// From the line of a header's input to that of the same rank's factor.
@@ -72,7 +73,38 @@ impl Scratch {
     /// `address` must be 128-byte aligned, and hold zeroes (or the [`Scratch::aged`] words) for a
     /// [`Layout`](super::Layout)'s size when the first kernel uses it.
     pub unsafe fn at(address: Address) -> Scratch {
-        Scratch(address)
+        Scratch(address, StateAddress::new(address))
+    }
+
+    /// The same, with its state elsewhere.
+    ///
+    /// # Safety
+    /// As for `at`; and `state` is the same, or is like it for `FLAG_BYTES`.
+    #[inline(always)]
+    pub(super) unsafe fn with_state(address: Address, state: Address) -> Scratch {
+        Scratch(address, StateAddress::new(state))
+    }
+
+    /// As another rank's kernel has it. The state is at no address, so the CPU device crashes if one touches it.
+    ///
+    /// # Safety
+    /// As for `at`; and no flag of the state is accessed.
+    #[inline(always)]
+    pub(super) unsafe fn of_peer(address: Address) -> Scratch {
+        Scratch::with_state(address, 0)
+    }
+
+    /// Whether the rank's own scratch is in host memory, and its state apart from it.
+    #[inline(always)]
+    pub(crate) fn is_through_host(self) -> bool {
+        self.1.is_apart_from(self.0)
+    }
+
+    /// The places of the state in the scratch itself. Where the state is apart, its owner keeps a copy of `call_counter`
+    /// and `fault` there, from which peers learn what it completed if it dies.
+    #[inline(always)]
+    pub(crate) fn copy_of_state(self) -> Scratch {
+        Scratch(self.0, StateAddress::new(self.0))
     }
 
     /// Where it begins.
@@ -101,6 +133,20 @@ impl Scratch {
         (CallCounter(counter | message_counter).is_idle() && fault | waiters == 0).then_some(words)
     }
 
+    /// A flag that only the owner touches.
+    #[inline(always)]
+    fn state(self, offset: u64) -> Flag {
+        debug_assert!(offset < Scratch::FLAG_BYTES);
+        // SAFETY: the offset is among the scratch's flags, and the state has room for them all.
+        unsafe { Flag::at(self.1.get(self.0) + offset) }
+    }
+
+    #[inline(always)]
+    fn block_state(self, block: u32, offset: u64) -> Flag {
+        self.state(COUNTERS + u64::from(block) * BLOCK_COUNTERS + offset)
+    }
+
+    /// A flag that a peer writes.
     #[inline(always)]
     fn flag(self, offset: u64) -> Flag {
         debug_assert!(offset < Scratch::FLAG_BYTES);
@@ -116,7 +162,7 @@ impl Scratch {
     /// Counts calls, and the blocks that have entered and left the latest.
     #[inline(always)]
     pub fn call_counter(self) -> Flag {
-        self.flag(CALL_COUNTER)
+        self.state(CALL_COUNTER)
     }
 
     /// The first call that the owner has not completed, from a reading of `call_counter` and a later one of `fault`.
@@ -129,26 +175,26 @@ impl Scratch {
     /// This rank's first [`Fault`], or zero.
     #[inline(always)]
     pub fn fault(self) -> Flag {
-        self.flag(FAULT)
+        self.state(FAULT)
     }
 
     /// Set when a user's kernel has given up on this rank, so that no later call consumes what it left, and when the host
     /// takes the rank's windows back. Later launches fail as they enter.
     #[inline(always)]
     pub fn kernel_fault(self) -> Flag {
-        self.flag(KERNEL_FAULT)
+        self.state(KERNEL_FAULT)
     }
 
     /// Tells which launch has the running call, or else the running sends and receives.
     #[inline(always)]
     pub(crate) fn owner(self, is_call: bool) -> Flag {
-        self.flag(OWNERS + u64::from(is_call) * WORD)
+        self.state(OWNERS + u64::from(is_call) * WORD)
     }
 
     /// How many kernels of one warp are waiting for peers ahead of their launches.
     #[inline(always)]
     pub(crate) fn waiters(self) -> Flag {
-        self.flag(WAITERS)
+        self.state(WAITERS)
     }
 
     /// Set for good by any peer that has failed. It revokes that peer's buffers.
@@ -160,25 +206,25 @@ impl Scratch {
     /// Claimed by the block that tells the host and the peers of the fault.
     #[inline(always)]
     pub(crate) fn reporter(self) -> Flag {
-        self.flag(REPORTER)
+        self.state(REPORTER)
     }
 
     /// Claimed by the first eager call to fail.
     #[inline(always)]
     pub(crate) fn failed(self) -> Flag {
-        self.flag(FAILED)
+        self.state(FAILED)
     }
 
     /// Set once the host has released the stream, to spare later kernels a read of host memory.
     #[inline(always)]
     pub(crate) fn released(self) -> Flag {
-        self.flag(RELEASED)
+        self.state(RELEASED)
     }
 
     /// The counter from which the warps of a grid draw a transfer's pieces.
     #[inline(always)]
     pub(crate) fn work_counter(self, transfer: u32) -> Flag {
-        self.flag(WORK_COUNTERS + u64::from(transfer) * WORD)
+        self.state(WORK_COUNTERS + u64::from(transfer) * WORD)
     }
 
     /// The fault that stopped `peer`, or zero.
@@ -207,14 +253,15 @@ impl Scratch {
     /// How many barriers this rank's `block` has reached. An unfenced one counts four times.
     #[inline(always)]
     pub(crate) fn epoch(self, block: u32) -> Flag {
-        self.counter(block, 0)
+        self.block_state(block, 0)
     }
 
     /// The counters of `block`'s ring queue: `which` is 0 for Simple and 1 for LL.
     #[inline(always)]
     pub(crate) fn fifo(self, block: u32, which: u64) -> FifoFlags {
+        let state = |index: u64| self.block_state(block, 32 + which * 32 + index * WORD);
         let flag = |index: u64| self.counter(block, 32 + which * 32 + index * WORD);
-        FifoFlags { sent: flag(0), received: flag(1), tail: flag(2), head: flag(3) }
+        FifoFlags { sent: state(0), received: state(1), tail: flag(2), head: flag(3) }
     }
 
     /// How many barriers `peer`'s `block` has reached, counted likewise.
@@ -238,7 +285,7 @@ impl Scratch {
     /// Does for launches of sends and receives what `call_counter` does for calls.
     #[inline(always)]
     pub(crate) fn message_counter(self) -> Flag {
-        self.flag(MESSAGE_COUNTER)
+        self.state(MESSAGE_COUNTER)
     }
 
     // In what follows, `receives` says which of its connections with `peer` the owner means.
@@ -253,13 +300,13 @@ impl Scratch {
     /// raised a shared one yet. Each block of a grid writes its own, and the first writes those of blocks that the grid lacks.
     #[inline(always)]
     pub(crate) fn block_messages(self, block: u32, receives: bool, peer: u32) -> Flag {
-        self.flag(MESSAGES + u64::from(2 * block + u32::from(receives)) * RANK_WORDS + u64::from(peer) * WORD)
+        self.state(MESSAGES + u64::from(2 * block + u32::from(receives)) * RANK_WORDS + u64::from(peer) * WORD)
     }
 
     /// The number of the last message that the owner was ready to begin while it waited in one warp.
     #[inline(always)]
     pub fn ready(self, receives: bool, peer: u32) -> Flag {
-        self.flag(READY + u64::from(receives) * RANK_WORDS + u64::from(peer) * WORD)
+        self.state(READY + u64::from(receives) * RANK_WORDS + u64::from(peer) * WORD)
     }
 
     /// The same for the peer. A receiver also sets it to the last of a launch's several messages.
@@ -277,7 +324,7 @@ impl Scratch {
     /// How far the owner has read its inbox for `peer`, or has written the peer's. It counts bytes for two laps.
     #[inline(always)]
     pub fn inbox_position(self, receives: bool, peer: u32) -> Flag {
-        self.flag(INBOXES + u64::from(receives) * RANK_WORDS + u64::from(peer) * WORD)
+        self.state(INBOXES + u64::from(receives) * RANK_WORDS + u64::from(peer) * WORD)
     }
 
     /// How far `peer` has read what the owner wrote.
@@ -289,13 +336,13 @@ impl Scratch {
     /// The [`Holdup`](super::Holdup) of the owner's latest send to `peer`.
     #[inline(always)]
     pub fn holdup(self, peer: u32) -> Flag {
-        self.flag(HOLDUPS + u64::from(peer) * WORD)
+        self.state(HOLDUPS + u64::from(peer) * WORD)
     }
 
     /// The [`Verdict`] on the owner's sends to `peer`.
     #[inline(always)]
     pub(crate) fn verdict(self, peer: u32) -> Flag {
-        self.flag(VERDICTS + u64::from(peer) * WORD)
+        self.state(VERDICTS + u64::from(peer) * WORD)
     }
 
     /// The line that holds the peer's label for message `number`.
@@ -308,7 +355,7 @@ impl Scratch {
     /// How many tiles the owner's `block` has moved.
     #[inline(always)]
     pub(crate) fn tiles(self, block: u32, receives: bool, peer: u32) -> Flag {
-        self.counter(block, 128 + (2 + u64::from(receives)) * RANK_WORDS + u64::from(peer) * WORD)
+        self.block_state(block, 128 + (2 + u64::from(receives)) * RANK_WORDS + u64::from(peer) * WORD)
     }
 
     /// How many the peer's has.

@@ -20,14 +20,14 @@ pub(crate) unsafe fn run(block: &Block, buffers: PeerBuffers, mut barrier: Barri
             let (from, to) =
                 (launch.input + pieces.input_offset(owner), buffers.output(owner) + pieces.output_offset(rank));
             let crew = Crew::grid_by_warps(block.thread).turned(hop, ranks);
-            copy_dynamic(crew, launch.scratch.work_counter(hop).address(), launch.flow.piece, from, to);
+            copy_dynamic(crew, launch.scratch().work_counter(hop).address(), launch.flow.piece, from, to);
         }
     } else {
         let (sources, destinations) = (launch.flow.sources, launch.flow.destinations);
         let input = |index| buffers.input(pieces.member(sources, index, rank)) + pieces.input_offset(rank);
         let output = |index| buffers.output(pieces.member(destinations, index, rank)) + pieces.output_offset(rank);
         let (inputs, outputs) = (Places(pieces.size_of(sources), input), Places(pieces.size_of(destinations), output));
-        let workers = Workers::Grid(launch.scratch.work_counter(0));
+        let workers = Workers::Grid(launch.scratch().work_counter(0));
         reduce_copy(block, workers, RedOp::whole(launch), pieces.bytes(rank), inputs, outputs)?;
     }
     barrier.sync()?;

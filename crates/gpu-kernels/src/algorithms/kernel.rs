@@ -126,6 +126,13 @@ impl Kernel {
             _ => Family::OneHost,
         }
     }
+
+    /// Whether it serves a scratch in host memory. PCIe does not keep LL128's lines whole, and has no multicast.
+    pub const fn runs_through_host(self) -> bool {
+        use Kernel::*;
+        !matches!(self, Ll128x2 | Ll128x4 | Ll128x8 | UnevenLl128x2 | UnevenLl128x4 | UnevenLl128x8)
+            && !matches!(self.family(), Family::Multicast)
+    }
 }
 
 #[cfg(all(test, not(loom)))]

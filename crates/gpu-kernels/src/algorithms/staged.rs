@@ -63,7 +63,10 @@ unsafe fn reduce_tile(block: &Block, step: &Step, at: u64) -> Result<(), Aborted
     let (launch, pieces) = (block.launch, Pieces::of(block.launch));
     let (rank, sources, destinations) = (launch.rank, launch.flow.sources, launch.flow.destinations);
     let from = Places(pieces.size_of(sources), |index| step.given_by(pieces.member(sources, index, rank), at));
-    let to =
-        Places(pieces.size_of(destinations), |index| step.result_for(pieces.member(destinations, index, rank), at));
+    let count = if step.shares_results() { launch.ranks.min(2) } else { pieces.size_of(destinations) };
+    let to = Places(count, |index| {
+        let index = if step.shares_results() { rank_after(rank, index, launch.ranks) } else { index };
+        step.result_for(pieces.member(destinations, index, rank), at)
+    });
     reduce_copy(block, Workers::Block, RedOp::whole(launch), pieces.tile_bytes(rank, at), from, to)
 }

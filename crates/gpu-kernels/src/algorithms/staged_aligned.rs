@@ -178,7 +178,11 @@ impl Routes<'_> {
         let transfer = Transfer {
             first: (self.first + REDUCE) as u8,
             sources: pieces.size_of(launch.flow.sources) as u8,
-            destinations: pieces.size_of(launch.flow.destinations) as u8,
+            // Shared results are written only for this rank and for the next.
+            destinations: match pieces.size_of(launch.flow.destinations) {
+                all if launch.is_through_host() => all.min(2) as u8,
+                all => all as u8,
+            },
             outputs: pieces.gets(launch.rank, launch.rank).into(),
         };
         let (red_op, bytes) = (RedOp::whole(launch), self.bytes(REDUCE));

@@ -61,6 +61,12 @@ impl<'a> Step<'a> {
         self.staging.reuses_slots()
     }
 
+    /// Whether a result is written only for this rank and for the next.
+    #[inline(always)]
+    pub(super) fn shares_results(&self) -> bool {
+        self.staging.shares_results()
+    }
+
     /// What this step sends to `peer`, and where to.
     #[inline(always)]
     pub(super) fn sent(&self, peer: u32) -> (Span, Address) {

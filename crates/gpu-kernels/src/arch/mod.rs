@@ -13,6 +13,7 @@ mod gpu;
 mod loops;
 #[cfg(not(all(target_os = "cuda", feature = "sm90")))]
 mod soft_float;
+mod state_address;
 mod types;
 
 pub(crate) use crate::unroll;
@@ -22,4 +23,5 @@ pub use flag::Flag;
 #[cfg(target_os = "cuda")]
 pub use gpu::*;
 pub(crate) use loops::{opaque, Strided};
+pub(crate) use state_address::StateAddress;
 pub use types::*;

@@ -63,16 +63,16 @@ impl Entrant<'_> {
     #[inline(always)]
     fn counter(self) -> Flag {
         if self.is_call {
-            self.launch.scratch.call_counter()
+            self.launch.scratch().call_counter()
         } else {
-            self.launch.scratch.message_counter()
+            self.launch.scratch().message_counter()
         }
     }
 
     /// Counts the block as running.
     #[inline(always)]
     pub(super) fn enter(self) -> Readings {
-        let scratch = self.launch.scratch;
+        let scratch = self.launch.scratch();
         let counter = CallCounter(self.counter().fetch_add(CallCounter::entry(self.increment())));
         Readings {
             counter,
@@ -101,7 +101,8 @@ impl Entrant<'_> {
         if !(is_unusual | launch.tracing.is_on()) {
             return call.word(ADMITTED);
         }
-        let Launch { scratch, control, rank, ranks, .. } = *launch;
+        let scratch = launch.scratch();
+        let Launch { control, rank, ranks, .. } = *launch;
         if launch.tracing.is_on() {
             trace::enter(self.thread, launch.trace_ring, call, launch.summary, (launch.kernel, ranks));
         }
@@ -131,7 +132,12 @@ impl Entrant<'_> {
         let left = CallCounter(self.counter().fetch_add(increment.wrapping_neg()).wrapping_sub(increment));
         // A launch that entered between the two additions has taken the number of a fused call.
         if fused != 0 && left.is_idle() && self.counter().fetch_add(CallNumber::new(fused.into()).word(0)) != left.0 {
-            faults::latch(self.launch.scratch, Fault::new(left.last().next(), Cause::Overlap, self.launch.rank));
+            faults::latch(self.launch.scratch(), Fault::new(left.last().next(), Cause::Overlap, self.launch.rank));
+        }
+        if self.launch.is_through_host() && self.is_call && left.is_idle() {
+            let counter = left.0.wrapping_add(CallNumber::new(fused.into()).word(0));
+            // Relaxed: it is read once the rank is gone. A block that copied a fault made a fence before it left.
+            self.launch.scratch().copy_of_state().call_counter().store(counter, Relaxed);
         }
     }
 }

@@ -24,16 +24,16 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed};
 pub(crate) unsafe fn await_peers(thread: Thread, launch: &Launch, partners: &Partners) {
     arch::await_stream();
     // The host must not suspend the rank meanwhile. And a second waiter is that of a launch which overlaps another.
-    let others = if thread.index() == 0 { launch.scratch.waiters().fetch_add(1) } else { 0 };
+    let others = if thread.index() == 0 { launch.scratch().waiters().fetch_add(1) } else { 0 };
     wait(thread, launch, *partners, others);
     if thread.index() == 0 {
-        launch.scratch.waiters().fetch_add(u64::MAX);
+        launch.scratch().waiters().fetch_add(u64::MAX);
     }
 }
 
 #[inline(always)]
 unsafe fn wait(thread: Thread, launch: &Launch, partners: Partners, other_waiters: u64) {
-    let scratch = launch.scratch;
+    let scratch = launch.scratch();
     let calls = CallCounter(scratch.call_counter().load(Relaxed));
     let messages = CallCounter(scratch.message_counter().load(Relaxed));
     let is_call = launch.signature.collective != Collective::Messages;
@@ -74,7 +74,7 @@ unsafe fn await_call(block: &Block, is_overtaken: impl Fn() -> bool) {
     let is_over = || {
         let (mut is_missing, mut differs) = (false, false);
         for (peer, word) in words().filter(|&(peer, _)| peer != launch.rank) {
-            let value = header::look_for(launch.scratch, call, peer, word);
+            let value = header::look_for(launch.scratch(), call, peer, word);
             is_missing |= !value.has(call.stamp());
             differs |= value.has(call.stamp()) & (value.data() != launch.header_word(word));
         }
@@ -90,7 +90,7 @@ const _: () = assert!(Header::COUNT == 0 && Header::SIGNATURE == 1);
 #[inline(always)]
 unsafe fn await_messages(block: &Block, partners: Partners, is_overtaken: impl Fn() -> bool) {
     let Partners { sends, receives, large_sends } = partners;
-    let (launch, scratch, lane) = (block.launch, block.launch.scratch, block.thread.index());
+    let (launch, scratch, lane) = (block.launch, block.launch.scratch(), block.thread.index());
     let ends = || {
         let is_used =
             move |&(peer, is_receive): &(u32, bool)| (if is_receive { receives } else { sends }) >> peer & 1 != 0;

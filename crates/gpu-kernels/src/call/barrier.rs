@@ -22,7 +22,7 @@ impl<'a> Barrier<'a> {
     #[inline(always)]
     pub(crate) fn load_epoch(thread: Thread, launch: &Launch) -> u64 {
         // Relaxed: only this block writes it, before a barrier or in an earlier kernel.
-        launch.scratch.epoch(thread.block()).load(Relaxed)
+        launch.scratch().epoch(thread.block()).load(Relaxed)
     }
 
     #[inline(always)]
@@ -74,7 +74,7 @@ impl<'a> Barrier<'a> {
         block.sync()?;
         for peer in block.share_of(launch.ranks) {
             if peer == launch.rank {
-                launch.scratch.epoch(index).store(self.epoch, Relaxed);
+                launch.scratch().epoch(index).store(self.epoch, Relaxed);
             } else {
                 raise(PostFlag(launch.scratch_of(peer).arrived(index, launch.rank)), self.epoch);
             }
@@ -94,7 +94,7 @@ impl<'a> Barrier<'a> {
         let (block, launch, index) = (self.block, self.block.launch, self.block.index());
         for peer in block.share_of(launch.ranks) {
             if peer != launch.rank {
-                WaitFlag(launch.scratch.arrived(index, peer)).wait(block, self.epoch)?;
+                WaitFlag(launch.scratch().arrived(index, peer)).wait(block, self.epoch)?;
             }
         }
         Ok(())
@@ -107,7 +107,7 @@ impl<'a> Barrier<'a> {
         let Barrier { block, epoch } = *self;
         for peer in block.share_of(block.launch.ranks) {
             if peer != block.launch.rank {
-                let flag = WaitFlag(block.launch.scratch.arrived(block.index(), peer));
+                let flag = WaitFlag(block.launch.scratch().arrived(block.index(), peer));
                 block.spin_awaiting(1 << peer, || flag.has_reached(epoch))?;
             }
         }

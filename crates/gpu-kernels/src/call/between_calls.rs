@@ -13,7 +13,7 @@ impl Block<'_> {
     #[inline(always)]
     pub(crate) fn refuse_running_messages(&self) -> Result<(), Aborted> {
         // Relaxed: the stream orders this kernel after those that wrote it.
-        if self.thread.index() == 0 && CallCounter(self.launch.scratch.message_counter().load(Relaxed)).is_running() {
+        if self.thread.index() == 0 && CallCounter(self.launch.scratch().message_counter().load(Relaxed)).is_running() {
             return Err(self.fail(Cause::Overlap));
         }
         Ok(())
@@ -41,7 +41,7 @@ impl Block<'_> {
             return 0;
         }
         // Acquire, for both: all that such a rank finished is in view from here on.
-        let failed = |peer| u64::from(self.launch.scratch.peer_fault(peer).load(Acquire) != 0) << peer;
+        let failed = |peer| u64::from(self.launch.scratch().peer_fault(peer).load(Acquire) != 0) << peer;
         Strided::below(self.launch.ranks)
             .fold(self.launch.control.departed().load(Acquire), |all, peer| all | failed(peer))
     }
@@ -50,9 +50,9 @@ impl Block<'_> {
     #[inline(always)]
     pub(crate) fn fail_without(&self, peer: u32) -> Aborted {
         // Acquire: this rank's host will go on to read the peer's report.
-        let theirs = Fault::in_word(self.launch.scratch.peer_fault(peer).load(Acquire));
+        let theirs = Fault::in_word(self.launch.scratch().peer_fault(peer).load(Acquire));
         let fault = theirs.map_or(Fault::new(self.call, Cause::Withdrew, peer), |fault| fault.during(self.call));
-        faults::latch(self.launch.scratch, fault);
+        faults::latch(self.launch.scratch(), fault);
         Aborted
     }
 

@@ -137,7 +137,8 @@ impl<'a> Block<'a> {
     #[inline(always)]
     pub(super) fn spin_awaiting(&self, awaited: u64, ready: impl FnMut() -> bool) -> Result<(), Aborted> {
         // A closure that held the block would cost the kernel a copy of its parameters.
-        let Launch { scratch, control, rank, ranks, tracing, .. } = *self.launch;
+        let scratch = self.launch.scratch();
+        let Launch { control, rank, ranks, tracing, .. } = *self.launch;
         let (thread, call) = (self.thread, self.call);
         let wait = (call.word(1), awaited);
         self.spin_until(ready, |spins| {
@@ -171,7 +172,8 @@ impl<'a> Block<'a> {
 
     #[inline(always)]
     fn has_failed(&self, spins: u32) -> bool {
-        let Launch { scratch, control, rank, ranks, tracing, .. } = *self.launch;
+        let scratch = self.launch.scratch();
+        let Launch { control, rank, ranks, tracing, .. } = *self.launch;
         match self.messages {
             None => faults::has_failed(self.thread, scratch, control, self.call, (rank, ranks), (spins, tracing)),
             Some(_) => self.has_failed_awaiting(spins, 0),
@@ -180,7 +182,8 @@ impl<'a> Block<'a> {
 
     #[inline(always)]
     pub(super) fn has_failed_awaiting(&self, spins: u32, awaited: u64) -> bool {
-        let Launch { scratch, control, rank, ranks, tracing, .. } = *self.launch;
+        let scratch = self.launch.scratch();
+        let Launch { control, rank, ranks, tracing, .. } = *self.launch;
         let wait = (self.messages.unwrap_or(self.call.word(1)), awaited);
         faults::has_failed_awaiting(self.thread, scratch, control, self.call, (rank, ranks), (spins, tracing), wait)
     }
@@ -188,7 +191,7 @@ impl<'a> Block<'a> {
     /// Fails the call.
     #[inline(always)]
     pub(crate) fn fail(&self, cause: Cause) -> Aborted {
-        faults::latch(self.launch.scratch, Fault::new(self.call, cause, self.launch.rank));
+        faults::latch(self.launch.scratch(), Fault::new(self.call, cause, self.launch.rank));
         Aborted
     }
 
@@ -239,7 +242,7 @@ impl<'a> Block<'a> {
     pub(super) fn check_header_word(&self, word: HeaderWord, call: CallNumber) -> Result<u64, Aborted> {
         // Acquire: pairs with the fence of a peer that offers its buffers, or has refreshed its lines.
         let theirs = self.receive(HeaderWord::line(word.from, call), call.stamp(), Acquire)?;
-        let Launch { scratch, ranks, .. } = *self.launch;
+        let (scratch, ranks) = (self.launch.scratch(), self.launch.ranks);
         let is_harmless = || header::differs_as_bytes(scratch, call, ranks, word.from, (word.own, theirs));
         match word.difference {
             Some(cause) if theirs != word.own && !(cause == Cause::Mismatch && is_harmless()) => Err(self.fail(cause)),
@@ -251,7 +254,7 @@ impl<'a> Block<'a> {
     #[inline(always)]
     pub(crate) fn typed_signature(&self) -> u64 {
         let own = self.launch.header_word(Header::SIGNATURE);
-        let word_of = |rank| header::look_for(self.launch.scratch, self.call, rank, Header::SIGNATURE).data();
+        let word_of = |rank| header::look_for(self.launch.scratch(), self.call, rank, Header::SIGNATURE).data();
         let ranks = Strided::below(if Signature::is_untyped(own) { self.launch.ranks } else { 0 });
         ranks.fold(own, |found, rank| if Signature::is_untyped(found) { word_of(rank) } else { found })
     }
@@ -278,7 +281,7 @@ impl<'a> Block<'a> {
             if word == Header::SIGNATURE && self.has_scalars() && peer != self.launch.rank {
                 // SAFETY: as above; and the scratch keeps this place for a line. Relaxed: that carries its own data.
                 unsafe {
-                    let line = Line::at(self.launch.scratch.scalar_line(call, peer));
+                    let line = Line::at(self.launch.scratch().scalar_line(call, peer));
                     SharedTable::Scalars.set(self.thread, peer, self.receive(line, call.stamp(), Relaxed)?);
                 }
             }

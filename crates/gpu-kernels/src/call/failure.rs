@@ -55,6 +55,10 @@ fn announce(scratch: Scratch, control: Control, rank: u32, ranks: u32, own: (u64
             for peer in peers_of(rank, ranks) {
                 control.scratch(peer).peer_fault(rank).store(fault.word(), Relaxed);
             }
+            if scratch.is_through_host() {
+                // Relaxed: it is read once the rank is gone.
+                scratch.copy_of_state().fault().store(fault.word(), Relaxed);
+            }
         }
     }
 }

@@ -4,7 +4,7 @@
 use super::{header, trace};
 use crate::abi::{CallNumber, Cause, Commands, Control, Fault, Scratch, Tracing};
 use crate::arch::{Strided, Thread, FAULT_PERIOD, HOST_PERIOD};
-use crate::sync::is_due;
+use crate::sync::{is_due, rest};
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
 /// Keeps `fault` unless the rank has one already.
@@ -84,6 +84,8 @@ fn look_for_fault(
     }
     if let Some(fault) = fault {
         latch(scratch, fault);
+    } else if scratch.is_through_host() {
+        rest(spins);
     }
     fault.is_some()
 }

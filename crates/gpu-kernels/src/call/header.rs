@@ -125,7 +125,7 @@ impl HeaderWord {
         let (peer, word, even_call) = (index / Header::WORDS, index % Header::WORDS, CallNumber::in_word(0));
         HeaderWord {
             to: pinned(launch.scratch_of(peer).header_line(even_call, launch.rank * Header::WORDS + word)),
-            from: pinned(launch.scratch.header_line(even_call, index)),
+            from: pinned(launch.scratch().header_line(even_call, index)),
             own: pinned(launch.header_word(word)),
             // A rank differs from itself only if blocks of two launches took the same number.
             difference: if peer == launch.rank {

@@ -33,7 +33,7 @@ impl<'a> Lease<'a> {
             // SeqCst: pairs with `revoke_leases`. As these threads go on to post the header, it also
             // releases this rank's buffers to the peers that will read them.
             arch::fence(SeqCst);
-            lease.is_revoked = block.launch.scratch.peer_failed().load(Relaxed) != 0;
+            lease.is_revoked = block.launch.scratch().peer_failed().load(Relaxed) != 0;
         }
         lease
     }
@@ -59,8 +59,8 @@ impl<'a> Lease<'a> {
         for peer in block.share_of(block.launch.ranks) {
             // A rank writes its fault before the fence in `revoke_leases`, and so before any such change. The block's reads
             // are over, as it stored them before the barrier.
-            if let Some(fault) = faults::peer_fault(block.launch.scratch, block.call, peer) {
-                faults::latch(block.launch.scratch, fault);
+            if let Some(fault) = faults::peer_fault(block.launch.scratch(), block.call, peer) {
+                faults::latch(block.launch.scratch(), fault);
                 return Err(Aborted);
             }
         }

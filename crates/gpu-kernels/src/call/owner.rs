@@ -28,7 +28,7 @@ impl Owner {
     #[inline(always)]
     pub(super) fn new(launch: &Launch, is_call: bool) -> Owner {
         // Two instances of one graph have the same parameters.
-        Owner { word: launch.scratch.owner(is_call), tag: (launch.id ^ arch::grid_id() << 24) << 16 | 1 }
+        Owner { word: launch.scratch().owner(is_call), tag: (launch.id ^ arch::grid_id() << 24) << 16 | 1 }
     }
 
     /// Returns what the word held, for `is_foreign`.

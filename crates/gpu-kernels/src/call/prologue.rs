@@ -41,7 +41,7 @@ impl<'a> Prologue<'a> {
     /// As for `new`.
     #[inline(always)]
     pub(crate) unsafe fn alone(thread: Thread, launch: &'a Launch) -> Prologue<'a> {
-        let scratch = launch.scratch;
+        let scratch = launch.scratch();
         if thread.index() == 0 {
             // Acquire: pairs with that fence. Relaxed: entering reads the owner and the fault again.
             let have_left = || {
@@ -91,7 +91,8 @@ impl<'a> Prologue<'a> {
         if !has_succeeded {
             // SAFETY: as above. Reading it again frees its registers meanwhile.
             let admission = unsafe { SharedWord::Admission.get(thread) } as u16;
-            let Launch { scratch, control, rank, ranks, ticket, holds_on_fault, .. } = *launch;
+            let scratch = launch.scratch();
+            let Launch { control, rank, ranks, ticket, holds_on_fault, .. } = *launch;
             let own = (launch.header_word(Header::COUNT), launch.header_word(Header::SIGNATURE));
             let offer = launch.header.input();
             failure::withdraw(thread, scratch, control, (rank, ranks), admission, own, offer, (ticket, holds_on_fault));

@@ -56,7 +56,7 @@ impl<'a> BlockLines<'a> {
 
     #[inline(always)]
     pub(crate) fn from(&self, phase: Phase, peer: u32) -> Lines {
-        self.lines(phase, peer, self.block.launch.scratch)
+        self.lines(phase, peer, self.block.launch.scratch())
     }
 
     /// Sends `tile_for(peer)` to each peer.

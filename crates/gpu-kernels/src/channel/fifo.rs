@@ -117,8 +117,8 @@ impl Fifo {
         let first_slot = (sender * launch.layout.message_blocks() + block) * PAIR_SLOTS as u32;
         Fifo {
             receives,
-            own_count: launch.scratch.tiles(block, receives, peer),
-            peer_count: launch.scratch.peer_tiles(block, receives, peer),
+            own_count: launch.scratch().tiles(block, receives, peer),
+            peer_count: launch.scratch().peer_tiles(block, receives, peer),
             slots: launch.scratch_of(receiver).slot(launch.layout.pairs, first_slot),
             slot_bytes: launch.layout.pairs.slot,
             depth: PAIR_SLOTS as u32,
@@ -154,12 +154,12 @@ impl Fifo {
             Protocol::Ll => launch.layout.ring_lines,
         };
         let (receives, peer) = (end.receives, launch.scratch_of(end.peer));
-        let (own, theirs) = (launch.scratch.fifo(block, protocol as u64), peer.fifo(block, protocol as u64));
+        let (own, theirs) = (launch.scratch().fifo(block, protocol as u64), peer.fifo(block, protocol as u64));
         Fifo {
             receives,
             own_count: if receives { own.received } else { own.sent },
             peer_count: if receives { own.tail } else { own.head },
-            slots: if receives { launch.scratch } else { peer }.slot(area, block * depth),
+            slots: if receives { launch.scratch() } else { peer }.slot(area, block * depth),
             slot_bytes: area.slot,
             depth,
             link: Link::memory(if receives { theirs.head } else { theirs.tail }),

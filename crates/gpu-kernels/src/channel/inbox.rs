@@ -38,7 +38,7 @@ impl Inbox<'_> {
     fn position(self) -> u32 {
         let MessageEnd { block, end, .. } = self.message;
         // Relaxed: only this block writes it, before a barrier or in an earlier kernel.
-        block.launch.scratch.inbox_position(end.receives, end.peer).load(Relaxed) as u32
+        block.launch.scratch().inbox_position(end.receives, end.peer).load(Relaxed) as u32
     }
 
     /// Whether the blocks after the first have begun this end's message with that `number`.
@@ -46,7 +46,7 @@ impl Inbox<'_> {
     pub(super) fn have_others_begun(self, number: u64) -> bool {
         let MessageEnd { block, end, .. } = self.message;
         // Relaxed: `choose` has a fence before it relies on their FIFOs' counts, and nothing else is read by these.
-        let count = |index| block.launch.scratch.block_messages(index, end.receives, end.peer).load(Relaxed);
+        let count = |index| block.launch.scratch().block_messages(index, end.receives, end.peer).load(Relaxed);
         Strided::new(1, 1, block.thread.blocks()).all(|index| has_reached(count(index), number))
     }
 
@@ -55,7 +55,7 @@ impl Inbox<'_> {
     #[inline(always)]
     pub(crate) fn choose(self, is_short: bool, is_first: bool, idle: u32) -> Way {
         let MessageEnd { block, end, number, .. } = self.message;
-        let (scratch, layout) = (block.launch.scratch, &block.launch.layout);
+        let (scratch, layout) = (block.launch.scratch(), &block.launch.layout);
         // Relaxed: a receiver's word that it has read lines needs no more, and the inbox has its credit.
         let begun = scratch.peer_begun(end.peer).load(Relaxed);
         let has_lines = is_short & MessageEnd::has_room(begun, number);
@@ -144,7 +144,7 @@ impl Inbox<'_> {
         let next = self.position() + self.footprint();
         let next = u64::from(if next < 2 * self.size() { next } else { next - 2 * self.size() });
         // Relaxed: as in `position`.
-        block.launch.scratch.inbox_position(end.receives, end.peer).store(next, Relaxed);
+        block.launch.scratch().inbox_position(end.receives, end.peer).store(next, Relaxed);
         // AcqRel: the label vouches for the data. The credit, and the receiver's next label, vouch for its reads and its lines.
         arch::fence(AcqRel);
         if end.receives {

@@ -103,7 +103,7 @@ impl<const WIDTH: usize> Ll128Tile<WIDTH> {
         Packs(packs): &mut Packs<WIDTH, 2>,
     ) -> Result<(), Aborted> {
         let (launch, stamp, mut awaited) = (block.launch, Self::stamp(block), peers);
-        let (first, slot) = (self.place(block, phase, launch.scratch, 0), launch.layout.ll128.slot);
+        let (first, slot) = (self.place(block, phase, launch.scratch(), 0), launch.layout.ll128.slot);
         block.spin_as_warp(|| {
             let mut stale = 0;
             arch::converge();

@@ -156,9 +156,9 @@ impl<'a> LocalConnection<'a> {
     pub(super) unsafe fn open(&self, messages: u64) {
         let (launch, index, Endpoint { peer, receives }) = (self.block.launch, self.block.index(), self.end);
         // Relaxed: the stream orders this kernel after the one that wrote it.
-        let (begun, step) = (launch.scratch.block_messages(index, receives, peer).load(Relaxed), self.fifo().step());
+        let (begun, step) = (launch.scratch().block_messages(index, receives, peer).load(Relaxed), self.fifo().step());
         // Acquire: as in `Inbox::choose`.
-        let verdict = launch.scratch.verdict(peer).load(Acquire);
+        let verdict = launch.scratch().verdict(peer).load(Acquire);
         self.set_local(LocalField::Outlook, if receives { messages } else { verdict });
         self.set_local(LocalField::Step, step);
         self.set(Field::Messages, begun);

@@ -41,7 +41,7 @@ impl MessageEnd<'_> {
     pub(crate) fn count_as_begun(self, crew: Crew) {
         let (launch, index, Endpoint { peer, receives }) = (self.block.launch, self.block.index(), self.end);
         // Relaxed: it has one writer in a launch, and vouches for no other memory.
-        let count_for = |reader| launch.scratch.block_messages(reader, receives, peer).store(self.number, Relaxed);
+        let count_for = |reader| launch.scratch().block_messages(reader, receives, peer).store(self.number, Relaxed);
         if index == 0 {
             let first = self.block.thread.blocks() + crew.index;
             Strided::new(first, crew.size, launch.layout.message_blocks()).for_each(count_for);
@@ -75,7 +75,7 @@ impl MessageEnd<'_> {
         let Endpoint { peer, receives } = self.end;
         // SAFETY: as above. Relaxed: a line carries its own data.
         let value =
-            unsafe { Line::at(self.block.launch.scratch.label_line(receives, peer, self.number)) }.look(Relaxed);
+            unsafe { Line::at(self.block.launch.scratch().label_line(receives, peer, self.number)) }.look(Relaxed);
         value.has(self.number as u32).then_some(value.data())
     }
 

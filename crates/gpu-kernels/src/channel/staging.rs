@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Scratch slots between every pair of ranks, for buffers that peers cannot address.
 
-use super::Phase;
-use crate::abi::Collective;
+use super::{rank_after, Phase};
+use crate::abi::{Collective, RankSet};
 use crate::arch::{Address, READS_PEERS};
 use crate::call::{Barrier, Block};
 
@@ -43,6 +43,15 @@ impl<'a> Staging<'a> {
         READS_PEERS
             && self.block.thread.block_size() == 1
             && self.block.launch.signature.collective == Collective::AllReduce
+            && !self.block.launch.is_through_host()
+    }
+
+    /// Whether a result for all ranks is written once, to the slot of the rank after its owner, where the others read it
+    /// too. In host memory that is as near to them as their own, and every write saved is a crossing of PCIe. No slot is
+    /// refilled too soon, since its writer waits for all ranks at each barrier.
+    #[inline(always)]
+    pub(crate) fn shares_results(&self) -> bool {
+        self.block.launch.is_through_host() && self.block.launch.flow.destinations == RankSet::All
     }
 
     /// A flow with one phase takes the first, so that its tiles can fill the slots of both.
@@ -70,6 +79,10 @@ impl<'a> Staging<'a> {
     pub(crate) fn result_from(&self, peer: u32) -> Address {
         if self.reuses_slots() {
             self.to(Phase::First, peer)
+        } else if self.shares_results() {
+            let launch = self.block.launch;
+            let epoch = self.epoch.wrapping_sub(launch.flow.lag.into());
+            self.slot(rank_after(peer, 1, launch.ranks), epoch, self.result_phase(), peer)
         } else {
             self.from(self.result_phase(), peer)
         }

@@ -27,7 +27,7 @@ impl<const WIDTH: usize> ThreadLines<WIDTH> {
         let (mut to, mut from) = ([0; WIDTH], [0; WIDTH]);
         unroll!(for peer in WIDTH => {
             to[peer] = pinned(launch.scratch_of(peer as u32).slot(area, launch.rank) + offset);
-            from[peer] = pinned(launch.scratch.slot(area, peer as u32) + offset);
+            from[peer] = pinned(launch.scratch().slot(area, peer as u32) + offset);
         });
         let peers = (owners | sources << WIDTH) & !((1 | 1 << WIDTH) << launch.rank);
         ThreadLines { to, from, parity_stride: pinned((launch.ranks * area.slot).into()), peers: pinned(peers.into()) }

@@ -70,6 +70,16 @@ fn a_pipelined_slot_is_read_after_it_is_filled_and_before_it_is_refilled() {
 }
 
 #[test]
+fn calls_go_through_host_memory_with_their_state_apart() {
+    ONE_PREEMPTION.ranks(|mut rank| {
+        rank.is_through_host = true;
+        let plan = if rank.index == 0 { Plan::STAGED } else { Plan::STAGED_ALIGNED };
+        rank.all_reduce(plan).unwrap();
+        rank.all_reduce(plan).unwrap();
+    });
+}
+
+#[test]
 fn calls_of_either_lag_follow_each_other() {
     for lags in [[2, 2], [2, 1], [1, 2]] {
         ONE_PREEMPTION.ranks(move |mut rank| {

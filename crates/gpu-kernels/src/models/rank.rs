@@ -52,6 +52,8 @@ pub(super) struct Rank {
     pub(super) network: Network,
     /// Whether staged results go back in their inputs' slots, as they do on the CPU.
     pub(super) reuses_slots: bool,
+    /// Whether its state is apart from its scratch, as where that is in host memory.
+    pub(super) is_through_host: bool,
     pub(super) lag: u8,
     pub(super) staging_depth: u32,
     /// Whether a kernel of one warp waits for the peer before each all-reduce, and before each launch of `pass`.
@@ -98,6 +100,7 @@ impl Rank {
             index,
             network: Network::default(),
             reuses_slots: false,
+            is_through_host: false,
             lag: 1,
             staging_depth: 2,
             awaits_peer: false,
@@ -316,7 +319,7 @@ impl Rank {
         layout.ll128 = layout.ring;
         assert!(layout.short_message() < LONG_MESSAGE);
         Launch {
-            scratch: scratch(self.index),
+            state: scratch_address(self.index) + if self.is_through_host { 3 << 24 } else { 0 },
             control: control(self.index),
             input,
             output,

@@ -11,4 +11,4 @@ pub(crate) use flags::{PostFlag, WaitFlag};
 pub(crate) use line::{refreshes_lines, Line, LineValue};
 pub(crate) use shared_table::{SharedTable, SharedWord, FIRST_TRACE_WORD};
 pub use spin::Aborted;
-pub(crate) use spin::{is_due, sparingly, spin, spin_with_mask, Waiter};
+pub(crate) use spin::{is_due, rest, sparingly, spin, spin_with_mask, Waiter};

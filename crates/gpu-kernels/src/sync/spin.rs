@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! The one spin loop.
 
-use crate::arch::{self, Thread, FAULT_PERIOD, HOST_PERIOD};
+use crate::arch::{self, Strided, Thread, FAULT_PERIOD, HOST_PERIOD};
 
 /// A wait on host memory polls flat out for this many spins, which take some milliseconds.
 const EAGER_SPINS: u32 = 8 * HOST_PERIOD;
@@ -64,6 +64,15 @@ pub(crate) fn sparingly(mut ready: impl FnMut() -> bool) -> impl FnMut() -> bool
         }
         arch::sleep();
         false
+    }
+}
+
+/// Does as much for a long wait that polls host memory at every spin, and calls this with each look for a fault. It sleeps
+/// for several times as long as the polls in between take, and for little beside the milliseconds that it has waited.
+#[inline(always)]
+pub(crate) fn rest(spins: u32) {
+    for _ in Strided::below(if spins < EAGER_SPINS { 0 } else { 4 * FAULT_PERIOD }) {
+        arch::sleep();
     }
 }
 

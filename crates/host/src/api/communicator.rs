@@ -205,7 +205,7 @@ impl Communicator {
     /// It is valid while the communicator lives, and must never be written. It is not zero while that is
     /// suspended, and must not be read while `suspend` or `resume` is running.
     pub fn fault_address(&self) -> u64 {
-        self.comm.scratches[self.comm.job.local_rank].fault().address()
+        self.comm.node().state_flags().fault().address()
     }
 
     /// Reports this rank's last calls and its counters. It is local, never waits for a call, and works after a fault.

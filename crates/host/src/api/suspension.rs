@@ -3,6 +3,8 @@
 
 use std::sync::Arc;
 
+use quoit_kernels::abi::Scratch;
+
 use crate::memory::{RESUME, Suspension};
 use crate::{Communicator, Error, MemoryStats, Result, lock};
 
@@ -18,13 +20,13 @@ impl Communicator {
     pub fn suspend(&self) -> Result<()> {
         let comm = self.comm();
         comm.refuse_if_inherited()?;
-        let (job, registry, scratches) = (&comm.job, &*comm.registry, &comm.resources.scratches);
+        let (job, registry, node) = (&comm.job, &*comm.registry, comm.node());
         let _set_up = lock(&registry.set_up_lock);
         tracing::debug!(rank = job.rank, "suspending");
         let was_suspended = registry.set_suspended(true);
         let idle = if was_suspended { Err(Error::invalid("it is suspended already")) } else { self.synchronize() };
         let windows = registry.live();
-        let keys = idle.map(|()| Suspension::keys(registry, scratches, &windows));
+        let keys = idle.map(|()| Suspension::keys(node, &windows));
         let prepared = job.agree(SUSPEND, keys).and_then(|keys| {
             // Not sooner: a peer may have needed this rank's last signals in order to come.
             registry.set_parked(true);
@@ -32,7 +34,7 @@ impl Communicator {
             // A peer's proxy may be copying into this rank's windows until it is parked too.
             job.agree(SUSPEND, Ok(()))?;
             let control = comm.monitor.recorder.control;
-            let prepared = Suspension::prepare(registry, scratches, comm.planner.layout, control, windows, &keys);
+            let prepared = Suspension::prepare(registry, node, comm.planner.layout, control, windows, &keys);
             job.agree_on_success(SUSPEND, prepared)
         });
         let suspension = Arc::new(prepared.inspect_err(|_| {
@@ -75,10 +77,10 @@ impl Communicator {
             return MemoryStats::default();
         }
         let on_host = comm.planner.hosts.map_or(0, |hosts| hosts.region.bytes() as usize);
-        comm.registry.stats(
-            &*comm.resources.scratches[comm.job.local_rank],
-            comm.planner.layout.bytes as usize,
-            on_host,
-        )
+        let (node, scratch) = (comm.node(), comm.planner.layout.bytes as usize);
+        match node.is_through_host() {
+            true => comm.registry.stats(&*node.state, Scratch::FLAG_BYTES as usize, on_host + scratch),
+            false => comm.registry.stats(&*node.state, scratch, on_host),
+        }
     }
 }

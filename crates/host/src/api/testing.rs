@@ -41,6 +41,18 @@ impl Config {
         self
     }
 
+    /// Loses what one rank writes to its peers' device memory, as a PCIe switch or an IOMMU may.
+    pub fn testing_lost_peer_writes(mut self, rank: usize) -> Self {
+        self.hooks.lost_peer_writes = Some(rank);
+        self
+    }
+
+    /// Has the ranks pose as GPUs on PCIe, of which each CPU socket has so many.
+    pub fn testing_ranks_on_socket(mut self, ranks: usize) -> Self {
+        self.hooks.ranks_on_socket = Some(ranks);
+        self
+    }
+
     /// After each suspension, makes so many of one rank's attempts to resume fail at their last step.
     pub fn testing_failing_resumes(mut self, rank: usize, attempts: u32) -> Self {
         self.hooks.failing_resumes = Some((rank, attempts));
@@ -63,11 +75,16 @@ impl Config {
 
 #[doc(hidden)]
 impl Communicator {
+    /// Whether its scratch is in host memory, for want of peer access.
+    pub fn testing_is_through_host(&self) -> bool {
+        self.comm().node().is_through_host()
+    }
+
     /// Whether anything but zeroes has been staged at this rank, which must be idle.
     pub fn testing_has_staged(&self) -> Result<bool> {
         let comm = self.comm();
         let [area, ..] = comm.planner.layout.payload();
-        let start = comm.resources.scratches[comm.job.local_rank].address() + area.start as u64;
+        let start = comm.node().own().address() + area.start as u64;
         let mut bytes = vec![0; area.len()];
         // SAFETY: the area is in the scratch.
         unsafe { comm.backend().read(start, &mut bytes) }?;

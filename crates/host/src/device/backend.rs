@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use quoit_kernels::Family;
+use quoit_transport::Region as SharedMemory;
 use serde::{Deserialize, Serialize};
 
 use super::memory::{Copier, Export, Memory, Multicast, Reach};
@@ -25,6 +26,11 @@ pub(crate) trait Backend: Any + Send + Sync {
 
     /// The link to a device of this machine whose memory has been mapped.
     fn link_to(&self, gpu: Option<GpuId>) -> Link;
+
+    /// Whether `link_to` knows that link, and does not just assume the worst.
+    fn knows_link_to(&self, _gpu: Option<GpuId>) -> bool {
+        true
+    }
 
     /// Lets this device's kernels address the memory of `peer`, in this process, if they can.
     fn connect(&self, peer: &dyn Backend) -> Result<Option<Link>>;
@@ -62,6 +68,15 @@ pub(crate) trait Backend: Any + Send + Sync {
     /// Zeroed host memory, at the same address for the host and all devices.
     fn host_mapped(&self, bytes: usize) -> Result<Arc<dyn Memory>>;
 
+    /// Lets the kernels of all this process's devices address host memory that other processes can map too.
+    fn pin(self: Arc<Self>, memory: SharedMemory) -> Result<Arc<dyn Memory>>;
+
+    /// Has this device copy bytes, as its kernels would: over its own link. It waits for that.
+    ///
+    /// # Safety
+    /// The device has mapped both ranges, which are apart. Nothing else writes to either, or reads the destination.
+    unsafe fn copy(&self, to: u64, from: u64, bytes: usize) -> Result<()>;
+
     /// # Safety
     /// The bytes at `address` are this device's, and nothing else is accessing them.
     unsafe fn write(&self, address: u64, bytes: &[u8]) -> Result<()>;
@@ -91,8 +106,8 @@ pub(crate) trait Backend: Any + Send + Sync {
     /// Refuses a caller's buffer that a closer and slower look shows to be unusable.
     fn validate(&self, address: u64, bytes: u64, is_written: bool) -> Result<()>;
 
-    /// Makes ready kernels that not every job needs.
-    fn load_kernels(&self, family: Family) -> Result<()>;
+    /// Makes ready kernels that not every job needs. Those for a scratch in host memory are a build of their own.
+    fn load_kernels(&self, family: Family, is_through_host: bool) -> Result<()>;
 
     /// Addresses for `bytes` bytes on each of so many devices, if this one is on a switch that can multicast.
     fn multicast(self: Arc<Self>, bytes: usize, devices: usize) -> Result<Arc<dyn Multicast>>;

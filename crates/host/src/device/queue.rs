@@ -137,6 +137,9 @@ pub(crate) trait Queue: Any + Send + Sync {
 
     fn last_ticket(&self) -> Ticket;
 
+    /// Says that users' kernels may wait for peers from now on, which the queue does not see.
+    fn expect_users_kernels(&self) {}
+
     /// Whether its next launch to end is on one stream with an earlier one of `other`'s, which has not ended. It is for
     /// quoit's own threads.
     fn is_behind(&self, _other: &dyn Queue) -> bool {

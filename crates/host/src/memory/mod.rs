@@ -4,6 +4,7 @@
 mod access;
 mod exchange;
 mod multicast;
+mod node;
 mod placement;
 mod region;
 mod registration;
@@ -16,6 +17,7 @@ mod suspension;
 
 pub(crate) use access::Access;
 pub(crate) use exchange::{MemoryExchange, Offer, share_host_memory};
+pub(crate) use node::Node;
 pub(crate) use placement::Placement;
 pub use region::WindowOrdering;
 pub(crate) use region::{Permit, Region};

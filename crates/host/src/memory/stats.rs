@@ -67,7 +67,7 @@ impl MemoryStats {
         self.total() - if self.is_suspended { self.releasable } else { 0 }
     }
 
-    /// The host memory that it holds besides: the network's queues and, while it is suspended, what it must bring back.
+    /// The host memory that it holds besides: the network's queues, its scratch if it lacks peer access and, while it is suspended, what it must bring back.
     pub fn on_host(&self) -> usize {
         self.on_host
     }

@@ -11,6 +11,7 @@ use quoit_kernels::abi::{Control, Layout, Scratch};
 
 use super::exchange::MemoryExchange;
 use super::multicast::BIND;
+use super::node::Node;
 use super::region::Region;
 use super::registry::Registry;
 use super::snapshot::Snapshot;
@@ -27,7 +28,7 @@ pub(crate) struct Suspension {
     /// The keys of all ranks' shares, which they renew in step.
     keys: BTreeSet<u32>,
     shares: BTreeMap<u32, Share>,
-    scratches: Vec<Arc<dyn Memory>>,
+    node: Node,
     control: Control,
     tables: Option<Arc<dyn Memory>>,
     windows: Vec<Arc<Region>>,
@@ -48,34 +49,37 @@ fn pages(memory: &Arc<dyn Memory>) -> Result<&dyn Pages> {
     memory.pages().ok_or_else(|| Error::unavailable("the memory cannot be released"))
 }
 
-/// The host's parts of each thing whose pages this rank can give back, with its key.
-fn releasable<'a>(
-    registry: &Registry,
-    scratches: &'a [Arc<dyn Memory>],
-    windows: &'a [Arc<Region>],
-) -> impl Iterator<Item = (u32, &'a [Arc<dyn Memory>])> + use<'a> {
-    let index = registry.job.local_rank;
-    let all = windows.iter().map(|window| (window.key, &window.parts[..])).chain([(SCRATCH, scratches)]);
-    all.filter(move |(_, parts)| parts[index].pages().is_some())
+/// A key, this rank's part, and the parts of all the host's ranks.
+type Parts<'a> = (u32, &'a Arc<dyn Memory>, &'a [Arc<dyn Memory>]);
+
+/// Each thing whose pages this rank can give back. A scratch in host memory stays, so there that is only the state.
+fn releasable<'a>(node: &'a Node, windows: &'a [Arc<Region>]) -> impl Iterator<Item = Parts<'a>> {
+    let scratch = (SCRATCH, &node.state, if node.is_through_host() { &[] } else { &node.scratches[..] });
+    let all = windows.iter().map(|window| (window.key, &window.parts[window.index], &window.parts[..]));
+    all.chain([scratch]).filter(|(_, own, _)| own.pages().is_some())
 }
 
 impl Suspension {
     /// The keys of what this rank can give back.
-    pub(crate) fn keys(registry: &Registry, scratches: &[Arc<dyn Memory>], windows: &[Arc<Region>]) -> BTreeSet<u32> {
-        releasable(registry, scratches, windows).map(|(key, _)| key).collect()
+    pub(crate) fn keys(node: &Node, windows: &[Arc<Region>]) -> BTreeSet<u32> {
+        releasable(node, windows).map(|(key, ..)| key).collect()
     }
 
     /// Saves what must come back. No rank has a call running, or can begin one. `keys` has each rank's.
     pub(crate) fn prepare(
         registry: &Registry,
-        scratches: &[Arc<dyn Memory>],
+        node: &Node,
         layout: Layout,
         control: Control,
         windows: Vec<Arc<Region>>,
         keys: &[BTreeSet<u32>],
     ) -> Result<Suspension> {
-        let (backend, index) = (&*registry.backend, registry.job.local_rank);
-        let scratch = &scratches[index];
+        let (backend, index, scratch) = (&*registry.backend, node.index, &node.state);
+        // A state that is apart has no payload in it, and no inboxes.
+        let (payload, scratches) = match node.is_through_host() {
+            true => (None, &[][..]),
+            false => (Some(layout.payload()), &node.scratches[..]),
+        };
         let mut snapshot = Snapshot::default();
         let mut first_words = [0; 16];
         // SAFETY: each range is within its memory, and nothing is running.
@@ -83,7 +87,7 @@ impl Suspension {
             backend.peek(scratch.address(), &mut first_words)?;
             if let Some(end) = scratch.pages().map(|pages| pages.bytes()) {
                 let mut start = 0;
-                for skipped in layout.payload().into_iter().chain(Some(end..end)) {
+                for skipped in payload.into_iter().flatten().chain(Some(end..end)) {
                     snapshot.add(backend, scratch.address(), start..skipped.start)?;
                     start = skipped.end;
                 }
@@ -99,24 +103,24 @@ impl Suspension {
                     snapshot.add(backend, scratch.address(), inbox.start as usize..inbox.end as usize)?;
                 }
             }
-            for window in windows.iter().filter(|window| window.parts[index].pages().is_some()) {
+            for window in windows.iter().filter(|window| window.parts[window.index].pages().is_some()) {
                 snapshot.add(backend, window.address(), 0..window.bytes)?;
             }
         }
-        let share = |(key, parts): (u32, &[Arc<dyn Memory>])| {
+        let share = |(key, own, parts): Parts| {
             // What its owner has dropped stays mapped, since kernels may still be given it.
             let is_renewed = |(rank, part): &(usize, Arc<dyn Memory>)| {
                 keys[*rank].contains(&key) && part.pages().is_some_and(Pages::are_borrowed)
             };
             let owners = registry.job.local_ranks.iter().copied();
             let borrowed = owners.zip(parts.iter().cloned()).filter(is_renewed).collect();
-            (key, Share { own: Arc::clone(&parts[index]), borrowed })
+            (key, Share { own: Arc::clone(own), borrowed })
         };
         Ok(Suspension {
             snapshot: Arc::new(snapshot),
             keys: keys.iter().flatten().copied().collect(),
-            shares: releasable(registry, scratches, &windows).map(share).collect(),
-            scratches: scratches.to_vec(),
+            shares: releasable(node, &windows).map(share).collect(),
+            node: node.clone(),
             control,
             tables: registry.tables().filter(|tables| tables.pages().is_some()),
             windows,
@@ -129,9 +133,9 @@ impl Suspension {
 
     pub(crate) fn release(&self, registry: &Registry) -> Result<()> {
         registry.set_snapshot(Some(Arc::clone(&self.snapshot)));
-        let scratch = self.scratches[registry.job.local_rank].address();
+        let scratch = self.node.state.address();
         // A launch that fails tells its peers, whose scratch is not there.
-        self.show_scratches(|_| scratch);
+        self.show_scratches(|_| self.node.own().address());
         for binding in self.windows.iter().filter_map(|window| window.multicast.as_ref()) {
             binding.own.unbind();
         }
@@ -204,10 +208,10 @@ impl Suspension {
                 pages(tables)?.renew()?;
             }
             self.snapshot.restore(backend)?;
-            backend.write(self.scratches[job.local_rank].address(), bytemuck::cast_slice(&self.first_words))?;
+            backend.write(self.node.state.address(), bytemuck::cast_slice(&self.first_words))?;
         }
         self.windows.iter().try_for_each(|window| window.write_table(backend))?;
-        self.show_scratches(|index| self.scratches[index].address());
+        self.show_scratches(|index| self.node.scratches[index].address());
         match job.settings.hooks.failing_resumes() {
             Some((rank, failures)) if rank == job.rank && self.attempts.fetch_add(1, Relaxed) < failures => {
                 Err(Error::OutOfMemory { bytes: 0, device: Device::cpu() })
@@ -227,6 +231,6 @@ impl Suspension {
 
     /// Tells failing kernels where to find each local rank's scratch.
     fn show_scratches(&self, address_of: impl Fn(usize) -> u64) {
-        (0..self.scratches.len()).for_each(|index| self.control.set_scratch(index as u32, address_of(index)));
+        (0..self.node.scratches.len()).for_each(|index| self.control.set_scratch(index as u32, address_of(index)));
     }
 }

@@ -27,6 +27,8 @@ pub(super) fn most_blocks(capacity: Capacity, link: Link, wanted: Option<usize>)
         Link::Nvlink | Link::SameGpu if capacity.all >= LARGE_GPU => (24, 32),
         Link::Nvlink | Link::SameGpu => (share, share),
         Link::Pcie | Link::HostMemory => (share.min(8), share.min(8)),
+        // One block can fill the link one way. It reads and writes by turns, and pauses at barriers, so both ways take a few.
+        Link::ThroughHost => (share.min(4), share.min(8)),
     };
     let limit = |default| wanted.unwrap_or(default).min(capacity.each) as u32;
     BlockLimits { usual: limit(usual), short: limit(short), waiting: limit(usual.min(share)) }
@@ -58,6 +60,7 @@ mod tests {
         };
         assert_eq!(blocks(132, 132, Link::Nvlink, None), (24, 32, 16));
         assert_eq!(blocks(132, 132, Link::Pcie, None), (8, 8, 8));
+        assert_eq!(blocks(132, 132, Link::ThroughHost, None), (4, 8, 4));
         assert_eq!(blocks(58, 58, Link::Nvlink, None), (7, 7, 7));
         assert_eq!(blocks(132, 4, Link::SameGpu, None), (4, 4, 4));
         assert_eq!(blocks(132, 132, Link::Pcie, Some(40)), (40, 40, 40));

@@ -21,6 +21,7 @@ mod shares;
 mod small;
 #[cfg(test)]
 mod tests;
+mod through_host;
 mod types;
 
 pub(crate) use model::Model;

@@ -27,6 +27,8 @@ pub(crate) struct Model {
     pub(super) rank_order: bool,
     /// Whether ordinary buffers go through the scratch of a GPU.
     pub(super) stages: bool,
+    /// The most ranks that share a GPU, and so its link to host memory.
+    pub(super) ranks_on_gpu: u32,
 }
 
 fn microseconds(bytes: f64, gbs: f64) -> f64 {
@@ -94,6 +96,7 @@ impl Model {
         let local = &links[Path::Within(self.link)];
         local.launch_us
             + match self.hosts {
+                None if self.link == Link::ThroughHost => self.through_host(local, schedule, shape),
                 None => self.within_host(local, schedule, shape),
                 Some(hosts) => self.across_hosts(hosts, local, &links[Path::Network], schedule, shape),
             }

@@ -35,10 +35,10 @@ pub(super) fn plan(planner: &Planner, shape: Shape) -> Plan {
 fn flow(planner: &Planner, schedule: Schedule, shape: Shape) -> Flow {
     let pattern = match schedule {
         _ if stages_in_one_step(planner, schedule, shape) => Schedule::OneShot,
-        Schedule::Staged if is_rooted_pair(planner, shape) => Schedule::RingSimple,
+        Schedule::Staged if is_staged_whole(planner, shape) => Schedule::RingSimple,
         _ => schedule,
     };
-    let spares_root = spares_root(planner, schedule, shape);
+    let spares_root = pattern == schedule && spares_root(planner, schedule, shape);
     Flow { spares_root, ..planner.flow(shape, pattern, u64::from(planner.ranks) - u64::from(spares_root)) }
 }
 
@@ -111,6 +111,11 @@ fn is_rooted_pair(planner: &Planner, shape: Shape) -> bool {
     planner.ranks == 2 && matches!(shape.collective, Collective::Broadcast | Collective::Reduce)
 }
 
+/// So is any broadcast through host memory, where the root writes it once and all others read that.
+fn is_staged_whole(planner: &Planner, shape: Shape) -> bool {
+    is_rooted_pair(planner, shape) || (planner.link, shape.collective) == (Link::ThroughHost, Collective::Broadcast)
+}
+
 /// All of a broadcast or a reduce crosses the root's link once. If the root owned a slice too, the link would carry
 /// nearly twice that. Cores have no links, so on the CPU the root takes its share.
 fn spares_root(planner: &Planner, schedule: Schedule, shape: Shape) -> bool {
@@ -132,7 +137,15 @@ fn staged_tile(planner: &Planner, flow: Flow) -> u32 {
     let room = planner.layout.staging.slot * if flow.has_one_phase() { 2 } else { 1 };
     // In an all-reduce every rank fills both phases.
     let is_doubled = flow.sources == RankSet::All && flow.destinations == RankSet::All && planner.cpu_threads.is_none();
-    let wanted = planner.knobs.step_bytes / u64::from((planner.ranks.max(2) - 1) << u32::from(is_doubled));
+    let tiles_in_step = u64::from((planner.ranks.max(2) - 1) << u32::from(is_doubled));
+    let wanted = match planner.link {
+        // The one tile of a broadcast serves all ranks.
+        Link::ThroughHost if (flow.owners, flow.destinations) == (RankSet::Root, RankSet::All) => {
+            planner.knobs.through_host_step_bytes
+        }
+        Link::ThroughHost => planner.knobs.through_host_step_bytes / tiles_in_step,
+        _ => planner.knobs.step_bytes / tiles_in_step,
+    };
     let tile = wanted.max(planner.knobs.least_step_bytes).min(room.into()) as u32;
     // A warp copies 4 KiB at a time.
     if tile < 4096 { tile } else { tile & !4095 }

@@ -73,7 +73,9 @@ impl Planner {
         });
         let (link, cpu_threads) = (topology.worst_link(), (!gpu).then_some(settings.hooks.cpu_threads().unwrap_or(1)));
         let keeps_lines_whole = cpu_threads.map_or(matches!(link, Link::SameGpu | Link::Nvlink), |threads| threads > 1);
-        let has_ll128 = settings.ll128 && keeps_lines_whole && Ll128::kernel_for(ranks).is_some();
+        let is_through_host = link == Link::ThroughHost;
+        let direct = settings.direct && !is_through_host;
+        let has_ll128 = settings.ll128 && keeps_lines_whole && !is_through_host && Ll128::kernel_for(ranks).is_some();
         let plain = Shares::WITHOUT_LL128;
         let best = match has_ll128 {
             true => shares::with_ll128(ranks, settings.algorithm),
@@ -98,9 +100,9 @@ impl Planner {
         let too_little = format!("{scratch} bytes is too little for {ranks} ranks of {max_blocks} blocks");
         let layout = layout.ok_or_else(|| config::invalid("QUOIT_SCRATCH", too_little))?;
         let layout = knobs.message_lines_bytes.map_or(layout, |it| layout.with_short_messages(local_ranks, it as u32));
-        let (ll_bytes, stages) =
-            (u64::from(layout.lines.slot) / LINE_BYTES * 8, gpu && (topology.is_apart || !settings.direct));
-        let model = Model { ranks, link, hosts, ll_bytes, ll128: None, rank_order, stages };
+        let (ll_bytes, stages) = (u64::from(layout.lines.slot) / LINE_BYTES * 8, gpu && (topology.is_apart || !direct));
+        let ranks_on_gpu = (capacity.all / capacity.each.max(1)) as u32;
+        let model = Model { ranks, link, hosts, ll_bytes, ll128: None, rank_order, stages, ranks_on_gpu };
         let mut planner = Planner {
             ranks,
             link,
@@ -112,7 +114,7 @@ impl Planner {
             algorithm: settings.algorithm,
             rank_order,
             batch_invariant: settings.batch_invariant,
-            direct: settings.direct,
+            direct,
             hybrid: settings.hybrid,
             chains_launches: capacity.chains_launches,
             apart: topology.is_apart,

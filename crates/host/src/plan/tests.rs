@@ -84,6 +84,24 @@ fn the_schedule_follows_the_size_and_the_link() {
     assert_eq!(schedules(planner_with(8, Link::Pcie, Config::default().rank_order(true))), [OneShot, Direct, Direct]);
 }
 
+#[test]
+fn through_host_memory_calls_keep_rank_order_and_take_few_blocks() {
+    use Schedule::*;
+    for ranks in [2, 4, 8] {
+        let planner = planner(ranks, Link::ThroughHost);
+        assert_eq!([KIB, 1 << 20].map(|bytes| planner.plan(all_reduce(bytes)).schedule), [OneShot, Staged]);
+        for (collective, shift) in COLLECTIVES.iter().flat_map(|&it| (0..30).map(move |shift| (it, shift))) {
+            let plan = planner.plan(Shape { collective, bytes: 1 << shift });
+            let most_blocks = if plan.schedule == Staged { 4 } else { 8 };
+            assert!(matches!(plan.schedule, OneShot | TwoShot | Staged) && plan.blocks <= most_blocks, "{plan:?}");
+            assert!(plan.kernel.runs_through_host(), "{plan:?}");
+        }
+        // The root writes it once, for all.
+        let broadcast = planner.plan(Shape { collective: Collective::Broadcast, bytes: 16 << 20 }).flow;
+        assert!(broadcast.has_one_phase() && broadcast.piece == 16 << 20, "{broadcast:?}");
+    }
+}
+
 /// For 2, 4 and 8 ranks: the largest count, in KiB and a power of two, that goes in one shot, and that goes in one or two.
 #[test]
 fn ranks_on_one_gpu_get_the_schedules_that_measured_best() {
@@ -147,7 +165,8 @@ fn a_middling_message_is_spread_over_the_blocks() {
 fn up_to_eight_ranks_of_a_host_have_a_full_inbox_for_each_other() {
     for (ranks, algorithm) in (1..=8).flat_map(|ranks| [Algorithm::Auto, Algorithm::Ring].map(|it| (ranks, it))) {
         let config = Config::default().algorithm(algorithm);
-        let one_host = [Link::Nvlink, Link::Pcie].map(|link| planner_with(ranks, link, config.clone()));
+        let one_host =
+            [Link::Nvlink, Link::Pcie, Link::ThroughHost].map(|link| planner_with(ranks, link, config.clone()));
         let many_hosts =
             [2, 256].map(|hosts| planner_for(&machines(&vec![ranks; hosts], 8, on_a_switch), config.clone()));
         for planner in one_host.into_iter().chain(many_hosts.map(Result::unwrap)) {

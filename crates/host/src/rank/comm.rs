@@ -4,7 +4,7 @@
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use quoit_kernels::abi::{MAX_RANKS, Network, Ring, Scratch};
+use quoit_kernels::abi::{MAX_RANKS, Network, Ring};
 use quoit_transport::fork::Origin;
 
 use super::call_queue::CallQueue;
@@ -15,7 +15,7 @@ use super::resources::Resources;
 use crate::base::abort::AbortToken;
 use crate::base::job::{Faults, Job, short_name};
 use crate::device::Backend;
-use crate::memory::{Registry, Suspension};
+use crate::memory::{Node, Registry, Suspension};
 use crate::monitor::{Event, Refused};
 use crate::plan::Planner;
 use crate::proxy::TransportFactory;
@@ -34,7 +34,8 @@ pub(crate) struct Comm {
     pub(crate) planner: Planner,
 
     /// What every launch is given.
-    pub(crate) scratches: [Scratch; MAX_RANKS as usize],
+    pub(super) scratches: [u64; MAX_RANKS as usize],
+    pub(super) state: u64,
     pub(super) ring: Ring,
     pub(super) network: Network,
     /// 0 unless it is traced.
@@ -44,8 +45,9 @@ pub(crate) struct Comm {
     pub(crate) monitor: Arc<MonitorHandle>,
     pub(crate) abort: Arc<AbortToken>,
 
-    /// Both are None on one host.
+    /// None on one node.
     pub(super) proxy: Option<Arc<Proxy>>,
+    /// None on one host.
     pub(crate) transports: Option<TransportFactory>,
     pub(crate) channel_proxies: ChannelProxies,
 
@@ -71,6 +73,10 @@ impl Comm {
 
     pub(crate) fn backend(&self) -> &Arc<dyn Backend> {
         &self.registry.backend
+    }
+
+    pub(crate) fn node(&self) -> &Node {
+        &self.resources.node
     }
 
     /// Whether this is a forked child's copy.

@@ -244,8 +244,9 @@ impl Reclaimer {
             self.monitor.handle(Event::ReclaimProgressed);
             if resident.is_some() {
                 // SAFETY: the scratch is mapped while the rank is resident, and begins with its flags.
-                unsafe { self.backend.peek(self.resources.scratches[self.index].address(), &mut words) }?;
+                unsafe { self.backend.peek(self.resources.node.state.address(), &mut words) }?;
             }
+            // Through host memory no rank lends its buffers, and the state shows no lease.
             let leases = Leases::new(&words, self.index as u32);
             // New pages keep out only those that have mappings of their own.
             let mut inseparable = if leases.is_idle() || self.monitor.is_holding() { 0 } else { own };
@@ -268,12 +269,13 @@ impl Reclaimer {
 
     /// After this the rank's queued calls offer nothing, and no peer's block begins a lease.
     fn revoke_leases(&self) -> Result<()> {
+        let node = &self.resources.node;
         let flag_in = |(index, memory): (usize, &Arc<dyn Memory>)| {
             // SAFETY: it is a rank's scratch.
             let scratch = unsafe { Scratch::at(memory.address()) };
-            if index == self.index { scratch.kernel_fault() } else { scratch.peer_failed() }.address()
+            if index == node.index { node.state_flags().kernel_fault() } else { scratch.peer_failed() }.address()
         };
-        let flags: Vec<_> = self.resources.scratches.iter().enumerate().map(flag_in).collect();
+        let flags: Vec<_> = node.scratches.iter().enumerate().map(flag_in).collect();
         // SAFETY: the caller keeps the rank resident, and so all the scratch mapped.
         unsafe { self.backend.raise_flags(&flags) }
     }

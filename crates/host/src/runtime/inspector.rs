@@ -21,7 +21,7 @@ const POLL_INTERVAL: Duration = Duration::from_micros(500);
 pub(crate) struct Inspector {
     registry: Weak<Registry>,
     recorder: Arc<Recorder>,
-    /// That of this host's ranks.
+    /// As [`Node::states`](crate::memory::Node::states) gives them.
     scratch: Vec<Weak<dyn Memory>>,
     /// In the rank's own scratch, if the job spans hosts.
     state: NetworkState,
@@ -48,7 +48,8 @@ impl Inspector {
     pub(super) fn fence(&self) -> Option<Event> {
         let registry = self.registry.upgrade()?;
         let _resident = registry.try_resident()?;
-        let (index, mut words) = (registry.job.local_rank, vec![0; Scratch::FLAG_BYTES as usize / 8]);
+        let index = self.recorder.local_ranks.binary_search(&self.recorder.rank).ok()?;
+        let mut words = vec![0; Scratch::FLAG_BYTES as usize / 8];
         let scratch = self.scratch[index].upgrade()?;
         // SAFETY: it is the rank's scratch, which is resident, and begins with its flags.
         unsafe {

@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Which of quoit's settings each of NCCL's variables makes, and how its value reads there.
 
-use std::hash::{BuildHasher, RandomState};
-
 use super::algorithms::{self, Choice};
 
 /// The setting's value, or none if the variable asks for the default; or why it is of no use.
@@ -10,10 +8,12 @@ type Translation = Result<Option<String>, &'static str>;
 type Rule = (&'static str, &'static str, fn(&str) -> Translation);
 
 /// Of two that make one setting, the first wins.
-pub(crate) const RULES: [Rule; 16] = [
+pub(crate) const RULES: [Rule; 18] = [
     ("NCCL_COMM_ID", "QUOIT_ADDRESS", same),
     ("NCCL_SOCKET_IFNAME", "QUOIT_INTERFACE", same),
-    ("NCCL_P2P_DISABLE", "QUOIT_HOST_ID", |text| Ok(is_on(text)?.then(host_of_its_own))),
+    ("NCCL_P2P_DISABLE", "QUOIT_PEER_ACCESS", |text| Ok(is_on(text)?.then(|| "off".into()))),
+    ("NCCL_P2P_LEVEL", "QUOIT_PEER_ACCESS", peer_access),
+    ("NCCL_SHM_DISABLE", "QUOIT_THROUGH_HOST", |text| Ok(is_on(text)?.then(|| "off".into()))),
     ("NCCL_HOSTID", "QUOIT_HOST_ID", same),
     ("NCCL_P2P_DIRECT_DISABLE", "QUOIT_DIRECT", |text| Ok(is_on(text)?.then(|| "off".into()))),
     ("NCCL_MAX_CTAS", "QUOIT_MAX_BLOCKS", blocks),
@@ -57,9 +57,16 @@ pub(crate) fn blocks(text: &str) -> Translation {
     Ok(Some(integer(text)?.min(128).to_string()))
 }
 
-/// Ranks on different hosts map none of each other's memory.
-fn host_of_its_own() -> String {
-    format!("alone-{:x}", RandomState::new().hash_one(std::process::id()))
+/// One PCIe switch and a tree of them are the same to quoit. The numbers are NCCL's older names for its levels.
+fn peer_access(text: &str) -> Translation {
+    same(match (text.to_ascii_uppercase().as_str(), integer(text)) {
+        ("LOC", _) | (_, Ok(0)) => "off",
+        ("NVL" | "NVB", _) => "nvlink",
+        ("PIX" | "PXB" | "PXN", _) | (_, Ok(1 | 2)) => "switch",
+        ("PHB", _) | (_, Ok(3)) => "socket",
+        ("SYS", _) | (_, Ok(4..)) => "any",
+        _ => return Err("it is not one of LOC, NVL, PIX, PXB, PHB, SYS"),
+    })
 }
 
 fn ring(text: &str) -> Translation {
@@ -87,5 +94,12 @@ mod tests {
     fn numbers_read_as_in_nccl() {
         assert_eq!([is_on("2"), is_on("0"), is_on("0x0"), is_on("True")], [Ok(true), Ok(false), Ok(false), Ok(true)]);
         assert_eq!([blocks("0x10"), blocks("999")], [same("16"), same("128")]);
+    }
+
+    #[test]
+    fn a_level_of_peer_access_is_a_name_or_a_number() {
+        let levels = ["LOC", "0", "nvl", "PXB", "1", "PHB", "3", "SYS", "5"].map(peer_access);
+        assert_eq!(levels, ["off", "off", "nvlink", "switch", "switch", "socket", "socket", "any", "any"].map(same));
+        assert!(peer_access("-1").is_err() && peer_access("far").is_err());
     }
 }

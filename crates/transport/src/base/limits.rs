@@ -2,7 +2,7 @@
 //! What all ranks of a job keep to.
 
 /// Changes with anything that ranks send each other. All ranks of a job must have the same.
-pub const WIRE_VERSION: u32 = 3;
+pub const WIRE_VERSION: u32 = 4;
 /// The most ranks in a job.
 pub const MAX_RANKS: usize = 16_384;
 /// The most bytes in a message, an announcement, or one rank's part of an all-gather.

@@ -71,7 +71,7 @@ fn parts(count: usize, bytes: &[u8]) -> Piece {
 
 #[test]
 fn stored_frames_keep_their_meaning() {
-    assert_eq!(WIRE_VERSION, 3, "a new version needs samples of its own");
+    assert_eq!(WIRE_VERSION, 4, "a new version needs samples of its own");
     samples::check_message::<Frame>("control frame");
     samples::check_message::<(Contact, Option<Process>)>("directory entry");
     samples::check_message::<Packet>("control packet");

@@ -109,8 +109,8 @@ fn judge_access(info: &DriverInfo, sysfs: &Path) -> Vec<Finding> {
     let mut findings = Vec::new();
     if none > 0 {
         let pairs = list(with(Access::None).map(|[one, other]| format!("cuda:{one}/cuda:{other}")).collect());
-        let finding =
-            Check::PeerAccess.warning(format_args!("there is none for {pairs}, so their data goes by the network"));
+        let finding = Check::PeerAccess
+            .warning(format_args!("there is none for {pairs}, so their data goes through host memory"));
         findings.push(finding.advise("see `nvidia-smi topo -p2p r`, and choose GPUs that have it"));
     }
     if pcie + nvlink > 0 {

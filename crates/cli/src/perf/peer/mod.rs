@@ -51,7 +51,7 @@ pub(super) fn check(
     Ok(())
 }
 
-pub(super) fn load(against: &Against) -> Result<Loaded> {
+pub(super) fn load(against: &Against, no_peer_access: bool) -> Result<Loaded> {
     if let Against::Nccl(path) | Against::Mpi(path) = against {
         // The loader would wait for a pipe's other end.
         ensure!(path.is_file() || !path.exists(), "cannot load {}: it is not a regular file", path.display());
@@ -59,7 +59,13 @@ pub(super) fn load(against: &Against) -> Result<Loaded> {
     // The loader would look for a bare name everywhere but in the current folder.
     let find = |path: &Path| if path.is_file() { Path::new(".").join(path) } else { path.to_owned() };
     Ok(match against {
-        Against::Nccl(path) => Loaded::Nccl(nccl::Api::load(&find(path))?),
+        Against::Nccl(path) => {
+            let api = nccl::Api::load(&find(path))?;
+            if no_peer_access {
+                nccl::forbid_peer_access(&api)?;
+            }
+            Loaded::Nccl(api)
+        }
         Against::Mpi(path) => Loaded::Mpi(mpi::Api::load(&find(path))?),
         Against::Socket => Loaded::Socket,
     })

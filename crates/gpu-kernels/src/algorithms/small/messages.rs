@@ -46,13 +46,13 @@ impl Entry {
         let word = |which: usize| launch.carried_word(3 * index + which as u32);
         let ShortMessage { peer, receives, .. } = ShortMessage::from_words(word);
         // Relaxed: the stream orders this kernel after the one that wrote it.
-        let begun = launch.scratch.block_messages(thread.block(), receives, peer).load(Relaxed);
+        let begun = launch.scratch().block_messages(thread.block(), receives, peer).load(Relaxed);
         unroll!(for which in 3 => { SharedTable::Messages.set(thread, 3 * index + which as u32, word(which)) });
         // A sender is often ahead of its receiver by less than a launch, and then a few polls cost less than `resolve`.
         let mut polls = 0;
         let has_room = loop {
             // Relaxed: as in `Inbox::choose`.
-            let peer_begun = launch.scratch.peer_begun(peer).load(Relaxed);
+            let peer_begun = launch.scratch().peer_begun(peer).load(Relaxed);
             let has_room = receives | MessageEnd::has_room(peer_begun, begun.wrapping_add(1));
             polls = arch::opaque(polls + 1);
             if has_room | (polls > SPINS_BEFORE_BUFFERING / 4) {
@@ -142,7 +142,7 @@ pub(crate) unsafe fn small_all_to_all_v(thread: Thread, launch: &Launch) {
     let headers = SmallHeaders::new(thread, launch);
     if thread.index() == 0 {
         // Relaxed: the stream orders this kernel after those that wrote it.
-        SharedWord::MessageCounter.set(thread, launch.scratch.message_counter().load(Relaxed));
+        SharedWord::MessageCounter.set(thread, launch.scratch().message_counter().load(Relaxed));
     }
     prologue.run(|block| {
         // Running messages would share this call's lines.

@@ -140,7 +140,7 @@ impl Communicator {
             barriers,
             channels,
             stamps,
-            latch: comm.scratches[job.local_rank].kernel_fault(),
+            latch: comm.node().state_flags().kernel_fault(),
             // SAFETY: the memory is new and that large, and `UserKernels` keeps it.
             status: unsafe { DeviceStatus::at(status.address()) },
             first_barrier,
@@ -152,6 +152,7 @@ impl Communicator {
             flags: flags.handle(),
         };
         let kernels = Arc::new(UserKernels::new(handle, status, departures, job.settings.timeout));
+        comm.calls.queue.expect_users_kernels();
         comm.monitor.add_user_kernels(&kernels);
         Ok(DeviceCommunicator {
             handle,

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use quoit_transport::control::Lookup;
 
-use super::choices::{Algorithm, Check, OnFault, TransportKind};
+use super::choices::{Algorithm, Check, OnFault, PeerAccess, TransportKind};
 use super::environment::Environment;
 use super::hooks::TestHooks;
 use super::settings::{Hidden, Settings, invalid};
@@ -141,6 +141,12 @@ settings! {
 
     /// Whether peers may address a rank's buffers. If not, large calls are staged.
     direct: bool = true, "QUOIT_DIRECT", "on", parse::on_off;
+
+    /// How far apart GPUs may be and use peer access: `auto`, `off`, `nvlink`, `switch`, `socket` or `any`.
+    peer_access: PeerAccess = PeerAccess::Auto, "QUOIT_PEER_ACCESS", "`auto`", PeerAccess::parse;
+
+    /// Whether GPUs of a machine that lack peer access go through host memory. If not, they use the network.
+    through_host: bool = true, "QUOIT_THROUGH_HOST", "on", parse::on_off;
 
     /// Whether middling calls go in 128-byte lines, on NVLink or within one GPU. If not, their lines have 16 bytes.
     ll128: bool = true, "QUOIT_LL128", "on", parse::on_off;

@@ -5,6 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::base::parse::parse_choice;
+use crate::base::topology::Distance;
 use crate::{Error, Result};
 
 macro_rules! choice {
@@ -97,6 +98,38 @@ choice! {
         Normal ["normal", "default"],
         /// Also that a caller's buffers are usable from end to end, and that all ranks give the same windows and offsets.
         Debug ["debug"],
+    }
+}
+
+choice! {
+    /// How far apart two GPUs of a machine may be, and still address each other's memory. Where they may not, or cannot,
+    /// the built-in calls go through host memory.
+    PeerAccess {
+        /// `Any` for windows and users' kernels, and `Socket` for the built-in calls.
+        Auto ["auto"],
+        /// No ranks do, not even on one GPU or on the CPU.
+        Off ["off", "none"],
+        /// Those that NVLink joins.
+        Nvlink ["nvlink"],
+        /// Also those under one PCIe switch.
+        Switch ["switch"],
+        /// Also those on one CPU socket.
+        Socket ["socket"],
+        /// All that can.
+        Any ["any"],
+    }
+}
+
+impl PeerAccess {
+    /// The farthest that it allows, or None if it allows none.
+    pub(crate) fn farthest(self) -> Option<Distance> {
+        match self {
+            PeerAccess::Off => None,
+            PeerAccess::Nvlink => Some(Distance::Nvlink),
+            PeerAccess::Switch => Some(Distance::Switch),
+            PeerAccess::Socket => Some(Distance::Socket),
+            PeerAccess::Any | PeerAccess::Auto => Some(Distance::AcrossSockets),
+        }
     }
 }
 

@@ -29,6 +29,10 @@ hooks! {
     faulty_switch: Option<usize>,
     own_process: bool,
     unshared: bool,
+    /// A rank whose writes to its peers' device memory never arrive.
+    lost_peer_writes: Option<usize>,
+    /// The ranks come in so many to a CPU socket, each on a PCIe switch of its own.
+    ranks_on_socket: Option<usize>,
     cut_links_after: Option<u64>,
     clock_skew: i64,
     /// A rank, and how many of its attempts to resume are to fail after each suspension.

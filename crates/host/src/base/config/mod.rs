@@ -9,6 +9,6 @@ mod narrowing;
 mod settings;
 
 pub use builder::Config;
-pub use choices::{Algorithm, Check, OnFault, TransportKind};
+pub use choices::{Algorithm, Check, OnFault, PeerAccess, TransportKind};
 pub(crate) use environment::Environment;
 pub(crate) use settings::{Settings, invalid};

@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::choices::{Algorithm, Check, TransportKind};
+use super::choices::{Algorithm, Check, PeerAccess, TransportKind};
 use super::settings::Settings;
 use crate::{Error, Result};
 
@@ -13,9 +13,11 @@ pub(crate) struct Allowance {
     /// By their names, so that the wire does not hang on the order of a public enum.
     algorithm: String,
     transport_kind: String,
+    peer_access: String,
     rank_order: bool,
     batch_invariant: bool,
     direct: bool,
+    through_host: bool,
     ll128: bool,
     multicast: bool,
     checks_closely: bool,
@@ -30,9 +32,11 @@ impl Settings {
         Allowance {
             algorithm: self.algorithm.to_string(),
             transport_kind: self.transport_kind.to_string(),
+            peer_access: self.peer_access.to_string(),
             rank_order,
             batch_invariant,
             direct,
+            through_host: self.through_host,
             ll128,
             multicast,
             checks_closely: self.check == Check::Debug,
@@ -70,10 +74,15 @@ impl Settings {
                 "ranks disagree: rank {chooser} has QUOIT_ALGORITHM={algorithm}, which rules out rank {rank}'s {variable}"
             )));
         }
+        let accesses = all.iter().map(|it| it.peer_access.parse::<PeerAccess>()).collect::<Result<Vec<_>>>()?;
+        // `auto` allows a little less than `any`.
+        let nearest = accesses.into_iter().min_by_key(|&access| (access.farthest(), access == PeerAccess::Any));
+        self.peer_access = nearest.unwrap_or(self.peer_access);
         for allowance in all {
             self.rank_order |= allowance.rank_order;
             self.batch_invariant |= allowance.batch_invariant;
             self.direct &= allowance.direct;
+            self.through_host &= allowance.through_host;
             self.ll128 &= allowance.ll128;
             self.multicast &= allowance.multicast;
             self.check = if allowance.checks_closely { Check::Debug } else { self.check };

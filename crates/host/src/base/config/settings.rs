@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! A [`Config`](super::Config) with its gaps filled and its values checked.
 
-use super::choices::{Algorithm, Check, OnFault, TransportKind};
+use super::choices::{Algorithm, Check, OnFault, PeerAccess, TransportKind};
 use super::environment::Environment;
 use super::hooks::TestHooks;
 use crate::Error;
@@ -29,6 +29,8 @@ pub(crate) struct Settings {
     pub(crate) rank_order: bool,
     pub(crate) batch_invariant: bool,
     pub(crate) direct: bool,
+    pub(crate) peer_access: PeerAccess,
+    pub(crate) through_host: bool,
     pub(crate) ll128: bool,
     pub(crate) hybrid: bool,
     pub(crate) multicast: bool,

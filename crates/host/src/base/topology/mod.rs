@@ -1,10 +1,14 @@
 // SPDX-License-Identifier: Apache-2.0
 //! How ranks are linked, and the hosts and rings that follow from that. Nothing here touches a device.
 
+mod distance;
 mod nics;
 #[cfg(test)]
 pub(crate) mod tests;
 
+use std::collections::BTreeMap;
+
+pub(crate) use distance::{Distance, PciPlace};
 pub(crate) use nics::nearest_nic;
 use quoit_kernels::abi::{MAX_RANKS, Ring};
 use serde::{Deserialize, Serialize};
@@ -12,14 +16,17 @@ use serde::{Deserialize, Serialize};
 /// The path between two ranks that share memory, from the best to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Link {
+    /// Between ranks on the CPU.
     HostMemory,
     SameGpu,
     Nvlink,
     Pcie,
+    /// One rank writes to host memory, and the other reads it there.
+    ThroughHost,
 }
 
 /// Ranks that can all address one another's scratch. A machine is one host, unless some cannot.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Host {
     /// Rising. The other fields are indexed like this one.
     pub(crate) ranks: Vec<usize>,
@@ -76,6 +83,36 @@ impl Topology {
         Topology { hosts, is_apart: false }
     }
 
+    /// The same ranks, with hosts joined that can all write to each other's host memory. So does a host by itself if its
+    /// peer access `is_slow`. Such a host's links are all [`Link::ThroughHost`].
+    pub(crate) fn through_host(
+        &self,
+        can_write: impl Fn(usize, usize) -> bool,
+        is_slow: impl Fn(&Host) -> bool,
+    ) -> Topology {
+        let can_share = |one: &Host, other: &Host| {
+            one.ranks.iter().all(|&a| other.ranks.iter().all(|&b| can_write(a, b) && can_write(b, a)))
+        };
+        let mut groups: Vec<Vec<&Host>> = Vec::new();
+        for host in &self.hosts {
+            let is_able = can_share(host, host);
+            let fits = |other: &&Host| can_share(host, other) && can_share(other, other);
+            match groups.iter_mut().filter(|_| is_able).find(|group| group.iter().all(fits)) {
+                Some(group) => group.push(host),
+                None => groups.push(vec![host]),
+            }
+        }
+        let join = |group: &Vec<&Host>| match group[..] {
+            [host] if !(is_slow(host) && can_share(host, host)) => host.clone(),
+            _ => {
+                let members = group.iter().flat_map(|host| host.ranks.iter().copied().zip(host.nics.iter().copied()));
+                let (ranks, nics): (Vec<_>, _) = members.collect::<BTreeMap<_, _>>().into_iter().unzip();
+                Host { links: vec![vec![Link::ThroughHost; ranks.len()]; ranks.len()], ranks, nics }
+            }
+        };
+        Topology { hosts: groups.iter().map(join).collect(), is_apart: self.is_apart }
+    }
+
     pub(crate) fn size(&self) -> usize {
         self.host_sizes().sum()
     }
@@ -126,6 +163,11 @@ impl Topology {
 }
 
 impl Host {
+    /// Whether its ranks' scratch is in host memory.
+    pub(crate) fn is_through_host(&self) -> bool {
+        self.links[0][0] == Link::ThroughHost
+    }
+
     /// An order that always takes the best link left, and so crosses a slow one only when it has
     /// visited a whole island of fast ones.
     fn tour(&self) -> Vec<usize> {

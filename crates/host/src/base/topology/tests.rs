@@ -65,6 +65,22 @@ fn a_machine_is_split_where_memory_cannot_be_shared() {
 }
 
 #[test]
+fn hosts_that_share_host_memory_are_joined_whole_or_not_at_all() {
+    let joined = |topology: Topology| {
+        topology.hosts.iter().map(|host| (host.ranks.clone(), host.is_through_host())).collect::<Vec<_>>()
+    };
+    let (sockets, same_machine) = (machines(&[8, 2], 1, two_sockets), |a, b| a / 8 == b / 8);
+    let [first, second, other] = [(0..4), (4..8), (8..10)].map(|ranks| (Vec::from_iter(ranks), false));
+    assert_eq!(joined(sockets.through_host(same_machine, |_| false)), [(Vec::from_iter(0..8), true), other.clone()]);
+    let with_a_gap = |a, b| same_machine(a, b) && (a, b) != (5, 2);
+    assert_eq!(joined(sockets.through_host(with_a_gap, |_| false)), [first, second, other]);
+
+    let pair = machines(&[2], 1, bridged_pairs);
+    assert_eq!(joined(pair.through_host(|_, _| true, |_| true)), [(vec![0, 1], true)]);
+    assert_eq!(joined(pair.through_host(|a, _| a == 0, |_| true)), [(vec![0, 1], false)]);
+}
+
+#[test]
 fn ranks_are_grouped_by_machine_in_any_order() {
     assert_eq!(neighbourhoods(&["b", "a", "b", "a", "b"]), [vec![1, 3], vec![0, 2, 4]]);
     let sizes = |ranks| neighbourhoods(&vec![(); ranks]).iter().map(Vec::len).collect::<Vec<_>>();

@@ -85,6 +85,8 @@ knobs! {
     one_barrier_bytes: u64 = 1024 * KIB, 0..=ANY;
     /// What a staged block sends to all peers together between barriers. It should stay in cache until it is read.
     step_bytes: u64 = 256 * KIB, 16..=ANY;
+    /// The same through host memory, where short steps keep both directions of the link busy.
+    through_host_step_bytes: u64 = 64 * KIB, 16..=ANY;
     /// The least that it sends to each, so that a barrier is worth its time.
     least_step_bytes: u64 = 8 * KIB, 16..=ANY;
     /// A block with at least so many tiles to stage goes on working while its fences and flags travel.

@@ -12,11 +12,12 @@ pub(crate) enum Path {
     Network,
 }
 
-pub(super) const PATHS: [(Path, &str); 5] = [
+pub(super) const PATHS: [(Path, &str); 6] = [
     (Path::Within(Link::HostMemory), "host_memory"),
     (Path::Within(Link::SameGpu), "same_gpu"),
     (Path::Within(Link::Nvlink), "nvlink"),
     (Path::Within(Link::Pcie), "pcie"),
+    (Path::Within(Link::ThroughHost), "through_host"),
     (Path::Network, "network"),
 ];
 

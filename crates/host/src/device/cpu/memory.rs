@@ -87,6 +87,13 @@ impl Pages for Mapping {
     }
 }
 
+/// As a GPU has it once it is pinned: with no pages to give back.
+impl Memory for SharedMemory {
+    fn address(&self) -> u64 {
+        SharedMemory::address(self)
+    }
+}
+
 /// The size and the descriptor of each [`Exportable`], by its address.
 static EXPORTABLE: PerProcess<Mutex<BTreeMap<u64, (usize, OwnedFd)>>> = PerProcess::new();
 

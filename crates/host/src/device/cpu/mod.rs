@@ -16,6 +16,7 @@ use memory::Mapping;
 use queue::CpuQueue;
 use quoit_kernels::Family;
 use quoit_kernels::arch::{Flag, MulticastRange};
+use quoit_transport::Region as SharedMemory;
 
 use super::{Backend, Capacity, Copier, Export, GpuId, Memory, Multicast, Queue, QueueObserver, QueueProxy, Reach};
 use crate::base::topology::Link;
@@ -88,6 +89,16 @@ impl Backend for Cpu {
         Ok(Arc::new(Mapping::private(bytes)?))
     }
 
+    fn pin(self: Arc<Self>, memory: SharedMemory) -> Result<Arc<dyn Memory>> {
+        Ok(Arc::new(memory))
+    }
+
+    unsafe fn copy(&self, to: u64, from: u64, bytes: usize) -> Result<()> {
+        // SAFETY: the caller promised two ranges of host memory that are apart.
+        unsafe { ptr::copy_nonoverlapping(from as *const u8, to as *mut u8, bytes) };
+        Ok(())
+    }
+
     unsafe fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
         // SAFETY: the caller promised sole access to that much host memory.
         unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), address as *mut u8, bytes.len()) };
@@ -128,7 +139,7 @@ impl Backend for Cpu {
         memory::validate(address, bytes, is_written)
     }
 
-    fn load_kernels(&self, _: Family) -> Result<()> {
+    fn load_kernels(&self, _: Family, _: bool) -> Result<()> {
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 //! Calls into the driver, with quoit's errors.
 
 use cust::sys;
-pub(super) use quoit_cuda_sys::codes::{NOT_READY, OUT_OF_MEMORY, PEER_ACCESS_ALREADY_ENABLED};
+pub(super) use quoit_cuda_sys::codes::{NOT_READY, OUT_OF_MEMORY, PEER_ACCESS_ALREADY_ENABLED, TOO_MANY_PEERS};
 use quoit_cuda_sys::driver;
 pub(super) use quoit_cuda_sys::status;
 

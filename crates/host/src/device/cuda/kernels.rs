@@ -23,7 +23,8 @@ macro_rules! built {
 const PROGRAMMATIC_STREAM_SERIALIZATION: LaunchAttribute = LaunchAttribute { id: 6, value: [1, 0, 0, 0, 0, 0, 0, 0] };
 
 pub(super) struct Kernels {
-    functions: Vec<OnceLock<Handle<sys::CUfunc_st>>>,
+    /// Those for a scratch in device memory, and those for one in host memory.
+    functions: [Vec<OnceLock<Handle<sys::CUfunc_st>>>; 2],
     loading: Mutex<()>,
     compute_major: usize,
 }
@@ -59,20 +60,30 @@ fn function_in(module: &Handle<sys::CUmod_st>, kernel: Kernel) -> Result<Handle<
 impl Kernels {
     /// Loads those for one host into the current context.
     pub(super) fn new(compute_major: usize) -> Result<Kernels> {
-        let functions = Kernel::ALL.iter().map(|_| OnceLock::new()).collect();
+        let functions = [(); 2].map(|()| Kernel::ALL.iter().map(|_| OnceLock::new()).collect());
         let kernels = Kernels { functions, loading: Mutex::new(()), compute_major };
-        kernels.load(Family::OneHost).map(|()| kernels)
+        kernels.load(Family::OneHost, false).map(|()| kernels)
     }
 
     /// Loads a family of kernels, unless it has. Loading can wait
     /// for the whole GPU, so no kernel is left to be loaded at its first launch.
-    pub(super) fn load(&self, family: Family) -> Result<()> {
-        let (_loading, wanted) = (lock(&self.loading), |kernel: Kernel| kernel.family() == family);
-        if Kernel::ALL.iter().all(|&kernel| !wanted(kernel) || self.functions[kernel as usize].get().is_some()) {
+    pub(super) fn load(&self, family: Family, is_through_host: bool) -> Result<()> {
+        let (_loading, functions) = (lock(&self.loading), &self.functions[usize::from(is_through_host)]);
+        let is_built = |kernel: Kernel| !is_through_host || kernel.runs_through_host();
+        let wanted = |kernel: Kernel| kernel.family() == family && is_built(kernel);
+        if Kernel::ALL.iter().all(|&kernel| !wanted(kernel) || functions[kernel as usize].get().is_some()) {
             return Ok(());
         }
         let (cubin, ptx): (&[u8], _) = match self.compute_major {
             ..7 => return Err(Error::unavailable("quoit needs a GPU of compute capability 7.0 or later")),
+            7 if is_through_host => (&[], built!(include_str, "sm_70_through_host.ptx")),
+            8 if is_through_host => {
+                (built!(include_bytes, "sm_80_through_host.cubin"), built!(include_str, "sm_70_through_host.ptx"))
+            }
+            9 if is_through_host => {
+                (built!(include_bytes, "sm_90_through_host.cubin"), built!(include_str, "sm_90_through_host.ptx"))
+            }
+            _ if is_through_host => (&[], built!(include_str, "sm_90_through_host.ptx")),
             7 => (built!(include_bytes, "sm_70.cubin"), built!(include_str, "sm_70.ptx")),
             8 => (built!(include_bytes, "sm_80.cubin"), built!(include_str, "sm_70.ptx")),
             9 => (built!(include_bytes, "sm_90.cubin"), built!(include_str, "sm_90.ptx")),
@@ -81,14 +92,15 @@ impl Kernels {
         let failed = |error| Error::unavailable(format_args!("cannot load quoit's kernels: {error}"));
         // Machine code is refused by a driver older than the assembler that made it.
         let assembled = if cubin.is_empty() { None } else { load_module(cubin).ok() };
-        tracing::debug!(assembled = assembled.is_some(), ?family, "loading kernels");
+        tracing::debug!(assembled = assembled.is_some(), ?family, is_through_host, "loading kernels");
         let is_whole = assembled.is_some();
-        let is_taken = |kernel: Kernel| wanted(kernel) || is_whole && kernel.family() != Family::Multicast;
+        let is_taken =
+            |kernel: Kernel| wanted(kernel) || is_whole && is_built(kernel) && kernel.family() != Family::Multicast;
         // The driver compiles all that it is given, which takes seconds.
         let module = assembled.map_or_else(|| load_module(only(ptx, wanted).as_bytes()), Ok).map_err(failed)?;
         for &kernel in Kernel::ALL.iter().filter(|&&kernel| is_taken(kernel)) {
             let function = function_in(&module, kernel).map_err(failed)?;
-            self.functions[kernel as usize].get_or_init(|| function);
+            functions[kernel as usize].get_or_init(|| function);
         }
         Ok(())
     }
@@ -98,8 +110,8 @@ impl Kernels {
         self.compute_major >= 9
     }
 
-    pub(super) fn function(&self, kernel: Kernel) -> Result<sys::CUfunction> {
-        let function = self.functions[kernel as usize].get();
+    pub(super) fn function(&self, kernel: Kernel, is_through_host: bool) -> Result<sys::CUfunction> {
+        let function = self.functions[usize::from(is_through_host)][kernel as usize].get();
         function.map(|function| function.0).ok_or_else(|| Error::unavailable("a kernel is not loaded"))
     }
 
@@ -107,14 +119,16 @@ impl Kernels {
     /// The launch is sound, and `stream` is valid in the kernels' context, which is current.
     pub(super) unsafe fn launch(&self, work: &Work, stream: sys::CUstream) -> Result<()> {
         let second = work.second_parameter();
+        let function = |kernel| self.function(kernel, work.launch.is_through_host());
         // SAFETY: passed on to the caller. The first kernel only reads the launch.
         unsafe {
             if let Some(partners) = &work.awaited {
                 let parameters = [(&raw const work.launch).cast(), std::ptr::from_ref(partners).cast()];
-                self.launch_kernel(Kernel::AwaitPeers, (1, Kernel::AwaitPeers.max_threads()), parameters, stream)?;
+                let grid = (1, Kernel::AwaitPeers.max_threads());
+                self.launch_kernel(function(Kernel::AwaitPeers)?, grid, parameters, stream)?;
             }
             self.launch_kernel(
-                work.kernel,
+                function(work.kernel)?,
                 (work.blocks, work.threads),
                 [(&raw const work.launch).cast(), second],
                 stream,
@@ -126,7 +140,7 @@ impl Kernels {
     /// As for `launch`, with these parameters.
     unsafe fn launch_kernel(
         &self,
-        kernel: Kernel,
+        function: sys::CUfunction,
         (blocks, threads): (u32, u32),
         mut parameters: [*const (); 2],
         stream: sys::CUstream,
@@ -139,7 +153,7 @@ impl Kernels {
             attributes: &PROGRAMMATIC_STREAM_SERIALIZATION,
             attribute_count: self.are_chained().into(),
         };
-        let (function, parameters) = (self.function(kernel)?, parameters.as_mut_ptr().cast());
+        let parameters = parameters.as_mut_ptr().cast();
         // SAFETY: the driver copies as many of those as the kernel takes.
         unsafe { call!(driver::cuLaunchKernelEx(&config, function.cast(), parameters, null_mut())) }
     }

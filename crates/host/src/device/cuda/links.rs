@@ -22,9 +22,12 @@ pub(super) fn link(own: &Context, peer: GpuId) -> Link {
     if peer == own.uuid {
         return Link::SameGpu;
     }
-    // A launcher may have hidden the peer from CUDA, but not from NVML.
-    let is_nvlink = nvml::has_nvlink(own.uuid, peer).or_else(|| carries_atomics(own.device, peer));
-    if is_nvlink == Some(true) { Link::Nvlink } else { Link::Pcie }
+    if is_nvlink(own, peer) == Some(true) { Link::Nvlink } else { Link::Pcie }
+}
+
+/// None if nothing tells. A launcher may have hidden the peer from CUDA, but not from NVML.
+pub(super) fn is_nvlink(own: &Context, peer: GpuId) -> Option<bool> {
+    nvml::has_nvlink(own.uuid, peer).or_else(|| carries_atomics(own.device, peer))
 }
 
 /// Of the two links, only NVLink does.

@@ -4,7 +4,7 @@
 //! `cuMemFree`, `cuMemFreeHost` and `cuModuleUnload` wait for the whole GPU, and keep other threads
 //! from launching meanwhile, so one call of theirs could stall a job whose kernels are waiting for
 //! each other. None is used: memory comes from a stream-ordered pool or is virtual, pinned memory
-//! is recycled, and modules stay loaded.
+//! is recycled, and modules stay loaded. Memory that was pinned in place cannot be recycled, and `registered` has its own rule.
 
 mod capture;
 mod cleanup;
@@ -24,6 +24,7 @@ mod multicast;
 mod pages;
 mod peers;
 mod queue;
+mod registered;
 mod replacement;
 mod shared;
 
@@ -34,6 +35,7 @@ use std::sync::Arc;
 
 pub(crate) use context::{Context, gpu_count};
 use quoit_kernels::Family;
+use quoit_transport::Region as SharedMemory;
 
 use super::{Backend, Capacity, Copier, Export, GpuId, Memory, Multicast, Queue, QueueObserver, QueueProxy, Reach};
 use crate::base::topology::Link;
@@ -57,6 +59,10 @@ impl Backend for Context {
 
     fn link_to(&self, gpu: Option<GpuId>) -> Link {
         gpu.map_or(Link::Pcie, |gpu| links::link(self, gpu))
+    }
+
+    fn knows_link_to(&self, gpu: Option<GpuId>) -> bool {
+        gpu.is_some_and(|gpu| gpu == self.uuid || links::is_nvlink(self, gpu).is_some())
     }
 
     fn connect(&self, peer: &dyn Backend) -> Result<Option<Link>> {
@@ -112,6 +118,15 @@ impl Backend for Context {
         Ok(Arc::new(memory::Pinned::zeroed(self, bytes)?))
     }
 
+    fn pin(self: Arc<Self>, memory: SharedMemory) -> Result<Arc<dyn Memory>> {
+        Ok(Arc::new(registered::Registered::new(self, memory)?))
+    }
+
+    unsafe fn copy(&self, to: u64, from: u64, bytes: usize) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe { memory::copy(self, to, from, bytes) }
+    }
+
     unsafe fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
         // SAFETY: the caller answers for the destination.
         unsafe { memory::copy(self, address, bytes.as_ptr() as u64, bytes.len()) }
@@ -146,9 +161,9 @@ impl Backend for Context {
         peers::validate(self, address, bytes)
     }
 
-    fn load_kernels(&self, family: Family) -> Result<()> {
+    fn load_kernels(&self, family: Family, is_through_host: bool) -> Result<()> {
         let _current = self.enter()?;
-        self.kernels.load(family)
+        self.kernels.load(family, is_through_host)
     }
 
     fn multicast(self: Arc<Self>, bytes: usize, devices: usize) -> Result<Arc<dyn Multicast>> {
@@ -171,6 +186,8 @@ impl Backend for Context {
         proxy: Option<Arc<dyn QueueProxy>>,
         orders_graphs: bool,
     ) -> Result<Arc<dyn Queue>> {
-        Ok(Arc::new(queue::GpuQueue::new(self, observer, proxy, orders_graphs)?))
+        let queue = Arc::new(queue::GpuQueue::new(self, observer, proxy, orders_graphs)?);
+        registered::watch(Arc::downgrade(&queue) as _);
+        Ok(queue)
     }
 }

@@ -136,7 +136,7 @@ impl Multicast for Range {
         let (_current, stream) = (self.context.enter()?, self.context.service.0);
         let mut launch = Launch::of_proof(self.address + from, self.address + to);
         let (proof, mut parameters) =
-            (self.context.kernels.function(Kernel::MulticastProof)?, [(&raw mut launch).cast()]);
+            (self.context.kernels.function(Kernel::MulticastProof, false)?, [(&raw mut launch).cast()]);
         // SAFETY: the caller answers for the packs, and the kernel waits for nothing.
         unsafe {
             call!(cuLaunchKernel(proof, 1, 1, 1, 1, 1, 1, 0, stream, parameters.as_mut_ptr(), null_mut()))?;

@@ -5,7 +5,7 @@ use std::ptr;
 
 use cust::sys::{self, CUpointer_attribute::*};
 
-use super::driver::{PEER_ACCESS_ALREADY_ENABLED, call, check, status};
+use super::driver::{PEER_ACCESS_ALREADY_ENABLED, TOO_MANY_PEERS, call, check, status};
 use super::pages::Physical;
 use super::{Context, links};
 use crate::base::topology::Link;
@@ -33,6 +33,7 @@ pub(super) fn connect(own: &Context, peer: &Context) -> Result<Option<Link>> {
         }
         match status!(cuCtxEnablePeerAccess(peer.handle.0, 0)) {
             PEER_ACCESS_ALREADY_ENABLED => {}
+            TOO_MANY_PEERS => return Ok(None),
             status => check("cuCtxEnablePeerAccess", status)?,
         }
         call!(cuMemPoolSetAccess(peer.pool.0, &raw const access, 1))?;

@@ -3,8 +3,8 @@
 
 use std::any::Any;
 use std::collections::VecDeque;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -15,7 +15,7 @@ use super::capture::Capture;
 use super::driver::{Handle, NOT_READY, call, check, new_event, new_stream, status};
 use super::graph_order::{Captured, GraphOrder};
 use super::host_functions::{Callback, CallbackThread};
-use super::{Context, cleanup};
+use super::{Context, cleanup, registered};
 
 use crate::device::{HostFunction, KeepAlives, Queue, QueueObserver, QueueProxy, Ticket, Work};
 
@@ -40,6 +40,8 @@ pub(super) struct GpuQueue {
     observer: Arc<dyn QueueObserver>,
     proxy: Option<Arc<dyn QueueProxy>>,
     orders_graphs: bool,
+    /// Whether graphs or users' kernels may run without its knowledge. It is raised under `launching`, so relaxed.
+    has_unseen_work: AtomicBool,
     /// Started for the first host step.
     callback_thread: Mutex<Option<CallbackThread>>,
 }
@@ -102,6 +104,7 @@ impl GpuQueue {
             observer,
             proxy,
             orders_graphs,
+            has_unseen_work: AtomicBool::new(false),
             callback_thread: Mutex::default(),
             context,
         };
@@ -252,6 +255,7 @@ impl GpuQueue {
             match capture {
                 Some(capture) => {
                     self.observer.captured();
+                    self.has_unseen_work.store(true, Relaxed);
                     captured.join(&capture, keep_alives, || put(target, None), target)?;
                 }
                 None => self.launch_eagerly(&captured, keep_alives, put, target)?,
@@ -319,6 +323,11 @@ impl Queue for GpuQueue {
         self.issued.load(Relaxed)
     }
 
+    fn expect_users_kernels(&self) {
+        let _launching = lock(&self.launching);
+        self.has_unseen_work.store(true, Relaxed);
+    }
+
     fn is_behind(&self, other: &dyn Queue) -> bool {
         let other =
             (other as &dyn Any).downcast_ref::<GpuQueue>().filter(|other| Arc::ptr_eq(&other.context, &self.context));
@@ -362,8 +371,16 @@ impl Queue for GpuQueue {
     }
 }
 
+impl registered::Pause for GpuQueue {
+    fn pause_if_idle(&self) -> Option<MutexGuard<'_, Captured>> {
+        let paused = self.launching.try_lock().ok()?;
+        (!self.has_unseen_work.load(Relaxed) && self.has_ended(self.last_ticket()) != Some(false)).then_some(paused)
+    }
+}
+
 impl Drop for GpuQueue {
     fn drop(&mut self) {
+        registered::unpin_soon();
         let Ok(_current) = self.context.enter() else { return };
         let (in_flight, captured) = (lock(&self.in_flight), lock(&self.launching));
         let running = in_flight.running.iter().map(|running| &running.event);

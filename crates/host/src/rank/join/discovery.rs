@@ -4,19 +4,21 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use quoit_kernels::Family;
 use quoit_transport::control::Ranks;
 use serde::{Deserialize, Serialize};
 
-use super::network;
 use super::scratch::{OwnScratch, PeerInfo};
-use crate::Result;
+use super::{network, through_host};
 use crate::base::config::Settings;
 use crate::base::control_plane::ControlPlane;
-use crate::base::topology::{self, Link, Topology};
-use crate::device::{Capacity, Memory, Reach};
+use crate::base::topology::{self, Host, Link, Topology};
+use crate::device::{Capacity, Reach};
+use crate::memory::Node;
 use crate::plan::Planner;
 use crate::proxy::{NetworkChoice, rdma};
 use crate::rank::lineage::{Lineage, ParentInfo};
+use crate::{Error, Result};
 
 /// What a rank has found out about its neighbours, which are the ranks of its machine.
 #[derive(Debug, Serialize, Deserialize)]
@@ -27,6 +29,8 @@ struct Survey {
     proven: u64,
     /// Whether it can address the buffers of all whose scratch it has mapped.
     is_direct: bool,
+    /// Whether the built-in calls would do better through host memory than by one of those mappings.
+    is_slow: bool,
     /// The most blocks that it can have running.
     room: Capacity,
     /// The NIC that it receives on, and an address there.
@@ -35,13 +39,21 @@ struct Survey {
 }
 
 pub(super) struct Discovery {
+    /// The ranks of each host, which have peer access.
+    pub(super) hosts: Vec<Vec<usize>>,
+    /// For the built-in calls, so its hosts are [nodes](Node).
     pub(super) topology: Topology,
     pub(super) planner: Planner,
-    /// Those of this rank's host, in order.
-    pub(super) scratches: Vec<Arc<dyn Memory>>,
+    pub(super) node: Node,
     pub(super) reach_needed: Reach,
     pub(super) network_choice: NetworkChoice,
     pub(super) lineage: Option<Lineage>,
+}
+
+/// What ranks fail with that were connected in advance, if a write between two of them is lost. They have no sockets, which
+/// their channels would then need.
+pub(super) fn lost_write() -> Error {
+    Error::unavailable("a write to a peer's memory did not arrive")
 }
 
 /// Collective.
@@ -62,7 +74,7 @@ pub(super) fn discover(
     }
     let (neighbours, own_index) = (&machines[places[rank].0], places[rank].1);
 
-    let mappings = own.map_all(mesh, neighbours, &infos)?;
+    let mappings = own.map_all(mesh, neighbours, &infos, settings)?;
     control_plane.barrier()?;
     let (mut ports, mut rdma, mut nic) = (None, Err(String::new()), None);
     if !own.is_connected {
@@ -71,8 +83,9 @@ pub(super) fn discover(
     }
     let surveys = control_plane.all_gather(&Survey {
         links: mappings.iter().map(|mapping| mapping.as_ref().map(|mapping| mapping.link)).collect(),
-        proven: own.proven(neighbours, &infos)?,
+        proven: own.proven(&*own.memory, neighbours, &infos)?,
         is_direct: mappings.iter().flatten().all(|mapping| mapping.is_direct),
+        is_slow: mappings.iter().flatten().any(|mapping| mapping.is_slow),
         room: own.capacity(&infos)?,
         nic,
         rdma,
@@ -89,23 +102,54 @@ pub(super) fn discover(
         survey => survey.nic.map_or(0, |(nic, _)| nic),
     });
     topology.is_apart = !surveys.iter().all(|survey| survey.is_direct);
+    let hosts: Vec<_> = topology.hosts.iter().map(|host| host.ranks.clone()).collect();
+    if own.is_connected && hosts.len() > 1 {
+        return Err(lost_write());
+    }
+    let host = topology.find(rank).0;
+
+    let is_slow = |host: &Host| host.ranks.iter().any(|&member| surveys[member].is_slow);
+    let lacks_access = |host: &Host| is_slow(host) || host.ranks.len() < machines[places[host.ranks[0]].0].len();
+    let mut in_host_memory = Vec::new();
+    if settings.through_host && topology.hosts.iter().any(lacks_access) {
+        let is_wanted = lacks_access(&topology.hosts[host]);
+        let shared = through_host::share(control_plane, own, (neighbours, &infos), is_wanted, settings)?;
+        let can_write =
+            |from: usize, to: usize| places[from].0 == places[to].0 && shared.proven[to] >> places[from].1 & 1 != 0;
+        (topology, in_host_memory) = (topology.through_host(can_write, is_slow), shared.mapped);
+    }
     if let Some(obstacle) = obstacle.as_ref().filter(|_| topology.hosts.len() > 1) {
         rdma::do_without(obstacle, rank, settings)?;
     }
     let capacity = surveys.iter().map(|survey| survey.room).fold(Capacity::ANY, Capacity::least);
     let planner = Planner::agree(&topology, settings, backend.gpu().is_some(), capacity)?;
 
-    let local_ranks = &topology.hosts[topology.find(rank).0].ranks;
-    tracing::debug!(rank, hosts = topology.hosts.len(), "found the topology; {} share memory", Ranks(local_ranks));
+    let local_ranks = &hosts[host];
+    tracing::debug!(rank, hosts = topology.hosts.len(), "found the topology; {} have peer access", Ranks(local_ranks));
     let reach_needed = match local_ranks.len() == 1 || local_ranks.iter().all(|&peer| surveys[peer].is_direct) {
         true if local_ranks.iter().all(|&peer| infos[peer].context == own.info.context) => Reach::Local,
         true => Reach::Peers,
         false => Reach::Processes,
     };
-    let scratch_of = |&peer: &usize| mappings[places[peer].1].as_ref().map(|mapping| Arc::clone(&mapping.memory));
+    let (node, index) = topology.find(rank);
+    let node = &topology.hosts[node];
+    if settings.through_host && neighbours[0] == rank && node.ranks.len() < neighbours.len() {
+        tracing::warn!(rank, "of its machine only {} share memory, so the rest use the network", Ranks(&node.ranks));
+    }
+    let (mapped, state) = if node.is_through_host() {
+        tracing::debug!(rank, "{} go through host memory", Ranks(&node.ranks));
+        backend.load_kernels(Family::OneHost, true)?;
+        (in_host_memory, through_host::new_state(own, &planner)?)
+    } else {
+        (mappings.into_iter().map(|mapping| Some(mapping?.memory)).collect(), Arc::clone(&own.memory))
+    };
+    let scratches = node.ranks.iter().map(|&peer| mapped[places[peer].1].clone()).collect::<Option<_>>();
+    // A peer has seen a write that this rank's driver reported as failed.
+    let scratches = scratches.ok_or_else(|| Error::system("the scratch of a peer could not be mapped"))?;
     let tcp = || NetworkChoice::Tcp(surveys.iter().map(|survey| survey.nic.map(|(_, address)| address)).collect());
     Ok(Discovery {
-        scratches: local_ranks.iter().filter_map(scratch_of).collect(),
+        node: Node { ranks: node.ranks.clone(), index, scratches, state },
+        hosts,
         reach_needed,
         network_choice: ports.filter(|_| obstacle.is_none()).map_or_else(tcp, NetworkChoice::Rdma),
         topology,

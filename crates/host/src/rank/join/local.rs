@@ -8,9 +8,12 @@ use quoit_kernels::abi::MAX_RANKS;
 use quoit_transport::Thread;
 use quoit_transport::control::Mesh;
 
+use super::discovery::lost_write;
+use super::peer_access::{self, Position, Verdict};
 use super::rendezvous::UniqueId;
 use super::set_up::{Joiner, make_room_to_join};
 use crate::base::config::Settings;
+use crate::device::Backend;
 use crate::rank::Comm;
 use crate::{Device, Error, Result, device};
 
@@ -23,34 +26,45 @@ pub(crate) fn local(devices: &[Device], mut settings: Settings) -> Result<Vec<Co
     }
     let _span = tracing::info_span!("local", size = devices.len()).entered();
     make_room_to_join()?;
-    let is_connected = connect_all(devices)? && !settings.hooks.unshared();
-    if !is_connected {
-        settings.interface = Some("=lo".into());
-    }
-    let mut joiners: Vec<_> = devices.iter().map(|&device| Joiner::new(device, settings.clone())).collect();
-    let serial = joiners[0].serial;
-    joiners.iter_mut().for_each(|joiner| joiner.serial = serial);
-
-    if is_connected {
+    let new_joiners = |settings: &Settings| {
+        let mut joiners: Vec<_> = devices.iter().map(|&device| Joiner::new(device, settings.clone())).collect();
+        let serial = joiners[0].serial;
+        joiners.iter_mut().for_each(|joiner| joiner.serial = serial);
+        joiners
+    };
+    if connect_all(devices, &settings)? && !settings.hooks.unshared() {
+        let joiners = new_joiners(&settings);
         let meshes = Mesh::local(joiners.iter().map(|joiner| joiner.abort.flag.clone()).collect());
-        join_all(joiners, meshes.map_err(|error| Error::from_control(0, error))?, |joiner, mesh| {
+        let joined = join_all(joiners, meshes.map_err(|error| Error::from_control(0, error))?, |joiner, mesh| {
             let scratch = joiner.new_scratch(true);
             joiner.set_up(mesh, scratch)
-        })
-    } else {
-        // GPUs that lack peer access need sockets, as if they were on several hosts.
-        let (id, size) = (UniqueId::with(&settings)?, devices.len());
-        join_all(joiners, 0..size, |joiner, rank| joiner.join(id.rendezvous((rank, size), &settings)?, rank, size))
+        });
+        match joined {
+            Err(error) if error == lost_write() => tracing::warn!("the driver offers peer access, but {error}"),
+            joined => return joined,
+        }
     }
+    // GPUs that lack peer access are on several hosts, between which proxy channels need sockets.
+    settings.interface = Some("=lo".into());
+    let (id, size) = (UniqueId::with(&settings)?, devices.len());
+    let join = |joiner: Joiner, rank| joiner.join(id.rendezvous((rank, size), &settings)?, rank, size);
+    join_all(new_joiners(&settings), 0..size, join)
 }
 
-/// Lets each device address the memory of every other, and tells whether all can.
-fn connect_all(devices: &[Device]) -> Result<bool> {
+/// Lets each device address the memory of every other, and tells whether all can and may.
+fn connect_all(devices: &[Device], settings: &Settings) -> Result<bool> {
     let backends = devices.iter().map(|&device| device::open(device)).collect::<Result<Vec<_>>>()?;
+    let position = |(rank, backend): (usize, &Arc<dyn Backend>)| Position {
+        rank,
+        gpu: backend.gpu(),
+        pci: peer_access::pci_place(&**backend),
+    };
+    let ranks: Vec<_> = backends.iter().zip(backends.iter().enumerate().map(position)).collect();
     let mut is_connected = true;
-    for own in &backends {
-        for peer in &backends {
-            is_connected &= own.connect(&**peer)?.is_some();
+    for &(own, here) in &ranks {
+        for &(peer, there) in &ranks {
+            is_connected &= peer_access::judge(&**own, here, there, settings) != Verdict::Forbidden
+                && own.connect(&**peer)?.is_some();
         }
     }
     Ok(is_connected)

@@ -9,9 +9,11 @@ mod key_file;
 mod local;
 mod multicast;
 mod network;
+mod peer_access;
 pub(crate) mod rendezvous;
 mod scratch;
 mod set_up;
+mod through_host;
 
 pub(crate) use counters::preset_counters;
 pub(crate) use local::local;

@@ -3,6 +3,7 @@
 
 use quoit_kernels::Family;
 
+use crate::base::topology::Link;
 use crate::memory::Region;
 use crate::rank::Comm;
 use crate::{Error, Purpose, Result, WindowOrdering};
@@ -38,6 +39,9 @@ fn survey(comm: &Comm) -> Result<()> {
     if comm.planner.keeps_rank_order() {
         return Err(Error::invalid("QUOIT_RANK_ORDER, QUOIT_BATCH_INVARIANT or QUOIT_ALGORITHM asks for rank order"));
     }
+    if comm.planner.link == Link::ThroughHost {
+        return Err(Error::unavailable("ranks go through host memory, for want of peer access"));
+    }
     let (local_ranks, own) = (&comm.job.local_ranks, comm.backend().gpu());
     let gpus = comm.job.agree(USE, Ok(own))?;
     let fit = match local_ranks.iter().find(|&&rank| rank != comm.rank() && own.is_some() && gpus[rank] == own) {
@@ -46,7 +50,7 @@ fn survey(comm: &Comm) -> Result<()> {
         None => comm.backend().clone().multicast(1, local_ranks.len()).map(drop),
     };
     comm.job.agree(USE, fit)?;
-    comm.job.agree(USE, comm.backend().load_kernels(Family::Multicast)).map(drop)
+    comm.job.agree(USE, comm.backend().load_kernels(Family::Multicast, false)).map(drop)
 }
 
 /// Each rank sums all ranks' terms through the switch, and stores that on all, which then check every sum.

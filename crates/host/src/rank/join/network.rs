@@ -4,7 +4,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use quoit_kernels::abi::{Network, NetworkState, RankTable};
+use quoit_kernels::abi::{Network, NetworkState, RankTable, Scratch};
 use quoit_transport::control;
 
 use super::counters::preset_counters;
@@ -12,6 +12,7 @@ use crate::base::config::Settings;
 use crate::base::job::Job;
 use crate::base::topology::{Topology, nearest_nic};
 use crate::device::{Backend, KeepAlive};
+use crate::memory::Node;
 use crate::plan::Planner;
 use crate::proxy::{BuiltInDelivery, Engine, TransportFactory};
 use crate::trace::Recorder;
@@ -31,8 +32,8 @@ pub(super) struct Site<'a> {
     pub(super) topology: &'a Topology,
     pub(super) planner: &'a Planner,
     pub(super) backend: &'a dyn Backend,
-    /// The rank's own, which has room for the network's state and the rank table after its layout.
-    pub(super) scratch: u64,
+    /// Its state has room for the network's and for the rank table, after its layout or, if it is apart, after its flags.
+    pub(super) node: &'a Node,
 }
 
 impl Site<'_> {
@@ -44,15 +45,16 @@ impl Site<'_> {
         recorder: &Arc<Recorder>,
         memory: &mut Vec<KeepAlive>,
     ) -> Result<(Network, Option<Engine<BuiltInDelivery>>)> {
-        let Site { topology, planner, backend, scratch } = self;
+        let Site { topology, planner, backend, node } = self;
         let Job { rank, settings, .. } = job;
         let rank = *rank;
         let (Some(hosts), Some(transports)) = (planner.hosts, transports) else {
             return Ok((Network::default(), None));
         };
-        backend.load_kernels(quoit_kernels::Family::Network)?;
+        backend.load_kernels(quoit_kernels::Family::Network, node.is_through_host())?;
         let (ranks, blocks) = (planner.ranks, hosts.region.blocks);
-        let state = scratch + u64::from(planner.layout.bytes);
+        let state = node.state.address()
+            + if node.is_through_host() { Scratch::FLAG_BYTES } else { planner.layout.bytes.into() };
         let table = state + NetworkState::counters(ranks, blocks).end;
         let entries = topology.directory(rank, &topology.rings(hosts.rings as usize));
         // SAFETY: the planner left room for both, and no kernel knows of them yet.

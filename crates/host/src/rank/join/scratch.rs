@@ -9,9 +9,10 @@ use quoit_kernels::abi::{Layout, Scratch};
 use quoit_transport::control::{Mesh, Secret};
 use serde::{Deserialize, Serialize};
 
+use super::peer_access::{self, Position, Verdict};
 use crate::base::config::Settings;
 use crate::base::name::{name_from, random_name};
-use crate::base::topology::Link;
+use crate::base::topology::{Link, PciPlace};
 use crate::device::{Backend, Capacity, GpuId, Memory};
 use crate::memory::{MemoryExchange, Offer};
 use crate::{Error, Result};
@@ -20,10 +21,11 @@ use crate::{Error, Result};
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct PeerInfo {
     pub(super) machine: u128,
-    process: u128,
+    pub(super) process: u128,
     /// Tells the backends of one process apart.
     pub(super) context: u64,
     gpu: Option<GpuId>,
+    pci: PciPlace,
     /// That of its memory exchange, which is random.
     name: u128,
     has_socket: bool,
@@ -34,7 +36,7 @@ pub(super) struct OwnScratch {
     pub(super) backend: Arc<dyn Backend>,
     pub(super) memory: Arc<dyn Memory>,
     pub(super) info: PeerInfo,
-    bytes: usize,
+    pub(super) bytes: usize,
     exchange: MemoryExchange,
     /// Or why other processes cannot have it.
     descriptor: Result<Arc<OwnedFd>>,
@@ -48,6 +50,8 @@ pub(super) struct Mapping {
     pub(super) link: Link,
     /// Whether this rank can address its buffers too.
     pub(super) is_direct: bool,
+    /// Whether the built-in calls would do better through host memory.
+    pub(super) is_slow: bool,
 }
 
 /// Containers share a kernel's boot id, and may or may not share memory. Trying tells.
@@ -67,10 +71,18 @@ fn process() -> Result<u128> {
     Ok(NAME.get_or_init(|| fresh) ^ u128::from(std::process::id()))
 }
 
+fn proof_offset(rank: usize, neighbours: &[usize]) -> u64 {
+    Scratch::proof_offset(neighbours.iter().position(|&peer| peer == rank).unwrap_or(0) as u32)
+}
+
 impl PeerInfo {
     /// What the rank writes to the others' scratch, to prove that it can. It is never zero.
     fn proof(&self) -> [u8; 8] {
         (self.name as u64 | 1).to_le_bytes()
+    }
+
+    fn position(&self, rank: usize) -> Position {
+        Position { rank, gpu: self.gpu, pci: self.pci }
     }
 }
 
@@ -98,43 +110,63 @@ impl OwnScratch {
             process: if is_apart { exchange.name } else { process()? },
             context: Arc::as_ptr(&backend).addr() as u64,
             gpu: backend.gpu(),
+            pci: peer_access::pci_place(&*backend),
             name: exchange.name,
             has_socket: descriptor.is_ok(),
         };
         Ok(OwnScratch { backend, memory, info, bytes, exchange, descriptor, is_connected })
     }
 
-    /// Maps the scratch of each of the machine's ranks that can be, this rank's own included, and writes this rank's
+    /// Maps the scratch of each of the machine's ranks that can and may be, this rank's own included, and writes this rank's
     /// proof there.
     pub(super) fn map_all(
         &self,
         mesh: &Mesh,
         neighbours: &[usize],
         infos: &[PeerInfo],
+        settings: &Settings,
     ) -> Result<Vec<Option<Mapping>>> {
         let rank = mesh.rank();
         let is_elsewhere = |&&peer: &&usize| infos[peer].process != self.info.process && infos[peer].has_socket;
         let peers: Vec<_> = neighbours.iter().filter(is_elsewhere).map(|&peer| (peer, infos[peer].name)).collect();
         let swap = |own: &Arc<OwnedFd>| self.exchange.try_swap(own.as_fd(), &peers, mesh, || !mesh.is_whole());
         let mut theirs = self.descriptor.as_ref().ok().map(swap).transpose()?.unwrap_or_default();
-        let proof_at = Scratch::proof_offset(neighbours.iter().position(|&peer| peer == rank).unwrap_or(0) as u32);
+        let proof_at = proof_offset(rank, neighbours);
+        // SAFETY: the word is this rank's to write, and no kernel knows of the scratch yet.
+        let write_proof = |to: &dyn Memory| unsafe { self.backend.write(to.address() + proof_at, &self.info.proof()) };
+        write_proof(&*self.memory)?;
         let map = |&peer: &usize| {
             let descriptor = theirs.remove(&infos[peer].name);
-            let mapping = self.map(&infos[peer], descriptor).and_then(|mapping| {
-                // SAFETY: the word is this rank's to write, and no kernel knows of the scratch yet.
-                unsafe { self.backend.write(mapping.memory.address() + proof_at, &self.info.proof()) }.map(|()| mapping)
-            });
-            mapping.inspect_err(|why| tracing::warn!(rank, peer, "cannot share memory, so TCP is used: {why}")).ok()
+            let mapping = match peer_access::judge(
+                &*self.backend,
+                self.info.position(rank),
+                infos[peer].position(peer),
+                settings,
+            ) {
+                Verdict::Forbidden => {
+                    Err(Error::unavailable(format_args!("QUOIT_PEER_ACCESS is {}", settings.peer_access)))
+                }
+                verdict => self.map(&infos[peer], descriptor, verdict == Verdict::Slow),
+            };
+            let prove = |mapping: Mapping| {
+                match mapping.link {
+                    _ if peer == rank || settings.hooks.lost_peer_writes() == Some(rank) => {}
+                    Link::SameGpu => write_proof(&*mapping.memory)?,
+                    _ => self.prove(&*mapping.memory, (rank, neighbours))?,
+                }
+                Ok(mapping)
+            };
+            mapping.and_then(prove).inspect_err(|why| tracing::debug!(rank, peer, "no peer access: {why}")).ok()
         };
         Ok(neighbours.iter().map(map).collect())
     }
 
-    fn map(&self, info: &PeerInfo, descriptor: Option<io::Result<OwnedFd>>) -> Result<Mapping> {
+    fn map(&self, info: &PeerInfo, descriptor: Option<io::Result<OwnedFd>>, is_slow: bool) -> Result<Mapping> {
         let offer = MemoryExchange::offered_by(info.name).filter(|_| info.process == self.info.process);
         let descriptor = match (&offer, descriptor) {
             (Some(offer), _) if self.is_connected || Arc::ptr_eq(&offer.backend, &self.backend) => {
                 let memory = Arc::clone(&offer.memory);
-                return Ok(Mapping { memory, link: self.backend.link_to(info.gpu), is_direct: true });
+                return Ok(Mapping { memory, link: self.backend.link_to(info.gpu), is_direct: true, is_slow });
             }
             (Some(Offer { descriptor: Some(descriptor), .. }), _) => Arc::clone(descriptor),
             (_, Some(Ok(descriptor))) => Arc::new(descriptor),
@@ -146,14 +178,22 @@ impl OwnScratch {
         };
         let memory = Arc::clone(&self.backend).map_shared(descriptor.as_fd(), self.bytes)?;
         let is_direct = offer.is_some_and(|offer| matches!(self.backend.connect(&*offer.backend), Ok(Some(_))));
-        Ok(Mapping { memory, link: self.backend.link_to(info.gpu), is_direct })
+        Ok(Mapping { memory, link: self.backend.link_to(info.gpu), is_direct, is_slow })
     }
 
-    /// A bit for each neighbour whose proof is in this rank's scratch. All must have written by now.
-    pub(super) fn proven(&self, neighbours: &[usize], infos: &[PeerInfo]) -> Result<u64> {
+    /// Copies this rank's proof from its own scratch, where `map_all` put it, to another. A write from the host would
+    /// show nothing, as the driver need not send that by way of this GPU.
+    pub(super) fn prove(&self, scratch: &dyn Memory, (rank, neighbours): (usize, &[usize])) -> Result<()> {
+        let [to, from] = [scratch, &*self.memory].map(|it| it.address() + proof_offset(rank, neighbours));
+        // SAFETY: both words are this rank's to write, and no kernel knows of either scratch yet.
+        unsafe { self.backend.copy(to, from, 8) }
+    }
+
+    /// A bit for each neighbour whose proof is in a `scratch` of this rank's. All must have written by now.
+    pub(super) fn proven(&self, scratch: &dyn Memory, neighbours: &[usize], infos: &[PeerInfo]) -> Result<u64> {
         let mut words = vec![[0; 8]; neighbours.len()];
         // SAFETY: the scratch has a word for each, and they are no longer being written.
-        unsafe { self.backend.read(self.memory.address() + Scratch::proof_offset(0), words.as_flattened_mut()) }?;
+        unsafe { self.backend.read(scratch.address() + Scratch::proof_offset(0), words.as_flattened_mut()) }?;
         let marks = words.iter().zip(neighbours).map(|(word, &peer)| u64::from(*word == infos[peer].proof()));
         Ok(marks.enumerate().fold(0, |all, (index, mark)| all | mark << index))
     }

@@ -115,20 +115,22 @@ impl<'a> Joiner<'a> {
             own = self.new_scratch(own.is_connected)?;
         }
         let Joiner { serial, device, settings, abort, parent } = self;
-        let Discovery { topology, planner, scratches, reach_needed, network_choice, lineage } =
+        let Discovery { hosts, topology, planner, node, reach_needed, network_choice, lineage } =
             discover(control_plane, &own, parent.map(|(info, _)| info), &settings)?;
         let backend = &own.backend;
-        preset_counters(&**backend, own.memory.address(), 0..Scratch::FLAG_BYTES, &settings, Scratch::aged)?;
+        for flags in [node.own(), &node.state] {
+            preset_counters(&**backend, flags.address(), 0..Scratch::FLAG_BYTES, &settings, Scratch::aged)?;
+        }
 
         let (id, rank, size) = (name_from(&mesh.secret()), mesh.rank(), mesh.size());
-        let (host, local_rank) = topology.find(rank);
-        let host = &topology.hosts[host];
+        let place_in = |host: &Vec<usize>| Some((host.binary_search(&rank).ok()?, host.clone()));
+        let (local_rank, local_ranks) = hosts.iter().find_map(place_in).unwrap_or_default();
         let status = backend.host_mapped(Control::BYTES)?;
-        let recorder = Arc::new(Recorder::new(rank, size, host.ranks.clone(), status, settings.hooks.counters_start()));
-        (0..).zip(&scratches).for_each(|(peer, scratch)| recorder.control.set_scratch(peer, scratch.address()));
+        let recorder = Arc::new(Recorder::new(rank, size, node.ranks.clone(), status, settings.hooks.counters_start()));
+        (0..).zip(&node.scratches).for_each(|(peer, scratch)| recorder.control.set_scratch(peer, scratch.address()));
         let monitor =
             MonitorHandle::new(short_name(id), Arc::clone(&recorder), Arc::clone(mesh), &settings, device.is_cuda());
-        let (local_ranks, faults) = (host.ranks.clone(), Arc::clone(&monitor));
+        let faults = Arc::clone(&monitor);
         let job = Arc::new(Job {
             id,
             rank,
@@ -153,21 +155,17 @@ impl<'a> Joiner<'a> {
             others.push(Arc::new(buffer));
         }
 
-        let transports =
-            planner.hosts.map(|_| TransportFactory::new(mesh, network_choice, backend, &job.settings)).transpose()?;
+        // Proxy channels between the hosts of one node need a transport, although the built-in calls do not.
+        let new_factory = || TransportFactory::new(mesh, network_choice, backend, &job.settings);
+        let transports = (hosts.len() > 1).then(new_factory).transpose()?;
         if let Some(reader) = transports.as_ref().map(TransportFactory::stats_reader) {
             recorder.set_network(move || reader.read());
         }
-        let site = network::Site {
-            topology: &topology,
-            planner: &planner,
-            backend: &**backend,
-            scratch: own.memory.address(),
-        };
+        let site = network::Site { topology: &topology, planner: &planner, backend: &**backend, node: &node };
         let (network, engine) = site.connect(&job, transports.as_ref(), &recorder, &mut others)?;
 
-        let task = monitor.start(Inspector::new(&registry, recorder, &scratches, network.state))?;
-        let resources = Arc::new(Resources { scratches, _others: others, _monitor: task });
+        let task = monitor.start(Inspector::new(&registry, recorder, &node.states(), network.state))?;
+        let resources = Arc::new(Resources { node, _others: others, _monitor: task });
         watch_device(backend, &monitor)?;
         let proxy = engine.map(|engine| Proxy::start(engine, &NETWORK_THREAD)).transpose()?;
         let queue =
@@ -179,17 +177,17 @@ impl<'a> Joiner<'a> {
         let aborted = Arc::clone(&monitor);
         abort.on_abort(move || aborted.handle(Event::Abort));
 
-        let address_of = |index: usize| resources.scratches[index % resources.scratches.len()].address();
+        let node = &resources.node;
         Ok(Comm {
             serial,
             origin: Origin::here(),
             device,
-            hosts: topology.hosts.iter().map(|host| host.ranks.clone()).collect(),
+            hosts,
             lineage,
             planner,
-            // SAFETY: each is zeroed or preset, is as large as the job's layout, and is among the resources.
-            scratches: std::array::from_fn(|index| unsafe { Scratch::at(address_of(index)) }),
-            ring: host.ring(local_rank),
+            scratches: std::array::from_fn(|index| node.scratches[index % node.scratches.len()].address()),
+            state: node.state.address(),
+            ring: topology.hosts[topology.find(rank).0].ring(node.index),
             network,
             trace_ring,
             calls: Arc::new(CallQueue::new(queue, Arc::clone(&job), Arc::clone(&monitor))),

@@ -19,7 +19,7 @@ pub(super) fn allowed(comm: &Comm, request: &Request) -> Lending {
     let is_predictable = request.parts.as_ref().is_none_or(Parts::are_end_to_end);
     // Peers must not read what the call overwrites, and its copy is in no window.
     let is_fit = is_predictable && !request.call.needs_snapshot;
-    if !is_fit || !settings.direct || settings.hooks.unreachable_rank() == Some(comm.rank()) {
+    if !is_fit || !comm.planner.direct || settings.hooks.unreachable_rank() == Some(comm.rank()) {
         Lending::None
     } else if request.reach >= comm.registry.reach_needed {
         Lending::Addresses

@@ -16,7 +16,7 @@ use crate::rank::Comm;
 
 /// One or more sends and receives, in one launch.
 pub(super) fn launch_all(comm: &Comm, messages: &[Ordered]) -> Result<Work> {
-    let local_ranks = comm.job.local_ranks.len();
+    let local_ranks = comm.node().ranks.len();
     let mut entries: Vec<_> = messages.iter().map(|ordered| Entry::new(comm, ordered)).collect();
     // The sort is stable, so each pair's messages stay in order.
     entries.sort_by_key(|entry| entry.end);
@@ -54,7 +54,7 @@ struct Entry {
 impl Entry {
     fn new(comm: &Comm, ordered: &Ordered) -> Entry {
         let call = &ordered.request.call;
-        let local_ranks = &comm.job.local_ranks;
+        let local_ranks = &comm.node().ranks;
         let receives = usize::from(matches!(call.verb, Verb::Recv { .. }));
         let end = match local_ranks.binary_search(&call.verb.rank()) {
             Ok(index) => receives * local_ranks.len() + index,

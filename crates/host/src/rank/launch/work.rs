@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use quoit_kernels::abi::{Launch, Routes, Scratch, Signature, Tracing};
+use quoit_kernels::abi::{Launch, Routes, Signature, Tracing};
 
 use super::{Ordered, lending};
 use crate::base::call::{Summary, Verb};
@@ -14,7 +14,7 @@ use crate::{Error, RawStream, Result};
 
 /// This rank's plan for `task`, of which `windows` tells where the first call's buffers are.
 pub(super) fn select_with(comm: &Comm, task: Task, windows: &dyn Fn() -> Windows) -> Plan {
-    let local = Local { ranks: comm.job.local_ranks.len(), multicasts: comm.registry.multicasts(), windows };
+    let local = Local { ranks: comm.node().ranks.len(), multicasts: comm.registry.multicasts(), windows };
     plan::select(task, &comm.planner, local)
 }
 
@@ -35,7 +35,7 @@ pub(super) fn launch(comm: &Comm, ordered: &Ordered, plan: &Plan) -> Launch {
         root: call.verb.rank() as u32,
     };
     Launch {
-        scratch: comm.scratches[comm.job.local_rank],
+        state: comm.state,
         control: comm.monitor.recorder.control,
         input: ordered.input().address,
         output: call.output.address,
@@ -46,13 +46,13 @@ pub(super) fn launch(comm: &Comm, ordered: &Ordered, plan: &Plan) -> Launch {
         id: comm.calls.next_launch_id(),
         ticket: 0,
         upstream: ordered.upstream(),
-        rank: comm.job.local_rank as u32,
-        ranks: comm.job.local_ranks.len() as u32,
+        rank: comm.node().index as u32,
+        ranks: comm.node().ranks.len() as u32,
         signature,
         holds_on_fault: ordered.holds_on_fault(comm),
         flag_delay_us: comm.planner.knobs.flag_delay_us as u8,
         layout: comm.planner.layout,
-        table: comm.scratches.map(Scratch::address),
+        table: comm.scratches,
         next_launch: 0,
         long_list: 0,
         list_words: 0,

@@ -3,12 +3,14 @@
 
 mod api;
 mod comm;
+mod peer_access;
 
 use anyhow::{Result, ensure};
 
 pub(super) use api::Api;
 use api::UniqueId;
 use comm::Comm;
+pub(super) use peer_access::forbid_peer_access;
 
 use crate::perf::against::PEER_TIMEOUT;
 use crate::perf::element::Kind;
