@@ -151,6 +151,8 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.cases == "late":
         os.environ.update(TORCH_NCCL_ASYNC_ERROR_HANDLING="0", TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC="1")
+        # After a dump, a thread of PyTorch's sleeps for eight minutes, and the group's destructor waits for it.
+        os.environ["TORCH_NCCL_DUMP_ON_TIMEOUT"] = "0"
     proof = Proof() if arguments.library == "quoit" else None
     habits = Habits(proof is not None, arguments.seconds)
     cases = {
