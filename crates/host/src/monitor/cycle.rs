@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::waits::{Need, Waiter};
+use super::waits::{Need, Purpose, Waiter};
 
 /// A rank of some communicator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -35,7 +35,7 @@ impl Wait {
             Need::Collective(_) => Wait::InCollective,
             Need::Messages => Wait::ToSend,
             Need::Step { name, .. } => Wait::InStep(name.clone()),
-            Need::Meeting { name, is_pair: true, .. } => Wait::InPair(name.clone()),
+            Need::Meeting { name, purpose: Purpose::Connect, .. } => Wait::InPair(name.clone()),
             Need::Meeting { name, .. } => Wait::InMeeting(name.clone()),
         }
     }

@@ -40,12 +40,20 @@ pub(super) enum Notice {
 /// What each rank says, once, when a call has failed anywhere.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Report {
-    /// The first call that it will not complete, and why, if it has failed and knows that.
-    pub(super) finding: Option<(u64, Fault)>,
+    /// Its own, or else the first that it has heard of. The finder may have died before all ranks heard it.
+    pub(super) finding: Option<Finding>,
     /// The collective that has failed on it, if any has, with its count and signature.
     pub(super) header: Option<(u64, [u64; 2])>,
     pub(super) placement: Option<Placement>,
     pub(super) progress: Progress,
+}
+
+/// The first call that a rank will not complete, and why.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Finding {
+    pub(super) finder: usize,
+    pub(super) call: u64,
+    pub(super) fault: Fault,
 }
 
 #[test]

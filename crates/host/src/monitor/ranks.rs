@@ -3,14 +3,16 @@
 
 use std::collections::BTreeMap;
 
-use super::fault::{Departure, Fault};
-use super::notice::Report;
+use super::fault::Departure;
+use super::notice::{Finding, Report};
 use super::progress::{StepId, Steps};
 
 #[derive(Default)]
 struct RankState {
     /// Why it will start no more calls. It may still be connected, and report.
     departure: Option<Departure>,
+    /// Whether it had reported a fault by then, which is the reason to give for the calls that lack it.
+    has_reported_first: bool,
     /// Whether the control plane has said that it left or was lost.
     is_disconnected: bool,
     /// Whether its device has died.
@@ -35,7 +37,7 @@ impl RankState {
 pub(super) struct RankTable {
     pub(super) size: usize,
     states: BTreeMap<usize, RankState>,
-    /// These spare each event a pass over all ranks: how many have reported or never will, and whose finding is first.
+    /// These spare each event a pass over all ranks: how many have reported or never will, and whose report has the first finding.
     heard: usize,
     first_finder: Option<usize>,
 }
@@ -56,7 +58,12 @@ impl RankTable {
     /// Returns whether it is news. A rank keeps its first departure.
     pub(super) fn set_departed(&mut self, rank: usize, departure: Departure) -> bool {
         let is_news = self.departure(rank).is_none();
-        self.update(rank, |state| _ = state.departure.get_or_insert(departure));
+        if is_news {
+            self.update(rank, |state| {
+                state.departure = Some(departure);
+                state.has_reported_first = state.report.is_some();
+            });
+        }
         is_news
     }
 
@@ -88,13 +95,18 @@ impl RankTable {
     pub(super) fn add_report(&mut self, rank: usize, report: Report) {
         self.update(rank, |state| _ = state.report.get_or_insert(report));
         // The earliest call's. Of equals, one that will name all missing ranks, and then the lowest rank's.
-        let precedence = |rank| self.finding_of(rank).map(|(call, fault)| (*call, !fault.is_partial, rank));
+        let precedence = |rank| self.finding_of(rank).map(|it| (it.call, !it.fault.is_partial, it.finder, rank));
         let first = [Some(rank), self.first_finder].into_iter().flatten().filter_map(precedence).min();
         self.first_finder = first.map(|(.., rank)| rank);
     }
 
     pub(super) fn departure(&self, rank: usize) -> Option<&Departure> {
         self.states.get(&rank)?.departure.as_ref()
+    }
+
+    /// Its departure, unless that only followed a fault.
+    pub(super) fn departure_as_cause(&self, rank: usize) -> Option<&Departure> {
+        self.states.get(&rank).filter(|state| !state.has_reported_first)?.departure.as_ref()
     }
 
     /// A rank that has said that it will not finish this step, and why. One that has only stopped making
@@ -152,12 +164,12 @@ impl RankTable {
         self.heard == self.size
     }
 
-    /// Of all findings so far, the one that comes first: a call that some rank will not complete, and why.
-    pub(super) fn first_finding(&self) -> Option<&(u64, Fault)> {
+    /// Of all findings so far, the one that comes first.
+    pub(super) fn first_finding(&self) -> Option<&Finding> {
         self.finding_of(self.first_finder?)
     }
 
-    fn finding_of(&self, rank: usize) -> Option<&(u64, Fault)> {
+    fn finding_of(&self, rank: usize) -> Option<&Finding> {
         self.report(rank)?.finding.as_ref()
     }
 }

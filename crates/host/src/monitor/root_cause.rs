@@ -10,7 +10,7 @@ use super::ranks::RankTable;
 
 /// The first finding, with what the other reports add to it. None if no report has a finding.
 pub(super) fn root_cause(ranks: &RankTable) -> Option<Fault> {
-    let (_, mut fault) = ranks.first_finding()?.clone();
+    let mut fault = ranks.first_finding()?.fault.clone();
     let progress = |rank| ranks.report(rank).map(|report| &report.progress);
     let has_begun = |rank| progress(rank).is_some_and(|progress| progress.begun >= fault.call);
     match &mut fault.kind {
@@ -42,7 +42,7 @@ pub(super) fn root_cause(ranks: &RankTable) -> Option<Fault> {
 mod tests {
     use std::time::Duration;
 
-    use super::super::notice::Report;
+    use super::super::notice::{Finding, Report};
     use super::*;
 
     fn unaware(begun: u64) -> Report {
@@ -50,13 +50,14 @@ mod tests {
         Report { finding: None, header: None, placement: None, progress }
     }
 
-    fn found(call: u64, kind: FaultKind) -> Report {
-        Report { finding: Some((call, Fault { call, kind, is_partial: true })), ..unaware(call) }
+    fn found(finder: usize, call: u64, kind: FaultKind) -> Report {
+        let fault = Fault { call, kind, is_partial: true };
+        Report { finding: Some(Finding { finder, call, fault }), ..unaware(call) }
     }
 
     #[test]
     fn the_root_cause_does_not_depend_on_the_order_of_the_reports() {
-        let reports = [(5, 0), (4, 1), (4, 2)].map(|(call, rank)| found(call, FaultKind::Overlap { rank }));
+        let reports = [(5, 0), (4, 1), (4, 2)].map(|(call, rank)| found(rank, call, FaultKind::Overlap { rank }));
         for order in [[0, 1, 2], [2, 1, 0], [2, 0, 1]] {
             let mut ranks = RankTable::new(4);
             ranks.set_disconnected(3);
@@ -65,7 +66,7 @@ mod tests {
                 ranks.add_report(rank, reports[rank].clone());
             }
             assert!(ranks.are_all_heard());
-            assert_eq!(root_cause(&ranks), reports[1].clone().finding.map(|(_, fault)| fault));
+            assert_eq!(root_cause(&ranks), reports[1].clone().finding.map(|finding| finding.fault));
         }
     }
 
@@ -73,7 +74,7 @@ mod tests {
     fn a_timeout_names_the_ranks_that_are_behind_or_silent() {
         let timeout = |missing, last_calls| FaultKind::Timeout { timeout: Duration::ZERO, missing, last_calls };
         let mut ranks = RankTable::new(4);
-        ranks.add_report(1, found(7, timeout(Vec::new(), Vec::new())));
+        ranks.add_report(1, found(1, 7, timeout(Vec::new(), Vec::new())));
         ranks.add_report(0, unaware(6));
         ranks.add_report(2, unaware(7));
         let last_calls = vec!["none".into(), "unknown, as it does not answer".into()];
@@ -84,7 +85,7 @@ mod tests {
     fn a_mismatch_takes_the_headers_of_its_own_call_from_all_reports() {
         let mismatch = |headers| FaultKind::Mismatch { headers, placements: [].into(), set_ups: [].into() };
         let mut ranks = RankTable::new(4);
-        ranks.add_report(0, found(7, mismatch([(0, [1, 0]), (1, [2, 0])].into())));
+        ranks.add_report(0, found(0, 7, mismatch([(0, [1, 0]), (1, [2, 0])].into())));
         ranks.add_report(1, unaware(7));
         ranks.add_report(2, Report { header: Some((7, [3, 0])), ..unaware(7) });
         ranks.add_report(3, Report { header: Some((6, [4, 0])), ..unaware(6) });

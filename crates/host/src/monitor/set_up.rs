@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fault::Fault;
 use super::progress::{StepId, Steps};
-use super::waits::{Need, Waiter};
+use super::waits::{Need, Purpose, Waiter};
 use crate::Error;
 use crate::base::set_up::{SetUpCall, Takers};
 
@@ -117,10 +117,10 @@ impl SetUps {
                 self.begun.set(step);
                 Need::Step { step, name }
             }
-            Takers::Members(members) => Need::Meeting { name, members: members.clone(), is_pair: false },
-            Takers::Pair(members) => Need::Meeting { name, members: members.clone(), is_pair: true },
+            Takers::Members(members) => Need::Meeting { name, members: members.clone(), purpose: Purpose::Shrink },
+            Takers::Pair(members) => Need::Meeting { name, members: members.clone(), purpose: Purpose::Connect },
             Takers::Survivors(size) | Takers::AgreedSurvivors(size) => {
-                Need::Meeting { name, members: (0..*size).collect(), is_pair: false }
+                Need::Meeting { name, members: (0..*size).collect(), purpose: Purpose::FindSurvivors }
             }
         };
         self.open.push(Open { id: self.count, need, takers, group: None, agreements: self.agreements, error: None });

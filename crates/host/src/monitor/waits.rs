@@ -42,7 +42,15 @@ pub(super) enum Need {
     /// To begin this step. The name reads like "make a window".
     Step { step: StepId, name: String },
     /// To come to the meeting of these ranks, which are in rising order.
-    Meeting { name: String, members: Vec<usize>, is_pair: bool },
+    Meeting { name: String, members: Vec<usize>, purpose: Purpose },
+}
+
+/// What ranks meet for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Purpose {
+    Shrink,
+    Connect,
+    FindSurvivors,
 }
 
 impl Need {
@@ -59,6 +67,11 @@ impl Need {
             Need::Step { step, .. } => Some(*step),
             _ => None,
         }
+    }
+
+    /// Whether a late rank's refused call ends the wait. Survivors wait for all that live, whatever befell those before.
+    pub(super) fn heeds_refusals(&self) -> bool {
+        !matches!(self, Need::Meeting { purpose: Purpose::FindSurvivors, .. })
     }
 
     /// Whether `rank` takes part.

@@ -203,7 +203,9 @@ impl Monitor {
     /// Why this rank has not made the call that the probe's origin has waited for, if it has had its time to make it again.
     fn overdue_refusal(&self, probe: &Probe) -> Option<String> {
         let refusal = self.refusal.obstacle(self.position(), probe.refused_at)?;
-        (probe.is_from_origin() && probe.waited.min(self.now - refusal.since) >= CORRECTION)
+        (probe.is_from_origin()
+            && probe.need.heeds_refusals()
+            && probe.waited.min(self.now - refusal.since) >= CORRECTION)
             .then(|| refusal.reason.clone())
     }
 

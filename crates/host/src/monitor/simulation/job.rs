@@ -271,13 +271,15 @@ impl Job {
         let differing = (0..self.ranks.len()).find_map(|peer| Some((peer, count_of(peer).filter(|&it| it != count)?)));
         let told = own.local_ranks.iter().find_map(|&peer| self.ranks[peer].kernels.failure.as_ref());
         let wait = wait_in(call, true, awaited.clone());
+        // A connection has nothing more to carry once both its ends have finished the call.
+        let is_held_up = self.broken.iter().flatten().any(|&end| self.ranks[end].kernels.finished < call);
 
         let failure = if own.commands & Commands::STOP != 0 {
             Some((rank, Reason::Departed(rank)))
         } else if let Some((peer, theirs)) = differing {
             let headers = [(rank, header(count)), (peer, header(theirs))].into();
             Some((rank, Reason::Found(FaultKind::Mismatch { headers, placements: [].into(), set_ups: [].into() })))
-        } else if (0..self.ranks.len()).all(|peer| count_of(peer).is_some()) && self.broken.is_none() {
+        } else if (0..self.ranks.len()).all(|peer| count_of(peer).is_some()) && !is_held_up {
             let kernels = &mut self.ranks[rank].kernels;
             (kernels.finished, kernels.finished_id) = (call, wait.id);
             kernels.wait = Some(Wait { stall: None, ..wait });

@@ -318,6 +318,24 @@ fn a_step_finds_its_cycle_with_a_connect_whoever_else_is_in_it() {
     assert_eq!(play_rounds([18_843, 20_833, 37_802, 81_758].into_iter())[0], 4);
 }
 
+/// The one rank that has found it is killed, and some hear of its death before they hear its report.
+#[test]
+fn a_finding_outlives_its_finder() {
+    assert_eq!(play_rounds([245_225, 766_524].into_iter())[0], 2);
+}
+
+/// By the time that it wakes, the others have revoked the communicator in order to recover.
+#[test]
+fn a_paused_rank_is_given_the_fault_and_not_the_recovery() {
+    assert_eq!(play_rounds([525_584].into_iter())[0], 1);
+}
+
+/// A third rank has had a call refused, and is late for the survivors' agreement.
+#[test]
+fn a_connect_finds_its_cycle_with_an_agreement_that_has_waited_for_a_refused_rank() {
+    assert_eq!(play_rounds([900_306].into_iter())[0], 1);
+}
+
 #[test]
 #[ignore = "it takes minutes"]
 fn a_million_rounds() {
