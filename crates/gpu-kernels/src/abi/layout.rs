@@ -41,6 +41,9 @@ pub struct Layout {
     pub ll128: Area,
 }
 
+/// How many 256ths of the scratch the areas may take. The rest is left for what the driver takes for a rank.
+const ALL_SHARES: u32 = 236;
+
 /// Each area's 256ths of the scratch. They add up to at most 236. The fields are named as in [`Layout`].
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs)]
@@ -79,7 +82,8 @@ impl Shares {
     fn even(ranks: u32, blocks: u32, Slots { staging, ring, ring_lines }: Slots) -> Shares {
         let counts = [2 * ranks, staging, ring, ring_lines, pair_slots(ranks, blocks), 2 * ranks];
         let total: u32 = counts.iter().sum();
-        let [lines, staging, ring, ring_lines, pairs, pair_lines] = counts.map(|count| 1 + 230 * count / total);
+        let spare = ALL_SHARES - counts.len() as u32;
+        let [lines, staging, ring, ring_lines, pairs, pair_lines] = counts.map(|count| 1 + spare * count / total);
         Shares { ll128: 0, lines, staging, ring, ring_lines, pairs, pair_lines }
     }
 }
@@ -130,9 +134,9 @@ impl Layout {
         divide(shares).or_else(|| divide(Shares::even(ranks, blocks, slots)))
     }
 
-    /// No layout of `scratch` is larger than this. The rest is left for what the driver takes for a rank.
+    /// No layout of `scratch` is larger than this.
     pub fn most_bytes(scratch: u32) -> u32 {
-        Scratch::FLAG_BYTES as u32 + scratch / 64 * 59
+        Scratch::FLAG_BYTES as u32 + scratch / 64 * (ALL_SHARES / 4)
     }
 
     fn divide(ranks: u32, blocks: u32, scratch: u32, shares: Shares, slots: Slots) -> Option<Layout> {

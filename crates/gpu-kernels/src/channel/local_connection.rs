@@ -261,14 +261,14 @@ impl<'a> LocalConnection<'a> {
                 self.set_local(LocalField::Step, step);
                 self.set(Field::BytesLeft, left);
                 self.fifo().store_step(step);
-                if self.end.receives {
-                    self.fifo().memory_link().free(step);
-                } else {
+                if !self.end.receives {
                     // Release: the receiver goes from the count to the tile, and the first block from this one's next
                     // message to its step.
                     arch::fence(Release);
-                    self.fifo().memory_link().0.store(step, Relaxed);
                 }
+                // One store for both ends, so that a warp's credits leave with its tiles' counts, and not a fence sooner.
+                // The peer then finds both at once, and moves both in one step.
+                self.fifo().memory_link().free(step);
             }
             Action::Wait | Action::Done => {}
         }
