@@ -278,13 +278,26 @@ fn a_rank_is_idle_a_second_after_its_last_call_unless_it_has_launches() {
 
 /// Returns its id.
 fn begin_set_up(job: &mut Job, rank: usize, takers: Takers) -> u64 {
-    job.handle(rank, Event::SetUpBegan(SetUpCall { name: "set up".into(), takers, timeout: Duration::MAX }));
+    let name = format!("meet {takers:?}");
+    job.handle(rank, Event::SetUpBegan(SetUpCall { name, takers, timeout: Duration::MAX }));
     job.ranks[rank].monitor.latest_set_up().0
 }
 
 fn fail_set_up(job: &mut Job, rank: usize, id: u64) {
     job.handle(rank, Event::SetUpEnded(id, Some(control::Error::Failed("it ran short".into()))));
     job.run_for(MOMENT);
+}
+
+#[test]
+fn a_death_ends_a_step_that_the_other_ranks_never_come_to() {
+    for_each_job(HEARTBEAT, |mut job, victim, _| {
+        let waiter = (victim + 1) % job.ranks.len();
+        let id = begin_set_up(&mut job, waiter, Takers::All);
+        job.kill(victim);
+        job.run_for(SECOND);
+        let error = job.ranks[waiter].ended_set_ups.get(&id);
+        assert!(matches!(error, Some(Error::Bootstrap { missing, .. }) if *missing == [victim]), "{error:?}");
+    });
 }
 
 #[test]
@@ -325,11 +338,8 @@ fn a_rank_that_waits_to_connect_while_the_others_recover_is_given_the_root_cause
     job.handle(0, Event::Abort);
     job.call(1, 1);
     job.run_for(SECOND);
-    let begin = |job: &mut Job, rank: usize, name: &str, takers| {
-        job.handle(rank, Event::SetUpBegan(SetUpCall { name: name.into(), takers, timeout: Duration::MAX }));
-    };
-    begin(&mut job, 1, "shrink", Takers::Survivors(3));
-    begin(&mut job, 2, "connect", Takers::Pair(vec![1, 2]));
+    begin_set_up(&mut job, 1, Takers::Survivors(3));
+    begin_set_up(&mut job, 2, Takers::Pair(vec![1, 2]));
     job.run_for(5 * SECOND);
     let errors = Vec::from_iter(job.ranks[2].ended_set_ups.values());
     assert!(matches!(errors[..], [Error::Aborted { rank: 0, .. }]), "{errors:?}");
