@@ -17,6 +17,7 @@ mod forks;
 mod hosts;
 mod idle;
 mod late_writes;
+mod leaving;
 mod local;
 mod losses;
 #[cfg(not(feature = "cuda"))]

@@ -59,6 +59,12 @@ impl Config {
         self.hooks.cut_links_after = Some(puts);
         self
     }
+
+    /// Holds up a caller whose launch has just been queued, until some rank has left.
+    pub fn testing_launch_outlasts_a_peer(mut self, is_on: bool) -> Self {
+        self.hooks.launch_outlasts_a_peer = is_on;
+        self
+    }
 }
 
 #[doc(hidden)]

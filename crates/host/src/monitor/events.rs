@@ -34,7 +34,7 @@ pub(crate) enum Event {
     /// A caller has begun to wait for the rank's queue, or has stopped.
     CallerWaits,
     CallerReturns,
-    /// A send to this rank, which has departed, is being launched. Its kernel could buffer it, and never find out.
+    /// A send has been launched to this rank, which had departed before that. Its kernel could buffer it, and never find out.
     SendsInVain(usize),
     /// A caller has been given the rank's error.
     CallerInformed,

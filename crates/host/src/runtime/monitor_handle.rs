@@ -270,10 +270,11 @@ impl MonitorHandle {
             Action::EndWait(id) => control.expired().store(id, Relaxed),
             Action::MarkDead(rank) => control.dead().store(control.dead().load(Relaxed) | bit_of(rank), Relaxed),
             Action::MarkDeparted(rank) => {
+                // First, so that `has_departed` is true for whoever has been told.
+                self.has_any_departed.store(true, Relaxed);
                 // Release: a kernel that sees the bit must see the headers of the calls that the rank finished.
                 control.departed().store(control.departed().load(Relaxed) | bit_of(rank), Release);
                 state.departures.publish(rank);
-                self.has_any_departed.store(true, Relaxed);
             }
             Action::EndSetUp(id, error) => {
                 if let Some((interrupt, cause)) = state.set_ups.get_mut(&id) {
@@ -386,14 +387,6 @@ impl MonitorHandle {
         self.wake();
     }
 
-    /// Fails the job if `peer` is known to have departed.
-    #[inline]
-    pub(crate) fn note_send(&self, peer: usize) {
-        if self.has_any_departed.load(Relaxed) && self.has_departed(peer) {
-            self.handle(Event::SendsInVain(peer));
-        }
-    }
-
     /// Passes on an error that a caller is about to be given.
     pub(crate) fn inform(&self, error: Error) -> Error {
         self.informed_caller.call_once(|| self.handle(Event::CallerInformed));
@@ -462,8 +455,10 @@ impl MonitorHandle {
         self.update(None).monitor.is_drain_overdue()
     }
 
+    /// Every send asks, so it takes no lock while all ranks are there.
+    #[inline]
     pub(crate) fn has_departed(&self, rank: usize) -> bool {
-        lock(&self.state).monitor.has_departed(rank)
+        self.has_any_departed.load(Relaxed) && lock(&self.state).monitor.has_departed(rank)
     }
 
     /// Whether a rank of this host will touch no memory again, as its device or its process has ended.

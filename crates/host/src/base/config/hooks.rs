@@ -30,6 +30,7 @@ hooks! {
     own_process: bool,
     unshared: bool,
     cut_links_after: Option<u64>,
+    launch_outlasts_a_peer: bool,
     clock_skew: i64,
     /// A rank, and how many of its attempts to resume are to fail after each suspension.
     failing_resumes: Option<(usize, u32)>,

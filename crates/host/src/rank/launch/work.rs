@@ -8,6 +8,7 @@ use quoit_kernels::abi::{Launch, Routes, Scratch, Signature, Tracing};
 use super::{Ordered, lending};
 use crate::base::call::{Summary, Verb};
 use crate::device::{KeepAlive, KeepAlives, Memory, Work};
+use crate::monitor::Event;
 use crate::plan::{self, Local, Plan, Task, Windows};
 use crate::rank::Comm;
 use crate::{Error, RawStream, Result};
@@ -109,13 +110,19 @@ pub(super) fn submit(
     if streams.iter().any(Option::is_some) {
         comm.monitor.mark_unwatched();
     }
+    // Before the launch: once that is queued, a receiver may take its message and leave at any moment.
+    let absent_receiver = calls.iter().find_map(|ordered| match ordered.request.call.verb {
+        Verb::Send { peer } if comm.monitor.has_departed(peer) => Some(peer),
+        _ => None,
+    });
     // SAFETY: requests are sound to run, and the work keeps their buffers, on which all other work
     // is ordered before it.
     let submitted = work.and_then(|work| unsafe { comm.calls.queue.submit(work, streams) });
-    for ordered in calls {
-        if let Verb::Send { peer } = ordered.request.call.verb {
-            comm.monitor.note_send(peer);
-        }
+    while comm.job.settings.hooks.launch_outlasts_a_peer() && !comm.job.faults.has_any_departed() {
+        std::thread::yield_now();
+    }
+    if let Some(peer) = absent_receiver {
+        comm.monitor.handle(Event::SendsInVain(peer));
     }
     submitted.map_err(|error| give_up(comm, error))
 }
