@@ -76,6 +76,23 @@ fn large_packets_are_lost_on_the_way_or_as_they_leave() {
     HOSTS.run(|| lose_large_packets("output"));
 }
 
+/// The sender's socket takes it all, so the sender is not there to find that its connection is stuck.
+#[test]
+#[ignore = "needs root"]
+fn the_last_packets_of_a_rank_that_has_left_are_lost() {
+    Layout::processes("ab").in_namespaces(ONE_NIC).run(|| {
+        let mut comms = job(2, &patient());
+        comms.on(0, |_| filter_packets("input", DROP_LARGE));
+        comms.on(1, |comm| comm.send(&comm.buffer::<u8>(2000).unwrap(), 0).and_then(|()| comm.synchronize()).unwrap());
+        comms.dismiss(1);
+        comms.on(0, |comm| {
+            let error =
+                comm.recv(&mut comm.buffer::<u8>(2000).unwrap(), 1).and_then(|()| comm.synchronize()).unwrap_err();
+            assert!(matches!(&error, Error::Network { rank: 1, reason, .. } if reason.contains("MTU")), "{error}");
+        });
+    });
+}
+
 #[test]
 #[ignore = "needs root"]
 fn the_control_plane_needs_no_large_packet() {

@@ -56,6 +56,12 @@ pub(crate) trait Faults: Send + Sync {
     /// Whether some rank, this one included, will make no more calls.
     fn has_any_departed(&self) -> bool;
 
+    /// Whether `rank` has left with no call under way. That is known by the time that its departure is.
+    fn has_finished(&self, rank: usize) -> bool;
+
+    /// Says why some of what such a rank sent will never land. That is no fault unless a call needs it.
+    fn note_undelivered(&self, rank: usize, reason: String);
+
     fn subscribe_to_departures(&self) -> Subscription;
 
     fn begin_set_up(&self, call: SetUpCall) -> Ticket;

@@ -137,6 +137,9 @@ pub(crate) trait Queue: Any + Send + Sync {
 
     fn last_ticket(&self) -> Ticket;
 
+    /// The latest ticket that is known to have ended. It makes no driver call, so it may lag.
+    fn last_ended(&self) -> Ticket;
+
     /// Whether its next launch to end is on one stream with an earlier one of `other`'s, which has not ended. It is for
     /// quoit's own threads.
     fn is_behind(&self, _other: &dyn Queue) -> bool {

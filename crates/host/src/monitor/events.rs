@@ -21,12 +21,19 @@ pub(crate) enum Event {
 
     Abort,
     Revoke,
+    /// The rank is about to leave, and no launch is seen to be under way. Unless that `is_certain`, blocks other than a
+    /// call's first may be, or a graph's replay.
+    Finished {
+        is_certain: bool,
+    },
     /// The rank is being dropped, or its process is exiting, for this reason.
     Leave(String),
     /// Something on the host keeps the rank from making more calls. Other ranks fail when they need it.
     Stop(Error),
     /// The same, but the job fails at once, as both ends of the connection that broke are to say the same.
     NetworkFailed(Error),
+    /// Some of what that rank sent before it finished and left will never land, for this reason.
+    Undelivered(usize, String),
     /// The rank's device will run nothing more, not even the end of a failing kernel.
     DeviceDied(Error),
     UserKernelFailed(KernelError),

@@ -16,7 +16,7 @@ use super::deadlock::Detector;
 use super::events::{Action, Event, KernelError};
 use super::fault::{Departure, Fault, FaultKind};
 use super::kernels::KernelState;
-use super::notice::Notice;
+use super::notice::{Finish, Notice};
 use super::progress::Progress;
 use super::ranks::RankTable;
 use super::refusals::{LastRefusal, Position, Refused};
@@ -125,6 +125,10 @@ impl Monitor {
                 self.stop(Error::Revoked { rank: self.rank, call: self.kernels.stall().map(|stall| stall.call) });
                 self.command(Commands::RELEASE);
             }
+            Event::Finished { .. } if self.is_stopping() => {}
+            Event::Finished { is_certain } => {
+                self.announce(&Notice::Finished(Finish { next_call: self.kernels.next_call(), is_certain }));
+            }
             Event::Leave(reason) => {
                 self.depart(Departure::gone(self.rank, reason), true);
                 self.command(Commands::RELEASE);
@@ -132,6 +136,10 @@ impl Monitor {
             Event::Stop(error) => self.stop(error),
             Event::NetworkFailed(error) => {
                 self.raise(Departure::failed(self.rank, &error).fault_in(self.kernels.next_call()));
+            }
+            Event::Undelivered(rank, reason) => {
+                self.ranks.set_undelivered(rank, reason);
+                self.lose_all_calls(rank);
             }
             Event::DeviceDied(error) => {
                 self.resign(error.to_string());
@@ -237,6 +245,10 @@ impl Monitor {
         self.ranks.departure(rank).is_some()
     }
 
+    pub(crate) fn has_finished(&self, rank: usize) -> bool {
+        self.ranks.finish(rank).is_some()
+    }
+
     pub(crate) fn is_dead(&self, rank: usize) -> bool {
         self.ranks.is_dead(rank)
     }
@@ -287,8 +299,9 @@ impl Monitor {
                 self.ranks.set_last_step(sender, steps, is_final.then(|| departure.blame(sender).1));
                 self.note_departed(sender, departure);
                 self.lose_call(first_unfinished, Expiry::Departure(sender));
-                self.timers.start(Timer::LastDelivery, self.now);
+                self.await_last_delivery(sender);
             }
+            Notice::Finished(finish) => self.ranks.set_finished(sender, finish),
             Notice::Examined { rank, first_unfinished } => self.note_examined(rank, first_unfinished),
             // The sender's kernel cannot tell its host's ranks of a call that it had begun.
             Notice::Died if self.is_local(sender) && self.note_dead(sender) => {
@@ -305,8 +318,9 @@ impl Monitor {
 
     fn note_disconnected(&mut self, rank: usize, reason: String) {
         self.ranks.set_disconnected(rank);
-        self.timers.start(Timer::LastDelivery, self.now);
-        if !self.note_departed(rank, Departure::gone(rank, reason)) {
+        let is_news = self.note_departed(rank, Departure::gone(rank, reason));
+        self.await_last_delivery(rank);
+        if !is_news {
             return;
         }
         // It went without naming its last call.
@@ -316,6 +330,13 @@ impl Monitor {
         if self.is_local(rank) {
             self.has_lost_a_local_rank = true;
             self.actions.push_back(Action::Examine(rank));
+        }
+    }
+
+    /// A rank that has surely done its part needs no timer: the proxy finds out whether that arrives.
+    fn await_last_delivery(&mut self, rank: usize) {
+        if self.ranks.may_have_left_in_mid_call(rank) {
+            self.timers.start(Timer::LastDelivery, self.now);
         }
     }
 
@@ -358,7 +379,8 @@ impl Monitor {
             }),
             Timer::LastCall(rank) => self.lose_all_calls(rank),
             Timer::LastDelivery => {
-                if let Some(rank) = (0..self.ranks.size).find(|&rank| rank != self.rank && self.has_departed(rank)) {
+                let is_suspect = |&rank: &usize| rank != self.rank && self.ranks.may_have_left_in_mid_call(rank);
+                if let Some(rank) = (0..self.ranks.size).find(is_suspect) {
                     self.lose_all_calls(rank);
                 }
             }
@@ -463,7 +485,9 @@ impl Monitor {
     fn blame_user_kernel(&mut self, error: KernelError) {
         let (rank, call) = (self.rank, self.kernels.next_call());
         let misuse = |reason| Fault::new(call, FaultKind::Kernel { rank, reason });
-        let for_want_of = |peer| self.ranks.departure(peer).map(|departure| departure.fault_in(call));
+        let for_want_of = |peer| {
+            self.ranks.loss_behind(peer, call, false).or_else(|| Some(self.ranks.departure(peer)?.fault_in(call)))
+        };
         let fault = match error {
             KernelError::Stopped => for_want_of(rank).unwrap_or_else(|| misuse("was stopped by a fault".into())),
             KernelError::Lost(peer) => {

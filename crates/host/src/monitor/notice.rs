@@ -35,6 +35,16 @@ pub(super) enum Notice {
     /// The sender has waited long. Each rank that has yet to do what it needs answers, in the way that this came.
     WhoIsLate(Need),
     Late(Progress),
+    /// It comes before `Departed`, from a rank that leaves with no call under way.
+    Finished(Finish),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Finish {
+    /// The first collective that it has not made.
+    pub(super) next_call: u64,
+    /// Whether all its kernels are known to have ended. No call that it made can then be waiting for it to do more.
+    pub(super) is_certain: bool,
 }
 
 /// What each rank says, once, when a call has failed anywhere.

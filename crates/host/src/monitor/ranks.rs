@@ -3,8 +3,10 @@
 
 use std::collections::BTreeMap;
 
-use super::fault::Departure;
-use super::notice::{Finding, Report};
+use quoit_kernels::abi::CallNumber;
+
+use super::fault::{Departure, Fault, FaultKind};
+use super::notice::{Finding, Finish, Report};
 use super::progress::{StepId, Steps};
 
 #[derive(Default)]
@@ -13,6 +15,9 @@ struct RankState {
     departure: Option<Departure>,
     /// Whether it had reported a fault by then, which is the reason to give for the calls that lack it.
     has_reported_first: bool,
+    /// If it left with no call under way: how far it had got, and why some of what it sent will never land, if so.
+    finish: Option<Finish>,
+    undelivered: Option<String>,
     /// Whether the control plane has said that it left or was lost.
     is_disconnected: bool,
     /// Whether its device has died.
@@ -88,6 +93,14 @@ impl RankTable {
         });
     }
 
+    pub(super) fn set_finished(&mut self, rank: usize, finish: Finish) {
+        self.update(rank, |state| state.finish = Some(finish));
+    }
+
+    pub(super) fn set_undelivered(&mut self, rank: usize, reason: String) {
+        self.update(rank, |state| _ = state.undelivered.get_or_insert(reason));
+    }
+
     pub(super) fn set_examined(&mut self, rank: usize) {
         self.update(rank, |state| state.is_examined = true);
     }
@@ -107,6 +120,29 @@ impl RankTable {
     /// Its departure, unless that only followed a fault.
     pub(super) fn departure_as_cause(&self, rank: usize) -> Option<&Departure> {
         self.states.get(&rank).filter(|state| !state.has_reported_first)?.departure.as_ref()
+    }
+
+    pub(super) fn finish(&self, rank: usize) -> Option<Finish> {
+        self.states.get(&rank)?.finish
+    }
+
+    /// Whether it has departed, and perhaps with its part undone in a call that counts as finished.
+    pub(super) fn may_have_left_in_mid_call(&self, rank: usize) -> bool {
+        self.departure(rank).is_some() && !self.finish(rank).is_some_and(|finish| finish.is_certain)
+    }
+
+    /// The lost data, if any, that is to be named in place of `rank` for a wait that seems to lack it. The wait is a
+    /// message's or a user's kernel's, unless it is in the collective `call`.
+    pub(super) fn loss_behind(&self, rank: usize, call: u64, is_collective: bool) -> Option<Fault> {
+        let loss = |(&rank, state): (&usize, &RankState)| {
+            Some(Fault::new(call, FaultKind::Network { rank, reason: state.undelivered.clone()? }))
+        };
+        let has_made_it = |finish: Finish| CallNumber::new(call).is_before(CallNumber::new(finish.next_call));
+        match is_collective {
+            // It needs all ranks, and `rank` is only the first that was seen to leave.
+            true => self.finish(rank).filter(|&it| has_made_it(it)).and_then(|_| self.states.iter().find_map(loss)),
+            false => self.states.get_key_value(&rank).and_then(loss),
+        }
     }
 
     /// A rank that has said that it will not finish this step, and why. One that has only stopped making

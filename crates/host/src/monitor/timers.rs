@@ -39,7 +39,7 @@ pub(super) enum Timer {
     Drain,
     /// From when this rank was lost, or its device died. It may have finished the running call, which then fails anyway.
     LastCall(usize),
-    /// From when the first rank departed. What it did finish may never arrive, so the running call fails.
+    /// From when the first rank departed that may have been in mid-call, though its first block had finished. The running call fails.
     LastDelivery,
     /// From when a message waits after a call has failed anywhere. Its peer may have given up, so its wait is ended.
     LastMessage,

@@ -2,25 +2,31 @@
 //! A transport, and what has become of the ranks that it reaches.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use quoit_transport::event_loop::{Context, Waker};
 
 use crate::Error;
+use crate::base::job::{Faults, Job};
 use crate::transport::{Event, Transport};
 
 /// The longest sleep of a proxy that must poll.
 pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// The news that a rank has left, and the end of its connections, travel apart. Each may lag the other by this much.
 const LAG: Duration = Duration::from_secs(3);
-/// Other ranks' traffic counts as movement, so without this it would hide a host that has died in silence.
-const LONGEST_DRAIN: Duration = Duration::from_secs(10);
+const STUCK: &str = "it has finished and left, but what it sent has not all arrived; a firewall may be dropping its \
+                     packets, or they may be too large for the MTU of a link";
 
 pub(crate) struct Peers {
     pub(super) transport: Box<dyn Transport>,
+    rank: usize,
+    faults: Arc<dyn Faults>,
     departed: BTreeSet<usize>,
-    /// Departed ranks whose last puts may be still on their way, when they left, and since when nothing has moved.
-    draining: Vec<(usize, Instant, Instant)>,
+    draining: Vec<Drain>,
+    /// The connections that have ended before all that was sent on them had landed, and why.
+    severed: BTreeMap<usize, String>,
     /// Connections that have ended, with ranks that are not known to have left.
     broken: BTreeMap<usize, (Instant, String)>,
     /// The first rank that is there but out of reach, and why.
@@ -33,11 +39,14 @@ pub(crate) struct Peers {
 }
 
 impl Peers {
-    pub(super) fn new(transport: Box<dyn Transport>, idle_interval: Option<Duration>) -> Peers {
+    pub(super) fn new(transport: Box<dyn Transport>, job: &Job, idle_interval: Option<Duration>) -> Peers {
         Peers {
             transport,
+            rank: job.rank,
+            faults: Arc::clone(&job.faults),
             departed: BTreeSet::new(),
             draining: Vec::new(),
+            severed: BTreeMap::new(),
             broken: BTreeMap::new(),
             unreachable: None,
             events: Vec::new(),
@@ -74,28 +83,20 @@ impl Peers {
         self.transport.forget(peer);
         self.departed.insert(peer);
         self.broken.remove(&peer);
-        self.draining.push((peer, Instant::now(), Instant::now()));
+        self.draining.push(Drain::new(peer, self.faults.has_finished(peer)));
     }
 
-    /// Tells `sent` of each put that is, and `drained` of each departed rank once all that it sent has landed.
-    /// Returns whether anything moved.
+    /// Tells `sent` of each put that is, and `drained` of each departed rank once all that it sent has landed, or has
+    /// been given up. Returns whether anything moved.
     pub(super) fn progress(&mut self, mut sent: impl FnMut(u64), mut drained: impl FnMut(usize)) -> bool {
         let has_moved = self.transport.progress(&mut self.events);
-        self.draining.retain_mut(|(peer, left_at, since)| {
-            if has_moved {
-                *since = Instant::now();
-            }
-            let is_draining =
-                self.transport.is_hearing(*peer) && since.elapsed() < LAG && left_at.elapsed() < LONGEST_DRAIN;
-            if !is_draining {
-                drained(*peer);
-            }
-            is_draining
-        });
         for event in self.events.drain(..) {
+            if let Event::Severed { peer, reason } = &event {
+                self.severed.entry(*peer).or_insert_with(|| reason.clone());
+            }
             match event {
                 Event::Sent(id) => sent(id),
-                Event::Broken { peer, reason } if !self.departed.contains(&peer) => {
+                Event::Broken { peer, reason } | Event::Severed { peer, reason } if !self.departed.contains(&peer) => {
                     quoit_transport::event_loop::log_debug(format_args!(
                         "a data connection with rank {peer} has ended: {reason}"
                     ));
@@ -107,6 +108,20 @@ impl Peers {
                 _ => {}
             }
         }
+        self.draining.retain_mut(|drain| {
+            let is_hearing = self.transport.is_hearing(drain.peer);
+            if is_hearing && drain.may_go_on(has_moved) {
+                return true;
+            }
+            let stuck = || format!("rank {} cannot receive from it: {STUCK}", self.rank);
+            let loss = self.severed.remove(&drain.peer).or_else(|| is_hearing.then(stuck));
+            // First, so that the monitor knows the cause before any wait for that rank fails.
+            if let Some(reason) = loss.filter(|_| drain.has_finished) {
+                self.faults.note_undelivered(drain.peer, reason);
+            }
+            drained(drain.peer);
+            false
+        });
         has_moved
     }
 
@@ -122,5 +137,43 @@ impl Peers {
 impl Drop for Peers {
     fn drop(&mut self) {
         self.unwatch();
+    }
+}
+
+/// The wait for the last puts of a rank that has departed. It ends with the transport's word that all have landed, so its
+/// limits are only for a connection that delivers no more.
+struct Drain {
+    peer: usize,
+    /// Whether it left with no call under way. What is missing is then the connection's fault, and not its own.
+    has_finished: bool,
+    looked_at: Instant,
+    waited: Duration,
+    /// For how long nothing has moved.
+    still: Duration,
+}
+
+impl Drain {
+    /// A longer time between two looks is one in which this process did not run, and so could not read.
+    const LONGEST_STEP: Duration = Duration::from_millis(250);
+
+    fn new(peer: usize, has_finished: bool) -> Drain {
+        Drain { peer, has_finished, looked_at: Instant::now(), waited: Duration::ZERO, still: Duration::ZERO }
+    }
+
+    /// For how long nothing may move, and how long it may take in all. Other ranks' traffic counts as movement, so
+    /// without the second that would hide a connection that is stuck.
+    fn limits(&self) -> [Duration; 2] {
+        // A connection is stuck after as long as one whose sender is still there. A rank that has not finished may be
+        // on a host that has died in silence, and its peers are waiting to be told.
+        if self.has_finished { [6, 60].map(Duration::from_secs) } else { [LAG, Duration::from_secs(10)] }
+    }
+
+    fn may_go_on(&mut self, has_moved: bool) -> bool {
+        let now = Instant::now();
+        let step = (now - mem::replace(&mut self.looked_at, now)).min(Self::LONGEST_STEP);
+        self.waited += step;
+        self.still = if has_moved { Duration::ZERO } else { self.still + step };
+        let [longest_still, longest_wait] = self.limits();
+        self.still < longest_still && self.waited < longest_wait
     }
 }

@@ -87,7 +87,7 @@ impl TransportFactory {
             .and_then(|mut transport| transport.register(PROXY_KEY, memory).map(|()| transport));
         round(opened.as_ref().map(|_| &[][..]).map_err(ToString::to_string))?;
         tracing::debug!(rank = job.rank, channel, "opened a transport");
-        Ok(Peers::new(opened.map_err(Error::unavailable)?, self.idle_interval()))
+        Ok(Peers::new(opened.map_err(Error::unavailable)?, job, self.idle_interval()))
     }
 
     /// How often its transports need `progress` while they have nothing to send.

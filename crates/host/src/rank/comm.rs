@@ -110,7 +110,7 @@ impl Drop for Comm {
     fn drop(&mut self) {
         const DROPPED: &str = "its communicator was dropped";
         let queue = &self.calls.queue;
-        self.reclaimer.reclaim_on_leaving(|| self.monitor.handle(Event::Leave(DROPPED.into())));
+        self.reclaimer.reclaim_on_leaving(|| self.monitor.leave(DROPPED, queue.last_ended() >= queue.last_ticket()));
         if queue.is_sure_to_drain() {
             // How the aborted calls ended no longer matters.
             let _ = self.calls.wait(queue.last_ticket());

@@ -360,6 +360,15 @@ impl MonitorHandle {
         }
     }
 
+    /// Says goodbye, and whether the rank has finished its calls. `has_drained` is true if its queue is known to be empty.
+    pub(crate) fn leave(&self, reason: &str, has_drained: bool) {
+        if has_drained || !self.recorder.look() {
+            // No queue sees a graph's replays.
+            self.handle(Event::Finished { is_certain: has_drained && self.recorder.captured() == 0 });
+        }
+        self.handle(Event::Leave(reason.into()));
+    }
+
     /// For a rank that is being dropped. The monitor's thread might come to a fault only after the process has ended.
     pub(crate) fn close_log(&self) {
         self.flush_log(None);
@@ -510,6 +519,14 @@ impl Faults for MonitorHandle {
         self.has_any_departed.load(Relaxed)
     }
 
+    fn has_finished(&self, rank: usize) -> bool {
+        lock(&self.state).monitor.has_finished(rank)
+    }
+
+    fn note_undelivered(&self, rank: usize, reason: String) {
+        self.handle(Event::Undelivered(rank, reason));
+    }
+
     fn subscribe_to_departures(&self) -> Subscription {
         let subscription = Subscription::default();
         lock(&self.state).departures.subscribe(&subscription);
@@ -568,7 +585,8 @@ impl ExitHook for MonitorHandle {
             // Nothing is left to consume the calls that this ends, so they need no warning.
             self.is_unwatched.store(false, Relaxed);
         }
-        self.handle(Event::Leave(EXITED.into()));
+        // Other threads may still be launching.
+        self.leave(EXITED, false);
         self.mesh.set_lives_on(false);
         self.mesh.close(EXITED);
     }

@@ -30,6 +30,15 @@ pub enum Event {
         /// The cause, in words.
         reason: String,
     },
+    /// The connection from a rank has ended, and not because that rank closed it. So puts that it has sent may never land.
+    ///
+    /// It counts as `Broken`. If that rank turns out to have finished and left, it is the error of calls that lack its puts.
+    Severed {
+        /// The rank at the other end.
+        peer: usize,
+        /// The cause, in words.
+        reason: String,
+    },
     /// A rank is still there, but nothing more can be sent to it. That becomes the
     /// communicator's error at once.
     Unreachable {
@@ -84,7 +93,7 @@ pub unsafe trait Transport: Send {
     fn forget(&mut self, peer: usize);
 
     /// Whether more of what `peer` had sent before the latest `progress` began may yet land. It is asked only of
-    /// ranks that have left.
+    /// ranks that have left. Unless [`Event::Severed`] has been reported, `false` is taken as proof that all has landed.
     fn is_hearing(&self, peer: usize) -> bool;
 
     /// A descriptor that turns readable when a peer has given `progress` something to do. Without one, an idle rank

@@ -77,9 +77,8 @@ impl Tcp {
                 StreamEvent::Accepted { peer, stream } => {
                     match epoll::add(self.channel.poller(), &stream, EventData::new_u64(peer as u64), EventFlags::IN) {
                         Ok(()) => drop(self.incoming.insert(peer, (stream, Decoder::default()))),
-                        Err(error) => {
-                            events.push(Event::Broken { peer, reason: format!("cannot watch its connection: {error}") })
-                        }
+                        Err(error) => events
+                            .push(Event::Severed { peer, reason: format!("cannot watch its connection: {error}") }),
                     }
                 }
                 StreamEvent::Failed { peer, reason, is_peer_alive } => {
@@ -95,10 +94,10 @@ impl Tcp {
             // A forked child may hold the socket, and closing it would then leave it in the poller.
             let _ = epoll::delete(self.channel.poller(), stream);
             self.incoming.remove(&peer);
-            events.push(Event::Broken {
-                peer,
-                reason: format!("rank {} cannot receive from it: {error}", self.channel.rank()),
-            });
+            let reason = format!("rank {} cannot receive from it: {error}", self.channel.rank());
+            // The end of a stream comes only after all that was written to it.
+            let is_whole = error.kind() == io::ErrorKind::UnexpectedEof;
+            events.push(if is_whole { Event::Broken { peer, reason } } else { Event::Severed { peer, reason } });
         }
     }
 }
@@ -111,7 +110,7 @@ fn read(stream: &TcpStream, decoder: &mut Decoder, segments: &Segments) -> io::R
         // SAFETY: the room is in a segment, and nothing else accesses it before its signal.
         let into = room.map_or(&mut buffer[..], |(at, bytes)| unsafe { slice::from_raw_parts_mut(at as _, bytes) });
         match rustix::net::recv(stream, into, RecvFlags::empty()) {
-            Ok((_, 0)) => return Err(io::Error::other("the connection was closed")),
+            Ok((_, 0)) => return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the connection was closed")),
             Ok((_, bytes)) if room.is_some() => decoder.landed(segments, bytes),
             Ok(((bytes, _), _)) => decoder.feed(segments, bytes).map_err(io::Error::other)?,
             Err(Errno::AGAIN | Errno::INTR) => return Ok(()),

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use quoit_transport::Region;
-use quoit_transport::control::Mesh;
+use quoit_transport::control::{Mesh, StreamEvent};
 use quoit_transport::data::{Event, Payload, Put, Segment, Signal, StreamMux, Transport};
 use quoit_transport::tcp::Tcp;
 
@@ -88,6 +88,24 @@ fn no_more_of_a_payload_is_read_once_its_peer_is_forgotten() {
     pair.run_until(|pair| !pair.ends[1].is_hearing(0));
     assert!(pair.landed()[0] == 0 && !pair.landed().contains(&2));
     assert!(matches!(pair.events.each_ref().map(Vec::as_slice), [[Event::Sent(1)], [Event::Broken { peer: 0, .. }]]));
+}
+
+#[test]
+fn a_reset_is_told_from_a_close() {
+    let (_meshes, channels) = channels();
+    let (dialer, mut receiver) = (channels[0].channel(0).unwrap(), Tcp::new(channels[1].channel(0).unwrap()));
+    let (began, mut events) = (Instant::now(), Vec::new());
+    dialer.open(1);
+    while events.is_empty() {
+        assert!(began.elapsed() < LONG);
+        if let Some(StreamEvent::Opened { stream, .. }) = dialer.next() {
+            // Dropping it then sends a reset.
+            rustix::net::sockopt::set_socket_linger(&stream, Some(Duration::ZERO)).unwrap();
+        }
+        receiver.progress(&mut events);
+    }
+    assert!(matches!(&events[..], [Event::Severed { peer: 0, reason }] if reason.contains("reset")), "{events:?}");
+    assert!(!receiver.is_hearing(0));
 }
 
 /// For longer than a stream may be stuck, while the receiver's rank answers pings.

@@ -218,6 +218,11 @@ impl Queue for CpuQueue {
         self.issued.load(Relaxed)
     }
 
+    fn last_ended(&self) -> Ticket {
+        // Acquire: the caller goes on to read how the kernels ended.
+        self.ended.load(Acquire)
+    }
+
     fn wait(&self, ticket: Ticket, timeout: Duration) -> Result<bool> {
         // Acquire: the caller goes on to read what the kernel wrote.
         let ended = || self.ended.load(Acquire);

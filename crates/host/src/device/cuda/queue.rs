@@ -319,6 +319,11 @@ impl Queue for GpuQueue {
         self.issued.load(Relaxed)
     }
 
+    fn last_ended(&self) -> Ticket {
+        // Acquire: the caller goes on to read how the kernels ended.
+        self.ended.load(Acquire)
+    }
+
     fn is_behind(&self, other: &dyn Queue) -> bool {
         let other =
             (other as &dyn Any).downcast_ref::<GpuQueue>().filter(|other| Arc::ptr_eq(&other.context, &self.context));

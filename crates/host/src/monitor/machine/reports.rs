@@ -51,7 +51,10 @@ impl Monitor {
     /// None if that takes news which has not come.
     fn explain(&self, failure: &Failure) -> Option<Fault> {
         let call = failure.call;
-        let for_want_of = |rank| self.ranks.departure_as_cause(rank).map(|departure| departure.fault_in(call));
+        let for_want_of = |rank| {
+            let loss = self.ranks.loss_behind(rank, call, failure.header.is_some());
+            loss.or_else(|| Some(self.ranks.departure_as_cause(rank)?.fault_in(call)))
+        };
         let known = match (&failure.reason, self.ended_wait) {
             (Reason::Found(kind), _) => Some(Fault::new(call, kind.clone())),
             (&Reason::Departed(rank), _) | (Reason::WaitEnded(_), Some((_, Expiry::Departure(rank)))) => {

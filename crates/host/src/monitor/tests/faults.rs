@@ -219,6 +219,37 @@ fn a_call_whose_first_block_has_finished_is_ended_too() {
 }
 
 #[test]
+fn a_rank_that_has_surely_finished_is_not_blamed_for_a_slow_call() {
+    let (mut job, _) = with_a_late_block([0, 0, 1]);
+    job.handle(2, Event::Finished { is_certain: true });
+    job.leave(2, "it is done");
+    job.run_for(TIMEOUT - SECOND);
+    assert_eq!(job.ranks[0].ended_wait, None);
+}
+
+/// Rank 1 is the first to leave, and it is rank 2's data that is lost.
+#[test]
+fn lost_data_explains_a_call_that_its_sender_made_and_no_later_one() {
+    for (calls_made, words) in
+        [(1, "the connection with rank 2 failed: it was reset"), (0, "call 1: rank 1 is gone: done")]
+    {
+        let mut job = Job::new(&[0, 1, 2], 0, NO_HEARTBEAT);
+        for rank in [1, 2] {
+            job.ranks[rank].kernels.finished = calls_made;
+            job.handle(rank, Event::Finished { is_certain: true });
+            job.leave(rank, "done");
+            job.run_for(MOMENT);
+        }
+        job.handle(0, Event::Undelivered(2, "it was reset".into()));
+        job.run_for(MOMENT);
+        assert!(!job.ranks[0].monitor.has_fault());
+        job.call(0, 1);
+        job.run_for(MOMENT);
+        assert_eq!(job.error(0).unwrap().to_string(), words);
+    }
+}
+
+#[test]
 fn a_message_gives_up_soon_after_a_fault_elsewhere() {
     let mut job = Job::new(&[0, 0, 1], 0, NO_HEARTBEAT);
     let id = job.ranks[0].kernels.wait.insert(wait_in(1, false, vec![1])).id;
