@@ -65,8 +65,7 @@ impl Mesh {
         // The root may have gone with a rank's process, of which the news is on its way.
         let joined = outcome.map_err(|error| match error {
             Error::Failed(_) if !has_root_result => self.explanation(deadline.left(), obstacle).unwrap_or(error),
-            Error::Gone { .. } => self.unless_expelled(error, deadline, obstacle),
-            _ => error,
+            _ => self.unless_expelled(error, deadline, obstacle),
         })?;
         Mesh::from_start_up(joined, joining.options)
     }
@@ -85,9 +84,15 @@ impl Mesh {
         }
     }
 
-    /// To a rank that wakes after the others have given it up, it seems that they have gone.
-    fn unless_expelled(&self, gone: Error, deadline: Deadline, cause: impl FnMut(&mut View) -> Option<Error>) -> Error {
-        self.explanation(deadline.left(), cause).filter(|cause| matches!(cause, Error::Expelled(_))).unwrap_or(gone)
+    /// To a rank that wakes after the others have given it up, it seems that they have gone. Other errors stay as they are.
+    fn unless_expelled(
+        &self,
+        error: Error,
+        deadline: Deadline,
+        cause: impl FnMut(&mut View) -> Option<Error>,
+    ) -> Error {
+        let Error::Gone { .. } = error else { return error };
+        self.explanation(deadline.left(), cause).filter(|cause| matches!(cause, Error::Expelled(_))).unwrap_or(error)
     }
 }
 
@@ -124,10 +129,7 @@ impl Attempt<'_> {
             for (rank, ticket) in invited {
                 self.send(rank, BranchMessage::Cancelled { ticket, error: error.for_peers_of(self.members[0]) });
             }
-            match error {
-                Error::Gone { .. } => self.parent.unless_expelled(error, self.deadline, |view| self.obstacle(view)),
-                _ => error,
-            }
+            self.parent.unless_expelled(error, self.deadline, |view| self.obstacle(view))
         })
     }
 
