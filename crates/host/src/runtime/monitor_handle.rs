@@ -2,6 +2,8 @@
 //! A rank's [`Monitor`] at work. Any thread may hand it an event. The monitor's thread brings it the time, the news and
 //! what the kernels show, and whoever has the lock carries out its actions. None of that waits for a device.
 
+mod adapters;
+
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -10,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam::channel::{Receiver, TryRecvError};
 use quoit_kernels::abi::{CallNumber, Commands, Control};
-use quoit_transport::control::{self, Interrupt, Mesh, News};
+use quoit_transport::control::{Interrupt, Mesh, News};
 use quoit_transport::event_loop::{Context, MONITOR_THREAD, Next, Waker};
 use quoit_transport::fork::PerProcess;
 
@@ -18,16 +20,13 @@ use super::fault_log::{Entry, FaultLog};
 use super::inspector::Inspector;
 use super::queue_order::QueueOrder;
 use super::user_kernels::UserKernels;
-use crate::base::call::Summary;
 use crate::base::config::Settings;
-use crate::base::departures::{Departures, Subscription};
-use crate::base::exit::{self, ExitHook};
-use crate::base::job::Faults;
-use crate::base::set_up::{SetUpCall, Ticket};
+use crate::base::departures::Departures;
+use crate::base::exit;
 use crate::base::threads::DRIVER_THREAD;
-use crate::device::{self, Queue, QueueObserver};
+use crate::device::{self, Queue};
 use crate::memory::Placement;
-use crate::monitor::{Action, Event, KernelError, KernelState, Limits, Monitor, POLL_INTERVAL, Place, Refused};
+use crate::monitor::{Action, Event, KernelState, Limits, Monitor, POLL_INTERVAL, Place, Refused};
 use crate::trace::{Recorder, Timeline};
 use crate::{Error, OnFault, Result, lock};
 
@@ -482,113 +481,6 @@ impl MonitorHandle {
             self.recorder.skip_idle_time();
             self.wake();
         }
-    }
-}
-
-impl Faults for MonitorHandle {
-    fn check(&self) -> Result<()> {
-        match self.own_error() {
-            Some(error) => Err(error.clone()),
-            None if self.has_fault() => Err(self.first_error().clone()),
-            None => Ok(()),
-        }
-    }
-
-    fn has_fault(&self) -> bool {
-        self.has_fault.load(Relaxed) || self.control().report().is_some()
-    }
-
-    fn stop(&self, error: Error) {
-        self.handle(Event::Stop(error));
-    }
-
-    fn fail(&self, error: Error) -> Error {
-        self.stop(error);
-        self.first_error().clone()
-    }
-
-    fn blame_network(&self, error: Error) {
-        self.handle(Event::NetworkFailed(error));
-    }
-
-    fn blame_kernel(&self, reason: String) {
-        self.handle(Event::UserKernelFailed(KernelError::Misuse(reason)));
-    }
-
-    fn has_any_departed(&self) -> bool {
-        self.has_any_departed.load(Relaxed)
-    }
-
-    fn has_finished(&self, rank: usize) -> bool {
-        lock(&self.state).monitor.has_finished(rank)
-    }
-
-    fn note_undelivered(&self, rank: usize, reason: String) {
-        self.handle(Event::Undelivered(rank, reason));
-    }
-
-    fn subscribe_to_departures(&self) -> Subscription {
-        let subscription = Subscription::default();
-        lock(&self.state).departures.subscribe(&subscription);
-        subscription
-    }
-
-    fn begin_set_up(&self, call: SetUpCall) -> Ticket {
-        let interrupt = Interrupt::default();
-        let mut state = self.update(None);
-        state.monitor.handle(Event::SetUpBegan(call), Instant::now());
-        let (id, step) = state.monitor.latest_set_up();
-        state.set_ups.insert(id, (interrupt.clone(), None));
-        drop(state);
-        // Only now, as the monitor may have ended it at once.
-        drop(self.update(None));
-        self.wake();
-        Ticket { id, step, interrupt }
-    }
-
-    fn divide_set_up(&self, group: usize) {
-        self.handle(Event::SetUpDivided(group));
-    }
-
-    fn end_set_up(&self, id: u64, error: Option<control::Error>) -> Option<Error> {
-        let (_, cause) = self.update(Some(Event::SetUpEnded(id, error))).set_ups.remove(&id)?;
-        cause.map(|cause| if self.has_fault() { self.inform(cause) } else { cause })
-    }
-}
-
-impl QueueObserver for MonitorHandle {
-    fn issued(&self, summary: Summary, bytes: u64) {
-        self.recorder.note_issued(summary, bytes);
-        self.note_launch();
-    }
-
-    fn captured(&self) {
-        self.recorder.note_captured();
-        self.note_launch();
-    }
-
-    fn failed(&self, error: Error) {
-        self.stop(error);
-    }
-}
-
-/// A rank whose process exits without dropping it says goodbye, so that peers do not take that for a death.
-impl ExitHook for MonitorHandle {
-    fn is_busy(&self) -> bool {
-        let has_failed = self.has_fault.load(Relaxed) || self.is_stopped.load(Relaxed);
-        self.is_unwatched.load(Relaxed) && !has_failed && self.recorder.look()
-    }
-
-    fn run(&self) {
-        const EXITED: &str = "its process exited";
-        if self.is_busy() {
-            // Nothing is left to consume the calls that this ends, so they need no warning.
-            self.is_unwatched.store(false, Relaxed);
-        }
-        // Other threads may still be launching.
-        self.leave(EXITED, false);
-        self.mesh.set_lives_on(false);
-        self.mesh.close(EXITED);
     }
 }
 
