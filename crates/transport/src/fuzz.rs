@@ -3,7 +3,7 @@
 
 use crate::base::{Secret, WIRE_VERSION};
 use crate::membership::Gather;
-use crate::wire::{ADMITTED, Decoder, Frame, Handshake, Identity, Message, Packet, Purpose, Step, encode};
+use crate::wire::{ADMITTED, Decoder, Frame, Handshake, Identity, Message, Packet, Purpose, Step, StreamId, encode};
 
 /// A stream gives the same frames however it is cut, and each of them can be sent on and used.
 pub fn frames(data: &[u8]) {
@@ -34,7 +34,8 @@ pub fn frames(data: &[u8]) {
 pub fn handshake(data: &[u8]) {
     let Some((&stride, noise)) = data.split_first() else { return };
     let secret = Secret::derive(&[b"fuzz"]);
-    let identity = |rank| Identity { rank, version: WIRE_VERSION, purpose: Purpose::Stream(7) };
+    let identity =
+        |rank| Identity { rank, version: WIRE_VERSION, purpose: Purpose::Stream(StreamId { channel: 7, index: 0 }) };
     let (dialer, mut message) = Handshake::dial(secret, identity(3), 5, [1; 16]);
     let mut ends = [Handshake::accept(WIRE_VERSION, [2; 16]), dialer];
     let keys = |to| (to == 5).then_some(secret.into());

@@ -14,7 +14,7 @@ pub(crate) enum StatsReader {
 impl TransportFactory {
     pub(crate) fn stats_reader(&self) -> StatsReader {
         match self {
-            TransportFactory::Tcp(_) => StatsReader::Fixed(Some(TransportKind::Tcp)),
+            TransportFactory::Tcp(..) => StatsReader::Fixed(Some(TransportKind::Tcp)),
             #[cfg(feature = "ib")]
             TransportFactory::Verbs { options, .. } => StatsReader::Verbs(options.stats.clone()),
             TransportFactory::Custom(_) => StatsReader::Fixed(None),

@@ -5,11 +5,12 @@ use std::cell::OnceCell;
 use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
 
 use quoit_transport::control::Mesh;
 use quoit_transport::data::StreamMux;
-use quoit_transport::tcp::Tcp;
+use quoit_transport::tcp::{self, Tcp};
 #[cfg(feature = "ib")]
 use quoit_transport::verbs::{Options, Verbs};
 
@@ -26,7 +27,7 @@ use crate::{Error, Result};
 pub(super) const PROXY_KEY: Key = 1 << 32;
 
 pub(crate) enum TransportFactory {
-    Tcp(Arc<StreamMux>),
+    Tcp(Arc<StreamMux>, tcp::Options),
     #[cfg(feature = "ib")]
     Verbs {
         streams: Arc<StreamMux>,
@@ -53,7 +54,9 @@ impl TransportFactory {
     ) -> Result<TransportFactory> {
         match (settings.transport.clone(), network_choice) {
             (Some(opener), _) => Ok(TransportFactory::Custom(opener)),
-            (None, NetworkChoice::Tcp(addresses)) => Ok(TransportFactory::Tcp(StreamMux::new(mesh, addresses))),
+            (None, NetworkChoice::Tcp(addresses)) => {
+                Ok(TransportFactory::Tcp(StreamMux::new(mesh, addresses), tcp_options(settings)))
+            }
             #[cfg(feature = "ib")]
             (None, NetworkChoice::Rdma(ports)) => {
                 let (fails_over, timeout) = (settings.ib_failover, settings.ib_timeout);
@@ -69,7 +72,7 @@ impl TransportFactory {
 
     /// Whether it can send host memory that is in no segment, which the trait does not ask of others.
     pub(crate) fn sends_any_memory(&self) -> bool {
-        matches!(self, TransportFactory::Tcp(_))
+        matches!(self, TransportFactory::Tcp(..))
     }
 
     /// Opens the transport of a `channel` that is not in use, and gives it `memory`. All ranks call this, and it returns
@@ -93,7 +96,7 @@ impl TransportFactory {
     /// How often its transports need `progress` while they have nothing to send.
     fn idle_interval(&self) -> Option<Duration> {
         match self {
-            TransportFactory::Tcp(_) => None,
+            TransportFactory::Tcp(..) => None,
             // They try failed paths again by the clock.
             #[cfg(feature = "ib")]
             TransportFactory::Verbs { .. } => Some(Duration::from_millis(100)),
@@ -103,7 +106,7 @@ impl TransportFactory {
 
     fn open_alone(&self, channel: u8, site: &Site) -> io::Result<Box<dyn Transport>> {
         match self {
-            TransportFactory::Tcp(streams) => Ok(Box::new(Tcp::new(streams.channel(channel)?))),
+            TransportFactory::Tcp(streams, options) => Ok(Box::new(Tcp::new(streams.channel(channel)?, *options))),
             #[cfg(feature = "ib")]
             TransportFactory::Verbs { streams, options, backend } => {
                 // The built-in calls, on channel 0, send from host memory.
@@ -113,6 +116,13 @@ impl TransportFactory {
             TransportFactory::Custom(Opener(open)) => open(site),
         }
     }
+}
+
+fn tcp_options(settings: &Settings) -> tcp::Options {
+    // The proxy waits for its helpers, so they are a loss unless there are cores to spare.
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    let stripes = if settings.tcp_connections > 1 { settings.tcp_connections } else { 0 };
+    tcp::Options { stripes, helpers: (cores / 4).min(3) }
 }
 
 fn gather(job: &Job, timeout: Duration, own: Result<&[u8], String>) -> Result<Vec<Vec<u8>>> {

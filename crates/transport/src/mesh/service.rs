@@ -14,8 +14,8 @@ use super::stream_watcher::{StreamWatcher, WatchedStream};
 use crate::base::event_loop::{self, Context, MONITOR_THREAD, Next, Task, Waker};
 use crate::base::{Error, Result};
 use crate::membership::{Delivery, News, Overlay, ProcessWatcher};
-use crate::socket::{Action, DialRequest, Endpoint, StreamEvent};
-use crate::wire::{Contact, Message, Purpose};
+use crate::socket::{Action, DialRequest, Endpoint};
+use crate::wire::{Contact, Message, Purpose, StreamId};
 
 /// How long a rank that leaves waits for its messages to get out, which it does before it says goodbye.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(4);
@@ -41,12 +41,12 @@ pub(super) enum Command {
     SetLivesOn(bool),
     Resign(String),
     OpenStream {
-        channel: u8,
+        id: StreamId,
         peer: usize,
         first: Option<IpAddr>,
     },
     WatchStream {
-        channel: u8,
+        id: StreamId,
         peer: usize,
         stream: Weak<WatchedStream>,
     },
@@ -186,17 +186,14 @@ impl Service {
                 Command::Claim { number, members, timeout } => self.overlay.claim(number, members, timeout, now),
                 Command::SetLivesOn(lives_on) => self.overlay.lives_on = lives_on,
                 Command::Resign(reason) => self.overlay.resign(&reason, now),
-                Command::OpenStream { channel, peer, first } => match self.contacts.get(peer) {
+                Command::OpenStream { id, peer, first } => match self.contacts.get(peer) {
                     Some(contact) => {
-                        self.endpoint.dial(DialRequest::rank(peer, contact, Purpose::Stream(channel), first));
-                        self.streams.watch(channel, peer, None, now);
+                        self.endpoint.dial(DialRequest::rank(peer, contact, Purpose::Stream(id), first));
+                        self.streams.watch(id, peer, None, now);
                     }
-                    None => self.endpoint.streams.push(
-                        channel,
-                        StreamEvent::Failed { peer, reason: "no such rank".into(), is_peer_alive: false },
-                    ),
+                    None => self.endpoint.streams.fail(id, peer, "no such rank".into(), false),
                 },
-                Command::WatchStream { channel, peer, stream } => self.streams.watch(channel, peer, Some(stream), now),
+                Command::WatchStream { id, peer, stream } => self.streams.watch(id, peer, Some(stream), now),
                 Command::Leave(_) if self.leave_by.is_some() => {}
                 Command::Leave(reason) => {
                     self.goodbye = Some(reason);

@@ -15,7 +15,8 @@ use std::time::{Duration, Instant};
 
 use crate::base::descriptors::SHORTAGE;
 use crate::membership::Overlay;
-use crate::socket::{Endpoint, HeartbeatTimeout, StreamEvent, TcpInfo};
+use crate::socket::{Endpoint, HeartbeatTimeout, TcpInfo};
+use crate::wire::StreamId;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 /// How long a stream may be stuck while its peer answers, or half the heartbeat timeout if that is longer.
@@ -58,15 +59,15 @@ enum State {
 
 #[derive(Default)]
 pub(super) struct StreamWatcher {
-    /// By channel and peer.
-    watches: BTreeMap<(u8, usize), Watch>,
+    /// By stream and peer.
+    watches: BTreeMap<(StreamId, usize), Watch>,
     pub(super) next_check: Option<Instant>,
 }
 
 impl StreamWatcher {
     /// For a `stream` that has been written to, or with none for one that is being made.
-    pub(super) fn watch(&mut self, channel: u8, peer: usize, stream: Option<Weak<WatchedStream>>, now: Instant) {
-        let watch = self.watches.entry((channel, peer)).or_default();
+    pub(super) fn watch(&mut self, id: StreamId, peer: usize, stream: Option<Weak<WatchedStream>>, now: Instant) {
+        let watch = self.watches.entry((id, peer)).or_default();
         if std::mem::replace(&mut watch.stream, stream).is_none() {
             watch.stuck = None;
         }
@@ -84,16 +85,16 @@ impl StreamWatcher {
         // A longer outage would have cost a rank.
         let longest_outage = heartbeat.map_or(LONGEST_BACK_OFF, |heartbeat| LONGEST_BACK_OFF.min(2 * heartbeat));
         let queued = endpoint.queued_streams();
-        self.watches.retain(|&(channel, peer), watch| {
+        self.watches.retain(|&(id, peer), watch| {
             let fail = |reason, is_peer_alive| {
-                endpoint.streams.push(channel, StreamEvent::Failed { peer, reason, is_peer_alive });
+                endpoint.streams.fail(id, peer, reason, is_peer_alive);
                 false
             };
             let state = match &watch.stream {
                 _ if overlay.has_parted_from(peer) => State::Settled,
                 Some(stream) => stream.upgrade().map_or(State::Settled, |stream| watch.examine(&stream)),
-                None if queued.contains(&(channel, peer)) => State::Moving,
-                None => endpoint.stream_dial_report(channel, peer).map_or(State::Settled, |report| {
+                None if queued.contains(&(id, peer)) => State::Moving,
+                None => endpoint.stream_dial_report(id, peer).map_or(State::Settled, |report| {
                     State::Stuck(match pongs.get(&peer) {
                         Some(true) => format!("cannot connect to it: rank {peer} {SHORTAGE}"),
                         _ => format!("cannot connect to it, although heartbeats get through ({report})"),

@@ -14,6 +14,7 @@ use super::service::{Command, ServiceHandle};
 use super::stream_watcher::WatchedStream;
 use crate::base::Poller;
 use crate::socket::{StreamEvent, StreamQueue};
+use crate::wire::StreamId;
 
 /// All of one rank's channels.
 pub struct StreamMux {
@@ -51,21 +52,28 @@ impl StreamMux {
 }
 
 impl StreamChannel {
-    /// Asks for a stream to `peer`. It never blocks.
+    /// Asks for the main stream to `peer`. It never blocks.
     pub fn open(&self, peer: usize) {
+        self.open_at(peer, 0);
+    }
+
+    /// The same for the stream with that `index`. The peer may refuse any but the main one.
+    pub fn open_at(&self, peer: usize, index: u8) {
+        let id = StreamId { channel: self.number, index };
         let first = self.mux.addresses.get(peer).copied().flatten();
-        if !self.mux.service.send(Command::OpenStream { channel: self.number, peer, first }) {
+        if !self.mux.service.send(Command::OpenStream { id, peer, first }) {
             let reason = "this rank has no open connections".into();
-            self.mux.queue.push(self.number, StreamEvent::Failed { peer, reason, is_peer_alive: false });
+            self.mux.queue.fail(id, peer, reason, false);
         }
     }
 
     /// Follows every write to a stream that this rank has opened. If that does not arrive, the stream fails.
-    pub(crate) fn watch(&self, peer: usize, stream: &Arc<WatchedStream>) {
+    pub(crate) fn watch(&self, peer: usize, index: u8, stream: &Arc<WatchedStream>) {
         // SeqCst: see the flag. It is nearly always set, and a load costs less than a swap.
         if !stream.is_watched.load(SeqCst) {
             stream.is_watched.store(true, SeqCst);
-            self.mux.service.send(Command::WatchStream { channel: self.number, peer, stream: Arc::downgrade(stream) });
+            let id = StreamId { channel: self.number, index };
+            self.mux.service.send(Command::WatchStream { id, peer, stream: Arc::downgrade(stream) });
         }
     }
 
@@ -78,7 +86,7 @@ impl StreamChannel {
         self.mux.queue.pop(self.number)
     }
 
-    /// Whether a stream that `peer` has opened is yet to be taken.
+    /// Whether the main stream that `peer` has opened is yet to be taken.
     pub fn is_expecting(&self, peer: usize) -> bool {
         self.mux.queue.has_stream_from(self.number, peer)
     }

@@ -270,8 +270,10 @@ impl Dial {
     fn fail(&mut self, index: usize, error: io::Error, now: Instant) {
         let until = now + ((now - self.began) / 8).clamp(RETRY.0, RETRY.1);
         let candidate = &mut self.candidates[index];
-        candidate.state =
-            if self.request.persistent || may_pass(&error) { State::Resting { until } } else { State::Refused };
+        // A peer refuses such a stream by hanging up, and would be dialed for ever.
+        let is_optional = matches!(self.request.purpose, Purpose::Stream(id) if id.index > 0);
+        let tries_again = self.request.persistent || may_pass(&error) && !is_optional;
+        candidate.state = if tries_again { State::Resting { until } } else { State::Refused };
         if candidate.failure.replace(error).is_none() {
             self.next_start = now;
         }

@@ -179,9 +179,9 @@ impl Reactor {
                 stream.write_all(&ADMITTED)?;
                 self.add_connection(endpoint, stream, peer, None)
             }
-            Purpose::Stream(channel) if peer.rank < state.size => {
+            Purpose::Stream(id) if peer.rank < state.size => {
                 self.sockets.poll.registry().deregister(&mut stream)?;
-                state.streams.admit(channel, peer.rank, stream.into())
+                state.streams.admit(id, peer.rank, stream.into())
             }
             Purpose::Stream(_) => Ok(()),
         }
@@ -195,9 +195,9 @@ impl Reactor {
         let peer = Identity { rank: request.peer, ..peer };
         let outcome = match request.purpose {
             Purpose::Control => self.add_connection(endpoint, stream, peer, Some(&request)),
-            Purpose::Stream(channel) => self.sockets.poll.registry().deregister(&mut stream).map(|()| {
-                let opened = StreamEvent::Opened { peer: peer.rank, stream: stream.into() };
-                self.endpoints[&endpoint].streams.push(channel, opened);
+            Purpose::Stream(id) => self.sockets.poll.registry().deregister(&mut stream).map(|()| {
+                let opened = StreamEvent::Opened { peer: peer.rank, index: id.index, stream: stream.into() };
+                self.endpoints[&endpoint].streams.push(id.channel, opened);
             }),
         };
         if let Err(error) = outcome {
@@ -255,10 +255,10 @@ impl Reactor {
     fn report_shortage(&mut self, endpoint: EndpointId, request: &DialRequest) {
         match request.purpose {
             Purpose::Control => self.push(endpoint, Event::OutOfDescriptors { has_dial_failed: true }),
-            Purpose::Stream(channel) => {
+            Purpose::Stream(id) => {
                 let (state, peer) = (&self.endpoints[&endpoint], request.peer);
                 let reason = format!("rank {} {SHORTAGE}", state.rank);
-                state.streams.push(channel, StreamEvent::Failed { peer, reason, is_peer_alive: true })
+                state.streams.fail(id, peer, reason, true)
             }
         }
     }
@@ -267,10 +267,10 @@ impl Reactor {
         let peer = request.peer;
         match request.purpose {
             Purpose::Control => self.push(endpoint, Event::Unreachable { peer, reason, refused }),
-            Purpose::Stream(channel) => {
+            Purpose::Stream(id) => {
                 let state = &self.endpoints[&endpoint];
                 let reason = format!("rank {} cannot connect to it: {reason}", state.rank);
-                state.streams.push(channel, StreamEvent::Failed { peer, reason, is_peer_alive: false })
+                state.streams.fail(id, peer, reason, false)
             }
         }
     }

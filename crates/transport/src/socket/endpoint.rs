@@ -21,7 +21,7 @@ use super::streams::StreamQueue;
 use crate::base::event_loop::{Context, MONITOR_THREAD, Next, Waker};
 use crate::base::fork::PerProcess;
 use crate::base::{Error, Result, Secret, lock, random};
-use crate::wire::{Contact, Keyring, ListenAddress, Purpose, ROOT, Refusal};
+use crate::wire::{Contact, Keyring, ListenAddress, Purpose, ROOT, Refusal, StreamId};
 
 /// There is one for as long as there are endpoints. A forked child starts with none, and never touches its parent's.
 static REACTOR: PerProcess<Mutex<Option<Reactor>>> = PerProcess::new();
@@ -169,15 +169,15 @@ impl Endpoint {
     }
 
     /// What has come of the dial for a stream, if that is still under way.
-    pub(crate) fn stream_dial_report(&self, channel: u8, peer: usize) -> Option<String> {
-        let is_it = |dial: &Dial| (dial.request.purpose, dial.request.peer) == (Purpose::Stream(channel), peer);
+    pub(crate) fn stream_dial_report(&self, id: StreamId, peer: usize) -> Option<String> {
+        let is_it = |dial: &Dial| (dial.request.purpose, dial.request.peer) == (Purpose::Stream(id), peer);
         self.map_dials(|dial| is_it(dial).then(|| dial.report())).into_iter().flatten().next()
     }
 
-    /// The channels and peers of the streams that wait their turn to be dialed.
-    pub(crate) fn queued_streams(&self) -> BTreeSet<(u8, usize)> {
+    /// The ids and peers of the streams that wait their turn to be dialed.
+    pub(crate) fn queued_streams(&self) -> BTreeSet<(StreamId, usize)> {
         let own = |(endpoint, request): &(EndpointId, DialRequest)| match request.purpose {
-            Purpose::Stream(channel) if *endpoint == self.id => Some((channel, request.peer)),
+            Purpose::Stream(id) if *endpoint == self.id => Some((id, request.peer)),
             _ => None,
         };
         with_reactor(|reactor| reactor.queued_streams.iter().filter_map(own).collect())

@@ -37,5 +37,5 @@ pub(crate) use listeners::Listeners;
 pub use resolve::Lookup;
 pub(crate) use resolve::Resolver;
 pub use streams::StreamEvent;
-pub(crate) use streams::StreamQueue;
+pub(crate) use streams::{FURTHER_STREAMS, StreamQueue};
 pub(crate) use tcp_info::TcpInfo;

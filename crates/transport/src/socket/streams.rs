@@ -7,7 +7,11 @@ use std::net::TcpStream;
 use std::sync::{Arc, Mutex, Weak};
 
 use crate::base::{Poller, lock};
-use crate::wire::ADMITTED;
+use crate::wire::{ADMITTED, StreamId};
+
+/// The most streams beyond the main ones that a channel opens, and the most that it accepts. They are only for speed, so
+/// they must not use up the descriptors of a rank that many talk to.
+pub(crate) const FURTHER_STREAMS: usize = 64;
 
 /// What has become of a stream. Streams do not block, have `TCP_NODELAY`, and hold nothing of the
 /// handshake.
@@ -17,6 +21,8 @@ pub enum StreamEvent {
     Opened {
         /// The rank at the other end.
         peer: usize,
+        /// 0 for the main stream to that rank, and more for further ones.
+        index: u8,
         /// The stream.
         stream: TcpStream,
     },
@@ -24,6 +30,8 @@ pub enum StreamEvent {
     Accepted {
         /// The rank at the other end.
         peer: usize,
+        /// 0 for the main stream to that rank, and more for further ones.
+        index: u8,
         /// The stream.
         stream: TcpStream,
     },
@@ -31,6 +39,8 @@ pub enum StreamEvent {
     Failed {
         /// The rank that was dialed.
         peer: usize,
+        /// 0 for the main stream to that rank, and more for further ones.
+        index: u8,
         /// The cause, in words.
         reason: String,
         /// Whether the cause is known not to be that the peer has gone.
@@ -47,6 +57,8 @@ struct Channel {
     events: VecDeque<StreamEvent>,
     /// That of the channel's transport, once it has one. It is woken while there are events.
     poller: Weak<Poller>,
+    /// How many streams beyond the main ones it has accepted.
+    further_streams: usize,
 }
 
 impl Channel {
@@ -72,12 +84,21 @@ impl StreamQueue {
         lock(&self.0).entry(channel).or_default().push(event);
     }
 
+    pub(crate) fn fail(&self, StreamId { channel, index }: StreamId, peer: usize, reason: String, is_peer_alive: bool) {
+        self.push(channel, StreamEvent::Failed { peer, index, reason, is_peer_alive });
+    }
+
     /// Ends the handshake and queues the stream under one lock, so that nobody finds the queue empty
     /// once the dialer has seen the stream open.
-    pub(super) fn admit(&self, channel: u8, peer: usize, mut stream: TcpStream) -> io::Result<()> {
+    pub(super) fn admit(&self, id: StreamId, peer: usize, mut stream: TcpStream) -> io::Result<()> {
         let mut channels = lock(&self.0);
+        let channel = channels.entry(id.channel).or_default();
+        if id.index > 0 && channel.further_streams >= FURTHER_STREAMS {
+            return Err(io::ErrorKind::QuotaExceeded.into());
+        }
         stream.write_all(&ADMITTED)?;
-        channels.entry(channel).or_default().push(StreamEvent::Accepted { peer, stream });
+        channel.further_streams += usize::from(id.index > 0);
+        channel.push(StreamEvent::Accepted { peer, index: id.index, stream });
         Ok(())
     }
 
@@ -91,9 +112,10 @@ impl StreamQueue {
         Some(event)
     }
 
-    /// Whether a stream that `peer` has opened waits for `channel`.
+    /// Whether the main stream that `peer` has opened waits for `channel`.
     pub(crate) fn has_stream_from(&self, channel: u8, peer: usize) -> bool {
-        let is_its = |event: &StreamEvent| matches!(event, StreamEvent::Accepted { peer: from, .. } if *from == peer);
+        let is_its =
+            |event: &StreamEvent| matches!(event, StreamEvent::Accepted { peer: from, index: 0, .. } if *from == peer);
         lock(&self.0).get(&channel).is_some_and(|channel| channel.events.iter().any(is_its))
     }
 }

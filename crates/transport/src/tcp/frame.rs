@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Puts as a stream of bytes: a header of eight little-endian words, and then any payload.
+//!
+//! A large payload may instead be cut into *parts*, which go in turn over a peer's further streams, the *stripes*. The main
+//! stream then has a *fence* in its place, which holds back all later signals until the parts so far have landed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use crate::data::{Key, Payload, Put, Segment, Signal, words};
@@ -10,16 +13,45 @@ pub(super) const HEADER_BYTES: usize = 64;
 /// In the first word: the payload is in the header's last two words.
 const HAS_WORDS: u64 = 1;
 const HAS_SIGNAL: u64 = 2;
+/// In place of `HAS_WORDS`: the last two words are a `Fence`.
+const HAS_FENCE: u64 = 4;
 const TRESPASS: &str = "it wrote outside the memory that it may write to";
 
 /// All in host memory.
 pub(super) type Segments = BTreeMap<Key, Segment>;
 
+/// How many parts a sender has dealt out, and over how many stripes.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Fence {
+    pub(super) parts: u64,
+    pub(super) stripes: u8,
+}
+
+impl Fence {
+    /// How many parts there are before the first that has not been moved, if each stripe has moved `count` of its own.
+    pub(super) fn parts_in_order(self, count: impl Fn(u8) -> u64) -> u64 {
+        (0..self.stripes).map(|stripe| self.first_missing(stripe, count(stripe))).min().unwrap_or(0)
+    }
+
+    /// The number of a stripe's next part, after `count` of its own.
+    pub(super) fn first_missing(self, stripe: u8, count: u64) -> u64 {
+        count * u64::from(self.stripes) + u64::from(stripe)
+    }
+}
+
 pub(super) fn header(put: &Put) -> [u8; HEADER_BYTES] {
-    let (flags, size, [first, second]) = match put.payload {
-        Payload::Bytes { bytes, .. } => (0, bytes, [0; 2]),
-        Payload::Words { words, count } => (HAS_WORDS, count, words),
-    };
+    match put.payload {
+        Payload::Bytes { bytes, .. } => encode(put, 0, bytes, [0; 2]),
+        Payload::Words { words, count } => encode(put, HAS_WORDS, count, words),
+    }
+}
+
+/// What the main stream has for a put whose payload has gone in parts.
+pub(super) fn fence_header(put: &Put, fence: Fence) -> [u8; HEADER_BYTES] {
+    encode(put, HAS_FENCE, 0, [fence.parts, fence.stripes.into()])
+}
+
+fn encode(put: &Put, flags: u64, size: u32, [first, second]: [u64; 2]) -> [u8; HEADER_BYTES] {
     let (flags, signal, value) =
         put.signal.map_or((flags, 0, 0), |signal| (flags | HAS_SIGNAL, signal.offset, signal.value));
     bytemuck::cast([flags, size.into(), put.key, put.offset, signal, value, first, second].map(u64::to_le))
@@ -34,11 +66,18 @@ struct Arriving {
     signal: Option<Signal>,
 }
 
-/// Carries out the puts in one peer's stream, from its start. It does no I/O.
+/// Carries out the puts in one stream, from its start. It does no I/O.
 #[derive(Debug, Default)]
 pub struct Decoder {
     header: Vec<u8>,
     arriving: Option<Arriving>,
+    /// How many puts' payloads have landed.
+    pub(super) puts: u64,
+    /// The latest in the stream, and how many parts are known to have landed.
+    pub(super) fence: Fence,
+    landed_parts: u64,
+    /// The signals that are behind a fence, each with the parts that it waits for.
+    held: VecDeque<(u64, Key, Signal)>,
 }
 
 impl Decoder {
@@ -80,6 +119,10 @@ impl Decoder {
                 }
                 0
             }
+            (HAS_FENCE, 0) if first >= self.fence.parts && second > 0 => {
+                self.fence = Fence { parts: first, stripes: second.try_into().ok()? };
+                0
+            }
             _ => return None,
         };
         self.arriving = Some(Arriving { key, offset, left, signal });
@@ -103,12 +146,27 @@ impl Decoder {
         let Some(put) = &mut self.arriving else { return };
         put.offset += bytes as u64;
         put.left -= bytes;
-        if let Some(Arriving { key, signal: Some(signal), .. }) = self.arriving.take_if(|put| put.left == 0)
-            && let Some([word]) = segments.get(&key).and_then(|segment| words(segment, signal.offset, 1))
-        {
-            // Release: whoever sees the signal sees the payloads before it.
-            word.store(signal.value, Release);
+        let Some(Arriving { key, signal, .. }) = self.arriving.take_if(|put| put.left == 0) else { return };
+        self.puts += 1;
+        self.held.extend(signal.map(|signal| (self.fence.parts, key, signal)));
+        self.release(segments, self.landed_parts);
+    }
+
+    /// Takes note that so many of the first `parts` have landed, and stores the signals that waited for no more.
+    pub(super) fn release(&mut self, segments: &Segments, parts: u64) {
+        self.landed_parts = parts;
+        while let Some(&(_, key, signal)) = self.held.front().filter(|&&(needed, ..)| needed <= parts) {
+            self.held.pop_front();
+            if let Some([word]) = segments.get(&key).and_then(|segment| words(segment, signal.offset, 1)) {
+                // Release: whoever sees the signal sees the payloads before it.
+                word.store(signal.value, Release);
+            }
         }
+    }
+
+    /// Whether a fence has come ahead of some of its parts.
+    pub(super) fn awaits_parts(&self) -> bool {
+        self.landed_parts < self.fence.parts
     }
 }
 
@@ -159,6 +217,29 @@ mod tests {
     #[test]
     fn a_signal_waits_for_the_last_byte() {
         assert_eq!(land(&[put(Payload::Bytes { address: 0, bytes: 9 }, 16, 32), vec![1; 8]].concat(), 100).1[4], 0);
+    }
+
+    #[test]
+    fn signals_behind_a_fence_wait_for_its_parts_and_keep_their_order() {
+        let empty = Payload::Bytes { address: 0, bytes: 0 };
+        let fence = |parts, value| {
+            let put = Put::new(0, 0, empty, (KEY, 16), Some(Signal { offset: 32, value }));
+            fence_header(&put, Fence { parts, stripes: 2 }).to_vec()
+        };
+        let stream = [fence(1, 5), put(empty, 16, 40), fence(3, 6)].concat();
+        for (parts, signals) in [(0, [0, 0]), (1, [5, 9]), (2, [5, 9]), (3, [6, 9])] {
+            let (mut memory, mut decoder) = ([0; 16], Decoder::default());
+            let segments = segments(&mut memory);
+            assert_eq!(decoder.feed(&segments, &stream), Ok(()));
+            decoder.release(&segments, parts);
+            assert_eq!((&memory[4..6], decoder.awaits_parts()), (&signals[..], parts < 3));
+        }
+    }
+
+    #[test]
+    fn a_stripe_that_is_ahead_makes_up_for_none_that_is_behind() {
+        let in_order = |counts: [u64; 3]| Fence { parts: 0, stripes: 3 }.parts_in_order(|it| counts[usize::from(it)]);
+        assert_eq!([[0, 9, 9], [1, 0, 9], [2, 2, 1], [2, 2, 2]].map(in_order), [0, 1, 5, 6]);
     }
 
     #[test]

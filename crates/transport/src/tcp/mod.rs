@@ -2,7 +2,10 @@
 //! Puts over TCP.
 
 mod frame;
+mod helpers;
+mod incoming;
+mod outgoing;
 mod transport;
 
 pub use frame::Decoder;
-pub use transport::Tcp;
+pub use transport::{Options, Tcp};

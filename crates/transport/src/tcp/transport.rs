@@ -1,182 +1,228 @@
 // SPDX-License-Identifier: Apache-2.0
-//! The connections that carry puts.
+//! The transport, which connects to peers and serves their streams.
 //!
 //! A connection carries one direction only. So two ranks never race to connect, and a sender has
 //! nothing unread when it closes, which would make its system discard what it has yet to send.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::io::{self, IoSlice};
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::mem::MaybeUninit;
-use std::net::TcpStream;
 use std::os::fd::BorrowedFd;
-use std::slice;
-use std::sync::Arc;
 
-use rustix::event::Timespec;
-use rustix::event::epoll::{self, EventData, EventFlags};
-use rustix::io::Errno;
-use rustix::net::{RecvFlags, SendFlags};
+use rustix::event::{Timespec, epoll};
 
-use super::frame::{self, Decoder, HEADER_BYTES, Segments};
+use super::frame::Segments;
+use super::helpers::Helpers;
+use super::incoming::{Incoming, Reader};
+use super::outgoing::{Outgoing, Writer};
 use crate::base::Poller;
 use crate::base::event_loop;
-use crate::data::{Event, Key, Payload, Put, Segment, StreamChannel, Transport};
-use crate::mesh::WatchedStream;
-use crate::socket::StreamEvent;
+use crate::data::{Event, Key, Put, Segment, StreamChannel, Transport};
+use crate::socket::{FURTHER_STREAMS, StreamEvent};
 
-/// Headers and small payloads are read through a buffer of this size. Larger ones go straight to their place.
-const BUFFER_BYTES: usize = 4096;
-/// The most puts in one system call.
-const BATCH: usize = 16;
-/// Any other key in the poller, but that for new streams, is the rank that a stream comes from.
-const WRITABLE: u64 = Poller::WOKEN - 1;
+/// A peer gets stripes once it has been sent this much in large puts. Most never are, and keep one connection.
+const BYTES_BEFORE_STRIPES: u64 = 4 << 20;
+
+/// How a transport speeds up large puts. By default it does not.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// Over how many further connections they go to a peer. Clouds cap the rate of each.
+    pub stripes: u8,
+    /// How many threads help to write and read those.
+    pub helpers: usize,
+}
 
 /// The transport that works everywhere.
 pub struct Tcp {
     channel: StreamChannel,
     segments: Segments,
-    incoming: BTreeMap<usize, (TcpStream, Decoder)>,
+    incoming: BTreeMap<usize, Incoming>,
     outgoing: BTreeMap<usize, Outgoing>,
     /// The peers that have puts queued.
     backlog: BTreeSet<usize>,
+    stripes_per_peer: u8,
+    /// How many more stripes it may open.
+    spare_stripes: usize,
+    helpers: Helpers,
 }
 
-#[derive(Default)]
-struct Outgoing {
-    /// None while it connects, or once it has broken.
-    stream: Option<Arc<WatchedStream>>,
-    queue: VecDeque<Put>,
-    /// How much of the first put has been written.
-    written: usize,
-    is_polled: bool,
-    is_forgotten: bool,
+/// What the poller shows a stream by.
+#[derive(Clone, Copy)]
+struct PollKey {
+    peer: usize,
+    index: u8,
+    is_outgoing: bool,
+}
+
+impl PollKey {
+    fn to_word(self) -> u64 {
+        (self.peer as u64) << 9 | u64::from(self.is_outgoing) << 8 | u64::from(self.index)
+    }
+
+    fn from_word(word: u64) -> PollKey {
+        PollKey { peer: (word >> 9) as usize, index: word as u8, is_outgoing: word >> 8 & 1 != 0 }
+    }
+}
+
+/// A stripe that is ready, for any thread to serve.
+enum Job<'a> {
+    Read(&'a mut Reader),
+    Write { peer: usize, index: u8, writer: &'a mut Writer, outcome: io::Result<bool> },
 }
 
 impl Tcp {
     /// Connects to a peer when it first has a put for it.
-    pub fn new(channel: StreamChannel) -> Tcp {
+    pub fn new(channel: StreamChannel, options: Options) -> Tcp {
         Tcp {
             channel,
             segments: Segments::new(),
             incoming: BTreeMap::new(),
             outgoing: BTreeMap::new(),
             backlog: BTreeSet::new(),
+            stripes_per_peer: options.stripes,
+            spare_stripes: FURTHER_STREAMS,
+            helpers: Helpers::new(options.helpers),
         }
     }
 
     fn take_streams(&mut self, events: &mut Vec<Event>) {
         while let Some(event) = self.channel.next() {
             match event {
-                StreamEvent::Opened { peer, stream } => {
+                StreamEvent::Opened { peer, index, stream } => {
+                    let address = stream.peer_addr().ok();
                     event_loop::log_debug(format_args!(
-                        "connected by TCP to rank {peer} at {:?}",
-                        stream.peer_addr().ok()
+                        "connected by TCP to rank {peer} at {address:?}; stream {index}"
                     ));
-                    self.outgoing.entry(peer).or_default().stream = Some(Arc::new(stream.into()));
-                }
-                StreamEvent::Accepted { peer, stream } => {
-                    match epoll::add(self.channel.poller(), &stream, EventData::new_u64(peer as u64), EventFlags::IN) {
-                        Ok(()) => drop(self.incoming.insert(peer, (stream, Decoder::default()))),
-                        Err(error) => events
-                            .push(Event::Severed { peer, reason: format!("cannot watch its connection: {error}") }),
+                    if let Some(writer) = self.outgoing.entry(peer).or_default().writer(index) {
+                        writer.connect(stream, PollKey { peer, index, is_outgoing: true }.to_word());
                     }
                 }
-                StreamEvent::Failed { peer, reason, is_peer_alive } => {
-                    events.push(Event::failure(peer, reason, is_peer_alive))
+                StreamEvent::Accepted { peer, index, stream } => {
+                    let key = PollKey { peer, index, is_outgoing: false }.to_word();
+                    let reader = Reader::new(stream, self.channel.poller(), key);
+                    let incoming = self.incoming.entry(peer).or_default();
+                    match index {
+                        0 => incoming.main = reader,
+                        _ => _ = incoming.stripes.insert(index, reader),
+                    }
+                    self.settle(peer, events);
+                }
+                StreamEvent::Failed { peer, index, reason, is_peer_alive } => {
+                    if index == 0 || self.outgoing.get(&peer).is_some_and(Outgoing::uses_stripes) {
+                        events.push(Event::failure(peer, reason, is_peer_alive));
+                    } else {
+                        event_loop::log_debug(format_args!("one connection to rank {peer} has to do: {reason}"));
+                    }
                 }
             }
         }
     }
 
-    fn receive(&mut self, peer: usize, events: &mut Vec<Event>) {
-        let Some((stream, decoder)) = self.incoming.get_mut(&peer) else { return };
-        if let Err(error) = read(stream, decoder, &self.segments) {
-            // A forked child may hold the socket, and closing it would then leave it in the poller.
-            let _ = epoll::delete(self.channel.poller(), stream);
-            self.incoming.remove(&peer);
-            let reason = format!("rank {} cannot receive from it: {error}", self.channel.rank());
+    /// Tells whether it has written anything.
+    fn write_main_streams(&mut self, events: &mut Vec<Event>) -> bool {
+        let mut has_worked = false;
+        self.backlog.retain(|&peer| {
+            let Some(outgoing) = self.outgoing.get_mut(&peer) else { return false };
+            let outcome = outgoing.write_main(self.channel.poller(), events);
+            has_worked |= follow_write(&self.channel, peer, 0, &outgoing.main, outcome, events);
+            outgoing.has_backlog()
+        });
+        has_worked
+    }
+
+    /// Reads the main streams that are ready, and marks such stripes. Adds the peers that have sent anything to `senders`.
+    fn poll(&mut self, senders: &mut BTreeSet<usize>) -> bool {
+        let mut ready = [MaybeUninit::uninit(); 64];
+        // Only a signal can make it fail, and then the next call finds the same.
+        let Ok((ready, _)) = epoll::wait(self.channel.poller(), &mut ready, Some(&Timespec::default())) else {
+            return true;
+        };
+        // For new streams, which the next call takes.
+        let keys = ready.iter().map(|event| { event.data }.u64()).filter(|&word| word != Poller::WOKEN);
+        for PollKey { peer, index, is_outgoing } in keys.map(PollKey::from_word) {
+            if is_outgoing {
+                if let Some(writer) = self.outgoing.get_mut(&peer).and_then(|outgoing| outgoing.writer(index)) {
+                    writer.is_full = false;
+                }
+            } else if let Some(incoming) = self.incoming.get_mut(&peer) {
+                senders.insert(peer);
+                match incoming.stripes.get_mut(&index) {
+                    Some(stripe) => stripe.is_ready = true,
+                    None => incoming.main.read(&self.segments, self.channel.poller()),
+                }
+            }
+        }
+        !ready.is_empty()
+    }
+
+    /// Serves the stripes of the `senders`, and of the peers with a backlog. Tells whether it has written anything.
+    fn serve_stripes(&mut self, senders: &BTreeSet<usize>, events: &mut Vec<Event>) -> bool {
+        let mut jobs = Vec::new();
+        for (&peer, outgoing) in entries_among(&mut self.outgoing, &self.backlog) {
+            let writers = (1..).zip(&mut outgoing.stripes).filter(|(_, writer)| writer.can_write());
+            jobs.extend(writers.map(|(index, writer)| Job::Write { peer, index, writer, outcome: Ok(false) }));
+        }
+        for (_, incoming) in entries_among(&mut self.incoming, senders) {
+            jobs.extend(incoming.stripes.values_mut().filter(|reader| reader.is_ready).map(Job::Read));
+        }
+        let (poller, segments) = (self.channel.poller(), &self.segments);
+        self.helpers.for_each(&mut jobs, |job| match job {
+            Job::Read(reader) => reader.read(segments, poller),
+            Job::Write { writer, outcome, .. } => *outcome = writer.write(0, poller, &mut Vec::new()),
+        });
+        let mut has_written = false;
+        for job in jobs {
+            if let Job::Write { peer, index, writer, outcome } = job {
+                has_written |= follow_write(&self.channel, peer, index, writer, outcome, events);
+            }
+        }
+        has_written
+    }
+
+    /// Follows any change to the streams from `peer`.
+    fn settle(&mut self, peer: usize, events: &mut Vec<Event>) {
+        let Some(incoming) = self.incoming.get_mut(&peer) else { return };
+        let reason = |error: &io::Error| format!("rank {} cannot receive from it: {error}", self.channel.rank());
+        if let Some(error) = incoming.release_signals(&self.segments) {
+            events.push(Event::Severed { peer, reason: reason(error) });
+        }
+        if let Some(error) = incoming.main.end.take() {
             // The end of a stream comes only after all that was written to it.
-            let is_whole = error.kind() == io::ErrorKind::UnexpectedEof;
+            let (is_whole, reason) = (error.kind() == io::ErrorKind::UnexpectedEof, reason(&error));
             events.push(if is_whole { Event::Broken { peer, reason } } else { Event::Severed { peer, reason } });
         }
     }
 }
 
-/// Reads until a put has landed, or there is nothing more.
-fn read(stream: &TcpStream, decoder: &mut Decoder, segments: &Segments) -> io::Result<()> {
-    let mut buffer = [MaybeUninit::uninit(); BUFFER_BYTES];
-    loop {
-        let room = decoder.room(segments).map_err(io::Error::other)?.filter(|&(_, bytes)| bytes > BUFFER_BYTES);
-        // SAFETY: the room is in a segment, and nothing else accesses it before its signal.
-        let into = room.map_or(&mut buffer[..], |(at, bytes)| unsafe { slice::from_raw_parts_mut(at as _, bytes) });
-        match rustix::net::recv(stream, into, RecvFlags::empty()) {
-            Ok((_, 0)) => return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the connection was closed")),
-            Ok((_, bytes)) if room.is_some() => decoder.landed(segments, bytes),
-            Ok(((bytes, _), _)) => decoder.feed(segments, bytes).map_err(io::Error::other)?,
-            Err(Errno::AGAIN | Errno::INTR) => return Ok(()),
-            Err(error) => return Err(error.into()),
-        }
-        if decoder.is_between_puts() {
-            return Ok(());
-        }
-    }
+/// The entries of `map` for some `peers`. It passes over none unless there are some.
+fn entries_among<'a, T>(
+    map: &'a mut BTreeMap<usize, T>,
+    peers: &'a BTreeSet<usize>,
+) -> impl Iterator<Item = (&'a usize, &'a mut T)> {
+    let range = peers.first().zip(peers.last()).map_or(0..0, |(&first, &last)| first..last + 1);
+    map.range_mut(range).filter(|(peer, _)| peers.contains(peer))
 }
 
-fn payload(put: &Put) -> &[u8] {
-    match put.payload {
-        // SAFETY: `put` was promised that it stays as it is while it is queued.
-        Payload::Bytes { address, bytes: bytes @ 1.. } => unsafe {
-            slice::from_raw_parts(address as _, bytes as usize)
-        },
-        _ => &[],
+/// Has the stream watched, or reports its error. Tells whether anything was written.
+fn follow_write(
+    channel: &StreamChannel,
+    peer: usize,
+    index: u8,
+    writer: &Writer,
+    outcome: io::Result<bool>,
+    events: &mut Vec<Event>,
+) -> bool {
+    match (&outcome, &writer.stream) {
+        (Ok(true), Some(stream)) => channel.watch(peer, index, stream),
+        (Err(error), _) => {
+            events.push(Event::Broken { peer, reason: format!("rank {} cannot send to it: {error}", channel.rank()) })
+        }
+        _ => {}
     }
+    outcome.unwrap_or(false)
 }
 
-impl Outgoing {
-    /// Writes what the socket takes in one call, and tells whether that was anything.
-    fn write(&mut self, poller: BorrowedFd, events: &mut Vec<Event>) -> io::Result<bool> {
-        if self.is_forgotten {
-            events.extend(self.queue.drain(..).map(|put| Event::Sent(put.id)));
-            return Ok(true);
-        }
-        let Some(WatchedStream { stream, .. }) = self.stream.as_deref() else { return Ok(false) };
-        let (mut headers, mut slices) = ([[0; HEADER_BYTES]; BATCH], [IoSlice::new(&[]); 2 * BATCH]);
-        for ((put, header), pair) in self.queue.iter().zip(&mut headers).zip(slices.chunks_mut(2)) {
-            *header = frame::header(put);
-            pair.copy_from_slice(&[IoSlice::new(header), IoSlice::new(payload(put))]);
-        }
-        let mut slices = &mut slices[..2 * self.queue.len().min(BATCH)];
-        IoSlice::advance_slices(&mut slices, self.written);
-        let written = match rustix::net::sendmsg(stream, slices, &mut Default::default(), SendFlags::NOSIGNAL) {
-            Err(Errno::AGAIN | Errno::INTR) => 0,
-            outcome => outcome?,
-        };
-        self.written += written;
-        while let Some(put) = self.queue.front()
-            && let Some(rest) = self.written.checked_sub(HEADER_BYTES + payload(put).len())
-        {
-            events.push(Event::Sent(put.id));
-            self.written = rest;
-            self.queue.pop_front();
-        }
-        match (self.is_polled, written == 0) {
-            (false, true) => epoll::add(poller, stream, EventData::new_u64(WRITABLE), EventFlags::OUT)?,
-            (true, false) => epoll::delete(poller, stream)?,
-            _ => {}
-        }
-        self.is_polled = written == 0;
-        Ok(written > 0)
-    }
-
-    fn close(&mut self, poller: BorrowedFd) {
-        if let Some(closed) = self.stream.take() {
-            // It fails if the stream was not in the set.
-            let _ = epoll::delete(poller, &closed.stream);
-        }
-    }
-}
-
-// SAFETY: the decoder checks every write, a stream keeps its order, and only queued payloads are read.
+// SAFETY: the decoder checks every write, a stream and its fences keep the signals' order, and only queued payloads are read.
 #[doc(hidden)]
 unsafe impl Transport for Tcp {
     fn register(&mut self, key: Key, segment: Segment) -> io::Result<()> {
@@ -196,56 +242,40 @@ unsafe impl Transport for Tcp {
             self.channel.open(put.peer);
             Outgoing::default()
         };
-        self.outgoing.entry(put.peer).or_insert_with(connect).queue.push_back(put);
+        let outgoing = self.outgoing.entry(put.peer).or_insert_with(connect);
+        outgoing.push(&put);
         self.backlog.insert(put.peer);
+        if outgoing.large_bytes >= BYTES_BEFORE_STRIPES
+            && outgoing.stripes.is_empty()
+            && !outgoing.is_forgotten
+            && let Some(spare) = self.spare_stripes.checked_sub(self.stripes_per_peer.into())
+        {
+            self.spare_stripes = spare;
+            outgoing.stripes.resize_with(self.stripes_per_peer.into(), Writer::default);
+            (1..=self.stripes_per_peer).for_each(|index| self.channel.open_at(put.peer, index));
+        }
     }
 
     fn progress(&mut self, events: &mut Vec<Event>) -> bool {
         self.take_streams(events);
-        let mut has_worked = false;
-        self.backlog.retain(|&peer| {
-            let Some(outgoing) = self.outgoing.get_mut(&peer) else { return false };
-            match outgoing.write(self.channel.poller(), events) {
-                Ok(false) => {}
-                Ok(true) => {
-                    has_worked = true;
-                    if let Some(stream) = &outgoing.stream {
-                        self.channel.watch(peer, stream);
-                    }
-                }
-                Err(error) => {
-                    outgoing.close(self.channel.poller());
-                    events.push(Event::Broken {
-                        peer,
-                        reason: format!("rank {} cannot send to it: {error}", self.channel.rank()),
-                    });
-                }
-            }
-            !outgoing.queue.is_empty()
-        });
-        let mut ready = [MaybeUninit::uninit(); 64];
-        // Only a signal can make it fail, and then the next call finds the same.
-        let Ok((ready, _)) = epoll::wait(self.channel.poller(), &mut ready, Some(&Timespec::default())) else {
-            return true;
-        };
-        for event in &*ready {
-            match { event.data }.u64() {
-                // The next call takes the streams, and writes.
-                Poller::WOKEN | WRITABLE => {}
-                peer => self.receive(peer as usize, events),
-            }
+        let mut senders = BTreeSet::new();
+        let has_worked = self.write_main_streams(events) | self.poll(&mut senders);
+        let has_written_parts = self.serve_stripes(&senders, events);
+        if has_written_parts {
+            self.write_main_streams(events);
         }
-        has_worked || !ready.is_empty()
+        senders.into_iter().for_each(|peer| self.settle(peer, events));
+        has_worked || has_written_parts
     }
 
     fn forget(&mut self, peer: usize) {
         let outgoing = self.outgoing.entry(peer).or_default();
         outgoing.is_forgotten = true;
-        outgoing.close(self.channel.poller());
+        outgoing.writers().for_each(|writer| writer.close(self.channel.poller()));
     }
 
     fn is_hearing(&self, peer: usize) -> bool {
-        self.incoming.contains_key(&peer) || self.channel.is_expecting(peer)
+        self.incoming.get(&peer).is_some_and(Incoming::is_open) || self.channel.is_expecting(peer)
     }
 
     fn readiness(&self) -> Option<BorrowedFd<'_>> {
@@ -255,9 +285,6 @@ unsafe impl Transport for Tcp {
 
 impl Drop for Tcp {
     fn drop(&mut self) {
-        for WatchedStream { stream, .. } in self.outgoing.values().filter_map(|outgoing| outgoing.stream.as_deref()) {
-            // Peers must see the end even if a forked child holds the socket. It fails if they have closed it.
-            let _ = stream.shutdown(std::net::Shutdown::Write);
-        }
+        self.outgoing.values_mut().flat_map(Outgoing::writers).for_each(|writer| writer.shut_down());
     }
 }

@@ -188,15 +188,15 @@ impl Verbs {
     fn take_streams(&mut self) {
         while let Some(event) = self.channel.next() {
             let (owner, key, stream, oob) = match event {
-                StreamEvent::Opened { peer, stream } => {
+                StreamEvent::Opened { peer, stream, .. } => {
                     let Some(end) = self.outbound.get_mut(&peer) else { continue };
                     (Owner::Outbound(peer), OUTBOUND, stream, &mut end.oob)
                 }
-                StreamEvent::Accepted { peer, stream } => {
+                StreamEvent::Accepted { peer, stream, .. } => {
                     let end = self.inbound.entry(peer).or_insert_with(|| Inbound::new(peer));
                     (Owner::Inbound(peer), INBOUND, stream, &mut end.oob)
                 }
-                StreamEvent::Failed { peer, reason, is_peer_alive } => {
+                StreamEvent::Failed { peer, reason, is_peer_alive, .. } => {
                     self.end(Owner::Outbound(peer), Some(Event::failure(peer, reason, is_peer_alive)));
                     continue;
                 }

@@ -32,8 +32,16 @@ const CHALLENGE: usize = MAGIC.len() + 4 + NONCE + TAG;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Purpose {
     Control,
-    /// For the data plane's channel of this number.
-    Stream(u8),
+    /// For the data plane.
+    Stream(StreamId),
+}
+
+/// Which of a rank's streams to one peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct StreamId {
+    pub(crate) channel: u8,
+    /// 0 for the channel's main stream. Any others are only for speed.
+    pub(crate) index: u8,
 }
 
 /// The secrets of whomever a hello is addressed to, if the acceptor listens for it.
@@ -83,7 +91,7 @@ impl Handshake {
         let mut handshake = Handshake { secret: Some(secret), awaiting, ..Handshake::accept(me.version, nonce) };
         let purpose = match me.purpose {
             Purpose::Control => 0,
-            Purpose::Stream(channel) => 1 + u32::from(channel),
+            Purpose::Stream(StreamId { channel, index }) => 1 + u32::from(u16::from_le_bytes([channel, index])),
         };
         let words = [me.version, purpose, me.rank as u32, to as u32].map(u32::to_le_bytes);
         let hello = handshake.sign(b"hello", &[&MAGIC, words.as_flattened(), &nonce]);
@@ -176,7 +184,10 @@ impl Handshake {
         let [version, purpose, from] = [0, 1, 2].map(|index| self.word(0, index));
         let purpose = match purpose.checked_sub(1) {
             None => Purpose::Control,
-            Some(channel) => Purpose::Stream(channel.try_into().ok()?),
+            Some(id) => {
+                let [channel, index] = u16::try_from(id).ok()?.to_le_bytes();
+                Purpose::Stream(StreamId { channel, index })
+            }
         };
         ((from as usize) < MAX_RANKS).then_some(Identity { rank: from as usize, version, purpose })
     }

@@ -15,7 +15,7 @@ mod tests;
 pub(crate) use codec::{Decoder, encode};
 pub(crate) use contact::{Contact, ListenAddress, MAX_ADDRESSES};
 pub(crate) use frame::{CheckIn, Chunk, Frame, Item, Message, Piece, Provenance, clip};
-pub(crate) use handshake::{ADMITTED, Handshake, Identity, Keys, Purpose, ROOT, Step};
+pub(crate) use handshake::{ADMITTED, Handshake, Identity, Keys, Purpose, ROOT, Step, StreamId};
 pub(crate) use keyring::{Keyring, Label, Refusal};
 pub use origin::Origin;
 pub(crate) use packet::{Beat, Packet};

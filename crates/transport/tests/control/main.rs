@@ -14,3 +14,4 @@ mod sharing;
 mod start_up;
 mod strangers;
 mod streams;
+mod stripes;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use quoit_transport::Region;
 use quoit_transport::control::{Mesh, StreamEvent};
 use quoit_transport::data::{Event, Payload, Put, Segment, Signal, StreamMux, Transport};
-use quoit_transport::tcp::Tcp;
+use quoit_transport::tcp::{Options, Tcp};
 
 use crate::job::*;
 
@@ -32,7 +32,8 @@ fn channels() -> (Vec<Mesh>, [Arc<StreamMux>; 2]) {
 impl Pair {
     fn new(channels: &[Arc<StreamMux>; 2], number: u8) -> Pair {
         let landing = Region::new(8 + BYTES as usize).unwrap();
-        let mut ends = channels.each_ref().map(|channels| Tcp::new(channels.channel(number).unwrap()));
+        let mut ends =
+            channels.each_ref().map(|channels| Tcp::new(channels.channel(number).unwrap(), Options::default()));
         // SAFETY: the region outlives the transports, and is read only between their steps.
         ends[1].register(0, unsafe { Segment::new(landing.address(), 8 + u64::from(BYTES)) }).unwrap();
         Pair { ends, events: Default::default(), landing }
@@ -93,7 +94,8 @@ fn no_more_of_a_payload_is_read_once_its_peer_is_forgotten() {
 #[test]
 fn a_reset_is_told_from_a_close() {
     let (_meshes, channels) = channels();
-    let (dialer, mut receiver) = (channels[0].channel(0).unwrap(), Tcp::new(channels[1].channel(0).unwrap()));
+    let (dialer, mut receiver) =
+        (channels[0].channel(0).unwrap(), Tcp::new(channels[1].channel(0).unwrap(), Options::default()));
     let (began, mut events) = (Instant::now(), Vec::new());
     dialer.open(1);
     while events.is_empty() {

@@ -27,7 +27,7 @@ fn join_by_fresh_id(parent: &Mesh, heartbeat: Duration) -> Mesh {
 /// Opens a transport, and passes a word round the ring by it.
 fn used_transport(mesh: &Mesh) -> (Tcp, Region) {
     let region = Region::new(8).unwrap();
-    let mut tcp = Tcp::new(StreamMux::new(mesh, Vec::new()).channel(0).unwrap());
+    let mut tcp = Tcp::new(StreamMux::new(mesh, Vec::new()).channel(0).unwrap(), Default::default());
     let next = (mesh.rank() + 1) % mesh.size();
     // SAFETY: the region outlives the transport, and this thread reads it only between the transport's steps.
     unsafe {

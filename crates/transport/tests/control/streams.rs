@@ -27,11 +27,15 @@ fn a_stream_is_accepted_before_it_is_open_and_is_clean() {
         let dialer = channel(&meshes[2], first);
         dialer.open(1);
         assert!(is_readable(&dialer, LONG));
-        let Some(StreamEvent::Opened { peer: 1, stream: mut opened }) = dialer.next() else { panic!("not opened") };
+        let Some(StreamEvent::Opened { peer: 1, index: 0, stream: mut opened }) = dialer.next() else {
+            panic!("not opened")
+        };
         let acceptor = channel(&meshes[1], None);
         assert!(is_readable(&acceptor, Duration::ZERO) && !is_readable(&dialer, Duration::ZERO));
         let accepted = acceptor.next();
-        let Some(StreamEvent::Accepted { peer: 2, stream: mut accepted }) = accepted else { panic!("not accepted") };
+        let Some(StreamEvent::Accepted { peer: 2, index: 0, stream: mut accepted }) = accepted else {
+            panic!("not accepted")
+        };
         assert_eq!(opened.peer_addr().unwrap().ip().to_string(), reached);
         for mut stream in [&opened, &accepted] {
             assert!(stream.nodelay().unwrap());

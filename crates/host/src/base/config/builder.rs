@@ -195,6 +195,9 @@ settings! {
     /// What carries data between hosts: `auto`, `ib` for InfiniBand or RoCE, or `tcp`.
     transport_kind: TransportKind = TransportKind::Auto, "QUOIT_TRANSPORT", "`auto`", TransportKind::parse;
 
+    /// Over how many TCP connections a rank spreads what it sends to a peer, once that is several megabytes. From 1 to 32.
+    tcp_connections: u8 = 8, "QUOIT_TCP_CONNECTIONS", "8", parse::byte;
+
     /// The InfiniBand or RoCE ports to use, such as `mlx5`, `=mlx5_0,mlx5_1:2` or `^mlx5_3`.
     ib_devices(impl Into<String>): String = None, "QUOIT_IB_DEVICES", "all", parse::text;
 

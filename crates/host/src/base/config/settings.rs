@@ -47,6 +47,7 @@ pub(crate) struct Settings {
     pub(crate) interface: Option<String>,
     pub(crate) host_id: Option<String>,
     pub(crate) transport_kind: TransportKind,
+    pub(crate) tcp_connections: u8,
     pub(super) ib_devices: Option<String>,
     pub(crate) ib_gid_index: Option<u8>,
     #[cfg_attr(not(feature = "ib"), allow(dead_code))]
@@ -92,6 +93,9 @@ impl Settings {
         }
         if self.transport_kind == TransportKind::Ib && !cfg!(feature = "ib") {
             return Err(invalid("QUOIT_TRANSPORT", "this program was built without quoit's `ib` feature"));
+        }
+        if !(1..=32).contains(&self.tcp_connections) {
+            return Err(invalid("QUOIT_TCP_CONNECTIONS", "it must be from 1 to 32"));
         }
         if !(Duration::from_millis(10)..=Duration::from_secs(600)).contains(&self.ib_timeout) {
             return Err(invalid("QUOIT_IB_TIMEOUT", "it must be from 10 ms to 10 min"));

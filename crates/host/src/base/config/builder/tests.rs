@@ -71,6 +71,8 @@ fn a_bad_value_names_its_variable() {
         ("QUOIT_ADDRESS", "node:65536"),
         ("QUOIT_ADDRESS", ":80"),
         ("QUOIT_TRANSPORT", "udp"),
+        ("QUOIT_TCP_CONNECTIONS", "0"),
+        ("QUOIT_TCP_CONNECTIONS", "33"),
         ("QUOIT_IB_TIMEOUT", "off"),
         ("QUOIT_CHECK", "off"),
         ("QUOIT_SECRET", "off"),
