@@ -20,8 +20,6 @@ pub(crate) enum Cause {
     /// The ends of the connection.
     Network([usize; 2]),
     OutOfDescriptors,
-    /// A rank waits to connect with one that has gone on to another call.
-    SkippedConnect,
     Minority,
     /// An error of set-up, which names this rank as its cause in words alone.
     Named(usize),
@@ -60,9 +58,6 @@ impl Complaint {
             (&Error::Expelled { rank, .. }, _) => Cause::Expelled(members[rank]),
             (&Error::Refused { rank, .. }, _) => Cause::Refused(members[rank]),
             (Error::Minority { .. }, _) => Cause::Minority,
-            (Error::Mismatch { .. } | Error::Deadlock { .. }, _) if text.contains("connect ranks") => {
-                Cause::SkippedConnect
-            }
             (_, &[.., culprit, _]) if text.contains("cannot reach it") => Cause::Named(members[culprit]),
             (_, &[.., innermost]) => Cause::Named(members[innermost]),
             _ => Cause::Other,

@@ -67,8 +67,7 @@ fn is_fair(plan: &Plan, rank: usize, cause: Cause) -> bool {
         Cause::Expelled(culprit) => culprit == rank && own.is_some_and(Fault::is_silence),
         Cause::Refused(culprit) => plan.fate_of(culprit).is_some_and(Fault::withholds_a_call),
         Cause::Network(ends) => ends.iter().any(|&end| plan.fate_of(end).is_some_and(Fault::breaks_a_connection)),
-        // A worker does not try a connect again, and only a shortage fails one on a single rank that lives on.
-        Cause::OutOfDescriptors | Cause::SkippedConnect => plan.strikes[0].fault == OutOfDescriptors,
+        Cause::OutOfDescriptors => plan.strikes[0].fault == OutOfDescriptors,
         Cause::Named(culprit) => plan.fate_of(culprit).is_some_and(|fault| !fault.is_harmless()),
         Cause::Minority => own == Some(Partition),
         Cause::Other => false,

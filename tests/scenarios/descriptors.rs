@@ -97,6 +97,27 @@ fn so_does_a_shrink_to_the_survivors() {
     });
 }
 
+/// It does not try again, but comes to a call that needs its peer, which is still waiting to connect.
+#[test]
+fn a_rank_that_gives_up_a_connect_and_goes_on_tells_its_peer_why() {
+    const NEXT_CALLS: [fn(&Communicator) -> Result<()>; 2] = [checked_sum, |comm| comm.split(Some(0), 0).map(drop)];
+    Layout::processes("aa").run(|| {
+        for culprit in [1, 0] {
+            let jobs = NEXT_CALLS.map(|next_call| (job(2, &patient()), next_call));
+            jobs[0].0.on(culprit, |_| {
+                let _taken = usage::take_all_descriptors();
+                jobs.iter().for_each(|(comms, _)| assert_refused(own(comms).connect(1 - culprit), SHORTAGE));
+            });
+            at_once(&jobs, |(comms, next_call)| {
+                if !comms.holds(culprit) {
+                    assert_names_the_shortage(&own(comms).connect(culprit).unwrap_err(), comms, culprit);
+                }
+                assert_eq!(next_call(own(comms)), Ok(()));
+            });
+        }
+    });
+}
+
 /// The peer may be the one that the other must dial, or the one that it must invite.
 #[test]
 fn a_rank_that_waits_to_connect_or_shrink_hears_of_its_peers_shortage() {

@@ -57,7 +57,7 @@ fn errors_must_be_fair_and_alike() {
 fn an_error_of_set_up_must_be_fair_too() {
     let setback = |cause| Report::Setback(Complaint { cause, text: String::new() });
     assert!(judged(Fault::LongStop, |ranks| ranks[0].insert(0, setback(Cause::Named(2)))).is_ok());
-    let of_other_faults = [Cause::Refused(2), Cause::Network([0, 2]), Cause::OutOfDescriptors, Cause::SkippedConnect];
+    let of_other_faults = [Cause::Refused(2), Cause::Network([0, 2]), Cause::OutOfDescriptors];
     for cause in [Cause::Named(1), Cause::Other].into_iter().chain(of_other_faults) {
         assert_caught(Fault::LongStop, "the wrong culprit", |ranks| ranks[0].insert(0, setback(cause)));
     }

@@ -19,7 +19,7 @@ use super::kernels::KernelState;
 use super::notice::{Finish, Notice};
 use super::progress::Progress;
 use super::ranks::RankTable;
-use super::refusals::{LastRefusal, Position, Refused};
+use super::refusals::{FailedConnects, LastRefusal, Position, Refused};
 use super::set_up::SetUps;
 use super::stall::Answers;
 use super::timers::{Limits, Timer, Timers};
@@ -37,6 +37,7 @@ pub(crate) struct Monitor {
     kernels: KernelState,
     set_ups: SetUps,
     refusal: LastRefusal,
+    failed_connects: FailedConnects,
     /// The id of each wait that is being looked into, and when it was first seen.
     waits: BTreeMap<Waiter, (u64, Instant)>,
     detector: Detector,
@@ -88,6 +89,7 @@ impl Monitor {
             kernels: KernelState::default(),
             set_ups: SetUps::default(),
             refusal: LastRefusal::default(),
+            failed_connects: FailedConnects::default(),
             waits: BTreeMap::new(),
             detector: Detector::new(place),
             question: None,

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! The call that a rank's caller last tried and could not make. No peer can see that, and one may be waiting for it.
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 /// What could not be made. It is for libnccl too, which refuses some calls itself.
@@ -74,5 +75,34 @@ impl LastRefusal {
     /// and no sooner, both have run the same line of their program. Then this one has moved on as well, and is merely late.
     pub(super) fn obstacle(&self, position: Position, mark: Option<u64>) -> Option<&Refusal> {
         self.standing(position).filter(|_| self.mark().is_none() || mark < self.mark())
+    }
+}
+
+/// The connects that have failed on this rank alone, by their names. The rank may go on without one, and then comes to wait for
+/// a peer that is still in it. So unlike the last refusal, these stand whatever calls follow.
+#[derive(Default)]
+pub(super) struct FailedConnects(BTreeMap<String, Refusal>);
+
+impl FailedConnects {
+    pub(super) fn add(&mut self, name: String, reason: String, position: Position, now: Instant) {
+        self.0.insert(name, Refusal { what: Refused::Child, reason, since: now, position, is_overtaken: false });
+    }
+
+    /// For one that is being tried again, or whose peer has been told.
+    pub(super) fn remove(&mut self, name: &str) {
+        self.0.remove(name);
+    }
+
+    /// For a peer that waits in this connect, with that `mark`. If it has had a call refused too, and no sooner, or if a later
+    /// collective has `finished`, the peer has gone on as well, and this is a new connect.
+    pub(super) fn forget_if_outdated(&mut self, name: &str, mark: Option<u64>, finished: u64) {
+        let issued = self.get(name).map(|failed| failed.position.collectives);
+        if issued.is_some_and(|issued| mark >= Some(issued) || finished > issued) {
+            self.remove(name);
+        }
+    }
+
+    pub(super) fn get(&self, name: &str) -> Option<&Refusal> {
+        self.0.get(name)
     }
 }

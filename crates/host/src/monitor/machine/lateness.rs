@@ -13,6 +13,7 @@ use crate::monitor::events::{Action, QueueState};
 use crate::monitor::fault::{Fault, FaultKind};
 use crate::monitor::notice::Notice;
 use crate::monitor::progress::Progress;
+use crate::monitor::refusals::Refusal;
 
 use crate::monitor::set_up::{Cause, Target};
 use crate::monitor::stall::{StallWarning, Stalled};
@@ -96,6 +97,14 @@ impl Monitor {
         }
         if probe.goes_round {
             self.send_round(probe.clone());
+        }
+        // A probe that the peer only passes on has another rank's mark.
+        if let (Need::Meeting { name, .. }, true) = (&probe.need, probe.is_from_origin()) {
+            self.failed_connects.forget_if_outdated(name, probe.refused_at, self.kernels.finished);
+        }
+        // Whatever this rank waits in by now, that is not why the connect lacks it.
+        if self.failed_connect(&probe).is_some() {
+            return self.pass(Obstacle::Refusal, probe);
         }
         let kernel = self.blocked(Waiter::Kernel);
         let blocked = if probe.need.waiter() == Waiter::Kernel {
@@ -200,9 +209,15 @@ impl Monitor {
         }
     }
 
+    fn failed_connect(&self, probe: &Probe) -> Option<&Refusal> {
+        let Need::Meeting { name, .. } = &probe.need else { return None };
+        self.failed_connects.get(name)
+    }
+
     /// Why this rank has not made the call that the probe's origin has waited for, if it has had its time to make it again.
     fn overdue_refusal(&self, probe: &Probe) -> Option<String> {
-        let refusal = self.refusal.obstacle(self.position(), probe.refused_at)?;
+        let refusal =
+            self.refusal.obstacle(self.position(), probe.refused_at).or_else(|| self.failed_connect(probe))?;
         (probe.is_from_origin()
             && probe.need.heeds_refusals()
             && probe.waited.min(self.now - refusal.since) >= CORRECTION)
@@ -215,7 +230,10 @@ impl Monitor {
         match probe.need {
             Need::Collective(_) | Need::Messages => self.raise(fault),
             Need::Step { step, .. } => self.fail_set_up(Target::Step { step, group: None }, Cause::Fault(fault)),
-            Need::Meeting { name, .. } => self.fail_set_up(Target::Meeting(name), Cause::Fault(fault)),
+            Need::Meeting { name, .. } => {
+                self.failed_connects.remove(&name);
+                self.fail_set_up(Target::Meeting(name), Cause::Fault(fault));
+            }
         }
     }
 }

@@ -31,6 +31,7 @@ impl Monitor {
             self.timers.restart_for(Timer::LastQuestion, until_question, self.now);
             self.timers.clear(Timer::LastStep);
         }
+        self.failed_connects.remove(&call.name);
         self.set_ups.begin(call);
     }
 
@@ -64,7 +65,11 @@ impl Monitor {
             self.fail_set_up(meeting.target(), Cause::Control(error));
         } else {
             // The caller may try again with the rest still in it.
-            self.refusal.set(Refused::Child, format!("its last try failed: {reason}"), self.position(), self.now);
+            let (reason, position) = (format!("its last try failed: {reason}"), self.position());
+            if let Takers::Pair(_) = meeting.takers {
+                self.failed_connects.add(meeting.name().into(), reason.clone(), position, self.now);
+            }
+            self.refusal.set(Refused::Child, reason, position, self.now);
         }
     }
 
