@@ -77,6 +77,11 @@ impl StreamChannel {
         }
     }
 
+    /// Lets peers open as many streams beyond their main ones as have `ended`.
+    pub(crate) fn allow_further_streams(&self, ended: usize) {
+        self.mux.queue.allow_further_streams(self.number, ended);
+    }
+
     pub(crate) fn rank(&self) -> usize {
         self.mux.rank
     }

@@ -57,7 +57,7 @@ struct Channel {
     events: VecDeque<StreamEvent>,
     /// That of the channel's transport, once it has one. It is woken while there are events.
     poller: Weak<Poller>,
-    /// How many streams beyond the main ones it has accepted.
+    /// How many streams beyond the main ones it has accepted, and not seen end.
     further_streams: usize,
 }
 
@@ -100,6 +100,11 @@ impl StreamQueue {
         channel.further_streams += usize::from(id.index > 0);
         channel.push(StreamEvent::Accepted { peer, index: id.index, stream });
         Ok(())
+    }
+
+    /// For so many streams beyond the main ones that have `ended`.
+    pub(crate) fn allow_further_streams(&self, channel: u8, ended: usize) {
+        lock(&self.0).entry(channel).or_default().further_streams -= ended;
     }
 
     pub(crate) fn pop(&self, channel: u8) -> Option<StreamEvent> {

@@ -20,6 +20,8 @@ use crate::mesh::WatchedStream;
 const BATCH: usize = 16;
 /// A smaller payload is not worth the system call for a fence.
 const LEAST_STRIPED: u32 = 32 << 10;
+/// A peer gets stripes once it has been sent this much in such payloads. Most never are, and keep one connection.
+const BYTES_BEFORE_STRIPES: u64 = 4 << 20;
 /// The most bytes in a part, so that one large put uses all stripes.
 const PART_BYTES: u32 = 256 << 10;
 
@@ -31,7 +33,8 @@ pub(super) struct Outgoing {
     /// How many parts have been dealt out to those.
     parts: u64,
     /// The bytes of all payloads that were large enough for that.
-    pub(super) large_bytes: u64,
+    large_bytes: u64,
+    does_without_stripes: bool,
     pub(super) is_forgotten: bool,
 }
 
@@ -83,7 +86,7 @@ impl Outgoing {
         let whole = Frame::of(put);
         let (address, bytes @ LEAST_STRIPED..) = whole.payload else { return self.main.queue.push_back(whole) };
         self.large_bytes += u64::from(bytes);
-        if self.stripes.is_empty() || self.stripes.iter().any(|stripe| stripe.stream.is_none()) {
+        if self.stripes.is_empty() || self.writers().any(|writer| writer.stream.is_none()) {
             return self.main.queue.push_back(whole);
         }
         for start in (0..bytes).step_by(PART_BYTES as usize) {
@@ -100,6 +103,17 @@ impl Outgoing {
 
     fn fence(&self) -> Fence {
         Fence { parts: self.parts, stripes: self.stripes.len() as u8 }
+    }
+
+    pub(super) fn wants_stripes(&self) -> bool {
+        let may_have_them = self.stripes.is_empty() && !self.does_without_stripes && !self.is_forgotten;
+        may_have_them && self.large_bytes >= BYTES_BEFORE_STRIPES
+    }
+
+    /// Closes them for good, before any has been used, and returns how many they were.
+    pub(super) fn do_without_stripes(&mut self) -> usize {
+        self.does_without_stripes = true;
+        self.stripes.drain(..).len()
     }
 
     /// Whether anything has been queued for a stripe. Until then none of them is needed.

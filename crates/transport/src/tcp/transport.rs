@@ -20,9 +20,6 @@ use crate::base::event_loop;
 use crate::data::{Event, Key, Put, Segment, StreamChannel, Transport};
 use crate::socket::{FURTHER_STREAMS, StreamEvent};
 
-/// A peer gets stripes once it has been sent this much in large puts. Most never are, and keep one connection.
-const BYTES_BEFORE_STRIPES: u64 = 4 << 20;
-
 /// How a transport speeds up large puts. By default it does not.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
@@ -112,6 +109,7 @@ impl Tcp {
                         events.push(Event::failure(peer, reason, is_peer_alive));
                     } else {
                         event_loop::log_debug(format_args!("one connection to rank {peer} has to do: {reason}"));
+                        self.spare_stripes += self.outgoing.get_mut(&peer).map_or(0, Outgoing::do_without_stripes);
                     }
                 }
             }
@@ -191,6 +189,10 @@ impl Tcp {
             let (is_whole, reason) = (error.kind() == io::ErrorKind::UnexpectedEof, reason(&error));
             events.push(if is_whole { Event::Broken { peer, reason } } else { Event::Severed { peer, reason } });
         }
+        match incoming.close_stripes(self.channel.poller()) {
+            0 => {}
+            ended => self.channel.allow_further_streams(ended),
+        }
     }
 }
 
@@ -245,9 +247,7 @@ unsafe impl Transport for Tcp {
         let outgoing = self.outgoing.entry(put.peer).or_insert_with(connect);
         outgoing.push(&put);
         self.backlog.insert(put.peer);
-        if outgoing.large_bytes >= BYTES_BEFORE_STRIPES
-            && outgoing.stripes.is_empty()
-            && !outgoing.is_forgotten
+        if outgoing.wants_stripes()
             && let Some(spare) = self.spare_stripes.checked_sub(self.stripes_per_peer.into())
         {
             self.spare_stripes = spare;

@@ -2,7 +2,7 @@
 //! Large puts over several TCP connections, to rank 0.
 
 use std::collections::BTreeMap;
-use std::io::Read;
+use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::time::Instant;
 
@@ -221,6 +221,61 @@ fn senders_that_are_refused_their_stripes_do_without() {
             until(|| sender.progress() & (receiver.progress(key) == (sender.puts as usize, &sender.source[..])));
         }
         std::thread::sleep(SHORT);
+    }
+    assert_eq!(receiver.events, []);
+}
+
+/// Opens the stream with that `index`, in place of a transport.
+fn open(dialer: &StreamChannel, index: u8) -> TcpStream {
+    dialer.open_at(0, index);
+    let mut event = None;
+    until(|| {
+        event = dialer.next();
+        event.is_some()
+    });
+    let Some(StreamEvent::Opened { stream, .. }) = event else { panic!("{event:?}") };
+    stream
+}
+
+/// A part that writes `value` to the segment with that `key`, after its first word.
+fn part(key: u64, value: u64) -> Vec<u8> {
+    [0, 8, key, 8, 0, 0, 0, 0, value].map(u64::to_le_bytes).concat()
+}
+
+#[test]
+fn no_part_lands_once_a_sender_is_no_longer_heard() {
+    let meshes = join(2);
+    let (mut receiver, dialer) = (Receiver::new(&meshes[0], 1, 8), channel(&meshes[1]));
+    let (main, mut stripe) = (open(&dialer, 0), open(&dialer, 1));
+    stripe.write_all(&part(0, 1)).unwrap();
+    until(|| receiver.progress(0).1[0] == 1);
+    drop(main);
+    until(|| receiver.progress(0).1[0] == 1 && !receiver.tcp.is_hearing(1));
+    until(|| {
+        assert_eq!(receiver.progress(0).1[0], 1);
+        stripe.write_all(&part(0, 2)).is_err_and(|error| error.kind() != std::io::ErrorKind::WouldBlock)
+    });
+}
+
+#[test]
+fn a_bad_part_is_reported_though_its_fence_never_comes() {
+    let meshes = join(2);
+    let (mut receiver, dialer) = (Receiver::new(&meshes[0], 1, 8), channel(&meshes[1]));
+    let (_main, mut stripe) = (open(&dialer, 0), open(&dialer, 1));
+    stripe.write_all(&part(7, 1)).unwrap();
+    until(|| receiver.progress(0).1[0] == 0 && !receiver.events.is_empty());
+    let events = &receiver.events[..];
+    assert!(matches!(events, [Event::Severed { peer: 1, reason }] if reason.contains("wrote outside")), "{events:?}");
+}
+
+#[test]
+fn a_stripe_that_has_ended_makes_room_for_another() {
+    let meshes = join(2);
+    let (mut receiver, dialer) = (Receiver::new(&meshes[0], 1, 8), channel(&meshes[1]));
+    let _main = open(&dialer, 0);
+    for index in 1..=100 {
+        open(&dialer, index).write_all(&part(0, index.into())).unwrap();
+        until(|| receiver.progress(0).1[0] == index);
     }
     assert_eq!(receiver.events, []);
 }
