@@ -2,6 +2,7 @@
 //! One rank's monitor.
 
 mod lateness;
+mod reports;
 mod set_up_calls;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -14,12 +15,11 @@ use super::cycle::Place;
 use super::deadlock::Detector;
 use super::events::{Action, Event, KernelError};
 use super::fault::{Departure, Fault, FaultKind};
-use super::kernels::{Failure, KernelState, Reason};
-use super::notice::{Notice, Report};
+use super::kernels::KernelState;
+use super::notice::{Finish, Notice};
 use super::progress::Progress;
 use super::ranks::RankTable;
-use super::refusals::{LastRefusal, Position, Refused};
-use super::root_cause::root_cause;
+use super::refusals::{FailedConnects, LastRefusal, Position, Refused};
 use super::set_up::SetUps;
 use super::stall::Answers;
 use super::timers::{Limits, Timer, Timers};
@@ -37,6 +37,7 @@ pub(crate) struct Monitor {
     kernels: KernelState,
     set_ups: SetUps,
     refusal: LastRefusal,
+    failed_connects: FailedConnects,
     /// The id of each wait that is being looked into, and when it was first seen.
     waits: BTreeMap<Waiter, (u64, Instant)>,
     detector: Detector,
@@ -88,6 +89,7 @@ impl Monitor {
             kernels: KernelState::default(),
             set_ups: SetUps::default(),
             refusal: LastRefusal::default(),
+            failed_connects: FailedConnects::default(),
             waits: BTreeMap::new(),
             detector: Detector::new(place),
             question: None,
@@ -125,6 +127,10 @@ impl Monitor {
                 self.stop(Error::Revoked { rank: self.rank, call: self.kernels.stall().map(|stall| stall.call) });
                 self.command(Commands::RELEASE);
             }
+            Event::Finished { .. } if self.is_stopping() => {}
+            Event::Finished { is_certain } => {
+                self.announce(&Notice::Finished(Finish { next_call: self.kernels.next_call(), is_certain }));
+            }
             Event::Leave(reason) => {
                 self.depart(Departure::gone(self.rank, reason), true);
                 self.command(Commands::RELEASE);
@@ -132,6 +138,10 @@ impl Monitor {
             Event::Stop(error) => self.stop(error),
             Event::NetworkFailed(error) => {
                 self.raise(Departure::failed(self.rank, &error).fault_in(self.kernels.next_call()));
+            }
+            Event::Undelivered(rank, reason) => {
+                self.ranks.set_undelivered(rank, reason);
+                self.lose_all_calls(rank);
             }
             Event::DeviceDied(error) => {
                 self.resign(error.to_string());
@@ -237,6 +247,10 @@ impl Monitor {
         self.ranks.departure(rank).is_some()
     }
 
+    pub(crate) fn has_finished(&self, rank: usize) -> bool {
+        self.ranks.finish(rank).is_some()
+    }
+
     pub(crate) fn is_dead(&self, rank: usize) -> bool {
         self.ranks.is_dead(rank)
     }
@@ -287,8 +301,9 @@ impl Monitor {
                 self.ranks.set_last_step(sender, steps, is_final.then(|| departure.blame(sender).1));
                 self.note_departed(sender, departure);
                 self.lose_call(first_unfinished, Expiry::Departure(sender));
-                self.timers.start(Timer::LastDelivery, self.now);
+                self.await_last_delivery(sender);
             }
+            Notice::Finished(finish) => self.ranks.set_finished(sender, finish),
             Notice::Examined { rank, first_unfinished } => self.note_examined(rank, first_unfinished),
             // The sender's kernel cannot tell its host's ranks of a call that it had begun.
             Notice::Died if self.is_local(sender) && self.note_dead(sender) => {
@@ -305,8 +320,9 @@ impl Monitor {
 
     fn note_disconnected(&mut self, rank: usize, reason: String) {
         self.ranks.set_disconnected(rank);
-        self.timers.start(Timer::LastDelivery, self.now);
-        if !self.note_departed(rank, Departure::gone(rank, reason)) {
+        let is_news = self.note_departed(rank, Departure::gone(rank, reason));
+        self.await_last_delivery(rank);
+        if !is_news {
             return;
         }
         // It went without naming its last call.
@@ -316,6 +332,13 @@ impl Monitor {
         if self.is_local(rank) {
             self.has_lost_a_local_rank = true;
             self.actions.push_back(Action::Examine(rank));
+        }
+    }
+
+    /// A rank that has surely done its part needs no timer: the proxy finds out whether that arrives.
+    fn await_last_delivery(&mut self, rank: usize) {
+        if self.ranks.may_have_left_in_mid_call(rank) {
+            self.timers.start(Timer::LastDelivery, self.now);
         }
     }
 
@@ -358,7 +381,8 @@ impl Monitor {
             }),
             Timer::LastCall(rank) => self.lose_all_calls(rank),
             Timer::LastDelivery => {
-                if let Some(rank) = (0..self.ranks.size).find(|&rank| rank != self.rank && self.has_departed(rank)) {
+                let is_suspect = |&rank: &usize| rank != self.rank && self.ranks.may_have_left_in_mid_call(rank);
+                if let Some(rank) = (0..self.ranks.size).find(is_suspect) {
                     self.lose_all_calls(rank);
                 }
             }
@@ -463,7 +487,9 @@ impl Monitor {
     fn blame_user_kernel(&mut self, error: KernelError) {
         let (rank, call) = (self.rank, self.kernels.next_call());
         let misuse = |reason| Fault::new(call, FaultKind::Kernel { rank, reason });
-        let for_want_of = |peer| self.ranks.departure(peer).map(|departure| departure.fault_in(call));
+        let for_want_of = |peer| {
+            self.ranks.loss_behind(peer, call, false).or_else(|| Some(self.ranks.departure(peer)?.fault_in(call)))
+        };
         let fault = match error {
             KernelError::Stopped => for_want_of(rank).unwrap_or_else(|| misuse("was stopped by a fault".into())),
             KernelError::Lost(peer) => {
@@ -568,102 +594,6 @@ impl Monitor {
             self.ended_wait = Some((id, why));
             self.actions.push_back(Action::EndWait(id));
         }
-    }
-}
-
-/// Agreeing on the root cause.
-impl Monitor {
-    fn has_any_report(&self) -> bool {
-        self.timers.is_running(Timer::Reports) || self.timers.has_expired(Timer::Reports)
-    }
-
-    /// Whether nothing more is to be waited for, as `timer` has expired or no news can come.
-    fn is_past(&self, timer: Timer) -> bool {
-        self.is_disconnected || self.timers.has_expired(timer)
-    }
-
-    fn seek_root_cause(&mut self) {
-        if self.root_cause.is_some() {
-            return;
-        }
-        if self.ranks.report(self.rank).is_none() {
-            let finding =
-                self.kernels.failure.as_ref().and_then(|failure| Some((failure.call, self.explain(failure)?)));
-            if finding.is_none() && !self.has_any_report() || self.awaits_own_header() {
-                return;
-            }
-            self.report(finding);
-        }
-        if self.ranks.are_all_heard() || self.is_past(Timer::Reports) {
-            let unexplained = || Error::bootstrap("a call failed, and no rank said why");
-            let found = root_cause(&self.ranks);
-            if let Some(fault) = found.as_ref().filter(|fault| fault.concerns_set_up()) {
-                self.fail_set_ups_for(fault);
-            }
-            self.root_cause = found.map(Error::from).or_else(|| self.is_past(Timer::Finding).then(unexplained));
-        }
-    }
-
-    /// Whether to put off the report until this rank has made the call in which others found a mismatch.
-    fn awaits_own_header(&self) -> bool {
-        let is_mismatch =
-            matches!(self.ranks.first_finding(), Some((_, Fault { kind: FaultKind::Mismatch { .. }, .. })));
-        is_mismatch && self.kernels.failure.is_none() && !self.is_past(Timer::OwnHeader)
-    }
-
-    /// None if that takes news which has not come.
-    fn explain(&self, failure: &Failure) -> Option<Fault> {
-        let call = failure.call;
-        let for_want_of = |rank| self.ranks.departure(rank).map(|departure| departure.fault_in(call));
-        let known = match (&failure.reason, self.ended_wait) {
-            (Reason::Found(kind), _) => Some(Fault::new(call, kind.clone())),
-            (&Reason::Departed(rank), _) | (Reason::WaitEnded(_), Some((_, Expiry::Departure(rank)))) => {
-                for_want_of(rank)
-            }
-            (Reason::WaitEnded(missing), Some((_, Expiry::Deadline))) => {
-                Some(Fault { call, kind: self.timeout(missing.clone()), is_partial: self.may_lack_remote_ranks(call) })
-            }
-            (Reason::WaitEnded(_) | Reason::Told, _) => None,
-        };
-        if known.is_some() || self.has_any_report() || !self.is_past(Timer::Explanation) {
-            return known;
-        }
-        let silent = FaultKind::PeerLost { rank: failure.origin, reason: "it failed, and has not said why".into() };
-        for_want_of(failure.origin).or(Some(Fault::new(call, silent)))
-    }
-
-    fn timeout(&self, missing: Vec<usize>) -> FaultKind {
-        FaultKind::Timeout { timeout: self.timers.limits.timeout, missing, last_calls: Vec::new() }
-    }
-
-    /// Whether the rank is in collective `call`, and so may be waiting for ranks that its kernels cannot see.
-    fn may_lack_remote_ranks(&self, call: u64) -> bool {
-        self.spans_hosts() && self.kernels.progress().begun == call
-    }
-
-    /// Does nothing if this rank has reported.
-    fn report(&mut self, finding: Option<(u64, Fault)>) {
-        if self.ranks.report(self.rank).is_some() {
-            return;
-        }
-        let failure = self.kernels.failure.as_ref();
-        let report = Report {
-            finding,
-            header: failure.and_then(|failure| Some((failure.call, failure.header?))),
-            placement: failure.and_then(|failure| failure.placement),
-            progress: self.progress(),
-        };
-        self.announce(&Notice::Report(report.clone()));
-        self.add_report(self.rank, report);
-    }
-
-    fn add_report(&mut self, rank: usize, report: Report) {
-        if let Some(&(call, _)) = report.finding.as_ref() {
-            self.lose_call(call, Expiry::Fault);
-        }
-        self.ranks.add_report(rank, report);
-        self.timers.start(Timer::Reports, self.now);
-        self.timers.start(Timer::OwnHeader, self.now);
     }
 }
 

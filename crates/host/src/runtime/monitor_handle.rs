@@ -2,6 +2,8 @@
 //! A rank's [`Monitor`] at work. Any thread may hand it an event. The monitor's thread brings it the time, the news and
 //! what the kernels show, and whoever has the lock carries out its actions. None of that waits for a device.
 
+mod adapters;
+
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -10,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam::channel::{Receiver, TryRecvError};
 use quoit_kernels::abi::{CallNumber, Commands, Control};
-use quoit_transport::control::{self, Interrupt, Mesh, News};
+use quoit_transport::control::{Interrupt, Mesh, News};
 use quoit_transport::event_loop::{Context, MONITOR_THREAD, Next, Waker};
 use quoit_transport::fork::PerProcess;
 
@@ -18,16 +20,13 @@ use super::fault_log::{Entry, FaultLog};
 use super::inspector::Inspector;
 use super::queue_order::QueueOrder;
 use super::user_kernels::UserKernels;
-use crate::base::call::Summary;
 use crate::base::config::Settings;
-use crate::base::departures::{Departures, Subscription};
-use crate::base::exit::{self, ExitHook};
-use crate::base::job::Faults;
-use crate::base::set_up::{SetUpCall, Ticket};
+use crate::base::departures::Departures;
+use crate::base::exit;
 use crate::base::threads::DRIVER_THREAD;
-use crate::device::{self, Queue, QueueObserver};
+use crate::device::{self, Queue};
 use crate::memory::Placement;
-use crate::monitor::{Action, Event, KernelError, KernelState, Limits, Monitor, POLL_INTERVAL, Place, Refused};
+use crate::monitor::{Action, Event, KernelState, Limits, Monitor, POLL_INTERVAL, Place, Refused};
 use crate::trace::{Recorder, Timeline};
 use crate::{Error, OnFault, Result, lock};
 
@@ -270,10 +269,11 @@ impl MonitorHandle {
             Action::EndWait(id) => control.expired().store(id, Relaxed),
             Action::MarkDead(rank) => control.dead().store(control.dead().load(Relaxed) | bit_of(rank), Relaxed),
             Action::MarkDeparted(rank) => {
+                // First, so that `has_departed` is true for whoever has been told.
+                self.has_any_departed.store(true, Relaxed);
                 // Release: a kernel that sees the bit must see the headers of the calls that the rank finished.
                 control.departed().store(control.departed().load(Relaxed) | bit_of(rank), Release);
                 state.departures.publish(rank);
-                self.has_any_departed.store(true, Relaxed);
             }
             Action::EndSetUp(id, error) => {
                 if let Some((interrupt, cause)) = state.set_ups.get_mut(&id) {
@@ -359,6 +359,15 @@ impl MonitorHandle {
         }
     }
 
+    /// Says goodbye, and whether the rank has finished its calls. `has_drained` is true if its queue is known to be empty.
+    pub(crate) fn leave(&self, reason: &str, has_drained: bool) {
+        if has_drained || !self.recorder.look() {
+            // No queue sees a graph's replays.
+            self.handle(Event::Finished { is_certain: has_drained && self.recorder.captured() == 0 });
+        }
+        self.handle(Event::Leave(reason.into()));
+    }
+
     /// For a rank that is being dropped. The monitor's thread might come to a fault only after the process has ended.
     pub(crate) fn close_log(&self) {
         self.flush_log(None);
@@ -384,14 +393,6 @@ impl MonitorHandle {
         lock(&self.state).user_kernels.push(Arc::downgrade(kernels));
         drop(self.update(None));
         self.wake();
-    }
-
-    /// Fails the job if `peer` is known to have departed.
-    #[inline]
-    pub(crate) fn note_send(&self, peer: usize) {
-        if self.has_any_departed.load(Relaxed) && self.has_departed(peer) {
-            self.handle(Event::SendsInVain(peer));
-        }
     }
 
     /// Passes on an error that a caller is about to be given.
@@ -462,8 +463,10 @@ impl MonitorHandle {
         self.update(None).monitor.is_drain_overdue()
     }
 
+    /// Every send asks, so it takes no lock while all ranks are there.
+    #[inline]
     pub(crate) fn has_departed(&self, rank: usize) -> bool {
-        lock(&self.state).monitor.has_departed(rank)
+        self.has_any_departed.load(Relaxed) && lock(&self.state).monitor.has_departed(rank)
     }
 
     /// Whether a rank of this host will touch no memory again, as its device or its process has ended.
@@ -478,104 +481,6 @@ impl MonitorHandle {
             self.recorder.skip_idle_time();
             self.wake();
         }
-    }
-}
-
-impl Faults for MonitorHandle {
-    fn check(&self) -> Result<()> {
-        match self.own_error() {
-            Some(error) => Err(error.clone()),
-            None if self.has_fault() => Err(self.first_error().clone()),
-            None => Ok(()),
-        }
-    }
-
-    fn has_fault(&self) -> bool {
-        self.has_fault.load(Relaxed) || self.control().report().is_some()
-    }
-
-    fn stop(&self, error: Error) {
-        self.handle(Event::Stop(error));
-    }
-
-    fn fail(&self, error: Error) -> Error {
-        self.stop(error);
-        self.first_error().clone()
-    }
-
-    fn blame_network(&self, error: Error) {
-        self.handle(Event::NetworkFailed(error));
-    }
-
-    fn blame_kernel(&self, reason: String) {
-        self.handle(Event::UserKernelFailed(KernelError::Misuse(reason)));
-    }
-
-    fn has_any_departed(&self) -> bool {
-        self.has_any_departed.load(Relaxed)
-    }
-
-    fn subscribe_to_departures(&self) -> Subscription {
-        let subscription = Subscription::default();
-        lock(&self.state).departures.subscribe(&subscription);
-        subscription
-    }
-
-    fn begin_set_up(&self, call: SetUpCall) -> Ticket {
-        let interrupt = Interrupt::default();
-        let mut state = self.update(None);
-        state.monitor.handle(Event::SetUpBegan(call), Instant::now());
-        let (id, step) = state.monitor.latest_set_up();
-        state.set_ups.insert(id, (interrupt.clone(), None));
-        drop(state);
-        // Only now, as the monitor may have ended it at once.
-        drop(self.update(None));
-        self.wake();
-        Ticket { id, step, interrupt }
-    }
-
-    fn divide_set_up(&self, group: usize) {
-        self.handle(Event::SetUpDivided(group));
-    }
-
-    fn end_set_up(&self, id: u64, error: Option<control::Error>) -> Option<Error> {
-        let (_, cause) = self.update(Some(Event::SetUpEnded(id, error))).set_ups.remove(&id)?;
-        cause.map(|cause| if self.has_fault() { self.inform(cause) } else { cause })
-    }
-}
-
-impl QueueObserver for MonitorHandle {
-    fn issued(&self, summary: Summary, bytes: u64) {
-        self.recorder.note_issued(summary, bytes);
-        self.note_launch();
-    }
-
-    fn captured(&self) {
-        self.recorder.note_captured();
-        self.note_launch();
-    }
-
-    fn failed(&self, error: Error) {
-        self.stop(error);
-    }
-}
-
-/// A rank whose process exits without dropping it says goodbye, so that peers do not take that for a death.
-impl ExitHook for MonitorHandle {
-    fn is_busy(&self) -> bool {
-        let has_failed = self.has_fault.load(Relaxed) || self.is_stopped.load(Relaxed);
-        self.is_unwatched.load(Relaxed) && !has_failed && self.recorder.look()
-    }
-
-    fn run(&self) {
-        const EXITED: &str = "its process exited";
-        if self.is_busy() {
-            // Nothing is left to consume the calls that this ends, so they need no warning.
-            self.is_unwatched.store(false, Relaxed);
-        }
-        self.handle(Event::Leave(EXITED.into()));
-        self.mesh.set_lives_on(false);
-        self.mesh.close(EXITED);
     }
 }
 

@@ -34,6 +34,7 @@ hooks! {
     /// The ranks come in so many to a CPU socket, each on a PCIe switch of its own.
     ranks_on_socket: Option<usize>,
     cut_links_after: Option<u64>,
+    launch_outlasts_a_peer: bool,
     clock_skew: i64,
     /// A rank, and how many of its attempts to resume are to fail after each suspension.
     failing_resumes: Option<(usize, u32)>,

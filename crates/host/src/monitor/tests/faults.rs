@@ -219,6 +219,37 @@ fn a_call_whose_first_block_has_finished_is_ended_too() {
 }
 
 #[test]
+fn a_rank_that_has_surely_finished_is_not_blamed_for_a_slow_call() {
+    let (mut job, _) = with_a_late_block([0, 0, 1]);
+    job.handle(2, Event::Finished { is_certain: true });
+    job.leave(2, "it is done");
+    job.run_for(TIMEOUT - SECOND);
+    assert_eq!(job.ranks[0].ended_wait, None);
+}
+
+/// Rank 1 is the first to leave, and it is rank 2's data that is lost.
+#[test]
+fn lost_data_explains_a_call_that_its_sender_made_and_no_later_one() {
+    for (calls_made, words) in
+        [(1, "the connection with rank 2 failed: it was reset"), (0, "call 1: rank 1 is gone: done")]
+    {
+        let mut job = Job::new(&[0, 1, 2], 0, NO_HEARTBEAT);
+        for rank in [1, 2] {
+            job.ranks[rank].kernels.finished = calls_made;
+            job.handle(rank, Event::Finished { is_certain: true });
+            job.leave(rank, "done");
+            job.run_for(MOMENT);
+        }
+        job.handle(0, Event::Undelivered(2, "it was reset".into()));
+        job.run_for(MOMENT);
+        assert!(!job.ranks[0].monitor.has_fault());
+        job.call(0, 1);
+        job.run_for(MOMENT);
+        assert_eq!(job.error(0).unwrap().to_string(), words);
+    }
+}
+
+#[test]
 fn a_message_gives_up_soon_after_a_fault_elsewhere() {
     let mut job = Job::new(&[0, 0, 1], 0, NO_HEARTBEAT);
     let id = job.ranks[0].kernels.wait.insert(wait_in(1, false, vec![1])).id;
@@ -278,13 +309,26 @@ fn a_rank_is_idle_a_second_after_its_last_call_unless_it_has_launches() {
 
 /// Returns its id.
 fn begin_set_up(job: &mut Job, rank: usize, takers: Takers) -> u64 {
-    job.handle(rank, Event::SetUpBegan(SetUpCall { name: "set up".into(), takers, timeout: Duration::MAX }));
+    let name = format!("meet {takers:?}");
+    job.handle(rank, Event::SetUpBegan(SetUpCall { name, takers, timeout: Duration::MAX }));
     job.ranks[rank].monitor.latest_set_up().0
 }
 
 fn fail_set_up(job: &mut Job, rank: usize, id: u64) {
     job.handle(rank, Event::SetUpEnded(id, Some(control::Error::Failed("it ran short".into()))));
     job.run_for(MOMENT);
+}
+
+#[test]
+fn a_death_ends_a_step_that_the_other_ranks_never_come_to() {
+    for_each_job(HEARTBEAT, |mut job, victim, _| {
+        let waiter = (victim + 1) % job.ranks.len();
+        let id = begin_set_up(&mut job, waiter, Takers::All);
+        job.kill(victim);
+        job.run_for(SECOND);
+        let error = job.ranks[waiter].ended_set_ups.get(&id);
+        assert!(matches!(error, Some(Error::Bootstrap { missing, .. }) if *missing == [victim]), "{error:?}");
+    });
 }
 
 #[test]
@@ -325,11 +369,8 @@ fn a_rank_that_waits_to_connect_while_the_others_recover_is_given_the_root_cause
     job.handle(0, Event::Abort);
     job.call(1, 1);
     job.run_for(SECOND);
-    let begin = |job: &mut Job, rank: usize, name: &str, takers| {
-        job.handle(rank, Event::SetUpBegan(SetUpCall { name: name.into(), takers, timeout: Duration::MAX }));
-    };
-    begin(&mut job, 1, "shrink", Takers::Survivors(3));
-    begin(&mut job, 2, "connect", Takers::Pair(vec![1, 2]));
+    begin_set_up(&mut job, 1, Takers::Survivors(3));
+    begin_set_up(&mut job, 2, Takers::Pair(vec![1, 2]));
     job.run_for(5 * SECOND);
     let errors = Vec::from_iter(job.ranks[2].ended_set_ups.values());
     assert!(matches!(errors[..], [Error::Aborted { rank: 0, .. }]), "{errors:?}");
