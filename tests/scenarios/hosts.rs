@@ -3,8 +3,9 @@
 
 use quoit::{Algorithm, DataType};
 use quoit_tests::call::{COLLECTIVES, Call, REDUCTIONS};
+use quoit_tests::reference::Order;
 use quoit_tests::script::{Script, grouped, ungrouped};
-use quoit_tests::step::Case;
+use quoit_tests::step::{Case, every_call_on};
 use quoit_tests::*;
 
 /// Every collective at each count, and then a message from each rank to the next.
@@ -34,6 +35,42 @@ fn check_every_schedule(shapes: &[&str]) {
 #[test]
 fn three_and_four_hosts() {
     POSING.run(|| check_every_schedule(&["abc", "abcd", "aabbccdd"]));
+}
+
+/// Five hosts have links on both sides of the tree, and eight have three levels of pairs.
+#[test]
+fn five_and_eight_hosts() {
+    POSING.run(|| {
+        for hosts in ["abcde", "aabbccddee", "abcdefgh"] {
+            for algorithm in [Algorithm::Auto, Algorithm::Hierarchical] {
+                check(&posing(hosts, |_| config().algorithm(algorithm)), algorithm, &[0, 3, 20_001]);
+            }
+        }
+    });
+}
+
+/// Tiles of 1 KiB keep a pipeline full for many rounds, and pack small pieces in every way. The counters wrap meanwhile.
+#[test]
+fn long_pipelines_and_packed_pieces_on_hosts_of_every_shape() {
+    POSING.run(|| {
+        for (hosts, threads) in [("ab", 3), ("aabbc", 3), ("abcde", 1), ("aaabbccdddeeff", 1), ("abcdefghijk", 1)] {
+            let config = crowded(Algorithm::Auto).testing_cpu_threads(threads).knobs("network_tile_bytes=1K");
+            let comms = posing(hosts, |_| config.clone().testing_counters_start(u64::MAX - 20));
+            check(&comms, Algorithm::Auto, &[7, 30, 70, 150, 1500]);
+        }
+    });
+}
+
+#[test]
+fn every_type_and_operator_is_reduced_in_the_tree_of_hosts() {
+    POSING.run(|| {
+        for (hosts, algorithm) in [("aaabcc", Algorithm::Auto), ("abcade", Algorithm::Hierarchical)] {
+            let comms = posing(hosts, |_| config().algorithm(algorithm));
+            for data_type in share_of(number::TYPES) {
+                Script::of_cases(&comms, algorithm, &every_call_on(data_type, 100)).run(&comms, ungrouped);
+            }
+        }
+    });
 }
 
 #[test]
@@ -105,7 +142,9 @@ fn rank_order_holds_across_hosts_on_request() {
         let cases: Vec<_> = calls.flatten().map(Case::ragged).collect();
         for hosts in share_of(["aabb", "abcab"]) {
             let comms = posing(hosts, |_| config().rank_order(true));
-            Script::new(&comms, Algorithm::Auto, 0).with_cases(&comms, &cases, true).run(&comms, ungrouped);
+            Script::new(&comms, Algorithm::Auto, 0)
+                .with_cases(&comms, &cases, &Order::of_ranks(comms.size()))
+                .run(&comms, ungrouped);
         }
     });
 }

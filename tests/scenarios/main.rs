@@ -14,6 +14,8 @@ mod deaths;
 #[cfg(not(feature = "cuda"))]
 mod descriptors;
 mod forks;
+#[cfg(not(feature = "cuda"))]
+mod hops;
 mod hosts;
 mod idle;
 mod late_writes;

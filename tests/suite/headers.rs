@@ -3,7 +3,7 @@
 
 use quoit::{Algorithm, DataType, Error, OnFault, Op};
 
-use quoit_tests::call::Collective::{AllReduce, AllToAllV, Barrier};
+use quoit_tests::call::Collective::{AllGather, AllReduce, AllToAll, AllToAllV, Barrier, Broadcast, ReduceScatter};
 use quoit_tests::call::{COLLECTIVES, Call, Operator};
 use quoit_tests::*;
 
@@ -82,6 +82,33 @@ fn counts_that_put_ranks_on_different_schedules() {
         let pairs: Vec<_> =
             counted.map(|collective| (Call::new(collective, 8), Call::new(collective, 1 << 19))).collect();
         assert_mismatches(Algorithm::Auto, &pairs);
+    });
+}
+
+/// The odd host rides with the headers while the others fill their FIFOs, or the other way round. Rank 1 is no gateway.
+#[test]
+fn a_host_on_another_schedule_is_named_wherever_it_is_in_the_tree() {
+    limited(|| {
+        let hosts = "aabcde";
+        let collectives = [AllReduce, AllGather, ReduceScatter, Broadcast, AllToAll];
+        for (index, odd_host) in (0..10).zip("abcde".chars().cycle()) {
+            let counts = if index < 5 { [8, 1 << 17] } else { [1 << 17, 8] };
+            let [usual, odd] = counts.map(|count| Call::new(collectives[(index + index / 5) % 5], count));
+            let comms = posing(hosts, |_| config().on_fault(OnFault::Continue));
+            let callers = Caller::for_each(&comms, hosts.len() << 17);
+            let call_of = |rank: usize| if hosts[rank..].starts_with(odd_host) { odd } else { usual };
+            comms.in_turn(|comm| call_of(comm.rank()).issue_raw(comm, &callers[comm.rank()]).unwrap());
+            let errors = errors(&comms);
+            comms.iter().zip(callers.iter()).for_each(|(comm, caller)| caller.stream.finish(comm));
+
+            let (message, context) = (errors[0].to_string(), format!("{odd_host}, {usual} and {odd}: {errors:?}"));
+            assert!(matches!(errors[0], Error::Mismatch { call: 1, .. }) && all_alike(&errors), "{context}");
+            assert!(
+                message.contains(&format!("gave {odd}")) && message.contains(&format!("gave {usual}")),
+                "{context}"
+            );
+            assert!(callers.iter().all(|caller| caller.holds(&[])), "{context}");
+        }
     });
 }
 

@@ -112,6 +112,35 @@ fn worked_examples() {
     });
 }
 
+/// In `f16`, 2048 + 1 is 2048, and so each order of these inputs has a sum of its own.
+#[test]
+fn worked_examples_across_hosts() {
+    limited(|| {
+        let cases: [(&str, &[f32], f32); 4] = [
+            // (2048 + 1 + 1) + 2: a host rounds once.
+            ("aaab", &[2048.0, 1.0, 1.0, 2.0], 2052.0),
+            // (2048 + 1) + 1
+            ("abc", &[2048.0, 1.0, 1.0], 2048.0),
+            // (2048 + 1) + (1 + 1)
+            ("abcd", &[2048.0, 1.0, 1.0, 1.0], 2050.0),
+            // ((1 + 1) + 2048) + (1 + 1)
+            ("abcde", &[1.0, 1.0, 2048.0, 1.0, 1.0], 2052.0),
+        ];
+        for (hosts, values, expected) in cases {
+            let comms = posing(hosts, |_| config());
+            let (inputs, expected) =
+                (Vec::from_iter(values.iter().map(|&it| vec![f16::from_f32(it)])), [f16::from_f32(expected)]);
+            all_reduce(&comms, &inputs, |_| Op::Sum).iter().for_each(|sum| assert_eq!(*sum, expected, "{hosts}"));
+            let call = Call::new(Collective::AllReduce, 1);
+            assert_eq!(
+                reference::outputs_in(&comms.order(Algorithm::Auto), &call, &inputs, &[])[0],
+                expected,
+                "{hosts}"
+            );
+        }
+    });
+}
+
 /// Averages values at and near `largest`, whose sums no element can hold, by each of the three reductions.
 fn check_large_averages<T: Number>(comms: &Job, part: usize, largest: f64, as_f64: fn(T) -> f64) {
     let ranks = comms.size();
@@ -185,12 +214,14 @@ fn an_average_of_finite_values_is_finite_on_hosts_of_every_shape() {
 }
 
 #[test]
-fn with_batch_invariance_a_row_has_the_same_bits_in_any_batch() {
+fn a_row_has_the_same_bits_in_any_batch() {
     limited(|| {
         const ROW: usize = 1000;
-        for algorithm in [Algorithm::Auto, Algorithm::Hierarchical] {
+        for (algorithm, is_asked) in
+            [(Algorithm::Auto, false), (Algorithm::Auto, true), (Algorithm::Hierarchical, true)]
+        {
             for hosts in ["aaaa", "aabb", "abcd", "aaabcc"] {
-                let comms = posing(hosts, |_| config().algorithm(algorithm).batch_invariant(true));
+                let comms = posing(hosts, |_| config().algorithm(algorithm).batch_invariant(is_asked));
                 let row_of = |rank| {
                     let mut random = random_for(rank, 5);
                     (0..ROW).map(|_| bf16::from_f32(random.random_range(-4.0..4.0))).collect::<Vec<_>>()

@@ -7,6 +7,7 @@ use std::{panic, slice, thread};
 use quoit::{Algorithm, Communicator, Config, Device, TransportKind, UniqueId};
 
 use crate::layout::Worker;
+use crate::reference::Order;
 use crate::reordering::ReorderingTransport;
 use crate::{Held, devices, gather, together};
 
@@ -15,7 +16,8 @@ use crate::{Held, devices, gather, together};
 pub struct Job {
     comms: Held<Communicator>,
     size: usize,
-    spans_hosts: bool,
+    /// The ranks of each host.
+    hosts: Vec<Vec<usize>>,
 }
 
 /// Deals `size` ranks over the layout's seats in order. The last seat always gets one, so that two ranks are on
@@ -61,10 +63,21 @@ pub fn at_once<T: Send, U: Send>(items: impl IntoIterator<Item = T>, work: impl 
     })
 }
 
+/// Hosts go by their first ranks. In a job of more than 64 ranks, one has at most 32.
+fn ranks_by_host(letters: &str) -> Vec<Vec<usize>> {
+    let mut ranks = Vec::from_iter(0..letters.len());
+    ranks.sort_by_key(|&rank| letters.as_bytes()[rank]);
+    let machines = ranks.chunk_by(|&one, &next| letters.as_bytes()[one] == letters.as_bytes()[next]);
+    let most = if letters.len() > 64 { 32 } else { 64 };
+    let mut hosts = Vec::from_iter(machines.flat_map(|ranks| ranks.chunks(most)).map(<[_]>::to_vec));
+    hosts.sort();
+    hosts
+}
+
 impl Job {
     pub fn local(devices: &[Device], config: &Config) -> Job {
         let comms = Communicator::local(devices, config).unwrap().into_iter().enumerate().collect();
-        Job { comms, size: devices.len(), spans_hosts: false }
+        Job { comms, size: devices.len(), hosts: vec![(0..devices.len()).collect()] }
     }
 
     fn join(hosts: &str, is_held: impl Fn(usize) -> bool, config: impl Fn(usize) -> Config + Sync) -> Job {
@@ -76,19 +89,19 @@ impl Job {
             (rank, Communicator::join(&id, rank, size, devices[rank], &config).unwrap())
         });
         together();
-        Job { comms: Held::from_iter(comms), size, spans_hosts: hosts.chars().any(|host| !hosts.starts_with(host)) }
+        Job { comms: Held::from_iter(comms), size, hosts: ranks_by_host(hosts) }
     }
 
     pub fn size(&self) -> usize {
         self.size
     }
 
-    /// Whether it reduces in rank order, if it was made with `algorithm`.
-    pub fn keeps_rank_order(&self, algorithm: Algorithm) -> bool {
+    /// The order in which it reduces, if it was made with `algorithm`.
+    pub fn order(&self, algorithm: Algorithm) -> Order {
         match algorithm {
-            Algorithm::Ring | Algorithm::RingLl => false,
-            Algorithm::Auto | Algorithm::Hierarchical => !self.spans_hosts,
-            _ => true,
+            Algorithm::Ring | Algorithm::RingLl => Order::Unknown,
+            Algorithm::Auto | Algorithm::Hierarchical => Order::Tree(self.hosts.clone()),
+            _ => Order::of_ranks(self.size),
         }
     }
 

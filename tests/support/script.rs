@@ -7,6 +7,7 @@ use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 
+use super::reference::Order;
 use super::step::{Case, Step, call_steps, message_steps};
 use super::values::random_for;
 use crate::{Held, Job, together, with_type};
@@ -25,13 +26,13 @@ impl Script {
     }
 
     pub fn of_cases(comms: &Job, algorithm: Algorithm, cases: &[Case]) -> Script {
-        Script::new(comms, algorithm, 0).with_cases(comms, cases, comms.keeps_rank_order(algorithm))
+        Script::new(comms, algorithm, 0).with_cases(comms, cases, &comms.order(algorithm))
     }
 
-    /// Unless `in_rank_order`, the inputs are such that the order cannot matter.
-    pub fn with_cases(mut self, comms: &Job, cases: &[Case], in_rank_order: bool) -> Script {
+    /// If the `order` is unknown, the inputs are such that it cannot matter.
+    pub fn with_cases(mut self, comms: &Job, cases: &[Case], order: &Order) -> Script {
         for &case in cases {
-            let mut steps = with_type!(case.call.data_type, call_steps(comms, case, in_rank_order));
+            let mut steps = with_type!(case.call.data_type, call_steps(comms, case, order));
             comms.ranks().for_each(|rank| self.steps[rank].extend(steps.take(rank)));
         }
         self

@@ -8,6 +8,7 @@ use rand::{RngExt, SeedableRng};
 use super::call::{COLLECTIVES, Call, OPERATORS, Operator, REDUCTIONS};
 use super::guarded::{Guarded, blank};
 use super::number::Number;
+use super::reference::Order;
 use super::values::{any_scalar, any_values, exact_scalar, exact_values, random_for};
 use super::{Held, Job, Mapping, reference};
 
@@ -71,17 +72,17 @@ struct CallStep<T> {
     _scalar: Option<Mapping<T>>,
 }
 
-/// Each rank's step. Unless `in_rank_order`, the inputs are such that the order cannot matter.
-pub fn call_steps<T: Number>(comms: &Job, case: Case, in_rank_order: bool) -> Held<Box<dyn Step>> {
+/// Each rank's step. If the `order` is unknown, the inputs are such that it cannot matter.
+pub fn call_steps<T: Number>(comms: &Job, case: Case, order: &Order) -> Held<Box<dyn Step>> {
     let (Case { call, .. }, ranks, random) = (case, comms.size(), &mut SmallRng::seed_from_u64(case.seed));
     let rounds = T::FRACTION_BITS.is_some() && !matches!(call.operator, Operator::Min | Operator::Max);
-    let exact = rounds && call.collective.reduces() && !in_rank_order;
+    let exact = rounds && call.collective.reduces() && matches!(order, Order::Unknown);
     let draw = |rank: usize| match call.lengths(rank, ranks).0 {
         count if exact => (exact_values(random, count, call.operator, (rank, ranks)), exact_scalar::<T>(rank)),
         count => (any_values(random, count), any_scalar(random)),
     };
     let (inputs, scalars): (Vec<Vec<T>>, Vec<T>) = (0..ranks).map(draw).unzip();
-    let results = reference::outputs(&call, &inputs, &scalars);
+    let results = reference::outputs_in(order, &call, &inputs, &scalars);
 
     let seed = random.random();
     let step = |comm: &Communicator| {

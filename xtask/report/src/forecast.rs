@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: Apache-2.0
-//! `cargo xtask forecast`: what the planner's model expects of clusters.
+//! `cargo xtask forecast`: what the planner's programs are expected to take on clusters, beside NCCL's model.
 
 use anyhow::Result;
 use quoit::tools::{Call, Machine};
 use quoit_cli::text;
+
+use crate::nccl_model;
 
 const GPUS_IN_HOST: usize = 8;
 const HOSTS: [usize; 7] = [1, 2, 4, 8, 32, 128, 512];
@@ -17,7 +19,8 @@ pub(crate) fn table() -> Result<String> {
     titles.extend(["its bus bandwidth, GB/s".into(), format!("all-gather, {}", text::size(LARGEST))]);
     let rows: Vec<_> = HOSTS.into_iter().map(row).collect::<Result<_>>()?;
     Ok(format!(
-        "**A forecast, not a measurement**: times in µs, for hosts of {GPUS_IN_HOST} GPUs on NVLink with a NIC for each.\n\n{}",
+        "**A forecast, not a measurement**: times in µs, for hosts of {GPUS_IN_HOST} GPUs on NVLink with a NIC for each. \
+         In brackets is NCCL's own model, without NVLS.\n\n{}",
         text::table(&titles, rows)
     ))
 }
@@ -28,11 +31,15 @@ fn row(hosts: usize) -> Result<Vec<String>> {
     let forecasts = SIZES.map(|bytes| machine.forecast(Call::AllReduce(bytes)));
     let mut schedules = forecasts.map(|(schedule, _)| schedule).to_vec();
     schedules.dedup();
+    let times = SIZES.into_iter().zip(forecasts).map(|(bytes, (_, time))| match nccl_model::all_reduce(hosts, bytes) {
+        Some(theirs) => format!("{} ({})", two_digits(time), two_digits(theirs)),
+        None => two_digits(time),
+    });
     let bus_bytes = 2.0 * LARGEST as f64 * (1.0 - 1.0 / gpus as f64);
-    let bandwidth = bus_bytes / machine.forecast(Call::AllReduce(LARGEST)).1 / 1e3;
+    let bandwidth = bus_bytes / forecasts[SIZES.len() - 1].1 / 1e3;
     let all_gather = machine.forecast(Call::AllGather(LARGEST / gpus as u64)).1;
-    let figures = forecasts.map(|(_, time)| time).into_iter().chain([bandwidth, all_gather]);
-    Ok([gpus.to_string(), schedules.join(", ")].into_iter().chain(figures.map(two_digits)).collect())
+    let figures = times.chain([bandwidth, all_gather].map(two_digits));
+    Ok([gpus.to_string(), schedules.join(", ")].into_iter().chain(figures).collect())
 }
 
 /// A model deserves no more.

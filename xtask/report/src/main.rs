@@ -3,6 +3,7 @@
 
 mod forecast;
 mod measure;
+mod nccl_model;
 mod options;
 mod page;
 mod sections;

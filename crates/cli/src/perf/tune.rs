@@ -91,8 +91,8 @@ fn measure(
         let calls = [Call::AllReduce, Call::AllGather].map(|call| call(sizes[0] as u64));
         let all = calls[..collectives.len()].iter().flat_map(|&call| machine.algorithms(call));
         let algorithms: Vec<Algorithm> = text::grouped(all, |&it| it).into_iter().map(|(it, _)| it).collect();
-        // Between two hosts `auto` then stands for the swap.
-        let knobs = vec!["rails_bytes=1T".parse().map_err(Error::msg)?];
+        // Across hosts `auto` then stands for recursive doubling.
+        let knobs = vec!["doubling_bytes=1T".parse().map_err(Error::msg)?];
         let knobs = if algorithms.contains(&Algorithm::Auto) { knobs } else { Vec::new() };
         let collectives = collectives.into_iter().map(Into::into).collect();
         let options = Options { collectives, sizes, algorithms, knobs, brief: true, ..options.clone() };

@@ -1,8 +1,13 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Names the FIFOs between a rank and remote ranks.
 
-/// The slots in a FIFO of a job that spans hosts.
+use super::MAX_LINKS;
+
+/// The slots in a FIFO of a ring or of a pair, in a job that spans hosts; and those from which a gateway's block sends.
 pub const NETWORK_SLOTS: u32 = 8;
+/// The slots in a FIFO of a link. A tile is taken in the round after it was sent, so two never make a sender wait for
+/// anything but an earlier round.
+pub const LINK_SLOTS: u32 = 2;
 /// The most FIFOs that a pool has in each direction.
 pub const MAX_POOL_FIFOS: u32 = 64;
 
@@ -11,8 +16,8 @@ pub const MAX_POOL_FIFOS: u32 = 64;
 pub(crate) enum FifoId {
     /// A block's, to its neighbours in its ring.
     Ring(u32),
-    /// A block's, to its neighbours on this rank's rail.
-    Rail(u32),
+    /// A block's, on a link of the [tree](super::HostTree).
+    Link { block: u32, link: u32 },
     /// The one to and from a certain rank. Its slots come from the pool.
     Pair(u32),
 }
@@ -23,8 +28,8 @@ impl FifoId {
     pub(super) fn index(self, blocks: u32) -> u64 {
         u64::from(match self {
             FifoId::Ring(block) => block,
-            FifoId::Rail(block) => blocks + block,
-            FifoId::Pair(peer) => 2 * blocks + peer,
+            FifoId::Link { block, link } => blocks * (1 + link) + block,
+            FifoId::Pair(peer) => blocks * (1 + MAX_LINKS) + peer,
         })
     }
 

@@ -42,7 +42,7 @@ coded_enum! {
 
 coded_enum! {
     /// How a call's data travels.
-    Schedule { OneShot, TwoShot, Direct, Staged, RingSimple, RingLl, Messages, Hierarchical, Swap, InOrder }
+    Schedule { OneShot, TwoShot, Direct, Staged, RingSimple, RingLl, Messages, Hierarchical, Doubling, InOrder }
 }
 
 impl Collective {

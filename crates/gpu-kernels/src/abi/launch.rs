@@ -76,6 +76,8 @@ pub struct Launch {
     pub flag_delay_us: u8,
     /// The kernel's place in [`Kernel::ALL`](crate::Kernel::ALL), for the timeline.
     pub kernel: u8,
+    /// Which of the rank's [programs](super::Program) it follows, if its schedule has one.
+    pub program: u8,
     /// The other hosts.
     pub network: Network,
     /// If the header offers windows, the tables of the input's and of the output's.

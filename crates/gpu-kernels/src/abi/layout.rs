@@ -2,7 +2,7 @@
 //! How a rank's scratch is divided among the protocols.
 
 use super::{Area, Scratch, BUFFERED_BYTES, FIFO_SLOTS, INBOX_BYTES, LINE_BLOCKS, MESSAGE_BLOCKS};
-use super::{MAX_RANKS, NETWORK_SLOTS, PAIR_SLOTS, PIECE_BYTES};
+use super::{HOLDS, MAX_RANKS, NETWORK_SLOTS, PAIR_SLOTS, PIECE_BYTES};
 use core::ops::Range;
 
 /// The most bytes that one block sends as lines in an uneven all-to-all.
@@ -21,7 +21,7 @@ const LEAST_TILE: u64 = 2 * PIECE_BYTES;
 pub struct Layout {
     /// Staged tiles, by block, step, sender other than the owner, and phase. A flow with one phase may use both.
     pub staging: Area,
-    /// The Simple ring's queue, by block and slot.
+    /// The Simple ring's queue, by block and slot. A job across hosts that has no use for rings keeps its programs' holds here.
     pub ring: Area,
     /// The LL ring's queue, by block and slot. Across hosts it has the queues of reductions in rank order, by sender and slot.
     pub ring_lines: Area,
@@ -59,7 +59,7 @@ impl Shares {
     pub const WITHOUT_LL128: Shares =
         Shares { ll128: 0, lines: 60, staging: 112, ring: 16, ring_lines: 8, pairs: 32, pair_lines: 8 };
     const AMONG_HOSTS: Shares =
-        Shares { ll128: 0, lines: 1, staging: 151, ring: 40, ring_lines: 8, pairs: 32, pair_lines: 4 };
+        Shares { ll128: 0, lines: 1, staging: 142, ring: 49, ring_lines: 8, pairs: 32, pair_lines: 4 };
 
     /// Gives each of so many `ranks` a full inbox, at the cost of staging, unless that would be left with fewer bytes
     /// than `least_staging`.
@@ -122,7 +122,7 @@ impl Layout {
     pub fn among_hosts(ranks: u32, blocks: u32, few_blocks: u32, tile: u32, scratch: u32) -> Option<Layout> {
         let slots = Slots {
             staging: few_blocks * 4 * peers_of(ranks),
-            ring: few_blocks * NETWORK_SLOTS,
+            ring: few_blocks * NETWORK_SLOTS.max(HOLDS),
             ring_lines: ranks * PAIR_SLOTS as u32,
         };
         let shares = Shares::AMONG_HOSTS.with_inboxes(ranks, scratch, slots.staging.saturating_mul(tile));

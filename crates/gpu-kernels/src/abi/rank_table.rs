@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Where every rank is: tables of 32-bit numbers in a rank's device memory, which never change.
 
+use super::HostTree;
 use crate::arch::{self, Address};
 
 /// Ranks are *indexed* host by host. The tables, in order, hold: each host's first index, and the end of the last; the
-/// rank with each index; each rank's index; and for each ring the rank at each position, and then this rank's position.
+/// rank with each index; each rank's index, with its host in the upper half; and for each ring the rank at each position, and then this rank's position.
+/// The rank's [programs](super::Program) follow them.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct RankTable {
@@ -19,9 +21,25 @@ pub struct RankTable {
 
 impl RankTable {
     /// # Safety
-    /// `address` holds the tables for so many ranks, hosts and rings, while the handle is used.
+    /// `address` holds the tables for so many ranks, hosts and rings, and the programs, while the handle is used.
     pub unsafe fn at(address: Address, ranks: u32, hosts: u32, rings: u32) -> RankTable {
         RankTable { address, ranks, hosts, rings }
+    }
+
+    /// The size of the tables, and so the offset of the programs.
+    #[inline(always)]
+    pub fn bytes(ranks: u32, hosts: u32, rings: u32) -> u32 {
+        (4 * (hosts + 1 + 2 * ranks + rings * (ranks + 1)) + 7) & !7
+    }
+
+    #[inline(always)]
+    pub(crate) fn programs(self) -> Address {
+        self.address + u64::from(RankTable::bytes(self.ranks, self.hosts, self.rings))
+    }
+
+    #[inline(always)]
+    pub(crate) fn tree(self) -> HostTree {
+        HostTree::new(self.hosts)
     }
 
     #[inline(always)]
@@ -54,7 +72,13 @@ impl RankTable {
     /// The index of `rank` within `host`. It is past that host's size if the rank is on another.
     #[inline(always)]
     pub(crate) fn index_in(self, host: u32, rank: u32) -> u32 {
-        self.entry(self.hosts + 1 + self.ranks + rank).wrapping_sub(self.first_index(host))
+        (self.entry(self.hosts + 1 + self.ranks + rank) & 0xffff).wrapping_sub(self.first_index(host))
+    }
+
+    /// The host that `rank` is on.
+    #[inline(always)]
+    pub(crate) fn host_of(self, rank: u32) -> u32 {
+        self.entry(self.hosts + 1 + self.ranks + rank) >> 16
     }
 
     #[inline(always)]

@@ -20,11 +20,10 @@ pub(crate) unsafe fn messages<const HOSTS: bool>(thread: Thread, launch: &Launch
         list.cache()?;
         if is_call(launch) {
             block.refuse_running_messages()?;
+            block.post_header();
+            block.verify()?;
             if HOSTS {
-                RemoteHeaderCheck::open(block)?.reach()?;
-            } else {
-                block.post_header();
-                block.verify()?;
+                RemoteHeaderCheck::run(block)?;
             }
         }
         if is_uneven() {

@@ -117,7 +117,7 @@ where
     }
 
     #[inline(always)]
-    unsafe fn hop(&mut self, Hop { path, home, at, earlier, .. }: Hop) -> Result<(), Aborted> {
+    unsafe fn hop(&mut self, Hop { path, home, at, earlier }: Hop) -> Result<(), Aborted> {
         let (launch, pieces, owner) = (self.order.block.launch, self.order.pieces(), self.order.rank_at(home));
         let bytes = pieces.tile_bytes(owner, at);
         if bytes == 0 {

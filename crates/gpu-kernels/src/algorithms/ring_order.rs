@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-//! The order of steps round a ring, of ranks or of hosts.
+//! The order of steps round a ring of ranks.
 //!
 //! A tile goes round to its owner, being reduced on the way, and then on round to be handed out. A flow with one source
 //! skips the first phase, and one with one destination the second. If the root is the only owner, the ring is a chain.
@@ -16,8 +16,6 @@ pub(super) struct Hop {
     pub(super) path: DataPath,
     /// The position of the tile's owner.
     pub(super) home: u32,
-    /// Which of the owners there it is.
-    pub(super) owner_index: u32,
     /// Where the tile begins in its piece.
     pub(super) at: u64,
     /// How many positions it has been through.
@@ -32,18 +30,6 @@ pub(super) trait RingSchedule {
     fn size(&self) -> u32;
 
     fn position(&self) -> u32;
-
-    /// The most owners that a position has.
-    #[inline(always)]
-    fn owners_per_position(&self) -> u32 {
-        1
-    }
-
-    /// Whether a tile goes on from its owner.
-    #[inline(always)]
-    fn has_second_phase(&self, block: &Block) -> bool {
-        block.launch.flow.destinations == RankSet::All
-    }
 
     unsafe fn hop(&mut self, hop: Hop) -> Result<(), Aborted>;
 }
@@ -73,11 +59,10 @@ pub(super) unsafe fn run<S: RingSchedule>(block: &Block, ring: &mut S) -> Result
     // Closures, since values that are kept across the loops take registers.
     let home = |ring: &S| ring.size() - 1;
     let first = |ring: &S| if launch.flow.sources == RankSet::All { 0 } else { home(ring) };
-    let last = |ring: &S| if ring.has_second_phase(block) { 2 * home(ring) } else { home(ring) };
+    let last = |ring: &S| if launch.flow.destinations == RankSet::All { 2 * home(ring) } else { home(ring) };
     let stride = || u64::from(block.thread.blocks()) * launch.tile;
 
     let mut start = u64::from(block.index()) * launch.tile;
-    let mut owner_index = 0;
     while start < launch.flow.piece {
         for step in Strided::new(first(ring), 1, last(ring) + 1) {
             let mut tile = 0;
@@ -86,17 +71,13 @@ pub(super) unsafe fn run<S: RingSchedule>(block: &Block, ring: &mut S) -> Result
                 ring.hop(Hop {
                     path: data_path(step, first(ring), home(ring), last(ring)),
                     home: rank_after(ring.position(), ahead, ring.size()),
-                    owner_index,
                     at: start + u64::from(tile) * stride(),
                     earlier: step - first(ring),
                 })?;
                 tile = if S::DEPTH == 1 { 1 } else { opaque(tile + 1) };
             }
         }
-        owner_index = if owner_index + 1 < ring.owners_per_position() { owner_index + 1 } else { 0 };
-        if owner_index == 0 {
-            start += u64::from(S::DEPTH) * stride();
-        }
+        start += u64::from(S::DEPTH) * stride();
     }
     Ok(())
 }

@@ -6,7 +6,7 @@
 //! proxy link each end has slots in its proxy region, and the proxies copy between them.
 
 use super::remote_channel::{RemoteChannel, RemoteSignal};
-use super::{pool, rank_after, Endpoint};
+use super::{pool, Endpoint};
 use crate::abi::{Area, FifoId, Launch, FIFO_SLOTS, NETWORK_SLOTS, PAIR_SLOTS};
 use crate::arch::{Address, Flag};
 use crate::call::Block;
@@ -15,7 +15,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 /// A remote receiver sends a credit only every so many tiles, as each costs both proxies a system call.
 const CREDIT_PERIOD: u32 = NETWORK_SLOTS / 2;
-/// The tiles that a sender can always have ahead of its receiver and still send one more, in a ring or on a rail.
+/// The tiles that a sender can always have ahead of its receiver and still send one more, in a ring.
 pub(crate) const TILES_IN_FLIGHT: u32 = NETWORK_SLOTS - CREDIT_PERIOD;
 
 /// What a slot holds.
@@ -82,16 +82,8 @@ impl Fifo {
         if index < launch.ranks {
             Fifo::in_local_ring(launch, block, Protocol::Simple, NETWORK_SLOTS, Endpoint { peer: index, ..end })
         } else {
-            Fifo::of_remote_block(launch, FifoId::Ring(block), end)
+            Fifo::in_remote_ring(launch, block, end)
         }
-    }
-
-    /// A gateway's block's FIFO from the host before, or to the next.
-    #[inline(always)]
-    pub(crate) fn on_rail(launch: &Launch, block: u32, rail: u32, receives: bool) -> Fifo {
-        let table = launch.network.table;
-        let host = rank_after(launch.network.host, if receives { table.hosts - 1 } else { 1 }, table.hosts);
-        Fifo::of_remote_block(launch, FifoId::Rail(block), Endpoint { peer: table.member(host, rail), receives })
     }
 
     /// The FIFO of a reduction in rank order, to or from any rank of a job that spans hosts.
@@ -166,18 +158,17 @@ impl Fifo {
         }
     }
 
-    /// Both ends of a ring's or a rail's FIFO have the same `id`.
     #[inline(always)]
-    fn of_remote_block(launch: &Launch, id: FifoId, Endpoint { peer, receives }: Endpoint) -> Fifo {
-        let region = launch.network.region;
+    fn in_remote_ring(launch: &Launch, block: u32, Endpoint { peer, receives }: Endpoint) -> Fifo {
+        let (region, id) = (launch.network.region, FifoId::Ring(block));
         Fifo {
             receives,
             own_count: launch.network.state.count(id, receives),
             peer_count: region.flag(region.peer_count(id, receives)),
-            slots: region.address_of(region.slots(id, receives)),
+            slots: region.address_of(region.slots(block, receives)),
             slot_bytes: region.tile,
             depth: NETWORK_SLOTS,
-            link: Link { peer, count: region.peer_count(id, !receives), slots: region.slots(id, true) },
+            link: Link { peer, count: region.peer_count(id, !receives), slots: region.slots(block, true) },
         }
     }
 
@@ -257,7 +248,7 @@ impl Fifo {
         let channel = RemoteChannel::to(block, self.link.peer);
         let signal = RemoteSignal { offset: self.link.count, value: next };
         if !self.receives {
-            channel.put_with_signal(source, self.link.slots + self.offset_of(step), bytes, signal)
+            channel.put_with_signal(source, self.link.slots + self.offset_of(step), bytes, signal).map(drop)
         } else if next as u32 % CREDIT_PERIOD == 0 {
             channel.signal(signal)
         } else {

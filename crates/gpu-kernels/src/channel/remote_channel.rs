@@ -62,7 +62,7 @@ impl<'a> RemoteChannel<'a> {
     }
 
     /// Sends bytes that the block wrote before its last barrier. They must stay as they are until the peer has
-    /// answered, or the request is done.
+    /// answered, or the request is done. It returns the request's ticket.
     #[inline(always)]
     pub(super) fn put_with_signal(
         self,
@@ -70,7 +70,7 @@ impl<'a> RemoteChannel<'a> {
         target: u64,
         bytes: u64,
         signal: RemoteSignal,
-    ) -> Result<(), Aborted> {
+    ) -> Result<u64, Aborted> {
         let (source, target) = (in_region(source), in_region(target));
         self.post(ProxyRequest { flags: ProxyRequest::PUT, source, target, bytes, ..ProxyRequest::EMPTY }, signal)
     }
@@ -107,16 +107,16 @@ impl<'a> RemoteChannel<'a> {
             bytes: count * 8,
             ..ProxyRequest::EMPTY
         };
-        self.post(request, signal)
+        self.post(request, signal).map(drop)
     }
 
     #[inline(always)]
     pub(super) fn signal(self, signal: RemoteSignal) -> Result<(), Aborted> {
-        self.post(ProxyRequest::EMPTY, signal)
+        self.post(ProxyRequest::EMPTY, signal).map(drop)
     }
 
     #[inline(always)]
-    fn post(self, request: ProxyRequest, signal: RemoteSignal) -> Result<(), Aborted> {
+    fn post(self, request: ProxyRequest, signal: RemoteSignal) -> Result<u64, Aborted> {
         let request = ProxyRequest {
             flags: request.flags | ProxyRequest::SIGNAL,
             peer: self.peer,
@@ -124,6 +124,6 @@ impl<'a> RemoteChannel<'a> {
             amount: signal.value,
             ..request
         };
-        requests(self.block).post(request, false).map(drop)
+        requests(self.block).post(request, false)
     }
 }

@@ -6,7 +6,7 @@
 //! One that is refused asks again when it hears that a record has been freed.
 
 use super::remote_channel::{flush, RemoteChannel, RemoteSignal};
-use crate::abi::{Answer, FifoId, ProxyRegion, Record, NETWORK_SLOTS};
+use crate::abi::{Answer, ProxyRegion, Record, NETWORK_SLOTS};
 use crate::call::Block;
 use crate::reduce::{copy_out_of_line, Crew, Span};
 use crate::sync::{Aborted, WaitFlag};
@@ -56,8 +56,8 @@ impl RemoteInbox<'_> {
     #[inline(always)]
     pub(super) unsafe fn send(self, mut rest: Span) -> Result<(), Aborted> {
         let (block, region) = (self.block, self.region());
-        // A ring's outgoing slots are free between collectives, each of which ends with a flush.
-        let staging = region.address_of(region.slots(FifoId::Ring(0), false));
+        // A block's outgoing slots are free between collectives, each of which ends with a flush.
+        let staging = region.address_of(region.slots(0, false));
         let mut target = self.answer().value() + Record::HEAD_BYTES;
         while rest.bytes > 0 {
             let bytes = rest.bytes.min((region.tile * NETWORK_SLOTS).into());

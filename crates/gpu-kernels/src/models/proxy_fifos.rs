@@ -16,7 +16,7 @@ const RANKS: u32 = 3;
 
 fn network(pool_fifos: u32) -> Network {
     // SAFETY: model memory holds zeroes at every address.
-    let region = unsafe { ProxyRegion::new(RANKS, 1, pool_fifos, 0, 0).at(8 << 32) };
+    let region = unsafe { ProxyRegion::new(RANKS, RANKS, 1, pool_fifos, 0, 0).at(8 << 32) };
     // SAFETY: likewise.
     let state = unsafe { NetworkState::at(9 << 32, RANKS, 1) };
     Network { region, state, ..Network::default() }

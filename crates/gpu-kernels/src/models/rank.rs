@@ -340,6 +340,7 @@ impl Rank {
             id: self.calls,
             tracing: Tracing::OFF,
             kernel: 0,
+            program: 0,
             trace_ring: 0,
             ticket: self.calls,
             upstream: Upstream::default(),

@@ -10,7 +10,7 @@ use core::mem::transmute;
 
 /// It fits one register, as an argument must if it is to stay out of local memory.
 ///
-/// Between two steps of a ring, a float's average travels as the sum so far over the least power of two that is at least
+/// Between two steps of a ring or levels of a tree, a float's average travels as the sum so far over the least power of two that is at least
 /// its number of terms. So it fits the element type as its terms do, and is rounded as the plain sum would be.
 #[derive(Clone, Copy)]
 #[repr(C, align(8))]
@@ -70,11 +70,12 @@ impl RedOp {
         }
     }
 
-    /// For the final result of two partial ones, which hold so many ranks' inputs each.
+    /// For one or two partial results, which hold so many ranks' inputs each.
     #[inline(always)]
-    pub(crate) fn of_two_partials(launch: &Launch, first: u32, second: u32) -> RedOp {
+    pub(crate) fn of_partials(launch: &Launch, first: u32, second: u32, finishes: bool) -> RedOp {
         let partial_shifts = (ceiling_log2(first) | ceiling_log2(second) << 4) as u8;
-        RedOp { partials: 2, partial_shifts, ..RedOp::of_inputs(launch, first + second) }
+        let step = RingStep { earlier: first, inputs: second, first_rank: 0, finishes };
+        RedOp { partials: 2, partial_shifts, ..RedOp::at_ring_step(launch, step) }
     }
 
     /// Whether the result of so many sources is the first, bit for bit.

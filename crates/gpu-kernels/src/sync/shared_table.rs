@@ -21,7 +21,7 @@ pub(crate) enum SharedTable {
     Scalars,
     /// The sizes of the transfers, if they are worked out ahead.
     Sizes,
-    /// Which step a staged call is in, and the epoch of its barrier.
+    /// Which step a staged call is in, and the epoch of its barrier. Across hosts, the request that sends from each slot.
     Steps,
     /// The list of a launch of short messages.
     Messages,

@@ -13,7 +13,7 @@ use crate::base::topology::{Link, Topology};
 use crate::base::tuning::{Knobs, Links, TuningFile};
 use crate::device::Capacity;
 use crate::monitor::Event;
-use crate::plan::{Planner, Shape};
+use crate::plan::{self, Planner, Shape};
 use crate::{Algorithm, Communicator, Config};
 
 use fit::Measurement;
@@ -89,18 +89,19 @@ impl Machine {
         self.planner.max_blocks.max(self.planner.max_short_blocks)
     }
 
-    /// What would be planned, and the microseconds that the model gives it.
+    /// What would be planned, and the microseconds that it should take.
     pub fn forecast(&self, call: Call) -> (&'static str, f64) {
         let schedule = self.planner.choices.get(call.shape());
         let name = match schedule {
             Schedule::OneShot => "one-shot",
             Schedule::TwoShot => "two-shot",
-            Schedule::Swap => "swap",
+            Schedule::Doubling => "doubling",
             Schedule::Hierarchical => "hierarchical",
             Schedule::RingLl | Schedule::RingSimple => "ring",
             _ => "direct",
         };
-        (name, self.planner.model.time(&self.links, schedule, call.shape()))
+        let replayed = plan::forecast(&self.planner, &self.links, schedule, call.shape());
+        (name, replayed.unwrap_or_else(|| self.planner.model.time(&self.links, schedule, call.shape())))
     }
 
     /// The algorithms among whose schedules the planner chooses for `call`.
@@ -109,7 +110,7 @@ impl Machine {
     }
 }
 
-/// A swap has no name of its own, and needs the knob `rails_bytes` to be sure.
+/// Recursive doubling has no name of its own, and needs the knob `doubling_bytes` to be sure.
 fn asking_for(schedule: Schedule) -> Algorithm {
     match schedule {
         Schedule::OneShot => Algorithm::OneShot,
@@ -117,7 +118,7 @@ fn asking_for(schedule: Schedule) -> Algorithm {
         Schedule::RingLl => Algorithm::RingLl,
         Schedule::RingSimple => Algorithm::Ring,
         Schedule::Hierarchical => Algorithm::Hierarchical,
-        Schedule::Swap => Algorithm::Auto,
+        Schedule::Doubling => Algorithm::Auto,
         _ => Algorithm::Direct,
     }
 }

@@ -60,7 +60,7 @@ fn limit(knobs: &Knobs, schedule: Schedule) -> Option<u64> {
         Schedule::OneShot => knobs.one_shot_bytes,
         Schedule::TwoShot => knobs.two_shot_bytes,
         Schedule::RingLl => knobs.ring_ll_bytes,
-        Schedule::Swap | Schedule::Hierarchical => knobs.rails_bytes,
+        Schedule::Doubling => knobs.doubling_bytes,
         _ => None,
     }
 }

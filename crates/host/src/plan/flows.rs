@@ -10,8 +10,13 @@ pub(super) fn can_be_sliced(collective: Collective) -> bool {
     matches!(collective, AllReduce | Broadcast | Reduce)
 }
 
+/// Whether each rank has a piece of its own, which it gives to all or gets from all.
+pub(super) fn has_pieces(collective: Collective) -> bool {
+    matches!(collective.evened(), AllGather | ReduceScatter)
+}
+
 pub(super) fn has_ring(collective: Collective) -> bool {
-    can_be_sliced(collective) || matches!(collective.evened(), AllGather | ReduceScatter)
+    can_be_sliced(collective) || has_pieces(collective)
 }
 
 /// `part` is the size of the call's count, or of its largest. Slices of at least `aligned` bytes are whole cache lines.
@@ -37,8 +42,13 @@ pub(super) fn flow(collective: Collective, schedule: Schedule, part: u64, ranks:
     let joined = Flow { output_stride: part, ..whole };
 
     let one_shot = matches!(schedule, Schedule::OneShot | Schedule::Messages);
-    let ring = matches!(schedule, Schedule::RingSimple | Schedule::RingLl | Schedule::Hierarchical);
+    let ring = matches!(schedule, Schedule::RingSimple | Schedule::RingLl);
+    // A program deals the buffer out by itself.
+    let has_program = matches!(schedule, Schedule::Doubling | Schedule::Hierarchical);
     match collective {
+        AllReduce | Barrier if has_program => Flow { destinations: All, ..whole },
+        Reduce if has_program => Flow { destinations: Root, ..whole },
+        Broadcast if has_program => Flow { sources: Root, destinations: All, ..whole },
         AllReduce if one_shot => whole,
         AllReduce => sliced,
         Reduce if one_shot || ring => Flow { owners: Root, ..whole },

@@ -12,8 +12,8 @@ use super::{Shape, flows};
 use crate::base::topology::Link;
 use crate::base::tuning::{Figures, Links, Path};
 
-/// What one block of a GPU can send, in GB/s. It matters across hosts, where there are few.
-const BLOCK_GBS: f64 = 20.0;
+/// What one block of a GPU copies, in GB/s, measured on an H100. It matters across hosts, where there are few.
+pub(super) const BLOCK_GBS: f64 = 49.0;
 
 /// All that times depend on in a job, besides the figures of its links.
 #[derive(Clone, Copy, Debug)]
@@ -24,12 +24,11 @@ pub(crate) struct Model {
     /// The payload of the lines from one rank to another.
     pub(super) ll_bytes: u64,
     pub(super) ll128: Option<Ll128>,
-    pub(super) rank_order: bool,
     /// Whether ordinary buffers go through the scratch of a GPU.
     pub(super) stages: bool,
 }
 
-fn microseconds(bytes: f64, gbs: f64) -> f64 {
+pub(super) fn microseconds(bytes: f64, gbs: f64) -> f64 {
     bytes / gbs / 1e3
 }
 
@@ -64,21 +63,18 @@ impl Model {
         // Between two ranks a second shot saves no bytes, but it lets twice as many go in LL128 tiles.
         let (in_one, in_two) = (self.is_ll128(OneShot, shape), self.is_ll128(TwoShot, shape));
         let fits_two = in_two || self.ranks > 2 && bytes.div_ceil(self.ranks.into()) <= self.ll_bytes / 2;
-        let swaps = collective == AllReduce && self.hosts.is_some_and(|hosts| hosts.count == 2);
-        // A ring gives up rank order, so it runs only where the others are badly placed: over PCIe, where a root's
-        // host would have one gateway at work, or where some NICs would have none.
-        let suits_rings = match self.hosts {
-            None => self.link == Link::Pcie && !self.rank_order,
-            Some(hosts) => self.link == Link::Pcie || has_root(collective) || hosts.rings > hosts.rails,
-        };
+        let fits_mailboxes = self.hosts.is_some_and(|hosts| hosts.doubling_blocks(shape).is_some());
+        // A ring has an order of its own, which depends on the size of the call, so it reduces only on request.
+        let reduces = matches!(collective, AllReduce | ReduceScatter | Reduce);
+        let suits_rings = local && has_ring && self.link == Link::Pcie && !reduces;
         let all = [
             (OneShot, local && (in_one || bytes <= self.ll_bytes)),
             (TwoShot, local && flows::can_be_sliced(collective) && fits_two),
-            (RingLl, local && has_ring && suits_rings),
+            (RingLl, suits_rings),
             (Direct, local),
-            (Swap, swaps),
-            (Hierarchical, !local && !swaps),
-            (RingSimple, has_ring && suits_rings),
+            (Doubling, fits_mailboxes),
+            (Hierarchical, !local),
+            (RingSimple, suits_rings),
         ];
         all.into_iter().filter_map(|(schedule, suits)| suits.then_some(schedule))
     }
@@ -141,34 +137,29 @@ impl Model {
         }
     }
 
+    /// Enough to choose by. The [forecast](super::forecast) follows a program step by step.
     fn across_hosts(&self, hosts: Hosts, local: &Figures, remote: &Figures, schedule: Schedule, shape: Shape) -> f64 {
-        let (collective, ranks, count) = (shape.collective, f64::from(self.ranks), f64::from(hosts.count));
-        let (neighbours, ring) = (ranks / count - 1.0, passes(collective, ranks, shape.bytes as f64));
-        let local_gbs = |share: f64| match self.link {
-            Link::HostMemory => local.bandwidth_gbs * share,
-            _ => (local.bandwidth_gbs * share).min(BLOCK_GBS * f64::from(hosts.region.blocks)),
+        let (collective, places) = (shape.collective, f64::from(hosts.count.next_power_of_two()));
+        let (levels, rails) = (f64::from(hosts.count.next_power_of_two().ilog2()), f64::from(hosts.rails));
+        let cells = if flows::has_pieces(collective) { places * f64::from(hosts.owners_per_rail) } else { 1.0 };
+        let on_rail = hosts.share(shape) as f64 * cells;
+        let (hops, passes) = match (schedule, collective) {
+            (Doubling, AllGather) => (levels, 1.0 - 1.0 / places),
+            (Doubling, _) => (levels, levels),
+            (_, ReduceScatter) => (levels + 1.0, 1.0 - 1.0 / places),
+            (_, AllGather) => (2.0 * levels, 1.0 - 1.0 / places),
+            _ => (2.0 * levels - 1.0, 2.0 - 2.0 / places),
         };
-        // Headers are compared in rounds of doubling, of which the first travels beside the data.
-        let header_check = f64::from((hosts.count - 1).ilog2()) * remote.latency_us;
-        if schedule == RingSimple {
-            let remote_hops = ring.0 * if has_root(collective) { count - 1.0 } else { count.min(ranks - 1.0) };
-            let hops =
-                remote_hops * remote.latency_us + (ring.0 * (ranks - 1.0) - remote_hops) * local.fenced_latency_us;
-            let remote_gbs = f64::from(hosts.rings) * remote.bandwidth_gbs;
-            let gbs = if neighbours > 0.0 { remote_gbs.min(local_gbs(1.0)) } else { remote_gbs };
-            return header_check + hops + microseconds(ring_bytes(collective, ranks, ring), gbs);
-        }
-        let rails = if has_root(collective) { 1 } else { hosts.rails };
-        let remote_gbs = f64::from(rails.min(hosts.rings)) * remote.bandwidth_gbs;
-        let on_rails = microseconds(ring_bytes(collective, count, ring), remote_gbs);
-        let staged = microseconds(ring.0 * ring.1 * neighbours / f64::from(rails), local_gbs(local.all_to_all_share));
-        // Over PCIe a gateway's one link carries both.
-        let transfer = if self.link == Link::Pcie { on_rails + staged } else { on_rails.max(staged) };
-        // A host stages a step while its tile is on the wire, so only the first and the last show.
-        let staging =
-            if neighbours > 0.0 { local.fenced_latency_us + local.per_peer_us * (neighbours - 1.0) } else { 0.0 };
-        let hops = if schedule == Swap { 1.0 } else { ring.0 * (count - 1.0) };
-        header_check + hops * remote.latency_us.max(staging) + ring.0 * staging + transfer
+        let nic_gbs = remote.bandwidth_gbs * f64::from(hosts.rings.min(hosts.rails)) / rails;
+        let local_gbs = (local.bandwidth_gbs * local.all_to_all_share).min(BLOCK_GBS * f64::from(hosts.blocks) / 2.0);
+        let phases = if flows::has_pieces(collective) { 1.0 } else { 2.0 };
+        let barrier = if rails > 1.0 { local.fenced_latency_us + local.per_peer_us * (rails - 2.0) } else { 0.0 };
+        let (on_network, staged) =
+            (microseconds(passes * on_rail, nic_gbs), microseconds(phases * on_rail * (rails - 1.0), local_gbs));
+        // Hosts work while tiles are on their way only if there are several, and unless one link carries both.
+        let is_pipelined = on_rail > f64::from(hosts.blocks * hosts.tile) && self.link != Link::Pcie;
+        let transfer = if is_pipelined { on_network.max(staged) } else { on_network + staged };
+        hops * remote.latency_us + phases * barrier + transfer
     }
 }
 

@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: Apache-2.0
 //! What all ranks of a job share, as far as plans depend on it.
 
-use quoit_kernels::abi::{Flow, LINE_BYTES, Layout, MAX_RANKS, NetworkState, ProxyRegion, Schedule, Shares};
+use quoit_kernels::abi::{Flow, LINE_BYTES, Layout, MAX_RANKS, NetworkState, ProxyRegion, RankTable, Schedule, Shares};
 use quoit_kernels::{Family, Kernel};
 
 use super::capacity::most_blocks;
 use super::choices::Choices;
 use super::ll128::Ll128;
+use super::programs::programs;
 use super::types::{Hosts, Shape, WARP};
 use super::{Model, flows, shares};
 use crate::base::config::{self, Settings};
@@ -31,8 +32,6 @@ pub(crate) struct Planner {
     pub(crate) cpu_threads: Option<u32>,
     pub(crate) algorithm: Algorithm,
     pub(crate) rank_order: bool,
-    /// Whether an element's order must not depend on the call's size. If `rank_order` is set, that sees to it.
-    pub(crate) batch_invariant: bool,
     pub(crate) direct: bool,
     /// Whether ranks may lend their windows within a host, in a job that has several.
     pub(crate) hybrid: bool,
@@ -58,18 +57,23 @@ impl Planner {
         let limits = most_blocks(capacity, topology.worst_link(), wanted);
         let max_blocks = limits.usual;
         let (ranks, scratch, knobs) = (topology.size() as u32, settings.scratch as u32, settings.tuned.knobs);
-        let blocks = max_blocks.min(knobs.network_blocks as u32);
-        let spans_hosts = topology.hosts.len() > 1;
-        let can_keep_order = !spans_hosts || ranks <= MAX_RANKS && settings.algorithm != Algorithm::Hierarchical;
-        let rank_order = settings.rank_order || settings.batch_invariant && can_keep_order;
+        let sizes = Vec::from_iter(topology.host_sizes());
+        let [rails, local_ranks] = [sizes.iter().min(), sizes.iter().max()].map(|size| size.map_or(1, |&it| it as u32));
+        // Across hosts the default order already is the same in any batch.
+        let rank_order = settings.rank_order || settings.batch_invariant && sizes.len() == 1;
         // A reduction in rank order uses a FIFO from every rank at once.
         let pool_fifos =
             if rank_order || promises_rank_order(settings.algorithm) { MAX_RANKS } else { knobs.network_fifos as u32 };
-        let hosts = spans_hosts.then(|| Hosts {
-            count: topology.hosts.len() as u32,
-            rails: topology.host_sizes().min().unwrap_or(1) as u32,
-            rings: topology.rings(blocks as usize).len() as u32,
-            region: ProxyRegion::new(ranks, blocks, pool_fifos, scratch, knobs.network_tile_bytes as u32),
+        let owners_per_rail = local_ranks.div_ceil(rails);
+        // A tile has a cell for each owner.
+        let least_tile = 16 * owners_per_rail;
+        let hosts = (sizes.len() > 1).then(|| {
+            let (count, blocks) = (sizes.len() as u32, max_blocks.min(knobs.network_blocks as u32));
+            let largest_tile = (knobs.network_tile_bytes as u32).max(least_tile.next_multiple_of(128));
+            let region = ProxyRegion::new(ranks, count, blocks, pool_fifos, scratch, largest_tile);
+            let (rings, blocks) =
+                (topology.rings(region.blocks as usize).len() as u32, region.blocks.min(knobs.blocks as u32));
+            Hosts { count, rails, owners_per_rail, rings, region, blocks, tile: region.tile }
         });
         let (link, cpu_threads) = (topology.worst_link(), (!gpu).then_some(settings.hooks.cpu_threads().unwrap_or(1)));
         let keeps_lines_whole = cpu_threads.map_or(matches!(link, Link::SameGpu | Link::Nvlink), |threads| threads > 1);
@@ -79,16 +83,16 @@ impl Planner {
             true => shares::with_ll128(ranks, settings.algorithm),
             false => shares::without_ll128(ranks, scratch, gpu),
         };
-        let local_ranks = topology.host_sizes().max().unwrap_or(1) as u32;
         let layout = match hosts {
             // One thread of the CPU cannot work while it waits, so it has no use for deeper staging.
             None => [(best, if cpu_threads == Some(1) { 2 } else { 4 }), (best, 2), (plain, 2)]
                 .into_iter()
                 .find_map(|(shares, depth)| Layout::new(ranks, max_blocks, scratch, shares, depth)),
             Some(hosts) => {
-                // All hosts use the largest one's layout, so that their tiles match. The network's state and the
-                // rank table come after it.
-                let tables = 4 * (hosts.count + (2 + hosts.rings) * (ranks + 1));
+                // All hosts use the largest one's layout, so that their tiles match. The network's state, the rank table and
+                // the programs come after it.
+                let tables = RankTable::bytes(ranks, hosts.count, hosts.rings) + 8 * programs(&sizes, 0).len() as u32;
+                let blocks = hosts.region.blocks;
                 let taken = NetworkState::counters(ranks, blocks).end as u32 + tables;
                 // A layout takes 59/64 of the scratch that it is given.
                 let rest = scratch.saturating_sub(taken.div_ceil(59) * 64);
@@ -96,11 +100,15 @@ impl Planner {
             }
         };
         let too_little = format!("{scratch} bytes is too little for {ranks} ranks of {max_blocks} blocks");
+        let tile_in = |layout: &Layout, hosts: Hosts| hosts.tile.min(layout.staging.slot).min(layout.ring.slot);
+        let layout = layout.filter(|layout| hosts.is_none_or(|hosts| tile_in(layout, hosts) >= least_tile));
         let layout = layout.ok_or_else(|| config::invalid("QUOIT_SCRATCH", too_little))?;
         let layout = knobs.message_lines_bytes.map_or(layout, |it| layout.with_short_messages(local_ranks, it as u32));
+        let largest_tile = knobs.tile_bytes.clamp(least_tile.into(), u32::MAX.into()) as u32;
+        let hosts = hosts.map(|hosts| Hosts { tile: tile_in(&layout, hosts).min(largest_tile), ..hosts });
         let (ll_bytes, stages) =
             (u64::from(layout.lines.slot) / LINE_BYTES * 8, gpu && (topology.is_apart || !settings.direct));
-        let model = Model { ranks, link, hosts, ll_bytes, ll128: None, rank_order, stages };
+        let model = Model { ranks, link, hosts, ll_bytes, ll128: None, stages };
         let mut planner = Planner {
             ranks,
             link,
@@ -111,7 +119,6 @@ impl Planner {
             cpu_threads,
             algorithm: settings.algorithm,
             rank_order,
-            batch_invariant: settings.batch_invariant,
             direct: settings.direct,
             hybrid: settings.hybrid,
             chains_launches: capacity.chains_launches,

@@ -11,6 +11,8 @@ use super::{
 
 /// A message may wait for its peer with so many blocks.
 const FEW_BLOCKS: u32 = 4;
+/// A gateway takes the parts of a tile from windows one at a time, so more are quicker staged.
+const FEW_PARTS: u32 = 8;
 /// Through the switch each link carries 1 + 1/n times the buffer, and otherwise 2 - 2/n times.
 const FEWEST_MULTICAST_RANKS: u32 = 4;
 
@@ -51,7 +53,7 @@ fn collective(planner: &Planner, call: &CollectiveCall, local: Local) -> Plan {
     let by_address = plan.schedule == Schedule::Direct && call.may_lend == Lending::Addresses;
     let wants_windows = match plan.schedule {
         Schedule::Direct => suits_switch || !by_address,
-        Schedule::Hierarchical | Schedule::Swap => planner.hybrid && local.ranks > 1,
+        Schedule::Hierarchical | Schedule::Doubling => planner.hybrid && local.ranks > 1 && plan.parts <= FEW_PARTS,
         _ => false,
     };
     let windows = if wants_windows && call.may_lend != Lending::None { (local.windows)() } else { Windows::None };

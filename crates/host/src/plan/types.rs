@@ -4,6 +4,7 @@
 use quoit_kernels::Kernel;
 use quoit_kernels::abi::{Collective, Flow, ProxyRegion, Schedule};
 
+use super::flows::has_pieces;
 use crate::base::call::Extent;
 
 pub(super) const WARP: u32 = 32;
@@ -101,6 +102,9 @@ pub(crate) struct Plan {
     pub(crate) threads: u32,
     pub(crate) flow: Flow,
     pub(crate) tile: u64,
+    /// Which of the rank's programs it follows across hosts, and how many parts a tile of that has.
+    pub(crate) program: u8,
+    pub(crate) parts: u32,
     pub(crate) lending: Lending,
     /// Whether a kernel of one warp goes first, and waits for late peers in this one's place.
     pub(crate) awaits_peers: bool,
@@ -113,8 +117,21 @@ pub(crate) struct Plan {
 impl Plan {
     /// For one call, which lends nothing and waits in its own kernel.
     pub(super) fn new(schedule: Schedule, kernel: Kernel, blocks: u32, threads: u32, flow: Flow, tile: u64) -> Plan {
-        let lending = Lending::None;
-        Plan { schedule, kernel, blocks, threads, flow, tile, lending, awaits_peers: false, calls: 1, second_phase: 0 }
+        let (program, parts, lending, awaits_peers) = (0, 1, Lending::None, false);
+        Plan {
+            schedule,
+            kernel,
+            blocks,
+            threads,
+            flow,
+            tile,
+            program,
+            parts,
+            lending,
+            awaits_peers,
+            calls: 1,
+            second_phase: 0,
+        }
     }
 }
 
@@ -123,6 +140,32 @@ impl Plan {
 pub(crate) struct Hosts {
     pub(crate) count: u32,
     pub(crate) rails: u32,
+    /// The size of the largest host over `rails`, rounded up.
+    pub(crate) owners_per_rail: u32,
     pub(crate) rings: u32,
     pub(crate) region: ProxyRegion,
+    /// The most blocks that follow a program, and the largest tile that all its slots and holds take.
+    pub(crate) blocks: u32,
+    pub(crate) tile: u32,
+}
+
+impl Hosts {
+    /// The bytes that a gateway's blocks divide among them: a rank's piece, or a rail's share of the buffer.
+    pub(super) fn share(self, Shape { collective, bytes }: Shape) -> u64 {
+        if has_pieces(collective) { bytes } else { bytes.div_ceil(self.rails.into()) }
+    }
+
+    /// How many cells a tile has for one host.
+    pub(super) fn cells_in_part(self, collective: Collective) -> u32 {
+        if has_pieces(collective) { self.owners_per_rail } else { 1 }
+    }
+
+    /// The fewest blocks whose mailboxes hold the call, if there are so many.
+    pub(super) fn doubling_blocks(self, shape: Shape) -> Option<u64> {
+        let places = if has_pieces(shape.collective) { self.count.next_power_of_two() } else { 1 };
+        let cell =
+            self.region.mailbox_tile().min(self.tile) / (places * self.cells_in_part(shape.collective)) / 16 * 16;
+        let blocks = (cell > 0).then(|| self.share(shape).div_ceil(cell.into()))?;
+        (blocks <= self.blocks.into()).then_some(blocks.max(1))
+    }
 }

@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: Apache-2.0
-//! The schedules of a job that spans hosts. They move plain payload, through FIFOs.
+//! The schedules of a job that spans hosts. They move plain payload.
 
-mod hierarchical;
 mod in_order;
+mod program;
+mod tiles;
+mod within_host;
 
 use super::ring;
 use crate::abi::{Launch, Schedule};
@@ -16,19 +18,20 @@ pub(crate) unsafe fn across_hosts(thread: Thread, launch: &Launch) {
     Prologue::new(thread, launch).run(|block| {
         block.refuse_running_messages()?;
         block.post_scalar();
+        let program = program::load(block);
         // Across hosts a header offers windows or nothing.
         let is_hybrid = PeerBuffers::request(block, &Barrier::new(block))?;
         block.verify()?;
-        let mut headers = RemoteHeaderCheck::open_verified(block)?;
-        match launch.signature.schedule {
-            Schedule::RingSimple => ring::run::<true, false>(block, |path| headers.allow(path))?,
-            Schedule::InOrder => {
-                headers.reach()?;
+        if matches!(launch.signature.schedule, Schedule::Doubling | Schedule::Hierarchical) {
+            program::run(block, program, is_hybrid)?;
+        } else {
+            RemoteHeaderCheck::run(block)?;
+            if launch.signature.schedule == Schedule::InOrder {
                 in_order::run(block)?;
+            } else {
+                ring::run::<true, false>(block, |_| Ok(()))?;
             }
-            _ => hierarchical::run(block, &mut headers, is_hybrid)?,
         }
-        headers.reach()?;
         flush(block)
     });
 }

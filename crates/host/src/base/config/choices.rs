@@ -61,7 +61,7 @@ choice! {
         Ring ["ring", "ring-simple"],
         /// A ring of flagged lines.
         RingLl ["ring-ll"],
-        /// Loads and stores within each host, and a ring of hosts along each rail. On one host it is `Auto`.
+        /// Loads and stores within each host, and a pipeline through a tree of hosts along each rail. On one host it is `Auto`.
         Hierarchical ["hierarchical"],
     }
 }

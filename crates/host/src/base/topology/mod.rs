@@ -115,6 +115,9 @@ impl Topology {
         let members = || self.hosts.iter().flat_map(|host| host.ranks.iter().copied());
         let mut seats = vec![0; self.size()];
         members().enumerate().for_each(|(seat, member)| seats[member] = seat);
+        for (number, host) in self.hosts.iter().enumerate() {
+            host.ranks.iter().for_each(|&member| seats[member] |= number << 16);
+        }
         let mut tables = vec![0];
         self.host_sizes().for_each(|size| tables.push(tables[tables.len() - 1] + size));
         tables.extend(members().chain(seats));

@@ -40,8 +40,8 @@ knobs! {
     two_shot_bytes: Option<u64> = None, 0..=ANY;
     /// The same for the LL ring, where a ring is planned.
     ring_ll_bytes: Option<u64> = None, 0..=ANY;
-    /// The same for the rails across hosts, where a ring of all ranks could take their place.
-    rails_bytes: Option<u64> = None, 0..=ANY;
+    /// The same for recursive doubling across hosts, as far as its mailboxes allow.
+    doubling_bytes: Option<u64> = None, 0..=ANY;
 
     /// The most blocks in a collective's launch. Unlike `max_blocks`, it leaves the scratch as it is.
     blocks: u64 = 128, 1..=128;

@@ -12,7 +12,7 @@ use crate::base::config::Settings;
 use crate::base::job::Job;
 use crate::base::topology::{Topology, nearest_nic};
 use crate::device::{Backend, KeepAlive};
-use crate::plan::Planner;
+use crate::plan::{self, Planner};
 use crate::proxy::{BuiltInDelivery, Engine, TransportFactory};
 use crate::trace::Recorder;
 use crate::transport::Segment;
@@ -31,7 +31,7 @@ pub(super) struct Site<'a> {
     pub(super) topology: &'a Topology,
     pub(super) planner: &'a Planner,
     pub(super) backend: &'a dyn Backend,
-    /// The rank's own, which has room for the network's state and the rank table after its layout.
+    /// The rank's own, which has room for the network's state, the rank table and the programs after its layout.
     pub(super) scratch: u64,
 }
 
@@ -55,8 +55,13 @@ impl Site<'_> {
         let state = scratch + u64::from(planner.layout.bytes);
         let table = state + NetworkState::counters(ranks, blocks).end;
         let entries = topology.directory(rank, &topology.rings(hosts.rings as usize));
-        // SAFETY: the planner left room for both, and no kernel knows of them yet.
-        unsafe { backend.write(table, bytemuck::cast_slice(&entries)) }?;
+        let programs = plan::programs(&Vec::from_iter(topology.host_sizes()), topology.find(rank).0);
+        // SAFETY: the planner left room for all three, and no kernel knows of them yet.
+        unsafe {
+            backend.write(table, bytemuck::cast_slice(&entries))?;
+            let programs_at = table + u64::from(RankTable::bytes(ranks, hosts.count, hosts.rings));
+            backend.write(programs_at, bytemuck::cast_slice(&programs))?;
+        }
         preset_counters(backend, state, NetworkState::counters(ranks, blocks), settings, |start, _| start)?;
 
         let region = hosts.region;
@@ -69,7 +74,7 @@ impl Site<'_> {
                 rank: rank as u32,
                 host: topology.find(rank).0 as u32,
                 rails: hosts.rails,
-                owners_per_rail: topology.host_sizes().max().unwrap_or(1).div_ceil(hosts.rails as usize) as u16,
+                owners_per_rail: hosts.owners_per_rail as u16,
                 lends_buffers: backend.gpu().is_none() && transports.sends_any_memory(),
                 reduces_in_order: planner.keeps_rank_order(),
                 table: RankTable::at(table, ranks, hosts.count, hosts.rings),

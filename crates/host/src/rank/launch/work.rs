@@ -65,6 +65,7 @@ pub(super) fn launch(comm: &Comm, ordered: &Ordered, plan: &Plan) -> Launch {
         tracing: if comm.trace_ring == 0 { Tracing::OFF } else { Tracing::ON },
         trace_ring: comm.trace_ring,
         kernel: plan.kernel as u8,
+        program: plan.program,
     }
 }
 

@@ -1,0 +1,91 @@
+// SPDX-License-Identifier: Apache-2.0
+//! What a call across hosts is expected to take, from a replay of the very steps that its kernels would follow.
+//!
+//! One block stands for all. It has an equal share of its rank's links, and never the part that the others leave idle.
+
+use quoit_kernels::abi::Collective::*;
+use quoit_kernels::abi::{Operands, Schedule, Step};
+
+use super::across::with_program;
+use super::flows::has_pieces;
+use super::model::{BLOCK_GBS, microseconds};
+use super::programs::{Call, Costs, Recipe, Work, replay};
+use super::types::Hosts;
+use super::{Plan, Planner, Shape};
+use crate::base::topology::Link;
+use crate::base::tuning::{Figures, Links, Path};
+
+/// What a kernel writes to pinned host memory, measured on an H100. FIFOs are there, so each byte that a rank sends or
+/// receives crosses the PCIe link of its GPU and NIC once in each direction.
+const UPLINK_GBS: f64 = 45.0;
+
+struct Cluster {
+    recipe: Recipe,
+    plan: Plan,
+    hosts: Hosts,
+    local: Figures,
+    remote: Figures,
+    is_pcie: bool,
+    /// The bytes of a piece, or of a rail's share of the buffer.
+    share: u64,
+    tiles: u32,
+}
+
+/// The microseconds that `shape` takes under `schedule`, if that has programs, as if all hosts were as small as the smallest.
+pub(crate) fn forecast(planner: &Planner, links: &Links, schedule: Schedule, shape: Shape) -> Option<f64> {
+    let hosts = Hosts { owners_per_rail: 1, ..planner.hosts? };
+    let (plan, recipe) = with_program(planner, hosts, shape, schedule);
+    let (sizes, share) = (vec![hosts.rails as usize; hosts.count as usize], hosts.share(shape));
+    let turns = u32::try_from(share.div_ceil(u64::from(plan.blocks) * plan.tile)).ok()?;
+    let tiles = if has_pieces(recipe.collective) { turns << recipe.tree_levels } else { turns };
+    let (local, remote) = (links[Path::Within(planner.link)], links[Path::Network]);
+    let cluster = Cluster { recipe, plan, hosts, local, remote, is_pcie: planner.link == Link::Pcie, share, tiles };
+    let time = replay(&sizes, &Call::on_every_host(&sizes, recipe, tiles), &cluster).ok()?;
+    // Local ranks compare their headers first.
+    Some(local.launch_us + if hosts.rails > 1 { local.latency_us } else { 0.0 } + time)
+}
+
+impl Costs for Cluster {
+    fn hop(&self) -> f64 {
+        self.remote.latency_us
+    }
+
+    fn work(&self, step: &Step, operands: Operands, tile: u32) -> Work {
+        let Cluster { recipe, plan, hosts, local, .. } = *self;
+        let (blocks, ranks) = (f64::from(plan.blocks), f64::from(hosts.rails));
+        let turn = if has_pieces(recipe.collective) { tile >> recipe.tree_levels } else { tile };
+        let cell = self.share.saturating_sub(u64::from(turn * plan.blocks) * plan.tile).min(plan.tile);
+        let bytes = cell as f64 * f64::from(step.parts);
+
+        // How many of a host's ranks give a tile, or get it. Where that is one, the busiest is the root, or else none has to copy.
+        let (givers, getters) = match recipe.collective {
+            AllGather | Broadcast => (1.0, ranks),
+            ReduceScatter | Reduce => (ranks, 1.0),
+            _ => (ranks, ranks),
+        };
+        let stays = |is_input| recipe.collective == if is_input { AllGather } else { ReduceScatter };
+        let (reads_input, writes_output) = (step.reads_input && operands.own, step.writes_output && operands.keeps);
+        let (accesses, to_peers) = if step.stages {
+            let copies = if stays(step.reads_input) { 0.0 } else { ranks - 1.0 };
+            (2.0 * copies, if step.reads_input { copies } else { 0.0 })
+        } else {
+            let own = if reads_input { givers } else { operands.own.into() };
+            let kept = if writes_output { getters } else { operands.keeps.into() };
+            let on_links = f64::from(u8::from(operands.receives) + u8::from(operands.sends));
+            let only_holds = on_links == 0.0 && !reads_input && !writes_output && step.from_hold == step.to_hold;
+            (if only_holds { 0.0 } else { own + kept + on_links }, if writes_output { getters - 1.0 } else { 0.0 })
+        };
+        let peers_gbs = local.bandwidth_gbs * local.all_to_all_share / blocks;
+        let copying = microseconds(accesses * bytes, 2.0 * BLOCK_GBS).max(microseconds(to_peers * bytes, peers_gbs));
+        // Inputs and outputs share a round's barrier, except in the first and last rounds.
+        let meets = if step.stages { step.reads_input && !stays(true) } else { writes_output && !stays(false) };
+        let shares_barrier = !step.stages && !stays(true) && tile + u32::from(step.lag) < self.tiles;
+        let crowd = local.per_peer_us * (ranks - 2.0);
+        let barrier = if meets && !shares_barrier && ranks > 1.0 { local.fenced_latency_us + crowd } else { 0.0 };
+
+        let nic_gbs = self.remote.bandwidth_gbs * f64::from(hosts.rings.min(hosts.rails)) / ranks;
+        let uplink_gbs = if self.is_pcie { local.bandwidth_gbs } else { UPLINK_GBS };
+        let [nic, uplink] = [nic_gbs, uplink_gbs].map(|gbs| microseconds(bytes * blocks, gbs));
+        Work { block: copying + barrier, nic, uplink }
+    }
+}
