@@ -170,11 +170,14 @@ fn the_manual_has_the_forecast() {
 }
 
 #[test]
-fn the_forecast_follows_a_tuning_file_and_has_no_tree() {
+fn the_forecast_follows_a_tuning_file_and_takes_a_hop_for_each_doubling() {
     let folder = Folder::new();
     folder.write("slow", "quoit_tuning = 1\n[network]\nlatency_us = 1000\n");
     let mut command = folder.report("--forecast");
     command.env("QUOIT_TUNING", "slow");
-    // Two hosts swap once. 512 take 1,022 hops round their ring, and 8 more to compare headers.
-    assert_has(&stdout(command), &["| 16 | swap | 1000 |", "| 4096 | hierarchical | 1000000 |"]);
+    // Two hosts swap once and 512 nine times, with their headers. NCCL's figures stay as they are.
+    assert_has(
+        &stdout(command),
+        &["| 16 | doubling, hierarchical | 1000 (25) |", "| 4096 | doubling, hierarchical | 9000 (110) |"],
+    );
 }

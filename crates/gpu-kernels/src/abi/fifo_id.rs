@@ -5,9 +5,6 @@ use super::MAX_LINKS;
 
 /// The slots in a FIFO of a ring or of a pair, in a job that spans hosts; and those from which a gateway's block sends.
 pub const NETWORK_SLOTS: u32 = 8;
-/// The slots in a FIFO of a link. A tile is taken in the round after it was sent, so two never make a sender wait for
-/// anything but an earlier round.
-pub const LINK_SLOTS: u32 = 2;
 /// The most FIFOs that a pool has in each direction.
 pub const MAX_POOL_FIFOS: u32 = 64;
 

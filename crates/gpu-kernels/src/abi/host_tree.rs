@@ -10,6 +10,17 @@
 /// The most links that a gateway has. A job has at most 2^14 hosts.
 pub const MAX_LINKS: u32 = 27;
 
+/// The slots in a block's FIFO on a link: enough for the tiles of four rounds, two on their way and two whose credits are.
+/// Level 0 carries a tile in every round, and the others in at most every other.
+#[inline(always)]
+pub fn link_slots(link: u32) -> u32 {
+    if link == 0 {
+        4
+    } else {
+        2
+    }
+}
+
 /// Hosts, places and levels given to its methods exist.
 #[derive(Clone, Copy, Debug)]
 pub struct HostTree {

@@ -2,7 +2,7 @@
 //! How a rank's scratch is divided among the protocols.
 
 use super::{Area, Scratch, BUFFERED_BYTES, FIFO_SLOTS, INBOX_BYTES, LINE_BLOCKS, MESSAGE_BLOCKS};
-use super::{HOLDS, MAX_RANKS, NETWORK_SLOTS, PAIR_SLOTS, PIECE_BYTES};
+use super::{MAX_RANKS, NETWORK_SLOTS, PAIR_SLOTS, PIECE_BYTES};
 use core::ops::Range;
 
 /// The most bytes that one block sends as lines in an uneven all-to-all.
@@ -118,11 +118,19 @@ impl Layout {
             .map(|layout| Layout { staging_depth: staging_depth as u16, ..layout })
     }
 
-    /// The same for a host among others. Its collectives send no lines, and have `few_blocks` and tiles of `tile` bytes.
-    pub fn among_hosts(ranks: u32, blocks: u32, few_blocks: u32, tile: u32, scratch: u32) -> Option<Layout> {
+    /// The same for a host among others. Its collectives send no lines, and have `few_blocks`, each with so many `holds`,
+    /// and tiles of `tile` bytes.
+    pub fn among_hosts(
+        ranks: u32,
+        blocks: u32,
+        few_blocks: u32,
+        holds: u32,
+        tile: u32,
+        scratch: u32,
+    ) -> Option<Layout> {
         let slots = Slots {
             staging: few_blocks * 4 * peers_of(ranks),
-            ring: few_blocks * NETWORK_SLOTS.max(HOLDS),
+            ring: few_blocks * NETWORK_SLOTS.max(holds),
             ring_lines: ranks * PAIR_SLOTS as u32,
         };
         let shares = Shares::AMONG_HOSTS.with_inboxes(ranks, scratch, slots.staging.saturating_mul(tile));

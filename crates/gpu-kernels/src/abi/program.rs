@@ -4,11 +4,10 @@
 //! A block numbers its tiles from 0. In round *r* a step works on tile *r* − `lag`, so the list is a pipeline. Each
 //! tile goes by a way of its own through the [tree](super::HostTree), to which a step's guards say whether it belongs.
 //! The planner writes a rank's programs to its scratch as it joins, and a launch names one.
+//!
+//! Between its steps a tile is in one of its block's *holds*, in scratch. The first is for packed input or output.
 
 use crate::arch::{self, Address};
-
-/// The most tiles that a block holds at once between the steps of a program. The first holds packed input or output.
-pub const HOLDS: u32 = 12;
 
 /// What guards test: the place at which a tile is reduced in the lower half, and the root's in the upper.
 #[derive(Clone, Copy, Debug)]

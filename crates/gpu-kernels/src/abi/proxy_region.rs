@@ -12,7 +12,7 @@
 //! header, and the tile of a small call right behind it. They need no credit: a rank that has completed a call knows that all
 //! have finished the one before.
 
-use super::{CallNumber, FifoId, HostTree, ProxyQueue, INBOX_BYTES, LINK_SLOTS, NETWORK_SLOTS};
+use super::{link_slots, CallNumber, FifoId, HostTree, ProxyQueue, INBOX_BYTES, NETWORK_SLOTS};
 use crate::arch::{Address, Flag};
 use core::ops::Range;
 
@@ -21,6 +21,12 @@ const GONE: u64 = ProxyQueue::host_bytes(ProxyRegion::QUEUE_DEPTH);
 const RECORD_BYTES: u64 = 24;
 /// The room for a header before a tile. It keeps the tile aligned to a cache line.
 const PREFIX: u32 = 128;
+
+/// How many slots a block has on the links before `link`.
+#[inline(always)]
+fn slots_before(link: u32) -> u32 {
+    link.min(1) * link_slots(0) + link.saturating_sub(1) * link_slots(1)
+}
 
 /// A handle to a proxy region. FIFOs, peers, blocks and links given to its methods exist.
 #[derive(Clone, Copy, Debug, Default)]
@@ -53,7 +59,7 @@ impl ProxyRegion {
             bytes.max(16) & if bytes < 128 { !15 } else { !127 }
         };
         let (scratch, links) = (u64::from(scratch), HostTree::new(hosts).links());
-        // Collectives have half. A block's share of that has room for the links of 2,048 hosts, and one block takes it all if it must.
+        // Collectives have half. A block's share of that has room for the links of 1,024 hosts, and one block takes it all if it must.
         let usual_tile = slot_bytes(scratch / 16 * 7, 32 * blocks);
         let tile = usual_tile.min(slot_bytes(scratch / 2, 2 * NETWORK_SLOTS + 3 * links));
         let (ranks, links, pool_fifos) = (ranks as u16, links as u16, pool_fifos.min(ranks));
@@ -208,9 +214,9 @@ impl ProxyRegion {
     }
 
     #[inline(always)]
-    fn link_slots(self) -> u32 {
+    fn incoming_slots(self) -> u32 {
         // A job uses either links' FIFOs or a ring's, so they share their slots.
-        (LINK_SLOTS * u32::from(self.links)).max(NETWORK_SLOTS)
+        slots_before(self.links.into()).max(NETWORK_SLOTS)
     }
 
     /// A block's slots and mailboxes for tiles that come in, or its slots for those that go out.
@@ -218,7 +224,7 @@ impl ProxyRegion {
     fn block_bytes(self, receives: bool) -> u64 {
         let mailboxes = 2 * u32::from(self.links) * (PREFIX + self.mailbox_tile());
         u64::from(if receives {
-            self.link_slots() * self.tile + mailboxes
+            self.incoming_slots() * self.tile + mailboxes
         } else {
             NETWORK_SLOTS * (PREFIX + self.tile)
         })
@@ -241,14 +247,14 @@ impl ProxyRegion {
     /// The offset of the slot to which a link's tile of this `step` comes.
     #[inline(always)]
     pub(crate) fn link_slot(self, block: u32, link: u32, step: u64) -> u64 {
-        self.slots(block, true) + u64::from((link * LINK_SLOTS + step as u32 % LINK_SLOTS) * self.tile)
+        self.slots(block, true) + u64::from((slots_before(link) + (step as u32 & (link_slots(link) - 1))) * self.tile)
     }
 
     /// The offset of a mailbox's tile. There is room for a header before it.
     #[inline(always)]
     pub(crate) fn mailbox(self, block: u32, link: u32, call: CallNumber) -> u64 {
         let earlier = (2 * link + call.parity() as u32) * (PREFIX + self.mailbox_tile());
-        self.slots(block, true) + u64::from(self.link_slots() * self.tile + earlier + PREFIX)
+        self.slots(block, true) + u64::from(self.incoming_slots() * self.tile + earlier + PREFIX)
     }
 
     /// The same for the slot from which a block sends its tile with this `number`, on whichever link.

@@ -6,7 +6,7 @@
 
 use super::remote_channel::{requests, RemoteChannel, RemoteSignal};
 use super::RemoteHeaderCheck;
-use crate::abi::{FifoId, Key, Operands, Schedule, Step, LINK_SLOTS, NETWORK_SLOTS};
+use crate::abi::{link_slots, FifoId, Key, Operands, Schedule, Step, NETWORK_SLOTS};
 use crate::arch::{Address, Flag};
 use crate::call::Block;
 use crate::sync::{sparingly, Aborted, SharedTable, WaitFlag};
@@ -124,7 +124,7 @@ impl<'a> Rail<'a> {
             return Ok(());
         }
         let (region, end) = (self.block.launch.network.region, self.end(level, key, receives));
-        let lead = if receives { 0 } else { LINK_SLOTS.into() };
+        let lead = if receives { 0 } else { link_slots(end.link).into() };
         let target = end.count.load(Relaxed).wrapping_add(1).wrapping_sub(lead);
         let theirs = WaitFlag(region.flag(region.peer_count(end.fifo, receives)));
         self.block.spin(sparingly(|| theirs.has_reached(target)))

@@ -1,13 +1,15 @@
 // SPDX-License-Identifier: Apache-2.0
 //! What all ranks of a job share, as far as plans depend on it.
 
-use quoit_kernels::abi::{Flow, LINE_BYTES, Layout, MAX_RANKS, NetworkState, ProxyRegion, RankTable, Schedule, Shares};
+use quoit_kernels::abi::{
+    Flow, HostTree, LINE_BYTES, Layout, MAX_RANKS, NetworkState, ProxyRegion, RankTable, Schedule, Shares,
+};
 use quoit_kernels::{Family, Kernel};
 
 use super::capacity::most_blocks;
 use super::choices::Choices;
 use super::ll128::Ll128;
-use super::programs::programs;
+use super::programs::{most_holds, programs};
 use super::types::{Hosts, Shape, WARP};
 use super::{Model, flows, shares};
 use crate::base::config::{self, Settings};
@@ -90,13 +92,21 @@ impl Planner {
                 .find_map(|(shares, depth)| Layout::new(ranks, max_blocks, scratch, shares, depth)),
             Some(hosts) => {
                 // All hosts use the largest one's layout, so that their tiles match. The network's state, the rank table and
-                // the programs come after it.
-                let tables = RankTable::bytes(ranks, hosts.count, hosts.rings) + 8 * programs(&sizes, 0).len() as u32;
+                // the programs come after it. The last host's are the longest.
+                let tables = RankTable::bytes(ranks, hosts.count, hosts.rings)
+                    + 8 * programs(&sizes, sizes.len() - 1).len() as u32;
                 let blocks = hosts.region.blocks;
                 let taken = NetworkState::counters(ranks, blocks).end as u32 + tables;
                 // A layout takes 59/64 of the scratch that it is given.
                 let rest = scratch.saturating_sub(taken.div_ceil(59) * 64);
-                Layout::among_hosts(local_ranks, max_blocks, blocks, hosts.region.tile, rest)
+                Layout::among_hosts(
+                    local_ranks,
+                    max_blocks,
+                    blocks,
+                    most_holds(HostTree::new(hosts.count)),
+                    hosts.region.tile,
+                    rest,
+                )
             }
         };
         let too_little = format!("{scratch} bytes is too little for {ranks} ranks of {max_blocks} blocks");

@@ -5,7 +5,7 @@
 //! the inputs and write the outputs themselves. Other hosts cannot tell, so each decides for itself.
 
 use super::tiles::{Cell, Tiles};
-use crate::abi::{RankSet, Step, HOLDS};
+use crate::abi::{RankSet, Step};
 use crate::algorithms::Pieces;
 use crate::arch::{self, Address};
 use crate::call::{Barrier, Block};
@@ -59,7 +59,7 @@ impl<'a> WithinHost<'a> {
     #[inline(always)]
     pub(super) fn hold(&self, hold: u8) -> Address {
         let launch = self.block.launch;
-        launch.scratch.slot(launch.layout.ring, self.block.index() * HOLDS + u32::from(hold))
+        launch.scratch.slot(launch.layout.ring, u32::from(hold) * launch.network.region.blocks + self.block.index())
     }
 
     #[inline(always)]

@@ -1,39 +1,77 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Gives a program's steps their holds, as a compiler gives out registers.
 //!
-//! A tile stays in a hold from its step to the next, one round later. Steps at high levels seldom have a tile, so most can share one.
+//! A tile stays in a hold from its step to the next, a round or two later. Steps at high levels seldom have a tile, so most can
+//! share one.
 
-use quoit_kernels::abi::{Guard, Step};
+use std::cmp::Reverse;
+
+use quoit_kernels::abi::{Guard, HostTree, Step};
 
 /// Steps are less than so many rounds apart, so a tile's higher bits tell nothing more.
 const PERIOD: u32 = 64;
 
-/// Replaces the name of each hold in `steps`, which is the lag of the step that first fills it, with a number from 1.
-pub(super) fn assign(steps: &mut [Step], most_tiles: Option<u32>) {
-    let fills = |step: &&Step| !step.stages && !step.writes_output && step.to_hold == step.lag;
-    // A bit for each round, modulo the period, in which a step may fill its hold.
-    let rounds = |keeps: Guard, lag: u8| {
-        let tiles =
-            (0..most_tiles.map_or(PERIOD, |tiles| tiles.min(PERIOD))).filter(|&tile| keeps.may_admit(tile, PERIOD - 1));
-        tiles.fold(0u64, |all, tile| all | 1 << tile).rotate_left(lag.into())
-    };
-    let mut values = Vec::from_iter(steps.iter().filter(fills).map(|step| (step.lag, rounds(step.keeps, step.lag))));
-    values.sort_by_key(|&(_, rounds)| std::cmp::Reverse(rounds.count_ones()));
+/// How many holds a block has. Hosts with both sides of a deep tree need more, and have fewer blocks.
+pub(crate) fn most_holds(tree: HostTree) -> u32 {
+    if tree.links() <= 13 { 12 } else { 16 }
+}
 
-    let mut holds = [0; PERIOD as usize];
-    for (index, &value) in values.iter().enumerate() {
-        let is_taken =
-            |hold| values[..index].iter().any(|&other| holds[other.0 as usize] == hold && clash(value, other));
-        holds[value.0 as usize] = (1..).find(|&hold| !is_taken(hold)).unwrap_or(0);
-    }
-    for step in steps {
-        (step.from_hold, step.to_hold) = (holds[step.from_hold as usize], holds[step.to_hold as usize]);
+/// The tiles that one step keeps for the next.
+#[derive(Clone, Copy)]
+struct Value {
+    /// The lags of those two steps.
+    written: u8,
+    read: u8,
+    side: usize,
+    /// A bit for each round, modulo the period, in which it may be written.
+    rounds: u64,
+    hold: u8,
+}
+
+impl Value {
+    /// Whether `other` may be written while this is held. Within a round, the step with the greater lag comes first.
+    fn is_spoilt_by(self, other: Value) -> bool {
+        let held = self.read - self.written;
+        let is_between =
+            |later| (later > 0 || other.written < self.written) && (later < held || other.written > self.read);
+        (0..=held).any(|later| is_between(later) && self.rounds.rotate_left(later.into()) & other.rounds != 0)
     }
 }
 
-/// A round takes the step with the greater lag first. So that one would also overwrite what the other kept in the round
-/// before, unless it is the very step that takes that.
-fn clash(one: (u8, u64), other: (u8, u64)) -> bool {
-    let ((first_lag, first), (second_lag, second)) = (one.max(other), one.min(other));
-    first & second != 0 || first_lag > second_lag + 1 && first & second.rotate_left(1) != 0
+/// Replaces the name of each hold in `steps`, which is the lag of the step that first fills it, with a number from 1.
+///
+/// A host that `has_both_sides` has tiles in consecutive rounds, which one hold cannot keep for two. It gets each step once for each side.
+pub(super) fn assign(steps: Vec<Step>, most_tiles: Option<u32>, has_both_sides: bool) -> Vec<Step> {
+    let on_side = |step: Step, side: usize| {
+        let only = if has_both_sides && !step.stages { Guard::tile(1, side as u32) } else { Guard::ALWAYS };
+        let [own, receives, keeps, sends] = [step.own, step.receives, step.keeps, step.sends].map(|it| it.and(only));
+        (Step { own, receives, keeps, sends, ..step }, side)
+    };
+    let sides = |step: Step| (0..1 + usize::from(has_both_sides && !step.stages)).map(move |side| on_side(step, side));
+    let steps = Vec::from_iter(steps.into_iter().flat_map(sides));
+
+    let value = |&(step, side): &(Step, usize)| {
+        let is_reader = |it: &&Step| !it.stages && it.from_hold == step.lag && it.lag > step.lag;
+        let read = steps.iter().map(|(it, _)| it).find(is_reader)?.lag;
+        let tiles =
+            (0..most_tiles.unwrap_or(PERIOD).min(PERIOD)).filter(|&tile| step.keeps.may_admit(tile, PERIOD - 1));
+        let rounds = tiles.fold(0u64, |all, tile| all | 1 << tile).rotate_left(step.lag.into());
+        (!step.stages && step.to_hold == step.lag).then_some(Value { written: step.lag, read, side, rounds, hold: 0 })
+    };
+    let mut values = Vec::from_iter(steps.iter().filter_map(value));
+    values.sort_by_key(|value| Reverse(value.rounds.count_ones()));
+    for index in 0..values.len() {
+        let value = values[index];
+        let clashes = |other: &Value| value.is_spoilt_by(*other) || other.is_spoilt_by(value);
+        let is_taken = |hold| values[..index].iter().any(|other| other.hold == hold && clashes(other));
+        values[index].hold = (1..).find(|&hold| !is_taken(hold)).unwrap_or(0);
+    }
+
+    let hold = |name, side| values.iter().find(|it| (it.written, it.side) == (name, side)).map_or(0, |it| it.hold);
+    let with_holds = |&(step, side): &(Step, usize)| Step {
+        from_hold: hold(step.from_hold, side),
+        to_hold: hold(step.to_hold, side),
+        ..step
+    };
+    steps.iter().map(with_holds).collect()
 }

@@ -11,6 +11,7 @@ mod symbols;
 #[cfg(test)]
 mod tests;
 
+pub(super) use holds::most_holds;
 pub(super) use recipe::Recipe;
 pub(super) use replay::{Call, Costs, Work, replay};
 pub(crate) use steps::programs;

@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-use quoit_kernels::abi::{HostTree, Key, LINK_SLOTS, Operands, Program, Step};
+use quoit_kernels::abi::{HostTree, Key, Operands, Program, Step, link_slots};
 
 use super::recipe::Recipe;
 use super::steps::Writer;
@@ -88,9 +88,9 @@ struct Replay<'a> {
 /// When the last host ends, or what is wrong with the `calls` of hosts that have these `sizes`.
 pub(crate) fn replay(sizes: &[usize], calls: &[Call], costs: &dyn Costs) -> Result<f64, Flaw> {
     let tree = HostTree::new(sizes.len() as u32);
-    let link = Link { credits: [0.0; LINK_SLOTS as usize].into(), ..Link::default() };
-    let (hosts, links) =
-        (calls.iter().map(|_| Host::default()).collect(), vec![link; sizes.len() * tree.links() as usize]);
+    let link = |link| Link { credits: vec![0.0; link_slots(link) as usize].into(), ..Link::default() };
+    let links = calls.iter().flat_map(|_| (0..tree.links()).map(link)).collect();
+    let hosts = calls.iter().map(|_| Host::default()).collect();
     let mut replay = Replay { tree, calls, costs, hosts, links, ledger: Ledger::new(sizes) };
     while replay.hosts.iter().any(|host| !host.has_ended) {
         let mut has_moved = false;

@@ -14,6 +14,8 @@
 //! | reduce | all hosts | towards the root |
 //! | broadcast | from the root | to all |
 
+use std::ops::Range;
+
 use quoit_kernels::abi::Collective::*;
 use quoit_kernels::abi::{Guard, HostTree, Program, Step};
 
@@ -53,10 +55,21 @@ const IDLE: Step = Step {
     sends: Guard::NEVER,
 };
 
-/// A step with its own tile from the round before. Until `holds` has given them out, a hold is named by the lag of the step
-/// that first fills it.
-fn at_lag(lag: u32) -> Step {
-    Step { lag: lag as u8, from_hold: lag as u8 - 1, to_hold: lag as u8, ..IDLE }
+/// A step that takes its own tile from the one at `earlier`, so many `rounds` later. Until `holds` has given them out, a hold is
+/// named by the lag of the step that first fills it.
+fn after(earlier: u8, rounds: u8) -> Step {
+    Step { lag: earlier + rounds, from_hold: earlier, to_hold: earlier + rounds, ..IDLE }
+}
+
+/// How many rounds a tile has for a hop. With one in a pipeline, its receiver would wait for it before sending its own next,
+/// and the link would idle.
+fn hop_rounds(recipe: Recipe) -> u8 {
+    if recipe.is_doubling { 1 } else { 2 }
+}
+
+/// The step that a tile comes to by these `levels`, if its first is at `first_lag`.
+fn at_level(recipe: Recipe, first_lag: u32, levels: Range<u32>) -> Step {
+    levels.fold(after(first_lag as u8, 0), |step, _| after(step.lag, hop_rounds(recipe)))
 }
 
 pub(super) struct Writer {
@@ -96,12 +109,12 @@ impl Writer {
             Step { writes_output: true, ..stage(steps[last], steps[last].lag + 1, steps[last].keeps) },
         ]);
         steps.sort_by_key(|step| std::cmp::Reverse(step.lag));
-        holds::assign(&mut steps, recipe.most_tiles(self.tree));
-        steps
+        let has_both_sides = !recipe.is_doubling && (self.is_alone || recipe.tree_levels == 0);
+        holds::assign(steps, recipe.most_tiles(self.tree), has_both_sides)
     }
 
     /// The bits of some levels, but for that of a side if this host has both.
-    fn bits(&self, levels: std::ops::Range<u32>) -> u32 {
+    fn bits(&self, levels: Range<u32>) -> u32 {
         ((1 << levels.end) - 1) >> levels.start << levels.start & !u32::from(self.is_alone)
     }
 
@@ -139,8 +152,12 @@ impl Writer {
             })
         };
         let step = |below: u32| {
-            let mut step =
-                Step { parts, own: has(below), keeps: has(below), ..at_lag(Program::FIRST_HEADER_ROUND + below) };
+            let mut step = Step {
+                parts,
+                own: has(below),
+                keeps: has(below),
+                ..at_level(recipe, Program::FIRST_HEADER_ROUND, 0..below)
+            };
             if let Some(level) = below.checked_sub(1) {
                 (step.from_level, step.receives_first) = (level as u8, self.place >> level & 1 != 0);
                 step.receives = has(below).and(self.is_linked(level));
@@ -186,7 +203,7 @@ impl Writer {
         };
         let mut steps = Vec::new();
         for below in lowest..=levels {
-            let step = at_lag(first_lag + below - lowest);
+            let step = at_level(recipe, first_lag, lowest..below);
             if below > lowest {
                 let (level, to_hold) = (below - 1, step.from_hold);
                 let receives = has.and(self.is_linked(level));
@@ -213,7 +230,7 @@ impl Writer {
             (above.to_level, above.sends) = (level as u8, above.keeps.and(leaves));
             above.keeps = above.keeps.and(is_wanted(level));
             let keeps = self.carries(recipe, level).and(is_wanted(level));
-            let (receives, step) = (keeps.and(self.beyond(level, Guard::tile)), at_lag(u32::from(above.lag) + 1));
+            let (receives, step) = (keeps.and(self.beyond(level, Guard::tile)), after(above.lag, hop_rounds(recipe)));
             let step = Step { parts: above.parts, own: above.keeps, receives, keeps, from_level: level as u8, ..step };
             steps.push(step);
         }

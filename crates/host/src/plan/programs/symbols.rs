@@ -4,8 +4,9 @@
 use std::ops::Range;
 
 use quoit_kernels::abi::Collective::*;
-use quoit_kernels::abi::{HOLDS, HostTree, Operands, Step};
+use quoit_kernels::abi::{HostTree, Operands, Step};
 
+use super::holds::most_holds;
 use super::recipe::Recipe;
 
 /// What can be wrong with a call's programs.
@@ -41,7 +42,7 @@ pub(super) struct Symbol {
 
 #[derive(Clone, Default)]
 struct Memory {
-    holds: [Option<Symbol>; HOLDS as usize],
+    holds: Vec<Option<Symbol>>,
     /// What was last staged for the gateway, and by it, with the round of each.
     input: Option<(Symbol, u32)>,
     output: Option<(Symbol, u32)>,
@@ -72,7 +73,9 @@ fn parts_of(step: &Step) -> (u32, u32) {
 
 impl<'a> Ledger<'a> {
     pub(super) fn new(sizes: &'a [usize]) -> Ledger<'a> {
-        Ledger { sizes, tree: HostTree::new(sizes.len() as u32), hosts: vec![Memory::default(); sizes.len()] }
+        let tree = HostTree::new(sizes.len() as u32);
+        let memory = Memory { holds: vec![None; most_holds(tree) as usize], ..Memory::default() };
+        Ledger { sizes, tree, hosts: vec![memory; sizes.len()] }
     }
 
     /// A step that copies between the ranks' buffers and the gateways. A tile lies there for exactly one round.
@@ -97,7 +100,7 @@ impl<'a> Ledger<'a> {
         (tile, round): (u32, u32),
         received: Option<Symbol>,
     ) -> Result<Symbol, Flaw> {
-        if step.from_hold.max(step.to_hold) >= HOLDS as u8 {
+        if step.from_hold.max(step.to_hold) >= most_holds(self.tree) as u8 {
             return Err(Flaw::NoSuchHold);
         }
         let parts = parts_of(step);

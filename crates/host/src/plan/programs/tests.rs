@@ -2,7 +2,7 @@
 //! Proves programs by replaying them, and shows that the proof fails for broken ones.
 
 use quoit_kernels::abi::Collective::{self, *};
-use quoit_kernels::abi::{Guard, HOLDS, HostTree, Key, Operands, Step};
+use quoit_kernels::abi::{Guard, HostTree, Key, Operands, Step};
 
 use super::steps::Writer;
 use super::symbols::Flaw;
@@ -29,7 +29,7 @@ fn sizes_of(hosts: u32) -> Vec<usize> {
 
 /// Enough for every place to have a tile while the pipeline is full, after which rounds repeat.
 fn tiles_for(recipe: Recipe, tree: HostTree) -> u32 {
-    let (places, depth) = (1 << recipe.tree_levels, 2 * tree.levels() + 4);
+    let (places, depth) = (1 << recipe.tree_levels, 4 * tree.levels() + 4);
     recipe
         .most_tiles(tree)
         .unwrap_or(places + if has_pieces(recipe.collective) { depth.next_multiple_of(places) } else { depth })
@@ -131,16 +131,16 @@ fn the_proof_fails_for_broken_programs() {
     let (sizes, tree) = (sizes_of(6), HostTree::new(6));
     // Each is done to every host's step of that lag.
     let cases: [(Collective, u8, Damage, Flaw); 9] = [
-        (AllReduce, 3, |step| step.receives_first ^= true, Flaw::WrongOrder),
-        (AllReduce, 3, |step| step.received_terms += 1, Flaw::WrongTerms),
+        (AllReduce, 5, |step| step.receives_first ^= true, Flaw::WrongOrder),
+        (AllReduce, 5, |step| step.received_terms += 1, Flaw::WrongTerms),
         (ReduceScatter, 1, |step| step.sends = Guard::NEVER, Flaw::CircularWait),
-        (AllReduce, 2, |step| step.to_hold = HOLDS as u8, Flaw::NoSuchHold),
-        (AllReduce, 2, |step| step.to_hold = 0, Flaw::WrongTile),
+        (AllReduce, 3, |step| step.to_hold = 12, Flaw::NoSuchHold),
+        (AllReduce, 3, |step| step.to_hold = 0, Flaw::WrongTile),
         (AllReduce, 0, |step| step.own = Guard::tile(1, 0), Flaw::WrongTile),
-        (AllReduce, 2, |step| step.writes_output = true, Flaw::EarlyOutput),
-        (ReduceScatter, 4, |step| step.own = Guard::NEVER, Flaw::WrongOutput),
+        (AllReduce, 3, |step| step.writes_output = true, Flaw::EarlyOutput),
+        (ReduceScatter, 7, |step| step.own = Guard::NEVER, Flaw::WrongOutput),
         // The tiles that it leaves fill their FIFO.
-        (ReduceScatter, 4, |step| step.receives = Guard::NEVER, Flaw::CircularWait),
+        (ReduceScatter, 7, |step| step.receives = Guard::NEVER, Flaw::CircularWait),
     ];
     for (index, (collective, lag, damage, flaw)) in cases.into_iter().enumerate() {
         let mut calls = Call::on_every_host(&sizes, Recipe::pipeline(collective, tree, 0), 24);
@@ -154,16 +154,17 @@ fn the_proof_fails_for_broken_programs() {
 }
 
 #[test]
-fn programs_have_holds_enough_and_one_size_in_jobs_of_any_size() {
-    for hosts in [1000, 4096, 10_000, 16_384] {
-        let sizes = vec![1; hosts];
+fn programs_have_holds_enough_in_jobs_of_any_size_and_the_last_hosts_are_the_longest() {
+    for hosts in (7..=14).flat_map(|levels| [(1 << levels) * 3 / 4, 1 << levels]) {
+        let (sizes, tree) = (vec![1; hosts], HostTree::new(hosts as u32));
+        // Only the low six bits of a host's place matter.
         for host in (0..64).chain(hosts - 64..hosts) {
             let writer = Writer::new(&sizes, host);
-            for step in Recipe::all(HostTree::new(hosts as u32)).flat_map(|recipe| writer.steps(recipe)) {
-                assert!(step.to_hold < HOLDS as u8, "host {host} of {hosts}: {step:?}");
+            for step in Recipe::all(tree).flat_map(|recipe| writer.steps(recipe)) {
+                assert!(u32::from(step.to_hold) < most_holds(tree), "host {host} of {hosts}: {step:?}");
                 assert_eq!(Step::in_words(|index| step.words()[index as usize]), step);
             }
         }
-        assert_eq!(programs(&sizes, 0).len(), programs(&sizes, hosts - 1).len());
+        assert!(programs(&sizes, 0).len() <= programs(&sizes, hosts - 1).len());
     }
 }
