@@ -99,6 +99,36 @@ fn machines_with_and_without_peer_access_make_one_job() {
     });
 }
 
+/// The bits are those of the tree of machines, as if each had peer access. Small tiles keep the pipelines going for many rounds.
+#[test]
+fn machines_without_peer_access_are_the_hosts_of_the_tree() {
+    Layout::posing("a").run(|| {
+        for (machines, algorithm) in [("aabbcc", Algorithm::Auto), ("abcabadede", Algorithm::Hierarchical)] {
+            let config = config().algorithm(algorithm).peer_access(PeerAccess::Off).knobs("network_tile_bytes=1K");
+            let comms = posing(machines, |_| config.clone());
+            let has_neighbours = machines.chars().map(|machine| machines.matches(machine).count() > 1);
+            assert_eq!(paths(&comms), (each_alone(machines.len()), has_neighbours.collect()));
+            check(&comms, algorithm, &[0, 7, 150, 5_001]);
+        }
+    });
+}
+
+/// The programs lie with the state, in the device memory that a suspension gives back. No gateway reads another's window.
+#[test]
+fn programs_outlast_a_suspension_of_machines_without_peer_access() {
+    Layout::posing("a").run(|| {
+        at_once(&posing("aabbcc", |_| config().peer_access(PeerAccess::Off)), |comm| {
+            for count in [COUNTS[0], COUNTS[2]] {
+                let mut window = comm.window::<f32>(count).unwrap();
+                window.copy_from(&ramp(comm.rank(), count)).unwrap();
+                comm.suspend().and_then(|()| comm.resume()).unwrap();
+                comm.all_reduce_in_place(&mut window, quoit::Op::Sum).unwrap();
+                assert!(window.to_vec().unwrap() == ramp_sum(6, count));
+            }
+        });
+    });
+}
+
 /// Their windows are mapped by the ranks of a host, and their scratch by those of the whole machine.
 #[test]
 fn windows_outlast_a_suspension_where_only_some_ranks_have_peer_access() {

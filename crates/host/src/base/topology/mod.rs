@@ -25,6 +25,13 @@ pub(crate) enum Link {
     ThroughHost,
 }
 
+impl Link {
+    /// Whether it takes the GPU's PCIe link, which also carries what goes to other hosts.
+    pub(crate) fn crosses_pcie(self) -> bool {
+        matches!(self, Link::Pcie | Link::ThroughHost)
+    }
+}
+
 /// Ranks that can all address one another's scratch. A machine is one host, unless some cannot.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Host {
@@ -152,6 +159,9 @@ impl Topology {
         let members = || self.hosts.iter().flat_map(|host| host.ranks.iter().copied());
         let mut seats = vec![0; self.size()];
         members().enumerate().for_each(|(seat, member)| seats[member] = seat);
+        for (number, host) in self.hosts.iter().enumerate() {
+            host.ranks.iter().for_each(|&member| seats[member] |= number << 16);
+        }
         let mut tables = vec![0];
         self.host_sizes().for_each(|size| tables.push(tables[tables.len() - 1] + size));
         tables.extend(members().chain(seats));
