@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Hosts of every shape give the results that one host gives. A letter stands for a rank, and names its host.
 
-use quoit::{Algorithm, DataType};
+use std::time::Duration;
+
+use quoit::{Algorithm, DataType, Error, Op};
 use quoit_tests::call::{COLLECTIVES, Call, REDUCTIONS};
-use quoit_tests::reference::Order;
+use quoit_tests::order::Order;
 use quoit_tests::script::{Script, grouped, ungrouped};
 use quoit_tests::step::{Case, every_call_on};
 use quoit_tests::*;
@@ -128,6 +130,23 @@ fn a_message_that_waits_for_its_peer_holds_no_fifo_that_another_needs() {
                 script.add_message(&comms, pair, DataType::U8, 20_000);
             }
             script.run(&comms, |rank| rank == 0);
+        }
+    });
+}
+
+/// Most of the others wait for ranks that are on time, at higher levels of the tree. Rank 1 is no gateway.
+#[test]
+fn the_deadline_names_the_one_rank_that_never_came() {
+    POSING.run(|| {
+        for (late, count) in [(1, 10), (4, 300_000)] {
+            let comms = posing("aabcde", |_| config().timeout(Duration::from_secs(3)));
+            assert_sums(&comms, count);
+            let mut buffers = comms.map(|comm| comm.buffer::<f32>(count).unwrap());
+            let punctual = || comms.iter().filter(|comm| comm.rank() != late);
+            punctual().for_each(|comm| comm.all_reduce_in_place(&mut buffers[comm.rank()], Op::Sum).unwrap());
+            for error in punctual().map(|comm| comm.synchronize().unwrap_err()) {
+                assert!(matches!(&error, Error::Timeout { call: 2, missing, .. } if *missing == [late]), "{error}");
+            }
         }
     });
 }

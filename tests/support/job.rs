@@ -7,7 +7,7 @@ use std::{panic, slice, thread};
 use quoit::{Algorithm, Communicator, Config, Device, TransportKind, UniqueId};
 
 use crate::layout::Worker;
-use crate::reference::Order;
+use crate::order::Order;
 use crate::reordering::ReorderingTransport;
 use crate::{Held, devices, gather, together};
 

@@ -14,6 +14,7 @@ pub mod kernel;
 mod layout;
 mod limits;
 pub mod number;
+pub mod order;
 pub mod reference;
 mod registered;
 pub mod reordering;

@@ -3,22 +3,8 @@
 
 use super::call::{Call, Collective, Operator};
 use super::number::{Number, Wide};
+use super::order::Order;
 use super::ramp;
-
-/// The order of a job's reductions.
-#[derive(Clone, Debug)]
-pub enum Order {
-    /// A ring's, which depends on the call.
-    Unknown,
-    /// Each of these hosts' ranks in order, and then the hosts in a tree. Rank order is that of one host.
-    Tree(Vec<Vec<usize>>),
-}
-
-impl Order {
-    pub fn of_ranks(ranks: usize) -> Order {
-        Order::Tree(vec![(0..ranks).collect()])
-    }
-}
 
 /// In rank order, in the wide type, rounded once. Only a pre-multiplied sum reads `scalars`.
 pub fn reduce<T: Number>(operator: Operator, inputs: &[Vec<T>], scalars: &[T]) -> Vec<T> {

@@ -7,7 +7,7 @@ use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 
-use super::reference::Order;
+use super::order::Order;
 use super::step::{Case, Step, call_steps, message_steps};
 use super::values::random_for;
 use crate::{Held, Job, together, with_type};

@@ -8,7 +8,7 @@ use rand::{RngExt, SeedableRng};
 use super::call::{COLLECTIVES, Call, OPERATORS, Operator, REDUCTIONS};
 use super::guarded::{Guarded, blank};
 use super::number::Number;
-use super::reference::Order;
+use super::order::Order;
 use super::values::{any_scalar, any_values, exact_scalar, exact_values, random_for};
 use super::{Held, Job, Mapping, reference};
 
