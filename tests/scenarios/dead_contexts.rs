@@ -113,9 +113,11 @@ fn a_gpu_that_has_been_reset_is_refused() {
         let comms = job(1, &config());
         let device = comms[0].device();
         drop(comms);
-        // The janitor frees what the communicator held.
+        // Another thread frees what the communicator held.
         settle();
         cuda!(cuDevicePrimaryCtxReset_v2(device.cuda_ordinal().unwrap() as i32));
+        // Long enough for quoit's threads to come to the context again, if they were going to.
+        std::thread::sleep(std::time::Duration::from_millis(300));
         let refusal = quoit::Communicator::local(&[device], &config()).unwrap_err();
         assert!(refusal.to_string().ends_with("has been reset since quoit first used it"), "{refusal}");
     });

@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 use quoit_tests::*;
 
 const COMMUNICATORS: usize = 200;
+/// Four processes take turns on one GPU, for each of those.
+const MAKING: Duration = Duration::from_secs(30);
 
 /// Each has made a call, so that its connections and threads have been needed once.
 fn make(count: usize) -> Vec<Job> {
@@ -41,12 +43,12 @@ fn assert_idle_communicators_are_cheap() {
 
 #[test]
 fn two_hundred_idle_communicators_share_a_few_threads_on_one_host() {
-    Layout::processes("aaaa").run(assert_idle_communicators_are_cheap);
+    Layout::processes("aaaa").allowing(MAKING).run(assert_idle_communicators_are_cheap);
 }
 
 #[test]
 fn two_hundred_idle_communicators_share_a_few_threads_on_two_hosts() {
-    Layout::processes("aabb").run(assert_idle_communicators_are_cheap);
+    Layout::processes("aabb").allowing(MAKING).run(assert_idle_communicators_are_cheap);
 }
 
 fn measure() {
@@ -68,11 +70,11 @@ fn measure() {
 #[test]
 #[ignore = "a measurement, for an idle machine"]
 fn cost_on_one_host() {
-    Layout::processes("aaaa").run(measure);
+    Layout::processes("aaaa").allowing(MAKING).run(measure);
 }
 
 #[test]
 #[ignore = "a measurement, for an idle machine"]
 fn cost_on_two_hosts() {
-    Layout::processes("aabb").run(measure);
+    Layout::processes("aabb").allowing(MAKING).run(measure);
 }

@@ -113,7 +113,8 @@ fn outlive_the_sender(transfer: Transfer, fate: Fate, delay: Option<Duration>) -
     let has_come = Arc::new(AtomicBool::new(false));
     let mut comms = posing("ab", |_| {
         let has_come = Arc::clone(&has_come);
-        config().transport(move |site| {
+        // The deadline must not come before the data, or the finding that it is stuck.
+        config().timeout(Duration::from_secs(60)).transport(move |site| {
             let (inner, has_come) = (ReorderingTransport::open(site)?, Arc::clone(&has_come));
             let lagging = |inner| Lagging { inner, fate, has_come, moved_at: Instant::now(), sent: Vec::new() };
             Ok(if site.rank() == 0 { inner } else { Box::new(lagging(inner)) })
@@ -133,12 +134,14 @@ fn outlive_the_sender(transfer: Transfer, fate: Fate, delay: Option<Duration>) -
     })
 }
 
+/// For tests that wait for timers.
+const PATIENT: Layout = POSING.allowing(Duration::from_secs(15));
 const TRANSFERS: [Transfer; 3] = [by_message, by_broadcast, by_signal];
 
 /// That is longer than a rank that may have left in mid-call is waited for.
 #[test]
 fn what_a_rank_has_left_behind_is_awaited_while_it_is_coming() {
-    POSING.run(|| {
+    PATIENT.run(|| {
         let outcomes =
             at_once(TRANSFERS, |transfer| outlive_the_sender(transfer, Fate::Slow, Some(Duration::from_secs(12))));
         assert_eq!(outcomes, [Ok(()), Ok(()), Ok(())]);
@@ -147,7 +150,7 @@ fn what_a_rank_has_left_behind_is_awaited_while_it_is_coming() {
 
 #[test]
 fn if_it_never_comes_the_connection_is_named() {
-    POSING.run(|| {
+    PATIENT.run(|| {
         let outcomes = at_once(TRANSFERS, |transfer| outlive_the_sender(transfer, Fate::Stuck, None));
         let names_it = |outcome: &Result<()>| {
             matches!(outcome, Err(Error::Network { rank: 0, reason, .. }) if reason.contains("has not all arrived"))

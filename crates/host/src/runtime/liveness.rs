@@ -37,11 +37,15 @@ pub(crate) fn watch_device(backend: &Arc<dyn Backend>, monitor: &Arc<MonitorHand
 }
 
 fn check(backend: &Arc<dyn Backend>) -> Next {
-    let outcome = backend.check_alive();
+    // A program may reset the context once it has dropped its communicators.
+    let is_in_use = |monitor: &Weak<MonitorHandle>| monitor.upgrade().is_some_and(|monitor| !monitor.is_retired());
+    let is_needed = |(other, monitors): &Watched| Arc::ptr_eq(other, backend) && monitors.iter().any(is_in_use);
+    let is_needed = lock(&WATCHED).iter().any(is_needed);
+    let outcome = if is_needed { backend.check_alive() } else { Ok(()) };
     let mut watched = lock(&WATCHED);
     let Some(place) = watched.iter().position(|(other, _)| Arc::ptr_eq(other, backend)) else { return Next::Done };
     let monitors = &mut watched[place].1;
-    monitors.retain(|monitor| monitor.upgrade().is_some_and(|monitor| !monitor.is_retired()));
+    monitors.retain(is_in_use);
     if outcome.is_ok() && !monitors.is_empty() {
         return Next::At(Instant::now() + INTERVAL);
     }

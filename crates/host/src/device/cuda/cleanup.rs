@@ -19,6 +19,13 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(1);
 /// Held while quoit's own threads use the driver. It turns true as the process exits, when the driver is no longer safe to call.
 static EXITING: RwLock<bool> = RwLock::new(false);
 
+thread_local!(static IS_INSIDE: Cell<bool> = const { Cell::new(false) });
+
+/// Whether this thread is in `unless_exiting`, and so at work that the program does not know of.
+pub(super) fn is_in_background() -> bool {
+    IS_INSIDE.get()
+}
+
 /// The caller has initialised the driver, whose exit handlers thus run after this one.
 pub(super) fn stop_at_exit() {
     static PROCESS: OnceLock<u32> = OnceLock::new();
@@ -48,7 +55,6 @@ pub(super) fn defer(work: impl FnMut() -> bool + Send + 'static) {
 /// For driver calls on a thread that the program does not know of, and so will not stop before it exits.
 /// `work` must not wait for a kernel. Calls may nest.
 pub(super) fn unless_exiting<T>(work: impl FnOnce() -> T) -> Option<T> {
-    thread_local!(static IS_INSIDE: Cell<bool> = const { Cell::new(false) });
     // A second hold on the lock would wait for the exit handler, which waits for the first.
     if IS_INSIDE.replace(true) {
         return Some(work());

@@ -85,11 +85,7 @@ impl Context {
         static CONTEXTS: Mutex<Vec<Arc<Context>>> = Mutex::new(Vec::new());
         let mut contexts = lock(&CONTEXTS);
         if let Some(known) = contexts.iter().find(|context| context.handle.0 == handle.0) {
-            if known.id != id_of(&handle)? {
-                let device = known.device;
-                return Err(Error::unavailable(format_args!("cuda:{device} has been reset since quoit first used it")));
-            }
-            return Ok(Arc::clone(known));
+            return known.refuse_if_reset().map(|()| Arc::clone(known));
         }
         let context = Arc::new(Context::set_up(handle)?);
         contexts.push(Arc::clone(&context));
@@ -145,7 +141,25 @@ impl Context {
         unsafe { call!(driver::cuStreamGetId(stream.cast(), &raw mut id)) }.map(|()| id)
     }
 
+    /// The driver crashes on a stream or an event from before a reset.
+    fn refuse_if_reset(&self) -> Result<()> {
+        const INVALID_CONTEXT: u32 = sys::CUresult::CUDA_ERROR_INVALID_CONTEXT as u32;
+        const CONTEXT_IS_DESTROYED: u32 = sys::CUresult::CUDA_ERROR_CONTEXT_IS_DESTROYED as u32;
+        // The handle of a primary context outlives a reset. Any other error is for the next call to report.
+        let is_reset = match id_of(&self.handle) {
+            Ok(id) => id != self.id,
+            Err(error) => matches!(error, Error::Cuda { code: INVALID_CONTEXT | CONTEXT_IS_DESTROYED, .. }),
+        };
+        if !is_reset {
+            return Ok(());
+        }
+        Err(Error::unavailable(format_args!("cuda:{} has been reset since quoit first used it", self.device)))
+    }
+
     pub(super) fn enter(&self) -> Result<Current> {
+        if cleanup::is_in_background() {
+            self.refuse_if_reset()?;
+        }
         Current::enter(&self.handle)
     }
 }
