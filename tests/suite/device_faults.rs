@@ -22,7 +22,7 @@ const WAITS: [(u64, u64); 6] = [
 
 /// Of four ranks the first two share a host in every layout. Rank 0 is awaited, rank 1 waits, and the others look on.
 fn quartet(config: &Config) -> (Job, Held<Rig>) {
-    let comms = job(4, config);
+    let comms = job_on_two_hosts(4, config);
     let rigs = Rig::for_each(&comms, &Requirements::default().barriers(1).channels(1).stamps(1), 4096);
     (comms, rigs)
 }

@@ -11,7 +11,7 @@ use quoit_tests::*;
 fn rigs(config: &Config, ranks: usize) -> (Job, Held<Rig>) {
     let within_a_host = Requirements::default().barriers(2).channels(2).stamps(2);
     let requirements = within_a_host.proxy_contexts(2).signals(2).counters(2).proxy_barriers(2).queue_depth(4);
-    let comms = job(ranks, config);
+    let comms = job_on_two_hosts(ranks, config);
     let frozen = |comm: &Communicator| {
         let ptx = include_str!(concat!(env!("OUT_DIR"), "/version_1.ptx"));
         (comm.rank(), Rig::with_ptx(comm, &requirements, 4096, ptx, &[Kernel::Tour]))

@@ -36,6 +36,14 @@ pub fn job(size: usize, config: &Config) -> Job {
     )
 }
 
+/// The same for a test that needs at most two hosts. A layout that has more poses them in one process.
+pub fn job_on_two_hosts(size: usize, config: &Config) -> Job {
+    if !Worker::current().is_some_and(|worker| worker.hosts.contains('c')) {
+        return job(size, config);
+    }
+    posing(&("a".repeat(size / 2) + &"b".repeat(size - size / 2)), |_| config.clone())
+}
+
 /// Adds the layout's transport, if it has one of its own.
 pub fn with_transport(config: &Config) -> Config {
     match Worker::current() {

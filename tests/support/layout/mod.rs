@@ -33,8 +33,11 @@ pub const VERBS: Layout = POSING.with_verbs().thinned(24);
 /// Processes that share a GPU take turns of about 2 ms, and each step of a call waits for one.
 pub const PROCESSES: Layout = if ON_GPU { Layout::processes("aa").thinned(6) } else { Layout::processes("aaaa") };
 
-const NAMED: [(&str, Layout); 6] = [
+const NAMED: [(&str, Layout); 9] = [
     ("posing", POSING),
+    ("posing-3", Layout::posing("abc").thinned(POSING.thinning)),
+    ("posing-5", Layout::posing("abcde").thinned(POSING.thinning)),
+    ("posing-8", Layout::posing("abcdefgh").thinned(POSING.thinning)),
     ("reordering", REORDERING),
     ("verbs", VERBS),
     ("processes", PROCESSES),
@@ -68,7 +71,8 @@ pub fn anywhere(test: fn()) {
     worker::serve_if_worker();
     let Some(name) = variable("SUITE_LAYOUT").filter(|name| name != "threads") else { return limited(test) };
     let named = NAMED.iter().find(|(known, _)| *known == name.replace(' ', ""));
-    let (_, layout) = named.expect("SUITE_LAYOUT must be threads, posing, reordering, verbs, processes, 2+2 or 3+1");
+    let (_, layout) = named
+        .expect("SUITE_LAYOUT must be threads, posing, posing-3, -5 or -8, reordering, verbs, processes, 2+2 or 3+1");
     layout.run_and_keep(test, true);
 }
 
