@@ -37,8 +37,11 @@ pub const PROCESSES: Layout = if ON_GPU { Layout::processes("aa").thinned(6) } e
 pub const NO_PEER_ACCESS: Layout =
     if ON_GPU { Layout::posing("a").thinned(2) } else { Layout::processes("aaa") }.without_peer_access();
 
-const NAMED: [(&str, Layout); 7] = [
+const NAMED: [(&str, Layout); 10] = [
     ("posing", POSING),
+    ("posing-3", Layout::posing("abc").thinned(POSING.thinning)),
+    ("posing-5", Layout::posing("abcde").thinned(POSING.thinning)),
+    ("posing-8", Layout::posing("abcdefgh").thinned(POSING.thinning)),
     ("reordering", REORDERING),
     ("verbs", VERBS),
     ("processes", PROCESSES),
@@ -74,7 +77,7 @@ pub fn anywhere(test: fn()) {
     let Some(name) = variable("SUITE_LAYOUT").filter(|name| name != "threads") else { return limited(test) };
     let named = NAMED.iter().find(|(known, _)| *known == name.replace(' ', ""));
     let (_, layout) =
-        named.expect("SUITE_LAYOUT must be threads, posing, reordering, verbs, processes, no-peer-access, 2+2 or 3+1");
+        named.unwrap_or_else(|| panic!("SUITE_LAYOUT must be threads or one of {:?}", NAMED.map(|it| it.0)));
     layout.run_and_keep(test, true);
 }
 
