@@ -56,6 +56,9 @@ pub(crate) trait Faults: Send + Sync {
     /// Whether some rank, this one included, will make no more calls.
     fn has_any_departed(&self) -> bool;
 
+    /// The rank to blame for that, and why.
+    fn first_departure(&self) -> Option<(usize, String)>;
+
     /// Whether `rank` has left with no call under way. That is known by the time that its departure is.
     fn has_finished(&self, rank: usize) -> bool;
 

@@ -71,7 +71,11 @@ impl MemoryExchange {
         let mut theirs = self.try_swap(own, peers, &job.mesh, || job.faults.has_any_departed())?;
         let take = |&(rank, name): &(usize, u128)| {
             let descriptor = theirs.remove(&name).unwrap_or_else(|| Err(io::ErrorKind::NotConnected.into()));
-            descriptor.map_err(|error| Error::system(format_args!("no memory came from rank {rank}: {error}")))
+            // A departure ends the swap early, whoever has yet to send.
+            descriptor.map_err(|error| match job.faults.first_departure() {
+                Some((rank, reason)) => Error::system(format_args!("rank {rank} is gone: {reason}")),
+                None => Error::system(format_args!("no memory came from rank {rank}: {error}")),
+            })
         };
         peers.iter().map(take).collect()
     }

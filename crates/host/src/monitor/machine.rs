@@ -251,6 +251,10 @@ impl Monitor {
         self.ranks.finish(rank).is_some()
     }
 
+    pub(crate) fn first_departure(&self) -> Option<(usize, String)> {
+        self.ranks.first_departure()
+    }
+
     pub(crate) fn is_dead(&self, rank: usize) -> bool {
         self.ranks.is_dead(rank)
     }

@@ -45,11 +45,12 @@ pub(super) struct RankTable {
     /// These spare each event a pass over all ranks: how many have reported or never will, and whose report has the first finding.
     heard: usize,
     first_finder: Option<usize>,
+    first_to_depart: Option<usize>,
 }
 
 impl RankTable {
     pub(super) fn new(size: usize) -> RankTable {
-        RankTable { size, states: BTreeMap::new(), heard: 0, first_finder: None }
+        RankTable { size, states: BTreeMap::new(), heard: 0, first_finder: None, first_to_depart: None }
     }
 
     fn update<T>(&mut self, rank: usize, change: impl FnOnce(&mut RankState) -> T) -> T {
@@ -64,6 +65,7 @@ impl RankTable {
     pub(super) fn set_departed(&mut self, rank: usize, departure: Departure) -> bool {
         let is_news = self.departure(rank).is_none();
         if is_news {
+            self.first_to_depart.get_or_insert(rank);
             self.update(rank, |state| {
                 state.departure = Some(departure);
                 state.has_reported_first = state.report.is_some();
@@ -155,6 +157,12 @@ impl RankTable {
                 stopped.or_else(|| Some((rank, state.final_reason.clone()?)))
             },
         )
+    }
+
+    /// The rank to blame for the first departure that was heard of, and why.
+    pub(super) fn first_departure(&self) -> Option<(usize, String)> {
+        let rank = self.first_to_depart?;
+        Some(self.departure(rank)?.blame(rank))
     }
 
     /// A rank that has gone without saying how far it got, and why.

@@ -179,14 +179,16 @@ impl Attempt<'_> {
         let outcome = joining.run(locator, self.parent.is_local(), self.deadline, |client, waker| {
             client.name = self.parent.rank();
             has_root_result = client.has_root_result;
+            let for_child = |error| renumber(error, |rank| self.places[&rank]);
             let messages = self.parent.mailbox.look(Some(waker), |view| match self.obstacle(view) {
                 Some(error) => {
                     let at_once = client.seeks_root() || view.has_lost(self.members[0]);
-                    give_up(client, renumber(error, |rank| self.places[&rank]), at_once).map(|()| Vec::new())
+                    give_up(client, for_child(error), at_once).map(|()| Vec::new())
                 }
                 None => Ok(serve(view)),
-            })??;
-            for (rank, message) in messages {
+            });
+            // The outer error is the parent's own end, which names this rank.
+            for (rank, message) in messages.map_err(for_child)?? {
                 self.send(rank, message);
             }
             Ok(())

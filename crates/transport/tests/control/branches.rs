@@ -31,6 +31,21 @@ fn disjoint_branches_run_at_once_and_again_and_outlive_the_parent() {
     }
 }
 
+/// Rank 2 never comes, so the others are still starting up. Their numbers in the child differ from those here.
+#[test]
+fn a_member_whose_parent_is_closed_in_mid_branch_is_named_by_its_number_there() {
+    for meshes in both_kinds(3) {
+        std::thread::scope(|scope| {
+            let attempts = [0, 1].map(|rank| &meshes[rank]).map(|it| scope.spawn(|| it.branch(&[1, 2, 0], options())));
+            sleep(3 * SHORT);
+            meshes[0].close("it is done");
+            for attempt in attempts {
+                assert_eq!(attempt.join().unwrap().err(), Some(Error::Gone { rank: 0, reason: "it is done".into() }));
+            }
+        });
+    }
+}
+
 #[test]
 fn dropping_the_parent_at_once_fails_no_slower_member() {
     for meshes in (0..20).flat_map(|_| both_kinds(5)) {

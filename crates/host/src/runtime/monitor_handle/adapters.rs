@@ -50,6 +50,10 @@ impl Faults for MonitorHandle {
         self.has_any_departed.load(Relaxed)
     }
 
+    fn first_departure(&self) -> Option<(usize, String)> {
+        lock(&self.state).monitor.first_departure()
+    }
+
     fn has_finished(&self, rank: usize) -> bool {
         lock(&self.state).monitor.has_finished(rank)
     }
