@@ -4,6 +4,8 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
+use super::timers::SUSPICION;
+
 /// What could not be made. It is for libnccl too, which refuses some calls itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refused {
@@ -81,16 +83,33 @@ impl LastRefusal {
 /// The connects that have failed on this rank alone, by their names. The rank may go on without one, and then comes to wait for
 /// a peer that is still in it. So unlike the last refusal, these stand whatever calls follow.
 #[derive(Default)]
-pub(super) struct FailedConnects(BTreeMap<String, Refusal>);
+pub(super) struct FailedConnects {
+    untold: BTreeMap<String, Refusal>,
+    /// When the peers of the latest others were told.
+    told: BTreeMap<String, Instant>,
+}
 
 impl FailedConnects {
     pub(super) fn add(&mut self, name: String, reason: String, position: Position, now: Instant) {
-        self.0.insert(name, Refusal { what: Refused::Child, reason, since: now, position, is_overtaken: false });
+        self.untold.insert(name, Refusal { what: Refused::Child, reason, since: now, position, is_overtaken: false });
     }
 
-    /// For one that is being tried again, or whose peer has been told.
+    /// For one whose peer is being told.
+    pub(super) fn tell(&mut self, name: &str, now: Instant) {
+        self.told.retain(|_, &mut since| now - since < SUSPICION);
+        if let Some((name, _)) = self.untold.remove_entry(name) {
+            self.told.insert(name, now);
+        }
+    }
+
+    /// Whether a probe from the peer's wait in this connect may have crossed the news that ends it.
+    pub(super) fn was_just_told(&self, name: &str, now: Instant) -> bool {
+        self.told.get(name).is_some_and(|&since| now - since < SUSPICION)
+    }
+
+    /// For one that is being tried again.
     pub(super) fn remove(&mut self, name: &str) {
-        self.0.remove(name);
+        self.untold.remove(name);
     }
 
     /// For a peer that waits in this connect, with that `mark`. If it has had a call refused too, and no sooner, or if a later
@@ -103,6 +122,6 @@ impl FailedConnects {
     }
 
     pub(super) fn get(&self, name: &str) -> Option<&Refusal> {
-        self.0.get(name)
+        self.untold.get(name)
     }
 }

@@ -98,6 +98,10 @@ impl Monitor {
         if probe.goes_round {
             self.send_round(probe.clone());
         }
+        // That wait is over, so it is in no cycle. If the peer is in a new one, the next search finds it.
+        if matches!(&probe.need, Need::Meeting { name, .. } if self.failed_connects.was_just_told(name, self.now)) {
+            return;
+        }
         // A probe that the peer only passes on has another rank's mark.
         if let (Need::Meeting { name, .. }, true) = (&probe.need, probe.is_from_origin()) {
             self.failed_connects.forget_if_outdated(name, probe.refused_at, self.kernels.finished);
@@ -231,7 +235,7 @@ impl Monitor {
             Need::Collective(_) | Need::Messages => self.raise(fault),
             Need::Step { step, .. } => self.fail_set_up(Target::Step { step, group: None }, Cause::Fault(fault)),
             Need::Meeting { name, .. } => {
-                self.failed_connects.remove(&name);
+                self.failed_connects.tell(&name, self.now);
                 self.fail_set_up(Target::Meeting(name), Cause::Fault(fault));
             }
         }
