@@ -40,7 +40,9 @@ fn a_member_whose_parent_is_closed_in_mid_branch_is_named_by_its_number_there() 
             sleep(3 * SHORT);
             meshes[0].close("it is done");
             for attempt in attempts {
-                assert_eq!(attempt.join().unwrap().err(), Some(Error::Gone { rank: 0, reason: "it is done".into() }));
+                // The reason depends on whether the goodbye or the end of its check-in is heard first.
+                let error = attempt.join().unwrap().err();
+                assert!(matches!(error, Some(Error::Gone { rank: 0, .. })), "{error:?}");
             }
         });
     }
