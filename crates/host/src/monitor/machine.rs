@@ -2,19 +2,21 @@
 //! One rank's monitor.
 
 mod lateness;
+mod lost_calls;
 mod reports;
 mod set_up_calls;
+mod stopping;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use quoit_kernels::abi::{CallNumber, Commands};
+use quoit_kernels::abi::Commands;
 use quoit_transport::control::News;
 
 use super::cycle::Place;
 use super::deadlock::Detector;
-use super::events::{Action, Event, KernelError};
-use super::fault::{Departure, Fault, FaultKind};
+use super::events::{Action, Event};
+use super::fault::Departure;
 use super::kernels::KernelState;
 use super::notice::{Finish, Notice};
 use super::progress::Progress;
@@ -467,142 +469,6 @@ impl Monitor {
     fn announce(&mut self, notice: &Notice) {
         self.actions.push_back(Action::Announce(encode(notice)));
     }
-}
-
-/// Stopping this rank.
-impl Monitor {
-    fn is_stopping(&self) -> bool {
-        self.commands & Commands::STOP != 0 || self.kernels.failure.is_some()
-    }
-
-    fn abort(&mut self) {
-        let stall = self.kernels.stall().cloned();
-        let call = stall.as_ref().map(|stall| stall.call);
-        if let Some(call) = call.filter(|&call| self.may_lack_remote_ranks(call) && !self.is_stopping()) {
-            let kind = FaultKind::Aborted { rank: self.rank, missing: Vec::new() };
-            self.report(Some((call, Fault { call, kind, is_partial: true })));
-        }
-        let missing = stall.map(|stall| stall.awaited).unwrap_or_default();
-        self.stop_as(Error::Aborted { rank: self.rank, call, missing }, true);
-        self.command(Commands::RELEASE);
-        self.resign("it was aborted".into());
-    }
-
-    fn blame_user_kernel(&mut self, error: KernelError) {
-        let (rank, call) = (self.rank, self.kernels.next_call());
-        let misuse = |reason| Fault::new(call, FaultKind::Kernel { rank, reason });
-        let for_want_of = |peer| {
-            self.ranks.loss_behind(peer, call, false).or_else(|| Some(self.ranks.departure(peer)?.fault_in(call)))
-        };
-        let fault = match error {
-            KernelError::Stopped => for_want_of(rank).unwrap_or_else(|| misuse("was stopped by a fault".into())),
-            KernelError::Lost(peer) => {
-                for_want_of(peer).unwrap_or_else(|| misuse(format!("waited in vain for rank {peer}")))
-            }
-            KernelError::TimedOut(peer) => Fault::new(call, self.timeout(Vec::from_iter(peer))),
-            KernelError::Misuse(reason) => misuse(reason),
-        };
-        self.actions.push_back(Action::LogUserKernel(fault.clone().into()));
-        self.raise(fault);
-    }
-
-    /// Stops the rank, and makes `fault` the job's unless that has one.
-    fn raise(&mut self, fault: Fault) {
-        if !self.has_fault() {
-            self.report(Some((fault.call, fault.clone())));
-        }
-        self.stop(fault.into());
-    }
-
-    fn stop(&mut self, error: Error) {
-        self.stop_as(error, false);
-    }
-
-    /// `is_final` says that the rank will not even split, grow or shrink.
-    fn stop_as(&mut self, error: Error, is_final: bool) {
-        let first = if self.has_fault() { &error } else { self.own_error.get_or_insert(error) };
-        // A set-up call that lacked a rank has stopped this one, and the calls that need this one are to name that.
-        let lacked = match first {
-            Error::Bootstrap { missing, .. } => {
-                missing.iter().find_map(|&rank| self.ranks.departure(rank)).filter(|_| !is_final)
-            }
-            _ => None,
-        };
-        let departure = lacked.cloned().unwrap_or_else(|| Departure::failed(self.rank, first));
-        self.is_stopped = true;
-        self.depart(departure, is_final);
-    }
-
-    fn depart(&mut self, departure: Departure, is_final: bool) {
-        let is_first = self.note_departed(self.rank, departure.clone());
-        if is_first || is_final && !self.has_said_goodbye {
-            self.has_said_goodbye = is_final;
-            let (first_unfinished, steps) = (self.kernels.next_call(), self.set_ups.finished);
-            self.announce(&Notice::Departed { first_unfinished, departure, steps, is_final });
-        }
-        self.command(Commands::STOP);
-    }
-
-    fn resign(&mut self, reason: String) {
-        if !std::mem::replace(&mut self.has_resigned, true) {
-            self.actions.push_back(Action::Resign(reason));
-        }
-    }
-
-    fn command(&mut self, command: u64) {
-        let is_put_off = command == Commands::RELEASE && self.timers.is_running(Timer::Reclaim);
-        if !is_put_off && self.commands & command == 0 {
-            self.commands |= command;
-            self.actions.push_back(Action::Command(self.commands));
-        }
-    }
-}
-
-/// Ending waits. Kernels hear of local ranks' faults by themselves, but not of remote ones', nor of a death in mid-call.
-impl Monitor {
-    fn lose_call(&mut self, call: u64, why: Expiry) {
-        if self.first_lost_call.is_none_or(|(first, _)| is_before(call, first)) {
-            self.first_lost_call = Some((call, why));
-            self.timers.restart(Timer::Alert, self.now);
-        }
-    }
-
-    /// For want of `rank`. This ends even a call whose first block has finished, and which so counts as completed.
-    fn lose_all_calls(&mut self, rank: usize) {
-        self.lose_call(self.kernels.next_call(), Expiry::Departure(rank));
-        self.are_all_calls_lost = true;
-    }
-
-    fn end_hopeless_wait(&mut self) {
-        if self.kernels.failure.is_some() {
-            return self.timers.clear(Timer::Alert);
-        }
-        let (Some((first_lost, why)), Some(wait)) = (self.first_lost_call, &self.kernels.wait) else { return };
-        let is_hopeless = match wait.collective {
-            Some(call) => self.are_all_calls_lost || !is_before(call, first_lost),
-            // Ranks that remain may go on sending to each other, until a call has failed.
-            None => {
-                let is_suspect = self.has_any_report() || self.has_lost_a_local_rank && !wait.names_a_rank;
-                self.timers.run_while(Timer::LastMessage, is_suspect, self.now);
-                self.timers.has_expired(Timer::LastMessage)
-            }
-        };
-        if is_hopeless {
-            self.end_wait(why);
-        }
-    }
-
-    /// A wait keeps the first reason for which it was ended.
-    fn end_wait(&mut self, why: Expiry) {
-        if let Some(id) = self.kernels.wait_id().filter(|&id| self.ended_wait.is_none_or(|(ended, _)| ended != id)) {
-            self.ended_wait = Some((id, why));
-            self.actions.push_back(Action::EndWait(id));
-        }
-    }
-}
-
-fn is_before(call: u64, other: u64) -> bool {
-    CallNumber::new(call).is_before(CallNumber::new(other))
 }
 
 fn encode(message: &Notice) -> Vec<u8> {
