@@ -19,8 +19,7 @@ ENV CUDA_LIBRARY_PATH=/opt/cuda
 
 FROM base AS build
 RUN --mount=target=/quoit --mount=type=cache,target=/tmp/target \
-    CARGO_TARGET_DIR=/tmp/target CMAKE=/quoit/xtask/rdma/cmake \
-    cargo xtask install --features cuda,ib --prefix /opt/quoit
+    CARGO_TARGET_DIR=/tmp/target cargo xtask install --prefix /opt/quoit
 
 FROM debian:12-slim AS run
 RUN apt-get update \
@@ -29,7 +28,7 @@ RUN apt-get update \
 COPY --from=build /opt/quoit /usr/local
 COPY LICENSE /usr/local/share/doc/quoit/
 RUN ldconfig
-# NVIDIA's container runtime brings libcuda, without which `quoit` does not start.
+# NVIDIA's container runtime brings libcuda.
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 65534:65534
 CMD ["quoit", "--help"]

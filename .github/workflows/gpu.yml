@@ -38,7 +38,7 @@ jobs:
       - name: Measure PyTorch steps
         run: |
           python3 -m pip install --target "$RUNNER_TEMP/torch" torch==2.11.0
-          cargo xtask install --prefix "$RUNNER_TEMP/quoit" --features cuda
+          cargo xtask install --prefix "$RUNNER_TEMP/quoit"
           nccl=$RUNNER_TEMP/nccl/nvidia/nccl/lib/libnccl.so.2
           steps() {
             PYTHONPATH=$RUNNER_TEMP/torch tests/with-mps tests/steps/steps.py --json saved/steps.jsonl "$@" \

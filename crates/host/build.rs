@@ -46,10 +46,11 @@ mod kernels {
     fn assemblers() -> Vec<PathBuf> {
         let in_toolkit = |variable| {
             println!("cargo::rerun-if-env-changed={variable}");
-            env::var_os(variable).map(|root| Path::new(&root).join("bin/ptxas"))
+            let toolkits = env::var_os(variable).unwrap_or_default();
+            Vec::from_iter(env::split_paths(&toolkits).map(|root| root.join("bin/ptxas")))
         };
         let usual = ["ptxas", "/usr/local/cuda/bin/ptxas"].map(PathBuf::from);
-        ["CUDA_LIBRARY_PATH", "CUDA_PATH"].into_iter().filter_map(in_toolkit).chain(usual).collect()
+        ["CUDA_LIBRARY_PATH", "CUDA_PATH"].into_iter().flat_map(in_toolkit).chain(usual).collect()
     }
 
     fn assemble(ptxas: &Path, ptx: &Path, target: u32, cubin: &Path) -> bool {

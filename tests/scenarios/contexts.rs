@@ -5,8 +5,8 @@ use std::process::Command;
 use std::ptr::null_mut;
 use std::time::Duration;
 
-use cust::sys::CUresult;
 use quoit::{Communicator, DataType, Device, Error, Op, RawStream};
+use quoit_cuda_sys::codes::{LAUNCH_FAILED, NOT_READY};
 use quoit_tests::gpu::enter;
 use quoit_tests::*;
 
@@ -75,8 +75,8 @@ fn a_stream_that_nobody_releases_traps_and_says_why() {
             let comms = job(2, &config().timeout(Duration::from_millis(20)));
             let caller = Caller::new(&comms[0], 10);
             caller.sum(&comms[0]).unwrap();
-            eventually(|| caller.stream.query() != CUresult::CUDA_ERROR_NOT_READY);
-            assert_eq!(caller.stream.query(), CUresult::CUDA_ERROR_LAUNCH_FAILED);
+            eventually(|| caller.stream.query() != NOT_READY);
+            assert_eq!(caller.stream.query(), LAUNCH_FAILED);
             assert!(matches!(comms[0].synchronize(), Err(Error::Timeout { .. })));
             return std::mem::forget(caller);
         }

@@ -5,15 +5,16 @@ use std::mem;
 use std::ptr::null_mut;
 use std::time::{Duration, Instant};
 
-use cust::sys::{self, CUresult};
 use quoit::Error;
+use quoit_cuda_sys::codes::{LAUNCH_FAILED, SUCCESS, Status};
+use quoit_cuda_sys::status;
 use quoit_tests::*;
 
 use crate::survivors::*;
 
-fn outcome_of(stream: &Stream) -> CUresult {
+fn outcome_of(stream: &Stream) -> Status {
     // SAFETY: the stream is live.
-    unsafe { sys::cuStreamSynchronize(stream.0) }
+    unsafe { status!(cuStreamSynchronize(stream.0)) }
 }
 
 /// After the capture, neither rank makes a quoit call until its context has ended.
@@ -29,7 +30,7 @@ fn replay_until_the_trap(count: usize) {
         caller.input.copy_from(&ramp(comm.rank() + shift, count));
         graph.replay(&caller.stream);
         match outcome_of(&caller.stream) {
-            CUresult::CUDA_SUCCESS => rounds += 1,
+            SUCCESS => rounds += 1,
             status => break status,
         }
         let expected: Vec<_> = ramp_sum(2, count).iter().map(|sum| sum + 2.0 * shift as f32).collect();
@@ -40,7 +41,7 @@ fn replay_until_the_trap(count: usize) {
     };
     // Its memory cannot be freed now.
     mem::forget(caller);
-    assert_eq!((comm.rank(), status), (0, CUresult::CUDA_ERROR_LAUNCH_FAILED));
+    assert_eq!((comm.rank(), status), (0, LAUNCH_FAILED));
     assert!(rounds >= 3);
     assert_lost(&comm.check().unwrap_err(), &[1]);
 }
@@ -59,7 +60,7 @@ fn trap(stream: &Stream) {
     cuda!(cuModuleLoadData(&raw mut module, ptx.as_ptr().cast()));
     cuda!(cuModuleGetFunction(&raw mut kernel, module, c"fail".as_ptr()));
     cuda!(cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream.0, null_mut(), null_mut()));
-    assert_eq!(outcome_of(stream), CUresult::CUDA_ERROR_LAUNCH_FAILED);
+    assert_eq!(outcome_of(stream), LAUNCH_FAILED);
 }
 
 /// Rank 1's context ends between its calls. What it prints shows whether the driver or quoit was slow.

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Groups on the caller's own streams, eager and captured.
 
-use cust::sys::CUresult;
 use quoit::{Algorithm, Communicator, DataType, Group};
+use quoit_cuda_sys::codes::NOT_READY;
 
 use quoit_tests::call::Call;
 use quoit_tests::call::Collective::{AllGather, AllReduce, ReduceScatter};
@@ -34,7 +34,7 @@ fn a_group_follows_the_work_on_each_of_its_streams_and_holds_up_each() {
         }
         settle();
         upstream.on(1, |comm| {
-            assert_eq!(receivers[1].stream.query(), CUresult::CUDA_ERROR_NOT_READY);
+            assert_eq!(receivers[1].stream.query(), NOT_READY);
             latecomer.as_ref().unwrap().sum(comm).unwrap();
         });
         for (callers, rank, expected) in

@@ -3,8 +3,8 @@
 
 use std::time::Duration;
 
-use cust::sys::CUresult;
 use quoit::{Error, RawStream};
+use quoit_cuda_sys::codes::NOT_READY;
 
 use quoit_tests::gpu::enter;
 use quoit_tests::*;
@@ -60,7 +60,7 @@ fn a_failed_call_holds_its_stream_until_the_abort() {
                 caller.sum(comm).unwrap();
                 assert!(matches!(comm.synchronize(), Err(Error::Timeout { call: 1, .. })));
                 settle();
-                assert_eq!(caller.stream.query(), CUresult::CUDA_ERROR_NOT_READY);
+                assert_eq!(caller.stream.query(), NOT_READY);
                 comm.abort();
                 caller.stream.synchronize();
             });

@@ -8,16 +8,17 @@ use std::ptr::null_mut;
 use std::sync::Mutex;
 
 use bytemuck::Pod;
-use cust::sys::{self, CUresult};
+use cust::sys;
 use quoit::{Communicator, Device, RawStream};
+use quoit_cuda_sys::codes::Status;
+use quoit_cuda_sys::status;
 
 /// Calls the driver, which must succeed.
 #[macro_export]
 macro_rules! cuda {
     ($($call:tt)*) => {{
         // SAFETY: tests pass live handles, and places of the types that the driver writes.
-        let status = unsafe { cust::sys::$($call)* };
-        assert_eq!(status, cust::sys::CUresult::CUDA_SUCCESS, stringify!($($call)*));
+        unsafe { quoit_cuda_sys::call!($($call)*) }.unwrap();
     }};
 }
 
@@ -121,7 +122,7 @@ impl<T> Drop for Mapping<T> {
     fn drop(&mut self) {
         if !std::thread::panicking() {
             // SAFETY: the range is this mapping's. Unmapping fails harmlessly if it is done already.
-            unsafe { sys::cuMemUnmap(self.address, self.reserved) };
+            unsafe { status!(cuMemUnmap(self.address, self.reserved)) };
             cuda!(cuMemAddressFree(self.address, self.reserved));
         }
     }
@@ -141,9 +142,9 @@ impl Stream {
         RawStream::new(self.0.cast())
     }
 
-    pub fn query(&self) -> CUresult {
+    pub fn query(&self) -> Status {
         // SAFETY: the stream is live.
-        unsafe { sys::cuStreamQuery(self.0) }
+        unsafe { status!(cuStreamQuery(self.0)) }
     }
 
     /// Returns as soon as the calls on it have ended, well or badly.
@@ -179,7 +180,7 @@ impl Stream {
 impl Drop for Stream {
     fn drop(&mut self) {
         // SAFETY: the stream is not used again.
-        unsafe { sys::cuStreamDestroy_v2(self.0) };
+        unsafe { status!(cuStreamDestroy_v2(self.0)) };
     }
 }
 
@@ -238,6 +239,6 @@ impl Graph {
 impl Drop for Graph {
     fn drop(&mut self) {
         // SAFETY: the instance is not used again.
-        unsafe { sys::cuGraphExecDestroy(self.0) };
+        unsafe { status!(cuGraphExecDestroy(self.0)) };
     }
 }

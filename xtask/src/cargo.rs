@@ -43,34 +43,16 @@ pub(crate) fn library(artifacts: &[Artifact]) -> Result<PathBuf> {
     files.find(|file| file.ends_with("libnccl.so")).map(Into::into).context("cargo built no libnccl.so")
 }
 
-/// Lets the `ib` feature build without the whole of rdma-core.
-pub(crate) fn use_own_cmake(root: &Path, cargo: &mut Command) {
-    cargo.env("CMAKE", env::var_os("CMAKE").unwrap_or_else(|| root.join("xtask/rdma/cmake").into()));
-}
-
-/// Turns on the `cuda` feature, with the toolchain's stub to link if the machine has no toolkit.
-pub(crate) fn link_cuda(root: &Path, cargo: &mut Command) -> Result<()> {
+/// Turns on the `cuda` feature, and gives the library's build script the assemblers that make its machine code.
+pub(crate) fn build_for_gpus(root: &Path, cargo: &mut Command) -> Result<()> {
     cargo.arg("--features=cuda");
-    if !cust_finds_cuda() {
-        let toolchain = Toolchain::locate(root)?;
-        toolchain.install_cuda()?;
-        cargo.env("CUDA_LIBRARY_PATH", toolchain.cuda_dir());
+    let toolchain = Toolchain::locate(root)?;
+    let mut toolkits = Vec::from_iter(env::var_os("CUDA_LIBRARY_PATH").iter().flat_map(env::split_paths));
+    match toolchain.install_cuda() {
+        Ok(()) => toolkits.push(toolchain.cuda_dir()),
+        // The build script also looks for the machine's own, and warns of each GPU that it has no assembler for.
+        Err(error) => eprintln!("warning: cannot fetch ptxas: {error:#}"),
     }
+    cargo.env("CUDA_LIBRARY_PATH", env::join_paths(toolkits)?);
     Ok(())
-}
-
-/// Looks where cust's build script does.
-fn cust_finds_cuda() -> bool {
-    let is_versioned_toolkit = |entry: std::fs::DirEntry| {
-        entry.file_name().to_string_lossy().starts_with("cuda-") && is_toolkit(&entry.path())
-    };
-    env::var_os("CUDA_LIBRARY_PATH").is_some_and(|path| !path.is_empty())
-        || is_toolkit(Path::new("/opt/cuda"))
-        || is_toolkit(Path::new("/usr/local/cuda"))
-        || std::fs::read_dir("/usr/local").is_ok_and(|dir| dir.flatten().any(is_versioned_toolkit))
-}
-
-/// An installation of only the runtime has no stub to link.
-fn is_toolkit(dir: &Path) -> bool {
-    dir.join("lib64/stubs/libcuda.so").exists()
 }

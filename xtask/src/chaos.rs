@@ -15,7 +15,7 @@ pub(crate) fn run(root: &Path, arguments: &[OsString]) -> Result<()> {
     let mut cargo = cargo::command(root);
     cargo.args(["run", "--release", "--package=quoit-tests", "--bin=chaos"]);
     if !gpu.is_empty() {
-        cargo::link_cuda(root, &mut cargo)?;
+        cargo::build_for_gpus(root, &mut cargo)?;
     }
     Err(cargo.arg("--").args(arguments).exec()).context("cannot start cargo")
 }

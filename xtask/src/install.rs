@@ -4,7 +4,7 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use cargo_metadata::Artifact;
 
 use crate::cargo::{self, library, program};
@@ -26,23 +26,18 @@ pub(crate) struct Options {
     /// The folder that gets bin, lib and include
     #[arg(long, value_name = "DIR")]
     prefix: PathBuf,
-    /// `cuda`, `ib` or both; without `cuda` the library runs on the CPU
-    #[arg(long, value_name = "LIST", default_value = "", hide_default_value = true)]
-    features: String,
+    /// For tests: leave out GPUs and InfiniBand, and run the library's ranks on the CPU
+    #[arg(long)]
+    cpu: bool,
     /// Cargo's profile; `test` shares all that `cargo test` builds, hooks for testing included
     #[arg(long, default_value = "release")]
     profile: String,
 }
 
-pub(crate) fn run(root: &Path, Options { prefix, features, profile }: &Options) -> Result<()> {
-    let features = features.to_lowercase();
-    let features: Vec<_> = features.split([',', ' ']).filter(|feature| !feature.is_empty()).collect();
-    for feature in &features {
-        ensure!(["cuda", "ib"].contains(feature), "`{feature}` is not one of the features cuda and ib");
-    }
+pub(crate) fn run(root: &Path, Options { prefix, cpu, profile }: &Options) -> Result<()> {
     // Before the long build, so that a bad folder fails at once.
     fs_err::create_dir_all(prefix)?;
-    let artifacts = build(root, &features, profile)?;
+    let artifacts = build(root, *cpu, profile)?;
 
     let copy = |source: PathBuf| |to: &Path| fs_err::copy(source, to).map(drop);
     place(&prefix.join("bin/quoit"), copy(program(&artifacts, "quoit")?))?;
@@ -53,13 +48,13 @@ pub(crate) fn run(root: &Path, Options { prefix, features, profile }: &Options) 
     for (name, target) in LINKS {
         place(&prefix.join(name), |link| fs_err::os::unix::fs::symlink(target, link))?;
     }
-    let device = if features.contains(&"cuda") { "GPUs" } else { "the CPU only (add `--features cuda` for GPUs)" };
+    let device = if *cpu { "the CPU only" } else { "GPUs, InfiniBand and RoCE" };
     println!("installed quoit and libnccl.so.2 in {}, for {device}", prefix.display());
     Ok(())
 }
 
 /// Builds `quoit` and libnccl.
-pub(crate) fn build(root: &Path, features: &[&str], profile: &str) -> Result<Vec<Artifact>> {
+pub(crate) fn build(root: &Path, is_for_cpu: bool, profile: &str) -> Result<Vec<Artifact>> {
     let mut cargo = cargo::command(root);
     // Cargo reuses a build only if the same packages and kinds of target decide its features.
     let scope: &[_] = match profile {
@@ -67,9 +62,12 @@ pub(crate) fn build(root: &Path, features: &[&str], profile: &str) -> Result<Vec
         _ => &["--package=quoit-cli", "--package=quoit-nccl"],
     };
     cargo.arg("build").args(scope).args(["--profile", profile]);
-    cargo.args(features.iter().map(|feature| format!("--features={feature}")));
-    if features.contains(&"cuda") {
-        cargo::link_cuda(root, &mut cargo)?;
+    if !is_for_cpu {
+        cargo.arg("--features=cuda,ib");
+        // Assembling takes minutes, which a build for development is not worth.
+        if profile == "release" {
+            cargo::build_for_gpus(root, &mut cargo)?;
+        }
     }
     cargo::artifacts(&mut cargo)
 }

@@ -31,7 +31,7 @@ use crate::toolchain::Toolchain;
 enum Task {
     /// Build the kernel toolchain, unless it is in the cache, and print its folder
     Toolchain {
-        /// Fetch only ptxas and the stub libcuda, which takes seconds
+        /// Fetch only ptxas, which takes seconds
         #[arg(long)]
         cuda_only: bool,
     },

@@ -19,7 +19,6 @@ pub(crate) fn test(root: &Path, filters: &[OsString]) -> Result<()> {
     let mut cargo = cargo::command(root);
     cargo.args(["test", "--no-run", "--package=quoit-transport", "--package=quoit-tests", "--features=quoit-tests/ib"]);
     cargo.args(["--lib", "--test=suite", "--test=scenarios"]);
-    cargo::use_own_cmake(root, &mut cargo);
     let built = cargo::artifacts(&mut cargo)?;
     let program = |target| {
         let mut named = built.iter().filter(|artifact| artifact.target.name == target);

@@ -21,7 +21,7 @@ pub(crate) fn run(root: &Path, arguments: &[OsString]) -> Result<()> {
         cargo.args(["--package=quoit-cli", "--release"]);
     }
     if !gpu.is_empty() {
-        cargo::link_cuda(root, &mut cargo)?;
+        cargo::build_for_gpus(root, &mut cargo)?;
     }
     let program = cargo::program(&cargo::artifacts(&mut cargo)?, "report")?;
     Err(Command::new(&program).args(arguments).exec()).with_context(|| format!("cannot start {}", program.display()))

@@ -43,7 +43,7 @@ impl Toolchain {
         self.build_through("check", &[])
     }
 
-    /// Fetches ptxas and the stub libcuda, if they are missing.
+    /// Fetches ptxas, if it is missing.
     pub(crate) fn install_cuda(&self) -> Result<()> {
         self.build_through("cuda", &["--cuda-only"])
     }

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: Apache-2.0
-//! The driver's functions that are found at run time, and the errors of all its functions.
+//! The driver's functions that are declared here, and not by cust, and the errors of all its functions.
 
 use std::ffi::{CStr, c_char, c_void};
 use std::{fmt, ptr};
 
 use crate::codes::{SUCCESS, Status};
-use crate::library::functions;
+use crate::library::{DRIVER, functions};
 
 /// Why a call of the driver failed.
 #[derive(Debug)]
@@ -90,7 +90,7 @@ pub struct MulticastProperties {
 
 macro_rules! driver {
     ($(fn $name:ident($($argument:ident: $type:ty),* $(,)?);)*) => {
-        functions! { "libcuda.so.1"; $(fn $name($($argument: $type),*);)* }
+        functions! { DRIVER; $(fn $name($($argument: $type),*);)* }
 
         $(
             /// The driver's function of this name.

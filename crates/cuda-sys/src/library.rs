@@ -1,12 +1,16 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Finding a library's functions at run time.
 
+use std::mem::ManuallyDrop;
+
+pub(crate) const DRIVER: &str = "libcuda.so.1";
+
 /// Declares `Functions`, the table of these functions of the library in `$file`, and `functions()`, which returns it.
 ///
 /// The first use fills the whole table, so that no later call takes the loader's lock. An entry is an error if the
 /// library or the function is missing. Each function must be declared as its header does, less the status it returns.
 macro_rules! functions {
-    ($file:literal; $(fn $name:ident($($argument:ident: $type:ty),* $(,)?);)*) => {
+    ($file:expr; $(fn $name:ident($($argument:ident: $type:ty),* $(,)?);)*) => {
         #[allow(non_snake_case, clippy::type_complexity)]
         struct Functions {
             $($name: Result<unsafe extern "C" fn($($type),*) -> u32, String>,)*
@@ -14,10 +18,9 @@ macro_rules! functions {
 
         fn functions() -> &'static Functions {
             static FUNCTIONS: std::sync::LazyLock<Functions> = std::sync::LazyLock::new(|| {
-                // SAFETY: it is NVIDIA's own library. It is never unloaded, as it starts threads.
-                let library = std::mem::ManuallyDrop::new(unsafe { libloading::Library::new($file) });
-                // SAFETY: the types are those of its header, and it stays loaded.
-                unsafe { Functions { $($name: $crate::library::find(&library, stringify!($name)),)* } }
+                let library = $crate::library::Library::open($file);
+                // SAFETY: the types are those of its header.
+                unsafe { Functions { $($name: library.find(stringify!($name)).map(|address| address.function()),)* } }
             });
             &FUNCTIONS
         }
@@ -26,15 +29,37 @@ macro_rules! functions {
 
 pub(crate) use functions;
 
-/// # Safety
-/// `F` is the function's type, and the library outlives every call of it.
-pub(crate) unsafe fn find<F: Copy>(
-    library: &Result<libloading::Library, libloading::Error>,
-    name: &str,
-) -> Result<F, String> {
-    let library = library.as_ref().map_err(ToString::to_string)?;
-    // SAFETY: passed on to the caller.
-    unsafe { library.get(name.as_bytes()) }.map(|function| *function).map_err(|error| error.to_string())
+/// One of NVIDIA's libraries, or why it cannot be loaded. It is never unloaded, as it starts threads.
+pub(crate) struct Library(Result<ManuallyDrop<libloading::Library>, String>);
+
+impl Library {
+    /// A program that has the library already, by linking it or by loading it, shares its copy.
+    pub(crate) fn open(file: &str) -> Library {
+        // SAFETY: NVIDIA's libraries may be loaded on any thread.
+        Library(unsafe { libloading::Library::new(file) }.map(ManuallyDrop::new).map_err(|error| error.to_string()))
+    }
+
+    pub(crate) fn find(&self, name: &str) -> Result<Address, String> {
+        let library = self.0.as_ref().map_err(String::clone)?;
+        // SAFETY: every function's address fits this type, and `Address::function` gives it its own.
+        let found = unsafe { library.get::<unsafe extern "C" fn()>(name.as_bytes()) };
+        found.map(|function| Address(*function)).map_err(|error| error.to_string())
+    }
+}
+
+/// Where a function is.
+#[derive(Clone, Copy)]
+pub struct Address(unsafe extern "C" fn());
+
+impl Address {
+    /// # Safety
+    /// `F` is the type of a pointer to this function.
+    #[inline]
+    pub unsafe fn function<F: Copy>(self) -> F {
+        const { assert!(size_of::<F>() == size_of::<Address>()) };
+        // SAFETY: passed on to the caller.
+        unsafe { std::mem::transmute_copy(&self.0) }
+    }
 }
 
 #[cfg(test)]

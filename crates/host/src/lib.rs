@@ -38,7 +38,7 @@
 //!
 //! # Features
 //!
-//! | feature | adds | links |
+//! | feature | adds | loads at run time |
 //! |---|---|---|
 //! | `cuda` | NVIDIA GPUs | `libcuda` |
 //! | `ib` | InfiniBand and RoCE | `libibverbs` |

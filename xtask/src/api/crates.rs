@@ -21,8 +21,6 @@ pub(super) fn list(root: &Path) -> Result<Vec<List>> {
     cargo.args(["doc", "--workspace", "--no-deps", "--all-features"]);
     cargo.env("RUSTDOC", root.join("xtask/rustdoc"));
     cargo.env("RUSTDOCFLAGS", "-Zunstable-options --output-format=json --document-hidden-items");
-    cargo::use_own_cmake(root, &mut cargo);
-    cargo::link_cuda(root, &mut cargo)?;
     process::run(&mut cargo)?;
 
     let read = |name: &'static str| {

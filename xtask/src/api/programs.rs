@@ -12,7 +12,7 @@ use super::list::List;
 use crate::{cargo, install, process};
 
 pub(super) fn list(root: &Path, profile: &str) -> Result<Vec<List>> {
-    let artifacts = install::build(root, &[], profile)?;
+    let artifacts = install::build(root, true, profile)?;
     Ok(vec![
         List { name: "libnccl", lines: symbols(&cargo::library(&artifacts)?)? },
         List { name: "command", lines: flags(&cargo::program(&artifacts, "quoit")?, &[])? },

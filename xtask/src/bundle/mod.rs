@@ -47,7 +47,7 @@ fn build(root: &Path, is_nccl_only: bool) -> Result<Vec<Artifact>> {
     if !is_nccl_only {
         cargo.args(["--package=quoit", "--package=quoit-tests", "--lib", "--bins", "--examples", "--tests"]);
     }
-    cargo::link_cuda(root, &mut cargo)?;
+    cargo::build_for_gpus(root, &mut cargo)?;
     cargo::artifacts(&mut cargo)
 }
 

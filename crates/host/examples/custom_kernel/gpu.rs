@@ -9,6 +9,8 @@ use cust::sys::{self, CUdevice_attribute::*, CUfunction_attribute::*};
 use flate2::read::GzDecoder;
 use fused_norm::{COMPRESSED_PTX, Kernel};
 use quoit::{Communicator, Device, RawStream};
+// So that this builds with no toolkit. A program that links libcuda calls `cust::sys` itself.
+use quoit_cuda_sys::{call, status};
 
 use crate::KERNELS;
 use crate::tensors::{Shape, Tensors};
@@ -19,8 +21,7 @@ const RUNS: usize = 100;
 macro_rules! cuda {
     ($function:ident $arguments:tt) => {{
         // SAFETY: the handles are live, and the places are of the types that the driver writes.
-        let status = unsafe { sys::$function $arguments };
-        ensure!(status == sys::CUresult::CUDA_SUCCESS, "{} failed: {status:?}", stringify!($function));
+        unsafe { call!($function $arguments) }?;
     }};
 }
 
@@ -183,9 +184,9 @@ impl Drop for Launcher {
     fn drop(&mut self) {
         // SAFETY: the handles are not used again.
         unsafe {
-            sys::cuStreamDestroy_v2(self.stream);
+            status!(cuStreamDestroy_v2(self.stream));
             for event in self.events {
-                sys::cuEventDestroy_v2(event);
+                status!(cuEventDestroy_v2(event));
             }
         }
     }

@@ -44,6 +44,7 @@ struct Found {
 impl Ports {
     /// `gpu` is a place under `/sys/devices`. Ranks take equally near ports in turn, by their `index` on the machine.
     pub fn discover(filter: &PortFilter, gid_index: Option<u8>, gpu: Option<&Path>, index: usize) -> io::Result<Ports> {
+        super::sys::load()?;
         let devices =
             ibverbs::devices().map_err(|error| io::Error::other(format!("it has no RDMA devices ({error})")))?;
         let mut names = Vec::from_iter(devices.iter().filter_map(|device| device.name()?.to_str().ok()));

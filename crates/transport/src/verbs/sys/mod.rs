@@ -7,10 +7,12 @@
 mod completions;
 mod device;
 mod handle;
+mod library;
 mod queue_pair;
 
 pub(super) use completions::{Completion, CompletionQueue, Outcome};
 #[cfg(test)]
 pub(super) use device::Gid;
 pub(super) use device::{Access, Device, PortState, Registration};
+pub(super) use library::load;
 pub(super) use queue_pair::{QueuePair, Request, Route};
