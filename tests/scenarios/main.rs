@@ -13,6 +13,7 @@ mod dead_contexts;
 mod deaths;
 #[cfg(not(feature = "cuda"))]
 mod descriptors;
+mod direct_writes;
 mod forks;
 #[cfg(not(feature = "cuda"))]
 mod hops;
@@ -26,6 +27,7 @@ mod losses;
 mod lossy_networks;
 #[cfg(not(feature = "cuda"))]
 mod networks;
+mod nic_rate;
 mod no_peer_access;
 #[cfg(not(feature = "cuda"))]
 mod partitions;

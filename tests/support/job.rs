@@ -6,6 +6,7 @@ use std::{env, panic, slice, thread};
 
 use quoit::{Algorithm, Communicator, Config, Device, PeerAccess, TransportKind, UniqueId};
 
+use crate::copying::CopyingTransport;
 use crate::layout::Worker;
 use crate::order::Order;
 use crate::reordering::ReorderingTransport;
@@ -48,7 +49,8 @@ pub fn job_on_two_hosts(size: usize, config: &Config) -> Job {
 pub fn with_transport(config: &Config) -> Config {
     match Worker::current() {
         Some(Worker { is_reordering: true, .. }) => config.clone().transport(ReorderingTransport::open),
-        Some(Worker { has_verbs: true, .. }) => config.clone().transport_kind(TransportKind::Ib),
+        Some(Worker { is_copying: true, .. }) => config.clone().transport(CopyingTransport::open).testing_slots_apart(),
+        Some(Worker { has_verbs: true, .. }) => config.clone().transport_kind(TransportKind::Ib).testing_slots_apart(),
         _ => config.clone(),
     }
 }

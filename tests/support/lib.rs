@@ -3,6 +3,7 @@
 #![allow(missing_docs, clippy::macro_metavars_in_unsafe, reason = "only tests use this crate")]
 
 pub mod call;
+pub mod copying;
 #[cfg(not(feature = "cuda"))]
 mod cpu;
 #[cfg(feature = "cuda")]

@@ -28,6 +28,7 @@ use crate::limits::{ON_GPU, TIME_LIMIT};
 
 pub const POSING: Layout = Layout::posing("ab").thinned(if ON_GPU { 2 } else { 1 });
 pub const REORDERING: Layout = POSING.with_variable(worker::REORDERING, "1").thinned(6);
+pub const COPYING: Layout = Layout::posing("abc").with_variable(worker::COPYING, "1").thinned(3);
 /// It runs only in the virtual machine of `cargo xtask rdma-test`, which is slow.
 pub const VERBS: Layout = POSING.with_verbs().thinned(24);
 /// Processes that share a GPU take turns of about 2 ms, and each step of a call waits for one.
@@ -37,12 +38,13 @@ pub const PROCESSES: Layout = if ON_GPU { Layout::processes("aa").thinned(6) } e
 pub const NO_PEER_ACCESS: Layout =
     if ON_GPU { Layout::posing("a").thinned(2) } else { Layout::processes("aaa") }.without_peer_access();
 
-const NAMED: [(&str, Layout); 10] = [
+const NAMED: [(&str, Layout); 11] = [
     ("posing", POSING),
     ("posing-3", Layout::posing("abc").thinned(POSING.thinning)),
     ("posing-5", Layout::posing("abcde").thinned(POSING.thinning)),
     ("posing-8", Layout::posing("abcdefgh").thinned(POSING.thinning)),
     ("reordering", REORDERING),
+    ("copying", COPYING),
     ("verbs", VERBS),
     ("processes", PROCESSES),
     ("no-peer-access", NO_PEER_ACCESS),

@@ -13,6 +13,7 @@ use rustix::process::{Signal, getpid, kill_process};
 pub(super) const HOSTS: &str = "SUITE_WORKER_HOSTS";
 pub(super) const SEAT: &str = "SUITE_WORKER_SEAT";
 pub(super) const REORDERING: &str = "SUITE_WORKER_REORDERING";
+pub(super) const COPYING: &str = "SUITE_WORKER_COPYING";
 pub(super) const VERBS: &str = "SUITE_WORKER_VERBS";
 
 static WORKER: OnceLock<Worker> = OnceLock::new();
@@ -21,8 +22,9 @@ pub(crate) struct Worker {
     pub(crate) hosts: String,
     /// `None` if this process has every seat.
     pub(crate) seat: Option<usize>,
-    /// Whether its jobs use the tests' own transport.
+    /// Whether its jobs use one of the tests' own transports.
     pub(crate) is_reordering: bool,
+    pub(crate) is_copying: bool,
     /// Whether they use the Soft-RoCE devices of their hosts.
     pub(crate) has_verbs: bool,
     line: UnixStream,
@@ -74,6 +76,7 @@ impl Worker {
             hosts,
             seat: env::var(SEAT).ok().map(|seat| seat.parse().unwrap()),
             is_reordering: env::var_os(REORDERING).is_some(),
+            is_copying: env::var_os(COPYING).is_some(),
             has_verbs: env::var_os(VERBS).is_some(),
             line: io::stdin().as_fd().try_clone_to_owned().unwrap().into(),
             messages: Mutex::new(messages),

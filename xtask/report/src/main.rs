@@ -143,6 +143,8 @@ fn blocks(results: &Results) -> Result<Vec<Block>> {
         block("types", &[Types], tables::types),
         block("threads", &[Threads, Windows], tables::threads),
         ("losses".into(), losses.map(|text| text + &results.note_on(&compared))),
+        block("no-peer-access", &[NoPeerAccess], tables::grid),
+        block("hosts", &[Hosts], tables::grid),
         block("overheads", &[Overheads], tables::overheads),
         ("forecast".into(), Some(forecast::table()?)),
     ])

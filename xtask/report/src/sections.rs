@@ -14,6 +14,7 @@ const CALLS_OF_JOBS: &str = "all_reduce,reduce,reduce_scatter_v,reduce_scatter:b
     broadcast,all_to_all,all_to_all_v,sendrecv";
 const CALLS_OF_THREADS: &str =
     "all_reduce,reduce,reduce_scatter,all_gather,broadcast,gather,scatter,all_to_all,all_to_all_v,sendrecv";
+const SIX_COLLECTIVES: &str = "all_reduce,all_gather,reduce_scatter,broadcast,reduce,all_to_all";
 const TYPES: &str = "bf16,f16,f32,f64,f8e4m3,f8e5m2,i8,u8,i32,u32,i64,u64";
 const OPERATORS: &str = "sum,avg,premul_sum,prod,min,max";
 /// A size between the grid's, near which a message changes its protocol.
@@ -31,6 +32,10 @@ pub(crate) enum Section {
     Threads,
     /// The same on windows
     Windows,
+    /// The grid but for its largest size, through host memory
+    NoPeerAccess,
+    /// The same over TCP, with a host for each of 4 and 8 processes
+    Hosts,
     /// The host's time to issue a call, and to make a communicator
     Overheads,
 }
@@ -72,6 +77,13 @@ impl Section {
             Section::Threads => for_ranks(&format!("{CALLS_OF_THREADS} --ranks"), &RANKS, &GRID[..]),
             Section::Windows => {
                 for_ranks("all_reduce,reduce_scatter,all_gather --buffers window --ranks", &RANKS, &GRID[..])
+            }
+            Section::NoPeerAccess => {
+                for_ranks(&format!("{SIX_COLLECTIVES} --no-peer-access --ranks"), &RANKS, &GRID[..4])
+            }
+            Section::Hosts => {
+                let flags = |ranks| format!("{SIX_COLLECTIVES} --hosts {ranks} --processes {ranks} --brief");
+                RANKS[1..].iter().map(|ranks| run(flags(ranks), &GRID[..4])).collect()
             }
             Section::Overheads => {
                 let start_up = |name, variable| Run {

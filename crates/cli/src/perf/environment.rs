@@ -18,6 +18,8 @@ pub(super) struct Environment<'a> {
     options: &'a Options,
     ranks_on_machine: usize,
     sets_block_limits: bool,
+    /// Whether NCCL's data crosses host memory, where a few blocks fill the link. It is then left to take as few as it likes.
+    is_through_host: bool,
 }
 
 impl<'a> Environment<'a> {
@@ -27,14 +29,18 @@ impl<'a> Environment<'a> {
         // Threads that share a GPU need a hardware queue each. MPS has too few to give as many to every process.
         let mut defaults = vec![("CUDA_DEVICE_MAX_CONNECTIONS", if job.process.is_some() { "4" } else { "32" })];
         let nccl = matches!(options.against, Some(Against::Nccl(_)));
+        let posed_host = job.posed_host();
         if nccl {
+            defaults.extend(posed_host.as_deref().map(|host| ("NCCL_HOSTID", host)));
             defaults.extend([("NCCL_MULTI_RANK_GPU_ENABLE", "1"), ("NCCL_GRAPH_MIXING_SUPPORT", "0")]);
             defaults.extend((options.buffers == Some(Buffers::Staged)).then_some(("NCCL_P2P_DIRECT_DISABLE", "1")));
             defaults.extend(options.no_peer_access.then_some(("NCCL_P2P_DISABLE", "1")));
         }
         // One limit of ours could contradict the other one of the user's.
         let sets_block_limits = nccl && BLOCK_LIMITS.iter().all(|name| variable(name).is_none());
-        let environment = Environment { options, ranks_on_machine: job.ranks_on_machine(), sets_block_limits };
+        let (ranks_on_machine, is_through_host) =
+            (job.ranks_on_machine(), options.no_peer_access || posed_host.is_some());
+        let environment = Environment { options, ranks_on_machine, sets_block_limits, is_through_host };
         // SAFETY: passed on to the caller.
         unsafe {
             for (name, value) in defaults.into_iter().filter(|(name, _)| variable(name).is_none()) {
@@ -57,8 +63,7 @@ impl<'a> Environment<'a> {
             .min(BLOCKS_ON_A_GPU / self.ranks_on_machine.div_ceil(gpus))
             .max(1)
             .to_string();
-        // Through host memory a few blocks fill the link, so NCCL is left to take as few as it likes.
-        for name in BLOCK_LIMITS.into_iter().skip(self.options.no_peer_access.into()) {
+        for name in BLOCK_LIMITS.into_iter().skip(self.is_through_host.into()) {
             if self.sets_block_limits && variable(name).as_ref() != Some(&blocks) {
                 // SAFETY: passed on to the caller; the driver never reads these two.
                 unsafe { env::set_var(name, &blocks) };

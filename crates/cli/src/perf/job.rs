@@ -134,6 +134,11 @@ impl Job {
         }
     }
 
+    /// The host that this process's one rank poses as, if it does.
+    pub(super) fn posed_host(&self) -> Option<String> {
+        self.poses.as_ref().and(self.process.as_ref()).map(|process| self.host(process.rank))
+    }
+
     /// A pose divides a machine, and never joins two.
     fn host(&self, rank: usize) -> String {
         let machine = variable("QUOIT_HOST_ID").unwrap_or_else(machine_name);

@@ -15,7 +15,7 @@ pub(crate) enum FifoId {
     Ring(u32),
     /// A block's, on a link of the [tree](super::HostTree).
     Link { block: u32, link: u32 },
-    /// The one to and from a certain rank. Its slots come from the pool.
+    /// That of a [pair](super::ProxyRegion). Its slots come from the pool.
     Pair(u32),
 }
 
@@ -26,12 +26,12 @@ impl FifoId {
         u64::from(match self {
             FifoId::Ring(block) => block,
             FifoId::Link { block, link } => blocks * (1 + link) + block,
-            FifoId::Pair(peer) => blocks * (1 + MAX_LINKS) + peer,
+            FifoId::Pair(pair) => blocks * (1 + MAX_LINKS) + pair,
         })
     }
 
     #[inline(always)]
-    pub(super) fn count(ranks: u32, blocks: u32) -> u64 {
-        FifoId::Pair(ranks).index(blocks)
+    pub(super) fn count(pairs: u32, blocks: u32) -> u64 {
+        FifoId::Pair(pairs).index(blocks)
     }
 }

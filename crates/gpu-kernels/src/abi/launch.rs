@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! A kernel's parameters.
 
-use super::{Control, Flow, Header, Layout, Network, Routes, Scratch, Signature, Upstream, MAX_RANKS};
+use super::{Control, Flow, Header, Layout, Network, Routes, Scratch, Signature, Stripes, Upstream, MAX_RANKS};
 use crate::arch::{self, Address, Flag, StateAddress, FAULT_PERIOD, STASH_WORDS};
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -62,7 +62,9 @@ pub struct Launch {
     /// Whether there is a `trace_ring`.
     pub tracing: Tracing,
     /// How many connections with remote ranks the list of messages ends with.
-    pub remote_ends: u32,
+    pub remote_ends: u16,
+    /// How its messages to remote ranks are cut.
+    pub stripes: Stripes,
     /// The address of each rank's scratch, and then the list if it fits. From here on, the launches of a chain are alike.
     pub table: [u64; MAX_RANKS as usize],
     /// The list, in host-mapped memory, if it does not fit the `table`; or 0.
@@ -79,6 +81,8 @@ pub struct Launch {
     pub kernel: u8,
     /// Which of the rank's [programs](super::Program) it follows, if its schedule has one.
     pub program: u8,
+    /// If that program's tile travels as LL lines, its size, which is a multiple of 16; and otherwise 0. The launch then has one block.
+    pub lines_tile: u16,
     /// The other hosts.
     pub network: Network,
     /// If the header offers windows, the tables of the input's and of the output's.
@@ -157,6 +161,12 @@ impl Launch {
         unsafe { Scratch::of_peer(self.table[(rank % MAX_RANKS) as usize]) }
     }
 
+    /// Where one of a block's [holds](super::Program) is.
+    #[inline(always)]
+    pub(crate) fn hold(&self, hold: u8, block: u32) -> Address {
+        self.scratch().slot(self.layout.ring, u32::from(hold) * self.network.region.blocks + block)
+    }
+
     #[inline(always)]
     pub(crate) fn header_word(&self, index: u32) -> u64 {
         self.header.0[(index % Header::WORDS) as usize]
@@ -210,11 +220,11 @@ const _: () = assert!(FAULT_PERIOD == 1 || FAULT_PERIOD == Tracing::OFF.0 + 1);
 #[repr(C)]
 pub struct Ring {
     /// How far round it is.
-    pub position: u32,
+    pub position: u16,
     /// The rank that it receives from.
-    pub previous: u32,
+    pub previous: u16,
     /// The rank that it sends to.
-    pub next: u32,
+    pub next: u16,
     /// The rank at each position.
     pub order: [u8; MAX_RANKS as usize],
 }

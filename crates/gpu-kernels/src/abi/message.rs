@@ -14,7 +14,10 @@ impl Label {
     /// Set by a local sender whose message is in the inbox.
     pub(crate) const BUFFERED: u64 = 32;
 
-    /// The message has fewer than 2^57 bytes. A `routed` one is part of a collective.
+    /// How many of its word's bits it takes.
+    pub(crate) const BITS: u32 = 62;
+
+    /// The message has fewer than 2^55 bytes. A `routed` one is part of a collective.
     #[inline(always)]
     pub const fn new(count: u64, data_type: DataType, routed: bool) -> Label {
         Label(count.wrapping_mul(data_type.bytes()) << 7 | (routed as u64) << 6 | data_type as u64)

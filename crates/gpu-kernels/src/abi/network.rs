@@ -17,7 +17,9 @@ pub struct Network {
     /// gateways with the same index form a rail.
     pub rails: u32,
     /// The size of the largest host over `rails`, rounded up.
-    pub owners_per_rail: u16,
+    pub owners_per_rail: u8,
+    /// Whether the transport writes each word whole, so that LL lines can be read before their signal has come.
+    pub is_written_directly: bool,
     /// Whether the proxy sends messages straight from their buffers. Only on the CPU, and only if
     /// the host takes those back from it before a failed launch counts as ended.
     pub lends_buffers: bool,

@@ -5,9 +5,23 @@
 //! tile goes by a way of its own through the [tree](super::HostTree), to which a step's guards say whether it belongs.
 //! The planner writes a rank's programs to its scratch as it joins, and a launch names one.
 //!
-//! Between its steps a tile is in one of its block's *holds*, in scratch. The first is for packed input or output.
+//! Between its steps a tile is in one of its block's *holds*, in scratch.
 
 use crate::arch::{self, Address};
+
+/// The holds that have a use of their own, so that steps may not keep tiles there.
+pub struct Hold;
+
+impl Hold {
+    /// Where a gateway packs the cells of its own input, or finds those of its output.
+    pub const PACKED: u8 = 0;
+    /// The first of four in which a call that goes in lines has the plain form of its tiles. A program by doubling needs no more
+    /// than the holds before them.
+    pub const TO_HOST: u8 = 8;
+    pub(crate) const FROM_HOST: u8 = 9;
+    pub(crate) const TO_LINK: u8 = 10;
+    pub(crate) const FROM_LINK: u8 = 11;
+}
 
 /// What guards test: the place at which a tile is reduced in the lower half, and the root's in the upper.
 #[derive(Clone, Copy, Debug)]

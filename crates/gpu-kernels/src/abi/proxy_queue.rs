@@ -118,6 +118,9 @@ impl ProxyRequest {
     pub const COUNT: u32 = 16;
     /// Waits for a later request that has no such flag.
     pub const DEFER: u32 = 32;
+    /// Only for the built-in calls: after any put, sends the outbox whose offset is the `counter` to the
+    /// [mailbox](super::Mailbox) that has the signal. The `amount` names the call. It waits until the lines are written.
+    pub const LINES: u32 = 64;
 
     /// A request for nothing.
     pub(crate) const EMPTY: ProxyRequest = {

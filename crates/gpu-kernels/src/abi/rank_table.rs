@@ -14,16 +14,16 @@ pub struct RankTable {
     /// The size of the job.
     pub ranks: u32,
     /// How many hosts it has.
-    pub hosts: u32,
+    hosts: u16,
     /// How many rings there are. Blocks take them in turn.
-    pub rings: u32,
+    pub rings: u16,
 }
 
 impl RankTable {
     /// # Safety
     /// `address` holds the tables for so many ranks, hosts and rings, and the programs, while the handle is used.
     pub unsafe fn at(address: Address, ranks: u32, hosts: u32, rings: u32) -> RankTable {
-        RankTable { address, ranks, hosts, rings }
+        RankTable { address, ranks, hosts: hosts as u16, rings: rings as u16 }
     }
 
     /// The size of the tables, and so the offset of the programs.
@@ -33,13 +33,18 @@ impl RankTable {
     }
 
     #[inline(always)]
+    fn hosts(self) -> u32 {
+        self.hosts.into()
+    }
+
+    #[inline(always)]
     pub(crate) fn programs(self) -> Address {
-        self.address + u64::from(RankTable::bytes(self.ranks, self.hosts, self.rings))
+        self.address + u64::from(RankTable::bytes(self.ranks, self.hosts(), self.rings.into()))
     }
 
     #[inline(always)]
     pub(crate) fn tree(self) -> HostTree {
-        HostTree::new(self.hosts)
+        HostTree::new(self.hosts())
     }
 
     #[inline(always)]
@@ -60,7 +65,7 @@ impl RankTable {
 
     #[inline(always)]
     pub(crate) fn rank_with(self, index: u32) -> u32 {
-        self.entry(self.hosts + 1 + index)
+        self.entry(self.hosts() + 1 + index)
     }
 
     /// The rank that has `index` within `host`.
@@ -72,18 +77,18 @@ impl RankTable {
     /// The index of `rank` within `host`. It is past that host's size if the rank is on another.
     #[inline(always)]
     pub(crate) fn index_in(self, host: u32, rank: u32) -> u32 {
-        (self.entry(self.hosts + 1 + self.ranks + rank) & 0xffff).wrapping_sub(self.first_index(host))
+        (self.entry(self.hosts() + 1 + self.ranks + rank) & 0xffff).wrapping_sub(self.first_index(host))
     }
 
     /// The host that `rank` is on.
     #[inline(always)]
     pub(crate) fn host_of(self, rank: u32) -> u32 {
-        self.entry(self.hosts + 1 + self.ranks + rank) >> 16
+        self.entry(self.hosts() + 1 + self.ranks + rank) >> 16
     }
 
     #[inline(always)]
     pub(crate) fn rank_at(self, ring: u32, position: u32) -> u32 {
-        self.entry(self.hosts + 1 + 2 * self.ranks + ring * (self.ranks + 1) + position)
+        self.entry(self.hosts() + 1 + 2 * self.ranks + ring * (self.ranks + 1) + position)
     }
 
     #[inline(always)]

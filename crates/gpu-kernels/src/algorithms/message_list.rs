@@ -61,6 +61,8 @@ impl<const HOSTS: bool> List<'_, HOSTS> {
 
     #[inline(always)]
     pub(super) unsafe fn remote_word(self, place: u32, which: u64) -> u64 {
-        self.word(self.block.launch.list_words - 2 * u64::from(self.block.launch.remote_ends - place) + which)
+        self.word(
+            self.block.launch.list_words - 2 * u64::from(u32::from(self.block.launch.remote_ends) - place) + which,
+        )
     }
 }

@@ -53,6 +53,8 @@ fn is_call(launch: &Launch) -> bool {
 }
 
 impl<const HOSTS: bool> Messages for List<'_, HOSTS> {
+    const HAS_REMOTE: bool = HOSTS;
+
     #[inline(always)]
     unsafe fn local(&self, end: Endpoint, index: u64) -> Option<Message> {
         let (launch, network) = (self.block.launch, &self.block.launch.network);
@@ -77,9 +79,9 @@ impl<const HOSTS: bool> Messages for List<'_, HOSTS> {
     #[inline(always)]
     fn remote_ends(&self) -> u32 {
         let launch = self.block.launch;
-        match HOSTS && self.block.index() == 0 {
+        match HOSTS {
             true if is_call(launch) => 2 * (self.ranks() - launch.ranks),
-            true => launch.remote_ends,
+            true => launch.remote_ends.into(),
             false => 0,
         }
     }

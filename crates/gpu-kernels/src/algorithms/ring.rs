@@ -49,7 +49,7 @@ struct Order<'a, const HOSTS: bool> {
 impl<'a, const HOSTS: bool> Order<'a, HOSTS> {
     #[inline(always)]
     fn new(block: &'a Block<'a>) -> Self {
-        let rings = if HOSTS { block.launch.network.table.rings } else { 1 };
+        let rings = if HOSTS { block.launch.network.table.rings.into() } else { 1 };
         Order { block, ring: block.index().checked_rem(rings).unwrap_or(0) }
     }
 
@@ -67,7 +67,7 @@ impl<'a, const HOSTS: bool> Order<'a, HOSTS> {
         if HOSTS {
             self.block.launch.network.table.own_position(self.ring)
         } else {
-            self.block.launch.ring.position
+            self.block.launch.ring.position.into()
         }
     }
 

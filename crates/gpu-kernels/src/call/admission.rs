@@ -136,7 +136,8 @@ impl Entrant<'_> {
         }
         if self.launch.is_through_host() && self.is_call && left.is_idle() {
             let counter = left.0.wrapping_add(CallNumber::new(fused.into()).word(0));
-            // Relaxed: it is read once the rank is gone. A block that copied a fault made a fence before it left.
+            // Relaxed: it is read once the rank is gone. A block that copied a fault made a fence before it left, which completed
+            // that copy. The PTX memory model would ask for an acquire here too, but that would cost every call.
             self.launch.scratch().copy_of_state().call_counter().store(counter, Relaxed);
         }
     }

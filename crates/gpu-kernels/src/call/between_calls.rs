@@ -22,11 +22,32 @@ impl Block<'_> {
     /// Fails, now and then, if a wait of `spins` spins for the ranks in `awaited` should end. `end_wait` follows the wait.
     #[inline(always)]
     pub(crate) fn keep_waiting(&self, spins: u32, awaited: impl FnOnce() -> u64) -> Result<(), Aborted> {
-        let awaited = if spins & self.launch.tracing.spin_mask() == 0 { awaited() } else { 0 };
-        if is_due(spins, HOST_PERIOD) && self.index() == 0 {
-            // Release: a host that sees this looks at the connections, to tell a deadlock from a slow transfer.
-            self.launch.control.idle_polls().store(spins.into(), Release);
+        if is_due(spins, HOST_PERIOD) {
+            self.show_idle_polls(spins);
         }
+        self.heed_faults(spins, awaited)
+    }
+
+    /// The part of `keep_waiting` that tells the host, if this is the first block, that so many `polls` have been in vain.
+    #[inline(always)]
+    pub(crate) fn show_idle_polls(&self, polls: u32) {
+        if self.index() == 0 {
+            // Release: a host that sees this looks at the connections, to tell a deadlock from a slow transfer.
+            self.launch.control.idle_polls().store(polls.into(), Release);
+        }
+    }
+
+    /// Whether any of the rank's threads has found a fault.
+    #[inline(always)]
+    pub(crate) fn has_latched_fault(&self) -> bool {
+        // Relaxed: it only sends this thread on its way.
+        self.launch.scratch().fault().load(Relaxed) != 0
+    }
+
+    /// The rest of `keep_waiting`.
+    #[inline(always)]
+    pub(crate) fn heed_faults(&self, spins: u32, awaited: impl FnOnce() -> u64) -> Result<(), Aborted> {
+        let awaited = if spins & self.launch.tracing.spin_mask() == 0 { awaited() } else { 0 };
         if awaited != 0 && self.has_failed_awaiting(spins, awaited) {
             return Err(Aborted);
         }

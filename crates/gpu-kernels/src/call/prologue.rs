@@ -45,7 +45,11 @@ impl<'a> Prologue<'a> {
         if thread.index() == 0 {
             // Acquire: pairs with that fence. Relaxed: entering reads the owner and the fault again.
             let have_left = || {
-                CallCounter(scratch.call_counter().load(Acquire)).is_idle() & (scratch.owner(true).load(Relaxed) == 0)
+                let counter = scratch.call_counter().load(Acquire);
+                // The last to leave copies the counter, and a copy that came late would undo those of the later calls.
+                let is_copied =
+                    !launch.is_through_host() || scratch.copy_of_state().call_counter().load(Relaxed) == counter;
+                CallCounter(counter).is_idle() & (scratch.owner(true).load(Relaxed) == 0) & is_copied
             };
             let _ = spin(have_left, |_| scratch.fault().load(Relaxed) != 0);
         }

@@ -34,7 +34,7 @@ pub(super) enum Field {
     BytesLeft,
     /// Whether it has yet to hear from the other end, or to decide that it need not.
     Unmatched,
-    /// How many of this launch's messages have begun.
+    /// How many of this launch's messages it has come to.
     Begun,
     /// The latest one's.
     Address,
@@ -58,6 +58,12 @@ pub(super) trait Connection {
     unsafe fn get(&self, field: Field) -> u64;
 
     unsafe fn set(&self, field: Field, value: u64);
+
+    /// Whether it has any part in `message`, which it otherwise passes over.
+    #[inline(always)]
+    fn takes_part(&self, _message: Message) -> bool {
+        true
+    }
 
     /// Sets `BytesLeft` and `Unmatched` for a message that has just begun. A receiver sends its label.
     unsafe fn announce(&self, message: Message) -> Result<(), Aborted>;
@@ -132,7 +138,10 @@ pub(super) trait Connection {
             } else if has_tiles || !is_matched {
                 Action::Wait
             } else if let Some(message) = message(self.get(Field::Begun)) {
-                self.begin(message)?;
+                self.set(Field::Begun, self.get(Field::Begun) + 1);
+                if self.takes_part(message) {
+                    self.begin(message)?;
+                }
                 continue;
             } else {
                 Action::Done
@@ -152,7 +161,6 @@ pub(super) trait Connection {
             return Err(self.block().fail(Cause::FailedInput));
         }
         self.set(Field::Messages, self.get(Field::Messages).wrapping_add(1));
-        self.set(Field::Begun, self.get(Field::Begun) + 1);
         self.set(Field::Address, message.address);
         self.set(Field::Bytes, message.bytes);
         self.set(Field::Label, message.label.0);

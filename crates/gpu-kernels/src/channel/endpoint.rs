@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Names this rank's end of the traffic that goes one way between it and a peer.
 
+use crate::abi::Network;
+
 #[derive(Clone, Copy)]
 pub(crate) struct Endpoint {
     pub(crate) peer: u32,
@@ -27,5 +29,32 @@ impl Endpoint {
         } else {
             (self.peer, rank)
         }
+    }
+}
+
+/// The same for one [stripe](crate::abi::Stripes) of the traffic with a remote rank.
+#[derive(Clone, Copy)]
+pub(crate) struct RemoteEnd {
+    pub(crate) peer: u32,
+    pub(crate) receives: bool,
+    pub(crate) stripe: u32,
+}
+
+impl RemoteEnd {
+    #[inline(always)]
+    pub(crate) fn new(Endpoint { peer, receives }: Endpoint, stripe: u32) -> RemoteEnd {
+        RemoteEnd { peer, receives, stripe }
+    }
+
+    /// The number of its [pair](crate::abi::ProxyRegion) on this rank.
+    #[inline(always)]
+    pub(super) fn pair(self, network: &Network) -> u32 {
+        self.stripe * network.table.ranks + self.peer
+    }
+
+    /// The same on its peer.
+    #[inline(always)]
+    pub(super) fn peers_pair(self, network: &Network) -> u32 {
+        RemoteEnd { peer: network.rank, ..self }.pair(network)
     }
 }

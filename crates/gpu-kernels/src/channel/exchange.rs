@@ -6,8 +6,9 @@
 
 use super::connection::{Action, Connection};
 use super::local_connection::LocalConnection;
+use super::remote_blocks::RemoteBlocks;
 use super::remote_connection::RemoteConnection;
-use super::Endpoint;
+use super::{Endpoint, RemoteEnd};
 use crate::abi::Message;
 use crate::arch::{self, Strided, HOST_PERIOD, WARP};
 use crate::call::Block;
@@ -17,13 +18,16 @@ use core::sync::atomic::Ordering::Relaxed;
 
 /// A launch's messages. Those of each connection are numbered from 0.
 pub(crate) trait Messages {
+    /// Whether the job spans hosts.
+    const HAS_REMOTE: bool;
+
     /// With a rank of this host, by its index there.
     unsafe fn local(&self, end: Endpoint, index: u64) -> Option<Message>;
 
     /// How many such an end has, at most.
     unsafe fn local_count(&self, end: Endpoint) -> u64;
 
-    /// How many connections with remote ranks this block serves.
+    /// How many ends it has with remote ranks.
     fn remote_ends(&self) -> u32;
 
     unsafe fn remote_end(&self, place: u32) -> Endpoint;
@@ -31,24 +35,31 @@ pub(crate) trait Messages {
     unsafe fn remote(&self, place: u32, index: u64) -> Option<Message>;
 }
 
-/// Runs all of `messages`.
+/// Runs all of `messages`. The first block returns only once all have done with remote ranks.
 ///
 /// # Safety
 /// The messages' buffers are mapped, and nothing else touches one that is received into. The grid
 /// has a block for each tile of every local message, or else all the blocks that messages may have.
 #[inline(always)]
-pub(crate) unsafe fn exchange(block: &Block, messages: &impl Messages) -> Result<(), Aborted> {
+pub(crate) unsafe fn exchange<M: Messages>(block: &Block, messages: &M) -> Result<(), Aborted> {
     let thread = block.thread;
     // Closures, since values that are kept across the loop take registers.
     let ranks = || block.launch.ranks;
     let local = |index| LocalConnection { block, end: Endpoint::at(index, ranks()) };
-    let remote = |place| RemoteConnection { block, end: messages.remote_end(place) };
+    let all_stripes = || messages.remote_ends() * u32::from(block.launch.stripes.most);
+    let remote_blocks = RemoteBlocks::new(block, all_stripes());
+    let remote_count = if M::HAS_REMOTE { remote_blocks.share_of(all_stripes()) } else { 0 };
+    let place_of = |index| remote_blocks.connection(index) >> block.launch.stripes.most.trailing_zeros();
+    let remote = |index| {
+        // Each end begins at another stripe, or the first stripes of all might fall to one block.
+        let stripe = (remote_blocks.connection(index) + place_of(index)) & (u32::from(block.launch.stripes.most) - 1);
+        RemoteConnection { block, end: RemoteEnd::new(messages.remote_end(place_of(index)), stripe) }
+    };
     let own_local = || block.share_of(2 * ranks()).map(local);
-    let own_remote = || block.share_of(messages.remote_ends());
-    let all_remote = || Strided::below(messages.remote_ends()).map(remote);
+    let own_remote = || block.share_of(remote_count);
 
     own_local().for_each(|connection| connection.open(messages.local_count(connection.end)));
-    own_remote().for_each(|place| remote(place).reset());
+    own_remote().for_each(|index| remote(index).reset());
     let mut idle = 0u32;
     let mut departed = 0u64;
     let mut outcome = Ok(());
@@ -63,17 +74,16 @@ pub(crate) unsafe fn exchange(block: &Block, messages: &impl Messages) -> Result
             let has_peer_gone = departed >> connection.end.peer & 1 != 0;
             note(connection.next_action(|index| messages.local(connection.end, index), idle, has_peer_gone)?);
         }
-        for place in own_remote() {
-            let has_peer_gone = is_due(idle.wrapping_add(1), HOST_PERIOD) && remote(place).has_peer_gone();
-            note(remote(place).next_action(|index| messages.remote(place, index), idle, has_peer_gone)?);
+        for (connection, place) in own_remote().map(|index| (remote(index), place_of(index))) {
+            let has_peer_gone = is_due(idle.wrapping_add(1), HOST_PERIOD) && connection.has_peer_gone();
+            note(connection.next_action(|index| messages.remote(place, index), idle, has_peer_gone)?);
         }
+        waiting |= M::HAS_REMOTE && remote_blocks.is_any_running();
         // No thread gives up between this barrier and the two votes, so they count only what they ask.
         block.sync()?;
         if thread.vote(busy) {
             block.end_wait();
-            for connection in all_remote() {
-                connection.act()?;
-            }
+            act_remotely(block, remote_count, remote)?;
             // Waits for lines come last. The peer writes them without waiting, and a thread that gives up
             // must not leave the rest of its warp in a copy, where they would wait for it.
             let (sends, receives, awaiting_lines) = busy_ends(block);
@@ -84,32 +94,60 @@ pub(crate) unsafe fn exchange(block: &Block, messages: &impl Messages) -> Result
             for connection in own_local() {
                 connection.publish()?;
             }
-            for place in own_remote() {
-                remote(place).publish()?;
+            for index in own_remote() {
+                remote(index).publish()?;
             }
             idle = 0;
             continue;
         }
         idle = idle.wrapping_add(1);
         if thread.index() == 0 {
-            outcome = block.keep_waiting(idle, || {
+            let local_peers = || {
                 let is_waiting = |&index: &u32| local(index).action() == Action::Wait;
                 let peer_of = |index| 1 << Endpoint::at(index, ranks()).peer;
-                let peers = Strided::below(2 * ranks()).filter(is_waiting).fold(0, |all, index| all | peer_of(index));
-                match all_remote().find(|connection| connection.action() == Action::Wait) {
-                    Some(connection) => peers | awaiting_remote(block, connection.end.peer),
-                    None => peers,
-                }
-            });
+                Strided::below(2 * ranks()).filter(is_waiting).fold(0, |all, index| all | peer_of(index))
+            };
+            let all_peers = || {
+                let waiting = Strided::below(remote_count).map(remote).find(|it| it.action() == Action::Wait);
+                let remote_peer = remote_blocks.pass_on(waiting.map(|connection| connection.end.peer));
+                local_peers() | remote_peer.map_or(0, |peer| awaiting_remote(block, peer))
+            };
+            outcome = match M::HAS_REMOTE {
+                true => remote_blocks.note_idle(idle).and_then(|()| block.heed_faults(idle, all_peers)),
+                false => block.keep_waiting(idle, local_peers),
+            };
         }
         if waiting {
             departed |= block.departures(idle);
         }
         if !thread.vote(waiting) {
+            if M::HAS_REMOTE && outcome.is_ok() {
+                remote_blocks.finish();
+            }
             return outcome;
         }
         arch::pause(idle);
     }
+}
+
+/// Has the whole block serve each of its `count` connections with remote ranks that has data to move. There may be hundreds, so
+/// each thread of a warp looks at one.
+#[inline(always)]
+unsafe fn act_remotely<'a>(
+    block: &Block,
+    count: u32,
+    remote: impl Fn(u32) -> RemoteConnection<'a>,
+) -> Result<(), Aborted> {
+    for first in Strided::new(0, WARP, count) {
+        let index = first + Crew::block(block.thread).lane();
+        let mut busy =
+            arch::ballot_in_warp(index < count && matches!(remote(index).action(), Action::Inbox | Action::Tile));
+        while busy != 0 {
+            remote(first + busy.trailing_zeros()).act()?;
+            busy &= busy - 1;
+        }
+    }
+    Ok(())
 }
 
 /// Names a remote rank to the host. Among the ranks awaited, this rank's own bit stands for it.

@@ -6,7 +6,7 @@
 //! proxy link each end has slots in its proxy region, and the proxies copy between them.
 
 use super::remote_channel::{RemoteChannel, RemoteSignal};
-use super::{pool, Endpoint};
+use super::{pool, Endpoint, RemoteEnd};
 use crate::abi::{Area, FifoId, Launch, FIFO_SLOTS, NETWORK_SLOTS, PAIR_SLOTS};
 use crate::arch::{Address, Flag};
 use crate::call::Block;
@@ -17,6 +17,9 @@ use core::sync::atomic::Ordering::Relaxed;
 const CREDIT_PERIOD: u32 = NETWORK_SLOTS / 2;
 /// The tiles that a sender can always have ahead of its receiver and still send one more, in a ring.
 pub(crate) const TILES_IN_FLIGHT: u32 = NETWORK_SLOTS - CREDIT_PERIOD;
+
+/// A longer run of tiles would no longer fit a core's cache, as the proxy copies it.
+const RUN_BYTES: u32 = 256 << 10;
 
 /// What a slot holds.
 #[derive(Clone, Copy)]
@@ -71,7 +74,7 @@ impl Fifo {
     /// A block's FIFO from the previous rank in the ring of a job with one host, or to the next.
     #[inline(always)]
     pub(crate) fn in_host_ring(launch: &Launch, block: u32, protocol: Protocol, receives: bool) -> Fifo {
-        let end = Endpoint { peer: if receives { launch.ring.previous } else { launch.ring.next }, receives };
+        let end = Endpoint { peer: if receives { launch.ring.previous } else { launch.ring.next }.into(), receives };
         Fifo::in_local_ring(launch, block, protocol, FIFO_SLOTS as u32, end)
     }
 
@@ -97,7 +100,7 @@ impl Fifo {
             let slots = launch.scratch_of(receiver).slot(area, sender * PAIR_SLOTS as u32);
             Fifo { slots, slot_bytes: area.slot, ..Fifo::of_local_pair(launch, 0, end) }
         } else {
-            Fifo::of_remote_pair(launch, end)
+            Fifo::of_remote_pair(launch, RemoteEnd::new(end, 0))
         }
     }
 
@@ -120,20 +123,20 @@ impl Fifo {
 
     /// Its slots may be used only while `end` has them from the pool.
     #[inline(always)]
-    pub(crate) fn of_remote_pair(launch: &Launch, end: Endpoint) -> Fifo {
+    pub(crate) fn of_remote_pair(launch: &Launch, end: RemoteEnd) -> Fifo {
         let (network, region) = (&launch.network, launch.network.region);
-        let (id, receives) = (FifoId::Pair(end.peer), end.receives);
-        let granted = if receives { 0 } else { pool::granted_index(network, end.peer) };
+        let (id, receives) = (FifoId::Pair(end.pair(network)), end.receives);
+        let (own, granted) = pool::indices(network, end);
         Fifo {
             receives,
             own_count: network.state.count(id, receives),
             peer_count: region.flag(region.peer_count(id, receives)),
-            slots: region.address_of(region.pool_slots(pool::own_index(network, end), receives)),
+            slots: region.slot_at(region.pool_slots(own, receives)),
             slot_bytes: region.pool_tile,
             depth: NETWORK_SLOTS,
             link: Link {
                 peer: end.peer,
-                count: region.peer_count(FifoId::Pair(network.rank), !receives),
+                count: region.peer_count(FifoId::Pair(end.peers_pair(network)), !receives),
                 slots: region.pool_slots(granted, true),
             },
         }
@@ -165,10 +168,10 @@ impl Fifo {
             receives,
             own_count: launch.network.state.count(id, receives),
             peer_count: region.flag(region.peer_count(id, receives)),
-            slots: region.address_of(region.slots(block, receives)),
+            slots: region.slot_at(region.block_slots(block, receives)),
             slot_bytes: region.tile,
             depth: NETWORK_SLOTS,
-            link: Link { peer, count: region.peer_count(id, !receives), slots: region.slots(block, true) },
+            link: Link { peer, count: region.peer_count(id, !receives), slots: region.block_slots(block, true) },
         }
     }
 
@@ -213,6 +216,17 @@ impl Fifo {
         WaitFlag(self.peer_count).has_reached(step.wrapping_add(1).wrapping_sub(lead))
     }
 
+    /// For a proxy link: the bytes of the *run* of slots from `step` on that are ready, and that can move as one. Each step of
+    /// a message costs several trips to host memory, which one tile is too small to pay for. A run ends where a credit is due,
+    /// so its slots lie side by side.
+    #[inline(always)]
+    pub(super) fn ready_bytes(self, step: u64) -> u32 {
+        let lead = if self.receives { 0 } else { self.depth() };
+        let ready = WaitFlag(self.peer_count).lead_over(step.wrapping_sub(lead));
+        let most = RUN_BYTES.checked_div(self.slot_bytes).unwrap_or(0).max(1);
+        ready.max(0).min(most.min(CREDIT_PERIOD - step as u32 % CREDIT_PERIOD).into()) as u32 * self.slot_bytes
+    }
+
     /// Whether a sender's tiles have all been read. The caller goes on to an acquire fence.
     #[inline(always)]
     pub(super) fn is_empty(self) -> bool {
@@ -233,13 +247,19 @@ impl Fifo {
     /// tile has so many `bytes`.
     #[inline(always)]
     pub(crate) fn advance(self, block: &Block, step: u64, bytes: u64) -> Result<(), Aborted> {
-        self.advance_from(block, step, self.slot(step), bytes)
+        self.advance_run(block, (step, 1), self.slot(step), bytes)
     }
 
-    /// The same for a tile at `source`. Only a proxy link can send one that is not in its slot.
+    /// The same for a run of so many `tiles` at `source`. Only a proxy link can send tiles that are not in their slots.
     #[inline(always)]
-    pub(super) fn advance_from(self, block: &Block, step: u64, source: Address, bytes: u64) -> Result<(), Aborted> {
-        let next = step.wrapping_add(1);
+    pub(super) fn advance_run(
+        self,
+        block: &Block,
+        (step, tiles): (u64, u32),
+        source: Address,
+        bytes: u64,
+    ) -> Result<(), Aborted> {
+        let next = step.wrapping_add(tiles.into());
         self.store_step(next);
         if self.link.is_memory() {
             self.memory_link().post(next);

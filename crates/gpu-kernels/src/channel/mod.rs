@@ -27,6 +27,7 @@ mod primitives;
 mod proxy;
 mod proxy_channel;
 mod rail;
+mod remote_blocks;
 mod remote_channel;
 mod remote_connection;
 mod remote_inbox;
@@ -52,7 +53,7 @@ pub use signal::{Count, Signal};
 pub use team::{Scope, Team};
 
 pub(crate) use block_lines::BlockLines;
-pub(crate) use endpoint::Endpoint;
+pub(crate) use endpoint::{Endpoint, RemoteEnd};
 pub(crate) use exchange::{exchange, Messages};
 pub(crate) use fifo::{Fifo, Protocol, TILES_IN_FLIGHT};
 pub(crate) use header_check::RemoteHeaderCheck;

@@ -1,14 +1,15 @@
 // SPDX-License-Identifier: Apache-2.0
 //! A gateway's block's links to the gateways of its rail.
 //!
-//! In the doubling schedule a tile rides with its level's header, in a mailbox. Otherwise it goes through the link's FIFO.
+//! In the doubling schedule a tile rides with its level's header, as lines if it is small. Otherwise it goes through the link's FIFO.
 //! All links send from the same slots, each of which is free again once the proxy has done its request.
 
 use super::remote_channel::{requests, RemoteChannel, RemoteSignal};
 use super::RemoteHeaderCheck;
-use crate::abi::{link_slots, FifoId, Key, Operands, Schedule, Step, NETWORK_SLOTS};
+use crate::abi::{link_slots, FifoId, Hold, Key, Operands, Schedule, Step, NETWORK_SLOTS};
 use crate::arch::{Address, Flag};
 use crate::call::Block;
+use crate::reduce::Span;
 use crate::sync::{sparingly, Aborted, SharedTable, WaitFlag};
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -40,7 +41,7 @@ impl<'a> Rail<'a> {
         Rail { block, headers: RemoteHeaderCheck::new(block, block.index()), sent: 0, told: 0 }
     }
 
-    /// The header of `level` has matched, and its mailbox can be read, after the block's next barrier.
+    /// The header of `level` has matched after the block's next barrier.
     #[inline(always)]
     pub(crate) fn hear(&mut self, level: u32) -> Result<(), Aborted> {
         if self.is_first() {
@@ -53,7 +54,7 @@ impl<'a> Rail<'a> {
     #[inline(always)]
     pub(crate) fn tell(&mut self, level: u32) -> Result<(), Aborted> {
         if self.is_first() && self.told <= level {
-            self.headers.tell(level)?;
+            self.headers.tell(level, Span::EMPTY)?;
         }
         Ok(())
     }
@@ -74,6 +75,11 @@ impl<'a> Rail<'a> {
     }
 
     #[inline(always)]
+    fn is_in_lines(&self) -> bool {
+        self.block.launch.lines_tile != 0
+    }
+
+    #[inline(always)]
     fn end(&self, level: u8, key: Key, receives: bool) -> LinkEnd {
         let network = &self.block.launch.network;
         let (tree, level) = (network.table.tree(), level.into());
@@ -86,23 +92,37 @@ impl<'a> Rail<'a> {
     /// Where the tile is that `step` receives.
     #[inline(always)]
     pub(crate) fn incoming(&self, step: &Step, key: Key) -> Address {
-        if !self.has_fifos() {
-            return self.headers.mailbox(step.from_level.into());
+        if self.is_in_lines() {
+            return self.block.launch.hold(Hold::FROM_LINK, self.block.index());
+        } else if !self.has_fifos() {
+            return self.headers.plain_tile(step.from_level.into());
         }
         let (region, end) = (self.block.launch.network.region, self.end(step.from_level, key, true));
-        region.address_of(region.link_slot(self.block.index(), end.link, end.count.load(Relaxed)))
+        region.slot_at(region.link_slot(self.block.index(), end.link, end.count.load(Relaxed)))
     }
 
     /// Where the next tile to be sent goes.
     #[inline(always)]
     pub(crate) fn outgoing(&self) -> Address {
+        if self.is_in_lines() {
+            return self.block.launch.hold(Hold::TO_LINK, self.block.index());
+        }
         let region = self.block.launch.network.region;
-        region.address_of(region.outgoing_slot(self.block.index(), self.sent as u32))
+        region.slot_at(region.outgoing_slot(self.block.index(), self.sent as u32))
     }
 
-    /// The slots that `step` uses are ready after the block's next barrier.
+    /// The slots that `step` uses for its tile of so many `bytes` are ready after the block's next barrier.
     #[inline(always)]
-    pub(crate) fn wait(&self, step: &Step, key: Key, operands: Operands) -> Result<(), Aborted> {
+    pub(crate) fn wait(&self, step: &Step, key: Key, operands: Operands, bytes: u64) -> Result<(), Aborted> {
+        if self.is_in_lines() {
+            let tile = Span { address: self.incoming(step, key), bytes };
+            // SAFETY: the hold is the block's, and the step that last read it ended with a barrier.
+            return if operands.receives {
+                unsafe { self.headers.read_lines(step.from_level.into(), tile) }
+            } else {
+                Ok(())
+            };
+        }
         if operands.sends && self.is_first() {
             if self.sent >= NETWORK_SLOTS.into() {
                 // SAFETY: only this thread uses the table, and it has sent from this slot.
@@ -121,7 +141,9 @@ impl<'a> Rail<'a> {
     #[inline(always)]
     fn await_peer(&self, level: u8, key: Key, receives: bool) -> Result<(), Aborted> {
         if !self.has_fifos() {
-            return Ok(());
+            // Unless lines are read as they land, the first thread has waited for the signal in order to hear the header.
+            let needs_signal = receives && self.block.launch.network.is_written_directly;
+            return if needs_signal { self.headers.await_signal(level.into()) } else { Ok(()) };
         }
         let (region, end) = (self.block.launch.network.region, self.end(level, key, receives));
         let lead = if receives { 0 } else { link_slots(end.link).into() };
@@ -135,6 +157,10 @@ impl<'a> Rail<'a> {
     pub(crate) fn advance(&mut self, step: &Step, key: Key, operands: Operands, bytes: u64) -> Result<(), Aborted> {
         self.block.sync()?;
         if operands.sends {
+            if self.is_in_lines() {
+                // SAFETY: the block has filled the hold, and its next step writes there only after a barrier.
+                unsafe { self.headers.write_lines(step.to_level.into(), Span { address: self.outgoing(), bytes }) };
+            }
             if self.is_first() {
                 let ticket = self.send(step.to_level, key, bytes)?;
                 // SAFETY: only this thread uses the table.
@@ -153,8 +179,7 @@ impl<'a> Rail<'a> {
     #[inline(always)]
     fn send(&self, level: u8, key: Key, bytes: u64) -> Result<u64, Aborted> {
         if !self.has_fifos() {
-            // SAFETY: the block has filled the slot, and a step sends only where its host has a link.
-            return unsafe { self.headers.tell_with(level.into(), self.outgoing(), bytes) };
+            return self.headers.tell(level.into(), Span { address: self.outgoing(), bytes });
         }
         let end = self.end(level, key, false);
         let target = self.block.launch.network.region.link_slot(self.block.index(), end.link, end.count.load(Relaxed));

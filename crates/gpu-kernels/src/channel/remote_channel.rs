@@ -8,6 +8,7 @@ use super::request_queue::{RequestQueue, Requester};
 use crate::abi::{ProxyRequest, WindowAddress};
 use crate::arch::Address;
 use crate::call::Block;
+use crate::reduce::Span;
 use crate::sync::Aborted;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -75,7 +76,21 @@ impl<'a> RemoteChannel<'a> {
         self.post(ProxyRequest { flags: ProxyRequest::PUT, source, target, bytes, ..ProxyRequest::EMPTY }, signal)
     }
 
-    /// The same, for bytes that a later signal vouches for.
+    /// The same for a `tile` that may be empty. The lines of the `outbox` follow it, to the mailbox that has the signal.
+    #[inline(always)]
+    pub(super) fn put_with_lines(
+        self,
+        tile: Span,
+        target: u64,
+        outbox: u64,
+        signal: RemoteSignal,
+    ) -> Result<u64, Aborted> {
+        let (source, target, bytes) = (in_region(tile.address), in_region(target), tile.bytes);
+        let flags = ProxyRequest::LINES | if bytes > 0 { ProxyRequest::PUT } else { 0 };
+        self.post(ProxyRequest { flags, source, target, bytes, counter: outbox as u32, ..ProxyRequest::EMPTY }, signal)
+    }
+
+    /// Sends bytes that a later signal vouches for.
     #[inline(always)]
     pub(super) fn put(self, source: Address, target: u64, bytes: u64) -> Result<(), Aborted> {
         let (source, target, peer) = (in_region(source), in_region(target), self.peer);

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
-//! A connection with a remote rank. The first block serves it, and its data moves in tiles.
+//! One [stripe](Stripes)'s connection with a remote rank. One thread serves it, and its data moves in runs of tiles.
 //!
 //! A sender that is not too far ahead sends its label and its first tiles at once. Whatever has not gone after a while is
-//! buffered, with the label. The receiver takes the tiles and then that rest.
+//! buffered, with the label. The receiver takes the tiles and then that rest. A message with several stripes waits for
+//! its labels, as they say how it is cut.
 //!
 //! The state is in device memory, as a launch may have thousands of connections. Only the counts of messages outlast
 //! a launch.
@@ -11,32 +12,34 @@ use super::connection::{Action, Connection, Field};
 use super::pool::{self, Demand};
 use super::remote_channel::{RemoteChannel, RemoteSignal};
 use super::remote_inbox::RemoteInbox;
-use super::{Endpoint, Fifo};
-use crate::abi::{has_reached, Cause, Holdup, Label, Message, NetworkState, RemoteMismatch, BUFFERED_BYTES};
+use super::{Fifo, RemoteEnd};
+use crate::abi::{has_reached, Cause, Holdup, Label, Message, NetworkState, RemoteMismatch, Stripes, BUFFERED_BYTES};
 use crate::arch::{self, Address, Flag, SPINS_BEFORE_BUFFERING};
 use crate::call::Block;
-use crate::reduce::{copy, Crew};
+use crate::reduce::{copy, Crew, Span};
 use crate::sync::Aborted;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
-/// A sender's words of state, which follow those of every connection.
+/// The words of state that follow those of every connection. All but the last are a sender's.
 #[derive(Clone, Copy)]
-enum SenderField {
+enum RemoteField {
     Holdup,
     /// Which of `LABELLED` and `ASKED` it has done for this message.
     Done,
     /// One more than the number of the last message that was buffered.
     AfterBuffered,
+    /// The bytes of the run that it moves in this step.
+    Run,
 }
 
 const LABELLED: u64 = 1;
 const ASKED: u64 = 2;
 
-const _: () = assert!(Field::COUNT == 8 && Field::COUNT + 3 == NetworkState::CONNECTION_WORDS);
+const _: () = assert!(Field::COUNT == 8 && Field::COUNT + 4 == NetworkState::CONNECTION_WORDS);
 
 pub(super) struct RemoteConnection<'a> {
     pub(super) block: &'a Block<'a>,
-    pub(super) end: Endpoint,
+    pub(super) end: RemoteEnd,
 }
 
 impl Connection for RemoteConnection<'_> {
@@ -61,10 +64,15 @@ impl Connection for RemoteConnection<'_> {
     }
 
     #[inline(always)]
+    fn takes_part(&self, message: Message) -> bool {
+        self.end.stripe < self.stripes_of(message.bytes, message.label)
+    }
+
+    #[inline(always)]
     unsafe fn announce(&self, message: Message) -> Result<(), Aborted> {
         self.set(Field::BytesLeft, message.bytes);
         self.set(Field::Unmatched, 1);
-        self.sender(SenderField::Done).store(0, Relaxed);
+        self.own(RemoteField::Done).store(0, Relaxed);
         if self.end.receives {
             self.post_label()?;
         }
@@ -80,7 +88,7 @@ impl Connection for RemoteConnection<'_> {
             return Ok(false);
         }
         let (uses_inbox, holdup) = self.poll_receiver(idle)?;
-        self.sender(SenderField::Holdup).store(holdup.0, Relaxed);
+        self.own(RemoteField::Holdup).store(holdup.0, Relaxed);
         Ok(uses_inbox)
     }
 
@@ -93,17 +101,21 @@ impl Connection for RemoteConnection<'_> {
     unsafe fn is_fifo_ready(&self, is_matched: bool) -> Result<bool, Aborted> {
         // Tiles follow their label, and stop at an ask. A reduction in rank order would take them for its own.
         let may_be_early =
-            || self.sender(SenderField::Done).load(Relaxed) == LABELLED && !self.block.launch.network.reduces_in_order;
-        if !self.end.receives && !is_matched && !may_be_early() {
+            || self.own(RemoteField::Done).load(Relaxed) == LABELLED && !self.block.launch.network.reduces_in_order;
+        let label = Label(self.get(Field::Label));
+        if !is_matched && (self.stripes_of(self.get(Field::Bytes), label) > 1 || !self.end.receives && !may_be_early())
+        {
             return Ok(false);
         }
-        let deserves_keeping = !Label(self.get(Field::Label)).is_routed();
+        let deserves_keeping = !label.is_routed() && self.end.stripe == 0;
         let demand = Demand { message: self.get(Field::Messages), is_matched, deserves_keeping };
         if !pool::acquire(self.block, self.end, demand)? || self.end.receives && !is_matched {
             return Ok(false);
         }
         let fifo = self.fifo();
-        Ok(fifo.is_ready(fifo.step()))
+        let bytes = fifo.ready_bytes(fifo.step());
+        self.own(RemoteField::Run).store(bytes.into(), Relaxed);
+        Ok(bytes > 0)
     }
 
     #[inline(always)]
@@ -115,12 +127,28 @@ impl Connection for RemoteConnection<'_> {
 impl<'a> RemoteConnection<'a> {
     #[inline(always)]
     fn address_of(&self, field: Field) -> Address {
-        self.block.launch.network.state.connection(self.end.peer, self.end.receives) + field as u64 * 8
+        let network = &self.block.launch.network;
+        network.state.connection(self.end.pair(network), self.end.receives) + field as u64 * 8
+    }
+
+    /// How many stripes take part in a message.
+    #[inline(always)]
+    fn stripes_of(&self, bytes: u64, label: Label) -> u32 {
+        let launch = self.block.launch;
+        let limit = if label.is_routed() { launch.stripes.most } else { launch.network.region.pool.stripes };
+        Stripes::taking_part(bytes, limit.into())
+    }
+
+    /// The offset of the other end's labels.
+    #[inline(always)]
+    fn peer_labels(&self) -> u64 {
+        let network = &self.block.launch.network;
+        network.region.labels(self.end.pair(network), self.end.receives)
     }
 
     /// Its accesses are relaxed, as only this connection's thread writes it, and the host reads it as it does the others.
     #[inline(always)]
-    fn sender(&self, field: SenderField) -> Flag {
+    fn own(&self, field: RemoteField) -> Flag {
         // SAFETY: the state has these words for each connection.
         unsafe { Flag::at(self.address_of(Field::Messages) + u64::from(Field::COUNT + field as u32) * 8) }
     }
@@ -133,10 +161,11 @@ impl<'a> RemoteConnection<'a> {
     #[inline(always)]
     unsafe fn post_label(&self) -> Result<(), Aborted> {
         let (network, number) = (&self.block.launch.network, self.get(Field::Messages));
-        let labels = network.region.labels(network.rank, !self.end.receives);
+        let labels = network.region.labels(self.end.peers_pair(network), !self.end.receives);
         let signal = RemoteSignal { offset: labels + 16, value: number };
         let channel = RemoteChannel::to(self.block, self.end.peer);
-        channel.put_values_with_signal([self.get(Field::Label), 0], 1, labels + (number & 1) * 8, signal)
+        let word = Stripes::label_word(Label(self.get(Field::Label)), self.block.launch.stripes.wanted.into());
+        channel.put_values_with_signal([word, 0], 1, labels + (number & 1) * 8, signal)
     }
 
     /// The number of the other end's latest label.
@@ -144,7 +173,7 @@ impl<'a> RemoteConnection<'a> {
     fn peer_begun(&self) -> u64 {
         let region = self.block.launch.network.region;
         // Acquire: pairs with the proxy, which wrote the label first.
-        region.flag(region.labels(self.end.peer, self.end.receives) + 16).load(Acquire)
+        region.flag(self.peer_labels() + 16).load(Acquire)
     }
 
     /// Compares labels if the other end has `begun` this message, and tells whether it has.
@@ -155,14 +184,28 @@ impl<'a> RemoteConnection<'a> {
             return Ok(false);
         }
         // Relaxed: the count was acquired. Labels that travel so are at most one message ahead.
-        self.check(region.flag(region.labels(self.end.peer, self.end.receives) + (number & 1) * 8).load(Relaxed))?;
+        let (theirs, wanted) = Stripes::in_label_word(region.flag(self.peer_labels() + (number & 1) * 8).load(Relaxed));
+        let (label, whole) = (Label(self.get(Field::Label)), self.buffer());
+        // Only the first stripe has every message, so another may be comparing two that are not each other's. The first will fail.
+        if self.end.stripe > 0 && !label.matches(theirs) {
+            return Ok(false);
+        }
+        self.check(theirs.0)?;
+        let stripes = self.stripes_of(whole.bytes, label);
+        if stripes > 1 {
+            let count = stripes.min(wanted).min(self.block.launch.stripes.wanted.into());
+            let (start, bytes) = Stripes::part(whole.bytes, self.end.stripe, count);
+            self.set(Field::Address, whole.address + start);
+            self.set(Field::Bytes, bytes);
+            self.set(Field::BytesLeft, bytes);
+        }
         self.set(Field::Unmatched, 0);
         Ok(true)
     }
 
     #[inline(always)]
     unsafe fn check(&self, theirs: u64) -> Result<(), Aborted> {
-        let (Endpoint { peer, receives }, words) = (self.end, [self.get(Field::Label), theirs]);
+        let (RemoteEnd { peer, receives, .. }, words) = (self.end, [self.get(Field::Label), theirs]);
         if !Label(words[0]).matches(Label(theirs)) {
             let mismatch = RemoteMismatch { peer, receives, words };
             return Err(self.block.fail_remote_mismatch(Cause::MessageMismatch, mismatch));
@@ -176,7 +219,7 @@ impl<'a> RemoteConnection<'a> {
         if self.get(Field::Unmatched) != 0 {
             self.try_match(self.peer_begun())?;
         }
-        match if idle >= SPINS_BEFORE_BUFFERING { self.inbox().look() } else { None } {
+        match if idle >= SPINS_BEFORE_BUFFERING && self.end.stripe == 0 { self.inbox().look() } else { None } {
             Some((label, bytes)) => self.check(label).map(|()| bytes == self.get(Field::BytesLeft)),
             None => Ok(false),
         }
@@ -185,7 +228,7 @@ impl<'a> RemoteConnection<'a> {
     /// The `poll` of a sender that is unmatched.
     #[inline(always)]
     unsafe fn poll_receiver(&self, idle: u32) -> Result<(bool, Holdup), Aborted> {
-        let (done, number) = (self.sender(SenderField::Done), self.get(Field::Messages));
+        let (done, number) = (self.own(RemoteField::Done), self.get(Field::Messages));
         let has_done = |what| done.load(Relaxed) & what != 0;
         let answer = has_done(ASKED).then(|| self.inbox().answer());
         if let Some(answer) = answer.filter(|answer| !answer.is_refused()) {
@@ -194,7 +237,7 @@ impl<'a> RemoteConnection<'a> {
         let begun = self.peer_begun();
         // The receiver has two places for labels, and must not take this message's tiles for those of a buffered one.
         let has_caught_up = has_reached(begun.wrapping_add(1), number)
-            & has_reached(begun, self.sender(SenderField::AfterBuffered).load(Relaxed));
+            & has_reached(begun, self.own(RemoteField::AfterBuffered).load(Relaxed));
         if has_caught_up && !has_done(LABELLED) {
             self.post_label()?;
             done.store(done.load(Relaxed) | LABELLED, Relaxed);
@@ -225,6 +268,12 @@ impl<'a> RemoteConnection<'a> {
         Fifo::of_remote_pair(self.block.launch, self.end)
     }
 
+    /// The part of the buffer that moves in this step.
+    #[inline(always)]
+    unsafe fn run(&self) -> Span {
+        self.next_tile(self.own(RemoteField::Run).load(Relaxed))
+    }
+
     #[inline(always)]
     fn sends_from_buffer(&self) -> bool {
         !self.end.receives && self.block.launch.network.lends_buffers
@@ -246,7 +295,7 @@ impl<'a> RemoteConnection<'a> {
             self.inbox().send(self.next_tile(u64::MAX))?;
         } else if self.action() == Action::Tile && !self.sends_from_buffer() {
             let fifo = self.fifo();
-            let (tile, slot) = (self.next_tile(fifo.slot_bytes().into()), fifo.slot(fifo.step()));
+            let (tile, slot) = (self.run(), fifo.slot(fifo.step()));
             let (from, to) = if self.end.receives { (slot, tile.address) } else { (tile.address, slot) };
             copy(Crew::block(self.block.thread), tile.bytes, from, to);
         }
@@ -272,18 +321,19 @@ impl<'a> RemoteConnection<'a> {
             pool::release(&self.block.launch.network, self.end);
             return self.inbox().free();
         }
-        self.sender(SenderField::AfterBuffered).store(self.get(Field::Messages).wrapping_add(1), Relaxed);
+        self.own(RemoteField::AfterBuffered).store(self.get(Field::Messages).wrapping_add(1), Relaxed);
         self.inbox().seal(self.get(Field::Label), bytes)
     }
 
     #[inline(always)]
     unsafe fn publish_tile(&self) -> Result<(), Aborted> {
         let fifo = self.fifo();
-        let (tile, step) = (self.next_tile(fifo.slot_bytes().into()), fifo.step());
+        let (tile, step) = (self.run(), fifo.step());
         let left = self.get(Field::BytesLeft) - tile.bytes;
         self.set(Field::BytesLeft, left);
         let source = if self.sends_from_buffer() { tile.address } else { fifo.slot(step) };
-        fifo.advance_from(self.block, step, source, tile.bytes)?;
+        let tiles = (tile.bytes as u32 + fifo.slot_bytes() - 1).checked_div(fifo.slot_bytes()).unwrap_or(0);
+        fifo.advance_run(self.block, (step, tiles), source, tile.bytes)?;
         if left == 0 {
             pool::release(&self.block.launch.network, self.end);
         }

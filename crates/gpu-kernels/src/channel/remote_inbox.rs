@@ -57,7 +57,7 @@ impl RemoteInbox<'_> {
     pub(super) unsafe fn send(self, mut rest: Span) -> Result<(), Aborted> {
         let (block, region) = (self.block, self.region());
         // A block's outgoing slots are free between collectives, each of which ends with a flush.
-        let staging = region.address_of(region.slots(0, false));
+        let staging = region.slot_at(region.block_slots(block.index(), false));
         let mut target = self.answer().value() + Record::HEAD_BYTES;
         while rest.bytes > 0 {
             let bytes = rest.bytes.min((region.tile * NETWORK_SLOTS).into());

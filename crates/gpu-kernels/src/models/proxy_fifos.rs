@@ -3,10 +3,10 @@
 
 use super::rank::{read, write, Rank};
 use super::search::TWO_PREEMPTIONS;
-use crate::abi::{FifoId, Network, NetworkState, ProxyRegion, ProxyRequest, NETWORK_SLOTS};
+use crate::abi::{FifoId, Network, NetworkState, Pool, ProxyRegion, ProxyRequest, NETWORK_SLOTS};
 use crate::arch;
 use crate::channel::pool::{self, Demand};
-use crate::channel::{flush, Endpoint, Fifo};
+use crate::channel::{flush, Fifo, RemoteEnd};
 use core::sync::atomic::Ordering::Release;
 
 /// More than there are slots.
@@ -15,8 +15,9 @@ const PAIR: FifoId = FifoId::Pair(1);
 const RANKS: u32 = 3;
 
 fn network(pool_fifos: u32) -> Network {
+    let pool = Pool { fifos: pool_fifos as u8, stripes: 1, has_one_for_each_rank: pool_fifos == RANKS };
     // SAFETY: model memory holds zeroes at every address.
-    let region = unsafe { ProxyRegion::new(RANKS, RANKS, 1, pool_fifos, 0, 0).at(8 << 32) };
+    let region = unsafe { ProxyRegion::new(RANKS, RANKS, 1, pool, 0, 0).at(8 << 32, 10 << 32) };
     // SAFETY: likewise.
     let state = unsafe { NetworkState::at(9 << 32, RANKS, 1) };
     Network { region, state, ..Network::default() }
@@ -25,7 +26,7 @@ fn network(pool_fifos: u32) -> Network {
 fn run_kernel(mut rank: Rank, receives: bool) {
     rank.network = network(RANKS);
     rank.run(|block| {
-        let fifo = Fifo::of_remote_pair(block.launch, Endpoint { peer: 1, receives });
+        let fifo = Fifo::of_remote_pair(block.launch, RemoteEnd { peer: 1, receives, stripe: 0 });
         for step in 0..TILES {
             fifo.wait(block, step)?;
             if receives {
@@ -75,7 +76,7 @@ fn the_proxy_refills_a_slot_only_after_it_is_read() {
         }
         let network = network(RANKS);
         let (region, slots) = (network.region, u64::from(NETWORK_SLOTS));
-        let first_slot = region.address_of(region.pool_slots(1, true));
+        let first_slot = region.slot_at(region.pool_slots(1, true));
         let fill = |tile: u64| write(first_slot + (tile - 1) % slots * u64::from(region.pool_tile), tile);
         (1..=slots).for_each(fill);
         region.flag(region.peer_count(PAIR, true)).store(slots, Release);
@@ -105,7 +106,7 @@ fn borrowed_slots_are_not_refilled_while_the_proxy_sends_from_them() {
             for peer in [1, 2] {
                 // The peer's first FIFO, for message 0.
                 network.region.flag(network.region.grant(peer)).store(1, Release);
-                let end = Endpoint { peer, receives: false };
+                let end = RemoteEnd { peer, receives: false, stripe: 0 };
                 while !pool::acquire(block, end, Demand { message: 0, is_matched: true, deserves_keeping: true })? {
                     arch::pause(0);
                 }

@@ -354,9 +354,9 @@ impl Rank {
             flag_delay_us: 0,
             layout,
             ring: Ring {
-                position: self.index,
-                previous: self.peer(),
-                next: self.peer(),
+                position: self.index as u16,
+                previous: self.peer() as u16,
+                next: self.peer() as u16,
                 order: core::array::from_fn(|position| position as u8),
             },
             next_launch: 0,
@@ -366,6 +366,8 @@ impl Rank {
             routes: Default::default(),
             network: self.network,
             remote_ends: 0,
+            stripes: Default::default(),
+            lines_tile: 0,
             windows: [0; 2],
             table: core::array::from_fn(|rank| scratch_address(rank as u32 % RANKS)),
         }

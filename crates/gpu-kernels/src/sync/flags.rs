@@ -17,6 +17,13 @@ impl WaitFlag {
         block.spin(|| self.has_reached(target))
     }
 
+    /// How far the count is beyond `base`. That is negative if it has yet to get there.
+    #[inline(always)]
+    pub(crate) fn lead_over(self, base: u64) -> i64 {
+        // Acquire: as in `has_reached`.
+        self.0.load(Acquire).wrapping_sub(base) as i64
+    }
+
     #[inline(always)]
     pub(crate) fn has_reached(self, target: u64) -> bool {
         // Acquire: pairs with `post`, so all that the peer did first is over.

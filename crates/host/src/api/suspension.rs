@@ -6,7 +6,8 @@ use std::sync::Arc;
 use quoit_kernels::abi::Scratch;
 
 use crate::memory::{RESUME, Suspension};
-use crate::{Communicator, Error, MemoryStats, Result, lock};
+use crate::proxy::RegionMemory;
+use crate::{Communicator, Error, MemoryStats, Purpose, Result, lock};
 
 const SUSPEND: &str = "suspend";
 
@@ -76,11 +77,12 @@ impl Communicator {
         if comm.is_inherited() {
             return MemoryStats::default();
         }
-        let on_host = comm.planner.hosts.map_or(0, |hosts| hosts.region.bytes() as usize);
+        let (on_host, on_device) = comm.resources.region.as_ref().map_or((0, 0), RegionMemory::bytes);
         let (node, scratch) = (comm.node(), comm.planner.layout.bytes as usize);
-        match node.is_through_host() {
+        let stats = match node.is_through_host() {
             true => comm.registry.stats(&*node.state, Scratch::FLAG_BYTES as usize, on_host + scratch),
             false => comm.registry.stats(&*node.state, scratch, on_host),
-        }
+        };
+        stats.with_resident(Purpose::Scratch, on_device)
     }
 }

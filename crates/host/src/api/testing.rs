@@ -35,6 +35,18 @@ impl Config {
         self
     }
 
+    /// Has a rank on the CPU device keep the slots of its FIFOs between hosts apart, as a GPU does under GPUDirect.
+    pub fn testing_slots_apart(mut self) -> Self {
+        self.hooks.slots_apart = true;
+        self
+    }
+
+    /// Has a rank plan as if no other shared its GPU.
+    pub fn testing_gpu_to_itself(mut self) -> Self {
+        self.hooks.gpu_to_itself = true;
+        self
+    }
+
     /// Keeps a joining rank from sharing its memory.
     pub fn testing_unshared(mut self) -> Self {
         self.hooks.unshared = true;

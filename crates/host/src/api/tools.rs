@@ -75,9 +75,9 @@ impl Machine {
         Machine { planner: comm.comm().planner, links: comm.comm().job.settings.tuned.links }
     }
 
-    /// Hosts whose GPUs share NVLink and have a NIC each, with the tuning that the variables give.
+    /// Hosts whose GPUs share NVLink and have a NIC each, with the tuning and the scratch that the variables give.
     pub fn imagine(hosts: usize, gpus_each: usize) -> crate::Result<Machine> {
-        let tunes = |name: &std::ffi::OsStr| name == "QUOIT_TUNING" || name == "QUOIT_KNOBS";
+        let tunes = |name: &std::ffi::OsStr| name == "QUOIT_TUNING" || name == "QUOIT_KNOBS" || name == "QUOIT_SCRATCH";
         let settings = Config::default().resolve(std::env::vars_os().filter(|(name, _)| tunes(name)))?;
         let members: Vec<_> = (0..hosts).map(|host| (host * gpus_each..(host + 1) * gpus_each).collect()).collect();
         let topology = Topology::new(&members, |_, _| Some(Link::Nvlink), |rank| rank % gpus_each);

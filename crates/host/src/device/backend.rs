@@ -116,7 +116,7 @@ pub(crate) trait Backend: Any + Send + Sync {
 
     /// What NICs need in order to reach the device's memory, if that is a GPU's and the driver allows it.
     #[cfg(feature = "ib")]
-    fn gpu_direct(self: Arc<Self>) -> Option<Arc<dyn quoit_transport::verbs::Gpu>> {
+    fn gpu_direct(self: Arc<Self>, _readers: Readers) -> Option<Arc<dyn quoit_transport::verbs::Gpu>> {
         None
     }
 
@@ -127,6 +127,16 @@ pub(crate) trait Backend: Any + Send + Sync {
         proxy: Option<Arc<dyn QueueProxy>>,
         orders_graphs: bool,
     ) -> Result<Arc<dyn Queue>>;
+}
+
+/// Whose kernels read what NICs write to a GPU's memory.
+#[cfg(feature = "ib")]
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Readers {
+    /// Only that GPU's. They must need no flush, as their proxy makes no driver call.
+    Owner,
+    /// Those of any GPU of the host.
+    All,
 }
 
 /// A GPU's UUID. Its ordinal differs from one process to the next.

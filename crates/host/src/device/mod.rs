@@ -10,6 +10,8 @@ mod queue;
 
 use std::sync::Arc;
 
+#[cfg(feature = "ib")]
+pub(crate) use backend::Readers;
 pub(crate) use backend::{Backend, Capacity, GpuId};
 pub(crate) use memory::{Copier, Export, Memory, Multicast, Pages, Reach};
 pub(crate) use queue::{HostFunction, KeepAlive, KeepAlives, Queue, QueueObserver, QueueProxy, Ticket, Work};

@@ -77,6 +77,12 @@ impl MemoryStats {
         self.is_suspended
     }
 
+    /// Adds `bytes` that a suspension leaves alone.
+    pub(crate) fn with_resident(mut self, purpose: Purpose, bytes: usize) -> MemoryStats {
+        *self.purposes.entry(purpose).or_default() += bytes;
+        self
+    }
+
     /// `bytes` is what was asked for, which pages may round up.
     pub(super) fn add(&mut self, purpose: Purpose, memory: &dyn Memory, bytes: usize) {
         let releasable = memory.pages().map(|pages| pages.bytes());

@@ -16,7 +16,7 @@ const KERNEL: Kernel = Kernel::AcrossHosts;
 pub(super) fn plan(planner: &Planner, hosts: Hosts, shape: Shape) -> Plan {
     let (schedule, layout, region) = (schedule(planner, shape), planner.layout, hosts.region);
     let (most_blocks, room) = match schedule {
-        Schedule::Messages => return messages::general(planner, shape),
+        Schedule::Messages => return messages::across_hosts(planner, hosts, shape),
         Schedule::InOrder => (1, region.pool_tile.min(layout.ring_lines.slot)),
         Schedule::RingSimple => (region.blocks, region.tile.min(layout.ring.slot)),
         _ => return with_program(planner, hosts, shape, schedule).0,
@@ -62,7 +62,10 @@ pub(super) fn with_program(planner: &Planner, hosts: Hosts, shape: Shape, schedu
     // Packed cells have no room to be aligned to cache lines.
     let tile = if parts > 1 { whole } else { tile };
     let plan = Plan::new(schedule, KERNEL, blocks as u32, planner.threads(KERNEL), flow, tile);
-    (Plan { program: recipe.index(tree) as u8, parts, ..plan }, recipe)
+    let whole_tile = tile * u64::from(parts) * cells_in_part;
+    let is_in_lines = recipe.is_doubling && blocks == 1 && whole_tile <= hosts.lines_tile.into();
+    let lines_tile = if is_in_lines { whole_tile as u16 } else { 0 };
+    (Plan { program: recipe.index(tree) as u8, parts, lines_tile, ..plan }, recipe)
 }
 
 /// A round takes a hop's time however small its tiles are, so a tile takes as many places' pieces as `fit`. Sides keep

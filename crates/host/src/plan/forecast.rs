@@ -14,9 +14,11 @@ use super::types::Hosts;
 use super::{Plan, Planner, Shape};
 use crate::base::tuning::{Figures, Links, Path};
 
-/// What a kernel writes to pinned host memory, measured on an H100. FIFOs are there, so each byte that a rank sends or
+/// What a kernel writes to pinned host memory, measured on an H100. If FIFOs are there, each byte that a rank sends or
 /// receives crosses the PCIe link of its GPU and NIC once in each direction.
 const UPLINK_GBS: f64 = 45.0;
+/// How much of a plain hop's time one in lines takes. NCCL reckons 5 µs for a hop of its tree in LL, and 14 in Simple.
+const LINES_HOP_SHARE: f64 = 5.0 / 14.0;
 
 struct Cluster {
     recipe: Recipe,
@@ -25,12 +27,14 @@ struct Cluster {
     local: Figures,
     remote: Figures,
     is_pcie: bool,
+    has_gpu_fifos: bool,
     /// The bytes of a piece, or of a rail's share of the buffer.
     share: u64,
     tiles: u32,
 }
 
-/// The microseconds that `shape` takes under `schedule`, if that has programs, as if all hosts were as small as the smallest.
+/// The microseconds that `shape` takes under `schedule`, if that has programs, as if all hosts were as small as the smallest,
+/// and had RDMA NICs.
 pub(crate) fn forecast(planner: &Planner, links: &Links, schedule: Schedule, shape: Shape) -> Option<f64> {
     let hosts = Hosts { owners_per_rail: 1, ..planner.hosts? };
     let (plan, recipe) = with_program(planner, hosts, shape, schedule);
@@ -38,7 +42,8 @@ pub(crate) fn forecast(planner: &Planner, links: &Links, schedule: Schedule, sha
     let turns = u32::try_from(share.div_ceil(u64::from(plan.blocks) * plan.tile)).ok()?;
     let tiles = if has_pieces(recipe.collective) { turns << recipe.tree_levels } else { turns };
     let (local, remote) = (links[Path::Within(planner.link)], links[Path::Network]);
-    let cluster = Cluster { recipe, plan, hosts, local, remote, is_pcie: planner.link.crosses_pcie(), share, tiles };
+    let (is_pcie, has_gpu_fifos) = (planner.link.crosses_pcie(), planner.knobs.network_gpu_fifos != 0);
+    let cluster = Cluster { recipe, plan, hosts, local, remote, is_pcie, has_gpu_fifos, share, tiles };
     let time = replay(&sizes, &Call::on_every_host(&sizes, recipe, tiles), &cluster).ok()?;
     // Local ranks compare their headers first.
     Some(local.launch_us + if hosts.rails > 1 { local.latency_us } else { 0.0 } + time)
@@ -46,7 +51,7 @@ pub(crate) fn forecast(planner: &Planner, links: &Links, schedule: Schedule, sha
 
 impl Costs for Cluster {
     fn hop(&self) -> f64 {
-        self.remote.latency_us
+        self.remote.latency_us * if self.plan.lines_tile > 0 { LINES_HOP_SHARE } else { 1.0 }
     }
 
     fn work(&self, step: &Step, operands: Operands, tile: u32) -> Work {
@@ -80,11 +85,24 @@ impl Costs for Cluster {
         let meets = if step.stages { step.reads_input && !stays(true) } else { writes_output && !stays(false) };
         let shares_barrier = !step.stages && !stays(true) && tile + u32::from(step.lag) < self.tiles;
         let crowd = local.per_peer_us * (ranks - 2.0);
-        let barrier = if meets && !shares_barrier && ranks > 1.0 { local.fenced_latency_us + crowd } else { 0.0 };
+        let meeting = match f64::from(plan.lines_tile) {
+            0.0 => local.fenced_latency_us,
+            tile => local.latency_us + microseconds(tile * (ranks - 1.0), local.flagged_gbs * local.all_to_all_share),
+        };
+        let barrier = if meets && !shares_barrier && ranks > 1.0 { meeting + crowd } else { 0.0 };
 
         let nic_gbs = self.remote.bandwidth_gbs * f64::from(hosts.rings.min(hosts.rails)) / ranks;
-        let uplink_gbs = if self.is_pcie { local.bandwidth_gbs } else { UPLINK_GBS };
-        let [nic, uplink] = [nic_gbs, uplink_gbs].map(|gbs| microseconds(bytes * blocks, gbs));
+        // With GPUDirect a byte takes the GPU's own link in one direction only, which is no slower than the NIC unless the GPU's
+        // peers use it too.
+        let is_direct = self.has_gpu_fifos && plan.lines_tile == 0;
+        let uplink_gbs = match (self.is_pcie, is_direct) {
+            (true, true) => 2.0 * local.bandwidth_gbs,
+            (true, false) => local.bandwidth_gbs,
+            (false, true) => f64::INFINITY,
+            (false, false) => UPLINK_GBS,
+        };
+        let on_wire = bytes * if plan.lines_tile > 0 { 2.0 } else { 1.0 };
+        let [nic, uplink] = [nic_gbs, uplink_gbs].map(|gbs| microseconds(on_wire * blocks, gbs));
         Work { block: copying + barrier, nic, uplink }
     }
 }

@@ -2,10 +2,10 @@
 //! Plans for the kernels that move messages.
 
 use quoit_kernels::Kernel;
-use quoit_kernels::abi::{Collective, Launch, Schedule};
+use quoit_kernels::abi::{Collective, Launch, MAX_REMOTE_BLOCKS, Schedule, Stripes};
 
-use super::types::WARP;
-use super::{Plan, Planner, Shape};
+use super::types::{Hosts, WARP};
+use super::{Plan, Planner, RemoteTraffic, Shape};
 
 /// For the kernel that takes any. A tile's block depends only on its message's size and its place there, so the two ends'
 /// grids may differ.
@@ -19,6 +19,33 @@ pub(super) fn general(planner: &Planner, largest: Shape) -> Plan {
     };
     let flow = planner.flow(largest, Schedule::Messages, planner.ranks.into());
     Plan::new(Schedule::Messages, kernel, blocks, planner.threads(kernel), flow, planner.layout.largest_tile())
+}
+
+/// The `general` plan with the stripes, and any more blocks, that its `traffic` with other hosts is worth. All the stripes that go one
+/// way fill a NIC, so the peers that have long messages divide them.
+pub(super) fn with_remote(planner: &Planner, general: Plan, traffic: RemoteTraffic) -> Plan {
+    let Some(hosts) = planner.hosts else { return general };
+    let all = u32::from(hosts.region.pool.stripes);
+    let wanted = 1 << (all / traffic.long_ends.max(1)).max(1).ilog2();
+    let stripes = Stripes { most: Stripes::taking_part(traffic.largest, all) as u8, wanted };
+    let most_blocks = (traffic.ends * u32::from(stripes.most)).min(hosts.region.blocks).min(MAX_REMOTE_BLOCKS);
+    let blocks = planner.blocks(general.kernel, traffic.bytes, planner.knobs.network_block_bytes) as u32;
+    Plan { stripes, blocks: blocks.min(most_blocks).max(general.blocks), ..general }
+}
+
+/// For a collective across hosts that is made of messages. All ranks plan as one of the smallest host would, so that they agree.
+pub(super) fn across_hosts(planner: &Planner, hosts: Hosts, shape: Shape) -> Plan {
+    let peers = planner.ranks - hosts.rails;
+    let largest = if shape.collective == Collective::AllToAllV { u64::MAX } else { shape.bytes };
+    let traffic = RemoteTraffic {
+        ends: 2 * peers,
+        long_ends: peers,
+        largest,
+        bytes: largest.saturating_mul(2 * u64::from(peers)),
+    };
+    let plan = with_remote(planner, general(planner, shape), traffic);
+    let most = plan.stripes.most.min(plan.stripes.wanted);
+    Plan { stripes: Stripes { most, wanted: most }, ..plan }
 }
 
 /// In place of the `general` plan, for so many `messages` of which no two share an end, if the `largest` is short.

@@ -11,7 +11,7 @@ use super::choices::Choices;
 use super::ll128::Ll128;
 use super::programs::{most_holds, programs};
 use super::types::{Hosts, Shape, WARP};
-use super::{Model, flows, shares};
+use super::{Model, flows, pool, shares};
 use crate::base::config::{self, Settings};
 use crate::base::topology::{Link, Topology};
 use crate::base::tuning::Knobs;
@@ -63,19 +63,27 @@ impl Planner {
         let [rails, local_ranks] = [sizes.iter().min(), sizes.iter().max()].map(|size| size.map_or(1, |&it| it as u32));
         // Across hosts the default order already is the same in any batch.
         let rank_order = settings.rank_order || settings.batch_invariant && sizes.len() == 1;
-        // A reduction in rank order uses a FIFO from every rank at once.
-        let pool_fifos =
-            if rank_order || promises_rank_order(settings.algorithm) { MAX_RANKS } else { knobs.network_fifos as u32 };
+        let keeps_rank_order = rank_order || promises_rank_order(settings.algorithm);
         let owners_per_rail = local_ranks.div_ceil(rails);
         // A tile has a cell for each owner.
         let least_tile = 16 * owners_per_rail;
         let hosts = (sizes.len() > 1).then(|| {
             let (count, blocks) = (sizes.len() as u32, max_blocks.min(knobs.network_blocks as u32));
             let largest_tile = (knobs.network_tile_bytes as u32).max(least_tile.next_multiple_of(128));
-            let region = ProxyRegion::new(ranks, count, blocks, pool_fifos, scratch, largest_tile);
+            let pool = pool::of_job((ranks, rails), blocks, knobs.network_fifos as u32, keeps_rank_order);
+            let region = ProxyRegion::new(ranks, count, blocks, pool, scratch, largest_tile);
             let (rings, blocks) =
                 (topology.rings(region.blocks as usize).len() as u32, region.blocks.min(knobs.blocks as u32));
-            Hosts { count, rails, owners_per_rail, rings, region, blocks, tile: region.tile }
+            Hosts {
+                count,
+                rails,
+                owners_per_rail,
+                rings,
+                region,
+                blocks,
+                tile: region.tile,
+                lines_tile: region.lines_tile(),
+            }
         });
         let (link, cpu_threads) = (topology.worst_link(), (!gpu).then_some(settings.hooks.cpu_threads().unwrap_or(1)));
         let keeps_lines_whole = cpu_threads.map_or(matches!(link, Link::SameGpu | Link::Nvlink), |threads| threads > 1);
@@ -98,7 +106,7 @@ impl Planner {
                 let tables = RankTable::bytes(ranks, hosts.count, hosts.rings)
                     + 8 * programs(&sizes, sizes.len() - 1).len() as u32;
                 let blocks = hosts.region.blocks;
-                let taken = NetworkState::counters(ranks, blocks).end as u32 + tables;
+                let taken = NetworkState::counters(hosts.region.pairs(), blocks).end as u32 + tables;
                 // A layout takes 59/64 of the scratch that it is given.
                 let rest = scratch.saturating_sub(taken.div_ceil(59) * 64);
                 Layout::among_hosts(
@@ -117,8 +125,14 @@ impl Planner {
         let layout = layout.ok_or_else(|| config::invalid("QUOIT_SCRATCH", too_little))?;
         let layout = knobs.message_lines_bytes.map_or(layout, |it| layout.with_short_messages(local_ranks, it as u32));
         let largest_tile = knobs.tile_bytes.clamp(least_tile.into(), u32::MAX.into()) as u32;
-        let hosts = hosts.map(|hosts| Hosts { tile: tile_in(&layout, hosts).min(largest_tile), ..hosts });
         let (ll_bytes, stages) = (u64::from(layout.lines.slot) / LINE_BYTES * 8, gpu && (topology.is_apart || !direct));
+        // A peer's lines serve two phases, and one hold has a tile for each local rank.
+        let lines_tile = ((ll_bytes / 2).min(knobs.network_lines_bytes) as u32).min(layout.ring.slot / local_ranks);
+        let hosts = hosts.map(|hosts| Hosts {
+            tile: tile_in(&layout, hosts).min(largest_tile),
+            lines_tile: hosts.lines_tile.min(lines_tile),
+            ..hosts
+        });
         let ranks_on_gpu = (capacity.all / capacity.each.max(1)) as u32;
         let model = Model { ranks, link, hosts, ll_bytes, ll128: None, stages, ranks_on_gpu };
         let mut planner = Planner {

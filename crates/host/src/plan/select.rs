@@ -53,7 +53,9 @@ fn collective(planner: &Planner, call: &CollectiveCall, local: Local) -> Plan {
     let by_address = plan.schedule == Schedule::Direct && call.may_lend == Lending::Addresses;
     let wants_windows = match plan.schedule {
         Schedule::Direct => suits_switch || !by_address,
-        Schedule::Hierarchical | Schedule::Doubling => planner.hybrid && local.ranks > 1 && plan.parts <= FEW_PARTS,
+        Schedule::Hierarchical | Schedule::Doubling => {
+            planner.hybrid && local.ranks > 1 && plan.parts <= FEW_PARTS && plan.lines_tile == 0
+        }
         _ => false,
     };
     let windows = if wants_windows && call.may_lend != Lending::None { (local.windows)() } else { Windows::None };
@@ -90,11 +92,12 @@ fn stages_aligned(planner: &Planner, plan: &Plan, call: &CollectiveCall) -> bool
 
 fn sends_and_receives(planner: &Planner, group: MessageGroup) -> Plan {
     let general = messages::general(planner, Shape { collective: Collective::Messages, bytes: group.largest });
+    let general = messages::with_remote(planner, general, group.remote);
     let is_plain = !group.shares_an_end && !group.has_upstream;
     let plan = messages::small(planner, general, group.largest, group.count).filter(|_| is_plain).unwrap_or(general);
     // Short sends mostly end at once, whether their peers have come or not.
     let needs_peer = group.has_receives || group.largest > planner.layout.short_message();
-    let can_wait = needs_peer && !group.has_remote_peer && !group.has_upstream;
+    let can_wait = needs_peer && group.remote.ends == 0 && !group.has_upstream;
     Plan { awaits_peers: can_wait && awaits_peers(planner, &plan, group.largest, plan.blocks > FEW_BLOCKS), ..plan }
 }
 

@@ -6,6 +6,7 @@ use quoit_kernels::abi::{Collective, Flow, Schedule};
 
 use super::ll128::of_width;
 use super::{Plan, Planner, Shape};
+use crate::base::topology::Link;
 
 /// One shot with a thread for each word of a piece, if there are threads and lines enough.
 pub(super) fn ll(planner: &Planner, shape: Shape, flow: Flow) -> Option<Plan> {
@@ -21,7 +22,8 @@ pub(super) fn ll(planner: &Planner, shape: Shape, flow: Flow) -> Option<Plan> {
         planner.blocks(kernel, flow.piece, if is_wide { knobs.wide_block_bytes } else { knobs.small_block_bytes });
     let words_in_block = u16::try_from(flow.piece.div_ceil(8 * blocks)).ok().map(u32::from)?;
     let threads = planner.with_spare_warps(kernel, words_in_block);
-    let fits = words_in_block <= threads && flow.piece <= planner.model.ll_bytes;
+    let largest = if planner.link == Link::ThroughHost { knobs.through_host_small_bytes } else { u64::MAX };
+    let fits = words_in_block <= threads && flow.piece <= planner.model.ll_bytes.min(largest);
     fits.then(|| Plan::new(Schedule::OneShot, kernel, blocks as u32, threads, flow, 0))
 }
 

@@ -63,7 +63,7 @@ impl Planner {
             largest,
             shares_an_end: false,
             has_receives: true,
-            has_remote_peer: false,
+            remote: RemoteTraffic::default(),
             has_upstream: false,
         };
         self.select(Task::Messages(group))
@@ -410,7 +410,7 @@ fn a_rank_holds_no_more_memory_in_a_larger_job() {
         let directory = topology.directory(0, &topology.rings(planner.hosts.unwrap().rings as usize));
         let tables = (8 * directory.len().div_ceil(2) + 8 * programs(&vec![8; hosts], 0).len()) as u64;
         let scratch =
-            u64::from(planner.layout.bytes) + NetworkState::counters(planner.ranks, region.blocks).end + tables;
+            u64::from(planner.layout.bytes) + NetworkState::counters(region.pairs(), region.blocks).end + tables;
         assert!(
             scratch <= Layout::most_bytes(32 << 20).into() && Layout::most_bytes(32 << 20) <= 32 << 20,
             "{hosts}: {scratch}"

@@ -2,7 +2,7 @@
 //! What goes into a plan, and what comes out.
 
 use quoit_kernels::Kernel;
-use quoit_kernels::abi::{Collective, Flow, ProxyRegion, Schedule};
+use quoit_kernels::abi::{Collective, Flow, ProxyRegion, Schedule, Stripes};
 
 use super::flows::has_pieces;
 use crate::base::call::Extent;
@@ -58,9 +58,21 @@ pub(crate) struct MessageGroup {
     /// Whether two go the same way with the same peer.
     pub(crate) shares_an_end: bool,
     pub(crate) has_receives: bool,
-    pub(crate) has_remote_peer: bool,
+    pub(crate) remote: RemoteTraffic,
     /// Whether one must fail at once if another communicator's call has.
     pub(crate) has_upstream: bool,
+}
+
+/// Those of a launch's messages that go to other hosts, or come from them.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct RemoteTraffic {
+    /// How many ends they have.
+    pub(crate) ends: u32,
+    /// How many of those have one that is too large to be buffered, in the direction that has more.
+    pub(crate) long_ends: u32,
+    /// The size of the largest, and of all.
+    pub(crate) largest: u64,
+    pub(crate) bytes: u64,
 }
 
 /// What a rank knows besides its task and its [`Planner`](super::Planner).
@@ -105,6 +117,9 @@ pub(crate) struct Plan {
     /// Which of the rank's programs it follows across hosts, and how many parts a tile of that has.
     pub(crate) program: u8,
     pub(crate) parts: u32,
+    /// As in a [`Launch`](quoit_kernels::abi::Launch).
+    pub(crate) lines_tile: u16,
+    pub(crate) stripes: Stripes,
     pub(crate) lending: Lending,
     /// Whether a kernel of one warp goes first, and waits for late peers in this one's place.
     pub(crate) awaits_peers: bool,
@@ -127,6 +142,8 @@ impl Plan {
             tile,
             program,
             parts,
+            lines_tile: 0,
+            stripes: Stripes::default(),
             lending,
             awaits_peers,
             calls: 1,
@@ -147,6 +164,8 @@ pub(crate) struct Hosts {
     /// The most blocks that follow a program, and the largest tile that all its slots and holds take.
     pub(crate) blocks: u32,
     pub(crate) tile: u32,
+    /// The largest that travels as lines.
+    pub(crate) lines_tile: u32,
 }
 
 impl Hosts {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-//! Delivers the requests of the built-in calls. Each becomes one put of the transport, into the peer's proxy region,
+//! Delivers the requests of the built-in calls. Each becomes one or two puts of the transport, into the peer's proxy region,
 //! and the transport stores its signal. That takes no driver call, so no stream, capture or launch can hold it up.
 //! It also answers the remote ranks that ask for room in this rank's inbox.
 
@@ -9,33 +9,39 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use quoit_kernels::abi::{Answer, Network, ProxyRegion, ProxyRequest, Record};
+use quoit_kernels::abi::{Answer, CallNumber, Mailbox, Network, ProxyRegion, ProxyRequest, Record};
 
 use super::context::{Context, ContextId, RequestId};
 use super::engine::{Contexts, Delivery, Engine};
 use super::inbox::Inbox;
 use super::peers::Peers;
+use super::region::RegionMemory;
 use super::transports::PROXY_KEY;
 use crate::base::job::Job;
-use crate::device::Memory;
 use crate::trace::{Activity, Recorder};
-use crate::transport::{Payload, Put, Signal};
+use crate::transport::{Key, Payload, Put, Signal};
 use crate::{Error, Result};
 
 /// No window has the key 0.
 const CONTEXT: ContextId = (0, 0);
+/// A put's id is its request's number, and has this bit if another of the request's follows it.
+const NOT_LAST: u64 = 1 << 62;
 
 pub(crate) struct BuiltInDelivery {
     peers: Peers,
     region: ProxyRegion,
+    /// It is dropped after the transport, which may write to it.
+    memory: RegionMemory,
     rank: u32,
     ranks: u32,
     inbox: Inbox,
+    /// The requests whose lines have yet to be written, with their numbers.
+    unwritten: Vec<(u64, ProxyRequest)>,
     /// The requests that needed no put, and are yet to be ended.
     carried_out: Vec<u64>,
     /// The id of the proxy's own latest put. These count down, so that no request has one.
     own_put: u64,
-    /// The peer of each request that the transport has yet to send, by its number.
+    /// The peer of each put that the transport has yet to send, by its id.
     unsent: BTreeMap<u64, usize>,
     /// The puts and bytes that the timeline has yet to be told of.
     new_puts: u64,
@@ -46,20 +52,22 @@ pub(crate) struct BuiltInDelivery {
 }
 
 impl Engine<BuiltInDelivery> {
-    /// `memory` holds the network's region, and is registered with the transport.
     pub(crate) fn for_built_in_calls(
         job: &Job,
         recorder: Arc<Recorder>,
         network: &Network,
-        memory: Arc<dyn Memory>,
+        memory: RegionMemory,
         peers: Peers,
     ) -> Self {
+        let contexts = [(CONTEXT, Context::new(CONTEXT, network.queue(), (), Arc::clone(&memory.pinned)))];
         let delivery = BuiltInDelivery {
             peers,
             region: network.region,
+            memory,
             rank: network.rank,
             ranks: network.table.ranks,
             inbox: Inbox::new(network.region.inbox()),
+            unwritten: Vec::new(),
             carried_out: Vec::new(),
             own_put: u64::MAX,
             unsent: BTreeMap::new(),
@@ -68,7 +76,6 @@ impl Engine<BuiltInDelivery> {
             cut_after: job.settings.hooks.cut_links_after(),
             cut_peer: None,
         };
-        let contexts = [(CONTEXT, Context::new(CONTEXT, network.queue(), (), memory))];
         Engine::new(job, recorder, delivery, contexts.into())
     }
 
@@ -127,11 +134,61 @@ impl BuiltInDelivery {
 
     fn signal(&mut self, peer: usize, offset: u64, value: u64) {
         self.own_put -= 1;
-        let payload = Payload::Bytes { address: self.region.address_of(0), bytes: 0 };
-        let put = Put::new(self.own_put, peer, payload, (PROXY_KEY, offset), Some(Signal::new(offset, value)));
-        // SAFETY: it has no payload.
-        unsafe { self.peers.transport.put(put) };
-        self.unsent.insert(self.own_put, peer);
+        self.put(self.own_put, peer, None, Some(Signal::new(offset, value)));
+    }
+}
+
+/// A put's payload, and the key and offset that it goes to.
+type Write = (Payload, (Key, u64));
+
+/// Kernels' requests.
+impl BuiltInDelivery {
+    fn put(&mut self, id: u64, peer: usize, write: Option<Write>, signal: Option<Signal>) {
+        // Even an empty payload must be within both regions.
+        let nothing = Payload::Bytes { address: self.region.address_of(0), bytes: 0 };
+        let (payload, target) = write.unwrap_or((nothing, (PROXY_KEY, self.region.incoming().start)));
+        // SAFETY: kernels name slots and outboxes of the region, which they refill only once the peer has answered or the
+        // request is done; or buffers, which stay until a flush or `give_back_buffers`.
+        unsafe { self.peers.transport.put(Put::new(id, peer, payload, target, signal)) };
+        self.unsent.insert(id, peer);
+    }
+
+    /// Queues the puts of the request with this `number`, unless its lines are not all written. Tells whether it did.
+    fn try_send(&mut self, number: u64, request: &ProxyRequest) -> bool {
+        let &ProxyRequest { flags, source, target, signal, amount, counter, second_value, .. } = request;
+        let (peer, bytes, has) = (request.peer as usize, request.bytes as u32, |flag| flags & flag != 0);
+        let mut lines = None;
+        if has(ProxyRequest::LINES) {
+            let outbox = self.region.address_of(counter.into());
+            // SAFETY: the kernel has named an outbox.
+            let Some(bytes) = (unsafe { Mailbox::written(outbox, CallNumber::in_word(amount)) }) else { return false };
+            let payload = Payload::Bytes { address: outbox + Mailbox::PAYLOAD, bytes };
+            lines = Some((payload, (PROXY_KEY, signal.address + Mailbox::PAYLOAD)));
+            self.new_bytes += u64::from(bytes);
+        }
+        let payload = if has(ProxyRequest::VALUE) {
+            Some(Payload::Words { words: [source.address, second_value], count: bytes / 8 })
+        } else {
+            has(ProxyRequest::PUT).then_some(Payload::Bytes { address: source.address, bytes })
+        };
+        let mut write = payload.map(|payload| (payload, self.memory.locate(peer, target.address)));
+        // A signal is in its own put's segment.
+        if let Some(first) = write.take_if(|(_, (key, _))| lines.is_some() || *key != PROXY_KEY) {
+            self.put(number | NOT_LAST, peer, Some(first), None);
+        }
+        self.put(number, peer, write.or(lines), has(ProxyRequest::SIGNAL).then(|| Signal::new(signal.address, amount)));
+        self.new_puts += 1;
+        self.new_bytes += request.bytes;
+        true
+    }
+
+    /// Tells whether any request's lines have been written since the last look.
+    fn send_written(&mut self) -> bool {
+        let mut unwritten = mem::take(&mut self.unwritten);
+        let count = unwritten.len();
+        unwritten.retain(|(number, request)| !self.try_send(*number, request));
+        self.unwritten = unwritten;
+        self.unwritten.len() < count
     }
 }
 
@@ -145,33 +202,14 @@ impl Delivery for BuiltInDelivery {
     }
 
     fn start(&mut self, (): &(), id: RequestId, request: &ProxyRequest) -> Result<(), String> {
-        let &ProxyRequest { flags, source, target, signal, amount, second_value, .. } = request;
-        let (peer, bytes) = (request.peer as usize, request.bytes as u32);
-        if flags == 0 {
+        if request.flags == 0 {
             self.free_record(request.peer);
             self.carried_out.push(id.number);
-            return Ok(());
+        } else if self.cut_after.is_some_and(|puts| id.number >= puts) {
+            self.cut_peer.get_or_insert(request.peer as usize);
+        } else if !self.try_send(id.number, request) {
+            self.unwritten.push((id.number, *request));
         }
-        if self.cut_after.is_some_and(|puts| id.number >= puts) {
-            self.cut_peer.get_or_insert(peer);
-            return Ok(());
-        }
-        let (payload, offset) = if flags & ProxyRequest::VALUE != 0 {
-            (Payload::Words { words: [source.address, second_value], count: bytes / 8 }, target.address)
-        } else if flags & ProxyRequest::PUT != 0 {
-            (Payload::Bytes { address: source.address, bytes }, target.address)
-        } else {
-            // Even an empty payload must be within both regions.
-            (Payload::Bytes { address: self.region.address_of(0), bytes: 0 }, signal.address)
-        };
-        let signal = (flags & ProxyRequest::SIGNAL != 0).then(|| Signal::new(signal.address, amount));
-        let put = Put::new(id.number, peer, payload, (PROXY_KEY, offset), signal);
-        // SAFETY: kernels name slots of the region, which they refill only once the peer has answered or the request
-        // is done; or buffers, which stay until a flush or `give_back_buffers`.
-        unsafe { self.peers.transport.put(put) };
-        self.unsent.insert(id.number, peer);
-        self.new_puts += 1;
-        self.new_bytes += request.bytes;
         Ok(())
     }
 
@@ -179,17 +217,18 @@ impl Delivery for BuiltInDelivery {
         if let Some(rank) = self.cut_peer {
             return Err(Error::Network { rank, reason: "a test cut it".into() });
         }
-        let mut end_request = |number| {
-            self.unsent.remove(&number);
-            if let Some(context) = contexts.get_mut(&CONTEXT) {
-                context.end(number);
+        let has_sent = self.send_written();
+        let mut end_request = |id: u64| {
+            self.unsent.remove(&id);
+            if let Some(context) = contexts.get_mut(&CONTEXT).filter(|_| !self.unsent.contains_key(&(id ^ NOT_LAST))) {
+                context.end(id & !NOT_LAST);
             }
         };
         self.carried_out.drain(..).for_each(&mut end_request);
         // Release: a kernel that sees this must see all that the peer sent.
         let mark_gone = |peer| self.region.gone(peer as u32).store(1, Release);
         let has_moved = self.peers.progress(end_request, mark_gone);
-        Ok(self.answer_asks() || has_moved)
+        Ok(self.answer_asks() || has_moved || has_sent)
     }
 
     fn has_own_puts(&self) -> bool {

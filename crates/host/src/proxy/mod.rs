@@ -12,10 +12,12 @@ mod engine;
 mod inbox;
 mod peers;
 pub(crate) mod rdma;
+mod region;
 mod stats;
 mod transports;
 
 pub(crate) use built_in::BuiltInDelivery;
 pub(crate) use engine::{Delivery, Engine, Stopped};
 pub(crate) use peers::POLL_INTERVAL;
+pub(crate) use region::RegionMemory;
 pub(crate) use transports::{NetworkChoice, TransportFactory};

@@ -20,6 +20,8 @@ use crate::base::config::Settings;
 use crate::base::job::Job;
 use crate::base::set_up::Takers;
 use crate::device::Backend;
+#[cfg(feature = "ib")]
+use crate::device::Readers;
 use crate::transport::{Key, Opener, Segment, Site, Transport};
 use crate::{Error, Result};
 
@@ -78,19 +80,14 @@ impl TransportFactory {
     /// Opens the transport of a `channel` that is not in use, and gives it `memory`. All ranks call this, and it returns
     /// once all are ready, or fails on all.
     pub(crate) fn open(&self, channel: u8, memory: Segment, job: &Job, timeout: Duration) -> Result<Peers> {
-        // A rank that has failed says so in its next round, whatever the others have come to, and that is the last.
-        let failure = OnceCell::new();
-        let round = |own: Result<&[u8], String>| match failure.get() {
-            None => gather(job, timeout, own).map_err(|error| failure.get_or_init(|| error).clone()),
-            Some(error) => Err(Error::clone(error)),
-        };
-        let site = Site { rank: job.rank, size: job.size, all_gather: &|bytes| round(Ok(bytes)) };
-        let opened = self
-            .open_alone(channel, &site)
-            .and_then(|mut transport| transport.register(PROXY_KEY, memory).map(|()| transport));
-        round(opened.as_ref().map(|_| &[][..]).map_err(ToString::to_string))?;
-        tracing::debug!(rank = job.rank, channel, "opened a transport");
-        Ok(Peers::new(opened.map_err(Error::unavailable)?, job, self.idle_interval()))
+        Ok(self.begin(channel, job, timeout).finish(memory, &[])?.0)
+    }
+
+    /// The first half of that, for a caller whose memory depends on the transport.
+    pub(super) fn begin<'a>(&self, channel: u8, job: &'a Job, timeout: Duration) -> Opening<'a> {
+        let rounds = Rounds { job, timeout, failure: OnceCell::new() };
+        let site = Site { rank: job.rank, size: job.size, all_gather: &|bytes| rounds.next(Ok(bytes)) };
+        Opening { transport: self.open_alone(channel, &site), rounds, channel, idle_interval: self.idle_interval() }
     }
 
     /// How often its transports need `progress` while they have nothing to send.
@@ -109,12 +106,52 @@ impl TransportFactory {
             TransportFactory::Tcp(streams, options) => Ok(Box::new(Tcp::new(streams.channel(channel)?, *options))),
             #[cfg(feature = "ib")]
             TransportFactory::Verbs { streams, options, backend } => {
-                // The built-in calls, on channel 0, send from host memory.
-                let gpu = (channel > 0).then(|| Arc::clone(backend).gpu_direct()).flatten();
+                // The built-in calls, on channel 0, have their FIFOs in GPU memory, which no other GPU reads.
+                let gpu = Arc::clone(backend).gpu_direct(if channel == 0 { Readers::Owner } else { Readers::All });
                 Ok(Box::new(Verbs::open(streams.channel(channel)?, options, gpu)?))
             }
             TransportFactory::Custom(Opener(open)) => open(site),
         }
+    }
+}
+
+/// The exchanges in which ranks open their transports.
+struct Rounds<'a> {
+    job: &'a Job,
+    timeout: Duration,
+    failure: OnceCell<Error>,
+}
+
+impl Rounds<'_> {
+    /// A rank that has failed says so in its next round, whatever the others have come to, and that is the last.
+    fn next(&self, own: Result<&[u8], String>) -> Result<Vec<Vec<u8>>> {
+        match self.failure.get() {
+            None => gather(self.job, self.timeout, own).map_err(|error| self.failure.get_or_init(|| error).clone()),
+            Some(error) => Err(error.clone()),
+        }
+    }
+}
+
+/// A transport that this rank has opened, or failed to, and that no peer may use yet.
+pub(super) struct Opening<'a> {
+    transport: io::Result<Box<dyn Transport>>,
+    rounds: Rounds<'a>,
+    channel: u8,
+    idle_interval: Option<Duration>,
+}
+
+impl Opening<'_> {
+    pub(super) fn transport(&mut self) -> Option<&mut (dyn Transport + 'static)> {
+        self.transport.as_deref_mut().ok()
+    }
+
+    /// Gives it `memory`. It returns once all ranks are ready, with the `note` of each, or fails on all.
+    pub(super) fn finish(self, memory: Segment, note: &[u8]) -> Result<(Peers, Vec<Vec<u8>>)> {
+        let Opening { transport, rounds, channel, idle_interval } = self;
+        let opened = transport.and_then(|mut transport| transport.register(PROXY_KEY, memory).map(|()| transport));
+        let notes = rounds.next(opened.as_ref().map(|_| note).map_err(ToString::to_string))?;
+        tracing::debug!(rank = rounds.job.rank, channel, "opened a transport");
+        Ok((Peers::new(opened.map_err(Error::unavailable)?, rounds.job, idle_interval), notes))
     }
 }
 

@@ -3,11 +3,14 @@
 
 use crate::device::KeepAlive;
 use crate::memory::Node;
+use crate::proxy::RegionMemory;
 use crate::runtime::MonitorTask;
 
 pub(crate) struct Resources {
     pub(crate) node: Node,
-    /// The memory of its proxy and of its timeline.
+    /// The memory that they share with their proxy, if the job spans hosts.
+    pub(crate) region: Option<RegionMemory>,
+    /// That of its timeline.
     pub(super) _others: Vec<KeepAlive>,
     pub(super) _monitor: MonitorTask,
 }

@@ -70,7 +70,7 @@ impl Event {
 pub unsafe trait Transport: Send {
     /// Takes on a segment under a key that is not in use. Peers name the key only after this has returned.
     ///
-    /// It may refuse the segment of a window, and must if that is in GPU memory that it cannot reach. quoit then
+    /// It may refuse the segment of a window, and must refuse any that is in GPU memory that it cannot reach. quoit then
     /// copies through host memory of its own.
     fn register(&mut self, key: Key, segment: Segment) -> io::Result<()>;
 
@@ -95,6 +95,15 @@ pub unsafe trait Transport: Send {
     /// Whether more of what `peer` had sent before the latest `progress` began may yet land. It is asked only of
     /// ranks that have left. Unless [`Event::Severed`] has been reported, `false` is taken as proof that all has landed.
     fn is_hearing(&self, peer: usize) -> bool;
+
+    /// Whether it writes as an RDMA NIC does, which spares the built-in calls a wait and a copy. It then promises more:
+    ///
+    /// - Each aligned word of a payload lands whole, and a put has landed once it is reported as sent. So kernels read the LL
+    ///   lines of small calls as they land, without waiting for the signal.
+    /// - It makes no call of the CUDA driver for a segment in GPU memory that it has taken on. So FIFOs may be there.
+    fn writes_directly(&self) -> bool {
+        false
+    }
 
     /// A descriptor that turns readable when a peer has given `progress` something to do. Without one, an idle rank
     /// takes up to 10 ms to notice.

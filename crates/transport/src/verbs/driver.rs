@@ -341,6 +341,10 @@ unsafe impl Transport for Verbs {
         self.inbound.contains_key(&peer)
     }
 
+    fn writes_directly(&self) -> bool {
+        true
+    }
+
     fn readiness(&self) -> Option<BorrowedFd<'_>> {
         Some(self.channel.poller())
     }

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
-//! The schedules of a job that spans hosts. They move plain payload.
+//! The schedules of a job that spans hosts. They move plain payload, but for the smallest calls.
 
 mod in_order;
+mod lines;
 mod program;
 mod tiles;
 mod within_host;
@@ -18,6 +19,7 @@ pub(crate) unsafe fn across_hosts(thread: Thread, launch: &Launch) {
     Prologue::new(thread, launch).run(|block| {
         block.refuse_running_messages()?;
         block.post_scalar();
+        RemoteHeaderCheck::request_all(block)?;
         let program = program::load(block);
         // Across hosts a header offers windows or nothing.
         let is_hybrid = PeerBuffers::request(block, &Barrier::new(block))?;

@@ -65,7 +65,7 @@ pub(super) unsafe fn run<'a>(block: &'a Block<'a>, program: Program, is_hybrid: 
             rail.tell(level as u32)?;
         }
         if needs_barrier {
-            host.barrier.sync()?;
+            host.meet(if round == 0 { Phase::First } else { Phase::Second })?;
         }
         round += 1;
     }
@@ -91,7 +91,7 @@ unsafe fn take_step(
     if all_bytes == 0 || only_holds && step.from_hold == step.to_hold {
         return Ok(());
     }
-    rail.wait(step, key, operands)?;
+    rail.wait(step, key, operands, all_bytes)?;
 
     let is_packed = host.is_packed(if step.reads_input { Phase::First } else { Phase::Second }, step);
     let (first, cells) = tiles.cells_of(step);

@@ -4,8 +4,9 @@
 //! Ranks stage their inputs at the gateways, which stage the results back. On windows a host is *hybrid*: its gateways read
 //! the inputs and write the outputs themselves. Other hosts cannot tell, so each decides for itself.
 
+use super::lines;
 use super::tiles::{Cell, Tiles};
-use crate::abi::{RankSet, Step};
+use crate::abi::{Hold, RankSet, Step};
 use crate::algorithms::Pieces;
 use crate::arch::{self, Address};
 use crate::call::{Barrier, Block};
@@ -13,8 +14,6 @@ use crate::channel::{PeerBuffers, Phase, Staging};
 use crate::reduce::{copy_tile, Crew};
 use crate::sync::Aborted;
 
-/// The hold in which a gateway packs the cells of its own input, or finds those of its output.
-const PACKED: u8 = 0;
 /// Cells up to this size are copied by a thread each, as a warp would have little to do for a cell and too many of them.
 const TINY_CELL: u64 = 64;
 
@@ -58,13 +57,37 @@ impl<'a> WithinHost<'a> {
 
     #[inline(always)]
     pub(super) fn hold(&self, hold: u8) -> Address {
-        let launch = self.block.launch;
-        launch.scratch().slot(launch.layout.ring, u32::from(hold) * launch.network.region.blocks + self.block.index())
+        self.block.launch.hold(hold, self.block.index())
     }
 
+    /// Where this round's tile for `peer` goes.
     #[inline(always)]
-    fn staging(&self) -> Staging<'a> {
-        Staging::before(self.block, &self.barrier)
+    fn to(&self, phase: Phase, peer: u32) -> Address {
+        match self.block.launch.lines_tile {
+            0 => Staging::before(self.block, &self.barrier).to(phase, peer),
+            _ => lines::to(self.block, peer),
+        }
+    }
+
+    /// Where the tile is that `peer` staged before the last meeting.
+    #[inline(always)]
+    fn from(&self, phase: Phase, peer: u32) -> Address {
+        match self.block.launch.lines_tile {
+            0 => Staging::before(self.block, &self.barrier).from(phase, peer),
+            _ => lines::from(self.block, peer),
+        }
+    }
+
+    /// Ends a round, and puts what it has staged in view. A call that goes in lines has one such round in each `phase`.
+    ///
+    /// # Safety
+    /// The launch is sound.
+    #[inline(always)]
+    pub(super) unsafe fn meet(&mut self, phase: Phase) -> Result<(), Aborted> {
+        match self.block.launch.lines_tile {
+            0 => self.barrier.sync(),
+            _ => lines::exchange(self.block, phase),
+        }
     }
 
     /// How many of this host's ranks give a cell, or get it.
@@ -89,11 +112,10 @@ impl<'a> WithinHost<'a> {
             set => launch.network.table.index_in(launch.network.host, pieces.member(set, 0, cell.owner)),
         };
         if rank != launch.rank && !self.is_hybrid {
-            let staging = self.staging();
-            return offset + if is_input(phase) { staging.from(phase, rank) } else { staging.to(phase, rank) };
+            return offset + if is_input(phase) { self.from(phase, rank) } else { self.to(phase, rank) };
         }
         if is_packed {
-            return self.hold(PACKED) + offset;
+            return self.hold(Hold::PACKED) + offset;
         }
         let (is_own, peers) = (rank == launch.rank, PeerBuffers::granted(self.block));
         cell.at
@@ -129,9 +151,9 @@ impl<'a> WithinHost<'a> {
             }
             let slot = u64::from(first + index) * launch.tile
                 + match (rail == launch.rank, is_input(phase)) {
-                    (true, _) => self.hold(PACKED),
-                    (false, true) => self.staging().to(phase, rail),
-                    (false, false) => self.staging().from(phase, rail),
+                    (true, _) => self.hold(Hold::PACKED),
+                    (false, true) => self.to(phase, rail),
+                    (false, false) => self.from(phase, rail),
                 };
             let (from, to) = if is_input(phase) { (own.address, slot) } else { (slot, own.address) };
             if is_tiny {

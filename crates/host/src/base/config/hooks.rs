@@ -33,6 +33,10 @@ hooks! {
     lost_peer_writes: Option<usize>,
     /// The ranks come in so many to a CPU socket, each on a PCIe switch of its own.
     ranks_on_socket: Option<usize>,
+    /// The CPU device's memory stands in for a GPU's, as a place for the slots of FIFOs between hosts.
+    slots_apart: bool,
+    /// The rank takes no notice of others on its GPU, which had better make no calls.
+    gpu_to_itself: bool,
     cut_links_after: Option<u64>,
     launch_outlasts_a_peer: bool,
     clock_skew: i64,

@@ -203,8 +203,8 @@ impl Host {
     pub(crate) fn ring(&self, index: usize) -> Ring {
         let tour = self.tour();
         let position = tour.iter().position(|&member| member == index).unwrap_or(0);
-        let at = |steps| tour[(position + steps) % tour.len()] as u32;
+        let at = |steps| tour[(position + steps) % tour.len()] as u16;
         let order = std::array::from_fn(|position| tour[position % tour.len()] as u8);
-        Ring { position: position as u32, previous: at(tour.len() - 1), next: at(1), order }
+        Ring { position: position as u16, previous: at(tour.len() - 1), next: at(1), order }
     }
 }

@@ -54,7 +54,9 @@ knobs! {
 
     /// The share of a piece that is worth a block in the kernels that give each thread one word.
     small_block_bytes: u64 = 2 * KIB, 8..=ANY;
-    /// The same for a wide call, in which each thread has more to do.
+    /// The largest piece that those kernels take through host memory, where their polls hold up the lines that they wait for.
+    through_host_small_bytes: u64 = 2 * KIB, 0..=ANY;
+    /// The share that is worth a block in a wide call, in which each thread has more to do.
     wide_block_bytes: u64 = 512, 8..=ANY;
     /// A call is wide if it has more ranks than this...
     wide_ranks: u64 = 4, 0..=64;
@@ -108,6 +110,10 @@ knobs! {
     network_blocks: u64 = 8, 1..=32;
     /// The largest tile across hosts. A larger one no longer fits a core's cache.
     network_tile_bytes: u64 = 256 * KIB, 128..=1 << 30;
+    /// The largest tile across hosts that travels as LL lines, as far as the mailboxes allow.
+    network_lines_bytes: u64 = ANY, 0..=ANY;
+    /// Whether the FIFOs between hosts may be in GPU memory.
+    network_gpu_fifos: u64 = 1, 0..=1;
     /// The FIFOs in each direction that a rank has for messages with other hosts. More make each one's tiles smaller.
     network_fifos: u64 = 16, 1..=quoit_kernels::abi::MAX_POOL_FIFOS as u64;
 

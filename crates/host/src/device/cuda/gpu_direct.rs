@@ -11,7 +11,7 @@ use quoit_transport::verbs::Gpu;
 use super::Context;
 use super::driver::call;
 use super::shared::Mapping;
-use crate::device::{Backend, Memory};
+use crate::device::{Backend, Memory, Readers};
 use crate::{Error, Result};
 
 /// `CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD`.
@@ -25,19 +25,23 @@ pub(super) struct GpuDirect {
 }
 
 impl GpuDirect {
-    pub(super) fn new(context: Arc<Context>) -> Result<GpuDirect> {
+    pub(super) fn new(context: Arc<Context>, readers: Readers) -> Result<GpuDirect> {
         let _current = context.enter()?;
         let attribute = |which| {
             let mut value = 0;
             // SAFETY: it writes one integer.
             unsafe { call!(cuDeviceGetAttribute(&raw mut value, which, context.device)) }.map(|()| value)
         };
-        // Other GPUs of the host may read a window too.
-        let everywhere = sys::CUGPUDirectRDMAWritesOrdering::CU_GPU_DIRECT_RDMA_WRITES_ORDERING_ALL_DEVICES as i32;
+        let needed = match readers {
+            Readers::Owner => sys::CUGPUDirectRDMAWritesOrdering::CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER,
+            Readers::All => sys::CUGPUDirectRDMAWritesOrdering::CU_GPU_DIRECT_RDMA_WRITES_ORDERING_ALL_DEVICES,
+        };
         let by_host = sys::CUflushGPUDirectRDMAWritesOptions::CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST as i32;
-        let needs_flush = attribute(Attribute::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING)? < everywhere;
+        let needs_flush = attribute(Attribute::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING)? < needed as i32;
         if attribute(Attribute::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED)? == 0 {
             return Err(Error::unavailable("the GPU does not support it"));
+        } else if needs_flush && readers == Readers::Owner {
+            return Err(Error::unavailable("the GPU sees a NIC's writes only after a flush"));
         } else if needs_flush
             && attribute(Attribute::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS)? & by_host == 0
         {

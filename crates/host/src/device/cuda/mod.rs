@@ -175,9 +175,9 @@ impl Backend for Context {
     }
 
     #[cfg(feature = "ib")]
-    fn gpu_direct(self: Arc<Self>) -> Option<Arc<dyn quoit_transport::verbs::Gpu>> {
+    fn gpu_direct(self: Arc<Self>, readers: super::Readers) -> Option<Arc<dyn quoit_transport::verbs::Gpu>> {
         let refused = |error: &Error| tracing::info!(%error, "no GPUDirect, so puts go through host memory");
-        Some(Arc::new(gpu_direct::GpuDirect::new(self).inspect_err(refused).ok()?))
+        Some(Arc::new(gpu_direct::GpuDirect::new(self, readers).inspect_err(refused).ok()?))
     }
 
     fn queue(

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use quoit_kernels::abi::Collective::*;
-use quoit_kernels::abi::{HostTree, Operands, Step};
+use quoit_kernels::abi::{Hold, HostTree, Operands, Step};
 
 use super::holds::most_holds;
 use super::recipe::Recipe;
@@ -100,7 +100,9 @@ impl<'a> Ledger<'a> {
         (tile, round): (u32, u32),
         received: Option<Symbol>,
     ) -> Result<Symbol, Flaw> {
-        if step.from_hold.max(step.to_hold) >= most_holds(self.tree) as u8 {
+        let holds = if recipe.is_doubling { Hold::TO_HOST } else { most_holds(self.tree) as u8 };
+        let spoils_packed = operands.keeps && !step.writes_output && step.to_hold == Hold::PACKED;
+        if step.from_hold.max(step.to_hold) >= holds || spoils_packed {
             return Err(Flaw::NoSuchHold);
         }
         let parts = parts_of(step);

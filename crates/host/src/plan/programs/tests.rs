@@ -130,12 +130,13 @@ fn the_proof_fails_for_broken_programs() {
     type Damage = fn(&mut Step);
     let (sizes, tree) = (sizes_of(6), HostTree::new(6));
     // Each is done to every host's step of that lag.
-    let cases: [(Collective, u8, Damage, Flaw); 9] = [
+    let cases: [(Collective, u8, Damage, Flaw); 10] = [
         (AllReduce, 5, |step| step.receives_first ^= true, Flaw::WrongOrder),
         (AllReduce, 5, |step| step.received_terms += 1, Flaw::WrongTerms),
         (ReduceScatter, 1, |step| step.sends = Guard::NEVER, Flaw::CircularWait),
         (AllReduce, 3, |step| step.to_hold = 12, Flaw::NoSuchHold),
-        (AllReduce, 3, |step| step.to_hold = 0, Flaw::WrongTile),
+        (AllReduce, 3, |step| step.to_hold = 0, Flaw::NoSuchHold),
+        (AllReduce, 3, |step| step.to_hold = 11, Flaw::WrongTile),
         (AllReduce, 0, |step| step.own = Guard::tile(1, 0), Flaw::WrongTile),
         (AllReduce, 3, |step| step.writes_output = true, Flaw::EarlyOutput),
         (ReduceScatter, 7, |step| step.own = Guard::NEVER, Flaw::WrongOutput),

@@ -86,7 +86,7 @@ pub(super) fn discover(
         proven: own.proven(&*own.memory, neighbours, &infos)?,
         is_direct: mappings.iter().flatten().all(|mapping| mapping.is_direct),
         is_slow: mappings.iter().flatten().any(|mapping| mapping.is_slow),
-        room: own.capacity(&infos)?,
+        room: own.capacity(&infos, settings)?,
         nic,
         rdma,
     })?;

@@ -11,12 +11,11 @@ use super::counters::preset_counters;
 use crate::base::config::Settings;
 use crate::base::job::Job;
 use crate::base::topology::{Topology, nearest_nic};
-use crate::device::{Backend, KeepAlive};
+use crate::device::Backend;
 use crate::memory::Node;
 use crate::plan::{self, Planner};
-use crate::proxy::{BuiltInDelivery, Engine, TransportFactory};
+use crate::proxy::{BuiltInDelivery, Engine, RegionMemory, TransportFactory};
 use crate::trace::Recorder;
-use crate::transport::Segment;
 use crate::{Error, Result};
 
 /// The NIC on which the rank at `index` of its machine is to receive, and an address there.
@@ -31,21 +30,20 @@ pub(super) fn choose_nic(backend: &dyn Backend, index: usize, settings: &Setting
 pub(super) struct Site<'a> {
     pub(super) topology: &'a Topology,
     pub(super) planner: &'a Planner,
-    pub(super) backend: &'a dyn Backend,
+    pub(super) backend: &'a Arc<dyn Backend>,
     /// Its state has room for the network's, the rank table and the programs, after its layout or, if it is apart, after
     /// its flags.
     pub(super) node: &'a Node,
 }
 
 impl Site<'_> {
-    /// Reserves all that any connection will need, and adds it to `memory`. On one host that is nothing.
+    /// Reserves all that any connection will need, which the caller keeps. On one host that is nothing.
     pub(super) fn connect(
         self,
         job: &Job,
         transports: Option<&TransportFactory>,
         recorder: &Arc<Recorder>,
-        memory: &mut Vec<KeepAlive>,
-    ) -> Result<(Network, Option<Engine<BuiltInDelivery>>)> {
+    ) -> Result<(Network, Option<(RegionMemory, Engine<BuiltInDelivery>)>)> {
         let Site { topology, planner, backend, node } = self;
         let Job { rank, settings, .. } = job;
         let rank = *rank;
@@ -53,10 +51,10 @@ impl Site<'_> {
             return Ok((Network::default(), None));
         };
         backend.load_kernels(quoit_kernels::Family::Network, node.is_through_host())?;
-        let (ranks, blocks) = (planner.ranks, hosts.region.blocks);
+        let (ranks, pairs, blocks) = (planner.ranks, hosts.region.pairs(), hosts.region.blocks);
         let state = node.state.address()
             + if node.is_through_host() { Scratch::FLAG_BYTES } else { planner.layout.bytes.into() };
-        let table = state + NetworkState::counters(ranks, blocks).end;
+        let table = state + NetworkState::counters(pairs, blocks).end;
         let entries = topology.directory(rank, &topology.rings(hosts.rings as usize));
         let programs = plan::programs(&Vec::from_iter(topology.host_sizes()), topology.find(rank).0);
         // SAFETY: the planner left room for all three, and no kernel knows of them yet.
@@ -65,29 +63,26 @@ impl Site<'_> {
             let programs_at = table + u64::from(RankTable::bytes(ranks, hosts.count, hosts.rings));
             backend.write(programs_at, bytemuck::cast_slice(&programs))?;
         }
-        preset_counters(backend, state, NetworkState::counters(ranks, blocks), settings, |start, _| start)?;
+        preset_counters(&**backend, state, NetworkState::counters(pairs, blocks), settings, |start, _| start)?;
 
-        let region = hosts.region;
-        let pinned = backend.host_mapped(region.bytes() as usize)?;
-        preset_counters(backend, pinned.address(), region.counters(), settings, |start, _| start)?;
-        memory.push(pinned.clone());
+        let prepare = |pinned| preset_counters(&**backend, pinned, hosts.region.counters(), settings, |start, _| start);
+        let (region, peers) = RegionMemory::open(hosts.region, transports, (job, backend), prepare)?;
         // SAFETY: the memory is as these ask, and the job keeps it.
         let network = unsafe {
             Network {
                 rank: rank as u32,
                 host: topology.find(rank).0 as u32,
                 rails: hosts.rails,
-                owners_per_rail: hosts.owners_per_rail as u16,
+                owners_per_rail: hosts.owners_per_rail as u8,
+                is_written_directly: region.is_written_directly,
                 lends_buffers: backend.gpu().is_none() && transports.sends_any_memory(),
                 reduces_in_order: planner.keeps_rank_order(),
                 table: RankTable::at(table, ranks, hosts.count, hosts.rings),
-                region: region.at(pinned.address()),
-                state: NetworkState::at(state, ranks, blocks),
+                region: region.placed(),
+                state: NetworkState::at(state, pairs, blocks),
             }
         };
-        // SAFETY: the engine keeps the memory for as long as its transport, and kernels follow the signals in it.
-        let segment = unsafe { Segment::new(pinned.address(), region.bytes()) }.writable_within(region.incoming());
-        let peers = transports.open(0, segment, job, settings.join_timeout())?;
-        Ok((network, Some(Engine::for_built_in_calls(job, Arc::clone(recorder), &network, pinned, peers))))
+        let engine = Engine::for_built_in_calls(job, Arc::clone(recorder), &network, region.clone(), peers);
+        Ok((network, Some((region, engine))))
     }
 }

@@ -199,7 +199,8 @@ impl OwnScratch {
     }
 
     /// What this rank has of its GPU, beside the others there.
-    pub(super) fn capacity(&self, infos: &[PeerInfo]) -> Result<Capacity> {
+    pub(super) fn capacity(&self, infos: &[PeerInfo], settings: &Settings) -> Result<Capacity> {
+        let infos = if settings.hooks.gpu_to_itself() { std::slice::from_ref(&self.info) } else { infos };
         let sharers = || infos.iter().filter(|info| info.gpu == self.info.gpu);
         let is_in_context = |info: &&PeerInfo| (info.process, info.context) == (self.info.process, self.info.context);
         self.backend.room_for(sharers().count(), sharers().filter(is_in_context).count())

@@ -161,11 +161,12 @@ impl<'a> Joiner<'a> {
         if let Some(reader) = transports.as_ref().map(TransportFactory::stats_reader) {
             recorder.set_network(move || reader.read());
         }
-        let site = network::Site { topology: &topology, planner: &planner, backend: &**backend, node: &node };
-        let (network, engine) = site.connect(&job, transports.as_ref(), &recorder, &mut others)?;
+        let site = network::Site { topology: &topology, planner: &planner, backend, node: &node };
+        let (network, connected) = site.connect(&job, transports.as_ref(), &recorder)?;
+        let (region, engine) = connected.unzip();
 
         let task = monitor.start(Inspector::new(&registry, recorder, &node.states(), network.state))?;
-        let resources = Arc::new(Resources { node, _others: others, _monitor: task });
+        let resources = Arc::new(Resources { node, region, _others: others, _monitor: task });
         watch_device(backend, &monitor)?;
         let proxy = engine.map(|engine| Proxy::start(engine, &NETWORK_THREAD)).transpose()?;
         let queue =

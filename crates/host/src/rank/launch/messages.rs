@@ -4,14 +4,14 @@
 use std::ops::Range;
 
 use quoit_kernels::Kernel;
-use quoit_kernels::abi::{Label, Launch, Message, Partners, ShortMessage};
+use quoit_kernels::abi::{BUFFERED_BYTES, Label, Launch, Message, Partners, ShortMessage};
 
 use super::Ordered;
 use super::work::{attach, keep_all, launch, select, work};
 use crate::Result;
 use crate::base::call::{Call, Summary, Verb};
 use crate::device::Work;
-use crate::plan::{MessageGroup, Task};
+use crate::plan::{MessageGroup, RemoteTraffic, Task};
 use crate::rank::Comm;
 
 /// One or more sends and receives, in one launch.
@@ -26,7 +26,7 @@ pub(super) fn launch_all(comm: &Comm, messages: &[Ordered]) -> Result<Work> {
         largest: largest.request.call.bytes(),
         shares_an_end: entries.windows(2).any(|pair| pair[0].end == pair[1].end),
         has_receives: messages.iter().any(|message| matches!(message.request.call.verb, Verb::Recv { .. })),
-        has_remote_peer: entries.iter().any(|entry| entry.end >= 2 * local_ranks),
+        remote: remote_traffic(&entries[entries.partition_point(|entry| entry.end < 2 * local_ranks)..]),
         has_upstream: messages.iter().any(|message| message.upstream.is_some()),
     };
     let plan = select(comm, Task::Messages(group));
@@ -72,6 +72,20 @@ impl Entry {
         let Message { address, bytes, label, .. } = self.message;
         ShortMessage { address, bytes, label, peer: (self.end % local_ranks) as u32, receives: self.end >= local_ranks }
     }
+}
+
+/// All peers are remote, so a receive's end is odd.
+fn remote_traffic(entries: &[Entry]) -> RemoteTraffic {
+    let (mut traffic, mut long_ends) = (RemoteTraffic::default(), [0; 2]);
+    for of_end in entries.chunk_by(|a, b| a.end == b.end) {
+        let sizes = || of_end.iter().map(|entry| entry.message.bytes);
+        let largest = sizes().max().unwrap_or(0);
+        long_ends[of_end[0].end % 2] += u32::from(largest > BUFFERED_BYTES);
+        traffic.ends += 1;
+        traffic.largest = traffic.largest.max(largest);
+        traffic.bytes = sizes().fold(traffic.bytes, u64::saturating_add);
+    }
+    RemoteTraffic { long_ends: long_ends[0].max(long_ends[1]), ..traffic }
 }
 
 /// All peers are local, and sends of up to so many bytes can be `buffered`.

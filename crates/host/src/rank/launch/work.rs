@@ -62,11 +62,13 @@ pub(super) fn launch(comm: &Comm, ordered: &Ordered, plan: &Plan) -> Launch {
         ring: comm.ring,
         network: comm.network,
         remote_ends: 0,
+        stripes: plan.stripes,
         windows: [0; 2],
         tracing: if comm.trace_ring == 0 { Tracing::OFF } else { Tracing::ON },
         trace_ring: comm.trace_ring,
         kernel: plan.kernel as u8,
         program: plan.program,
+        lines_tile: plan.lines_tile,
     }
 }
 
