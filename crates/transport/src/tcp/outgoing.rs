@@ -22,8 +22,10 @@ const BATCH: usize = 16;
 const LEAST_STRIPED: u32 = 32 << 10;
 /// A peer gets stripes once it has been sent this much in such payloads. Most never are, and keep one connection.
 const BYTES_BEFORE_STRIPES: u64 = 4 << 20;
-/// The most bytes in a part, so that one large put uses all stripes.
-const PART_BYTES: u32 = 256 << 10;
+/// A put is cut into a part for each stripe, since a block has only two tiles on their way to a peer. But a smaller part is not
+/// worth its system calls, and a larger one would let the stripes drift apart.
+const LEAST_PART: u32 = 64 << 10;
+const LARGEST_PART: u32 = 256 << 10;
 
 #[derive(Default)]
 pub(super) struct Outgoing {
@@ -89,8 +91,9 @@ impl Outgoing {
         if self.stripes.is_empty() || self.writers().any(|writer| writer.stream.is_none()) {
             return self.main.queue.push_back(whole);
         }
-        for start in (0..bytes).step_by(PART_BYTES as usize) {
-            let payload = Payload::Bytes { address: address + u64::from(start), bytes: PART_BYTES.min(bytes - start) };
+        let part_bytes = bytes.div_ceil(self.stripes.len() as u32).clamp(LEAST_PART, LARGEST_PART);
+        for start in (0..bytes).step_by(part_bytes as usize) {
+            let payload = Payload::Bytes { address: address + u64::from(start), bytes: part_bytes.min(bytes - start) };
             // An offset that is out of range stays so, for the receiver to refuse.
             let part = Put { payload, offset: put.offset.saturating_add(start.into()), signal: None, ..*put };
             let stripe = (self.parts % self.stripes.len() as u64) as usize;
@@ -119,6 +122,10 @@ impl Outgoing {
     /// Whether anything has been queued for a stripe. Until then none of them is needed.
     pub(super) fn uses_stripes(&self) -> bool {
         self.parts > 0
+    }
+
+    pub(super) fn can_write_parts(&self) -> bool {
+        self.stripes.iter().any(Writer::can_write)
     }
 
     pub(super) fn writer(&mut self, index: u8) -> Option<&mut Writer> {

@@ -128,8 +128,8 @@ impl Tcp {
         has_worked
     }
 
-    /// Reads the main streams that are ready, and marks such stripes. Adds the peers that have sent anything to `senders`.
-    fn poll(&mut self, senders: &mut BTreeSet<usize>) -> bool {
+    /// Reads the main streams that are ready. It only marks such stripes, and adds their peers to `senders`.
+    fn poll(&mut self, senders: &mut BTreeSet<usize>, events: &mut Vec<Event>) -> bool {
         let mut ready = [MaybeUninit::uninit(); 64];
         // Only a signal can make it fail, and then the next call finds the same.
         let Ok((ready, _)) = epoll::wait(self.channel.poller(), &mut ready, Some(&Timespec::default())) else {
@@ -143,14 +143,20 @@ impl Tcp {
                     writer.is_full = false;
                 }
             } else if let Some(incoming) = self.incoming.get_mut(&peer) {
-                senders.insert(peer);
-                match incoming.stripes.get_mut(&index) {
-                    Some(stripe) => stripe.is_ready = true,
-                    None => incoming.main.read(&self.segments, self.channel.poller()),
+                if let Some(stripe) = incoming.stripes.get_mut(&index) {
+                    stripe.is_ready = true;
+                    senders.insert(peer);
+                } else {
+                    incoming.main.read(&self.segments, self.channel.poller());
+                    self.settle(peer, events);
                 }
             }
         }
         !ready.is_empty()
+    }
+
+    fn has_parts_to_write(&self) -> bool {
+        self.backlog.iter().filter_map(|peer| self.outgoing.get(peer)).any(Outgoing::can_write_parts)
     }
 
     /// Serves the stripes of the `senders`, and of the peers with a backlog. Tells whether it has written anything.
@@ -259,7 +265,11 @@ unsafe impl Transport for Tcp {
     fn progress(&mut self, events: &mut Vec<Event>) -> bool {
         self.take_streams(events);
         let mut senders = BTreeSet::new();
-        let has_worked = self.write_main_streams(events) | self.poll(&mut senders);
+        let has_worked = self.write_main_streams(events) | self.poll(&mut senders, events);
+        // All of a small call's progress ends here, and has allocated nothing.
+        if senders.is_empty() && !self.has_parts_to_write() {
+            return has_worked;
+        }
         let has_written_parts = self.serve_stripes(&senders, events);
         if has_written_parts {
             self.write_main_streams(events);

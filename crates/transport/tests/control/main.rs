@@ -2,6 +2,7 @@
 //! The control plane, and the puts that use its streams, over real sockets, on loopback.
 
 mod agreements;
+mod allocations;
 mod branches;
 mod children;
 mod faults;

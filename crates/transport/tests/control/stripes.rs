@@ -11,6 +11,7 @@ use quoit_transport::control::{Mesh, StreamEvent};
 use quoit_transport::data::{Event, Payload, Put, Segment, Signal, StreamChannel, StreamMux, Transport};
 use quoit_transport::tcp::{Options, Tcp};
 
+use crate::allocations::allocations_in;
 use crate::job::*;
 
 const MIB: usize = 1 << 20;
@@ -143,6 +144,19 @@ fn a_signal_follows_all_earlier_payloads_and_what_was_sent_lands_after_its_sende
     until(|| receive(&mut receiver) > 0 && !receiver.tcp.is_hearing(1));
     assert_eq!(receive(&mut receiver), sizes.len());
     assert!(matches!(receiver.events[..], [Event::Broken { peer: 1, .. }]), "{:?}", receiver.events);
+}
+
+/// Queues grow at first, and now and then a stream is handed to its watcher. So it asks for one run that is free of that.
+#[test]
+fn small_puts_allocate_nothing_at_either_end() {
+    let meshes = join(2);
+    let (mut sender, mut receiver) = (Sender::new(&meshes[1], 3, 1024), Receiver::new(&meshes[0], 1, 1024));
+    let mut put_and_land = || {
+        sender.put(0, 0, 1024);
+        until(|| sender.progress() & (receiver.progress(0).0 == sender.puts as usize));
+    };
+    assert!(allocations_in(&mut put_and_land) > 0);
+    assert!((0..50).any(|_| allocations_in(|| (0..20).for_each(|_| put_and_land())) == 0));
 }
 
 #[test]
