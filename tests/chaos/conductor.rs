@@ -40,6 +40,11 @@ struct Conductor<'a> {
 pub(crate) fn run(options: &Options) -> Result<()> {
     ensure!(!options.partitions || rustix::process::geteuid().is_root(), "--partitions needs root, to make namespaces");
     ensure!(options.patience >= 4 * options.heartbeat_timeout, "--patience must be at least four heartbeat timeouts");
+    ensure!(
+        options.hosts <= Some(options.processes),
+        "--hosts must be at most --processes, which is {}",
+        options.processes
+    );
     let device = if ON_GPU { "one GPU" } else { "the CPU" };
     println!("seed {}: {} rounds, {} processes on {device}", options.seed, options.rounds, options.processes);
     let pool = Pool::new(options)?;

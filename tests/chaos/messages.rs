@@ -63,6 +63,8 @@ pub(crate) struct Terms {
     pub(crate) blocks: Option<usize>,
     pub(crate) scratch: Option<usize>,
     pub(crate) allows_pauses: bool,
+    /// Whether the ranks of a host id go through host memory.
+    pub(crate) lacks_peer_access: bool,
 }
 
 /// How a rank fails to make its next call.

@@ -23,6 +23,13 @@ pub(crate) struct Options {
     /// The ranks of the job, from 3 to 16
     #[arg(long, default_value_t = 4, value_parser = RangedU64ValueParser::<usize>::new().range(3..=16))]
     pub(crate) processes: usize,
+    /// Spread the ranks evenly over so many host ids, and use only the doubling and hierarchical schedules between them
+    #[arg(long, value_parser = RangedU64ValueParser::<usize>::new().range(1..=16))]
+    #[arg(conflicts_with_all = ["partitions", "kills_only", "windows"])]
+    pub(crate) hosts: Option<usize>,
+    /// Have every job go through host memory, as a quarter do otherwise
+    #[arg(long)]
+    pub(crate) no_peer_access: bool,
     /// Begin no round after this long, such as `4 min`
     #[arg(long, value_parser = time)]
     pub(crate) time_limit: Option<Duration>,

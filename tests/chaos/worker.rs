@@ -12,7 +12,7 @@ use std::thread;
 use std::time::Duration;
 
 use listener::{listen, say, shared};
-use quoit::{Communicator, Config, Op, Result, UniqueId};
+use quoit::{Communicator, Config, Op, PeerAccess, Result, UniqueId};
 use quoit_tests::{Caller, Registrable, SCHEDULES, alone, devices, eventually};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
@@ -91,11 +91,12 @@ impl<'a> Worker<'a> {
     }
 
     /// No deadline comes to the rescue.
-    fn config(&self, Terms { schedule, blocks, scratch, allows_pauses }: Terms) -> Config {
+    fn config(&self, Terms { schedule, blocks, scratch, allows_pauses, lacks_peer_access }: Terms) -> Config {
         let mut config = Config::default().timeout(Duration::MAX).heartbeat_timeout(self.options.heartbeat_timeout);
         config = schedule.into_iter().map(|index| SCHEDULES[index]).fold(config, Config::algorithm);
         config = blocks.into_iter().fold(config, Config::max_blocks);
         config = scratch.into_iter().fold(config, Config::scratch);
+        config = config.peer_access(if lacks_peer_access { PeerAccess::Off } else { PeerAccess::Auto });
         // A run that hangs then shows what each rank waits for.
         config = config.stall_warning(self.options.patience / 2);
         config.allow_pauses(allows_pauses).interface(if self.options.partitions { "eth0" } else { "lo" })

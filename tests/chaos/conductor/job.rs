@@ -4,6 +4,7 @@
 use std::{mem, thread};
 
 use anyhow::{Result, anyhow, ensure};
+use quoit::Algorithm;
 use quoit_tests::{ON_GPU, SCHEDULES};
 use rand::RngExt;
 use rand::rngs::SmallRng;
@@ -15,6 +16,8 @@ use crate::messages::{Order, Report, Terms};
 use crate::options::Options;
 use crate::plan::any_delay;
 use crate::pool::{Pool, Process};
+
+const HOSTS: &[u8] = b"abcdefghijklmnop";
 
 #[derive(Default)]
 pub(super) struct Job {
@@ -68,17 +71,29 @@ impl Job {
         self.ranks[inviter].assign(&Order::Invite)?;
         let id = self.ranks[inviter]
             .until("make an id", |report| if let Report::Id(id) = report { Some(id.clone()) } else { None })?;
+        if !options.partitions {
+            (old..self.ranks.len()).for_each(|rank| self.ranks[rank].host = self.draw_host(rank, options, random));
+        }
         // The newcomers go first, as they may be still starting.
         for (rank, process) in self.ranks.iter_mut().enumerate().rev() {
             if rank < old {
                 process.assign(&Order::Grow { id: (rank == inviter || random.random()).then(|| id.clone()) })?;
-                continue;
-            } else if !options.partitions {
-                process.host = char::from(*self.hosts.choose(random).unwrap());
+            } else {
+                process.assign(&Order::Join { id: id.clone(), rank, host: process.host, terms: self.terms })?;
             }
-            process.assign(&Order::Join { id: id.clone(), rank, host: process.host, terms: self.terms })?;
         }
         Ok(())
+    }
+
+    /// For a newcomer, once the ranks before it have theirs.
+    fn draw_host(&self, rank: usize, options: &Options, random: &mut SmallRng) -> char {
+        let size = |host: char| self.ranks[..rank].iter().filter(|process| process.host == host).count();
+        let mut hosts = Vec::from_iter(self.hosts.iter().copied().map(char::from));
+        hosts.shuffle(random);
+        if options.hosts.is_some() {
+            hosts.sort_by_key(|&host| size(host));
+        }
+        hosts[0]
     }
 
     /// Leaves a rank out, and at times kills it or another meanwhile. Returns how many processes it killed.
@@ -102,19 +117,29 @@ impl Job {
     }
 
     fn draw_settings(&mut self, options: &Options, random: &mut SmallRng) {
-        (self.hosts, self.terms) = (b"a", Terms::default());
+        (self.hosts, self.terms) =
+            (&HOSTS[..1], Terms { lacks_peer_access: options.no_peer_access, ..Terms::default() });
         if options.windows {
-            self.hosts = &b"ab"[..random.random_range(1..=2)];
+            self.hosts = &HOSTS[..random.random_range(1..=2)];
         } else if !options.kills_only {
             let needs_hosts = options.faults.iter().any(|fault| fault.breaks_a_connection());
-            self.hosts = &b"abcd"[..if needs_hosts { 4 } else { *[1, 1, 1, 2, 2, 4].choose(random).unwrap() }];
+            let drawn_hosts = if needs_hosts { 4 } else { *[1, 1, 1, 2, 2, 4].choose(random).unwrap() };
+            self.hosts = &HOSTS[..options.hosts.unwrap_or(drawn_hosts)];
+            // By default small calls go by doubling, and large ones by the hierarchical schedule.
+            let schedule = match options.hosts {
+                Some(2..) => {
+                    SCHEDULES.iter().position(|&it| it == Algorithm::Hierarchical).filter(|_| random.random_ratio(1, 3))
+                }
+                _ => random.random_ratio(2, 3).then(|| random.random_range(0..SCHEDULES.len())),
+            };
             let may_expel = options.draws(Fault::CloseStop) || options.draws(Fault::LongStop);
             self.terms = Terms {
-                schedule: random.random_ratio(2, 3).then(|| random.random_range(0..SCHEDULES.len())),
+                schedule,
                 blocks: random.random_ratio(1, 3).then_some(2),
                 // Each step of a pipeline waits for a turn on a shared GPU.
                 scratch: (!ON_GPU && random.random()).then_some(1 << 20),
                 allows_pauses: options.draws(Fault::Pause) && (!may_expel || random.random_ratio(1, 3)),
+                lacks_peer_access: options.no_peer_access || random.random_ratio(1, 4),
             };
         }
     }
