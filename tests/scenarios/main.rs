@@ -25,6 +25,8 @@ mod losses;
 #[cfg(not(feature = "cuda"))]
 mod lossy_networks;
 #[cfg(not(feature = "cuda"))]
+mod mid_call;
+#[cfg(not(feature = "cuda"))]
 mod networks;
 mod no_peer_access;
 #[cfg(not(feature = "cuda"))]
@@ -35,6 +37,8 @@ mod recovery;
 mod resources;
 mod set_up_faults;
 mod silence;
+#[cfg(not(feature = "cuda"))]
+mod slow_networks;
 mod stalls;
 #[cfg(not(feature = "cuda"))]
 mod start_up;

@@ -20,6 +20,8 @@ mod registered;
 pub mod reordering;
 pub mod routes;
 pub mod script;
+#[cfg(not(feature = "cuda"))]
+pub mod snag;
 pub mod step;
 pub mod usage;
 pub mod values;

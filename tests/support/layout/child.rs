@@ -12,7 +12,7 @@ use rustix::fs::{MemfdFlags, OFlags, fcntl_setfl, memfd_create};
 
 use super::network::Network;
 
-/// A command that runs this program, on host `a` or `b` of `network` if there is one.
+/// A command that runs this program, on a `host` of `network` if there is one.
 pub fn this_program(network: Option<&Network>, host: char) -> Command {
     // The file at this program's path may have been rebuilt since it began.
     let program = format!("/proc/{}/exe", process::id());

@@ -4,6 +4,7 @@
 use std::env;
 use std::time::Duration;
 
+use super::router::Path;
 use super::worker;
 
 /// Seats, over which each job's ranks are dealt, and the processes and the network that they are in.
@@ -12,11 +13,18 @@ pub struct Layout {
     /// A letter for each seat, which names its host.
     pub(super) hosts: &'static str,
     pub(super) process_each: bool,
-    pub(super) network: Option<&'static str>,
+    pub(super) network: Option<Wiring>,
     pub(super) variable: Option<(&'static str, &'static str)>,
     /// A test runs one in this many of its cases.
     pub(super) thinning: usize,
     pub(super) allowance: Duration,
+}
+
+/// How hosts in network namespaces are joined.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Wiring {
+    Cables { set_up: &'static str },
+    Routed(Path),
 }
 
 impl Layout {
@@ -33,7 +41,13 @@ impl Layout {
     /// Puts hosts `a` and `b` in network namespaces, joined by their `eth0` and by their `eth1`, which needs root.
     /// Each runs the shell commands in `set_up`, with `HOST` as 1 or 2.
     pub const fn in_namespaces(self, set_up: &'static str) -> Layout {
-        Layout { network: Some(set_up), ..self }
+        Layout { network: Some(Wiring::Cables { set_up }), ..self }
+    }
+
+    /// Puts each seat, which must be a host of its own, in a network namespace with such a `path` to every other. That
+    /// needs root too.
+    pub const fn routed(self, path: Path) -> Layout {
+        Layout { network: Some(Wiring::Routed(path)), ..self }
     }
 
     pub const fn with_variable(self, name: &'static str, value: &'static str) -> Layout {

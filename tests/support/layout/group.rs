@@ -9,7 +9,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::child::{Child, Output, this_program};
-use super::definition::{Layout, variable};
+use super::definition::{Layout, Wiring, variable};
 use super::network::Network;
 use super::worker;
 use crate::limits::{ON_GPU, TIME_LIMIT};
@@ -35,7 +35,10 @@ fn current_test() -> String {
 
 impl ProcessGroup {
     pub(super) fn start(layout: Layout) -> ProcessGroup {
-        let network = layout.network.map(Network::new);
+        let network = layout.network.map(|wiring| match wiring {
+            Wiring::Cables { set_up } => Network::new(set_up),
+            Wiring::Routed(path) => Network::routed(layout.hosts, path),
+        });
         let member = |(seat, host): (usize, char)| {
             let mut command = this_program(network.as_ref(), host);
             command.args([

@@ -7,6 +7,7 @@ mod child;
 mod definition;
 mod group;
 mod network;
+mod router;
 mod signals;
 mod worker;
 
@@ -20,6 +21,7 @@ use definition::variable;
 pub use group::PROCESS_TIME_LIMIT;
 use group::ProcessGroup;
 pub use network::{Network, ONE_NIC, cut_the_link, filter_packets, reset_connections, stop_filtering};
+pub use router::Path;
 pub use signals::{Process, pause};
 pub(crate) use worker::Worker;
 pub use worker::{die, exit, gather, share_of, together, vanish};

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: Apache-2.0
-//! Two hosts in network namespaces. These have no names, so they end with their processes and leave nothing behind.
+//! Hosts in network namespaces. These have no names, so they end with their processes and leave nothing behind.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
+use super::router::{Path, Router};
 use super::worker::Worker;
 
 /// A set-up with one address on each host. Only such hosts can be cut apart.
@@ -46,13 +47,17 @@ fn in_own_namespace(script: &str) {
 }
 
 pub struct Network {
+    /// A letter for each.
+    hosts: &'static str,
     /// Each keeps its namespaces until its standard input is closed.
-    keepers: [Child; 2],
+    keepers: Vec<Child>,
+    _router: Option<Router>,
 }
 
 impl Network {
+    /// Hosts `a` and `b`, with two cables between them.
     pub fn new(set_up: &str) -> Network {
-        let network = Network { keepers: [keeper(), keeper()] };
+        let network = Network { hosts: "ab", keepers: vec![keeper(), keeper()], _router: None };
         let other = network.keepers[1].id();
         for nic in ["eth0", "eth1"] {
             network.shell('a', &format!("ip link add {nic} type veth peer name {nic} netns {other}"));
@@ -66,9 +71,17 @@ impl Network {
         network
     }
 
-    /// A command that runs `program` on host `a` or `b`.
+    /// A host for each letter, with such a `path` to every other.
+    pub(super) fn routed(hosts: &'static str, path: Path) -> Network {
+        let keepers = Vec::from_iter(hosts.chars().map(|_| keeper()));
+        let network = Network { hosts, _router: Some(Router::start(keepers.iter().map(Child::id), path)), keepers };
+        hosts.chars().for_each(|host| network.shell(host, Router::SET_UP));
+        network
+    }
+
+    /// A command that runs `program` on `host`.
     pub fn on(&self, host: char, program: &str) -> Command {
-        let (mut command, index) = (Command::new("nsenter"), usize::from(host != 'a'));
+        let (mut command, index) = (Command::new("nsenter"), self.hosts.find(host).expect("the network has that host"));
         command.args(["--net", "--mount", "--target", &self.keepers[index].id().to_string(), program]);
         command.env("HOST", (index + 1).to_string());
         command
