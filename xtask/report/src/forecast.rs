@@ -7,7 +7,7 @@ use quoit_cli::text;
 
 use crate::nccl_model;
 
-const GPUS_IN_HOST: usize = 8;
+pub(crate) const GPUS_IN_HOST: usize = 8;
 const HOSTS: [usize; 7] = [1, 2, 4, 8, 32, 128, 512];
 const SIZES: [u64; 4] = [1 << 10, 1 << 20, 16 << 20, 1 << 30];
 const LARGEST: u64 = SIZES[SIZES.len() - 1];

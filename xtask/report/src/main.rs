@@ -7,6 +7,7 @@ mod nccl_model;
 mod options;
 mod page;
 mod sections;
+mod simgrid;
 mod steps;
 mod tables;
 
@@ -91,6 +92,9 @@ fn main() -> ExitCode {
 fn run(options: &Options) -> Result<()> {
     if options.forecast {
         return files::print(&forecast::table()?);
+    }
+    if let Some(python) = &options.simgrid {
+        return files::print(&simgrid::table(python)?);
     }
     let page =
         options.page.as_deref().map(|path| files::read(path, MOST_PAGE_BYTES).map(|text| (path, text))).transpose()?;

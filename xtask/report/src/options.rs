@@ -13,12 +13,16 @@ use crate::sections::Section;
 #[command(name = "report")]
 pub(crate) struct Options {
     /// The folder that holds each section's JSON lines, and those of the PyTorch steps as steps.jsonl
-    #[arg(required_unless_present = "forecast", default_value = ".", hide_default_value = true)]
+    #[arg(required_unless_present_any = ["forecast", "simgrid"], default_value = ".", hide_default_value = true)]
     pub(crate) folder: PathBuf,
 
     /// Only print the times that the planner's model expects on 8 to 4,096 GPUs
     #[arg(long, exclusive = true)]
     pub(crate) forecast: bool,
+
+    /// Only compare some of those forecasts with SimGrid's times, by this Python or else by Debian's
+    #[arg(long, exclusive = true, value_name = "PYTHON", num_args = 0..=1, default_missing_value = "/usr/bin/python3")]
+    pub(crate) simgrid: Option<PathBuf>,
 
     /// First measure these sections, or all, in place of what the folder has for them
     #[arg(long, value_name = "SECTIONS", num_args = 0..=1, value_delimiter = ',', ignore_case = true)]

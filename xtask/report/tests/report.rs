@@ -170,6 +170,19 @@ fn the_manual_has_the_forecast() {
 }
 
 #[test]
+#[ignore = "needs Debian's python3-simgrid"]
+fn the_manual_says_how_well_simgrid_agrees() {
+    let ratios = stdout(Folder::new().report("--simgrid"));
+    assert!(include_str!("../../../docs/tuning.md").contains(&ratios), "docs/tuning.md should hold:\n{ratios}");
+}
+
+#[test]
+fn a_python_that_cannot_run_simgrid_is_named() {
+    assert_fails(Folder::new().report("--simgrid /no/python"), "cannot run /no/python");
+    assert_fails(Folder::new().report("--simgrid false"), "false, which needs Debian's python3-simgrid, failed");
+}
+
+#[test]
 fn the_forecast_follows_a_tuning_file_and_takes_a_hop_for_each_doubling() {
     let folder = Folder::new();
     folder.write("slow", "quoit_tuning = 1\n[network]\nlatency_us = 1000\n");

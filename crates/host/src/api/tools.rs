@@ -25,6 +25,7 @@ pub use crate::base::stderr::{LineWriter, notice};
 pub use crate::base::text_file::TextFile;
 
 pub use crate::monitor::Refused;
+pub use crate::plan::Transcript;
 
 /// Has the ranks that wait for a call learn that `function` refused it, unless it is made again in time.
 pub fn note_refusal(comm: &Communicator, what: Refused, function: &str, reason: &str) {
@@ -102,6 +103,11 @@ impl Machine {
         };
         let replayed = plan::forecast(&self.planner, &self.links, schedule, call.shape());
         (name, replayed.unwrap_or_else(|| self.planner.model.time(&self.links, schedule, call.shape())))
+    }
+
+    /// What that forecast is made from, if the job spans hosts.
+    pub fn transcribe(&self, call: Call) -> Option<Transcript> {
+        plan::transcribe(&self.planner, &self.links, self.planner.choices.get(call.shape()), call.shape())
     }
 
     /// The algorithms among whose schedules the planner chooses for `call`.

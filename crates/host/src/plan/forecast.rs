@@ -9,7 +9,7 @@ use quoit_kernels::abi::{Operands, Schedule, Step};
 use super::across::with_program;
 use super::flows::has_pieces;
 use super::model::{BLOCK_GBS, microseconds};
-use super::programs::{Call, Costs, Recipe, Work, replay};
+use super::programs::{Call, Costs, Recipe, Transcript, Work, replay};
 use super::types::Hosts;
 use super::{Plan, Planner, Shape};
 use crate::base::tuning::{Figures, Links, Path};
@@ -32,6 +32,19 @@ struct Cluster {
 
 /// The microseconds that `shape` takes under `schedule`, if that has programs, as if all hosts were as small as the smallest.
 pub(crate) fn forecast(planner: &Planner, links: &Links, schedule: Schedule, shape: Shape) -> Option<f64> {
+    let (cluster, sizes, start_us) = imagine(planner, links, schedule, shape)?;
+    Some(start_us + replay(&sizes, &Call::on_every_host(&sizes, cluster.recipe, cluster.tiles), &cluster).ok()?)
+}
+
+/// The same call at the same costs, for another simulator to time.
+pub(crate) fn transcribe(planner: &Planner, links: &Links, schedule: Schedule, shape: Shape) -> Option<Transcript> {
+    let (cluster, sizes, start_us) = imagine(planner, links, schedule, shape)?;
+    let calls = Call::on_every_host(&sizes, cluster.recipe, cluster.tiles);
+    Some(Transcript::new(start_us, &calls, cluster.plan.blocks, &cluster))
+}
+
+/// Also returns the hosts' sizes, and the microseconds before their programs start.
+fn imagine(planner: &Planner, links: &Links, schedule: Schedule, shape: Shape) -> Option<(Cluster, Vec<usize>, f64)> {
     let hosts = Hosts { owners_per_rail: 1, ..planner.hosts? };
     let (plan, recipe) = with_program(planner, hosts, shape, schedule);
     let (sizes, share) = (vec![hosts.rails as usize; hosts.count as usize], hosts.share(shape));
@@ -39,9 +52,8 @@ pub(crate) fn forecast(planner: &Planner, links: &Links, schedule: Schedule, sha
     let tiles = if has_pieces(recipe.collective) { turns << recipe.tree_levels } else { turns };
     let (local, remote) = (links[Path::Within(planner.link)], links[Path::Network]);
     let cluster = Cluster { recipe, plan, hosts, local, remote, is_pcie: planner.link.crosses_pcie(), share, tiles };
-    let time = replay(&sizes, &Call::on_every_host(&sizes, recipe, tiles), &cluster).ok()?;
     // Local ranks compare their headers first.
-    Some(local.launch_us + if hosts.rails > 1 { local.latency_us } else { 0.0 } + time)
+    Some((cluster, sizes, local.launch_us + if hosts.rails > 1 { local.latency_us } else { 0.0 }))
 }
 
 impl Costs for Cluster {

@@ -26,9 +26,10 @@ mod tests;
 mod through_host;
 mod types;
 
-pub(crate) use forecast::forecast;
+pub(crate) use forecast::{forecast, transcribe};
 pub(crate) use model::Model;
 pub(crate) use planner::Planner;
+pub use programs::Transcript;
 pub(crate) use programs::programs;
 pub(crate) use select::select;
 pub(crate) use types::{CollectiveCall, Lending, Local, MessageGroup, Plan, Shape, Task, Windows};

@@ -10,8 +10,10 @@ mod steps;
 mod symbols;
 #[cfg(test)]
 mod tests;
+mod transcript;
 
 pub(super) use holds::most_holds;
 pub(super) use recipe::Recipe;
 pub(super) use replay::{Call, Costs, Work, replay};
 pub(crate) use steps::programs;
+pub use transcript::Transcript;
