@@ -79,9 +79,9 @@ impl Network {
         network
     }
 
-    /// A command that runs `program` on `host`.
+    /// A command that runs `program` on `host`. Any that the network lacks shares the last one's namespace.
     pub fn on(&self, host: char, program: &str) -> Command {
-        let (mut command, index) = (Command::new("nsenter"), self.hosts.find(host).expect("the network has that host"));
+        let (mut command, index) = (Command::new("nsenter"), self.hosts.find(host).unwrap_or(self.hosts.len() - 1));
         command.args(["--net", "--mount", "--target", &self.keepers[index].id().to_string(), program]);
         command.env("HOST", (index + 1).to_string());
         command
