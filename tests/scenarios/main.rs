@@ -26,6 +26,8 @@ mod losses;
 #[cfg(not(feature = "cuda"))]
 mod lossy_networks;
 #[cfg(not(feature = "cuda"))]
+mod mid_call;
+#[cfg(not(feature = "cuda"))]
 mod networks;
 mod nic_rate;
 mod no_peer_access;
@@ -37,6 +39,8 @@ mod recovery;
 mod resources;
 mod set_up_faults;
 mod silence;
+#[cfg(not(feature = "cuda"))]
+mod slow_networks;
 mod stalls;
 #[cfg(not(feature = "cuda"))]
 mod start_up;

@@ -21,6 +21,8 @@ mod registered;
 pub mod reordering;
 pub mod routes;
 pub mod script;
+#[cfg(not(feature = "cuda"))]
+pub mod snag;
 pub mod step;
 pub mod usage;
 pub mod values;
