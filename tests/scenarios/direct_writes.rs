@@ -61,7 +61,23 @@ fn each_rank_has_its_fifos_where_it_can_and_its_memory_says_so() {
         let [on_host, apart] = [&usual[0], &able[0]].map(|comm| comm.memory_stats());
         let moved = on_host.on_host() - apart.on_host();
         assert!(moved > 4 << 20 && apart.of(Purpose::Scratch) >= on_host.of(Purpose::Scratch) + moved);
-        assert_eq!(apart.releasable(), on_host.releasable());
+        assert_eq!(apart.releasable(), apart.total());
+    });
+}
+
+/// The send has ended with its tiles in the receiver's FIFO.
+#[test]
+fn a_message_that_waits_in_a_fifo_outlasts_a_suspension() {
+    POSING.run(|| {
+        let (comms, sent) = (posing("ab", |_| copying(config())), ramp(0, 20_000));
+        comms[0].send(&comms[0].buffer_from(&sent).unwrap(), 1).unwrap();
+        for _ in 0..2 {
+            at_once(&comms, |comm| comm.suspend().and_then(|()| comm.resume()).unwrap());
+        }
+        let mut received = comms[1].buffer::<f32>(sent.len()).unwrap();
+        comms[1].recv(&mut received, 0).unwrap();
+        assert!(received.to_vec().unwrap() == sent);
+        assert_sums(&comms, 100_000);
     });
 }
 

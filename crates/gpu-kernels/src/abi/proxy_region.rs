@@ -149,6 +149,12 @@ impl ProxyRegion {
         self.first_slot(true)..self.bytes()
     }
 
+    /// The offsets of the pool's incoming slots. No others hold anything between launches, but these may have the first tiles
+    /// of a buffered message.
+    pub fn incoming_pool(self) -> Range<u64> {
+        self.pool_slots(0, true)..self.first_slot(false)
+    }
+
     /// The size of the whole region.
     pub fn bytes(self) -> u64 {
         self.pool_slots(self.pool.fifos.into(), false)

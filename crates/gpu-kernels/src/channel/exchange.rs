@@ -10,10 +10,10 @@ use super::remote_blocks::RemoteBlocks;
 use super::remote_connection::RemoteConnection;
 use super::{Endpoint, RemoteEnd};
 use crate::abi::Message;
-use crate::arch::{self, Strided, HOST_PERIOD, WARP};
+use crate::arch::{self, Strided, WARP};
 use crate::call::Block;
 use crate::reduce::Crew;
-use crate::sync::{is_due, Aborted};
+use crate::sync::Aborted;
 use core::sync::atomic::Ordering::Relaxed;
 
 /// A launch's messages. Those of each connection are numbered from 0.
@@ -74,8 +74,9 @@ pub(crate) unsafe fn exchange<M: Messages>(block: &Block, messages: &M) -> Resul
             let has_peer_gone = departed >> connection.end.peer & 1 != 0;
             note(connection.next_action(|index| messages.local(connection.end, index), idle, has_peer_gone)?);
         }
-        for (connection, place) in own_remote().map(|index| (remote(index), place_of(index))) {
-            let has_peer_gone = is_due(idle.wrapping_add(1), HOST_PERIOD) && connection.has_peer_gone();
+        for index in own_remote() {
+            let (connection, place) = (remote(index), place_of(index));
+            let has_peer_gone = connection.has_peer_gone(idle);
             note(connection.next_action(|index| messages.remote(place, index), idle, has_peer_gone)?);
         }
         waiting |= M::HAS_REMOTE && remote_blocks.is_any_running();
@@ -108,8 +109,8 @@ pub(crate) unsafe fn exchange<M: Messages>(block: &Block, messages: &M) -> Resul
                 Strided::below(2 * ranks()).filter(is_waiting).fold(0, |all, index| all | peer_of(index))
             };
             let all_peers = || {
-                let waiting = Strided::below(remote_count).map(remote).find(|it| it.action() == Action::Wait);
-                let remote_peer = remote_blocks.pass_on(waiting.map(|connection| connection.end.peer));
+                let waiting = Strided::below(remote_count).find(|&index| remote(index).action() == Action::Wait);
+                let remote_peer = remote_blocks.pass_on(waiting.map(|index| remote(index).end.peer));
                 local_peers() | remote_peer.map_or(0, |peer| awaiting_remote(block, peer))
             };
             outcome = match M::HAS_REMOTE {

@@ -66,7 +66,8 @@ impl<'a> RemoteHeaderCheck<'a> {
         Barrier::new(block).sync()?;
         let mut check = RemoteHeaderCheck { block, mailboxes: block.launch.network.region.blocks, signature: 0 };
         check.for_each_level(|check, level| {
-            for (channel, _, signal) in Strided::below(2).filter_map(|side| check.listener(level, side)) {
+            for side in Strided::below(2).filter(|&side| check.tells(level, side)) {
+                let (channel, _, signal) = check.listener(level, side);
                 channel.signal(signal)?;
             }
             check.await_signal(level)
@@ -88,9 +89,15 @@ impl<'a> RemoteHeaderCheck<'a> {
         }
     }
 
-    /// The peer that hears this rank on a side of `level`, if one does; with its link, and the signal for its mailbox.
+    /// Whether a peer hears this rank on a side of `level`.
     #[inline(always)]
-    fn listener(&self, level: u32, side: u32) -> Option<(RemoteChannel<'a>, u32, RemoteSignal)> {
+    fn tells(&self, level: u32, side: u32) -> bool {
+        self.block.launch.network.table.tree().tells(self.block.launch.network.host, level, side)
+    }
+
+    /// That peer, with its link and the signal for its mailbox.
+    #[inline(always)]
+    fn listener(&self, level: u32, side: u32) -> (RemoteChannel<'a>, u32, RemoteSignal) {
         let (block, network) = (self.block, &self.block.launch.network);
         let (tree, link) = (network.table.tree(), network.table.tree().link(level, side));
         let peer = network.table.member(tree.peer(network.host, level, side), block.launch.rank);
@@ -98,17 +105,19 @@ impl<'a> RemoteHeaderCheck<'a> {
             offset: network.region.lines(true, self.mailboxes, link, block.call),
             value: block.call.word(1),
         };
-        tree.tells(network.host, level, side).then_some((RemoteChannel::to(block, peer), link, signal))
+        (RemoteChannel::to(block, peer), link, signal)
     }
 
     /// Has the proxy send a plain `tile` and the outbox to that peer. Returns the request's ticket, or 0 if there is no peer.
     #[inline(always)]
     fn request(&self, level: u32, side: u32, tile: Span) -> Result<u64, Aborted> {
         let (region, call) = (self.block.launch.network.region, self.block.call);
-        self.listener(level, side).map_or(Ok(0), |(channel, link, signal)| {
-            let outbox = region.lines(false, self.mailboxes, level, call);
-            channel.put_with_lines(tile, region.mailbox_slot(self.mailboxes, link, call), outbox, signal)
-        })
+        if !self.tells(level, side) {
+            return Ok(0);
+        }
+        let ((channel, link, signal), outbox) =
+            (self.listener(level, side), region.lines(false, self.mailboxes, level, call));
+        channel.put_with_lines(tile, region.mailbox_slot(self.mailboxes, link, call), outbox, signal)
     }
 
     /// A line of the mailbox in which this rank `hears` at `level`, or else of its outbox.

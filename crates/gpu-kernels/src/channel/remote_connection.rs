@@ -14,10 +14,10 @@ use super::remote_channel::{RemoteChannel, RemoteSignal};
 use super::remote_inbox::RemoteInbox;
 use super::{Fifo, RemoteEnd};
 use crate::abi::{has_reached, Cause, Holdup, Label, Message, NetworkState, RemoteMismatch, Stripes, BUFFERED_BYTES};
-use crate::arch::{self, Address, Flag, SPINS_BEFORE_BUFFERING};
+use crate::arch::{self, Address, Flag, HOST_PERIOD, SPINS_BEFORE_BUFFERING};
 use crate::call::Block;
 use crate::reduce::{copy, Crew, Span};
-use crate::sync::Aborted;
+use crate::sync::{is_due, Aborted};
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
 /// The words of state that follow those of every connection. All but the last are a sender's.
@@ -279,11 +279,13 @@ impl<'a> RemoteConnection<'a> {
         !self.end.receives && self.block.launch.network.lends_buffers
     }
 
-    /// Whether the peer has left, and all that it sent has landed.
+    /// Whether the peer has left, and all that it sent has landed. A later stripe looks only once the block has been `idle` for
+    /// long, since the first may be about to find that the peer sent other messages than were expected.
     #[inline(always)]
-    pub(super) fn has_peer_gone(&self) -> bool {
+    pub(super) fn has_peer_gone(&self, idle: u32) -> bool {
+        let is_time = is_due(idle.wrapping_add(1), HOST_PERIOD) && (self.end.stripe == 0 || idle >= 128 * HOST_PERIOD);
         // Acquire: all that such a rank sent is in view from here on.
-        self.block.launch.network.region.gone(self.end.peer).load(Acquire) != 0
+        is_time && self.block.launch.network.region.gone(self.end.peer).load(Acquire) != 0
     }
 
     /// Moves the data of this step, if it has any. The whole block calls this.

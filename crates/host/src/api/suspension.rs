@@ -6,7 +6,7 @@ use std::sync::Arc;
 use quoit_kernels::abi::Scratch;
 
 use crate::memory::{RESUME, Suspension};
-use crate::proxy::RegionMemory;
+use crate::proxy::{Engine, RegionMemory};
 use crate::{Communicator, Error, MemoryStats, Purpose, Result, lock};
 
 const SUSPEND: &str = "suspend";
@@ -27,7 +27,8 @@ impl Communicator {
         let was_suspended = registry.set_suspended(true);
         let idle = if was_suspended { Err(Error::invalid("it is suspended already")) } else { self.synchronize() };
         let windows = registry.live();
-        let keys = idle.map(|()| Suspension::keys(node, &windows));
+        let slots = comm.resources.region.as_ref().and_then(RegionMemory::device_slots);
+        let keys = idle.map(|()| Suspension::keys(node, slots, &windows));
         let prepared = job.agree(SUSPEND, keys).and_then(|keys| {
             // Not sooner: a peer may have needed this rank's last signals in order to come.
             registry.set_parked(true);
@@ -35,7 +36,7 @@ impl Communicator {
             // A peer's proxy may be copying into this rank's windows until it is parked too.
             job.agree(SUSPEND, Ok(()))?;
             let control = comm.monitor.recorder.control;
-            let prepared = Suspension::prepare(registry, node, comm.planner.layout, control, windows, &keys);
+            let prepared = Suspension::prepare(registry, node, slots, comm.planner.layout, control, windows, &keys);
             job.agree_on_success(SUSPEND, prepared)
         });
         let suspension = Arc::new(prepared.inspect_err(|_| {
@@ -43,7 +44,23 @@ impl Communicator {
             registry.set_suspended(was_suspended);
         })?);
         *lock(&comm.suspension) = Some(Arc::clone(&suspension));
-        job.agree_on_success(SUSPEND, suspension.release(registry))
+        job.agree_on_success(SUSPEND, self.release(&suspension))
+    }
+
+    /// No rank has a call running, so nothing is on its way to the slots that the NICs lose.
+    fn release(&self, suspension: &Suspension) -> Result<()> {
+        if let Some(proxy) = &self.comm().proxy {
+            proxy.with_engine(Engine::withdraw_slots);
+        }
+        suspension.release(&self.comm().registry)
+    }
+
+    fn restore_slots(&self) -> Result<()> {
+        let mut outcome = Ok(());
+        if let Some(proxy) = &self.comm().proxy {
+            proxy.with_engine(|engine| outcome = engine.restore_slots());
+        }
+        outcome
     }
 
     /// Takes the memory again, at the same addresses, so that graphs and handles work as they did.
@@ -58,10 +75,10 @@ impl Communicator {
         tracing::debug!(rank = job.rank, "resuming");
         let suspension = lock(&comm.suspension).clone().ok_or_else(|| Error::invalid("it is not suspended"));
         let suspension = job.agree_on_success(RESUME, suspension)?;
-        if let Err(error) = suspension.renew(registry) {
+        if let Err(error) = suspension.renew(registry, || self.restore_slots()) {
             // After a fault a peer may believe that all have resumed, and be using this rank's memory.
             if self.check().is_ok() {
-                job.agree(RESUME, suspension.release(registry))?;
+                job.agree(RESUME, self.release(&suspension))?;
             }
             return Err(error);
         }
@@ -77,12 +94,16 @@ impl Communicator {
         if comm.is_inherited() {
             return MemoryStats::default();
         }
-        let (on_host, on_device) = comm.resources.region.as_ref().map_or((0, 0), RegionMemory::bytes);
+        let region = comm.resources.region.as_ref();
+        let on_host = region.map_or(0, RegionMemory::pinned_bytes);
         let (node, scratch) = (comm.node(), comm.planner.layout.bytes as usize);
-        let stats = match node.is_through_host() {
+        let mut stats = match node.is_through_host() {
             true => comm.registry.stats(&*node.state, Scratch::FLAG_BYTES as usize, on_host + scratch),
             false => comm.registry.stats(&*node.state, scratch, on_host),
         };
-        stats.with_resident(Purpose::Scratch, on_device)
+        if let Some(slots) = region.and_then(RegionMemory::device_slots) {
+            stats.add(Purpose::Scratch, &*slots.memory, slots.bytes);
+        }
+        stats
     }
 }

@@ -44,7 +44,12 @@ pub(crate) trait Backend: Any + Send + Sync {
     /// The same, with [`Pages`](super::Pages) if the device can give them back.
     fn allocate_releasable(self: Arc<Self>, bytes: usize) -> Result<Arc<dyn Memory>>;
 
-    /// The same, with a descriptor by which other backends and processes can map it.
+    /// The same, of the kind that NICs are proved to reach. A proxy may drop it, as that makes no driver call.
+    fn allocate_for_nics(self: Arc<Self>, bytes: usize) -> Result<Arc<dyn Memory>> {
+        self.allocate_releasable(bytes)
+    }
+
+    /// Releasable memory with a descriptor by which other backends and processes can map it.
     fn allocate_shareable(self: Arc<Self>, bytes: usize) -> Result<(Arc<dyn Memory>, OwnedFd)>;
 
     fn map_shared(self: Arc<Self>, descriptor: BorrowedFd, bytes: usize) -> Result<Arc<dyn Memory>>;

@@ -25,4 +25,4 @@ pub(crate) use registry::{Registry, Tally};
 pub use shareable::ShareableMemory;
 pub(crate) use sizes::Sizes;
 pub use stats::{MemoryStats, Purpose};
-pub(crate) use suspension::{RESUME, Suspension};
+pub(crate) use suspension::{DeviceSlots, RESUME, Suspension};

@@ -67,7 +67,7 @@ impl MemoryStats {
         self.total() - if self.is_suspended { self.releasable } else { 0 }
     }
 
-    /// The host memory that it holds besides: the network's queues, its scratch if it lacks peer access and, while it is suspended, what it must bring back.
+    /// The host memory that it holds besides: the network's queues and any FIFOs there, its scratch if it lacks peer access and, while it is suspended, what it must bring back.
     pub fn on_host(&self) -> usize {
         self.on_host
     }
@@ -77,14 +77,8 @@ impl MemoryStats {
         self.is_suspended
     }
 
-    /// Adds `bytes` that a suspension leaves alone.
-    pub(crate) fn with_resident(mut self, purpose: Purpose, bytes: usize) -> MemoryStats {
-        *self.purposes.entry(purpose).or_default() += bytes;
-        self
-    }
-
     /// `bytes` is what was asked for, which pages may round up.
-    pub(super) fn add(&mut self, purpose: Purpose, memory: &dyn Memory, bytes: usize) {
+    pub(crate) fn add(&mut self, purpose: Purpose, memory: &dyn Memory, bytes: usize) {
         let releasable = memory.pages().map(|pages| pages.bytes());
         *self.purposes.entry(purpose).or_default() += releasable.unwrap_or(bytes);
         self.releasable += releasable.unwrap_or(0);

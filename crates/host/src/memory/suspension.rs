@@ -2,6 +2,7 @@
 //! Giving a rank's device memory back, and taking it again at the same addresses.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
@@ -18,9 +19,19 @@ use super::snapshot::Snapshot;
 use crate::device::{Memory, Pages};
 use crate::{Device, Error, Result};
 
-/// Stands for the scratch among the windows' keys.
+/// These stand for the scratch, and for the slots of the FIFOs between hosts, among the windows' keys.
 const SCRATCH: u32 = 0;
+const SLOTS: u32 = u32::MAX;
 pub(crate) const RESUME: &str = "resume";
+
+/// The slots of a rank's FIFOs between hosts, where those are on its device.
+#[derive(Clone)]
+pub(crate) struct DeviceSlots {
+    pub(crate) memory: Arc<dyn Memory>,
+    pub(crate) bytes: usize,
+    /// The part that must come back as it was.
+    pub(crate) kept: Range<usize>,
+}
 
 /// All that a rank needs in order to resume.
 pub(crate) struct Suspension {
@@ -53,22 +64,28 @@ fn pages(memory: &Arc<dyn Memory>) -> Result<&dyn Pages> {
 type Parts<'a> = (u32, &'a Arc<dyn Memory>, &'a [Arc<dyn Memory>]);
 
 /// Each thing whose pages this rank can give back. A scratch in host memory stays, so there that is only the state.
-fn releasable<'a>(node: &'a Node, windows: &'a [Arc<Region>]) -> impl Iterator<Item = Parts<'a>> {
+fn releasable<'a>(
+    node: &'a Node,
+    slots: Option<&'a DeviceSlots>,
+    windows: &'a [Arc<Region>],
+) -> impl Iterator<Item = Parts<'a>> {
     let scratch = (SCRATCH, &node.state, if node.is_through_host() { &[] } else { &node.scratches[..] });
     let all = windows.iter().map(|window| (window.key, &window.parts[window.index], &window.parts[..]));
-    all.chain([scratch]).filter(|(_, own, _)| own.pages().is_some())
+    let slots = slots.map(|slots| (SLOTS, &slots.memory, &[][..]));
+    all.chain([scratch]).chain(slots).filter(|(_, own, _)| own.pages().is_some())
 }
 
 impl Suspension {
     /// The keys of what this rank can give back.
-    pub(crate) fn keys(node: &Node, windows: &[Arc<Region>]) -> BTreeSet<u32> {
-        releasable(node, windows).map(|(key, ..)| key).collect()
+    pub(crate) fn keys(node: &Node, slots: Option<&DeviceSlots>, windows: &[Arc<Region>]) -> BTreeSet<u32> {
+        releasable(node, slots, windows).map(|(key, ..)| key).collect()
     }
 
     /// Saves what must come back. No rank has a call running, or can begin one. `keys` has each rank's.
     pub(crate) fn prepare(
         registry: &Registry,
         node: &Node,
+        slots: Option<&DeviceSlots>,
         layout: Layout,
         control: Control,
         windows: Vec<Arc<Region>>,
@@ -103,6 +120,9 @@ impl Suspension {
                     snapshot.add(backend, scratch.address(), inbox.start as usize..inbox.end as usize)?;
                 }
             }
+            if let Some(slots) = slots.filter(|slots| slots.memory.pages().is_some()) {
+                snapshot.add(backend, slots.memory.address(), slots.kept.clone())?;
+            }
             for window in windows.iter().filter(|window| window.parts[window.index].pages().is_some()) {
                 snapshot.add(backend, window.address(), 0..window.bytes)?;
             }
@@ -119,7 +139,7 @@ impl Suspension {
         Ok(Suspension {
             snapshot: Arc::new(snapshot),
             keys: keys.iter().flatten().copied().collect(),
-            shares: releasable(node, &windows).map(share).collect(),
+            shares: releasable(node, slots, &windows).map(share).collect(),
             node: node.clone(),
             control,
             tables: registry.tables().filter(|tables| tables.pages().is_some()),
@@ -157,8 +177,8 @@ impl Suspension {
     }
 
     /// Collective. It goes one share at a time, so that few descriptors are open. Each step also tells how the one
-    /// before went.
-    pub(crate) fn renew(&self, registry: &Registry) -> Result<()> {
+    /// before went. It calls `reconnect` once all has pages again, before any rank can have resumed.
+    pub(crate) fn renew(&self, registry: &Registry, reconnect: impl FnOnce() -> Result<()>) -> Result<()> {
         let job = &*registry.job;
         let mut outcome = Ok(());
         for &key in &self.keys {
@@ -180,7 +200,7 @@ impl Suspension {
                 _ => Ok(()),
             };
         }
-        job.agree(RESUME, outcome.and_then(|()| self.restore(registry)))?;
+        job.agree(RESUME, outcome.and_then(|()| self.restore(registry)).and_then(|()| reconnect()))?;
         if registry.multicasts() {
             self.bind_again(registry)?;
         }

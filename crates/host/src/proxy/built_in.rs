@@ -79,6 +79,16 @@ impl Engine<BuiltInDelivery> {
         Engine::new(job, recorder, delivery, contexts.into())
     }
 
+    /// For a suspension. A NIC would keep the pages of slots in GPU memory, and go on writing to those.
+    pub(crate) fn withdraw_slots(&mut self) {
+        self.delivery.memory.withdraw_slots(&mut *self.delivery.peers.transport);
+    }
+
+    /// Undoes that, once they have new pages.
+    pub(crate) fn restore_slots(&mut self) -> Result<()> {
+        self.delivery.memory.restore_slots(&mut *self.delivery.peers.transport)
+    }
+
     /// Gives up all that a failed launch has asked for and that is not yet sent.
     pub(crate) fn give_back_buffers(&mut self) {
         // The built-in calls' requests are never refused.

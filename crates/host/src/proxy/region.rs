@@ -9,10 +9,11 @@ use quoit_kernels::abi::ProxyRegion;
 
 use super::peers::Peers;
 use super::transports::{PROXY_KEY, TransportFactory};
-use crate::Result;
 use crate::base::job::Job;
 use crate::device::{Backend, Memory};
+use crate::memory::DeviceSlots;
 use crate::transport::{Key, Segment, Transport};
+use crate::{Error, Result};
 
 /// The key of slots that are apart from the rest.
 const SLOTS_KEY: Key = PROXY_KEY + 1;
@@ -21,7 +22,9 @@ const SLOTS_KEY: Key = PROXY_KEY + 1;
 pub(crate) struct RegionMemory {
     region: ProxyRegion,
     pub(super) pinned: Arc<dyn Memory>,
-    slots_on_device: Option<Arc<dyn Memory>>,
+    /// With the segment that the transport has for them, unless they are withdrawn.
+    slots_on_device: Option<(DeviceSlots, Segment)>,
+    is_withdrawn: bool,
     /// Whether each rank has those.
     has_slots_apart: Arc<[bool]>,
     /// As [`Transport::writes_directly`] says.
@@ -56,22 +59,42 @@ impl RegionMemory {
         // Nothing relies on the order of a NIC's writes: a line vouches for itself, and a signal follows a completion.
         let (peers, notes) = opening.finish(segment.of_kind(false, false), &[slots_on_device.is_some().into()])?;
         let has_slots_apart = notes.iter().map(|note| note == &[1]).collect();
-        Ok((RegionMemory { region, pinned, slots_on_device, has_slots_apart, is_written_directly }, peers))
+        Ok((
+            RegionMemory { region, pinned, slots_on_device, is_withdrawn: false, has_slots_apart, is_written_directly },
+            peers,
+        ))
     }
 
     /// The region's handle for kernels, which is good for as long as this lasts.
     pub(crate) fn placed(&self) -> ProxyRegion {
         let pinned = self.pinned.address();
-        let slots = self.slots_on_device.as_ref().map_or(pinned + self.region.slots().start, |memory| memory.address());
+        let slots = self.device_slots().map_or(pinned + self.region.slots().start, |slots| slots.memory.address());
         // SAFETY: both began as zeroes, and are aligned to pages or cache lines.
         unsafe { self.region.at(pinned, slots) }
     }
 
-    /// How much of it is on the host, and how much on the device.
-    pub(crate) fn bytes(&self) -> (usize, usize) {
-        let (slots, all) = (self.region.slots().start as usize, self.region.bytes() as usize);
-        let on_device = |memory: &Arc<dyn Memory>| memory.pages().map_or(all - slots, |pages| pages.bytes());
-        self.slots_on_device.as_ref().map_or((all, 0), |memory| (slots, on_device(memory)))
+    pub(crate) fn pinned_bytes(&self) -> usize {
+        self.region.bytes() as usize - self.device_slots().map_or(0, |slots| slots.bytes)
+    }
+
+    pub(crate) fn device_slots(&self) -> Option<&DeviceSlots> {
+        self.slots_on_device.as_ref().map(|(slots, _)| slots)
+    }
+
+    pub(super) fn withdraw_slots(&mut self, transport: &mut dyn Transport) {
+        if self.slots_on_device.is_some() && !std::mem::replace(&mut self.is_withdrawn, true) {
+            transport.deregister(SLOTS_KEY);
+        }
+    }
+
+    /// Peers have been told where the slots are, so it is too late to move them to host memory.
+    pub(super) fn restore_slots(&mut self, transport: &mut dyn Transport) -> Result<()> {
+        if let Some((_, segment)) = self.slots_on_device.as_ref().filter(|_| self.is_withdrawn) {
+            let refused = |error| Error::system(format_args!("the FIFOs are out of the network's reach: {error}"));
+            transport.register(SLOTS_KEY, segment.clone()).map_err(refused)?;
+            self.is_withdrawn = false;
+        }
+        Ok(())
     }
 
     /// The key and the offset that reach this `offset` of `peer`'s region.
@@ -87,13 +110,13 @@ fn register_slots(
     region: ProxyRegion,
     backend: &Arc<dyn Backend>,
     transport: &mut dyn Transport,
-) -> Result<Arc<dyn Memory>> {
+) -> Result<(DeviceSlots, Segment)> {
     let (slots, incoming) = (region.slots(), region.incoming());
-    // The same kind of memory as a window's, which is the kind that the NICs were proved to reach.
-    let memory = Arc::clone(backend).allocate_releasable((slots.end - slots.start) as usize)?;
+    let memory = Arc::clone(backend).allocate_for_nics((slots.end - slots.start) as usize)?;
     // SAFETY: as for the pinned part.
     let segment = unsafe { Segment::new(memory.address(), slots.end - slots.start) };
     let segment = segment.writable_within(0..incoming.end - slots.start).of_kind(backend.gpu().is_some(), false);
-    transport.register(SLOTS_KEY, segment).map_err(crate::Error::system)?;
-    Ok(memory)
+    transport.register(SLOTS_KEY, segment.clone()).map_err(Error::system)?;
+    let (within, pool) = (|offset| (offset - slots.start) as usize, region.incoming_pool());
+    Ok((DeviceSlots { memory, bytes: within(slots.end), kept: within(pool.start)..within(pool.end) }, segment))
 }

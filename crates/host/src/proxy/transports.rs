@@ -87,7 +87,12 @@ impl TransportFactory {
     pub(super) fn begin<'a>(&self, channel: u8, job: &'a Job, timeout: Duration) -> Opening<'a> {
         let rounds = Rounds { job, timeout, failure: OnceCell::new() };
         let site = Site { rank: job.rank, size: job.size, all_gather: &|bytes| rounds.next(Ok(bytes)) };
-        Opening { transport: self.open_alone(channel, &site), rounds, channel, idle_interval: self.idle_interval() }
+        Opening {
+            transport: self.open_alone(channel, &site, &job.settings),
+            rounds,
+            channel,
+            idle_interval: self.idle_interval(),
+        }
     }
 
     /// How often its transports need `progress` while they have nothing to send.
@@ -101,13 +106,18 @@ impl TransportFactory {
         }
     }
 
-    fn open_alone(&self, channel: u8, site: &Site) -> io::Result<Box<dyn Transport>> {
+    #[cfg_attr(not(feature = "ib"), allow(unused_variables))]
+    fn open_alone(&self, channel: u8, site: &Site, settings: &Settings) -> io::Result<Box<dyn Transport>> {
         match self {
             TransportFactory::Tcp(streams, options) => Ok(Box::new(Tcp::new(streams.channel(channel)?, *options))),
             #[cfg(feature = "ib")]
             TransportFactory::Verbs { streams, options, backend } => {
                 // The built-in calls, on channel 0, have their FIFOs in GPU memory, which no other GPU reads.
-                let gpu = Arc::clone(backend).gpu_direct(if channel == 0 { Readers::Owner } else { Readers::All });
+                let gpu = match channel {
+                    0 if settings.tuned.knobs.network_gpu_fifos == 0 => None,
+                    0 => Arc::clone(backend).gpu_direct(Readers::Owner),
+                    _ => Arc::clone(backend).gpu_direct(Readers::All),
+                };
                 Ok(Box::new(Verbs::open(streams.channel(channel)?, options, gpu)?))
             }
             TransportFactory::Custom(Opener(open)) => open(site),

@@ -46,7 +46,7 @@ pub(crate) struct Comm {
     pub(crate) abort: Arc<AbortToken>,
 
     /// None on one node.
-    pub(super) proxy: Option<Arc<Proxy>>,
+    pub(crate) proxy: Option<Arc<Proxy>>,
     /// None on one host.
     pub(crate) transports: Option<TransportFactory>,
     pub(crate) channel_proxies: ChannelProxies,

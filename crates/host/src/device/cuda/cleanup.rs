@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use quoit_transport::event_loop::{Context, EventLoop, Next};
 
 use crate::base::exit::atexit;
-
+use crate::device::{Memory, Pages};
 use crate::{Error, Result};
 
 /// Freeing memory can wait for a stream, so it is kept from the thread that reads a dead peer's scratch for the monitors.
@@ -50,6 +50,33 @@ pub(super) fn defer(work: impl FnMut() -> bool + Send + 'static) {
         let is_pending = unless_exiting(|| work.take_if(|work| work()).is_none());
         if is_pending == Some(true) { Next::At(Instant::now() + RETRY_INTERVAL) } else { Next::Done }
     });
+}
+
+/// Memory whose last owner may be the network's thread, which must not call the driver. It is dropped by `defer`.
+pub(super) struct DroppedLater<M: Memory + 'static>(ManuallyDrop<M>);
+
+impl<M: Memory> DroppedLater<M> {
+    pub(super) fn new(memory: M) -> DroppedLater<M> {
+        DroppedLater(ManuallyDrop::new(memory))
+    }
+}
+
+impl<M: Memory> Memory for DroppedLater<M> {
+    fn address(&self) -> u64 {
+        self.0.address()
+    }
+
+    fn pages(&self) -> Option<&dyn Pages> {
+        self.0.pages()
+    }
+}
+
+impl<M: Memory> Drop for DroppedLater<M> {
+    fn drop(&mut self) {
+        // SAFETY: it is not used again.
+        let mut memory = Some(unsafe { ManuallyDrop::take(&mut self.0) });
+        defer(move || memory.take().is_some());
+    }
 }
 
 /// For driver calls on a thread that the program does not know of, and so will not stop before it exits.

@@ -9,6 +9,7 @@ use cust::sys::{self, CUdevice_attribute as Attribute};
 use quoit_transport::verbs::Gpu;
 
 use super::Context;
+use super::cleanup::DroppedLater;
 use super::driver::call;
 use super::shared::Mapping;
 use crate::device::{Backend, Memory, Readers};
@@ -21,7 +22,7 @@ pub(super) struct GpuDirect {
     context: Arc<Context>,
     needs_flush: bool,
     /// Memory of the same kind as a window's.
-    spare: Mapping,
+    spare: DroppedLater<Mapping>,
 }
 
 impl GpuDirect {
@@ -38,16 +39,18 @@ impl GpuDirect {
         };
         let by_host = sys::CUflushGPUDirectRDMAWritesOptions::CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST as i32;
         let needs_flush = attribute(Attribute::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING)? < needed as i32;
+        // Such a GPU, as on Grace, reads a signal in host memory by another link than the NIC writes by.
+        let is_coherent = attribute(Attribute::CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES)? != 0;
         if attribute(Attribute::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED)? == 0 {
             return Err(Error::unavailable("the GPU does not support it"));
-        } else if needs_flush && readers == Readers::Owner {
-            return Err(Error::unavailable("the GPU sees a NIC's writes only after a flush"));
+        } else if (needs_flush || is_coherent) && readers == Readers::Owner {
+            return Err(Error::unavailable("the GPU may see a signal before a NIC's writes, unless they are flushed"));
         } else if needs_flush
             && attribute(Attribute::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS)? & by_host == 0
         {
             return Err(Error::unavailable("the driver cannot flush a NIC's writes"));
         }
-        Ok(GpuDirect { spare: Mapping::private(Arc::clone(&context), 8)?, context, needs_flush })
+        Ok(GpuDirect { spare: DroppedLater::new(Mapping::private(Arc::clone(&context), 8)?), context, needs_flush })
     }
 }
 

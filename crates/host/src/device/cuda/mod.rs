@@ -88,6 +88,10 @@ impl Backend for Context {
         }
     }
 
+    fn allocate_for_nics(self: Arc<Self>, bytes: usize) -> Result<Arc<dyn Memory>> {
+        Ok(Arc::new(cleanup::DroppedLater::new(shared::Mapping::private(self, bytes)?)))
+    }
+
     fn allocate_shareable(self: Arc<Self>, bytes: usize) -> Result<(Arc<dyn Memory>, OwnedFd)> {
         let (mapping, descriptor) = shared::Mapping::shareable(self, bytes)?;
         Ok((Arc::new(mapping), descriptor))
