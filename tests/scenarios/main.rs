@@ -36,6 +36,8 @@ mod rdma;
 mod recovery;
 mod resources;
 mod set_up_faults;
+#[cfg(feature = "cuda")]
+mod several_gpus;
 mod silence;
 #[cfg(not(feature = "cuda"))]
 mod slow_networks;

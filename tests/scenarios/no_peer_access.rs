@@ -7,24 +7,24 @@ use quoit_tests::*;
 
 use crate::hosts::check;
 
-const COUNTS: [usize; 3] = [3, 2_001, 200_001];
+pub(crate) const COUNTS: [usize; 3] = [3, 2_001, 200_001];
 
 /// The ranks that have peer access with each other, and for each rank whether it goes through host memory.
-fn paths(comms: &Job) -> (Vec<Vec<usize>>, Vec<bool>) {
+pub(crate) fn paths(comms: &Job) -> (Vec<Vec<usize>>, Vec<bool>) {
     let hosts = comms[0].properties().hosts().map(<[_]>::to_vec).collect();
     (hosts, comms.iter().map(Communicator::testing_is_through_host).collect())
 }
 
-fn each_alone(ranks: usize) -> Vec<Vec<usize>> {
+pub(crate) fn each_alone(ranks: usize) -> Vec<Vec<usize>> {
     (0..ranks).map(|rank| vec![rank]).collect()
 }
 
-fn has_proxies() -> bool {
+pub(crate) fn has_proxies() -> bool {
     usage::threads_of_quoit().iter().any(|name| name == "quoit-network")
 }
 
 /// Ranks that are made together, that join as threads, and that join as processes.
-fn in_every_way(ranks: usize, config: &Config, test: impl Fn(&Job)) {
+pub(crate) fn in_every_way(ranks: usize, config: &Config, test: impl Fn(&Job)) {
     let hosts = "a".repeat(ranks);
     test(&Job::local(&devices(ranks), config));
     test(&posing(&hosts, |_| config.clone()));

@@ -81,14 +81,16 @@ fn ordinary_memory_can_be_registered_only_within_a_process() {
         for is_apart in [false, true] {
             let comms = posing("aa", |_| if is_apart { config().testing_own_process() } else { config() });
             let memory = comms.map(|comm| Mapping::new(comm, &[1.0f32; 1024]));
+            // Only its own GPU has been granted access to a mapping.
+            let is_out_of_reach = is_apart || comms[0].device() != comms[1].device();
             at_once(&comms, |comm| {
                 // SAFETY: the memory outlives the windows.
                 let window = unsafe {
                     comm.register_window::<f32>(memory[comm.rank()].address(), 1024, WindowOrdering::Relaxed)
                 };
                 match window {
-                    Ok(window) => assert!(!is_apart && window.to_vec().unwrap() == [1.0; 1024]),
-                    Err(error) => assert!(is_apart, "{error}"),
+                    Ok(window) => assert!(!is_out_of_reach && window.to_vec().unwrap() == [1.0; 1024]),
+                    Err(error) => assert!(is_out_of_reach, "{error}"),
                 }
             });
         }

@@ -128,14 +128,14 @@ impl<T> Drop for Mapping<T> {
     }
 }
 
-pub struct Stream(pub sys::CUstream);
+/// A stream, and its context.
+pub struct Stream(pub sys::CUstream, sys::CUcontext);
 
 impl Stream {
     pub fn new(comm: &Communicator) -> Stream {
-        let mut stream = null_mut();
-        enter(comm.rank());
+        let (mut stream, (_, context)) = (null_mut(), enter(comm.rank()));
         cuda!(cuStreamCreate(&raw mut stream, cust::stream::StreamFlags::NON_BLOCKING.bits()));
-        Stream(stream)
+        Stream(stream, context)
     }
 
     pub fn raw(&self) -> RawStream {
@@ -158,6 +158,7 @@ impl Stream {
 
     pub fn capture(&self, work: impl FnOnce()) -> Graph {
         let (mut graph, mut instance) = (null_mut(), null_mut());
+        cuda!(cuCtxSetCurrent(self.1));
         cuda!(cuStreamBeginCapture_v2(self.0, sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL));
         work();
         cuda!(cuStreamEndCapture(self.0, &raw mut graph));
@@ -170,6 +171,8 @@ impl Stream {
     /// Makes this stream wait for what is queued on `other`.
     pub fn follow(&self, other: &Stream) {
         let mut event = null_mut();
+        // An event is recorded only on a stream of its own context.
+        cuda!(cuCtxSetCurrent(other.1));
         cuda!(cuEventCreate(&raw mut event, cust::event::EventFlags::DISABLE_TIMING.bits()));
         cuda!(cuEventRecord(event, other.0));
         cuda!(cuStreamWaitEvent(self.0, event, 0));

@@ -13,7 +13,7 @@ use crate::library::{Address, DRIVER, Library};
 #[macro_export]
 macro_rules! status {
     ($function:ident($($argument:expr),* $(,)?)) => {
-        match $crate::function!($function($($argument),*)) {
+        match $crate::find_bound!($function($($argument),*)) {
             Ok(function) => function($($argument),*),
             Err(_) => $crate::codes::SYMBOL_NOT_FOUND,
         }
@@ -24,7 +24,7 @@ macro_rules! status {
 #[macro_export]
 macro_rules! call {
     ($function:ident($($argument:expr),* $(,)?)) => {
-        match $crate::function!($function($($argument),*)) {
+        match $crate::find_bound!($function($($argument),*)) {
             Ok(function) => $crate::driver::check(stringify!($function), function($($argument),*)),
             Err(reason) => Err($crate::driver::Error::NotLoaded(reason.clone())),
         }
@@ -34,12 +34,12 @@ macro_rules! call {
 /// The driver's function of that name, or why there is none. The arguments are only counted.
 #[doc(hidden)]
 #[macro_export]
-macro_rules! function {
+macro_rules! find_bound {
     (@any $argument:expr) => { _ };
     ($function:ident($($argument:expr),*)) => {
         // Only the type leaves this block, so the linker never hears of the symbol.
         const {
-            let bound: unsafe extern "C" fn($($crate::function!(@any $argument)),*) -> _ = $crate::sys::$function;
+            let bound: unsafe extern "C" fn($($crate::find_bound!(@any $argument)),*) -> _ = $crate::sys::$function;
             $crate::bound::Signature::of(bound)
         }
         .at(&$crate::bound::ADDRESSES.$function)

@@ -21,3 +21,4 @@ pub mod nvml;
 
 #[cfg(feature = "cuda")]
 pub use cust::sys;
+pub use library::{Address, StandIn, interpose};

@@ -2,6 +2,7 @@
 //! Finding a library's functions at run time.
 
 use std::mem::ManuallyDrop;
+use std::sync::OnceLock;
 
 pub(crate) const DRIVER: &str = "libcuda.so.1";
 
@@ -43,8 +44,22 @@ impl Library {
         let library = self.0.as_ref().map_err(String::clone)?;
         // SAFETY: every function's address fits this type, and `Address::function` gives it its own.
         let found = unsafe { library.get::<unsafe extern "C" fn()>(name.as_bytes()) };
-        found.map(|function| Address(*function)).map_err(|error| error.to_string())
+        let address = Address(*found.map_err(|error| error.to_string())?);
+        STAND_IN.get_or_init(|| None).map_or(Ok(address), |stand_in| stand_in(name, address))
     }
+}
+
+/// Given a function's name and address, it returns what is to be called in its place, or why nothing can be.
+pub type StandIn = fn(&str, Address) -> Result<Address, String>;
+
+static STAND_IN: OnceLock<Option<StandIn>> = OnceLock::new();
+
+/// For tests: puts `stand_in` before the driver and NVML. It returns false if a function has been found already.
+///
+/// # Safety
+/// What it returns has the type of the function that it was given, and is as safe to call.
+pub unsafe fn interpose(stand_in: StandIn) -> bool {
+    STAND_IN.set(Some(stand_in)).is_ok()
 }
 
 /// Where a function is.
@@ -52,6 +67,14 @@ impl Library {
 pub struct Address(unsafe extern "C" fn());
 
 impl Address {
+    /// # Safety
+    /// `F` is the type of a pointer to a function.
+    pub unsafe fn of<F: Copy>(function: F) -> Address {
+        const { assert!(size_of::<F>() == size_of::<Address>()) };
+        // SAFETY: passed on to the caller.
+        unsafe { std::mem::transmute_copy(&function) }
+    }
+
     /// # Safety
     /// `F` is the type of a pointer to this function.
     #[inline]

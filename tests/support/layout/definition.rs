@@ -1,11 +1,10 @@
 // SPDX-License-Identifier: Apache-2.0
 //! What a layout is made of.
 
-use std::env;
 use std::time::Duration;
 
 use super::router::Path;
-use super::worker;
+use super::{gpus, worker};
 
 /// Seats, over which each job's ranks are dealt, and the processes and the network that they are in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,6 +58,11 @@ impl Layout {
         self.with_variable("QUOIT_PEER_ACCESS", "off")
     }
 
+    /// Has the stand-in show the GPU as its machine of that name.
+    pub const fn with_gpus(self, machine: &'static str) -> Layout {
+        self.with_variable(gpus::GPUS, machine)
+    }
+
     /// Gives hosts `a` and `b` their ends of the two Soft-RoCE rails.
     pub const fn with_verbs(self) -> Layout {
         self.with_variable(worker::VERBS, "1")
@@ -72,9 +76,4 @@ impl Layout {
     pub(super) const fn thinned(self, thinning: usize) -> Layout {
         Layout { thinning, ..self }
     }
-}
-
-/// The value of one of the suite's variables. An empty one counts as unset.
-pub(super) fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().map(|text| text.trim().to_lowercase()).filter(|text| !text.is_empty())
 }

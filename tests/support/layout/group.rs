@@ -9,8 +9,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::child::{Child, Output, this_program};
-use super::definition::{Layout, Wiring, variable};
+use super::definition::{Layout, Wiring};
 use super::network::Network;
+use super::variable::variable;
 use super::worker;
 use crate::limits::{ON_GPU, TIME_LIMIT};
 

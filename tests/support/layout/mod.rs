@@ -5,10 +5,12 @@
 
 mod child;
 mod definition;
+mod gpus;
 mod group;
 mod network;
 mod router;
 mod signals;
+mod variable;
 mod worker;
 
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -17,12 +19,12 @@ use std::{panic, thread};
 
 pub use child::{Child, Output, this_program};
 pub use definition::Layout;
-use definition::variable;
 pub use group::PROCESS_TIME_LIMIT;
 use group::ProcessGroup;
 pub use network::{Network, ONE_NIC, cut_the_link, filter_packets, reset_connections, stop_filtering};
 pub use router::Path;
 pub use signals::{Process, pause};
+use variable::variable;
 pub(crate) use worker::Worker;
 pub use worker::{die, exit, gather, share_of, together, vanish};
 
@@ -95,11 +97,12 @@ pub fn sampled(test: fn()) {
 
 /// Runs a test in this process, under a time limit.
 pub fn limited(test: fn()) {
+    gpus::set_up(None);
     let _turn = take_turn();
     let (running, ended) = mpsc::channel::<()>();
     let test = thread::spawn(move || {
         let _running = running;
-        test();
+        gpus::strictly(test);
     });
     assert_eq!(ended.recv_timeout(TIME_LIMIT), Err(RecvTimeoutError::Disconnected), "no end after {TIME_LIMIT:?}");
     test.join().unwrap_or_else(|cause| panic::resume_unwind(cause));

@@ -10,6 +10,8 @@ use std::{env, mem, thread};
 
 use rustix::process::{Signal, getpid, kill_process};
 
+use super::gpus;
+
 pub(super) const HOSTS: &str = "SUITE_WORKER_HOSTS";
 pub(super) const SEAT: &str = "SUITE_WORKER_SEAT";
 pub(super) const REORDERING: &str = "SUITE_WORKER_REORDERING";
@@ -48,13 +50,14 @@ fn anchor() -> usize {
 pub(super) fn serve_if_worker() {
     let Ok(hosts) = env::var(HOSTS) else { return };
     let worker = WORKER.get_or_init(|| Worker::new(hosts));
+    gpus::set_up(worker.seat);
     loop {
         let order: Vec<usize> = worker.hear().split(' ').map(|number| number.parse().unwrap()).collect();
         *worker.thinning.lock().unwrap() = Thinning { one_in: order[1], phase: order[2] };
         // SAFETY: the offset is from `offset_of`, in a process that runs the same file.
         let test = unsafe { mem::transmute::<usize, fn()>(anchor().wrapping_add(order[0])) };
         // A new thread has no CUDA context, whatever the last test made current.
-        worker.say(if thread::spawn(test).join().is_ok() { "done" } else { "failed" });
+        worker.say(if thread::spawn(move || gpus::strictly(test)).join().is_ok() { "done" } else { "failed" });
     }
 }
 
