@@ -3,7 +3,7 @@
 
 use std::ptr::null_mut;
 
-use quoit::{Algorithm, Communicator, Device};
+use quoit::{Algorithm, Communicator, Device, ShareableMemory};
 use quoit_cuda_sys::{call, status};
 use quoit_tests::gpu::enter;
 use quoit_tests::*;
@@ -62,6 +62,18 @@ fn a_process_on_each_gpu_maps_the_others_memory() {
         let comms = job(2, &config());
         assert!(comms.iter().all(|comm| comm.properties().hosts().eq([[0, 1]]) && !comm.testing_is_through_host()));
         assert_sums(&comms, 200_001);
+    });
+}
+
+#[test]
+fn every_peer_can_use_shareable_memory_before_any_job() {
+    Layout::posing("a").with_gpus("pcie").run(|| {
+        let memory = ShareableMemory::new(Device::cuda(0), 8).unwrap();
+        // SAFETY: it has a word, and nothing else uses it.
+        unsafe {
+            write_to(3, memory.address(), &[7u64]);
+            assert_eq!(read_from::<u64>(0, memory.address(), 1), [7]);
+        }
     });
 }
 

@@ -98,7 +98,7 @@ impl Backend for Context {
     }
 
     fn allocate_exportable(self: Arc<Self>, bytes: usize) -> Result<Arc<dyn Memory>> {
-        Ok(self.allocate_shareable(bytes)?.0)
+        Ok(Arc::new(shared::Mapping::exportable(self, bytes)?))
     }
 
     fn export(&self, address: u64, bytes: u64) -> Result<Export> {

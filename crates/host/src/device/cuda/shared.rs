@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use super::driver::{call, status};
 use super::pages::{Location, Physical};
-use super::{Context, cleanup};
+use super::{Context, cleanup, gpu_count};
 use crate::device::{Export, Memory, Pages};
 use crate::{Error, Result, lock};
 
@@ -39,6 +39,24 @@ impl Mapping {
         let mapping = Mapping::reserve(context, bytes, Kind::Shareable)?;
         let descriptor = mapping.fill()?.export()?;
         Ok((mapping, descriptor))
+    }
+
+    /// The same for the caller, whose kernels on any peer of this GPU may use it, as they may NCCL's.
+    pub(super) fn exportable(context: Arc<Context>, bytes: usize) -> Result<Mapping> {
+        let (_current, home) = (context.enter()?, context.device);
+        let (mapping, _) = Mapping::shareable(context, bytes)?;
+        for gpu in (0..gpu_count()? as i32).filter(|&gpu| gpu != home) {
+            let mut is_peer = 0;
+            // SAFETY: it writes one integer.
+            unsafe { call!(cuDeviceCanAccessPeer(&raw mut is_peer, gpu, home)) }?;
+            // A GPU can have only so many peers, and a job may never need this one.
+            if is_peer != 0
+                && let Err(error) = Location::gpu(gpu).admit_to(mapping.address, mapping.size)
+            {
+                tracing::debug!(%error, "cuda:{gpu} gets no access to shareable memory on cuda:{home}");
+            }
+        }
+        Ok(mapping)
     }
 
     /// It fails if this GPU has no peer access to the one that has the pages.
