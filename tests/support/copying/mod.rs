@@ -39,11 +39,21 @@ mod gpu_copies {
     pub(super) fn finish_all() {}
 }
 
+/// How far a put has come.
+#[derive(Clone, Copy)]
+enum Stage {
+    /// Its target is not registered, as while its peer is suspended.
+    Held,
+    /// It waits for the GPU's copy with this number.
+    Copying(u64),
+    Landed,
+}
+
 pub struct CopyingTransport {
     rank: usize,
     ports: Vec<Port>,
-    /// The puts to each peer that have yet to be signalled, with the number of the copy that each waits for.
-    under_way: BTreeMap<usize, VecDeque<(Put, Option<u64>)>>,
+    /// The puts to each peer that have yet to be signalled.
+    under_way: BTreeMap<usize, VecDeque<(Put, Stage)>>,
     forgotten: BTreeSet<usize>,
     events: Vec<Event>,
 }
@@ -67,12 +77,12 @@ impl CopyingTransport {
         own.iter().flat_map(BTreeMap::values).find(holds).expect("a payload is in a segment").is_on_gpu()
     }
 
-    /// Writes the payload, or returns the number of the copy that will. An error is a put outside its segment.
-    fn write(&self, put: &Put) -> Result<Option<u64>, ()> {
+    /// Writes the payload, or starts to. An error is a put outside its segment.
+    fn write(&self, put: &Put) -> Result<Stage, ()> {
         let is_from_gpu = matches!(put.payload, Payload::Bytes { address, bytes: 1.. } if self.is_on_gpu(address));
         let port = self.ports[put.peer].lock().unwrap();
-        let Some(segments) = &*port else { return Ok(None) };
-        let segment = segments.get(&put.key).ok_or(())?;
+        let Some(segments) = &*port else { return Ok(Stage::Landed) };
+        let Some(segment) = segments.get(&put.key) else { return Ok(Stage::Held) };
         let (from, bytes) = match &put.payload {
             Payload::Words { words, count } => (words.as_ptr() as u64, 8 * u64::from(*count)),
             &Payload::Bytes { address, bytes } => (address, bytes.into()),
@@ -81,11 +91,11 @@ impl CopyingTransport {
         // Relaxed: it is only a count.
         WRITTEN_APART.fetch_add(if put.key == PROXY_KEY { 0 } else { bytes as usize }, Relaxed);
         if bytes > 0 && (is_from_gpu || segment.is_on_gpu()) {
-            return Ok(Some(gpu_copies::start(to, from, bytes)));
+            return Ok(Stage::Copying(gpu_copies::start(to, from, bytes)));
         }
         // SAFETY: the caller of `put` keeps the source, and the lock the target.
         unsafe { copy_backwards(to, from, bytes) };
-        Ok(None)
+        Ok(Stage::Landed)
     }
 
     fn signal(&self, put: &Put) -> Result<(), ()> {
@@ -95,6 +105,20 @@ impl CopyingTransport {
         // SAFETY: a signal is aligned, and in a segment of host memory. Release: whoever sees it sees the payloads.
         unsafe { AtomicU64::from_ptr(word as *mut u64) }.store(signal.value, Release);
         Ok(())
+    }
+
+    /// Takes a put as far as it can go, and tells whether that is to its end.
+    fn complete(&self, put: &Put, stage: &mut Stage) -> Result<bool, ()> {
+        let is_forgotten = self.forgotten.contains(&put.peer);
+        if matches!(stage, Stage::Held) {
+            *stage = if is_forgotten { Stage::Landed } else { self.write(put)? };
+        }
+        match *stage {
+            Stage::Held => Ok(false),
+            Stage::Copying(number) if !gpu_copies::has_ended(number) => Ok(false),
+            _ if is_forgotten => Ok(true),
+            _ => self.signal(put).map(|()| true),
+        }
     }
 
     fn break_with(&mut self, peer: usize) {
@@ -136,7 +160,7 @@ unsafe impl Transport for CopyingTransport {
             return self.events.push(Event::Sent(put.id));
         }
         match self.write(&put) {
-            Ok(copy) => self.under_way.entry(put.peer).or_default().push_back((put, copy)),
+            Ok(stage) => self.under_way.entry(put.peer).or_default().push_back((put, stage)),
             Err(()) => self.break_with(put.peer),
         }
     }
@@ -144,9 +168,11 @@ unsafe impl Transport for CopyingTransport {
     fn progress(&mut self, events: &mut Vec<Event>) -> bool {
         let mut under_way = std::mem::take(&mut self.under_way);
         under_way.retain(|&peer, puts| {
-            while let Some(&(put, _)) = puts.front().filter(|(_, copy)| copy.is_none_or(gpu_copies::has_ended)) {
-                if !self.forgotten.contains(&peer) && self.signal(&put).is_err() {
-                    self.break_with(peer);
+            while let Some((put, stage)) = puts.front_mut() {
+                match self.complete(put, stage) {
+                    Ok(false) => break,
+                    Ok(true) => {}
+                    Err(()) => self.break_with(peer),
                 }
                 self.events.push(Event::Sent(put.id));
                 puts.pop_front();
@@ -154,7 +180,8 @@ unsafe impl Transport for CopyingTransport {
             !puts.is_empty()
         });
         self.under_way = under_way;
-        let is_busy = !self.events.is_empty() || !self.under_way.is_empty();
+        let is_busy =
+            !self.events.is_empty() || self.under_way.values().any(|puts| matches!(puts[0].1, Stage::Copying(_)));
         events.append(&mut self.events);
         is_busy
     }
