@@ -41,6 +41,7 @@ mod several_gpus;
 mod silence;
 #[cfg(not(feature = "cuda"))]
 mod slow_networks;
+mod slow_paths;
 mod stalls;
 #[cfg(not(feature = "cuda"))]
 mod start_up;

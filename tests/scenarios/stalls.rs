@@ -18,7 +18,7 @@ fn hasty() -> Config {
 }
 
 /// Runs `test` with the process's stderr going to a pipe.
-fn with_stderr(is_full: bool, test: impl FnOnce(&mut BufReader<PipeReader>)) {
+pub(crate) fn with_stderr(is_full: bool, test: impl FnOnce(&mut BufReader<PipeReader>)) {
     struct Restore(std::os::fd::OwnedFd);
     impl Drop for Restore {
         fn drop(&mut self) {

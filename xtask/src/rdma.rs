@@ -12,7 +12,7 @@ use crate::{cargo, process};
 
 /// The test targets, in the order in which the guest's script takes them.
 const TARGETS: [&str; 3] = ["quoit_transport", "suite", "scenarios"];
-const TIME_LIMIT_SECONDS: &str = "900";
+const TIME_LIMIT_SECONDS: &str = "1200";
 
 pub(crate) fn test(root: &Path, filters: &[OsString]) -> Result<()> {
     let scripts = root.join("xtask/rdma");

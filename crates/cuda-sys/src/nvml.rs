@@ -11,12 +11,24 @@ const SUCCESS: u32 = 0;
 
 type Device = *mut c_void;
 
+/// `nvmlGpuFabricInfo_t`
+#[derive(Default)]
+#[repr(C)]
+struct FabricInfo {
+    cluster: [u8; 16],
+    status: u32,
+    clique: u32,
+    state: u8,
+}
+
 functions! {
     "libnvidia-ml.so.1";
     fn nvmlInit_v2();
     fn nvmlDeviceGetHandleByUUID(uuid: *const c_char, device: *mut Device);
     fn nvmlDeviceGetHandleByPciBusId_v2(address: *const c_char, device: *mut Device);
     fn nvmlDeviceGetIndex(device: Device, index: *mut u32);
+    fn nvmlDeviceGetNvLinkState(device: Device, link: u32, is_active: *mut u32);
+    fn nvmlDeviceGetGpuFabricInfo(device: Device, info: *mut FabricInfo);
     fn nvmlDeviceGetP2PStatus(device: Device, peer: Device, capability: u32, status: *mut u32);
 }
 
@@ -56,6 +68,29 @@ pub fn has_nvlink(own: [u8; 16], peer: [u8; 16]) -> Option<bool> {
     // SAFETY: the handles are NVML's, and it writes one integer.
     unsafe { call!(nvmlDeviceGetP2PStatus(own, peer, CAPS_INDEX_NVLINK, &raw mut status)) }?;
     Some(status == STATUS_OK)
+}
+
+/// How many NVLinks of the GPU with this UUID are up.
+pub fn nvlinks(uuid: [u8; 16]) -> usize {
+    /// No GPU has as many, and NVML refuses the numbers that one lacks.
+    const MOST_LINKS: u32 = 64;
+    let Some(device) = device(uuid) else { return 0 };
+    let is_up = |&link: &u32| {
+        let mut is_active = 0;
+        // SAFETY: the handle is NVML's, and it writes one integer.
+        unsafe { call!(nvmlDeviceGetNvLinkState(device, link, &raw mut is_active)) }.is_some() && is_active != 0
+    };
+    (0..MOST_LINKS).filter(is_up).count()
+}
+
+/// Whether the GPU with this UUID has joined an NVLink fabric that can span machines, as in an NVL72.
+pub fn is_in_cluster(uuid: [u8; 16]) -> bool {
+    const STATE_COMPLETED: u8 = 3;
+    let mut info = FabricInfo::default();
+    // SAFETY: the handle is NVML's, and it writes one such structure.
+    let is_known = device(uuid).and_then(|device| unsafe { call!(nvmlDeviceGetGpuFabricInfo(device, &raw mut info)) });
+    // The fabric of a lone machine belongs to no cluster.
+    is_known.is_some() && info.state == STATE_COMPLETED && info.status == SUCCESS && info.cluster != [0; 16]
 }
 
 fn device(uuid: [u8; 16]) -> Option<Device> {

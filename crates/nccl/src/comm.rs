@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 use std::time::Duration;
 
+use quoit::tools::nccl::Variables;
 use quoit::tools::{self, Refused};
 use quoit::{AbortHandle, Communicator, Config, Op, UniqueId};
 
@@ -17,7 +18,6 @@ use crate::failure::{Failure, Result, invalid, misuse};
 use crate::handles::{Handle, Registry};
 use crate::options::Options;
 use crate::placement::Placement;
-use crate::variables::Variables;
 use crate::{config, lock, log};
 
 pub(crate) static COMMS: Registry<Comm> = Registry::new("communicator");

@@ -24,7 +24,6 @@ mod options;
 mod placement;
 mod pointers;
 mod uneven;
-mod variables;
 mod window;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -21,6 +21,7 @@
 //! | `shm` | memory that a host's processes share |
 //! | `data` | puts, segments and the `Transport` trait |
 //! | `tcp` | puts over TCP |
+//! | `ports` | a machine's InfiniBand and RoCE ports |
 //! | `failover` | puts over several paths, as state machines |
 //! | `verbs` | puts over InfiniBand and RoCE |
 
@@ -39,6 +40,8 @@ pub mod fuzz;
 pub mod launcher;
 mod membership;
 mod mesh;
+#[doc(hidden)]
+pub mod ports;
 #[cfg(test)]
 #[path = "../../../tests/frozen/samples.rs"]
 mod samples;

@@ -95,6 +95,27 @@ fn a_hundred_cuts_reach_no_caller_and_stall_none_for_a_second() {
     VERBS.run(|| cut_often(25, 4));
 }
 
+#[test]
+#[ignore = "needs the devices of `cargo xtask rdma-test`"]
+fn by_default_a_job_lives_through_10_s_with_all_rails_down() {
+    const STALL: Duration = Duration::from_secs(10);
+    VERBS.allowing(4 * STALL).run(|| {
+        for cut in [rails::unplug, rails::silence] {
+            let comms = job(2, &Config::default());
+            let outcomes = under_traffic(&comms, |await_round| {
+                let cuts = ["0b", "1b"].map(cut);
+                thread::sleep(STALL);
+                drop(cuts);
+                await_round();
+            });
+            let longest = outcomes.into_iter().map(Result::unwrap).max().unwrap();
+            println!("with all rails down for {STALL:?}, the longest round took {longest:.1?}");
+            // A round that was nearly over may have ended after the cut.
+            assert!(longest > STALL - Duration::from_secs(1));
+        }
+    });
+}
+
 /// Every rank must get an error that has all the `words` within 5 s of the last cut, and be able to drop its communicator.
 fn assert_fails(config: &Config, cut: fn(&str) -> Mend, ends: &[&str], words: &[&str]) {
     let (comms, mut cuts, mut began) = (job(2, config), Vec::new(), Instant::now());
@@ -117,8 +138,9 @@ fn assert_fails(config: &Config, cut: fn(&str) -> Mend, ends: &[&str], words: &[
 fn with_both_rails_cut_every_rank_is_told_of_the_peer_and_the_ports() {
     VERBS.run(|| {
         let words = ["the connection with rank", "no path is left", "rxe0", "rxe1"];
-        assert_fails(&config(), rails::unplug, &["0a", "1b"], &words);
-        assert_fails(&config(), rails::silence, &["0b", "1b"], &words);
+        let config = config().ib_outage_timeout(Duration::from_secs(2));
+        assert_fails(&config, rails::unplug, &["0a", "1b"], &words);
+        assert_fails(&config, rails::silence, &["0b", "1b"], &words);
     });
 }
 

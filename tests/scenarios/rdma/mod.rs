@@ -2,6 +2,7 @@
 //! InfiniBand's transport on Soft-RoCE. These run one at a time, in the virtual machine of `cargo xtask rdma-test`.
 
 mod cuts;
+mod fabric;
 mod rails;
 mod traffic;
 
@@ -70,7 +71,7 @@ fn the_settings_choose_the_ports_and_the_transport() {
         for outcome in join(|rank| lacking(rank).transport_kind(TransportKind::Ib)) {
             assert_refused(
                 outcome,
-                "rank 1 cannot use InfiniBand or RoCE: it has no working RDMA port: rxe0a does not",
+                "rank 1 cannot use InfiniBand or RoCE: it has no working RDMA port: rxe0a:1 does not",
             );
         }
     });
@@ -93,19 +94,12 @@ fn a_locked_memory_limit_that_is_too_low_is_named() {
 #[ignore = "needs the devices of `cargo xtask rdma-test`"]
 fn roce_works_on_ipv6() {
     VERBS.run(|| {
-        // Both ends of a rail are local addresses, and their packets must still cross it.
-        shell("/usr/sbin/ip -6 rule add pref 2 lookup local; /usr/sbin/ip -6 rule delete pref 0");
-        shell("/usr/sbin/ip -6 rule add pref 1 iif lo to fd77::/16 lookup main");
         let _mends = [("0a", 0, 1), ("0b", 0, 2), ("1a", 1, 1), ("1b", 1, 2)].map(|(end, rail, host)| {
-            let (ipv4, ipv6) =
-                (format!("10.77.{rail}.{host}/24 dev rail{end}"), format!("fd77:{rail}::{host}/64 dev rail{end}"));
-            let switch = format!("/proc/sys/net/ipv6/conf/rail{end}/disable_ipv6");
-            shell(&format!("ip address delete {ipv4}; echo 0 >{switch}; /usr/sbin/ip address add {ipv6} nodad"));
-            shell(&format!(
-                "until grep -qs ^fd77 /sys/class/infiniband/rxe{end}/ports/1/gids/[0-9]; do sleep 0.05; done"
-            ));
-            Mend(format!("echo 1 >{switch}; ip address add {ipv4}"))
+            let ipv4 = format!("10.77.{rail}.{host}/24 dev rail{end}");
+            shell(&format!("ip address delete {ipv4}"));
+            Mend(format!("ip address add {ipv4}"))
         });
+        let _addresses = rails::add_ipv6();
         // A new address may take a second to be found.
         let comms = job(2, &config());
         eventually(|| packets_of_some_rounds(&comms).iter().all(|&count| count > 100));

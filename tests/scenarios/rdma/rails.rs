@@ -33,6 +33,22 @@ pub(super) fn silence(end: &str) -> Mend {
     Mend(format!("/usr/sbin/tc qdisc delete dev rail{end} root"))
 }
 
+/// Gives each end an IPv6 address too.
+pub(super) fn add_ipv6() -> [Mend; 5] {
+    // Both ends of a rail are local addresses, and their packets must still cross it.
+    let rule = "/usr/sbin/ip -6 rule";
+    shell(&format!(
+        "{rule} add pref 2 lookup local; {rule} delete pref 0; {rule} add pref 1 iif lo to fd77::/16 lookup main"
+    ));
+    let [a, b, c, d] = [("0a", 0, 1), ("0b", 0, 2), ("1a", 1, 1), ("1b", 1, 2)].map(|(end, rail, host)| {
+        let switch = format!("/proc/sys/net/ipv6/conf/rail{end}/disable_ipv6");
+        shell(&format!("echo 0 >{switch}; /usr/sbin/ip address add fd77:{rail}::{host}/64 dev rail{end} nodad"));
+        shell(&format!("until grep -qs ^fd77 /sys/class/infiniband/rxe{end}/ports/1/gids/[0-9]; do sleep 0.05; done"));
+        Mend(format!("echo 1 >{switch}"))
+    });
+    [a, b, c, d, Mend(format!("{rule} add pref 0 lookup local; {rule} delete pref 1; {rule} delete pref 2"))]
+}
+
 fn count(path: &str) -> u64 {
     fs::read_to_string(path).unwrap().trim().parse().unwrap()
 }

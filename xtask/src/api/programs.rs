@@ -51,7 +51,9 @@ fn entries<'a>(help: &'a str, heading: &'a str) -> impl Iterator<Item = &'a str>
 
 fn variables(root: &Path) -> Result<Vec<String>> {
     let mut names = BTreeSet::new();
-    for (folder, prefix) in [("host", "QUOIT_"), ("cli", "QUOIT_"), ("nccl", "QUOIT_"), ("nccl", "NCCL_")] {
+    for (folder, prefix) in
+        [("host", "QUOIT_"), ("cli", "QUOIT_"), ("nccl", "QUOIT_"), ("host", "NCCL_"), ("nccl", "NCCL_")]
+    {
         for entry in WalkDir::new(root.join("crates").join(folder).join("src")) {
             let path = entry?.into_path();
             if path.extension().is_some_and(|extension| extension == "rs") && !path.ends_with("tests.rs") {

@@ -1,14 +1,11 @@
 // SPDX-License-Identifier: Apache-2.0
 //! A small all-reduce whose every element is checked.
 
-use std::thread;
-
-use anyhow::{Context, Result, anyhow, ensure};
-use quoit::tools::Setup;
+use anyhow::{Result, ensure};
 use quoit::{Communicator, Config, Device, Op};
 
 use super::findings::{Check, Finding};
-use super::machine::hardware_queues;
+use super::full::Crew;
 use super::output::{count, list};
 use super::session::Session;
 
@@ -16,18 +13,12 @@ use super::session::Session;
 const COUNTS: [u32; 2] = [256, 1 << 20];
 const SIZES: &str = "1 KiB and 4 MiB";
 
-/// With no launcher: a rank on each GPU, or two on a lone device.
-pub(super) fn check_machine(session: &Session, setup: &Setup) {
-    let mut devices = match setup.named_device() {
-        Some(device) => vec![device],
-        // The driver's check has said why there is no GPU.
-        None => Device::all_cuda().unwrap_or_else(|_| vec![Device::cpu()]),
-    };
-    let names = list(devices.iter().map(Device::to_string).collect());
-    if devices.len() == 1 && (!devices[0].is_cuda() || hardware_queues() > 1) {
-        devices.push(devices[0]);
-    }
-    session.add(judge(in_this_process(session, &devices), &format!("{} on {names}", count(devices.len(), "rank"))));
+/// Runs it on these `ranks` of a machine that has these `devices`, and tells whether it works.
+pub(super) fn check_machine(session: &Session, devices: &[Device], ranks: &[Device]) -> bool {
+    let (names, outcome) = (list(devices.iter().map(Device::to_string).collect()), in_this_process(session, ranks));
+    let works = outcome.is_ok();
+    session.add(judge(outcome, &format!("{} on {names}", count(ranks.len(), "rank"))));
+    works
 }
 
 pub(super) fn judge(outcome: Result<()>, job: &str) -> Finding {
@@ -42,22 +33,7 @@ pub(super) fn judge(outcome: Result<()>, job: &str) -> Finding {
 pub(super) fn in_this_process(session: &Session, devices: &[Device]) -> Result<()> {
     // The driver may first have to compile the kernels.
     session.begin(Check::AllReduce, "running an all-reduce on this machine", 4);
-    let comms = Communicator::local(devices, &Config::default().timeout(session.options.timeout))?;
-    thread::scope(|scope| {
-        // A rank that fails alone must not leave the others waiting.
-        let run = |comm: &Communicator| {
-            let outcome = verify(comm);
-            if outcome.is_err() {
-                comm.abort();
-            }
-            outcome
-        };
-        let start = |comm| thread::Builder::new().spawn_scoped(scope, move || run(comm));
-        let ranks = comms.iter().map(start).collect::<Result<Vec<_>, _>>().context("cannot start a thread")?;
-        let outcomes = ranks.into_iter().map(|rank| rank.join().unwrap_or_else(|_| Err(anyhow!("a rank panicked"))));
-        let is_an_effect = |error: &anyhow::Error| matches!(error.downcast_ref(), Some(quoit::Error::Aborted { .. }));
-        outcomes.filter_map(Result::err).min_by_key(is_an_effect).map_or(Ok(()), Err)
-    })
+    Crew::Threads(devices.to_vec()).run(&Config::default().timeout(session.options.timeout), false, verify)?
 }
 
 /// Integers wrap, so the sum is the same in any order and for any number of ranks.

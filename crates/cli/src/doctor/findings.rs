@@ -33,6 +33,10 @@ pub(super) enum Check {
     Job,
     Links,
     AllReduce,
+    Schedules,
+    Stress,
+    Bandwidth,
+    Abort,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -88,12 +92,25 @@ pub(super) struct Link {
     pub(super) error: Option<String>,
 }
 
+/// What a large all-reduce has reached.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Bandwidth {
+    /// The settings and the links, in words.
+    pub(super) way: String,
+    pub(super) bytes: usize,
+    pub(super) bus_gbs: f64,
+    /// What the rates of the links allow, if those are known.
+    pub(super) limit_gbs: Option<f64>,
+}
+
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Report {
     pub(super) findings: Vec<Finding>,
     /// What should be the same on all ranks: for each name, the ranks that have each value.
     pub(super) properties: BTreeMap<String, BTreeMap<String, Vec<usize>>>,
     pub(super) links: Vec<Link>,
+    /// Only rank 0 keeps them, as all have the same.
+    pub(super) bandwidths: Vec<Bandwidth>,
     /// The name of each rank's host, as far as this rank has learnt them.
     #[serde(skip)]
     pub(super) hosts: BTreeMap<usize, String>,

@@ -4,12 +4,13 @@
 //! They coordinate through a communicator on the CPU and on TCP, which carries no data. So a rank can still report a broken
 //! GPU or RDMA port, and each test has a communicator of its own to fail.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use quoit::tools::Setup;
 use quoit::{Communicator, Config, Device, Launcher, TransportKind};
 use serde::{Deserialize, Serialize};
 
 use super::findings::Check;
+use super::full::{self, Crew};
 use super::machine::Machine;
 use super::output::{self, count};
 use super::session::{STAGE_TIMEOUTS, Session, WAIT_TIMEOUTS};
@@ -19,6 +20,7 @@ use super::{all_reduce, links, tree};
 #[derive(Serialize, Deserialize)]
 struct PeerInfo {
     host: String,
+    is_full: bool,
     /// The UUID of its GPU, if it is to run on one and that works.
     gpu: Option<u128>,
 }
@@ -85,7 +87,7 @@ fn try_device(session: &Session, launcher: &Launcher, setup: &Setup) -> Option<D
 }
 
 fn test(session: &Session, control: &Communicator, device: Option<Device>, machine: &Machine) -> Result<()> {
-    let device = choose_device(session, control, device, machine)?;
+    let (device, shares_gpus) = choose_device(session, control, device, machine)?;
     links::test(session, control, device)?;
 
     session.begin(Check::AllReduce, "running an all-reduce on all ranks", STAGE_TIMEOUTS);
@@ -106,37 +108,42 @@ fn test(session: &Session, control: &Communicator, device: Option<Device>, machi
         }
         all_reduce::verify(&comm)
     });
+    let works = outcome.is_ok();
     session.add(all_reduce::judge(outcome, &job));
-    Ok(())
+    full::check(session, &Crew::Job { control, device, shares_gpus }, machine, works)
 }
 
-/// Exchanges what each rank knows of itself, and returns the device for the tests. Unless every rank has a GPU that works, all take the CPU.
+/// Exchanges what each rank knows of itself, and returns the device for the tests and whether this rank shares its GPU. Unless
+/// every rank has a GPU that works, all take the CPU.
 fn choose_device(
     session: &Session,
     control: &Communicator,
     device: Option<Device>,
     machine: &Machine,
-) -> Result<Device> {
+) -> Result<(Device, bool)> {
     session.begin(Check::Job, "waiting for the other ranks' devices", STAGE_TIMEOUTS);
-    let gpu = device.and_then(Device::cuda_ordinal).and_then(|ordinal| machine.gpus.get(ordinal).copied());
-    let own = PeerInfo { host: session.report().hosts[&session.rank()].clone(), gpu };
+    let gpu = device.and_then(Device::cuda_ordinal).and_then(|ordinal| Some(machine.gpus.get(ordinal)?.uuid));
+    let own = PeerInfo { host: session.report().hosts[&session.rank()].clone(), is_full: session.options.full, gpu };
     let peers = control.bootstrap().all_gather(&serde_json::to_vec(&own)?)?;
     let peers = peers.iter().map(|peer| serde_json::from_slice(peer)).collect::<Result<Vec<PeerInfo>, _>>()?;
     session.report().hosts = peers.iter().map(|peer| peer.host.clone()).enumerate().collect();
     let (ranks, hosts) = (count(peers.len(), "rank"), count(links::hosts(control).len(), "host"));
     session.add(Check::Job.ok(format_args!("{ranks} met, on {hosts}")));
 
-    if gpu.is_some() && peers.iter().filter(|peer| peer.gpu == gpu).count() > 1 {
+    ensure!(peers.iter().all(|peer| peer.is_full == own.is_full), "only some ranks have --full");
+
+    let shares_gpu = gpu.is_some() && peers.iter().filter(|peer| peer.gpu == gpu).count() > 1;
+    if shares_gpu {
         let finding = Check::Gpus.warning("processes share a GPU, on which they take turns");
         session.add(finding.advise("start one rank for each GPU, and check CUDA_VISIBLE_DEVICES and QUOIT_DEVICE"));
     }
     let on_gpus = peers.iter().filter(|peer| peer.gpu.is_some()).count();
     if on_gpus == 0 || on_gpus == peers.len() {
-        return Ok(device.filter(|_| gpu.is_some()).unwrap_or(Device::cpu()));
+        return Ok((device.filter(|_| gpu.is_some()).unwrap_or(Device::cpu()), shares_gpu));
     } else if device == Some(Device::cpu()) {
         let finding = Check::Job.error("it would run on the CPU and other ranks on GPUs, which is refused");
         session.add(finding.advise("give all ranks the same build, and the same kind of QUOIT_DEVICE"));
     }
     session.add(Check::Job.note("not every rank has a GPU that works, so the tests ran on the CPU"));
-    Ok(Device::cpu())
+    Ok((Device::cpu(), false))
 }

@@ -4,6 +4,7 @@
 
 mod all_reduce;
 mod findings;
+mod full;
 mod job;
 mod links;
 mod machine;
@@ -15,9 +16,12 @@ mod tree;
 
 use std::process::ExitCode;
 
-use quoit::Launcher;
+use quoit::tools::Setup;
+use quoit::{Device, Launcher};
 
 use findings::Check;
+use full::Crew;
+use machine::{Machine, hardware_queues};
 pub(crate) use options::Options;
 use session::Session;
 
@@ -40,7 +44,25 @@ pub(crate) unsafe fn run(options: Options) -> ExitCode {
             return job::check(session, launcher, &setup, &machine).into();
         }
         Some(_) => session.add(Check::Job.error("it did not join the job, as it cannot tell which network to use")),
-        None => all_reduce::check_machine(session, &setup),
+        None => check_alone(session, &setup, &machine),
     }
     session.publish().into()
+}
+
+/// With no launcher: a rank on each GPU, or several on a lone device.
+fn check_alone(session: &Session, setup: &Setup, machine: &Machine) {
+    let devices = match setup.named_device() {
+        Some(device) => vec![device],
+        // The driver's check has said why there is no GPU.
+        None => Device::all_cuda().unwrap_or_else(|_| vec![Device::cpu()]),
+    };
+    let crew = |most: usize| match devices[..] {
+        [device] => vec![device; if device.is_cuda() { most.min(hardware_queues()) } else { most }],
+        _ => devices.clone(),
+    };
+    // Four can pose as two hosts that each have a link within.
+    let works = all_reduce::check_machine(session, &devices, &crew(2));
+    if let Err(error) = full::check(session, &Crew::Threads(crew(4)), machine, works) {
+        session.add(Check::Job.error(format_args!("the checks were cut short: {error:#}")));
+    }
 }

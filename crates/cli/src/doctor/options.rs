@@ -11,6 +11,15 @@ pub(crate) struct Options {
     /// Exits with status 1 on a warning too.
     #[arg(long)]
     pub(super) strict: bool,
+    /// Also tests every schedule, a stress, the bandwidth and an abort, on each kind of link. It takes about two minutes.
+    #[arg(long)]
+    pub(super) full: bool,
+    /// How long `--full` stresses each kind of link, up to 1 h.
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = stress, requires = "full")]
+    pub(super) stress: Duration,
+    /// Goes by the QUOIT_* variables alone, as a Rust program does, and not also by NCCL's variables and files.
+    #[arg(long)]
+    pub(super) ignore_nccl: bool,
     /// How long the driver, an all-reduce or a link may take before it counts as broken, from 1 s to 1 h.
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = timeout)]
     pub(super) timeout: Duration,
@@ -26,6 +35,11 @@ fn timeout(text: &str) -> Result<Duration, String> {
     let time = quoit::tools::parse_time(text)?;
     let is_allowed = (Duration::from_secs(1)..=Duration::from_secs(3600)).contains(&time);
     is_allowed.then_some(time).ok_or_else(|| "it must be from 1 s to 1 h".into())
+}
+
+fn stress(text: &str) -> Result<Duration, String> {
+    let time = quoit::tools::parse_time(text)?;
+    (time <= Duration::from_secs(3600)).then_some(time).ok_or_else(|| "it must be at most 1 h".into())
 }
 
 fn rate(text: &str) -> Result<f64, &'static str> {

@@ -35,6 +35,9 @@ pub(super) fn json(report: &Report, launcher: Option<&Launcher>) -> String {
         "status": report.status(),
         "findings": report.findings,
         "links": report.links,
+        "bandwidths": report.bandwidths,
+        "properties": report.properties,
+        "kernel": sysinfo::System::kernel_version(),
     });
     format!("{object}\n")
 }

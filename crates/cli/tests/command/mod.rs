@@ -8,9 +8,9 @@ use std::{env, io, process, thread};
 use serde_json::Value;
 
 const LIMIT: Duration = Duration::from_secs(120);
-/// How the names begin of quoit's variables, and of those of a launcher that may have started the tests.
-const STEERING: [&str; 9] =
-    ["QUOIT_", "RANK", "WORLD_SIZE", "LOCAL_", "MASTER_", "TORCHELASTIC_", "OMPI_", "PMI", "SLURM_"];
+/// How the names begin of quoit's and NCCL's variables, and of those of a launcher that may have started the tests.
+const STEERING: [&str; 10] =
+    ["QUOIT_", "NCCL_", "RANK", "WORLD_SIZE", "LOCAL_", "MASTER_", "TORCHELASTIC_", "OMPI_", "PMI", "SLURM_"];
 
 pub(crate) fn perf(arguments: &str) -> process::Command {
     quoit(&format!("perf {arguments}"))

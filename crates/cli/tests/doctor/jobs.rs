@@ -96,6 +96,20 @@ fn the_faults_of_one_rank_reach_the_first_and_fail_all() {
 }
 
 #[test]
+fn the_full_tests_span_the_job_and_need_all_of_its_ranks() {
+    let hosts = ["a", "a", "b"];
+    let whole = report(job(&hosts, "--json --rounds 0 --full --stress 0"), 0);
+    for way in ["settings, by shared memory and TCP:", "without peer access, by host memory and TCP:"] {
+        for check in ["schedules", "stress", "abort"] {
+            assert_eq!(whole.find(check, "ok", way)["ranks"], json!([0, 1, 2]));
+        }
+    }
+    let mut ranks = job(&hosts, "--json");
+    ranks[1].arg("--full");
+    report(ranks, 1).find("job", "error", "only some ranks have --full");
+}
+
+#[test]
 fn ranks_whose_settings_differ_are_told_how() {
     let mut ranks = job(&["a", "b"], "--json");
     ranks[1].env("QUOIT_HEARTBEAT_TIMEOUT", "1 min");

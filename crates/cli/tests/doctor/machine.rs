@@ -33,7 +33,7 @@ fn every_bad_variable_is_named_and_the_other_checks_still_run() {
     }
     assert_eq!((report.all("settings", "error").len(), &report.0["status"]), (3, &json!("error")));
     report.find("settings", "ok", "QUOIT_TIMEOUT=5 Min");
-    report.find("settings", "note", "NCCL_SOCKET_IFNAME");
+    report.find("settings", "note", "NCCL_SOCKET_IFNAME=lo yields to QUOIT_INTERFACE");
     report.find("all_reduce", "ok", "are right");
 }
 
@@ -53,6 +53,48 @@ fn a_misspelt_variable_is_a_warning_that_fails_only_a_strict_run_and_shows_no_se
         }
         assert!(report.0["status"] == "warning" && !report.0.to_string().contains("hunter2"), "{}", report.0);
     }
+}
+
+#[test]
+fn nccl_s_variables_and_its_file_count_as_they_do_in_libnccl() {
+    let with_no_such_interface = |arguments| {
+        let mut command = doctor(arguments);
+        command.env_remove("QUOIT_INTERFACE").env("NCCL_SOCKET_IFNAME", "nosuch0");
+        command
+    };
+    Report::run(with_no_such_interface("--json"), 1).find("interfaces", "error", "`nosuch0`");
+    assert!(Report::run(with_no_such_interface("--json --ignore-nccl"), 0).all("interfaces", "error").is_empty());
+
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "export NCCL_IB_TC=106\r\noops\nQUOIT_SCRATCH=plenty\nNCCL_IB_SL=99\n").unwrap();
+    let mut command = doctor("--json");
+    command.env("NCCL_CONF_FILE", file.path()).envs([("NCCL_NET", "AWS Libfabric"), ("NCCL_PROTO", "LL")]);
+    let report = Report::run(command, 1);
+    report.find("settings", "ok", "NCCL_IB_TC=106 is taken as QUOIT_IB_TRAFFIC_CLASS=106");
+    report.find("settings", "error", "invalid QUOIT_SCRATCH");
+    report.find("settings", "note", "no setting for NCCL_PROTO");
+    for warning in ["line 2 of", "NCCL_IB_SL=99 is ignored", "NCCL_NET=AWS Libfabric is ignored: quoit loads no"] {
+        report.find("settings", "warning", warning);
+    }
+}
+
+#[test]
+fn the_full_tests_take_each_kind_of_link() {
+    let output = finish(doctor("--json --full --stress 0"));
+    assert!(!text(&output.stderr).contains("aborted"), "{output:?}");
+    let report = Report::of(&output, 0);
+    for way in ["settings, by shared memory:", "without peer access, by host memory:", "TCP, by shared memory and TCP:"]
+    {
+        for (check, status) in [("schedules", "ok"), ("stress", "ok"), ("bandwidth", "note"), ("abort", "ok")] {
+            report.find(check, status, way);
+        }
+    }
+    let bandwidths = report.0["bandwidths"].as_array().unwrap();
+    assert!(bandwidths.len() == 3 && bandwidths.iter().all(|it| it["bus_gbs"].as_f64() > Some(0.0)), "{bandwidths:?}");
+
+    let mut command = doctor("--json --full");
+    command.env("QUOIT_SCRATCH", "1");
+    Report::run(command, 1).find("schedules", "warning", "left out, as the all-reduce has failed");
 }
 
 #[test]
@@ -100,7 +142,15 @@ fn the_limits_are_the_process_s_own() {
 
 #[test]
 fn a_bad_flag_has_a_status_of_its_own() {
-    for flag in ["--timeout=0", "--timeout=off", "--timeout=soon", "--rounds=256", "--min-gbps=nan", "--min-gbps=0"] {
+    for flag in [
+        "--timeout=0",
+        "--timeout=off",
+        "--timeout=soon",
+        "--rounds=256",
+        "--min-gbps=nan",
+        "--min-gbps=0",
+        "--stress=off",
+    ] {
         let output = finish(doctor(flag));
         assert_eq!(output.status.code(), Some(2), "{output:?}");
         assert!(text(&output.stderr).contains(flag.split('=').next().unwrap()), "{output:?}");

@@ -26,7 +26,7 @@ impl Config {
         if let Ok(backend) = device::open(device) {
             backend.load_libraries();
             // libibverbs starts as it first lists the devices.
-            let _ = rdma::discover(&*backend, 0, &settings);
+            let _ = rdma::list(&settings);
         }
         config
     }

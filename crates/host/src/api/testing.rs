@@ -53,6 +53,12 @@ impl Config {
         self
     }
 
+    /// Has the ranks of a machine pose as GPUs that have NVLink.
+    pub fn testing_has_nvlink(mut self) -> Self {
+        self.hooks.has_nvlink = true;
+        self
+    }
+
     /// After each suspension, makes so many of one rank's attempts to resume fail at their last step.
     pub fn testing_failing_resumes(mut self, rank: usize, attempts: u32) -> Self {
         self.hooks.failing_resumes = Some((rank, attempts));

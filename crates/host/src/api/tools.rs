@@ -3,6 +3,7 @@
 //! the library. It is no part of the API, and may change in any release. An error is a reason, to be put in context.
 
 mod fit;
+pub mod nccl;
 mod setup;
 
 use std::fs;
@@ -10,7 +11,7 @@ use std::fs;
 use quoit_kernels::abi::{Collective, Schedule};
 
 use crate::base::topology::{Link, Topology};
-use crate::base::tuning::{Knobs, Links, TuningFile};
+use crate::base::tuning::{Knobs, Links, Path, TuningFile};
 use crate::device::Capacity;
 use crate::monitor::Event;
 use crate::plan::{self, Planner, Shape};
@@ -19,10 +20,12 @@ use crate::{Algorithm, Communicator, Config};
 use fit::Measurement;
 pub use quoit_transport::Thread;
 pub use quoit_transport::fork::PerProcess;
-pub use setup::{Interface, Setup, parse_file, parse_size, parse_time};
+pub use quoit_transport::ports::{Kind as PortKind, Port, Unfit};
+pub use setup::{Interface, Pick, Setup, parse_file, parse_size, parse_time};
 
 pub use crate::base::stderr::{LineWriter, notice};
 pub use crate::base::text_file::TextFile;
+pub use crate::base::topology::{Nearness, Offer, fitted_gpus};
 
 pub use crate::monitor::Refused;
 pub use crate::plan::Transcript;
@@ -83,6 +86,16 @@ impl Machine {
         let members: Vec<_> = (0..hosts).map(|host| (host * gpus_each..(host + 1) * gpus_each).collect()).collect();
         let topology = Topology::new(&members, |_, _| Some(Link::Nvlink), |rank| rank % gpus_each);
         Ok(Machine { planner: Planner::agree(&topology, &settings, true, Capacity::ANY)?, links: settings.tuned.links })
+    }
+
+    /// The slowest link within a node, as a tuning file names it.
+    pub fn link(&self) -> &'static str {
+        Path::Within(self.planner.link).name()
+    }
+
+    /// How many sets of ranks there are between which the built-in calls use the network.
+    pub fn nodes(&self) -> usize {
+        self.planner.hosts.map_or(1, |hosts| hosts.count as usize)
     }
 
     /// The most blocks that any call takes.

@@ -27,8 +27,10 @@ pub(crate) fn on_off(text: &str) -> Result<bool, String> {
     parse_choice(text, &[(true, &["on", "1", "true", "yes", "y"]), (false, &["off", "0", "false", "no", "n"])])
 }
 
+/// Decimal, or hexadecimal after `0x`.
 pub(crate) fn byte(text: &str) -> Result<u8, String> {
-    number(text)?.try_into().map_err(|_| format!("`{}` is over 255", text.trim()))
+    let hexadecimal = text.trim().to_lowercase().strip_prefix("0x").and_then(|it| usize::from_str_radix(it, 16).ok());
+    hexadecimal.map_or_else(|| number(text), Ok)?.try_into().map_err(|_| format!("`{}` is over 255", text.trim()))
 }
 
 pub(crate) fn number(text: &str) -> Result<usize, String> {

@@ -36,6 +36,26 @@ pub fn notice(text: impl Display) {
     }
 }
 
+/// A way for data that is slower than the machine seemed to promise.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum SlowPath {
+    Tcp,
+    /// RDMA, but not by the best ports.
+    OtherPorts,
+    /// Within a machine, by host memory or the network.
+    WithoutNvlink,
+}
+
+/// Says why a communicator takes a slow `path`. Later ones that take it only log that, as their reasons differ in their ranks.
+pub(crate) fn notice_slow_path(path: SlowPath, text: impl Display) {
+    static SAID: PerProcess<Mutex<BTreeSet<SlowPath>>> = PerProcess::new();
+    tracing::info!("{text}");
+    let is_news = lock(&SAID).insert(path);
+    if is_news {
+        notice(text);
+    }
+}
+
 /// For an error that no caller may ever be given. The line goes in one piece, as other ranks may be writing theirs.
 pub(crate) fn print_error(rank: usize, error: &impl Display) {
     // There is nobody to tell if this fails.

@@ -13,13 +13,17 @@ use serde::{Deserialize, Serialize};
 use super::memory::{Copier, Export, Memory, Multicast, Reach};
 use super::queue::{Queue, QueueObserver, QueueProxy};
 use crate::Result;
-use crate::base::topology::Link;
+use crate::base::topology::{Link, NumaNode};
 
 pub(crate) trait Backend: Any + Send + Sync {
     fn gpu(&self) -> Option<GpuId>;
 
     /// Where the device is in the PCI tree, under `/sys/devices`.
     fn pci_path(&self) -> Option<PathBuf>;
+
+    fn numa_node(&self) -> Option<NumaNode> {
+        NumaNode::of(&self.pci_path()?)
+    }
 
     /// Loads now what would otherwise be loaded on first use, as a library reads the environment when it starts.
     fn load_libraries(&self) {}
@@ -30,6 +34,11 @@ pub(crate) trait Backend: Any + Send + Sync {
     /// Whether `link_to` knows that link, and does not just assume the worst.
     fn knows_link_to(&self, _gpu: Option<GpuId>) -> bool {
         true
+    }
+
+    /// Whether NVLink joins it to another GPU of this machine, or seems to, whether or not that is within reach.
+    fn has_nvlink_to(&self, _gpu: GpuId) -> bool {
+        false
     }
 
     /// Lets this device's kernels address the memory of `peer`, in this process, if they can.

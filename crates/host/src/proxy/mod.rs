@@ -18,4 +18,4 @@ mod transports;
 pub(crate) use built_in::BuiltInDelivery;
 pub(crate) use engine::{Delivery, Engine, Stopped};
 pub(crate) use peers::POLL_INTERVAL;
-pub(crate) use transports::{NetworkChoice, TransportFactory};
+pub(crate) use transports::{NetworkChoice, TransportFactory, tcp_interface};

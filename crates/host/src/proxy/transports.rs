@@ -8,17 +8,18 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use quoit_transport::control::Mesh;
+use quoit_transport::control::{self, Interface, Mesh};
 use quoit_transport::data::StreamMux;
 use quoit_transport::tcp::{self, Tcp};
 #[cfg(feature = "ib")]
-use quoit_transport::verbs::{Options, Verbs};
+use quoit_transport::verbs::Verbs;
 
 use super::peers::{POLL_INTERVAL, Peers};
-use super::rdma::Ports;
+use super::rdma::Options;
 use crate::base::config::Settings;
 use crate::base::job::Job;
 use crate::base::set_up::Takers;
+use crate::base::topology::{Nic, Position};
 use crate::device::Backend;
 use crate::transport::{Key, Opener, Segment, Site, Transport};
 use crate::{Error, Result};
@@ -41,7 +42,7 @@ pub(crate) enum TransportFactory {
 pub(crate) enum NetworkChoice {
     /// The address at which each rank prefers to receive.
     Tcp(Vec<Option<IpAddr>>),
-    Rdma(Ports),
+    Rdma(Options),
 }
 
 impl TransportFactory {
@@ -58,15 +59,11 @@ impl TransportFactory {
                 Ok(TransportFactory::Tcp(StreamMux::new(mesh, addresses), tcp_options(settings)))
             }
             #[cfg(feature = "ib")]
-            (None, NetworkChoice::Rdma(ports)) => {
-                let (fails_over, timeout) = (settings.ib_failover, settings.ib_timeout);
-                let options = Options { rank: mesh.rank(), ports, fails_over, timeout, stats: Arc::default() };
-                Ok(TransportFactory::Verbs {
-                    streams: StreamMux::new(mesh, Vec::new()),
-                    options,
-                    backend: Arc::clone(backend),
-                })
-            }
+            (None, NetworkChoice::Rdma(options)) => Ok(TransportFactory::Verbs {
+                streams: StreamMux::new(mesh, Vec::new()),
+                options,
+                backend: Arc::clone(backend),
+            }),
         }
     }
 
@@ -116,6 +113,15 @@ impl TransportFactory {
             TransportFactory::Custom(Opener(open)) => open(site),
         }
     }
+}
+
+/// The interface on which the rank at `position` is to receive by TCP, and its place among those that carry data.
+pub(crate) fn tcp_interface(position: &Position, settings: &Settings) -> Result<Option<(usize, Interface)>> {
+    let mut all = control::interfaces(&settings.interfaces()?).map_err(Error::system)?;
+    all.retain(|interface| interface.preferred);
+    let nics = Vec::from_iter(all.iter().map(|it| Nic { path: it.device.as_deref(), mbps: it.mbps() }));
+    let nearest = position.share(&nics).map(|share| share.order[0]);
+    Ok(nearest.map(|nic| (nic, all.swap_remove(nic))))
 }
 
 fn tcp_options(settings: &Settings) -> tcp::Options {

@@ -95,7 +95,11 @@ impl ChannelProxy {
         let proxy = match Arc::clone(&registry.backend).copier() {
             Ok(copier) => {
                 let delivery = WindowDelivery::new(copier, peers, mailboxes, Arc::clone(registry), receiver);
-                Proxy::start(Engine::for_channels(delivery, Arc::clone(owner.recorder)), thread)
+                Proxy::start(
+                    Engine::for_channels(delivery, Arc::clone(owner.recorder)),
+                    thread,
+                    registry.backend.numa_node(),
+                )
             }
             Err(error) => Err(error),
         };

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use quoit_transport::event_loop::{Context, EventLoop, Next, Task, Waker};
 
 use crate::base::threads::DRIVER_THREAD;
+use crate::base::topology::NumaNode;
 use crate::device::{Queue, QueueProxy, Ticket};
 use crate::proxy::{BuiltInDelivery, Delivery, Engine, POLL_INTERVAL, Stopped};
 use crate::{Error, Result, lock};
@@ -78,7 +79,8 @@ impl Launches {
 }
 
 impl<D: Delivery> Proxy<D> {
-    pub(crate) fn start(engine: Engine<D>, thread: &EventLoop) -> Result<Arc<Self>> {
+    /// The `thread` is confined to the `node`, where the proxy's memory and its GPU are.
+    pub(crate) fn start(engine: Engine<D>, thread: &EventLoop, node: Option<NumaNode>) -> Result<Arc<Self>> {
         let proxy = Arc::new(Proxy {
             engine: Mutex::new(Some(engine)),
             waker: OnceLock::new(),
@@ -91,6 +93,8 @@ impl<D: Delivery> Proxy<D> {
         let task = ProxyTask { proxy: Arc::downgrade(&proxy), worked_at: Instant::now(), queried_at: Instant::now() };
         let waker =
             thread.spawn(task).map_err(|error| Error::system(format_args!("cannot start the proxy: {error}")))?;
+        // It cannot fail, as the task keeps the thread.
+        let _ = node.map(|node| thread.run_once(move || _ = node.confine_thread()));
         proxy.with_engine(|engine| engine.wake_on_departure(waker.clone()));
         // For a departure that came before that.
         proxy.waker.get_or_init(|| waker).wake();

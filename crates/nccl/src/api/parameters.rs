@@ -11,16 +11,17 @@ use std::thread::LocalKey;
 
 use quoit::tools::LineWriter;
 
+use quoit::tools::nccl::{self, Variables};
+
 use crate::export::export;
 use crate::failure::{Result, invalid, misuse};
 use crate::pointers::{In, Out};
-use crate::variables::{self, Variables, rules};
 
 /// `ncclParamHandle_t`: the address of the parameter's name in `KEYS`.
 type Parameter = *const c_char;
 
 static KEYS: LazyLock<Vec<CString>> = LazyLock::new(|| {
-    let names = BTreeSet::from_iter(variables::names().filter(|name| name.starts_with("NCCL_")));
+    let names = BTreeSet::from_iter(nccl::names().filter(|name| name.starts_with("NCCL_")));
     names.into_iter().flat_map(CString::new).collect()
 });
 
@@ -35,7 +36,7 @@ macro_rules! integers {
     ($($name:ident $type:ty,)*) => {export! {$(
         fn $name(parameter: Parameter, out: Out<$type>) -> Result<()> {
             let (name, text) = read(parameter)?;
-            let number = rules::integer(&text).ok().and_then(|number| number.try_into().ok());
+            let number = nccl::integer(&text).ok().and_then(|number| number.try_into().ok());
             out.set("out", number.ok_or_else(|| invalid!("{name} is {text:?}, which is no {}", stringify!($type)))?)
         }
     )*}};

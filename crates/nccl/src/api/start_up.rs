@@ -3,6 +3,7 @@
 
 use std::ffi::c_int;
 
+use quoit::tools::nccl::Variables;
 use quoit::{Communicator, Config, UniqueId};
 
 use crate::abi::Id;
@@ -15,7 +16,6 @@ use crate::job::Job;
 use crate::options::{Options, RawConfig};
 use crate::placement::Placement;
 use crate::pointers::{In, Out};
-use crate::variables::Variables;
 use crate::{arguments, config};
 
 export!(

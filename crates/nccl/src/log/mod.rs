@@ -8,13 +8,13 @@ use std::io;
 use std::sync::{Mutex, Once, OnceLock};
 
 use file::LogFile;
+use quoit::tools::nccl::Variables;
 use quoit::tools::{LineWriter, PerProcess, notice};
 use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Metadata, Subscriber, span};
 
 use crate::lock;
-use crate::variables::Variables;
 
 #[derive(Default)]
 struct Sink {

@@ -1,14 +1,12 @@
 // SPDX-License-Identifier: Apache-2.0
 //! The data plane: one-sided writes into a peer's memory.
 
-mod port_filter;
 mod put;
 mod segment;
 
 use std::io;
 use std::os::fd::BorrowedFd;
 
-pub use port_filter::PortFilter;
 pub use put::{Payload, Put, Signal};
 pub(crate) use segment::words;
 pub use segment::{Key, Segment};

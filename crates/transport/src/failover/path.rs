@@ -32,6 +32,8 @@ pub(super) struct Path {
     pub(super) failures: u32,
     /// Openings since it was last up.
     pub(super) attempts: u32,
+    /// Whether those have been counted afresh since it was last up.
+    pub(super) has_started_over: bool,
     /// Whether it failed while it was up, and has not been up since.
     pub(super) is_lost: bool,
     /// Failures since the sender stalled.

@@ -11,6 +11,10 @@ use crate::data::Put;
 /// No path is given up before it has failed so often in one stall, which may be long only because the receiver is late.
 const STRIKES: u32 = 3;
 
+/// Each attempt to open a path goes to another of the receiver's ports. A path that took more than so many may only have met the
+/// end of a stall of the whole fabric, at whichever port had its turn. So it is opened once more, from the nearest.
+const CREDIBLE_ATTEMPTS: u32 = 2;
+
 /// What a [`Sender`] wants done, or has to report.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Action {
@@ -113,10 +117,17 @@ impl Sender {
     /// The probe of an opening path has crossed it.
     pub(crate) fn handle_probed(&mut self, index: usize) {
         let path = &mut self.paths[index];
-        if path.state == State::Opening {
+        if path.state != State::Opening {
+            return;
+        }
+        let attempts = std::mem::take(&mut path.attempts);
+        path.has_started_over = attempts > CREDIBLE_ATTEMPTS && !path.has_started_over;
+        if path.has_started_over {
+            path.state = State::Closing;
+            self.actions.push_back(Action::Close { path: index });
+        } else {
             path.state = State::Up;
             path.fault = None;
-            path.attempts = 0;
             self.actions.extend(std::mem::take(&mut path.is_lost).then_some(Action::Regained { path: index }));
         }
     }
@@ -203,8 +214,10 @@ impl Sender {
         let has_timed_out = stalled_since.is_some_and(|since| now - since >= self.timeout.unwrap_or_default());
         path.is_hopeless = has_timed_out && path.strikes >= STRIKES;
         if self.paths.iter().all(|path| path.is_hopeless) {
-            let reasons = self.paths.iter().filter_map(|path| Some(&*path.fault.as_ref()?.1));
-            self.actions.push_back(Action::GiveUp(format!("no path is left: {}", Vec::from_iter(reasons).join("; "))));
+            let mut reasons = Vec::from_iter(self.paths.iter().filter_map(|path| Some(&*path.fault.as_ref()?.1)));
+            // A port may have several paths.
+            reasons.dedup();
+            self.actions.push_back(Action::GiveUp(format!("no path is left: {}", reasons.join("; "))));
         }
     }
 }

@@ -1,24 +1,12 @@
 // SPDX-License-Identifier: Apache-2.0
 //! How ports are addressed, and which two to join.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::sys::{PortState, QueuePair, Route};
-
-/// Addresses of different kinds never reach each other. The better kinds come first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Kind {
-    /// InfiniBand.
-    InfiniBand,
-    /// RoCE v2 on IPv4.
-    RoceIpv4,
-    /// RoCE v2 on IPv6.
-    RoceIpv6,
-    /// The same, with an address that no router forwards.
-    RoceLinkLocal,
-}
+use super::sys::{QueuePair, Route};
+use crate::ports::{Kind, PortState};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Address {
@@ -42,28 +30,27 @@ pub(super) struct Endpoint {
 }
 
 impl Address {
-    /// Those of a port, best first; on RoCE only the one at `gid_index`, if that is given. `subnets` has the host's
-    /// IP addresses, with the lengths of their prefixes.
-    pub(super) fn all_of(port: &PortState, gid_index: Option<u8>, subnets: &[(IpAddr, u8)]) -> Vec<Address> {
+    /// Those of a port that are of one `kind`, best first. `subnets` has the IP addresses of this network namespace, with the
+    /// lengths of their prefixes.
+    pub(super) fn all_of(
+        port: &PortState,
+        kind: Kind,
+        gid_index: Option<u8>,
+        subnets: &[(IpAddr, u8)],
+    ) -> Vec<Address> {
         let &PortState { lid, needs_global_route, mtu, .. } = port;
-        let usable = port.gids.iter().filter(|gid| match gid_index {
-            _ if !port.is_ethernet => gid.index == 0,
-            Some(index) => gid.index == index,
-            None => gid.is_roce_v2,
-        });
-        let mut addresses = Vec::from_iter(usable.map(|gid| {
-            let ip = Ipv6Addr::from(gid.bytes).to_canonical();
-            let prefix = subnets.iter().find(|(own, _)| *own == ip).map(|&(_, prefix)| prefix);
-            let (kind, prefix) = match ip {
-                _ if !port.is_ethernet => (Kind::InfiniBand, 64),
-                IpAddr::V4(_) => (Kind::RoceIpv4, 96 + prefix.unwrap_or(32)),
-                IpAddr::V6(ip) if ip.is_unicast_link_local() => (Kind::RoceLinkLocal, 64),
-                IpAddr::V6(_) => (Kind::RoceIpv6, prefix.unwrap_or(128)),
+        let prefix_of = |ip| subnets.iter().find(|(own, _)| *own == ip).map(|&(_, prefix)| prefix);
+        let mut gids = Vec::from_iter(port.usable(gid_index).filter(|(its, _)| *its == kind).map(|(_, gid)| gid));
+        // Containers share a port's table, and only the addresses of their own interfaces work.
+        gids.sort_by_key(|gid| prefix_of(gid.ip()).is_none());
+        Vec::from_iter(gids.into_iter().map(|gid| {
+            let prefix = match kind {
+                Kind::InfiniBand | Kind::RoceLinkLocal => 64,
+                Kind::RoceIpv4 => 96 + prefix_of(gid.ip()).unwrap_or(32),
+                Kind::RoceIpv6 => prefix_of(gid.ip()).unwrap_or(128),
             };
             Address { kind, gid: gid.bytes, gid_index: gid.index, prefix, lid, needs_global_route, mtu }
-        }));
-        addresses.sort_by_key(|address| address.kind);
-        addresses
+        }))
     }
 
     fn shares_subnet_with(&self, other: &Address) -> bool {
@@ -103,28 +90,43 @@ impl Endpoint {
 
 #[cfg(test)]
 mod tests {
-    use super::super::sys::Gid;
+    use std::net::Ipv6Addr;
+
     use super::*;
+    use crate::ports::Gid;
 
     /// Each GID comes as RoCE v1, or as InfiniBand's, and then as RoCE v2.
+    fn state(is_ethernet: bool, mtu: u32, gids: &[&str]) -> PortState {
+        let ips = gids.iter().map(|gid| gid.parse::<Ipv6Addr>().unwrap());
+        let gid = |(index, ip): (u8, Ipv6Addr)| Gid { index, bytes: ip.octets(), is_roce_v2: index % 2 == 1 };
+        let gids = (0..).zip(ips.flat_map(|ip| [ip, ip])).map(gid).collect();
+        PortState { is_active: true, is_ethernet, needs_global_route: false, lid: 7, mtu, gids }
+    }
+
+    /// Its addresses of all kinds, each of which is the namespace's own.
     fn port(is_ethernet: bool, mtu: u32, gids: &[&str]) -> Vec<Address> {
         narrowed(None, is_ethernet, mtu, gids)
     }
 
     fn narrowed(gid_index: Option<u8>, is_ethernet: bool, mtu: u32, gids: &[&str]) -> Vec<Address> {
-        let ips = Vec::from_iter(gids.iter().map(|gid| gid.parse::<Ipv6Addr>().unwrap()));
-        let subnets = Vec::from_iter(ips.iter().map(|ip| (ip.to_canonical(), 24)));
-        let gid = |(index, ip): (u8, &Ipv6Addr)| Gid { index, bytes: ip.octets(), is_roce_v2: index % 2 == 1 };
-        let gids = (0..).zip(ips.iter().flat_map(|ip| [ip, ip])).map(gid).collect();
-        Address::all_of(
-            &PortState { is_active: true, is_ethernet, needs_global_route: false, lid: 7, mtu, gids },
-            gid_index,
-            &subnets,
-        )
+        let state = state(is_ethernet, mtu, gids);
+        let subnets = Vec::from_iter(state.gids.iter().map(|gid| (gid.ip(), 24)));
+        let kinds = [Kind::InfiniBand, Kind::RoceIpv4, Kind::RoceIpv6, Kind::RoceLinkLocal];
+        kinds.into_iter().flat_map(|kind| Address::all_of(&state, kind, gid_index, &subnets)).collect()
     }
 
     #[test]
-    fn roce_v2_on_ipv4_comes_first_and_link_local_last() {
+    fn a_pod_takes_its_own_address_before_those_of_its_host_and_its_neighbours() {
+        let state = state(true, 5, &["fe80::1", "::ffff:10.0.0.1", "::ffff:10.0.0.7", "::ffff:10.0.0.8"]);
+        let addresses = Address::all_of(&state, Kind::RoceIpv4, None, &[([10, 0, 0, 8].into(), 24)]);
+        assert_eq!(Vec::from_iter(addresses.iter().map(|address| address.gid_index)), [7, 3, 5]);
+        for sender in ["::ffff:10.0.0.9", "::ffff:10.9.9.9"] {
+            assert_eq!(port(true, 5, &[sender])[0].partners([&addresses[..]].into_iter()), [(0, addresses[0])]);
+        }
+    }
+
+    #[test]
+    fn each_kind_has_its_address_of_roce_v2() {
         let addresses = port(true, 5, &["fe80::1", "fd00::1", "::ffff:10.0.0.1"]);
         let found = Vec::from_iter(addresses.iter().map(|address| (address.kind, address.gid_index)));
         assert_eq!(found, [(Kind::RoceIpv4, 5), (Kind::RoceIpv6, 3), (Kind::RoceLinkLocal, 1)]);

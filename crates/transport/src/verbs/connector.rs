@@ -9,14 +9,12 @@ use std::ops::Deref;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::time::Duration;
 
 use super::sys::{Completion, Outcome, QueuePair, Route};
 use crate::base::event_loop::EventLoop;
 use crate::base::{EventFd, Thread};
 
 pub(super) struct Connector {
-    timeout: Duration,
     reports: Sender<Completion>,
     outcomes: Receiver<Completion>,
     event_fd: Arc<EventFd>,
@@ -50,21 +48,19 @@ impl Drop for OwnedPair {
 }
 
 impl Connector {
-    /// Its queue pairs' requests fail after `timeout`.
-    pub(super) fn new(timeout: Duration) -> io::Result<Connector> {
+    pub(super) fn new() -> io::Result<Connector> {
         let (reports, outcomes) = channel();
-        Ok(Connector { timeout, reports, outcomes, event_fd: Arc::new(EventFd::new()?) })
+        Ok(Connector { reports, outcomes, event_fd: Arc::new(EventFd::new()?) })
     }
 
     /// A completion follows. Until then the pair may outlive its owner, so it must carry nothing.
     pub(super) fn begin(&self, pair: &Arc<QueuePair>, route: Route) -> io::Result<()> {
         let pair = Arc::clone(pair);
-        let timeout = self.timeout;
         let reports = self.reports.clone();
         let event_fd = Arc::clone(&self.event_fd);
         let connect = move || {
             let queue_pair = pair.name;
-            let outcome = match pair.connect(&route, timeout) {
+            let outcome = match pair.connect(&route) {
                 Ok(()) => Outcome::Connected,
                 Err(error) => Outcome::Failed(error.to_string()),
             };

@@ -36,6 +36,7 @@ const WAKE_UPS: u64 = 2 << 32;
 const OUTBOUND: u64 = 3 << 32;
 const INBOUND: u64 = 4 << 32;
 const CONNECTED: u64 = 5 << 32;
+const NEWS: u64 = 6 << 32;
 
 /// The transport for InfiniBand and RoCE. Its queue pairs are dropped before its registrations.
 pub struct Verbs {
@@ -59,13 +60,15 @@ pub struct Verbs {
 impl Verbs {
     /// It takes segments of `gpu`'s memory only if it can prove that its ports reach that.
     pub fn open(channel: StreamChannel, options: &Options, gpu: Option<Arc<dyn Gpu>>) -> io::Result<Verbs> {
-        let Options { rank, ports, fails_over, timeout, stats } = options.clone();
-        let mut nics = Nics::open(&ports)?;
+        let Options { rank, queue_pairs, outage_timeout, .. } = *options;
+        let mut nics = Nics::open(&options.choice, options.fabric)?;
         let watch = |waker, key| epoll::add(channel.poller(), waker, EventData::new_u64(key), EventFlags::IN);
-        let connector = Connector::new(timeout)?;
+        let connector = Connector::new()?;
         watch(connector.waker(), CONNECTED)?;
-        for (index, [events, wake_ups]) in (0..).zip(nics.devices.iter().map(|device| device.wakers())) {
-            watch(events, EVENTS + index).and(watch(wake_ups, WAKE_UPS + index))?;
+        for (index, device) in (0..).zip(&nics.devices) {
+            watch(device.context.waker(), EVENTS + index)?;
+            watch(device.news_waker(), NEWS + index)?;
+            watch(device.completion_waker(), WAKE_UPS + index)?;
         }
         let refused = |error: &_| tracing::info!(rank, %error, "no GPUDirect, so puts go through host memory");
         let memory = Memory::new(gpu.filter(|gpu| prove(&**gpu, &mut nics).inspect_err(refused).is_ok()));
@@ -79,11 +82,11 @@ impl Verbs {
                 nics,
                 connector,
                 memory,
-                timeout,
+                queue_pairs,
                 owners,
                 halted: Vec::new(),
-                fails_over,
-                stats,
+                outage_timeout,
+                stats: Arc::clone(&options.stats),
                 now,
             },
             channel,
@@ -96,6 +99,15 @@ impl Verbs {
             polled_at: now,
             worked_at: now,
         })
+    }
+
+    /// Why a queue pair could not be made, if one could not for want of memory.
+    pub(super) fn shortage(&self) -> Option<&str> {
+        self.common.nics.shortage.as_deref()
+    }
+
+    pub(super) fn is_sending_to(&self, peer: usize) -> bool {
+        self.outbound.contains_key(&peer)
     }
 
     /// Drops an end, with its queue pairs and its socket.
@@ -175,7 +187,8 @@ impl Verbs {
             let index = key as u32 as usize;
             match key - index as u64 {
                 _ if key == Poller::WOKEN => self.take_streams(),
-                EVENTS => self.take_events(index),
+                EVENTS => self.common.nics.devices[index].context.take_events(),
+                NEWS => self.take_news(index),
                 WAKE_UPS => self.common.nics.take_wake_ups(index),
                 CONNECTED => self.common.connector.drain(&mut self.completions),
                 OUTBOUND => self.hear(Owner::Outbound(index)),
@@ -212,12 +225,13 @@ impl Verbs {
         }
     }
 
-    fn take_events(&mut self, device: usize) {
+    fn take_news(&mut self, device: usize) {
         // A dead device's last completions still count.
         self.take_completions();
-        if !self.common.nics.devices[device].take_events() {
+        let open = &self.common.nics.devices[device];
+        if !open.take_news() {
             // They may stay readable for ever.
-            for waker in self.common.nics.devices[device].wakers() {
+            for waker in [open.context.waker(), open.news_waker(), open.completion_waker()] {
                 _ = epoll::delete(self.channel.poller(), waker);
             }
             self.common.nics.retire(device);

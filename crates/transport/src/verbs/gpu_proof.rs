@@ -33,7 +33,7 @@ pub(super) fn prove(gpu: &dyn Gpu, nics: &mut Nics) -> io::Result<()> {
             )
         };
         let pair = nics.queue_pair(port, (4, 1))?;
-        pair.connect(&address.route_to(&Endpoint::new(&name, address, &pair)), TIMEOUT / 10)?;
+        pair.connect(&address.route_to(&Endpoint::new(&name, address, &pair)))?;
         copy(nics, &pair, (host_memory, on_host.local_key), (gpu_memory, on_gpu.remote_key))?;
         gpu.flush()?;
         let seen = gpu.read_spare_word()?;
@@ -70,11 +70,12 @@ mod tests {
     use std::os::fd::OwnedFd;
     use std::sync::Arc;
 
-    use super::super::Ports;
     use super::super::memory::Memory;
+    use super::super::{Devices, Fabric};
     use super::*;
-    use crate::data::{PortFilter, Segment};
+    use crate::data::Segment;
     use crate::failover::Notice;
+    use crate::ports::{self, Choice, Kind};
 
     /// Host memory that stands in for a GPU's. Its kernels see a word only once that is flushed, unless it is deaf.
     #[derive(Default)]
@@ -106,7 +107,11 @@ mod tests {
     }
 
     fn nics() -> Nics {
-        Nics::open(&Ports::discover(&"rxe".parse::<PortFilter>().unwrap(), None, None, 0).unwrap()).unwrap()
+        let mut devices = Devices::default();
+        let ports = ports::list("/sys".as_ref(), &"rxe".parse().unwrap(), None, |name, port| devices.query(name, port));
+        let ports = ports.into_iter().map(|port| (port, true)).collect();
+        let fabric = Fabric { traffic_class: 0, service_level: 0, pkey_index: 0, timeout: TIMEOUT / 10 };
+        Nics::open(&Choice { kind: Kind::RoceIpv4, gid_index: None, ports }, fabric).unwrap()
     }
 
     #[test]

@@ -48,8 +48,8 @@ impl Inbound {
                 Question::Open { path, .. } if self.ends.contains_key(&path) => {
                     return Err(io::Error::other("it opened a path twice"));
                 }
-                Question::Open { path, attempt, from } => {
-                    if let Err(error) = self.open(path, attempt, &from, common) {
+                Question::Open { path, port, attempt, from } => {
+                    if let Err(error) = self.open(path, (port.into(), attempt), &from, common) {
                         self.oob.say(&Answer::Closed { path, taken: 0, fault: Some(error.to_string()) });
                     }
                 }
@@ -68,18 +68,23 @@ impl Inbound {
         Ok(())
     }
 
-    /// The sender's nearest port gets this rank's nearest, and so on. Each failed attempt moves on to the next.
-    fn open(&mut self, path: u8, attempt: u32, from: &Endpoint, common: &mut Common) -> io::Result<()> {
+    /// The sender's nearest port gets this rank's nearest, and so on by its `place`. Each failed attempt moves on to the next.
+    fn open(
+        &mut self,
+        path: u8,
+        (place, attempt): (usize, u32),
+        from: &Endpoint,
+        common: &mut Common,
+    ) -> io::Result<()> {
         common.nics.refresh();
         let ports = &common.nics.ports;
         let mut partners = from.address.partners(ports.iter().map(|port| &port.addresses[..]));
         let turn = |steps: usize, count: usize| steps % count.max(1);
-        let first_choice = partners.get(turn(path.into(), partners.len())).map(|&(port, _)| port);
-        let start = turn(usize::from(path) + attempt as usize, partners.len());
+        let first_choice = partners.get(turn(place, partners.len())).map(|&(port, _)| port);
+        let start = turn(place + attempt as usize, partners.len());
         partners.rotate_left(start);
         if partners.is_empty() {
-            self.oob.say(&Answer::Lacks(from.address.kind));
-            return Err(io::Error::other(format!("no port has an address of the kind {:?}", from.address.kind)));
+            return Err(io::Error::other(format!("no port has an address for {}", from.address.kind)));
         }
         let Some(&(port, address)) = partners.iter().find(|&&(port, _)| ports[port].is_active) else {
             let faults = Vec::from_iter(partners.iter().filter_map(|(port, address)| ports[*port].fault(address)));

@@ -2,11 +2,12 @@
 //! Puts over InfiniBand and RoCE.
 //!
 //! As with TCP, a connection carries one direction only, and is made at its first put. It has a reliable queue pair
-//! for each of the sender's ports that is in use, and an out-of-band TCP socket on which the ends arrange those.
+//! (or several) for each of the sender's ports that is in use, and an out-of-band TCP socket on which the ends arrange those.
 //!
 //! | module | job |
 //! |---|---|
-//! | `discovery`, `address` | which ports to use, and which two to join |
+//! | `devices`, `probe` | start-up: opening the devices, and trying their ports out |
+//! | `address` | which two ports to join |
 //! | `common`, `nics`, `memory`, `connector`, `path_stats` | what all connections share |
 //! | `gpu`, `gpu_proof` | GPUDirect |
 //! | `outbound`, `inbound`, `oob` | the I/O of the two ends of `failover`, which has the protocol |
@@ -16,7 +17,7 @@
 mod address;
 mod common;
 mod connector;
-mod discovery;
+mod devices;
 mod driver;
 mod gpu;
 mod gpu_proof;
@@ -26,11 +27,13 @@ mod nics;
 mod oob;
 mod outbound;
 mod path_stats;
+mod probe;
 mod sys;
 
-pub use address::Kind;
 pub use common::Options;
-pub use discovery::Ports;
+pub use devices::Devices;
 pub use driver::Verbs;
 pub use gpu::Gpu;
 pub use path_stats::PathStats;
+pub use probe::Probe;
+pub use sys::Fabric;

@@ -9,7 +9,7 @@ use rustix::net::SendFlags;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::address::{Endpoint, Kind};
+use super::address::Endpoint;
 use super::memory::Target;
 use crate::data::Key;
 
@@ -18,9 +18,10 @@ const LONGEST_MESSAGE: usize = 4096;
 /// From the sender.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Question {
-    /// So many attempts have failed since the path was last up.
+    /// `port` is the place of the path's port among the sender's. So many attempts have failed since the path was last up.
     Open {
         path: u8,
+        port: u8,
         attempt: u32,
         from: Endpoint,
     },
@@ -48,8 +49,6 @@ pub(super) enum Answer {
         taken: u64,
         fault: Option<String>,
     },
-    /// The receiver has no address of this kind. A `Closed` follows.
-    Lacks(Kind),
     Found(Key, Option<Target>),
     /// What was found under this key holds no longer.
     Withdrawn(Key),

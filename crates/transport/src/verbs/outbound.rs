@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: Apache-2.0
 //! This rank's puts to one peer: it does what their [`Sender`] wants.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
 use std::time::Instant;
 
-use super::address::{Address, Endpoint, Kind};
+use super::address::{Address, Endpoint};
 use super::common::{Common, Owner};
 use super::connector::OwnedPair;
 use super::memory::{TRESPASS, Target};
@@ -17,7 +17,6 @@ use crate::failover::{Action, CREDIT_STEP, DEPTH, Fragment, Sender, Write};
 
 /// Two requests for each fragment, and a slot for each credit that they can earn.
 const SHAPE: (usize, usize) = (2 * DEPTH, DEPTH / CREDIT_STEP + 1);
-const TIMEOUTS_TO_GIVE_UP: u32 = 4;
 /// Other tags are the low bits of a count of fragments.
 const PROBE: u16 = u16::MAX;
 const COUNT_MASK: u64 = (1 << 15) - 1;
@@ -26,12 +25,10 @@ pub(super) struct Outbound {
     peer: usize,
     pub(super) sender: Sender,
     pub(super) oob: OobSocket,
-    /// A path begins at the port with the same index.
+    /// One for each path.
     ends: Vec<Option<End>>,
     /// The peer's segments that have been asked for, once it has answered.
     targets: BTreeMap<Key, Option<Target>>,
-    /// The kinds of address that the peer has said it has none of.
-    lacked: BTreeSet<Kind>,
 }
 
 struct End {
@@ -45,10 +42,10 @@ struct End {
 
 impl Outbound {
     pub(super) fn new(peer: usize, common: &Common) -> Outbound {
-        let timeout = common.fails_over.then(|| common.timeout.saturating_mul(TIMEOUTS_TO_GIVE_UP));
-        let sender = Sender::new(common.nics.ports.iter().map(|port| port.is_near), timeout);
-        let ends = common.nics.ports.iter().map(|_| None).collect();
-        Outbound { peer, sender, oob: OobSocket::default(), ends, targets: BTreeMap::new(), lacked: BTreeSet::new() }
+        let paths = 0..common.nics.ports.len() * common.queue_pairs;
+        let nearness = paths.clone().map(|path| common.nics.ports[common.port_of(path)].is_near);
+        let (sender, ends) = (Sender::new(nearness, common.outage_timeout), paths.map(|_| None).collect());
+        Outbound { peer, sender, oob: OobSocket::default(), ends, targets: BTreeMap::new() }
     }
 
     /// Tells whether it did anything. An error is the end of it.
@@ -68,7 +65,7 @@ impl Outbound {
                     self.oob.say(&Question::Close { path: path as u8 });
                 }
                 Action::Lost(reason) => common.note_failover(self.peer, &reason),
-                Action::Regained { path } => common.note_recovery(self.peer, path),
+                Action::Regained { path } => common.note_recovery(self.peer, common.port_of(path)),
                 Action::GiveUp(reason) => return Err(Event::Unreachable { peer: self.peer, reason }),
             }
         }
@@ -77,13 +74,15 @@ impl Outbound {
 
     fn open(&mut self, path: usize, attempt: u32, common: &mut Common) -> io::Result<()> {
         common.nics.refresh();
-        let port = &common.nics.ports[path];
-        let best = port.addresses.iter().min_by_key(|address| self.lacked.contains(&address.kind));
+        let index = common.port_of(path);
+        let port = &common.nics.ports[index];
         let name = port.name.clone();
-        let address = best.copied().filter(|_| port.is_active);
+        let address = port.addresses.first().copied().filter(|_| port.is_active);
         let address = address.ok_or_else(|| io::Error::other(format!("{name} is down")))?;
-        let pair = common.nics.queue_pair(path, SHAPE).map_err(|error| io::Error::other(format!("{name}: {error}")))?;
-        self.oob.say(&Question::Open { path: path as u8, attempt, from: Endpoint::new(&name, address, &pair) });
+        let pair =
+            common.nics.queue_pair(index, SHAPE).map_err(|error| io::Error::other(format!("{name}: {error}")))?;
+        let from = Endpoint::new(&name, address, &pair);
+        self.oob.say(&Question::Open { path: path as u8, port: index as u8, attempt, from });
         common.owners.insert(pair.name, (Owner::Outbound(self.peer), path));
         self.ends[path] = Some(End { pair: OwnedPair::new(pair), address, name, their_device: 0, batch: Vec::new() });
         Ok(())
@@ -116,7 +115,7 @@ impl Outbound {
             let Some((path, fragment)) = self.sender.post() else { break };
             let end = self.ends[path].as_mut().ok_or("a path is up without a queue pair")?;
             if let Some((Write { source, offset, bytes }, target)) = write.zip(target) {
-                let key = common.memory.source_key(source, bytes, common.nics.ports[path].device);
+                let key = common.memory.source_key(source, bytes, common.nics.ports[common.port_of(path)].device);
                 let source = (source, key.ok_or("a put's source is not registered")?);
                 let target =
                     target.locate(offset, bytes, end.their_device).ok_or_else(|| format!("this rank {TRESPASS}"))?;
@@ -158,7 +157,7 @@ impl Outbound {
             }
             Outcome::Failed(reason) => {
                 if self.sender.is_up(path) {
-                    common.stats.warn(self.peer, path);
+                    common.stats.warn(self.peer, common.port_of(path));
                     self.oob.say(&Question::Warn { path: path as u8 });
                 }
                 self.fail(path, reason, now);
@@ -166,10 +165,12 @@ impl Outbound {
         }
     }
 
-    /// The path will be probed, and is soon back if the warning was groundless.
-    pub(super) fn heed_warning(&mut self, path: usize, common: &Common) {
-        if common.fails_over && self.sender.is_up(path) {
-            self.fail(path, "another connection has lost it", common.now);
+    /// The paths from `port` will be probed, and are soon back if the warning was groundless.
+    pub(super) fn heed_warning(&mut self, port: usize, common: &Common) {
+        for path in common.paths_from(port) {
+            if common.outage_timeout.is_some() && self.sender.is_up(path) {
+                self.fail(path, "another connection has lost it", common.now);
+            }
         }
     }
 
@@ -189,13 +190,12 @@ impl Outbound {
                 }
                 Answer::Closed { path, taken, fault } if usize::from(path) < self.ends.len() => {
                     if fault.is_some() && self.sender.is_up(path.into()) {
-                        common.stats.warn(self.peer, path.into());
+                        common.stats.warn(self.peer, common.port_of(path.into()));
                     }
                     let name = self.shut(path.into(), common).unwrap_or_default();
                     let fault = fault.map(|reason| format!("{name} (at the far end, {reason})"));
                     self.sender.handle_closed(path.into(), taken, fault, common.now);
                 }
-                Answer::Lacks(kind) => drop(self.lacked.insert(kind)),
                 Answer::Found(key, Some(target)) => drop(self.targets.insert(key, Some(target))),
                 Answer::Withdrawn(key) => drop(self.targets.remove(&key)),
                 Answer::Found(..) | Answer::Closed { .. } => {
@@ -208,7 +208,8 @@ impl Outbound {
 
     /// The ports have been surveyed after an event.
     pub(super) fn review(&mut self, common: &Common) {
-        for (path, port) in common.nics.ports.iter().enumerate() {
+        for path in 0..self.ends.len() {
+            let port = &common.nics.ports[common.port_of(path)];
             match &self.ends[path] {
                 Some(end) => {
                     if let Some(fault) = port.fault(&end.address) {

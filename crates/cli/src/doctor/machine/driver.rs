@@ -5,7 +5,7 @@
 use std::ffi::CStr;
 use std::fmt;
 
-use quoit_cuda_sys::driver;
+use quoit_cuda_sys::{driver, nvml};
 
 // Values of `CUdevice_attribute`.
 const KERNEL_EXEC_TIMEOUT: u32 = 17;
@@ -42,6 +42,10 @@ pub(super) struct Gpu {
     pub(super) limits_run_time: bool,
     pub(super) has_pools: bool,
     pub(super) shares_memory: bool,
+    /// How many are up.
+    pub(super) nvlinks: usize,
+    /// Whether they can lead to other machines.
+    pub(super) is_in_cluster: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -111,6 +115,8 @@ fn gpu(device: i32) -> Result<Gpu, Failure> {
         limits_run_time: attribute(KERNEL_EXEC_TIMEOUT)? != 0,
         has_pools: attribute(MEMORY_POOLS)? != 0,
         shares_memory: attribute(VIRTUAL_MEMORY_MANAGEMENT)? != 0 && attribute(POSIX_FILE_DESCRIPTORS)? != 0,
+        nvlinks: nvml::nvlinks(uuid),
+        is_in_cluster: nvml::is_in_cluster(uuid),
     })
 }
 

@@ -4,11 +4,12 @@
 use std::env;
 use std::path::Path;
 
+use quoit::tools::fitted_gpus;
 use quoit_cuda_sys::codes;
 use quoit_cuda_sys::driver::Error;
 
 use super::driver::{Access, DriverInfo, Failure, Gpu, OLDEST};
-use super::sysfs::{attribute, entries};
+use super::sysfs::attribute;
 use crate::doctor::findings::{Check, Finding, Status};
 use crate::doctor::output::{count, list};
 use crate::text::grouped;
@@ -57,10 +58,7 @@ fn judge_failure(failure: &Failure, needs_gpu: bool, sysfs: &Path) -> Finding {
 }
 
 fn no_gpu(cause: &str, needs_gpu: bool, sysfs: &Path) -> Finding {
-    let bus = sysfs.join("bus/pci/devices");
-    let is_gpu =
-        |device: &Path| attribute(device, "vendor") == "0x10de" && attribute(device, "class").starts_with("0x03");
-    let fitted = entries(&bus).iter().filter(|name| is_gpu(&bus.join(name))).count();
+    let fitted = fitted_gpus(sysfs).len();
     if fitted == 0 && !needs_gpu {
         return Check::Driver.note(format_args!("{cause}, so ranks run on the CPU"));
     }
@@ -96,6 +94,8 @@ fn judge_gpus(gpus: &[Gpu]) -> Vec<Finding> {
     rule(|gpu| !gpu.shares_memory, Status::Warning, fault, advice);
     let fault = "kernels have a time limit, which one that waits for a late rank will pass";
     rule(|gpu| gpu.limits_run_time, Status::Warning, fault, "move the display to another GPU");
+    let fault = "multi-node NVLink is unsupported, so data between machines goes by the network";
+    rule(|gpu| gpu.is_in_cluster, Status::Warning, fault, "keep the ranks that exchange the most on one machine");
     if !cfg!(feature = "cuda") {
         let finding = Check::Gpus.warning("this build lacks the `cuda` feature, so its ranks run on the CPU");
         findings.push(finding.advise("build with `--features cuda`"));
@@ -140,6 +140,12 @@ mod tests {
         assert_has(&judge(&unseen, true, with_bridge.path()), Status::Error, "QUOIT_DEVICE=cpu");
         assert_has(&judge(&unseen, false, with_gpu.path()), Status::Warning, "has 1 NVIDIA GPU");
         assert_has(&judge(&unseen, true, with_gpu.path()), Status::Error, "has 1 NVIDIA GPU");
+    }
+
+    #[test]
+    fn nvlink_that_spans_machines_is_said_to_be_unsupported() {
+        let gpus = [false, true].map(|is_in_cluster| Gpu { is_in_cluster, ..Gpu::default() });
+        assert_has(&judge_gpus(&gpus), Status::Warning, "cuda:1: multi-node NVLink is unsupported");
     }
 
     #[test]

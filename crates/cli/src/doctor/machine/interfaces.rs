@@ -13,18 +13,20 @@ use crate::doctor::output::list;
 pub(super) struct Nic {
     name: String,
     address: IpAddr,
-    /// Ranks take these in turn to receive on by TCP.
+    /// Whether some rank would receive on it by TCP.
     pub(super) carries_data: bool,
     megabits: Option<u32>,
     pub(super) mtu: Option<u32>,
 }
 
-pub(super) fn describe(interfaces: Vec<Interface>, sysfs: &Path) -> Vec<Nic> {
-    let nic = |Interface { name, addresses, preferred, .. }| {
+/// `taken` has those that ranks would receive on.
+pub(super) fn describe(interfaces: Vec<Interface>, taken: &[Interface], sysfs: &Path) -> Vec<Nic> {
+    let nic = |Interface { name, addresses, .. }| {
         let folder = sysfs.join("class/net").join(&name);
         // An unknown speed reads as -1.
         let [megabits, mtu] = ["speed", "mtu"].map(|file| attribute(&folder, file).parse().ok());
-        Some(Nic { name, address: *addresses.first()?, carries_data: preferred, megabits, mtu })
+        let carries_data = taken.iter().any(|other| other.name == name);
+        Some(Nic { name, address: *addresses.first()?, carries_data, megabits, mtu })
     };
     interfaces.into_iter().filter_map(nic).collect()
 }
@@ -70,7 +72,8 @@ mod tests {
                 let (addresses, preferred) = (vec![[10, 0, 0, 1].into()], speed != 1000 || slow_is_preferred);
                 Interface { name: name.into(), addresses, device: None, preferred, is_in_use: true }
             });
-            judge(&Ok(describe(interfaces.into(), sysfs.path())))
+            let taken = Vec::from_iter(interfaces.iter().filter(|it| it.preferred).cloned());
+            judge(&Ok(describe(interfaces.into(), &taken, sysfs.path())))
         };
         assert_has(&judged(true), Status::Warning, "`=eth0,eth1`");
         assert_has(&judged(false), Status::Ok, "TCP uses eth0 (10.0.0.1, 100 Gbit/s), eth1 (10.0.0.1)");

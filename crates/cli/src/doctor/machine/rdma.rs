@@ -1,173 +1,161 @@
 // SPDX-License-Identifier: Apache-2.0
-//! InfiniBand and RoCE ports. They are read from sysfs, so that a build without `ib` sees them too.
+//! InfiniBand and RoCE ports, and which of them the library would give each GPU.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use quoit::TransportKind;
-use quoit::tools::Setup;
+use quoit::tools::{Nearness, Pick, Port, Unfit};
 
-use super::sysfs::{attribute, entries};
 use crate::doctor::findings::{Check, Finding, Status};
 use crate::doctor::output::list;
 use crate::text::grouped;
 
 pub(super) struct Ports {
     wanted: TransportKind,
-    /// Those that the settings admit.
-    ports: Vec<Port>,
-    excluded: usize,
-    /// What came of opening them, in a build that can.
-    trial: Option<Result<(), String>>,
-}
-
-pub(super) struct Port {
-    name: String,
-    /// Such as `ACTIVE`, `INIT` or `DOWN`.
-    state: String,
-    is_infiniband: bool,
-    /// Such as `100 Gb/sec (4X EDR)`.
-    rate: String,
+    all: Vec<Port>,
+    /// For each GPU, or else for a rank on the CPU: its name, and its ports if it has any.
+    picks: Vec<(String, Option<Pick>)>,
 }
 
 impl Ports {
-    pub(super) fn find(setup: &Setup, sysfs: &Path) -> Ports {
-        #[allow(unused_mut, reason = "only with `ib`")]
-        let mut ports = Ports::read(setup.transport_kind(), |device, number| setup.admits_port(device, number), sysfs);
-        #[cfg(feature = "ib")]
-        if ports.active().count() > 0 {
-            ports.trial = Some(setup.try_ports());
-        }
-        ports
+    /// `gpus` has the folder of each visible one, if sysfs shows that.
+    pub(super) fn new(wanted: TransportKind, all: Vec<Port>, gpus: &[Option<PathBuf>], sysfs: &Path) -> Ports {
+        let pick = |(ordinal, gpu): (usize, &Option<PathBuf>)| {
+            (format!("cuda:{ordinal}"), Pick::new(sysfs, &all, gpu.as_deref()))
+        };
+        let mut picks = Vec::from_iter(gpus.iter().enumerate().map(pick));
+        picks.extend(gpus.is_empty().then(|| ("a rank on the CPU".into(), Pick::new(sysfs, &all, None))));
+        Ports { wanted, all, picks }
     }
 
-    fn read(wanted: TransportKind, admits: impl Fn(&str, u8) -> bool, sysfs: &Path) -> Ports {
-        let class = sysfs.join("class/infiniband");
-        let mut found = Ports { wanted, ports: Vec::new(), excluded: 0, trial: None };
-        for device in entries(&class) {
-            let folder = class.join(&device).join("ports");
-            for number in entries(&folder).iter().filter_map(|number| number.parse::<u8>().ok()) {
-                let [state, layer, rate] =
-                    ["state", "link_layer", "rate"].map(|file| attribute(&folder, &format!("{number}/{file}")));
-                if !admits(&device, number) {
-                    found.excluded += 1;
-                } else if layer == "InfiniBand" || layer == "Ethernet" {
-                    let state = state.rsplit(' ').next().unwrap_or_default().into();
-                    found.ports.push(Port {
-                        name: format!("{device}:{number}"),
-                        state,
-                        is_infiniband: layer == "InfiniBand",
-                        rate,
-                    });
-                }
-            }
-        }
-        // As a rank does.
-        if found.active().any(|port| port.is_infiniband) {
-            found.ports.retain(|port| port.is_infiniband);
-        }
-        found
+    pub(super) fn working(&self) -> usize {
+        self.all.iter().filter(|port| port.kinds.is_ok()).count()
     }
 
-    /// Those that a job would use.
-    pub(super) fn active(&self) -> impl Iterator<Item = &Port> {
-        self.ports.iter().filter(|port| port.state == "ACTIVE" && self.wanted != TransportKind::Tcp)
+    /// The Mbit/s that fall to the GPU with this `ordinal`.
+    pub(super) fn mbps(&self, ordinal: usize) -> Option<u32> {
+        Some(self.picks.get(ordinal)?.1.as_ref()?.offer.mbps)
     }
 
     pub(super) fn judge(&self) -> Vec<Finding> {
         if self.wanted == TransportKind::Tcp {
             return vec![Check::Rdma.note("QUOIT_TRANSPORT rules it out, so data between hosts goes by TCP")];
         }
-        let is_required = self.wanted == TransportKind::Ib;
-        let unusable = |status, cause: &str| match is_required {
-            true => Check::Rdma.error(format_args!("{cause}, and QUOIT_TRANSPORT requires RDMA")),
-            false => Check::Rdma.finds(status, format_args!("{cause}, so data between hosts goes by TCP")),
-        };
-        let idle = self.ports.iter().filter(|port| port.state != "ACTIVE");
-        let states = list(idle.clone().map(|port| format!("{} is {}", port.name, port.state)).collect());
-        let remedy = match idle.clone().any(|port| port.is_infiniband && port.state == "INIT") {
-            true => "start a subnet manager, such as opensm",
-            false => "check the cables and the switch, or leave unused ports out with QUOIT_IB_DEVICES",
-        };
-        if self.active().count() == 0 {
-            return vec![match (self.ports.len(), self.excluded) {
-                (0, 0) => unusable(Status::Note, "there is no InfiniBand or RoCE port"),
-                (0, _) => unusable(Status::Warning, "QUOIT_IB_DEVICES admits no port")
-                    .advise("see `ibv_devices` for their names"),
-                _ => unusable(Status::Warning, &format!("no port is active ({states})")).advise(remedy),
-            }];
-        }
-
-        let kinds = grouped(self.active(), |port| (port.is_infiniband, port.rate.clone()));
-        let mut findings = Vec::new();
-        for ((is_infiniband, rate), ports) in &kinds {
-            let names = ports.iter().map(|port| port.name.clone());
-            let kind = if *is_infiniband { "InfiniBand" } else { "RoCE" };
-            findings.push(Check::Rdma.ok(format_args!("{}: {kind} at {rate}", list(names.collect()))));
-        }
-        if kinds.len() > 1 {
-            let finding =
-                Check::Rdma.warning("the active ports differ in rate, and ranks on the slower ones hold up the rest");
-            findings.push(finding.advise("check their cables, or leave them out with QUOIT_IB_DEVICES"));
-        }
-        if !states.is_empty() {
-            findings.push(Check::Rdma.note(states).advise(remedy));
-        }
-        findings.extend(match &self.trial {
-            None => Some(
-                unusable(Status::Warning, "this build lacks the `ib` feature").advise("build with `--features ib`"),
-            ),
-            Some(Ok(())) => None,
-            Some(Err(reason)) => {
-                Some(unusable(Status::Warning, &format!("this process cannot use the ports, as {reason}")).advise(
-                    "install ibverbs-providers, pass /dev/infiniband to a container, and check QUOIT_IB_GID_INDEX",
-                ))
-            }
+        let unfit = self.all.iter().filter_map(|port| Some((port, port.kinds.as_ref().err()?)));
+        let groups = grouped(unfit, |(_, why)| (*why).clone());
+        let faults = groups.iter().map(|(why, ports)| {
+            let names = list(ports.iter().map(|(port, _)| port.to_string()).collect());
+            (why, format!("{}{names} {why}", if ports.len() > 1 { "each of " } else { "" }), remedy(why, ports[0].0))
         });
+        if self.working() > 0 {
+            let faults = faults.filter(|(why, ..)| !matches!(why, Unfit::Excluded(_)));
+            let notes = faults.map(|(_, fault, remedy)| Check::Rdma.note(fault).advise(remedy));
+            return self.judge_picks().into_iter().chain(notes).collect();
+        }
+        let unusable = |status, cause: &str| match self.wanted {
+            TransportKind::Ib => Check::Rdma.error(format_args!("{cause}, and QUOIT_TRANSPORT requires RDMA")),
+            _ => Check::Rdma.finds(status, format_args!("{cause}, so data between hosts goes by TCP")),
+        };
+        let mut findings =
+            Vec::from_iter(faults.map(|(_, fault, remedy)| unusable(Status::Warning, &fault).advise(remedy)));
+        findings.extend(self.all.is_empty().then(|| unusable(Status::Note, "there is no InfiniBand or RoCE port")));
         findings
+    }
+
+    fn judge_picks(&self) -> Vec<Finding> {
+        let picks = || self.picks.iter().filter_map(|(name, pick)| Some((name, pick.as_ref()?)));
+        let mut findings = Vec::new();
+        for ((kind, nearness, mbps), alike) in
+            grouped(picks(), |(_, it)| (it.offer.kind, it.offer.nearness, it.offer.mbps))
+        {
+            let show = |(name, pick): &(&String, &Pick)| {
+                format!("{name} takes {}", Vec::from_iter(pick.ports.iter().map(Port::to_string)).join(" + "))
+            };
+            let place = match nearness {
+                Nearness::Switch => ", under its PCIe switch",
+                Nearness::AcrossSockets => ", on another socket",
+                _ => "",
+            };
+            let (takers, gbps) = (Vec::from_iter(alike.iter().map(show)).join(", "), f64::from(mbps) / 1e3);
+            findings.push(Check::Rdma.ok(format_args!("{takers}: {kind}, with {gbps} Gbit/s for each{place}")));
+        }
+        // The library passes over a port that is slower than its neighbour, so that shows only in what a GPU is left with.
+        if grouped(picks(), |(_, pick)| pick.offer.mbps).len() > 1 {
+            let finding =
+                Check::Rdma.warning("the GPUs' ports differ in rate, and ranks on the slower ones hold up the rest");
+            findings.push(finding.advise("check their cables, or choose ports with QUOIT_IB_DEVICES"));
+        }
+        findings
+    }
+}
+
+fn remedy(why: &Unfit, port: &Port) -> &'static str {
+    match why {
+        Unfit::Excluded(_) => "see `ibv_devices` for the names that QUOIT_IB_DEVICES or NCCL_IB_HCA may have",
+        Unfit::Efa | Unfit::Unsupported => "expect only the speed of TCP from it",
+        Unfit::Closed(_) if !cfg!(feature = "ib") => "build with `--features ib`",
+        Unfit::Closed(_) => "install ibverbs-providers, and pass /dev/infiniband to a container",
+        Unfit::Inactive(state) if state == "INIT" && !port.is_ethernet => "start a subnet manager, such as opensm",
+        Unfit::Inactive(_) => "check the cables and the switch, or leave unused ports out with QUOIT_IB_DEVICES",
+        Unfit::NoAddress(Some(_)) => "correct or unset QUOIT_IB_GID_INDEX and NCCL_IB_GID_INDEX",
+        Unfit::NoAddress(None) => "give its network interface an IP address",
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::sysfs::sysfs_with;
+    use quoit::tools::PortKind;
+
     use super::*;
     use crate::doctor::findings::assert_has;
 
-    const FAST: [&str; 3] = ["4: ACTIVE", "InfiniBand", "400 Gb/sec (4X NDR)"];
-    const SLOW: [&str; 3] = ["4: ACTIVE", "InfiniBand", "100 Gb/sec (1X NDR)"];
-    const UNMANAGED: [&str; 3] = ["2: INIT", "InfiniBand", "400 Gb/sec (4X NDR)"];
-    const ROCE: [&str; 3] = ["4: ACTIVE", "Ethernet", "25 Gb/sec (1X EDR)"];
+    const SWITCHES: [&str; 2] = ["/devices/pci0000:00/0000:00:01.0", "/devices/pci0000:00/0000:00:02.0"];
 
-    fn read(wanted: TransportKind, admitted: &str, ports: &[[&str; 3]]) -> Ports {
-        let files = ports.iter().enumerate().flat_map(|(device, values)| {
-            let paths =
-                ["state", "link_layer", "rate"].map(|file| format!("class/infiniband/mlx5_{device}/ports/1/{file}"));
-            paths.into_iter().zip(values)
-        });
-        Ports::read(wanted, |device, _| device.starts_with(admitted), sysfs_with(files).path())
+    /// Each is under the switch with its own number, if there is one.
+    fn ports(all: &[(u32, Result<PortKind, Unfit>)]) -> Vec<Port> {
+        let port = |(index, (gbps, kind)): (usize, &(u32, Result<PortKind, Unfit>))| Port {
+            device: format!("mlx5_{index}"),
+            number: 1,
+            path: SWITCHES.get(index).map(|switch| Path::new(switch).join("nic")),
+            mbps: Some(1000 * gbps),
+            is_ethernet: *kind == Ok(PortKind::RoceIpv4),
+            kinds: kind.clone().map(|kind| [kind].into()),
+        };
+        all.iter().enumerate().map(port).collect()
     }
 
-    fn judged(ports: &[[&str; 3]], trial: Option<Result<(), String>>) -> Vec<Finding> {
-        Ports { trial, ..read(TransportKind::Auto, "", ports) }.judge()
+    fn judged(wanted: TransportKind, all: &[(u32, Result<PortKind, Unfit>)]) -> Vec<Finding> {
+        let gpus = SWITCHES.map(|switch| Some(Path::new(switch).join("gpu")));
+        Ports::new(wanted, ports(all), &gpus, Path::new("/nowhere")).judge()
     }
 
     #[test]
-    fn ports_are_judged_as_a_rank_would_use_them() {
-        let healthy = judged(&[FAST, ROCE, FAST], Some(Ok(())));
-        assert_has(&healthy, Status::Ok, "mlx5_0:1, mlx5_2:1: InfiniBand at 400 Gb/sec");
+    fn each_gpu_is_shown_the_ports_that_a_rank_there_would_take() {
+        let (roce, infiniband) = (Ok(PortKind::RoceIpv4), Ok(PortKind::InfiniBand));
+        let healthy = judged(TransportKind::Auto, &[(400, roce.clone()), (400, roce.clone()), (100, infiniband)]);
+        assert_has(&healthy, Status::Ok, "cuda:0 takes mlx5_0:1, cuda:1 takes mlx5_1:1: RoCE on IPv4, with 400 Gbit/s");
         assert_eq!(healthy.len(), 1);
-        assert_has(&judged(&[FAST, SLOW], Some(Ok(()))), Status::Warning, "differ in rate");
-        assert_has(&judged(&[ROCE, UNMANAGED], Some(Ok(()))), Status::Note, "mlx5_1:1 is INIT");
-        assert_has(&judged(&[UNMANAGED], None), Status::Warning, "subnet manager");
-        assert_has(&judged(&[ROCE], None), Status::Warning, "--features ib");
-        assert_has(&judged(&[ROCE], Some(Err("it has no address".into()))), Status::Warning, "as it has no address");
+        assert_has(
+            &judged(TransportKind::Auto, &[(400, roce.clone()), (100, roce.clone())]),
+            Status::Warning,
+            "in rate",
+        );
+        let with_one_down = judged(TransportKind::Auto, &[(400, roce), (10, Err(Unfit::Inactive("DOWN".into())))]);
+        assert_has(&with_one_down, Status::Note, "mlx5_1:1 is DOWN");
     }
 
     #[test]
     fn the_settings_decide_how_much_a_lack_of_ports_matters() {
-        assert_has(&read(TransportKind::Auto, "", &[]).judge(), Status::Note, "goes by TCP");
-        assert_has(&read(TransportKind::Auto, "mlx4", &[FAST]).judge(), Status::Warning, "admits no port");
-        assert_has(&read(TransportKind::Ib, "", &[UNMANAGED]).judge(), Status::Error, "requires RDMA");
-        assert_eq!(read(TransportKind::Tcp, "", &[FAST]).active().count(), 0);
+        assert_has(&judged(TransportKind::Auto, &[]), Status::Note, "goes by TCP");
+        for (why, words) in [
+            (Unfit::Efa, "each of mlx5_0:1, mlx5_1:1 is EFA, which quoit does not support"),
+            (Unfit::Excluded("mlx4".into()), "does not match `mlx4`"),
+            (Unfit::Inactive("INIT".into()), "subnet manager"),
+            (Unfit::Closed("it is locked".into()), "cannot be opened: it is locked"),
+        ] {
+            let all = [(100, Err(why.clone())), (100, Err(why))];
+            assert_has(&judged(TransportKind::Auto, &all), Status::Warning, words);
+            assert_has(&judged(TransportKind::Ib, &all), Status::Error, "requires RDMA");
+        }
     }
 }

@@ -9,14 +9,6 @@ pub(super) fn attribute(folder: &Path, name: &str) -> String {
     fs::read_to_string(folder.join(name)).unwrap_or_default().trim().into()
 }
 
-/// The names in a folder, in order.
-pub(super) fn entries(folder: &Path) -> Vec<String> {
-    let all = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut names: Vec<_> = all.filter_map(|entry| entry.file_name().into_string().ok()).collect();
-    names.sort();
-    names
-}
-
 /// A stand-in for sysfs with these paths and values.
 #[cfg(test)]
 pub(super) fn sysfs_with(

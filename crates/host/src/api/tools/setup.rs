@@ -1,14 +1,17 @@
 // SPDX-License-Identifier: Apache-2.0
 //! What a communicator would choose on this host, for `quoit doctor` to show without making one.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use quoit_transport::control;
 pub use quoit_transport::control::Interface;
+use quoit_transport::ports::Port;
 
 use crate::base::config::Settings;
 use crate::base::parse;
+use crate::base::topology::{Offer, Ports, Position, kinds_to_try};
+use crate::proxy::{rdma, tcp_interface};
 use crate::{Config, Device, Launcher, TransportKind};
 
 /// Reads a time as the variables give one.
@@ -57,15 +60,33 @@ impl Setup {
         control::interfaces(&filter).map_err(|error| error.to_string())
     }
 
-    pub fn admits_port(&self, device: &str, number: u8) -> bool {
-        self.0.ib_ports().is_ok_and(|filter| filter.admits(device, number))
+    /// The one on which the rank at `index` of this machine would receive by TCP. `gpu` is its folder in sysfs.
+    pub fn tcp_interface(&self, gpu: Option<&Path>, index: usize) -> Option<Interface> {
+        let position = Position::read(Path::new("/sys"), gpu, index);
+        tcp_interface(&position, &self.0).ok()?.map(|(_, interface)| interface)
     }
 
-    /// Opens the RDMA devices as a rank would. The error is a clause about this host, such as "it has no RDMA devices".
-    #[cfg(feature = "ib")]
-    pub fn try_ports(&self) -> Result<(), String> {
-        let filter = self.0.ib_ports().map_err(|error| error.to_string())?;
-        let ports = quoit_transport::verbs::Ports::discover(&filter, self.0.ib_gid_index, None, 0);
-        ports.map(drop).map_err(|error| error.to_string())
+    /// The machine's RDMA ports, which it opens as a rank would. There are none if the settings rule RDMA out.
+    pub fn ports(&self) -> Vec<Port> {
+        rdma::list(&self.0).map(|(ports, _)| ports).unwrap_or_default()
+    }
+}
+
+/// The ports that a rank would try first, in a job of machines like its own.
+pub struct Pick {
+    pub offer: Offer,
+    /// Those that would carry its data.
+    pub ports: Vec<Port>,
+}
+
+impl Pick {
+    /// For a rank on the `gpu` with that folder under `sysfs`. None if none of `all` works.
+    pub fn new(sysfs: &Path, all: &[Port], gpu: Option<&Path>) -> Option<Pick> {
+        let ports = Ports { all, position: &Position::read(sysfs, gpu, 0) };
+        let report = ports.report();
+        let kind = *kinds_to_try(&[&report], |rank| rank).ok()?.first()?;
+        let offer = report.offers.ok()?.into_iter().find(|offer| offer.kind == kind)?;
+        let near = ports.choose(kind, None).ports.into_iter().filter(|(port, is_near)| *is_near && port.kinds.is_ok());
+        Some(Pick { offer, ports: near.map(|(port, _)| port).collect() })
     }
 }

@@ -72,6 +72,8 @@ macro_rules! settings {
             captured: Option<Environment>,
             pub(crate) lookup: Option<Lookup>,
             pub(crate) untyped_bytes: bool,
+            /// The variable of NCCL's that asks for a network plugin, with its value.
+            pub(crate) wanted_plugin: Option<String>,
         }
 
         impl Config {
@@ -99,7 +101,7 @@ macro_rules! settings {
             }
 
             fn or_defaults(self) -> Settings {
-                Settings { $($field: self.$field.map_or($default, Into::into),)* abort_handle: self.abort_handle, transport: self.transport, hooks: self.hooks, lookup: self.lookup, untyped_bytes: self.untyped_bytes, tuned: Tuning::default(), environment: Environment::default() }
+                Settings { $($field: self.$field.map_or($default, Into::into),)* abort_handle: self.abort_handle, transport: self.transport, hooks: self.hooks, lookup: self.lookup, untyped_bytes: self.untyped_bytes, wanted_plugin: self.wanted_plugin, tuned: Tuning::default(), environment: Environment::default() }
             }
         }
 
@@ -214,7 +216,22 @@ settings! {
     ib_failover: bool = true, "QUOIT_IB_FAILOVER", "on", parse::on_off;
 
     /// How long a write may go unanswered before its path counts as failed, from 10 ms to 10 min.
-    ib_timeout: Duration = Duration::from_millis(500), "QUOIT_IB_TIMEOUT", "500 ms", parse::parse_duration;
+    ib_timeout: Duration = None, "QUOIT_IB_TIMEOUT", "500 ms; without failover, `ib_outage_timeout`", parse::parse_duration;
+
+    /// How long all paths to a peer may keep failing before that is an error, or `off`.
+    ib_outage_timeout: Duration = Duration::from_secs(35), "QUOIT_IB_OUTAGE_TIMEOUT", "35 s", parse::parse_duration;
+
+    /// The traffic class of RDMA packets, from 0 to 255. On RoCE that is the DSCP times four, and two bits for ECN.
+    ib_traffic_class: u8 = 0, "QUOIT_IB_TRAFFIC_CLASS", "0", parse::byte;
+
+    /// The service level of RDMA packets, from 0 to 15.
+    ib_service_level: u8 = 0, "QUOIT_IB_SERVICE_LEVEL", "0", parse::byte;
+
+    /// Which entry of its table of partition keys an InfiniBand port uses. RoCE ports ignore it.
+    ib_pkey_index: u8 = 0, "QUOIT_IB_PKEY_INDEX", "0", parse::byte;
+
+    /// How many queue pairs lead from each port to a peer, from 1 to 16. Switches may route each of them differently.
+    ib_queue_pairs: u8 = 1, "QUOIT_IB_QUEUE_PAIRS", "1", parse::byte;
 }
 
 impl Config {

@@ -33,6 +33,8 @@ hooks! {
     lost_peer_writes: Option<usize>,
     /// The ranks come in so many to a CPU socket, each on a PCIe switch of its own.
     ranks_on_socket: Option<usize>,
+    /// Whether the ranks of a machine seem to have NVLink between them.
+    has_nvlink: bool,
     cut_links_after: Option<u64>,
     launch_outlasts_a_peer: bool,
     clock_skew: i64,

@@ -11,7 +11,7 @@ use crate::transport::Opener;
 use crate::{AbortHandle, DataType, Device, Result};
 use quoit_kernels::abi::MAX_BLOCKS;
 use quoit_transport::control::{Abort, InterfaceFilter, Interrupt, Lookup, MeshOptions};
-use quoit_transport::data::PortFilter;
+use quoit_transport::ports::PortFilter;
 use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -50,22 +50,38 @@ pub(crate) struct Settings {
     pub(crate) host_id: Option<String>,
     pub(crate) transport_kind: TransportKind,
     pub(crate) tcp_connections: u8,
-    pub(super) ib_devices: Option<String>,
+    pub(crate) ib_devices: Option<String>,
     pub(crate) ib_gid_index: Option<u8>,
-    #[cfg_attr(not(feature = "ib"), allow(dead_code))]
     pub(crate) ib_failover: bool,
-    pub(crate) ib_timeout: Duration,
+    pub(crate) ib_timeout: Option<Duration>,
+    pub(crate) ib_outage_timeout: Duration,
+    #[cfg_attr(not(feature = "ib"), allow(dead_code))]
+    pub(crate) ib_traffic_class: u8,
+    pub(crate) ib_service_level: u8,
+    #[cfg_attr(not(feature = "ib"), allow(dead_code))]
+    pub(crate) ib_pkey_index: u8,
+    pub(crate) ib_queue_pairs: u8,
     pub(crate) abort_handle: Option<AbortHandle>,
     pub(crate) transport: Option<Opener>,
     pub(crate) hooks: TestHooks,
     pub(super) lookup: Option<Lookup>,
     pub(super) untyped_bytes: bool,
+    pub(crate) wanted_plugin: Option<String>,
     /// What `tuning` and `knobs` come to.
     pub(crate) tuned: Tuning,
     pub(crate) environment: Environment,
 }
 
 impl Settings {
+    /// The default of `ib_timeout` where a path that fails has others to fall back on.
+    pub(crate) const QUICK_IB_TIMEOUT: Duration = Duration::from_millis(500);
+
+    /// How long a write may go unanswered. Without failover nothing is gained by haste, and a stall would end the job.
+    #[cfg_attr(not(feature = "ib"), allow(dead_code))]
+    pub(crate) fn ib_path_timeout(&self) -> Duration {
+        self.ib_timeout.unwrap_or(if self.ib_failover { Settings::QUICK_IB_TIMEOUT } else { self.ib_outage_timeout })
+    }
+
     /// Whether elements of this type match as many bytes of any other, in a call that only moves them.
     pub(crate) fn is_untyped(&self, data_type: DataType) -> bool {
         self.untyped_bytes && matches!(data_type, DataType::I8 | DataType::U8)
@@ -99,8 +115,17 @@ impl Settings {
         if !(1..=32).contains(&self.tcp_connections) {
             return Err(invalid("QUOIT_TCP_CONNECTIONS", "it must be from 1 to 32"));
         }
-        if !(Duration::from_millis(10)..=Duration::from_secs(600)).contains(&self.ib_timeout) {
+        if self.ib_timeout.is_some_and(|time| !(Duration::from_millis(10)..=Duration::from_secs(600)).contains(&time)) {
             return Err(invalid("QUOIT_IB_TIMEOUT", "it must be from 10 ms to 10 min"));
+        }
+        if self.ib_outage_timeout < Duration::from_millis(10) {
+            return Err(invalid("QUOIT_IB_OUTAGE_TIMEOUT", "it must be at least 10 ms; `off` means for ever"));
+        }
+        if self.ib_service_level > 15 {
+            return Err(invalid("QUOIT_IB_SERVICE_LEVEL", "it must be from 0 to 15"));
+        }
+        if !(1..=16).contains(&self.ib_queue_pairs) {
+            return Err(invalid("QUOIT_IB_QUEUE_PAIRS", "it must be from 1 to 16"));
         }
         self.interfaces()?;
         self.ib_ports()?;

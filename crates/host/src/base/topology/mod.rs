@@ -3,13 +3,19 @@
 
 mod distance;
 mod nics;
+mod numa;
+mod ports;
 #[cfg(test)]
 pub(crate) mod tests;
 
 use std::collections::BTreeMap;
 
 pub(crate) use distance::{Distance, PciPlace};
-pub(crate) use nics::nearest_nic;
+pub use nics::{Nearness, fitted_gpus};
+pub(crate) use nics::{Nic, Position};
+pub(crate) use numa::NumaNode;
+pub use ports::Offer;
+pub(crate) use ports::{Ports, Report, kinds_to_try};
 use quoit_kernels::abi::{MAX_RANKS, Ring};
 use serde::{Deserialize, Serialize};
 
@@ -118,6 +124,13 @@ impl Topology {
             }
         };
         Topology { hosts: groups.iter().map(join).collect(), is_apart: self.is_apart }
+    }
+
+    /// Says by which of its machine's NICs each rank receives.
+    pub(crate) fn set_nics(&mut self, nic: impl Fn(usize) -> usize) {
+        for host in &mut self.hosts {
+            host.nics = host.ranks.iter().map(|&rank| nic(rank)).collect();
+        }
     }
 
     pub(crate) fn size(&self) -> usize {

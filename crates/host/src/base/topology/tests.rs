@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Machines described rather than discovered. The planner's tests use them too.
 
-use std::path::{Path, PathBuf};
-
 use super::*;
 
 /// Machines of these sizes, with ranks in order, and the links between two GPUs of each.
@@ -102,16 +100,4 @@ fn there_is_a_ring_for_each_nic_and_each_crosses_every_host_once() {
             }
         }
     }
-}
-
-#[test]
-fn each_gpu_takes_a_nic_under_its_own_switch() {
-    let under = |switch: usize, slot: usize| PathBuf::from(format!("/sys/devices/pci{}/{switch}/{slot}", switch / 2));
-    // Four switches, each with two GPUs and two NICs. The NICs are numbered from the far end.
-    let nics: Vec<_> = (0..8).map(|nic| under(3 - nic / 2, 2 + nic % 2)).collect();
-    let nics: Vec<Option<&Path>> = nics.iter().map(|nic| Some(nic.as_path())).collect();
-    let taken: Vec<_> = (0..8).filter_map(|gpu| nearest_nic(Some(&under(gpu / 2, gpu % 2)), &nics, gpu)).collect();
-    assert_eq!(taken, [6, 7, 4, 5, 2, 3, 0, 1]);
-    assert_eq!([0, 1, 2].map(|rank| nearest_nic(None, &[None; 2], rank)), [0, 1, 0].map(Some));
-    assert_eq!(nearest_nic(None, &[], 0), None);
 }

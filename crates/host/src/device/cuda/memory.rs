@@ -8,7 +8,8 @@ use cust::sys;
 
 use super::driver::{OUT_OF_MEMORY, call, check, status};
 use super::{Context, cleanup};
-use crate::device::Memory;
+use crate::base::topology::NumaNode;
+use crate::device::{Backend, Memory};
 use crate::{Error, Result, lock};
 
 pub(super) struct Allocation {
@@ -115,7 +116,8 @@ impl Pinned {
             let _current = context.enter()?;
             let flags = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
             // SAFETY: it writes one pointer.
-            unsafe { call!(cuMemHostAlloc(&raw mut address, size, flags)) }?;
+            let allocate = || unsafe { call!(cuMemHostAlloc(&raw mut address, size, flags)) };
+            NumaNode::visit(context.pci_path().as_deref(), allocate)?;
         }
         // SAFETY: the block is that large, and no kernel is left that knows of it.
         unsafe { address.cast::<u8>().write_bytes(0, bytes) };

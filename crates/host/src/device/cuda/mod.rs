@@ -38,7 +38,7 @@ use quoit_kernels::Family;
 use quoit_transport::Region as SharedMemory;
 
 use super::{Backend, Capacity, Copier, Export, GpuId, Memory, Multicast, Queue, QueueObserver, QueueProxy, Reach};
-use crate::base::topology::Link;
+use crate::base::topology::{Link, NumaNode};
 
 use crate::{Error, Result};
 
@@ -63,6 +63,11 @@ impl Backend for Context {
 
     fn knows_link_to(&self, gpu: Option<GpuId>) -> bool {
         gpu.is_some_and(|gpu| gpu == self.uuid || links::is_nvlink(self, gpu).is_some())
+    }
+
+    fn has_nvlink_to(&self, gpu: GpuId) -> bool {
+        // A control group can hide the peer from NVML too.
+        gpu != self.uuid && links::is_nvlink(self, gpu).unwrap_or_else(|| quoit_cuda_sys::nvml::nvlinks(self.uuid) > 0)
     }
 
     fn connect(&self, peer: &dyn Backend) -> Result<Option<Link>> {
@@ -119,7 +124,7 @@ impl Backend for Context {
     }
 
     fn pin(self: Arc<Self>, memory: SharedMemory) -> Result<Arc<dyn Memory>> {
-        Ok(Arc::new(registered::Registered::new(self, memory)?))
+        Ok(Arc::new(NumaNode::visit(self.pci_path().as_deref(), || registered::Registered::new(self, memory))?))
     }
 
     unsafe fn copy(&self, to: u64, from: u64, bytes: usize) -> Result<()> {

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 //! The ranks find out which of them share memory and how the rest are reached, and so all come to the same topology.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use quoit_kernels::Family;
@@ -9,14 +8,14 @@ use quoit_transport::control::Ranks;
 use serde::{Deserialize, Serialize};
 
 use super::scratch::{OwnScratch, PeerInfo};
-use super::{network, through_host};
+use super::{network_choice, slow_paths, through_host};
 use crate::base::config::Settings;
 use crate::base::control_plane::ControlPlane;
 use crate::base::topology::{self, Host, Link, Topology};
 use crate::device::{Capacity, Reach};
 use crate::memory::Node;
 use crate::plan::Planner;
-use crate::proxy::{NetworkChoice, rdma};
+use crate::proxy::NetworkChoice;
 use crate::rank::lineage::{Lineage, ParentInfo};
 use crate::{Error, Result};
 
@@ -33,9 +32,6 @@ struct Survey {
     is_slow: bool,
     /// The most blocks that it can have running.
     room: Capacity,
-    /// The NIC that it receives on, and an address there.
-    nic: Option<(usize, IpAddr)>,
-    rdma: rdma::Report,
 }
 
 pub(super) struct Discovery {
@@ -46,7 +42,8 @@ pub(super) struct Discovery {
     pub(super) planner: Planner,
     pub(super) node: Node,
     pub(super) reach_needed: Reach,
-    pub(super) network_choice: NetworkChoice,
+    /// None on one host. Proxy channels between the hosts of one node need it, although the built-in calls do not.
+    pub(super) network_choice: Option<NetworkChoice>,
     pub(super) lineage: Option<Lineage>,
 }
 
@@ -76,19 +73,12 @@ pub(super) fn discover(
 
     let mappings = own.map_all(mesh, neighbours, &infos, settings)?;
     control_plane.barrier()?;
-    let (mut ports, mut rdma, mut nic) = (None, Err(String::new()), None);
-    if !own.is_connected {
-        (ports, rdma) = rdma::discover(backend, own_index, settings)?;
-        nic = network::choose_nic(backend, own_index, settings)?;
-    }
     let surveys = control_plane.all_gather(&Survey {
-        links: mappings.iter().map(|mapping| mapping.as_ref().map(|mapping| mapping.link)).collect(),
+        links: mappings.iter().map(|mapping| mapping.as_ref().ok().map(|mapping| mapping.link)).collect(),
         proven: own.proven(&*own.memory, neighbours, &infos)?,
         is_direct: mappings.iter().flatten().all(|mapping| mapping.is_direct),
         is_slow: mappings.iter().flatten().any(|mapping| mapping.is_slow),
         room: own.capacity(&infos)?,
-        nic,
-        rdma,
     })?;
 
     let link = |from: usize, index: usize| {
@@ -96,11 +86,7 @@ pub(super) fn discover(
         let is_proven = surveys[machines[machine][index]].proven >> from_index & 1 != 0;
         surveys[from].links.get(index).copied().flatten().filter(|_| is_proven)
     };
-    let obstacle = rdma::obstacle(surveys.iter().map(|survey| &survey.rdma));
-    let mut topology = Topology::new(&machines, link, |rank| match &surveys[rank] {
-        Survey { rdma: Ok(offer), .. } if obstacle.is_none() => offer.nic,
-        survey => survey.nic.map_or(0, |(nic, _)| nic),
-    });
+    let mut topology = Topology::new(&machines, link, |_| 0);
     topology.is_apart = !surveys.iter().all(|survey| survey.is_direct);
     let hosts: Vec<_> = topology.hosts.iter().map(|host| host.ranks.clone()).collect();
     if own.is_connected && hosts.len() > 1 {
@@ -118,9 +104,9 @@ pub(super) fn discover(
             |from: usize, to: usize| places[from].0 == places[to].0 && shared.proven[to] >> places[from].1 & 1 != 0;
         (topology, in_host_memory) = (topology.through_host(can_write, is_slow), shared.mapped);
     }
-    if let Some(obstacle) = obstacle.as_ref().filter(|_| topology.hosts.len() > 1) {
-        rdma::do_without(obstacle, rank, settings)?;
-    }
+    let groups = if machines.len() > 1 { &machines } else { &hosts };
+    let choose = || network_choice::choose(control_plane, backend, &mut topology, (groups, own_index), settings);
+    let network_choice = (hosts.len() > 1).then(choose).transpose()?;
     let capacity = surveys.iter().map(|survey| survey.room).fold(Capacity::ANY, Capacity::least);
     let planner = Planner::agree(&topology, settings, backend.gpu().is_some(), capacity)?;
 
@@ -136,22 +122,30 @@ pub(super) fn discover(
     if settings.through_host && neighbours[0] == rank && node.ranks.len() < neighbours.len() {
         tracing::warn!(rank, "of its machine only {} share memory, so the rest use the network", Ranks(&node.ranks));
     }
+    // One rank speaks for its machine: the first that lacks a link, or else the first that has a slow one.
+    let lacks_link = |from: usize| (0..neighbours.len()).find(|&index| link(from, index).is_none());
+    let speaker = neighbours.iter().find(|&&member| lacks_link(member).is_some());
+    let speaker = speaker.or_else(|| neighbours.iter().find(|&&member| surveys[member].is_slow));
+    if speaker == Some(&rank) && (node.is_through_host() || node.ranks.len() < neighbours.len()) {
+        let missing = lacks_link(rank).map(|index| (neighbours[index], mappings[index].as_ref().err()));
+        let gpus = neighbours.iter().map(|&peer| infos[peer].gpu);
+        slow_paths::notice_unused_nvlink(control_plane, backend, gpus, (node.is_through_host(), missing), settings);
+    }
     let (mapped, state) = if node.is_through_host() {
         tracing::debug!(rank, "{} go through host memory", Ranks(&node.ranks));
         backend.load_kernels(Family::OneHost, true)?;
         (in_host_memory, through_host::new_state(own, &planner)?)
     } else {
-        (mappings.into_iter().map(|mapping| Some(mapping?.memory)).collect(), Arc::clone(&own.memory))
+        (mappings.into_iter().map(|mapping| Some(mapping.ok()?.memory)).collect(), Arc::clone(&own.memory))
     };
     let scratches = node.ranks.iter().map(|&peer| mapped[places[peer].1].clone()).collect::<Option<_>>();
     // A peer has seen a write that this rank's driver reported as failed.
     let scratches = scratches.ok_or_else(|| Error::system("the scratch of a peer could not be mapped"))?;
-    let tcp = || NetworkChoice::Tcp(surveys.iter().map(|survey| survey.nic.map(|(_, address)| address)).collect());
     Ok(Discovery {
         node: Node { ranks: node.ranks.clone(), index, scratches, state },
         hosts,
         reach_needed,
-        network_choice: ports.filter(|_| obstacle.is_none()).map_or_else(tcp, NetworkChoice::Rdma),
+        network_choice,
         topology,
         planner,
         lineage: parent.map(|_| Lineage::of(parents.into_iter().flatten().collect())),

@@ -7,12 +7,16 @@ mod decline;
 mod discovery;
 mod key_file;
 mod local;
+#[cfg(test)]
+mod machines;
 mod multicast;
 mod network;
+mod network_choice;
 mod peer_access;
 pub(crate) mod rendezvous;
 mod scratch;
 mod set_up;
+mod slow_paths;
 mod through_host;
 
 pub(crate) use counters::preset_counters;

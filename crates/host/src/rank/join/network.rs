@@ -1,32 +1,20 @@
 // SPDX-License-Identifier: Apache-2.0
 //! What a rank needs in order to reach other hosts.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use quoit_kernels::abi::{Network, NetworkState, RankTable, Scratch};
-use quoit_transport::control;
 
 use super::counters::preset_counters;
-use crate::base::config::Settings;
+use crate::Result;
 use crate::base::job::Job;
-use crate::base::topology::{Topology, nearest_nic};
+use crate::base::topology::Topology;
 use crate::device::{Backend, KeepAlive};
 use crate::memory::Node;
 use crate::plan::{self, Planner};
 use crate::proxy::{BuiltInDelivery, Engine, TransportFactory};
 use crate::trace::Recorder;
 use crate::transport::Segment;
-use crate::{Error, Result};
-
-/// The NIC on which the rank at `index` of its machine is to receive, and an address there.
-pub(super) fn choose_nic(backend: &dyn Backend, index: usize, settings: &Settings) -> Result<Option<(usize, IpAddr)>> {
-    let mut nics = control::interfaces(&settings.interfaces()?).map_err(Error::system)?;
-    nics.retain(|nic| nic.preferred);
-    let devices: Vec<_> = nics.iter().map(|nic| nic.device.as_deref()).collect();
-    let nearest = nearest_nic(backend.pci_path().as_deref(), &devices, index);
-    Ok(nearest.and_then(|nic| Some((nic, *nics[nic].addresses.first()?))))
-}
 
 pub(super) struct Site<'a> {
     pub(super) topology: &'a Topology,

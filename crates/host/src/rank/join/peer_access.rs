@@ -41,10 +41,15 @@ pub(super) fn judge(backend: &dyn Backend, own: Position, peer: Position, settin
         None if backend.link_to(peer.gpu) == Link::Pcie => own.pci.distance_to(peer.pci),
         None => Distance::Nvlink,
     };
+    verdict(distance, || backend.knows_link_to(peer.gpu), settings)
+}
+
+/// `is_known` tells whether the link is sure to be what the `distance` has assumed.
+pub(super) fn verdict(distance: Distance, is_known: impl FnOnce() -> bool, settings: &Settings) -> Verdict {
     match settings.peer_access {
         access if Some(distance) > access.farthest() => Verdict::Forbidden,
         // NVSwitch joins GPUs of different sockets, and without NVML it can be taken for PCIe.
-        PeerAccess::Auto if distance == Distance::AcrossSockets && backend.knows_link_to(peer.gpu) => Verdict::Slow,
+        PeerAccess::Auto if distance == Distance::AcrossSockets && is_known() => Verdict::Slow,
         _ => Verdict::Allowed,
     }
 }

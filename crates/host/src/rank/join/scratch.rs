@@ -24,7 +24,7 @@ pub(super) struct PeerInfo {
     pub(super) process: u128,
     /// Tells the backends of one process apart.
     pub(super) context: u64,
-    gpu: Option<GpuId>,
+    pub(super) gpu: Option<GpuId>,
     pci: PciPlace,
     /// That of its memory exchange, which is random.
     name: u128,
@@ -118,14 +118,14 @@ impl OwnScratch {
     }
 
     /// Maps the scratch of each of the machine's ranks that can and may be, this rank's own included, and writes this rank's
-    /// proof there.
+    /// proof there. For each other one it has the reason.
     pub(super) fn map_all(
         &self,
         mesh: &Mesh,
         neighbours: &[usize],
         infos: &[PeerInfo],
         settings: &Settings,
-    ) -> Result<Vec<Option<Mapping>>> {
+    ) -> Result<Vec<Result<Mapping>>> {
         let rank = mesh.rank();
         let is_elsewhere = |&&peer: &&usize| infos[peer].process != self.info.process && infos[peer].has_socket;
         let peers: Vec<_> = neighbours.iter().filter(is_elsewhere).map(|&peer| (peer, infos[peer].name)).collect();
@@ -156,7 +156,7 @@ impl OwnScratch {
                 }
                 Ok(mapping)
             };
-            mapping.and_then(prove).inspect_err(|why| tracing::debug!(rank, peer, "no peer access: {why}")).ok()
+            mapping.and_then(prove).inspect_err(|why| tracing::debug!(rank, peer, "no peer access: {why}"))
         };
         Ok(neighbours.iter().map(map).collect())
     }

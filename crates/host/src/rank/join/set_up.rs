@@ -21,7 +21,7 @@ use crate::base::error::WaitingFor;
 use crate::base::job::{Job, short_name};
 use crate::base::name::name_from;
 use crate::base::stderr;
-use crate::base::threads::NETWORK_THREAD;
+use crate::base::threads::network_thread;
 use crate::device::{self, KeepAlive};
 use crate::memory::Registry;
 use crate::monitor::Event;
@@ -155,9 +155,8 @@ impl<'a> Joiner<'a> {
             others.push(Arc::new(buffer));
         }
 
-        // Proxy channels between the hosts of one node need a transport, although the built-in calls do not.
-        let new_factory = || TransportFactory::new(mesh, network_choice, backend, &job.settings);
-        let transports = (hosts.len() > 1).then(new_factory).transpose()?;
+        let new_factory = |choice| TransportFactory::new(mesh, choice, backend, &job.settings);
+        let transports = network_choice.map(new_factory).transpose()?;
         if let Some(reader) = transports.as_ref().map(TransportFactory::stats_reader) {
             recorder.set_network(move || reader.read());
         }
@@ -167,7 +166,11 @@ impl<'a> Joiner<'a> {
         let task = monitor.start(Inspector::new(&registry, recorder, &node.states(), network.state))?;
         let resources = Arc::new(Resources { node, _others: others, _monitor: task });
         watch_device(backend, &monitor)?;
-        let proxy = engine.map(|engine| Proxy::start(engine, &NETWORK_THREAD)).transpose()?;
+        let start = |engine| {
+            let node = backend.numa_node();
+            Proxy::start(engine, network_thread(node), node)
+        };
+        let proxy = engine.map(start).transpose()?;
         let queue =
             Arc::clone(backend).queue(monitor.clone(), proxy.clone().map(|it| it as _), job.settings.order_graphs)?;
         monitor.set_queue(&queue);

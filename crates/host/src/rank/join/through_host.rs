@@ -80,7 +80,7 @@ impl OwnPart {
             return Err(Error::unavailable("its memory is private"));
         }
         let (memory, descriptor) = SharedMemory::shareable(in_whole_pages(own)).map_err(Error::unavailable)?;
-        // Pinning touches the pages, so they are on the NUMA node of their owner, if its launcher has bound it.
+        // Pinning touches the pages, so they are on the NUMA node of their owner's GPU.
         let (memory, exchange) = (Arc::clone(&own.backend).pin(memory)?, MemoryExchange::new(needs_socket)?);
         exchange.offer(Offer { memory: Arc::clone(&memory), backend: Arc::clone(&own.backend), descriptor: None });
         Ok(OwnPart { memory, descriptor, exchange })

@@ -147,6 +147,33 @@ fn one_fault_of_the_last_path_is_no_error_however_late_the_receiver_has_been() {
 }
 
 #[test]
+fn after_a_long_stall_a_path_is_opened_once_more_from_its_first_choice() {
+    /// Fails so many openings, lets the next be probed, and returns the number of that attempt.
+    fn open(sender: &mut Sender, now: &mut Instant, failures: usize) -> u32 {
+        let mut next_attempt = |sender: &mut Sender| {
+            *now += Duration::from_secs(10);
+            let Some(Action::Open { attempt, .. }) = sender.poll(*now) else { panic!("it opens no path") };
+            (attempt, *now)
+        };
+        for _ in 0..failures {
+            let (_, now) = next_attempt(sender);
+            sender.handle_closed(0, 0, Some("it is silent".into()), now);
+        }
+        let (attempt, _) = next_attempt(sender);
+        sender.handle_probed(0);
+        attempt
+    }
+
+    // In the second case the stall was none, and only the receiver's fourth port works.
+    for failures_again in [0, 3] {
+        let (mut sender, mut now) = (Sender::new([true], Some(TIMEOUT)), Instant::now());
+        assert_eq!((open(&mut sender, &mut now, 3), sender.poll(now)), (3, Some(Action::Close { path: 0 })));
+        sender.handle_closed(0, 0, None, now);
+        assert_eq!((open(&mut sender, &mut now, failures_again), sender.is_up(0)), (failures_again as u32, true));
+    }
+}
+
+#[test]
 fn without_failover_the_first_fault_is_the_end() {
     let mut pair = Pair::new(&[true, true], (100, 4), 1);
     pair.sender = Sender::new([true, true], None);

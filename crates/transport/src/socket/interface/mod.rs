@@ -93,6 +93,15 @@ pub struct Interface {
     pub is_in_use: bool,
 }
 
+impl Interface {
+    /// The rate of its link in Mbit/s, if it tells that.
+    pub fn mbps(&self) -> Option<u32> {
+        // An unknown one reads as -1, and a virtual interface makes one up.
+        let text = fs::read_to_string(Path::new("/sys/class/net").join(&self.name).join("speed")).ok()?;
+        text.trim().parse().ok().filter(|_| self.device.is_some())
+    }
+}
+
 /// Kinds of interface, best first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Kind {

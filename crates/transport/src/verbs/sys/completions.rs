@@ -40,15 +40,16 @@ pub(crate) enum Outcome {
 
 impl CompletionQueue {
     pub(crate) fn new(device: &Arc<Device>, entries: usize) -> io::Result<CompletionQueue> {
+        let (context, channel) = (device.context.handle.get(), device.channel.0.get());
         // SAFETY: the device is open, and the queue keeps it so.
-        let queue = unsafe { ffi::ibv_create_cq(device.context.get(), entries as i32, null_mut(), device.channel, 0) };
+        let queue = unsafe { ffi::ibv_create_cq(context, entries as i32, null_mut(), channel, 0) };
         Ok(CompletionQueue { queue: Handle::new(queue, "make a completion queue")?, device: Arc::clone(device) })
     }
 
     /// Moves all that it holds to `completions`.
     pub(crate) fn drain(&self, completions: &mut Vec<Completion>) -> io::Result<()> {
         // SAFETY: the context is open.
-        let poll = unsafe { (*self.device.context.get()).ops.poll_cq }.ok_or_else(|| missing("poll"))?;
+        let poll = unsafe { (*self.device.context.handle.get()).ops.poll_cq }.ok_or_else(|| missing("poll"))?;
         let mut batch = [MaybeUninit::<ffi::ibv_wc>::zeroed(); BATCH];
         loop {
             // SAFETY: it writes at most that many entries.
@@ -65,7 +66,8 @@ impl CompletionQueue {
     /// Has the next completion wake the device's owner.
     pub(crate) fn arm(&self) -> io::Result<()> {
         // SAFETY: the context is open, and the queue is live.
-        let status = unsafe { (*self.device.context.get()).ops.req_notify_cq.map(|arm| arm(self.queue.get(), 0)) };
+        let status =
+            unsafe { (*self.device.context.handle.get()).ops.req_notify_cq.map(|arm| arm(self.queue.get(), 0)) };
         check(status.ok_or_else(|| missing("wake a thread"))?, "ask to be woken")
     }
 }

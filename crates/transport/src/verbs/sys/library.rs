@@ -19,7 +19,7 @@ const FILE: &str = "libibverbs.so.1";
 pub(crate) fn load() -> io::Result<()> {
     match &*LIBRARY {
         Ok(_) => Ok(()),
-        Err(error) => Err(io::Error::other(format!("it cannot load libibverbs ({error})"))),
+        Err(error) => Err(io::Error::other(format!("libibverbs cannot be loaded ({error})"))),
     }
 }
 

@@ -5,14 +5,15 @@
 //! registration of foreign memory, so all else goes through `ibverbs-sys`.
 
 mod completions;
+mod context;
 mod device;
 mod handle;
 mod library;
 mod queue_pair;
 
 pub(super) use completions::{Completion, CompletionQueue, Outcome};
-#[cfg(test)]
-pub(super) use device::Gid;
-pub(super) use device::{Access, Device, PortState, Registration};
+pub(super) use context::Context;
+pub(super) use device::{Access, Device, Registration};
 pub(super) use library::load;
+pub use queue_pair::Fabric;
 pub(super) use queue_pair::{QueuePair, Request, Route};

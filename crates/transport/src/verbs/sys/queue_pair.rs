@@ -35,10 +35,24 @@ pub(crate) struct QueuePair {
     pub(crate) number: u32,
     pub(crate) first_packet: u32,
     port: u8,
+    fabric: Fabric,
     /// It is dropped before the slots, which are where messages arrive.
     registration: Registration,
     slots: Box<Slots>,
     completions: Arc<CompletionQueue>,
+}
+
+/// What a site's switches expect of packets, and how long they may take over them.
+#[derive(Clone, Copy, Debug)]
+pub struct Fabric {
+    /// On RoCE this is IP's byte of that name: the DSCP times four, and two bits for ECN.
+    pub traffic_class: u8,
+    /// From 0 to 15. On RoCE its low three bits are the priority in a VLAN.
+    pub service_level: u8,
+    /// The entry of a port's table of partition keys.
+    pub pkey_index: u16,
+    /// A request fails once it has gone unanswered for about so long.
+    pub timeout: Duration,
 }
 
 /// How to reach the other end.
@@ -72,6 +86,7 @@ impl QueuePair {
         completions: Arc<CompletionQueue>,
         (port, name): (u8, u32),
         (requests, messages): (usize, usize),
+        fabric: Fabric,
     ) -> io::Result<QueuePair> {
         let slots = Box::new(Slots(std::array::from_fn(|_| UnsafeCell::default())));
         let device = &completions.device;
@@ -94,24 +109,32 @@ impl QueuePair {
             ..Default::default()
         };
         // SAFETY: the domain and the completion queue outlive the pair.
-        let pair = Handle::new(unsafe { ffi::ibv_create_qp(device.domain, &raw mut shape) }, "make a queue pair")?;
+        let pair =
+            Handle::new(unsafe { ffi::ibv_create_qp(device.domain.0.get(), &raw mut shape) }, "make a queue pair")?;
         // SAFETY: the pair is live.
         let number = unsafe { (*pair.get()).qp_num };
-        let pair = QueuePair { pair, name, number, first_packet, port, registration, slots, completions };
-        let qp_access_flags = ffi::ibv_access_flags::IBV_ACCESS_REMOTE_WRITE.0;
-        pair.modify(
-            ffi::ibv_qp_attr { qp_state: State::IBV_QPS_INIT, port_num: port, qp_access_flags, ..Default::default() },
-            Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | Mask::IBV_QP_ACCESS_FLAGS,
+        let pair = QueuePair { pair, name, number, first_packet, port, fabric, registration, slots, completions };
+        let attributes = ffi::ibv_qp_attr {
+            qp_state: State::IBV_QPS_INIT,
+            port_num: port,
+            pkey_index: fabric.pkey_index,
+            qp_access_flags: ffi::ibv_access_flags::IBV_ACCESS_REMOTE_WRITE.0,
+            ..Default::default()
+        };
+        pair.modify(attributes, Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | Mask::IBV_QP_ACCESS_FLAGS).map_err(
+            |error| io::Error::other(format!("{error}, with the partition key at index {}", fabric.pkey_index)),
         )?;
         (0..messages).try_for_each(|slot| pair.listen(slot)).map(|()| pair)
     }
 
-    /// A request fails once it has gone unanswered for about `timeout`. This may take a second.
-    pub(crate) fn connect(&self, route: &Route, timeout: Duration) -> io::Result<()> {
-        let mut address = ffi::ibv_ah_attr { dlid: route.lid, port_num: self.port, ..Default::default() };
+    /// This may take a second.
+    pub(crate) fn connect(&self, route: &Route) -> io::Result<()> {
+        let Fabric { traffic_class, service_level: sl, timeout, .. } = self.fabric;
+        let mut address = ffi::ibv_ah_attr { dlid: route.lid, sl, port_num: self.port, ..Default::default() };
         if let Some((sgid_index, raw)) = route.global {
             let dgid = ffi::ibv_gid { raw };
-            address.grh = ffi::ibv_global_route { dgid, sgid_index, hop_limit: HOP_LIMIT, ..Default::default() };
+            address.grh =
+                ffi::ibv_global_route { dgid, sgid_index, hop_limit: HOP_LIMIT, traffic_class, flow_label: 0 };
             address.is_global = 1;
         }
         let attributes = ffi::ibv_qp_attr {
@@ -165,7 +188,8 @@ impl QueuePair {
         let mut refused = null_mut();
         // SAFETY: the context is open, the pair is live, and the slot outlives it.
         let status = unsafe {
-            let post = (*self.completions.device.context.get()).ops.post_recv.ok_or_else(|| missing("receive"))?;
+            let post =
+                (*self.completions.device.context.handle.get()).ops.post_recv.ok_or_else(|| missing("receive"))?;
             post(self.pair.get(), &raw mut request, &raw mut refused)
         };
         check(status, "post a receive")
@@ -183,7 +207,7 @@ impl QueuePair {
         }
         // SAFETY: the context is open, the pair is live, and the call copies the chain and its messages.
         let status = unsafe {
-            let post = (*self.completions.device.context.get()).ops.post_send.ok_or_else(|| missing("send"))?;
+            let post = (*self.completions.device.context.handle.get()).ops.post_send.ok_or_else(|| missing("send"))?;
             post(self.pair.get(), first, &raw mut refused)
         };
         check(status, "post a send")

@@ -47,6 +47,14 @@ fn start_up_has_a_deadline_even_if_calls_have_none() {
 }
 
 #[test]
+fn a_path_fails_quickly_only_if_another_can_take_over_and_a_stall_of_30_s_is_outlasted() {
+    let [with_failover, without] = ["on", "off"].map(|value| with("QUOIT_IB_FAILOVER", value));
+    assert_eq!(with_failover.ib_path_timeout(), Duration::from_millis(500));
+    assert!(with_failover.ib_outage_timeout.min(without.ib_path_timeout()) > Duration::from_secs(30));
+    assert_eq!(["106", " 0x6A"].map(|text| with("QUOIT_IB_TRAFFIC_CLASS", text).ib_traffic_class), [106; 2]);
+}
+
+#[test]
 fn the_secret_is_not_shown() {
     assert!(!format!("{:?}", Config::default().secret("swordfish")).contains("swordfish"));
 }
@@ -74,6 +82,12 @@ fn a_bad_value_names_its_variable() {
         ("QUOIT_TCP_CONNECTIONS", "0"),
         ("QUOIT_TCP_CONNECTIONS", "33"),
         ("QUOIT_IB_TIMEOUT", "off"),
+        ("QUOIT_IB_OUTAGE_TIMEOUT", "0"),
+        ("QUOIT_IB_TRAFFIC_CLASS", "0x100"),
+        ("QUOIT_IB_SERVICE_LEVEL", "16"),
+        ("QUOIT_IB_PKEY_INDEX", "0x8001"),
+        ("QUOIT_IB_QUEUE_PAIRS", "0"),
+        ("QUOIT_IB_QUEUE_PAIRS", "17"),
         ("QUOIT_CHECK", "off"),
         ("QUOIT_SECRET", "off"),
         ("QUOIT_SECRET", "1"),

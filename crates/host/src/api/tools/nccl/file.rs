@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 
-use quoit::tools::TextFile;
+use crate::base::text_file::TextFile;
 
 const MOST_BYTES: u64 = 1 << 20;
 

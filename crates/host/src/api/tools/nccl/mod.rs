@@ -1,41 +1,52 @@
 // SPDX-License-Identifier: Apache-2.0
-//! NCCL's variables, from the environment and its files.
+//! NCCL's variables, from the environment and its files. libnccl goes by them, and so does `quoit doctor`.
 
 mod algorithms;
+mod effects;
 mod file;
-pub(crate) mod rules;
+mod rules;
 
 use std::collections::BTreeMap;
 use std::env;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use quoit::Config;
-use quoit::tools::{Setup, notice};
-use rules::RULES;
 use tracing::level_filters::LevelFilter;
 
-/// Those that this library reads for itself.
-pub(crate) const OWN: [&str; 5] =
-    ["QUOIT_LOG", "NCCL_DEBUG", "NCCL_DEBUG_FILE", "NCCL_CONF_FILE", "NCCL_COMM_BLOCKING"];
+use crate::Config;
+use crate::base::stderr::notice;
+pub use effects::Effect;
+pub use rules::{blocks, integer};
+
+/// Those that libnccl reads for itself.
+const OWN: [&str; 5] = ["QUOIT_LOG", "NCCL_DEBUG", "NCCL_DEBUG_FILE", "NCCL_CONF_FILE", "NCCL_COMM_BLOCKING"];
 
 /// A file that is something else could have half a million bad lines.
 const MOST_COMPLAINTS: usize = 20;
 
 #[derive(Default)]
-pub(crate) struct Variables {
+pub struct Variables {
     /// `NCCL_*` and `QUOIT_*`. None is empty.
-    pub(crate) values: BTreeMap<String, String>,
+    pub values: BTreeMap<String, String>,
+    /// A sentence for each name, line or file that has been ignored.
+    pub complaints: Vec<String>,
 }
 
 impl Variables {
+    /// Says its complaints on stderr.
+    pub fn read() -> Variables {
+        let variables = Variables::read_quietly();
+        variables.complaints.iter().for_each(notice);
+        variables
+    }
+
     /// The environment wins over the user's file, and that over the machine's.
-    pub(crate) fn read() -> Variables {
+    pub fn read_quietly() -> Variables {
         let mut variables = Variables::default();
         for (name, value) in env::vars_os() {
             let name = name.to_string_lossy();
             if let Some(meant) = misspelling_of(&name) {
-                notice(format_args!("{name} is ignored: did you mean {meant}?"));
+                variables.complaints.push(format!("{name} is ignored: did you mean {meant}?"));
             }
             variables.offer(&name, &value.to_string_lossy());
         }
@@ -61,7 +72,7 @@ impl Variables {
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) && !is_expected => {
                 return;
             }
-            Err(error) => return notice(format_args!("{path} is ignored: {error}")),
+            Err(error) => return self.complaints.push(format!("{path} is ignored: {error}")),
         };
         let (mut complaints, mut unknown) = (Vec::new(), Vec::new());
         for (number, line) in lines {
@@ -79,22 +90,23 @@ impl Variables {
             }
         }
         for (number, why) in complaints.iter().take(MOST_COMPLAINTS) {
-            notice(format_args!("line {number} of {path} is ignored: {why}"));
+            self.complaints.push(format!("line {number} of {path} is ignored: {why}"));
         }
         if complaints.len() > MOST_COMPLAINTS {
-            notice(format_args!("{} more lines of {path} are ignored", complaints.len() - MOST_COMPLAINTS));
+            self.complaints.push(format!("{} more lines of {path} are ignored", complaints.len() - MOST_COMPLAINTS));
         }
         // A machine's file often has many that only NCCL needs, so they share a line.
         if !unknown.is_empty() {
-            notice(format_args!("{path} has settings that quoit does not, which are ignored: {}", unknown.join(", ")));
+            self.complaints
+                .push(format!("{path} has settings that quoit does not, which are ignored: {}", unknown.join(", ")));
         }
     }
 
-    pub(crate) fn get(&self, name: &str) -> Option<&str> {
+    pub fn get(&self, name: &str) -> Option<&str> {
         self.values.get(name).map(String::as_str)
     }
 
-    pub(crate) fn switch(&self, name: &str) -> Option<bool> {
+    pub fn switch(&self, name: &str) -> Option<bool> {
         let text = self.get(name)?;
         let is_on = rules::is_on(text);
         if let Err(why) = is_on {
@@ -104,12 +116,12 @@ impl Variables {
     }
 
     /// Whether ranks are to meet at an address, and not where an id says.
-    pub(crate) fn has_address(&self) -> bool {
+    pub fn has_address(&self) -> bool {
         self.get("NCCL_COMM_ID").is_some_and(|text| Config::default().or_variable("QUOIT_ADDRESS", text).is_ok())
     }
 
     /// What `QUOIT_LOG` asks for, which wins over `NCCL_DEBUG`.
-    pub(crate) fn log_level(&self) -> Result<Option<LevelFilter>, String> {
+    pub fn log_level(&self) -> Result<Option<LevelFilter>, String> {
         let parse = |text: &str| match text.to_lowercase().as_str() {
             "warning" => Ok(LevelFilter::WARN),
             "none" => Ok(LevelFilter::OFF),
@@ -121,13 +133,13 @@ impl Variables {
     }
 }
 
-/// The names that this library reads, besides quoit's settings.
-pub(crate) fn names() -> impl Iterator<Item = &'static str> {
-    OWN.into_iter().chain(RULES.iter().map(|rule| rule.0))
+/// The names that libnccl reads, besides quoit's settings.
+pub fn names() -> impl Iterator<Item = &'static str> {
+    OWN.into_iter().chain(rules::names())
 }
 
-pub(crate) fn is_read(name: &str) -> bool {
-    names().any(|known| known == name) || Setup::VARIABLES.contains(&name)
+fn is_read(name: &str) -> bool {
+    names().any(|known| known == name) || Config::VARIABLES.contains(&name)
 }
 
 /// NCCL has hundreds of variables that mean nothing here, so only one slip from a known name counts.

@@ -5,7 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 
 /// A choice of ports, in NCCL's syntax: `mlx5` by prefix, `=mlx5_0,mlx5_1:2` by name and port, `^mlx5_3` for all others.
-/// The default admits all.
+/// The rail and the plane that NCCL allows after a port are ignored. The default admits all.
 #[derive(Clone, Debug, Default)]
 pub struct PortFilter {
     text: String,
@@ -22,8 +22,15 @@ impl FromStr for PortFilter {
         let list = text.strip_prefix('^').unwrap_or(text).trim_start();
         let items = list.strip_prefix('=').unwrap_or(list).split(',').map(str::trim).filter(|item| !item.is_empty());
         let pattern = |item: &str| {
-            let (name, port) = item.split_once(':').map_or((item, None), |(name, port)| (name.trim(), Some(port)));
-            let port = port.map(|port| port.trim().parse().ok().filter(|&port| port > 0));
+            let fields = Vec::from_iter(item.split(':').map(str::trim));
+            let (name, port) = match fields[..] {
+                [name, port, ref rest @ ..] if rest.len() <= 2 && rest.iter().all(|it| it.parse::<i16>().is_ok()) => {
+                    (name, Some(port).filter(|port| !port.is_empty() || rest.is_empty()))
+                }
+                [name] => (name, None),
+                _ => ("", None),
+            };
+            let port = port.map(|port| port.parse().ok().filter(|&port| port > 0));
             if name.is_empty() || name.contains(|c: char| c.is_whitespace() || "^=/*".contains(c)) || port == Some(None)
             {
                 return Err(format!("`{item}` is not a device such as mlx5_0, or a port such as mlx5_0:1"));
@@ -68,12 +75,13 @@ mod tests {
             (" MLX5_1 ", [true, true, true, false]),
             ("=mlx5_1", [true, true, false, false]),
             ("mlx5_1 : 2, irdma,", [false, true, false, true]),
+            ("=mlx5_1:2:0:1,irdma0::1", [false, true, false, true]),
             ("^ =mlx5_1:1", [false, true, true, true]),
         ] {
             let filter: PortFilter = text.parse().unwrap();
             assert_eq!(ports.map(|(device, number)| filter.admits(device, number)), expected, "{text}");
         }
-        for text in ["^", ",", "mlx5:0", "mlx5:x", "mlx5:256", ":1", "mlx*", "a b", "a,^b"] {
+        for text in ["^", ",", "mlx5:0", "mlx5:x", "mlx5:256", "mlx5:", "mlx5:1:x", ":1", "mlx*", "a b", "a,^b"] {
             assert!(text.parse::<PortFilter>().is_err(), "{text}");
         }
     }
