@@ -49,7 +49,7 @@ pub(crate) fn build_for_gpus(root: &Path, cargo: &mut Command) -> Result<()> {
     let toolchain = Toolchain::locate(root)?;
     let mut toolkits = Vec::from_iter(env::var_os("CUDA_LIBRARY_PATH").iter().flat_map(env::split_paths));
     match toolchain.install_cuda() {
-        Ok(()) => toolkits.push(toolchain.cuda_dir()),
+        Ok(fetched) => toolkits.extend(fetched),
         // The build script also looks for the machine's own, and warns of each GPU that it has no assembler for.
         Err(error) => eprintln!("warning: cannot fetch ptxas: {error:#}"),
     }

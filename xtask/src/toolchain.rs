@@ -13,6 +13,11 @@ use crate::process;
 /// The recipe's folder in the workspace.
 pub(crate) const RECIPE: &str = "xtask/toolchain";
 
+/// The toolchain's own assembler is for the oldest driver that quoit supports, and knows no GPU from this one on.
+const FIRST_BLACKWELL: u32 = 100;
+/// The first release of CUDA that knows them, whose machine code all their drivers load.
+const BLACKWELL_CUDA: &str = "12.8.93";
+
 /// The cache folder for this checkout's recipe, built or not.
 pub(crate) struct Toolchain {
     recipe: PathBuf,
@@ -29,13 +34,24 @@ impl Toolchain {
         &self.dir
     }
 
-    /// The value for `CUDA_LIBRARY_PATH`.
-    pub(crate) fn cuda_dir(&self) -> PathBuf {
-        self.dir.join("cuda")
+    /// A folder whose `bin/ptxas` assembles for `sm_{arch}`. That is fetched if it is missing.
+    pub(crate) fn toolkit_for(&self, arch: u32) -> Result<PathBuf> {
+        if arch < FIRST_BLACKWELL {
+            return self.build_through("cuda", &["--cuda-only"]).map(|()| self.dir.join("cuda"));
+        }
+        let dir = self.dir.with_file_name(format!("ptxas-{BLACKWELL_CUDA}"));
+        if !dir.exists() {
+            // It gets its name only once it is whole.
+            let (mut micromamba, partial) = (Command::new("micromamba"), dir.with_extension("partial"));
+            micromamba.args(["create", "-q", "-y", "--override-channels", "-c", "conda-forge", "--no-deps", "-p"]);
+            process::run(micromamba.arg(&partial).arg(format!("cuda-nvcc-tools={BLACKWELL_CUDA}")))?;
+            fs_err::rename(partial, &dir)?;
+        }
+        Ok(dir)
     }
 
-    pub(crate) fn ptxas(&self) -> PathBuf {
-        self.cuda_dir().join("bin/ptxas")
+    pub(crate) fn ptxas_for(&self, arch: u32) -> Result<PathBuf> {
+        Ok(self.toolkit_for(arch)?.join("bin/ptxas"))
     }
 
     /// Builds whatever is missing of the whole toolchain.
@@ -43,9 +59,9 @@ impl Toolchain {
         self.build_through("check", &[])
     }
 
-    /// Fetches ptxas, if it is missing.
-    pub(crate) fn install_cuda(&self) -> Result<()> {
-        self.build_through("cuda", &["--cuda-only"])
+    /// Fetches the assemblers, if they are missing, and returns their folders, the oldest first.
+    pub(crate) fn install_cuda(&self) -> Result<Vec<PathBuf>> {
+        [0, FIRST_BLACKWELL].into_iter().map(|arch| self.toolkit_for(arch)).collect()
     }
 
     /// Compiles the kernel crate in `package` to the PTX file `output`.

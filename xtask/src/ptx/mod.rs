@@ -74,7 +74,6 @@ fn check(root: &Path) -> Result<()> {
 fn assemble(root: &Path) -> Result<()> {
     let modules = checked_in::read(root)?;
     let toolchain = Toolchain::locate(root)?;
-    toolchain.install_cuda()?;
     inspect(&toolchain, &modules, &output_dir(root).join("checked-in"))
 }
 
@@ -105,7 +104,7 @@ fn inspect(toolchain: &Toolchain, modules: &[Module], dir: &Path) -> Result<()> 
         }
         for &arch in variant.assembled_for {
             println!("{}", variant.file_name());
-            let functions = ptxas::assemble(&toolchain.ptxas(), &path, arch)?;
+            let functions = ptxas::assemble(&toolchain.ptxas_for(arch)?, &path, arch)?;
             ptxas::print_kernels(arch, &functions, text);
             let found = functions.iter().filter_map(lint::resources);
             problems.extend(found.map(|problem| format!("sm_{arch}: {problem}")));

@@ -70,7 +70,6 @@ impl UserCrate<'_> {
     pub(super) fn assemble(&self) -> Result<()> {
         let modules = self.read()?;
         let toolchain = Toolchain::locate(self.root)?;
-        toolchain.install_cuda()?;
         self.inspect(&toolchain, &modules)
     }
 
@@ -160,7 +159,7 @@ impl UserCrate<'_> {
         for Module { variant, text } in modules {
             let path = self.scratch().join(variant.file_name());
             fs_err::write(&path, text)?;
-            let functions = ptxas::assemble(&toolchain.ptxas(), &path, variant.arch)
+            let functions = ptxas::assemble(&toolchain.ptxas_for(variant.arch)?, &path, variant.arch)
                 .with_context(|| format!("cannot assemble the kernels of {}", self.package))?;
             ptxas::print_kernels(variant.arch, &functions, text);
             let located = |finding| format!("{}:{finding}", path.display());

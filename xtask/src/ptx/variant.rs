@@ -19,9 +19,9 @@ pub(super) struct Variant {
 
 pub(super) const VARIANTS: [Variant; 4] = [
     Variant { arch: 70, features: "", assembled_for: &[70, 80] },
-    Variant { arch: 90, features: "sm90", assembled_for: &[90] },
+    Variant { arch: 90, features: "sm90", assembled_for: &[90, 100, 120] },
     Variant { arch: 70, features: "through-host", assembled_for: &[70, 80] },
-    Variant { arch: 90, features: "sm90,through-host", assembled_for: &[90] },
+    Variant { arch: 90, features: "sm90,through-host", assembled_for: &[90, 100, 120] },
 ];
 
 impl Variant {

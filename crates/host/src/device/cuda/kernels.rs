@@ -21,12 +21,40 @@ macro_rules! built {
 
 /// Lets a kernel start while the one before it ends. Ours wait for that one before they touch memory.
 const PROGRAMMATIC_STREAM_SERIALIZATION: LaunchAttribute = LaunchAttribute { id: 6, value: [1, 0, 0, 0, 0, 0, 0, 0] };
+/// Keeps a kernel's writes to its peers apart from those of the model's kernels, whose fences would otherwise wait for them.
+const REMOTE_MEM_SYNC_DOMAIN: LaunchAttribute = LaunchAttribute { id: 10, value: [1, 0, 0, 0, 0, 0, 0, 0] };
+/// Both came with compute capability 9.0.
+static ATTRIBUTES: [LaunchAttribute; 2] = [PROGRAMMATIC_STREAM_SERIALIZATION, REMOTE_MEM_SYNC_DOMAIN];
 
 pub(super) struct Kernels {
     /// Those for a scratch in device memory, and those for one in host memory.
     functions: [Vec<OnceLock<Handle<sys::CUfunc_st>>>; 2],
     loading: Mutex<()>,
     compute_major: usize,
+}
+
+/// The machine code for a generation of GPUs, which is empty if there is none, and the PTX that stands in for it.
+fn images(compute_major: usize, is_through_host: bool) -> Result<(&'static [u8], &'static str)> {
+    let ptx = match (compute_major, is_through_host) {
+        (..7, _) => return Err(Error::unavailable("quoit needs a GPU of compute capability 7.0 or later")),
+        (7 | 8, false) => built!(include_str, "sm_70.ptx"),
+        (7 | 8, true) => built!(include_str, "sm_70_through_host.ptx"),
+        (9.., false) => built!(include_str, "sm_90.ptx"),
+        (9.., true) => built!(include_str, "sm_90_through_host.ptx"),
+    };
+    let cubin: &[u8] = match (compute_major, is_through_host) {
+        (7, false) => built!(include_bytes, "sm_70.cubin"),
+        (8, false) => built!(include_bytes, "sm_80.cubin"),
+        (8, true) => built!(include_bytes, "sm_80_through_host.cubin"),
+        (9, false) => built!(include_bytes, "sm_90.cubin"),
+        (9, true) => built!(include_bytes, "sm_90_through_host.cubin"),
+        (10, false) => built!(include_bytes, "sm_100.cubin"),
+        (10, true) => built!(include_bytes, "sm_100_through_host.cubin"),
+        (12, false) => built!(include_bytes, "sm_120.cubin"),
+        (12, true) => built!(include_bytes, "sm_120_through_host.cubin"),
+        _ => &[],
+    };
+    Ok((cubin, ptx))
 }
 
 /// The module without the entry points of the kernels that are not `wanted`.
@@ -74,21 +102,7 @@ impl Kernels {
         if Kernel::ALL.iter().all(|&kernel| !wanted(kernel) || functions[kernel as usize].get().is_some()) {
             return Ok(());
         }
-        let (cubin, ptx): (&[u8], _) = match self.compute_major {
-            ..7 => return Err(Error::unavailable("quoit needs a GPU of compute capability 7.0 or later")),
-            7 if is_through_host => (&[], built!(include_str, "sm_70_through_host.ptx")),
-            8 if is_through_host => {
-                (built!(include_bytes, "sm_80_through_host.cubin"), built!(include_str, "sm_70_through_host.ptx"))
-            }
-            9 if is_through_host => {
-                (built!(include_bytes, "sm_90_through_host.cubin"), built!(include_str, "sm_90_through_host.ptx"))
-            }
-            _ if is_through_host => (&[], built!(include_str, "sm_90_through_host.ptx")),
-            7 => (built!(include_bytes, "sm_70.cubin"), built!(include_str, "sm_70.ptx")),
-            8 => (built!(include_bytes, "sm_80.cubin"), built!(include_str, "sm_70.ptx")),
-            9 => (built!(include_bytes, "sm_90.cubin"), built!(include_str, "sm_90.ptx")),
-            _ => (&[], built!(include_str, "sm_90.ptx")),
-        };
+        let (cubin, ptx) = images(self.compute_major, is_through_host)?;
         let failed = |error| Error::unavailable(format_args!("cannot load quoit's kernels: {error}"));
         // Machine code is refused by a driver older than the assembler that made it.
         let assembled = if cubin.is_empty() { None } else { load_module(cubin).ok() };
@@ -150,8 +164,8 @@ impl Kernels {
             block: [threads, 1, 1],
             shared_bytes: 0,
             stream: stream.cast(),
-            attributes: &PROGRAMMATIC_STREAM_SERIALIZATION,
-            attribute_count: self.are_chained().into(),
+            attributes: ATTRIBUTES.as_ptr(),
+            attribute_count: if self.are_chained() { ATTRIBUTES.len() as u32 } else { 0 },
         };
         let parameters = parameters.as_mut_ptr().cast();
         // SAFETY: the driver copies as many of those as the kernel takes.
