@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Measures what the kernels and the proxy can feed a NIC, through the transport that only copies.
 
+use std::sync::Barrier;
 use std::time::{Duration, Instant};
 
 use quoit::{Communicator, Config, Op, UniqueId};
@@ -20,21 +21,27 @@ fn job(ranks: usize, on_host: usize, knobs: &str) -> Vec<Communicator> {
     })
 }
 
-/// The median time of a call, among those that `issue` queues on all `comms` by so many `calls` at once.
-fn time<T>(comms: &[&Communicator], buffers: &mut [T], calls: u32, issue: impl Fn(usize, &mut T)) -> Duration {
-    let mut times = [(); SAMPLES].map(|()| {
+/// The median time of a call. For each sample a thread for each of `comms` has `issue` queue so many `calls`.
+fn time<T: Send>(
+    comms: &[&Communicator],
+    buffers: &mut [T],
+    calls: u32,
+    issue: impl Fn(usize, &mut T) + Sync,
+) -> Duration {
+    let barrier = Barrier::new(comms.len());
+    let sample = |(index, buffer): (usize, &mut T)| {
+        barrier.wait();
         let began = Instant::now();
-        for _ in 0..calls {
-            buffers.iter_mut().enumerate().for_each(|(index, buffer)| issue(index, buffer));
-        }
-        comms.iter().for_each(|comm| comm.synchronize().unwrap());
+        (0..calls).for_each(|_| issue(index, buffer));
+        comms[index].synchronize().unwrap();
         began.elapsed() / calls
-    });
+    };
+    let mut times = [(); SAMPLES].map(|()| at_once(buffers.iter_mut().enumerate(), sample).into_iter().max().unwrap());
     times.sort();
     times[SAMPLES / 2]
 }
 
-fn print_rate_of_sends(ranks: usize, on_host: usize, knobs: &str) {
+fn print_rate_of_sends(ranks: usize, on_host: usize, knobs: &str) -> Vec<Communicator> {
     let comms = job(ranks, on_host, knobs);
     let (ends, sent) = ([&comms[0], &comms[ranks - 1]], ramp(0, MESSAGE_BYTES / 4));
     let mut buffers = [ends[0].buffer_from(&sent).unwrap(), ends[1].buffer(sent.len()).unwrap()];
@@ -45,6 +52,7 @@ fn print_rate_of_sends(ranks: usize, on_host: usize, knobs: &str) {
     let rate = MESSAGE_BYTES as f64 / time(&ends, &mut buffers, 4, issue).as_secs_f64() / 1e9;
     assert!(buffers[1].to_vec().unwrap() == sent);
     println!("{ranks} ranks, {on_host} a host {knobs}: a rank sends {rate:.1} GB/s");
+    comms
 }
 
 #[test]
@@ -60,7 +68,8 @@ fn sends_among_a_few_ranks() {
 #[test]
 #[ignore = "a measurement, for an idle GPU with 70 GB"]
 fn sends_among_1024_ranks() {
-    print_rate_of_sends(1024, 8, "");
+    // The end of the process frees them sooner than one thread can.
+    std::mem::forget(print_rate_of_sends(1024, 8, ""));
 }
 
 #[test]

@@ -17,8 +17,10 @@ use crate::gpu::enter;
 
 /// Waking the thread takes longer than a copy, so it polls for this long after one.
 const EAGER: Duration = Duration::from_millis(1);
-/// Copies in one stream run one after another, with gaps.
-const STREAMS: usize = 2;
+/// Copies in one stream run one after another, with gaps, so batches take several in turn.
+const STREAMS: usize = 4;
+/// Each call of the driver takes as long as a NIC would for 100 KB, so copies that wait share one event.
+const BATCH: usize = 4;
 
 /// The target, the source and the size of a copy.
 type Copy = [u64; 3];
@@ -70,25 +72,29 @@ fn serve(copies: &Receiver<Copy>) {
     let mut busy_at = Instant::now();
     loop {
         let is_idle = running.is_empty() && busy_at.elapsed() > EAGER;
-        if let Some([to, from, bytes]) = if is_idle { copies.recv().ok() } else { copies.try_recv().ok() } {
+        let first = if is_idle { copies.recv().ok() } else { None };
+        let (stream, mut count) = (streams[started % STREAMS], 0);
+        for [to, from, bytes] in first.into_iter().chain(copies.try_iter()).take(BATCH) {
+            cuda!(cuMemcpyAsync(to, from, bytes as usize, stream));
+            count += 1;
+        }
+        if count > 0 {
             let event = spare_events.pop().unwrap_or_else(|| {
                 let mut event = null_mut();
                 cuda!(cuEventCreate(&raw mut event, sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32));
                 event
             });
-            cuda!(cuMemcpyAsync(to, from, bytes as usize, streams[started % STREAMS]));
-            cuda!(cuEventRecord(event, streams[started % STREAMS]));
-            running.push_back(event);
+            cuda!(cuEventRecord(event, stream));
+            running.push_back((event, count));
             (started, busy_at) = (started + 1, Instant::now());
         }
-        // SAFETY: the event is live. An error ends the copy too, and the test then fails by its results.
-        while running
-            .front()
-            .is_some_and(|&event| unsafe { sys::cuEventQuery(event) } != CUresult::CUDA_ERROR_NOT_READY)
-        {
-            spare_events.extend(running.pop_front());
+        // SAFETY: the event is live. An error ends the copies too, and the test then fails by its results.
+        let has_ended = |event| unsafe { sys::cuEventQuery(event) } != CUresult::CUDA_ERROR_NOT_READY;
+        if let Some(&(event, count)) = running.front().filter(|&&(event, _)| has_ended(event)) {
+            running.pop_front();
+            spare_events.push(event);
             // Release: pairs with `has_ended`.
-            ENDED.fetch_add(1, Release);
+            ENDED.fetch_add(count, Release);
         }
     }
 }

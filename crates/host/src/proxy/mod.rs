@@ -20,4 +20,4 @@ pub(crate) use built_in::BuiltInDelivery;
 pub(crate) use engine::{Delivery, Engine, Stopped};
 pub(crate) use peers::POLL_INTERVAL;
 pub(crate) use region::RegionMemory;
-pub(crate) use transports::{NetworkChoice, TransportFactory};
+pub(crate) use transports::{NetworkChoice, TransportFactory, tcp_interface};

@@ -37,6 +37,8 @@ hooks! {
     slots_apart: bool,
     /// The rank takes no notice of others on its GPU, which had better make no calls.
     gpu_to_itself: bool,
+    /// Whether the ranks of a machine seem to have NVLink between them.
+    has_nvlink: bool,
     cut_links_after: Option<u64>,
     launch_outlasts_a_peer: bool,
     clock_skew: i64,
