@@ -188,9 +188,9 @@ fn the_forecast_follows_a_tuning_file_and_takes_a_hop_for_each_doubling() {
     folder.write("slow", "quoit_tuning = 1\n[network]\nlatency_us = 1000\n");
     let mut command = folder.report("--forecast");
     command.env("QUOIT_TUNING", "slow");
-    // Two hosts swap once and 512 nine times, with their headers. NCCL's figures stay as they are.
+    // Two hosts swap once and 512 nine times, with their headers, and a hop in lines takes 5/14 of a plain one. NCCL's figures stay as they are.
     assert_has(
         &stdout(command),
-        &["| 16 | doubling, hierarchical | 1000 (25) |", "| 4096 | doubling, hierarchical | 9000 (110) |"],
+        &["| 16 | doubling, hierarchical | 360 (25) |", "| 4096 | doubling, hierarchical | 3200 (110) |"],
     );
 }
