@@ -93,9 +93,9 @@ impl Trial<'_> {
 
         let stress = |comm: &Communicator| stress::run(comm, session.options.stress);
         let Some((calls, puts)) = self.step(Check::Stress, "the stress", &way.config, stress)? else { return Ok(None) };
-        session.add(
-            Check::Stress.ok(format_args!("{title}: no signal came before its data in {calls} calls and {puts} puts")),
-        );
+        let puts = count(puts, "put");
+        session
+            .add(Check::Stress.ok(format_args!("{title}: no signal came before its data in {calls} calls and {puts}")));
 
         let is_real = !way.is_split && !crew.shares_gpus();
         let measure = |comm: &Communicator| {
