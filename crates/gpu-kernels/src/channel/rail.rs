@@ -115,13 +115,12 @@ impl<'a> Rail<'a> {
     #[inline(always)]
     pub(crate) fn wait(&self, step: &Step, key: Key, operands: Operands, bytes: u64) -> Result<(), Aborted> {
         if self.is_in_lines() {
-            let tile = Span { address: self.incoming(step, key), bytes };
-            // SAFETY: the hold is the block's, and the step that last read it ended with a barrier.
-            return if operands.receives {
-                unsafe { self.headers.read_lines(step.from_level.into(), tile) }
-            } else {
-                Ok(())
-            };
+            if operands.receives {
+                let tile = Span { address: self.incoming(step, key), bytes };
+                // SAFETY: the hold is the block's, and the step that last read it ended with a barrier.
+                unsafe { self.headers.read_lines(step.from_level.into(), tile) }?;
+            }
+            return Ok(());
         }
         if operands.sends && self.is_first() {
             if self.sent >= NETWORK_SLOTS.into() {

@@ -31,12 +31,12 @@ impl Site<'_> {
         job: &Job,
         transports: Option<&TransportFactory>,
         recorder: &Arc<Recorder>,
-    ) -> Result<(Network, Option<(RegionMemory, Engine<BuiltInDelivery>)>)> {
+    ) -> Result<(Network, Option<RegionMemory>, Option<Engine<BuiltInDelivery>>)> {
         let Site { topology, planner, backend, node } = self;
         let Job { rank, settings, .. } = job;
         let rank = *rank;
         let (Some(hosts), Some(transports)) = (planner.hosts, transports) else {
-            return Ok((Network::default(), None));
+            return Ok((Network::default(), None, None));
         };
         backend.load_kernels(quoit_kernels::Family::Network, node.is_through_host())?;
         let (ranks, pairs, blocks) = (planner.ranks, hosts.region.pairs(), hosts.region.blocks);
@@ -71,6 +71,6 @@ impl Site<'_> {
             }
         };
         let engine = Engine::for_built_in_calls(job, Arc::clone(recorder), &network, region.clone(), peers);
-        Ok((network, Some((region, engine))))
+        Ok((network, Some(region), Some(engine)))
     }
 }

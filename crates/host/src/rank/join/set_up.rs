@@ -161,8 +161,7 @@ impl<'a> Joiner<'a> {
             recorder.set_network(move || reader.read());
         }
         let site = network::Site { topology: &topology, planner: &planner, backend, node: &node };
-        let (network, connected) = site.connect(&job, transports.as_ref(), &recorder)?;
-        let (region, engine) = connected.unzip();
+        let (network, region, engine) = site.connect(&job, transports.as_ref(), &recorder)?;
 
         let task = monitor.start(Inspector::new(&registry, recorder, &node.states(), network.state))?;
         let resources = Arc::new(Resources { node, region, _others: others, _monitor: task });

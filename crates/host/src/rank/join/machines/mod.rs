@@ -77,7 +77,7 @@ fn an_hgx_b200_takes_its_roce_nics_and_not_the_ports_that_manage_its_nvswitches(
     assert_eq!((job.links(), job.schedules()), ((Nvlink, 2, 8), [Doubling, Hierarchical]));
 }
 
-/// As Azure's ND H100 v5. Each device has a PCI domain of its own, under a name that says nothing, and the hidden switches pair
+/// As Azure's machines with eight H100s. Each device has a PCI domain of its own, under a name that says nothing, and the hidden switches pair
 /// GPUs and NICs in the order of those domains. The front end is a ninth NIC.
 #[test]
 fn in_a_flat_virtual_machine_the_nics_of_a_numa_node_are_shared_out_in_order() {
