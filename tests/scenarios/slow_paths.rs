@@ -48,3 +48,14 @@ fn host_memory_in_place_of_nvlink_is_said_once() {
         );
     });
 }
+
+#[test]
+fn a_link_that_is_taken_for_pcie_for_want_of_nvml_is_said_once() {
+    Layout::posing("a").run(|| {
+        let blind = config().testing_unknown_links();
+        assert_eq!(stderr_of(|| drop((posing("aa", |_| config()), posing("ab", |_| blind.clone())))), "");
+        let said = stderr_of(|| ["baa", "aa"].into_iter().for_each(|hosts| drop(posing(hosts, |_| blind.clone()))));
+        let start = "quoit: rank 1 cannot tell whether NVLink joins it to rank 2";
+        assert!(said.starts_with(start) && said.lines().count() == 1, "{said}");
+    });
+}

@@ -47,6 +47,12 @@ impl Config {
         self
     }
 
+    /// Has nothing tell what joins the ranks of a host, as where NVML is missing and each process sees one GPU.
+    pub fn testing_unknown_links(mut self) -> Self {
+        self.hooks.unknown_links = true;
+        self
+    }
+
     /// Keeps a joining rank from sharing its memory.
     pub fn testing_unshared(mut self) -> Self {
         self.hooks.unshared = true;

@@ -44,6 +44,8 @@ pub(crate) enum SlowPath {
     OtherPorts,
     /// Within a machine, by host memory or the network.
     WithoutNvlink,
+    /// By a link that may be NVLink, as if it were PCIe.
+    UnknownLink,
 }
 
 /// Says why a communicator takes a slow `path`. Later ones that take it only log that, as their reasons differ in their ranks.

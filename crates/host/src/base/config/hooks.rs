@@ -39,6 +39,8 @@ hooks! {
     gpu_to_itself: bool,
     /// Whether the ranks of a machine seem to have NVLink between them.
     has_nvlink: bool,
+    /// Whether nothing seems to tell what joins them.
+    unknown_links: bool,
     cut_links_after: Option<u64>,
     launch_outlasts_a_peer: bool,
     clock_skew: i64,

@@ -131,6 +131,10 @@ pub(super) fn discover(
         let gpus = neighbours.iter().map(|&peer| infos[peer].gpu);
         slow_paths::notice_unused_nvlink(control_plane, backend, gpus, (node.is_through_host(), missing), settings);
     }
+    if local_ranks[0] == rank {
+        let peers = local_ranks[1..].iter().map(|&peer| (peer, infos[peer].gpu));
+        slow_paths::notice_unknown_link(control_plane, backend, peers, settings);
+    }
     let (mapped, state) = if node.is_through_host() {
         tracing::debug!(rank, "{} go through host memory", Ranks(&node.ranks));
         backend.load_kernels(Family::OneHost, true)?;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-//! Tells the user if a machine's GPUs have NVLink and do without it.
+//! Tells the user if a machine's GPUs have NVLink, or may have, and do not get the good of it.
 
 use crate::base::config::Settings;
 use crate::base::control_plane::ControlPlane;
@@ -29,4 +29,22 @@ pub(super) fn notice_unused_nvlink(
     let way = if is_through_host { "through host memory" } else { "by the network" };
     let text = format_args!("rank {rank} has NVLink, but data between the GPUs of its machine goes {way}, as {reason}");
     notice_slow_path(SlowPath::WithoutNvlink, text);
+}
+
+/// For the first rank of a host, with each of its `peers` there and that one's GPU. A link that nothing tells of is planned as
+/// PCIe, which gets a third of NVLink's blocks and no LL128.
+pub(super) fn notice_unknown_link(
+    control_plane: &ControlPlane,
+    backend: &dyn Backend,
+    mut peers: impl Iterator<Item = (usize, Option<GpuId>)>,
+    settings: &Settings,
+) {
+    if let Some((peer, _)) = peers.find(|&(_, gpu)| settings.hooks.unknown_links() || !backend.knows_link_to(gpu)) {
+        let [rank, peer] = [control_plane.mesh.rank(), peer].map(|rank| control_plane.name(rank));
+        let text = format_args!(
+            "rank {rank} cannot tell whether NVLink joins it to rank {peer}, so calls are tuned for PCIe; \
+             let its process load libnvidia-ml.so.1, or see both GPUs"
+        );
+        notice_slow_path(SlowPath::UnknownLink, text);
+    }
 }
