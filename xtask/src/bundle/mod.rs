@@ -47,6 +47,8 @@ fn build(root: &Path, is_nccl_only: bool) -> Result<Vec<Artifact>> {
     if !is_nccl_only {
         cargo.args(["--package=quoit", "--package=quoit-tests", "--lib", "--bins", "--examples", "--tests"]);
     }
+    // As the installed library has it.
+    cargo.arg("--features=ib");
     cargo::build_for_gpus(root, &mut cargo)?;
     cargo::artifacts(&mut cargo)
 }
