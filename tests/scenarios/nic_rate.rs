@@ -41,7 +41,7 @@ fn time<T: Send>(
     times[SAMPLES / 2]
 }
 
-fn print_rate_of_sends(ranks: usize, on_host: usize, knobs: &str) -> Vec<Communicator> {
+fn print_rate_of_sends(ranks: usize, on_host: usize, knobs: &str) {
     let comms = job(ranks, on_host, knobs);
     let (ends, sent) = ([&comms[0], &comms[ranks - 1]], ramp(0, MESSAGE_BYTES / 4));
     let mut buffers = [ends[0].buffer_from(&sent).unwrap(), ends[1].buffer(sent.len()).unwrap()];
@@ -52,7 +52,6 @@ fn print_rate_of_sends(ranks: usize, on_host: usize, knobs: &str) -> Vec<Communi
     let rate = MESSAGE_BYTES as f64 / time(&ends, &mut buffers, 4, issue).as_secs_f64() / 1e9;
     assert!(buffers[1].to_vec().unwrap() == sent);
     println!("{ranks} ranks, {on_host} a host {knobs}: a rank sends {rate:.1} GB/s");
-    comms
 }
 
 #[test]
@@ -68,8 +67,7 @@ fn sends_among_a_few_ranks() {
 #[test]
 #[ignore = "a measurement, for an idle GPU with 70 GB"]
 fn sends_among_1024_ranks() {
-    // The end of the process frees them sooner than one thread can.
-    std::mem::forget(print_rate_of_sends(1024, 8, ""));
+    print_rate_of_sends(1024, 8, "");
 }
 
 #[test]
