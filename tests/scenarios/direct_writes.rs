@@ -26,14 +26,16 @@ fn hosts_of_every_shape_read_lines_as_they_land() {
     });
 }
 
-/// Each call is the first to use some lines since they bore its stamp, which is that of zeroed memory.
+/// The fifth call has the stamp of zeroed memory, and is the first to use most of its lines. They are few enough for rank 0's
+/// other threads to poll them while its first waits for the header.
 #[test]
 fn a_line_that_was_never_written_does_not_look_fresh() {
     POSING.run(|| {
         for hosts in ["ab", "aabbcc"] {
-            let comms = posing(hosts, |_| copying(config().testing_counters_start((1 << 31) - 5)));
+            let comms =
+                posing(hosts, |_| copying(config().testing_cpu_threads(3).testing_counters_start((1 << 31) - 5)));
             for call in 1..8 {
-                let count = if call == 5 { 200 } else { 1 };
+                let count = if call == 5 { 60 } else { 1 };
                 let early = sum_ramp(&comms[0], count).unwrap();
                 settle();
                 let late = Vec::from_iter(comms.iter().skip(1).map(|comm| sum_ramp(comm, count).unwrap()));
