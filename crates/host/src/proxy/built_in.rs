@@ -156,7 +156,7 @@ impl BuiltInDelivery {
     fn put(&mut self, id: u64, peer: usize, write: Option<Write>, signal: Option<Signal>) {
         // Even an empty payload must be within both regions.
         let nothing = Payload::Bytes { address: self.region.address_of(0), bytes: 0 };
-        let (payload, target) = write.unwrap_or((nothing, (PROXY_KEY, self.region.incoming().start)));
+        let (payload, target) = write.unwrap_or_else(|| (nothing, (PROXY_KEY, self.region.incoming().start)));
         // SAFETY: kernels name slots and outboxes of the region, which they refill only once the peer has answered or the
         // request is done; or buffers, which stay until a flush or `give_back_buffers`.
         unsafe { self.peers.transport.put(Put::new(id, peer, payload, target, signal)) };

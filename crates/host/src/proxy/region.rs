@@ -22,10 +22,11 @@ const SLOTS_KEY: Key = PROXY_KEY + 1;
 pub(crate) struct RegionMemory {
     region: ProxyRegion,
     pub(super) pinned: Arc<dyn Memory>,
-    /// With the segment that the transport has for them, unless they are withdrawn.
+    /// With the segment by which they are registered.
     slots_on_device: Option<(DeviceSlots, Segment)>,
+    /// Whether a suspension has taken that from the transport. Only the engine's copy keeps track.
     is_withdrawn: bool,
-    /// Whether each rank has those.
+    /// Whether each rank has its slots on its device.
     has_slots_apart: Arc<[bool]>,
     /// As [`Transport::writes_directly`] says.
     pub(crate) is_written_directly: bool,
@@ -99,10 +100,10 @@ impl RegionMemory {
 
     /// The key and the offset that reach this `offset` of `peer`'s region.
     pub(super) fn locate(&self, peer: usize, offset: u64) -> (Key, u64) {
-        match offset.checked_sub(self.region.slots().start) {
-            Some(offset) if self.has_slots_apart[peer] => (SLOTS_KEY, offset),
-            _ => (PROXY_KEY, offset),
+        if !self.has_slots_apart[peer] {
+            return (PROXY_KEY, offset);
         }
+        offset.checked_sub(self.region.slots().start).map_or((PROXY_KEY, offset), |offset| (SLOTS_KEY, offset))
     }
 }
 
