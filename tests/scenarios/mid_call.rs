@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use quoit::{Communicator, Config, Error, OnFault};
-use quoit_tests::snag::Snag;
+use quoit_tests::blocking_page::BlockingPage;
 use quoit_tests::*;
 
 use crate::survivors::*;
@@ -31,7 +31,7 @@ fn new_job(config: Config) -> Job {
 
 /// This process's part in a job's second call, in which one rank is held.
 struct MidCall {
-    snag: Option<Snag>,
+    page: Option<BlockingPage>,
     comms: Job,
     caller: Caller,
 }
@@ -41,12 +41,12 @@ impl MidCall {
         assert_sums(&comms, SMALL);
         let caller = Caller::new(own(&comms), count);
         // SAFETY: it is in the input, and is dropped first.
-        let snag = comms.holds(held).then(|| unsafe { Snag::at(caller.input.address() + 2 * count as u64) });
+        let page = comms.holds(held).then(|| unsafe { BlockingPage::at(caller.input.address() + 2 * count as u64) });
         caller.sum(own(&comms)).unwrap();
-        snag.iter().for_each(Snag::await_kernel);
+        page.iter().for_each(BlockingPage::await_kernel);
         together();
         settle();
-        MidCall { snag, comms, caller }
+        MidCall { page, comms, caller }
     }
 
     fn comm(&self) -> &Communicator {
@@ -56,9 +56,9 @@ impl MidCall {
     /// Lets the held rank go on only when all others have their errors, so none of those may wait for it. It may then
     /// complete a small call, as it has all their data.
     fn error(&mut self) -> Error {
-        let error = self.snag.is_none().then(|| self.comm().synchronize().unwrap_err());
+        let error = self.page.is_none().then(|| self.comm().synchronize().unwrap_err());
         assert!(all_alike(error.as_slice()), "{error:?}");
-        self.snag = None;
+        self.page = None;
         let has_completed = self.comm().synchronize().is_ok();
 
         let (output, sum) = (self.caller.output.to_vec(), ramp_sum(self.comms.size(), self.caller.count));
@@ -87,7 +87,7 @@ fn a_rank_that_is_late_spoils_neither_the_call_nor_those_queued_behind_it() {
                 let later = [SMALL, LARGE, SMALL].map(|count| Caller::new(call.comm(), count));
                 later.iter().for_each(|caller| caller.sum(call.comm()).unwrap());
                 together();
-                call.snag = None;
+                call.page = None;
                 call.comms.synchronize();
                 for caller in later.iter().chain([&call.caller]) {
                     assert!(caller.holds(&ramp_sum(call.comms.size(), caller.count)), "{count}, rank {held}");

@@ -2,6 +2,8 @@
 //! What the whole-system tests share: layouts, jobs, inputs and a reference.
 #![allow(missing_docs, clippy::macro_metavars_in_unsafe, reason = "only tests use this crate")]
 
+#[cfg(not(feature = "cuda"))]
+pub mod blocking_page;
 pub mod call;
 pub mod copying;
 #[cfg(not(feature = "cuda"))]
@@ -21,8 +23,6 @@ mod registered;
 pub mod reordering;
 pub mod routes;
 pub mod script;
-#[cfg(not(feature = "cuda"))]
-pub mod snag;
 pub mod step;
 pub mod usage;
 pub mod values;

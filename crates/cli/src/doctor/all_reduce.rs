@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 use quoit::{Communicator, Config, Device, Op};
 
 use super::findings::{Check, Finding};
-use super::full::Crew;
+use super::full::RankGroup;
 use super::output::{count, list};
 use super::session::Session;
 
@@ -33,7 +33,7 @@ pub(super) fn judge(outcome: Result<()>, job: &str) -> Finding {
 pub(super) fn in_this_process(session: &Session, devices: &[Device]) -> Result<()> {
     // The driver may first have to compile the kernels.
     session.begin(Check::AllReduce, "running an all-reduce on this machine", 4);
-    Crew::Threads(devices.to_vec()).run(&Config::default().timeout(session.options.timeout), false, verify)?
+    RankGroup::Threads(devices.to_vec()).run(&Config::default().timeout(session.options.timeout), false, verify)?
 }
 
 /// Integers wrap, so the sum is the same in any order and for any number of ranks.

@@ -10,7 +10,7 @@ use quoit::{Communicator, Config, Device, Launcher, TransportKind};
 use serde::{Deserialize, Serialize};
 
 use super::findings::Check;
-use super::full::{self, Crew};
+use super::full::{self, RankGroup};
 use super::machine::Machine;
 use super::output::{self, count};
 use super::session::{STAGE_TIMEOUTS, Session, WAIT_TIMEOUTS};
@@ -110,7 +110,7 @@ fn test(session: &Session, control: &Communicator, device: Option<Device>, machi
     });
     let works = outcome.is_ok();
     session.add(all_reduce::judge(outcome, &job));
-    full::check(session, &Crew::Job { control, device, shares_gpus }, machine, works)
+    full::check(session, &RankGroup::Job { control, device, shares_gpus }, machine, works)
 }
 
 /// Exchanges what each rank knows of itself, and returns the device for the tests and whether this rank shares its GPU. Unless

@@ -20,7 +20,7 @@ use quoit::tools::Setup;
 use quoit::{Device, Launcher};
 
 use findings::Check;
-use full::Crew;
+use full::RankGroup;
 use machine::{Machine, hardware_queues};
 pub(crate) use options::Options;
 use session::Session;
@@ -56,13 +56,13 @@ fn check_alone(session: &Session, setup: &Setup, machine: &Machine) {
         // The driver's check has said why there is no GPU.
         None => Device::all_cuda().unwrap_or_else(|_| vec![Device::cpu()]),
     };
-    let crew = |most: usize| match devices[..] {
+    let group = |most: usize| match devices[..] {
         [device] => vec![device; if device.is_cuda() { most.min(hardware_queues()) } else { most }],
         _ => devices.clone(),
     };
     // Four can pose as two hosts that each have a link within.
-    let works = all_reduce::check_machine(session, &devices, &crew(2));
-    if let Err(error) = full::check(session, &Crew::Threads(crew(4)), machine, works) {
+    let works = all_reduce::check_machine(session, &devices, &group(2));
+    if let Err(error) = full::check(session, &RankGroup::Threads(group(4)), machine, works) {
         session.add(Check::Job.error(format_args!("the checks were cut short: {error:#}")));
     }
 }

@@ -3,7 +3,7 @@
 
 mod abort;
 mod bandwidth;
-mod crew;
+mod group;
 mod schedules;
 mod stress;
 mod values;
@@ -16,7 +16,7 @@ use super::findings::{Check, Finding};
 use super::machine::Machine;
 use super::output::{self, count};
 use super::session::{STAGE_TIMEOUTS, Session};
-pub(super) use crew::Crew;
+pub(super) use group::RankGroup;
 
 /// Settings that make data take certain links.
 struct Way {
@@ -27,28 +27,28 @@ struct Way {
 }
 
 /// Does nothing unless it is asked for, and the plain all-reduce `works`. An error is that of a launcher's control communicator.
-pub(super) fn check(session: &Session, crew: &Crew, machine: &Machine, works: bool) -> Result<()> {
+pub(super) fn check(session: &Session, group: &RankGroup, machine: &Machine, works: bool) -> Result<()> {
     if !session.options.full {
         return Ok(());
-    } else if crew.size() < 2 || !crew.all_agree(works)? {
-        let cause = if crew.size() < 2 { "there is only one rank" } else { "the all-reduce has failed" };
+    } else if group.size() < 2 || !group.all_agree(works)? {
+        let cause = if group.size() < 2 { "there is only one rank" } else { "the all-reduce has failed" };
         session.add(Check::Schedules.warning(format_args!("the full tests were left out, as {cause}")));
         return Ok(());
     }
     let timeout = session.options.timeout;
     let config = Config::default().timeout(timeout).join_timeout(2 * timeout);
-    let is_split = crew.machines() == 1;
-    let has_ports = crew.all_agree(machine.has_ports)?;
+    let is_split = group.machines() == 1;
+    let has_ports = group.all_agree(machine.has_ports)?;
     let ways = [
         Some(("with the job's settings", config.clone(), false)),
-        (crew.size() > crew.machines())
+        (group.size() > group.machines())
             .then(|| ("without peer access", config.clone().peer_access(PeerAccess::Off).through_host(true), false)),
         (has_ports && is_split).then(|| ("over RDMA", config.clone().transport_kind(TransportKind::Ib), true)),
         (has_ports || is_split).then(|| ("over TCP", config.transport_kind(TransportKind::Tcp), is_split)),
     ];
     let mut sound = Vec::new();
     for (name, config, is_split) in ways.into_iter().flatten() {
-        let trial = Trial { session, crew, way: Way { name, config, is_split } };
+        let trial = Trial { session, group, way: Way { name, config, is_split } };
         sound.extend(trial.run(machine)?.map(|title| (trial, title)));
     }
     // These come last, as every rank would log each of them.
@@ -64,14 +64,14 @@ pub(super) fn check(session: &Session, crew: &Crew, machine: &Machine, works: bo
 /// The tests of one way. The first that fails is the last, as each further one might take a whole timeout to say the same.
 struct Trial<'a> {
     session: &'a Session,
-    crew: &'a Crew<'a>,
+    group: &'a RankGroup<'a>,
     way: Way,
 }
 
 impl Trial<'_> {
     /// Runs all but the abort. If they pass, it returns what their findings call the way.
     fn run(&self, machine: &Machine) -> Result<Option<String>> {
-        let Trial { session, crew, way } = self;
+        let Trial { session, group, way } = self;
         let verify = |comm: &Communicator| schedules::verify(comm).map(|()| route(comm));
         let Some(route) = self.step(Check::Schedules, "the planner's choice", &way.config, verify)? else {
             return Ok(None);
@@ -79,14 +79,14 @@ impl Trial<'_> {
         // The job's own demands on the order of sums would rule some out.
         let free = way.config.clone().rank_order(false).batch_invariant(false);
         let mut others = vec![("lines of 16 bytes".to_string(), free.clone().algorithm(Algorithm::Auto).ll128(false))];
-        others.extend(schedules::algorithms(crew.size()).map(|it| (format!("`{it}`"), free.clone().algorithm(it))));
+        others.extend(schedules::algorithms(group.size()).map(|it| (format!("`{it}`"), free.clone().algorithm(it))));
         for (name, config) in &others {
             if self.step(Check::Schedules, name, config, schedules::verify)?.is_none() {
                 return Ok(None);
             }
         }
         let title = format!("{}, by {route}", way.name);
-        let (settings, ranks) = (count(1 + others.len(), "choice"), count(crew.size(), "rank"));
+        let (settings, ranks) = (count(1 + others.len(), "choice"), count(group.size(), "rank"));
         session.add(
             Check::Schedules.ok(format_args!("{title}: all calls are right on {ranks}, with {settings} of schedule")),
         );
@@ -97,7 +97,7 @@ impl Trial<'_> {
         session
             .add(Check::Stress.ok(format_args!("{title}: no signal came before its data in {calls} calls and {puts}")));
 
-        let is_real = !way.is_split && !crew.shares_gpus();
+        let is_real = !way.is_split && !group.shares_gpus();
         let measure = |comm: &Communicator| {
             let gpu = comm.device().cuda_ordinal().and_then(|ordinal| machine.gpus.get(ordinal));
             bandwidth::measure(comm, gpu.map(|gpu| &gpu.rates).filter(|_| is_real), &title)
@@ -118,13 +118,13 @@ impl Trial<'_> {
         config: &Config,
         work: impl Fn(&Communicator) -> Result<T> + Sync,
     ) -> Result<Option<T>> {
-        let Trial { session, crew, way } = self;
+        let Trial { session, group, way } = self;
         let for_stress = session.options.stress.div_duration_f64(session.options.timeout).ceil() as u32;
         session.begin(check, format!("testing {what} {}", way.name), STAGE_TIMEOUTS + for_stress);
-        let outcome = crew.run(config, way.is_split, work)?;
-        let causes = outcome.as_ref().err().filter(|error| crew.is_whole_job() || !crew::is_an_effect(error));
+        let outcome = group.run(config, way.is_split, work)?;
+        let causes = outcome.as_ref().err().filter(|error| group.is_whole_job() || !group::is_an_effect(error));
         session.add_all(Vec::from_iter(causes.map(|error| failure(check, what, way, error))));
-        Ok(crew.all_agree(outcome.is_ok())?.then(|| outcome.ok()).flatten())
+        Ok(group.all_agree(outcome.is_ok())?.then(|| outcome.ok()).flatten())
     }
 }
 

@@ -20,19 +20,19 @@ const ARRIVAL_TIME: Duration = Duration::from_secs(5);
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
 /// Collective. Each rank sends a put by the ports of its `choice`, to the rank at its place in the next of the `groups`.
-/// Returns what to open transports with, or else the first failure, which is the same on all ranks. If this `is_last_hope`
-/// of a job that must have RDMA, a stall is waited out as it would be later.
+/// Returns what to open transports with, or else the first failure, which is the same on all ranks. If this `is_last_kind` of port
+/// that a job which must have RDMA can try, a stall is waited out as it would be later.
 pub(crate) fn try_out(
     control_plane: &ControlPlane,
     groups: &[Vec<usize>],
     (choice, devices): (Choice, &Devices),
-    is_last_hope: bool,
+    is_last_kind: bool,
     settings: &Settings,
 ) -> Result<Result<Options, String>> {
     let (mesh, rank, kind) = (control_plane.mesh, control_plane.mesh.rank(), choice.kind);
     let options = options(rank, choice, devices, settings);
     let timeout = settings.ib_timeout.unwrap_or(Settings::QUICK_IB_TIMEOUT);
-    let patience = if is_last_hope { settings.ib_outage_timeout } else { TIMEOUTS_TO_GIVE_UP * timeout };
+    let patience = if is_last_kind { settings.ib_outage_timeout } else { TIMEOUTS_TO_GIVE_UP * timeout };
     let (fabric, stats) = (Fabric { timeout, ..options.fabric }, Arc::default());
     let trial = Options { fabric, queue_pairs: 1, outage_timeout: Some(patience), stats, ..options.clone() };
 

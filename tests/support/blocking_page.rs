@@ -17,12 +17,12 @@ static PAGE: AtomicUsize = AtomicUsize::new(0);
 static HAS_CAUGHT: AtomicBool = AtomicBool::new(false);
 
 /// A process has one at a time. The kernel goes on when it is dropped.
-pub struct Snag(());
+pub struct BlockingPage(());
 
-impl Snag {
+impl BlockingPage {
     /// # Safety
     /// `address` is in a `Mapping` that outlives this, and that nothing else reads meanwhile.
-    pub unsafe fn at(address: u64) -> Snag {
+    pub unsafe fn at(address: u64) -> BlockingPage {
         let page = address as usize & !(page_size() - 1);
         HAS_CAUGHT.store(false, SeqCst);
         assert_eq!(PAGE.swap(page, SeqCst), 0);
@@ -33,7 +33,7 @@ impl Snag {
             assert_eq!(libc::sigaction(libc::SIGSEGV, &raw const action, ptr::null_mut()), 0);
             mprotect(page as _, page_size(), MprotectFlags::empty()).unwrap();
         }
-        Snag(())
+        BlockingPage(())
     }
 
     /// Returns once a kernel has come to the page.
@@ -42,7 +42,7 @@ impl Snag {
     }
 }
 
-impl Drop for Snag {
+impl Drop for BlockingPage {
     fn drop(&mut self) {
         // SAFETY: as in `at`.
         unsafe { mprotect(PAGE.load(SeqCst) as _, page_size(), MprotectFlags::READ | MprotectFlags::WRITE) }.unwrap();

@@ -6,7 +6,7 @@ use std::thread;
 use anyhow::{Context, Result, anyhow};
 use quoit::{Communicator, Config, Device, UniqueId};
 
-pub(in crate::doctor) enum Crew<'a> {
+pub(in crate::doctor) enum RankGroup<'a> {
     Threads(Vec<Device>),
     Job {
         /// It carries no data, so it outlives any test.
@@ -16,36 +16,36 @@ pub(in crate::doctor) enum Crew<'a> {
     },
 }
 
-impl Crew<'_> {
+impl RankGroup<'_> {
     pub(super) fn size(&self) -> usize {
         match self {
-            Crew::Threads(devices) => devices.len(),
-            Crew::Job { control, .. } => control.size(),
+            RankGroup::Threads(devices) => devices.len(),
+            RankGroup::Job { control, .. } => control.size(),
         }
     }
 
     pub(super) fn machines(&self) -> usize {
         match self {
-            Crew::Threads(_) => 1,
-            Crew::Job { control, .. } => control.properties().host_count(),
+            RankGroup::Threads(_) => 1,
+            RankGroup::Job { control, .. } => control.properties().host_count(),
         }
     }
 
     pub(super) fn shares_gpus(&self) -> bool {
         match self {
-            Crew::Threads(devices) => devices[1..].contains(&devices[0]),
-            Crew::Job { shares_gpus, .. } => *shares_gpus,
+            RankGroup::Threads(devices) => devices[1..].contains(&devices[0]),
+            RankGroup::Job { shares_gpus, .. } => *shares_gpus,
         }
     }
 
     /// Whether no other process has any of the ranks.
     pub(super) fn is_whole_job(&self) -> bool {
-        matches!(self, Crew::Threads(_))
+        matches!(self, RankGroup::Threads(_))
     }
 
     /// Whether every process `says` so.
     pub(super) fn all_agree(&self, says: bool) -> Result<bool> {
-        let Crew::Job { control, .. } = self else { return Ok(says) };
+        let RankGroup::Job { control, .. } = self else { return Ok(says) };
         Ok(control.bootstrap().all_gather(&[says.into()])?.iter().all(|vote| vote[..] == [1]))
     }
 
@@ -67,11 +67,13 @@ impl Crew<'_> {
         // A rank that left early could pass for the cause of another's failure.
         let on_all = |comms: Vec<Communicator>| at_once(&comms, work).map(|mut outcomes| outcomes.swap_remove(0));
         match self {
-            Crew::Threads(devices) if is_split => Ok(UniqueId::new(config).map_err(Into::into).and_then(|id| {
+            RankGroup::Threads(devices) if is_split => Ok(UniqueId::new(config).map_err(Into::into).and_then(|id| {
                 on_all(at_once(devices.iter().enumerate(), |(rank, &device)| Ok(join(&id, rank, device)?))?)
             })),
-            Crew::Threads(devices) => Ok(Communicator::local(devices, config).map_err(Into::into).and_then(on_all)),
-            Crew::Job { control, device, .. } => {
+            RankGroup::Threads(devices) => {
+                Ok(Communicator::local(devices, config).map_err(Into::into).and_then(on_all))
+            }
+            RankGroup::Job { control, device, .. } => {
                 // An id's deadline runs from its making.
                 control.bootstrap().barrier()?;
                 let own = (control.rank() == 0).then(|| UniqueId::new(config)).transpose()?;
