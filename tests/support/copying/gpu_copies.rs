@@ -10,7 +10,9 @@ use std::sync::{LazyLock, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use cust::sys::{self, CUresult};
+use cust::sys;
+use quoit_cuda_sys::codes::NOT_READY;
+use quoit_cuda_sys::status;
 
 use crate::cuda;
 use crate::gpu::enter;
@@ -89,7 +91,7 @@ fn serve(copies: &Receiver<Copy>) {
             (started, busy_at) = (started + 1, Instant::now());
         }
         // SAFETY: the event is live. An error ends the copies too, and the test then fails by its results.
-        let has_ended = |event| unsafe { sys::cuEventQuery(event) } != CUresult::CUDA_ERROR_NOT_READY;
+        let has_ended = |event| unsafe { status!(cuEventQuery(event)) } != NOT_READY;
         if let Some(&(event, count)) = running.front().filter(|&&(event, _)| has_ended(event)) {
             running.pop_front();
             spare_events.push(event);
