@@ -86,17 +86,29 @@ fn serve(mut verbs: Verbs, partner: usize, shared: &Shared, stop: &mpsc::Receive
         if let Some(shortage) = verbs.shortage() {
             shared.shortage.get_or_init(|| shortage.into());
         }
-        for event in events.drain(..) {
-            let outcome = match event {
-                Event::Sent(_) => Ok(()),
-                // The partner's own probe may end first, and with it the connection from there.
-                _ if verbs.is_sending_to(partner) => continue,
-                Event::Unreachable { peer, reason } | Event::Broken { peer, reason } if peer == partner => Err(reason),
-                _ => continue,
-            };
+        if let Some(outcome) = outcome_in(&events, partner, verbs.is_sending_to(partner)) {
             shared.outcome.get_or_init(|| outcome);
         }
+        events.clear();
     }
+}
+
+/// What the `events` of one step say of the put to `partner`, given whether the transport `is_sending` to it after that step.
+///
+/// The partner's own probe may end first, or in the same step, and with it the connection from there. That shows as `Broken`, which
+/// is therefore the cause only if the sending has ended and nothing else explains that.
+fn outcome_in(events: &[Event], partner: usize, is_sending: bool) -> Option<Result<(), String>> {
+    let sure = events.iter().find_map(|event| match event {
+        Event::Sent(_) => Some(Ok(())),
+        Event::Unreachable { peer, reason } if *peer == partner => Some(Err(reason.clone())),
+        _ => None,
+    });
+    sure.or_else(|| {
+        events.iter().find_map(|event| match event {
+            Event::Broken { peer, reason } if *peer == partner && !is_sending => Some(Err(reason.clone())),
+            _ => None,
+        })
+    })
 }
 
 impl Drop for Probe {
@@ -107,4 +119,14 @@ impl Drop for Probe {
             let _ = thread.join();
         }
     }
+}
+
+#[test]
+fn a_partner_that_gives_up_too_does_not_hide_the_cause() {
+    let closed = || Event::Broken { peer: 1, reason: "closed".into() };
+    let no_path = |peer| Event::Unreachable { peer, reason: "no path".into() };
+    assert_eq!(outcome_in(&[closed()], 1, true), None);
+    assert_eq!(outcome_in(&[closed(), no_path(1)], 1, false), Some(Err("no path".into())));
+    assert_eq!(outcome_in(&[no_path(2), closed()], 1, false), Some(Err("closed".into())));
+    assert_eq!(outcome_in(&[closed(), Event::Sent(0)], 1, true), Some(Ok(())));
 }
