@@ -161,6 +161,12 @@ impl Launch {
         unsafe { Scratch::of_peer(self.table[(rank % MAX_RANKS) as usize]) }
     }
 
+    /// Whether its program's tile travels as LL lines.
+    #[inline(always)]
+    pub(crate) fn is_in_lines(&self) -> bool {
+        self.lines_tile != 0
+    }
+
     /// Where one of a block's [holds](super::Program) is.
     #[inline(always)]
     pub(crate) fn hold(&self, hold: u8, block: u32) -> Address {

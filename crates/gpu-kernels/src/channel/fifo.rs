@@ -209,11 +209,20 @@ impl Fifo {
         self.slots + self.offset_of(step)
     }
 
+    /// How far this end may be ahead of the other's count.
+    #[inline(always)]
+    fn lead(self) -> u64 {
+        if self.receives {
+            0
+        } else {
+            self.depth()
+        }
+    }
+
     /// Whether the slot of `step` is full, for a receiver, or free, for a sender.
     #[inline(always)]
     pub(super) fn is_ready(self, step: u64) -> bool {
-        let lead = if self.receives { 0 } else { self.depth() };
-        WaitFlag(self.peer_count).has_reached(step.wrapping_add(1).wrapping_sub(lead))
+        WaitFlag(self.peer_count).has_reached(step.wrapping_add(1).wrapping_sub(self.lead()))
     }
 
     /// For a proxy link: the bytes of the *run* of slots from `step` on that are ready, and that can move as one. Each step of
@@ -221,8 +230,7 @@ impl Fifo {
     /// so its slots lie side by side.
     #[inline(always)]
     pub(super) fn ready_bytes(self, step: u64) -> u32 {
-        let lead = if self.receives { 0 } else { self.depth() };
-        let ready = WaitFlag(self.peer_count).lead_over(step.wrapping_sub(lead));
+        let ready = WaitFlag(self.peer_count).lead_over(step.wrapping_sub(self.lead()));
         let most = RUN_BYTES.checked_div(self.slot_bytes).unwrap_or(0).max(1);
         ready.max(0).min(most.min(CREDIT_PERIOD - step as u32 % CREDIT_PERIOD).into()) as u32 * self.slot_bytes
     }

@@ -41,7 +41,7 @@ impl<'a> RemoteHeaderCheck<'a> {
     #[inline(always)]
     pub(crate) fn request_all(block: &'a Block<'a>) -> Result<(), Aborted> {
         let (launch, check) = (block.launch, RemoteHeaderCheck { block, mailboxes: 0, signature: 0 });
-        let takes_part = launch.lines_tile != 0 && launch.rank < launch.network.rails;
+        let takes_part = launch.is_in_lines() && launch.rank < launch.network.rails;
         for index in block.share_of(if takes_part { 2 * launch.network.table.tree().levels() } else { 0 }) {
             check.request(index / 2, index % 2, Span::EMPTY)?;
         }
@@ -150,7 +150,7 @@ impl<'a> RemoteHeaderCheck<'a> {
     /// filled the tile before its last barrier, in an outgoing slot that is free again once the request with the returned ticket is done.
     #[inline(always)]
     pub(super) fn tell(&self, level: u32, tile: Span) -> Result<u64, Aborted> {
-        let (is_in_lines, stamp) = (self.block.launch.lines_tile != 0, self.block.call.stamp());
+        let (is_in_lines, stamp) = (self.block.launch.is_in_lines(), self.block.call.stamp());
         let lines = Mailbox::TILE - Mailbox::HEADER + if is_in_lines { tile.words() } else { 0 };
         let [count, signature] = self.words();
         self.line(false, level, 0).put(lines.into(), stamp);

@@ -75,11 +75,6 @@ impl<'a> Rail<'a> {
     }
 
     #[inline(always)]
-    fn is_in_lines(&self) -> bool {
-        self.block.launch.lines_tile != 0
-    }
-
-    #[inline(always)]
     fn end(&self, level: u8, key: Key, receives: bool) -> LinkEnd {
         let network = &self.block.launch.network;
         let (tree, level) = (network.table.tree(), level.into());
@@ -92,7 +87,7 @@ impl<'a> Rail<'a> {
     /// Where the tile is that `step` receives.
     #[inline(always)]
     pub(crate) fn incoming(&self, step: &Step, key: Key) -> Address {
-        if self.is_in_lines() {
+        if self.block.launch.is_in_lines() {
             return self.block.launch.hold(Hold::FROM_LINK, self.block.index());
         } else if !self.has_fifos() {
             return self.headers.plain_tile(step.from_level.into());
@@ -104,7 +99,7 @@ impl<'a> Rail<'a> {
     /// Where the next tile to be sent goes.
     #[inline(always)]
     pub(crate) fn outgoing(&self) -> Address {
-        if self.is_in_lines() {
+        if self.block.launch.is_in_lines() {
             return self.block.launch.hold(Hold::TO_LINK, self.block.index());
         }
         let region = self.block.launch.network.region;
@@ -114,7 +109,7 @@ impl<'a> Rail<'a> {
     /// The slots that `step` uses for its tile of so many `bytes` are ready after the block's next barrier.
     #[inline(always)]
     pub(crate) fn wait(&self, step: &Step, key: Key, operands: Operands, bytes: u64) -> Result<(), Aborted> {
-        if self.is_in_lines() {
+        if self.block.launch.is_in_lines() {
             if operands.receives {
                 let tile = Span { address: self.incoming(step, key), bytes };
                 // SAFETY: the hold is the block's, and the step that last read it ended with a barrier.
@@ -156,7 +151,7 @@ impl<'a> Rail<'a> {
     pub(crate) fn advance(&mut self, step: &Step, key: Key, operands: Operands, bytes: u64) -> Result<(), Aborted> {
         self.block.sync()?;
         if operands.sends {
-            if self.is_in_lines() {
+            if self.block.launch.is_in_lines() {
                 // SAFETY: the block has filled the hold, and its next step writes there only after a barrier.
                 unsafe { self.headers.write_lines(step.to_level.into(), Span { address: self.outgoing(), bytes }) };
             }

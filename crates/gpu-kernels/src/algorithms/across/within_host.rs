@@ -63,18 +63,18 @@ impl<'a> WithinHost<'a> {
     /// Where this round's tile for `peer` goes.
     #[inline(always)]
     fn to(&self, phase: Phase, peer: u32) -> Address {
-        match self.block.launch.lines_tile {
-            0 => Staging::before(self.block, &self.barrier).to(phase, peer),
-            _ => lines::to(self.block, peer),
+        match self.block.launch.is_in_lines() {
+            false => Staging::before(self.block, &self.barrier).to(phase, peer),
+            true => lines::to(self.block, peer),
         }
     }
 
     /// Where the tile is that `peer` staged before the last meeting.
     #[inline(always)]
     fn from(&self, phase: Phase, peer: u32) -> Address {
-        match self.block.launch.lines_tile {
-            0 => Staging::before(self.block, &self.barrier).from(phase, peer),
-            _ => lines::from(self.block, peer),
+        match self.block.launch.is_in_lines() {
+            false => Staging::before(self.block, &self.barrier).from(phase, peer),
+            true => lines::from(self.block, peer),
         }
     }
 
@@ -84,9 +84,9 @@ impl<'a> WithinHost<'a> {
     /// The launch is sound.
     #[inline(always)]
     pub(super) unsafe fn meet(&mut self, phase: Phase) -> Result<(), Aborted> {
-        match self.block.launch.lines_tile {
-            0 => self.barrier.sync(),
-            _ => lines::exchange(self.block, phase),
+        match self.block.launch.is_in_lines() {
+            false => self.barrier.sync(),
+            true => lines::exchange(self.block, phase),
         }
     }
 
