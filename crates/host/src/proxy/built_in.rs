@@ -32,6 +32,8 @@ pub(crate) struct BuiltInDelivery {
     region: ProxyRegion,
     /// It is dropped after the transport, which may write to it.
     memory: RegionMemory,
+    /// Whether a suspension has taken the slots from the transport.
+    are_slots_withdrawn: bool,
     rank: u32,
     ranks: u32,
     inbox: Inbox,
@@ -64,6 +66,7 @@ impl Engine<BuiltInDelivery> {
             peers,
             region: network.region,
             memory,
+            are_slots_withdrawn: false,
             rank: network.rank,
             ranks: network.table.ranks,
             inbox: Inbox::new(network.region.inbox()),
@@ -81,12 +84,20 @@ impl Engine<BuiltInDelivery> {
 
     /// For a suspension. A NIC would keep the pages of slots in GPU memory, and go on writing to those.
     pub(crate) fn withdraw_slots(&mut self) {
-        self.delivery.memory.withdraw_slots(&mut *self.delivery.peers.transport);
+        let BuiltInDelivery { memory, peers, are_slots_withdrawn, .. } = &mut self.delivery;
+        if !mem::replace(are_slots_withdrawn, true) {
+            memory.withdraw_slots(&mut *peers.transport);
+        }
     }
 
     /// Undoes that, once they have new pages.
     pub(crate) fn restore_slots(&mut self) -> Result<()> {
-        self.delivery.memory.restore_slots(&mut *self.delivery.peers.transport)
+        let BuiltInDelivery { memory, peers, are_slots_withdrawn, .. } = &mut self.delivery;
+        if *are_slots_withdrawn {
+            memory.restore_slots(&mut *peers.transport)?;
+            *are_slots_withdrawn = false;
+        }
+        Ok(())
     }
 
     /// Gives up all that a failed launch has asked for and that is not yet sent.

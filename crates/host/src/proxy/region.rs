@@ -24,8 +24,6 @@ pub(crate) struct RegionMemory {
     pub(super) pinned: Arc<dyn Memory>,
     /// With the segment by which they are registered.
     slots_on_device: Option<(DeviceSlots, Segment)>,
-    /// Whether a suspension has taken that from the transport. Only the engine's copy keeps track.
-    is_withdrawn: bool,
     /// Whether each rank has its slots on its device.
     has_slots_apart: Arc<[bool]>,
     /// As [`Transport::writes_directly`] says.
@@ -60,10 +58,7 @@ impl RegionMemory {
         // Nothing relies on the order of a NIC's writes: a line vouches for itself, and a signal follows a completion.
         let (peers, notes) = opening.finish(segment.of_kind(false, false), &[slots_on_device.is_some().into()])?;
         let has_slots_apart = notes.iter().map(|note| note == &[1]).collect();
-        Ok((
-            RegionMemory { region, pinned, slots_on_device, is_withdrawn: false, has_slots_apart, is_written_directly },
-            peers,
-        ))
+        Ok((RegionMemory { region, pinned, slots_on_device, has_slots_apart, is_written_directly }, peers))
     }
 
     /// The region's handle for kernels, which is good for as long as this lasts.
@@ -82,18 +77,17 @@ impl RegionMemory {
         self.slots_on_device.as_ref().map(|(slots, _)| slots)
     }
 
-    pub(super) fn withdraw_slots(&mut self, transport: &mut dyn Transport) {
-        if self.slots_on_device.is_some() && !std::mem::replace(&mut self.is_withdrawn, true) {
+    pub(super) fn withdraw_slots(&self, transport: &mut dyn Transport) {
+        if self.slots_on_device.is_some() {
             transport.deregister(SLOTS_KEY);
         }
     }
 
     /// Peers have been told where the slots are, so it is too late to move them to host memory.
-    pub(super) fn restore_slots(&mut self, transport: &mut dyn Transport) -> Result<()> {
-        if let Some((_, segment)) = self.slots_on_device.as_ref().filter(|_| self.is_withdrawn) {
+    pub(super) fn restore_slots(&self, transport: &mut dyn Transport) -> Result<()> {
+        if let Some((_, segment)) = &self.slots_on_device {
             let refused = |error| Error::system(format_args!("the FIFOs are out of the network's reach: {error}"));
             transport.register(SLOTS_KEY, segment.clone()).map_err(refused)?;
-            self.is_withdrawn = false;
         }
         Ok(())
     }
