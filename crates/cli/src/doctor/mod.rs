@@ -60,8 +60,8 @@ fn check_alone(session: &Session, setup: &Setup, machine: &Machine) {
         [device] => vec![device; if device.is_cuda() { most.min(hardware_queues()) } else { most }],
         _ => devices.clone(),
     };
-    // Four can pose as two hosts that each have a link within.
     let works = all_reduce::check_machine(session, &devices, &group(2));
+    // Four can pose as two hosts that each have a link within.
     if let Err(error) = full::check(session, &RankGroup::Threads(group(4)), machine, works) {
         session.add(Check::Job.error(format_args!("the checks were cut short: {error:#}")));
     }

@@ -17,8 +17,7 @@ const OTHERS: [&str; 1] = ["QUOIT_LOG"];
 const NETWORK: [&str; 2] = ["QUOIT_INTERFACE", "QUOIT_ADDRESS"];
 
 /// Reports each bad variable and unsets it, so that the other checks can run, and sets those that libnccl would take from
-/// elsewhere. Returns what is left, and whether that
-/// is fit to meet other ranks with.
+/// elsewhere. Returns what is left, and whether that is fit to meet other ranks with.
 ///
 /// # Safety
 /// No other thread reads the environment.

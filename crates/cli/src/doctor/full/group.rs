@@ -49,17 +49,17 @@ impl RankGroup<'_> {
         Ok(control.bootstrap().all_gather(&[says.into()])?.iter().all(|vote| vote[..] == [1]))
     }
 
-    /// Runs `work` on every rank of a new communicator, and returns what it gives on this process's first. If that `is_split`,
-    /// each half of the ranks poses as a host. The outer error is the control communicator's.
+    /// Runs `work` on every rank of a new communicator, and returns what it gives on this process's first. If that
+    /// `poses_as_hosts`, each half of its ranks is one. The outer error is the control communicator's.
     pub(in crate::doctor) fn run<T: Send>(
         &self,
         config: &Config,
-        is_split: bool,
+        poses_as_hosts: bool,
         work: impl Fn(&Communicator) -> Result<T> + Sync,
     ) -> Result<Result<T>> {
         let size = self.size();
         let join = |id: &UniqueId, rank: usize, device| {
-            let config = if is_split { &config.clone().host_id((2 * rank / size).to_string()) } else { config };
+            let config = if poses_as_hosts { &config.clone().host_id((2 * rank / size).to_string()) } else { config };
             Communicator::join(id, rank, size, device, config)
         };
         // A rank that fails alone must not leave the others waiting.
@@ -67,9 +67,11 @@ impl RankGroup<'_> {
         // A rank that left early could pass for the cause of another's failure.
         let on_all = |comms: Vec<Communicator>| at_once(&comms, work).map(|mut outcomes| outcomes.swap_remove(0));
         match self {
-            RankGroup::Threads(devices) if is_split => Ok(UniqueId::new(config).map_err(Into::into).and_then(|id| {
-                on_all(at_once(devices.iter().enumerate(), |(rank, &device)| Ok(join(&id, rank, device)?))?)
-            })),
+            RankGroup::Threads(devices) if poses_as_hosts => {
+                Ok(UniqueId::new(config).map_err(Into::into).and_then(|id| {
+                    on_all(at_once(devices.iter().enumerate(), |(rank, &device)| Ok(join(&id, rank, device)?))?)
+                }))
+            }
             RankGroup::Threads(devices) => {
                 Ok(Communicator::local(devices, config).map_err(Into::into).and_then(on_all))
             }

@@ -23,7 +23,7 @@ struct Way {
     name: &'static str,
     config: Config,
     /// Whether the ranks of the one machine pose as two hosts.
-    is_split: bool,
+    poses_as_hosts: bool,
 }
 
 /// Does nothing unless it is asked for, and the plain all-reduce `works`. An error is that of a launcher's control communicator.
@@ -37,18 +37,18 @@ pub(super) fn check(session: &Session, group: &RankGroup, machine: &Machine, wor
     }
     let timeout = session.options.timeout;
     let config = Config::default().timeout(timeout).join_timeout(2 * timeout);
-    let is_split = group.machines() == 1;
+    let poses_as_hosts = group.machines() == 1;
     let has_ports = group.all_agree(machine.has_ports)?;
     let ways = [
         Some(("with the job's settings", config.clone(), false)),
         (group.size() > group.machines())
             .then(|| ("without peer access", config.clone().peer_access(PeerAccess::Off).through_host(true), false)),
-        (has_ports && is_split).then(|| ("over RDMA", config.clone().transport_kind(TransportKind::Ib), true)),
-        (has_ports || is_split).then(|| ("over TCP", config.transport_kind(TransportKind::Tcp), is_split)),
+        (has_ports && poses_as_hosts).then(|| ("over RDMA", config.clone().transport_kind(TransportKind::Ib), true)),
+        (has_ports || poses_as_hosts).then(|| ("over TCP", config.transport_kind(TransportKind::Tcp), poses_as_hosts)),
     ];
     let mut sound = Vec::new();
-    for (name, config, is_split) in ways.into_iter().flatten() {
-        let trial = Trial { session, group, way: Way { name, config, is_split } };
+    for (name, config, poses_as_hosts) in ways.into_iter().flatten() {
+        let trial = Trial { session, group, way: Way { name, config, poses_as_hosts } };
         sound.extend(trial.run(machine)?.map(|title| (trial, title)));
     }
     // These come last, as every rank would log each of them.
@@ -97,7 +97,7 @@ impl Trial<'_> {
         session
             .add(Check::Stress.ok(format_args!("{title}: no signal came before its data in {calls} calls and {puts}")));
 
-        let is_real = !way.is_split && !group.shares_gpus();
+        let is_real = !way.poses_as_hosts && !group.shares_gpus();
         let measure = |comm: &Communicator| {
             let gpu = comm.device().cuda_ordinal().and_then(|ordinal| machine.gpus.get(ordinal));
             bandwidth::measure(comm, gpu.map(|gpu| &gpu.rates).filter(|_| is_real), &title)
@@ -121,7 +121,7 @@ impl Trial<'_> {
         let Trial { session, group, way } = self;
         let for_stress = session.options.stress.div_duration_f64(session.options.timeout).ceil() as u32;
         session.begin(check, format!("testing {what} {}", way.name), STAGE_TIMEOUTS + for_stress);
-        let outcome = group.run(config, way.is_split, work)?;
+        let outcome = group.run(config, way.poses_as_hosts, work)?;
         let causes = outcome.as_ref().err().filter(|error| group.is_whole_job() || !group::is_an_effect(error));
         session.add_all(Vec::from_iter(causes.map(|error| failure(check, what, way, error))));
         Ok(group.all_agree(outcome.is_ok())?.then(|| outcome.ok()).flatten())
