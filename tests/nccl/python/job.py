@@ -7,12 +7,18 @@ import torch
 import torch.distributed as dist
 
 
-def join(eagerly: bool) -> torch.device:
-    """Ranks take the GPUs in turn. If `eagerly`, PyTorch makes its communicator now, and splits it for subgroups."""
+def choose_device() -> torch.device:
+    """Ranks take the GPUs in turn."""
     device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
     torch.cuda.set_device(device)
     # Otherwise a device mesh would choose again, and take a GPU for each rank for granted.
     torch.cuda.init()
+    return device
+
+
+def join(eagerly: bool) -> torch.device:
+    """If `eagerly`, PyTorch makes its communicator now, and splits it for subgroups."""
+    device = choose_device()
     dist.init_process_group("nccl", device_id=device if eagerly else None)
     return device
 
