@@ -6,6 +6,7 @@ mod arguments;
 mod bootstrap;
 mod buffered_sends;
 mod buffers;
+mod completions;
 mod deadlocks;
 mod device_api;
 mod device_faults;

@@ -59,6 +59,7 @@ mod trace;
 
 pub use api::bootstrap::Bootstrap;
 pub use api::communicator::Communicator;
+pub use api::completion::Completion;
 pub use api::device_comm::{DeviceCommunicator, HostChannel, Requirements};
 pub use api::group::{Group, Member};
 pub use api::properties::Properties;

@@ -4,6 +4,7 @@
 pub(crate) mod bootstrap;
 mod calls;
 pub(crate) mod communicator;
+pub(crate) mod completion;
 pub(crate) mod device_comm;
 mod devices;
 pub(crate) mod group;

@@ -287,6 +287,41 @@ pub enum Error {
 }
 
 impl Error {
+    /// The number of the call that failed, if the error is about one.
+    pub fn call(&self) -> Option<u64> {
+        use Error::*;
+        match *self {
+            Aborted { call, .. } | Revoked { call, .. } => call,
+            PeerLost { call, .. } | Timeout { call, .. } | Deadlock { call, .. } | Mismatch { call, .. } => Some(call),
+            Refused { call, .. } | Overlap { call, .. } | FailedInput { call, .. } | BadRouting { call, .. } => {
+                Some(call)
+            }
+            _ => None,
+        }
+    }
+
+    /// The ranks that the error names as its cause: the one that was lost, aborted or at fault, those that were missing at a
+    /// deadline, or those in a deadlock. A mismatch names its ranks only in words.
+    pub fn ranks(&self) -> &[usize] {
+        use Error::*;
+        match self {
+            Aborted { rank, .. }
+            | Revoked { rank, .. }
+            | Expelled { rank, .. }
+            | PeerLost { rank, .. }
+            | Refused { rank, .. }
+            | Overlap { rank, .. }
+            | FailedInput { rank, .. }
+            | BadRouting { rank, .. }
+            | Suspended { rank }
+            | Kernel { rank, .. }
+            | HostStep { rank, .. }
+            | Network { rank, .. } => std::slice::from_ref(rank),
+            Timeout { missing: ranks, .. } | Bootstrap { missing: ranks, .. } | Deadlock { ranks, .. } => ranks,
+            _ => &[],
+        }
+    }
+
     pub(crate) fn invalid(reason: impl fmt::Display) -> Error {
         Error::InvalidArgument { reason: reason.to_string() }
     }

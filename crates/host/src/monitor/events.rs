@@ -41,6 +41,8 @@ pub(crate) enum Event {
     /// A caller has begun to wait for the rank's queue, or has stopped.
     CallerWaits,
     CallerReturns,
+    /// A caller has found a call unfinished, and may look again.
+    CallerPolls,
     /// A send has been launched to this rank, which had departed before that. Its kernel could buffer it, and never find out.
     SendsInVain(usize),
     /// A caller has been given the rank's error.

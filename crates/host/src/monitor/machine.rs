@@ -155,6 +155,7 @@ impl Monitor {
             Event::UserKernelFailed(error) => self.blame_user_kernel(error),
             Event::CallerWaits => self.waiting_callers += 1,
             Event::CallerReturns => self.waiting_callers -= 1,
+            Event::CallerPolls => self.timers.restart(Timer::Polled, now),
             Event::SendsInVain(peer) => {
                 if let Some(departure) = self.ranks.departure(peer) {
                     self.raise(departure.fault_in(self.kernels.next_call()));
@@ -407,7 +408,7 @@ impl Monitor {
             Timer::Reclaim => self.command(Commands::RELEASE),
             // Others look at whether these have expired.
             Timer::Drain | Timer::LastMessage | Timer::OwnHeader | Timer::Explanation | Timer::Finding => {}
-            Timer::LastStep | Timer::Question | Timer::Answer | Timer::Alert | Timer::Active => {}
+            Timer::LastStep | Timer::Question | Timer::Answer | Timer::Alert | Timer::Active | Timer::Polled => {}
         }
     }
 
@@ -426,7 +427,7 @@ impl Monitor {
             self.timers.run_while(Timer::Hold, !has_longer, self.now);
             self.timers.run_while(Timer::InformedHold, has_longer, self.now);
         }
-        let has_callers = self.waiting_callers > 0;
+        let has_callers = self.waiting_callers > 0 || self.timers.is_running(Timer::Polled);
         let conditions = [
             (Timer::Deadline, self.kernels.wait.is_some()),
             (Timer::NotBegun, has_callers && !self.is_stopping()),

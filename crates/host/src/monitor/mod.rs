@@ -31,4 +31,4 @@ pub(crate) use kernels::KernelState;
 pub(crate) use machine::Monitor;
 pub use refusals::Refused;
 pub(crate) use stall::{StallWarning, Stalled};
-pub(crate) use timers::{CORRECTION, Limits, POLL_INTERVAL};
+pub(crate) use timers::{CORRECTION, Limits, POLL_GAP, POLL_INTERVAL};

@@ -24,6 +24,8 @@ pub(crate) struct Limits {
 
 /// How long a caller has to make a call again that was refused, while another rank waits for it.
 pub(crate) const CORRECTION: Duration = Duration::from_secs(5);
+/// A caller that polls a call more often than this counts as waiting for it.
+pub(crate) const POLL_GAP: Duration = Duration::from_secs(1);
 /// How long a wait lasts before it is looked into.
 pub(super) const SUSPICION: Duration = Duration::from_secs(1);
 
@@ -35,6 +37,8 @@ pub(super) enum Timer {
     /// From the last progress, while a caller waits. A running kernel would have met its own deadline by then, so the
     /// next has not begun, and the rank is stopped.
     NotBegun,
+    /// From when a caller last found a call unfinished. Until it expires, that caller counts as waiting.
+    Polled,
     /// From when a caller waits for a rank that is stopping. Its kernels are behind other work, and the caller gives up.
     Drain,
     /// From when this rank was lost, or its device died. It may have finished the running call, which then fails anyway.
@@ -94,6 +98,7 @@ impl Timer {
             Timer::Stall(_) => limits.stall_warning,
             Timer::LastQuestion => limits.timeout,
             Timer::Search(_) => SUSPICION,
+            Timer::Polled => POLL_GAP,
             Timer::Fence => millis(5),
             Timer::LastMessage => millis(100),
             Timer::LastCall(_) | Timer::LastStep => millis(500),

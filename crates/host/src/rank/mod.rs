@@ -2,7 +2,7 @@
 //! One rank's state, and what is done with it: joining a job, launching calls, and taking memory back.
 
 pub(crate) mod buffer;
-mod call_queue;
+pub(crate) mod call_queue;
 mod comm;
 mod copy_pool;
 pub(crate) mod join;

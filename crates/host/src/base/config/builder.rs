@@ -100,6 +100,13 @@ macro_rules! settings {
                 Ok(self)
             }
 
+            fn without(mut self, name: &str) -> Config {
+                $(if name == $variable {
+                    self.$field = None;
+                })*
+                self
+            }
+
             fn or_defaults(self) -> Settings {
                 Settings { $($field: self.$field.map_or($default, Into::into),)* abort_handle: self.abort_handle, transport: self.transport, hooks: self.hooks, lookup: self.lookup, untyped_bytes: self.untyped_bytes, wanted_plugin: self.wanted_plugin, tuned: Tuning::default(), environment: Environment::default() }
             }
@@ -234,14 +241,26 @@ settings! {
     ib_queue_pairs: u8 = 1, "QUOIT_IB_QUEUE_PAIRS", "1", parse::byte;
 }
 
+fn check_known(variable: &str) -> Result<()> {
+    match Config::VARIABLES.contains(&variable) {
+        true => Ok(()),
+        false => Err(Error::invalid(format_args!("{variable} is not one of quoit's settings"))),
+    }
+}
+
 impl Config {
+    /// Makes the setting whose variable is `name`, from the text that this could hold. Like the setting's own method, it wins
+    /// over the environment and over an earlier value. An unknown name is an error, as is a value that cannot be parsed.
+    pub fn variable(&self, name: &str, value: &str) -> Result<Config> {
+        check_known(name)?;
+        self.clone().without(name).with_variable(name, value)
+    }
+
     /// Makes a setting as if `variable` were `value`, unless the environment has that variable or the setting is made
     /// already. It is for defaults that come from elsewhere, such as a file. An unknown name is an error, as is a value
     /// that is bad or conflicts with the other settings.
     pub fn or_variable(&self, variable: &str, value: &str) -> Result<Config> {
-        if !Config::VARIABLES.contains(&variable) {
-            return Err(Error::invalid(format_args!("{variable} is not one of quoit's settings")));
-        }
+        check_known(variable)?;
         let variables = self.variables();
         if variables.iter().any(|(name, text)| name == variable && !text.to_string_lossy().trim().is_empty()) {
             return Ok(self.clone());

@@ -119,6 +119,15 @@ fn a_default_from_elsewhere_yields_to_a_field_and_is_checked_at_once() {
 }
 
 #[test]
+fn a_setting_made_from_text_wins_as_a_method_does() {
+    let config = Config::default().max_blocks(3).variable("QUOIT_MAX_BLOCKS", " 5").unwrap();
+    assert_eq!(resolve(config, &[("QUOIT_MAX_BLOCKS", "7")]).unwrap().max_blocks, Some(5));
+    let refusal = |name, text| Config::default().variable(name, text).unwrap_err().to_string();
+    assert!(refusal("QUOIT_TIMEOUT", "soon").starts_with("invalid QUOIT_TIMEOUT"));
+    assert!(refusal("QUOIT_TYPO", "1").contains("QUOIT_TYPO is not one"));
+}
+
+#[test]
 fn the_manual_has_the_table() {
     let row =
         |[field, variable, default, doc]: &[&str; 4]| format!("| `{field}` | `{variable}` | {default} |{doc} |\n");
