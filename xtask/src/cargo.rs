@@ -38,9 +38,15 @@ pub(crate) fn program(artifacts: &[Artifact], name: &str) -> Result<PathBuf> {
         .with_context(|| format!("cargo built no `{name}`"))
 }
 
-pub(crate) fn library(artifacts: &[Artifact]) -> Result<PathBuf> {
-    let mut files = artifacts.iter().flat_map(|artifact| &artifact.filenames);
-    files.find(|file| file.ends_with("libnccl.so")).map(Into::into).context("cargo built no libnccl.so")
+/// The path of the shared library `lib{name}.so`.
+pub(crate) fn library(artifacts: &[Artifact], name: &str) -> Result<PathBuf> {
+    Ok(library_artifact(artifacts, name)?.filenames[0].clone().into())
+}
+
+pub(crate) fn library_artifact<'a>(artifacts: &'a [Artifact], name: &str) -> Result<&'a Artifact> {
+    let file = format!("lib{name}.so");
+    let is_it = |artifact: &&Artifact| artifact.filenames.first().is_some_and(|path| path.ends_with(&file));
+    artifacts.iter().find(is_it).with_context(|| format!("cargo built no {file}"))
 }
 
 /// Turns on the `cuda` feature, and gives the library's build script the assemblers that make its machine code.

@@ -14,6 +14,7 @@ mod rdma;
 mod report;
 mod speed;
 mod toolchain;
+mod wheel;
 
 use std::env;
 use std::ffi::OsString;
@@ -49,6 +50,8 @@ enum Task {
     },
     /// Install `quoit`, and libnccl.so.2 with its header, pkg-config file and CMake package
     Install(install::Options),
+    /// Build a wheel with the Python package, libnccl and `quoit`, and print its path
+    Wheel(wheel::Options),
     /// Put the GPU tests, the examples, `quoit`, `report`, `chaos` and libnccl in a folder, with scripts that run them
     Bundle {
         /// Where to put them; other files there are left alone
@@ -121,6 +124,7 @@ fn run(task: Task) -> Result<()> {
             ptx::run(&root, action, user_crate.as_deref())
         }
         Task::Install(options) => install::run(&root, &options),
+        Task::Wheel(options) => wheel::run(&root, &options),
         Task::Bundle { dir, nccl_only } => bundle::create(&root, &dir, nccl_only),
         Task::Chaos { arguments } => chaos::run(&root, &arguments),
         Task::RdmaTest { filters } => rdma::test(&root, &filters),

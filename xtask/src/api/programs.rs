@@ -14,7 +14,7 @@ use crate::{cargo, install, process};
 pub(super) fn list(root: &Path, profile: &str) -> Result<Vec<List>> {
     let artifacts = install::build(root, true, profile)?;
     Ok(vec![
-        List { name: "libnccl", lines: symbols(&cargo::library(&artifacts)?)? },
+        List { name: "libnccl", lines: symbols(&cargo::library(&artifacts, "nccl")?)? },
         List { name: "command", lines: flags(&cargo::program(&artifacts, "quoit")?, &[])? },
         List { name: "variables", lines: variables(root)? },
     ])

@@ -17,7 +17,7 @@ pub(super) fn contents(root: &Path, artifacts: &[Artifact]) -> Result<Vec<(Strin
 
     let (tests, package) = (root.join("tests/nccl"), root.join("crates/nccl"));
     let mut contents = vec![
-        (LIBRARY.to_string(), Source::Built(cargo::library(artifacts)?)),
+        (LIBRARY.to_string(), Source::Built(cargo::library(artifacts, "nccl")?)),
         ("with-cudarc".into(), Source::Built(with_cudarc)),
         ("check-gpu".into(), Source::File(tests.join("check-gpu"))),
     ];
