@@ -4,6 +4,7 @@
 mod doctor;
 mod log;
 mod perf;
+mod run;
 mod variable;
 
 use std::process::ExitCode;
@@ -21,11 +22,16 @@ enum Command {
     Perf(Box<perf::Options>),
     /// Draws what `quoit perf --json` printed.
     Plot(plot::Options),
+    /// Runs a command with quoit's libnccl in place of NVIDIA's. It is no launcher.
+    Run(run::Options),
 }
 
 fn main() -> ExitCode {
     let command = Command::parse();
-    if let Err(error) = log::start() {
+    // Under `run`, QUOIT_LOG is the library's to read.
+    if !matches!(command, Command::Run(_))
+        && let Err(error) = log::start()
+    {
         return exit::failure(&error);
     }
     let outcome = match command {
@@ -34,6 +40,7 @@ fn main() -> ExitCode {
         // SAFETY: no other thread has started.
         Command::Perf(options) => unsafe { perf::run(&options) },
         Command::Plot(options) => plot::run(&options),
+        Command::Run(options) => return run::run(&options),
     };
     outcome.map_or_else(|error| exit::failure(&error), |()| ExitCode::SUCCESS)
 }
