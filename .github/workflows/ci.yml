@@ -16,7 +16,7 @@ jobs:
   checks:
     runs-on: ubuntu-24.04
     # Above the script's own limit, whose error names the step.
-    timeout-minutes: 80
+    timeout-minutes: 90
     container:
       image: rust:1.95-bookworm
       # The tests make network namespaces, and leave processes for an init to reap.
