@@ -166,3 +166,19 @@ fn leaving_straight_after_a_call_does_not_spoil_it_on_a_delayed_peer() {
         Layout::processes("abcde").run(|| leave_a_delayed_peer(100));
     }
 }
+
+#[test]
+fn a_receive_with_no_timeout_ends_when_its_peer_is_killed() {
+    fn kill_the_sender() {
+        let comms = job(2, &patient());
+        let request = comms.on(1, |comm| {
+            comm.recv_without_timeout(&mut comm.buffer::<u8>(1).unwrap(), 0).unwrap();
+            comm.completion()
+        });
+        settle();
+        let Some(request) = request else { die() };
+        assert_lost(&executor::block_on(request).unwrap_err(), &[0]);
+    }
+    Layout::processes("aa").run(kill_the_sender);
+    Layout::processes("ab").run(kill_the_sender);
+}

@@ -4,6 +4,8 @@
 
 use std::fmt::Debug;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::Pin;
+use std::task::{Context, Waker};
 
 use quoit::{Group, Op, RawStream, Requirements, Result, ShareableMemory};
 use quoit_tests::*;
@@ -41,9 +43,13 @@ fn use_and_drop_every_copy() {
     window.copy_from(&ramp(rank, COUNT)).unwrap();
     // Rank 0 forks with a call under way.
     let sum = (rank == 0).then(|| sum_ramp(&comm, COUNT).unwrap());
-    let mut objects = (comm.buffer::<f32>(4).unwrap(), sum, window, device_comm, memory, handle, comm);
+    let mut future = comm.completion().into_future();
+    let _ = Pin::new(&mut future).poll(&mut Context::from_waker(Waker::noop()));
+    let mut objects = (comm.buffer::<f32>(4).unwrap(), sum, window, device_comm, memory, handle, future, comm);
 
-    objects = in_a_child(objects, |(mut buffer, sum, mut window, device_comm, _memory, handle, comm)| {
+    objects = in_a_child(objects, |(mut buffer, sum, mut window, device_comm, _memory, handle, future, comm)| {
+        assert_foreign(executor::block_on(future));
+        assert_foreign(comm.completion().clone().try_wait().unwrap());
         assert_foreign(comm.all_reduce_in_place(&mut buffer, Op::Sum));
         assert_foreign(comm.recv(&mut window, 1 - rank));
         assert_foreign(caller.sum(&comm));

@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, PipeReader, Write};
 use std::thread;
 use std::time::Duration;
 
-use quoit::{Communicator, Config, Error, UniqueId};
+use quoit::{Communicator, Config, Error, Group, UniqueId};
 use quoit_tests::*;
 use rustix::fs::{OFlags, fcntl_setfl};
 
@@ -112,5 +112,27 @@ fn a_stderr_that_nobody_reads_holds_up_no_error() {
                 assert!(matches!(comm.synchronize(), Err(Error::Timeout { missing, .. }) if missing == [1]));
             });
         });
+    });
+}
+
+#[test]
+fn a_group_says_that_it_was_dropped_unless_its_caller_knows() {
+    Layout::posing("a").run(|| {
+        let comms = job(3, &patient());
+        with_stderr(false, |stderr| {
+            let [cancelled, mut refused, dropped] = [0, 1, 2].map(|rank| {
+                let mut group = Group::new();
+                group.on(&comms[rank]).barrier().unwrap();
+                group
+            });
+            let values = comms[1].buffer::<u8>(1).unwrap();
+            assert_refused(refused.on(&comms[1]).send(&values, 3), "is not one of 3 ranks");
+            cancelled.cancel();
+            drop((refused, dropped));
+            let expected =
+                "quoit: rank 2: its group was dropped without `end` or `cancel`, so none of its calls was queued";
+            assert_eq!(next_line(stderr), expected);
+        });
+        assert_sums(&comms, 10);
     });
 }

@@ -7,6 +7,8 @@ mod bootstrap;
 mod buffered_sends;
 mod buffers;
 mod completions;
+#[cfg(feature = "cuda")]
+mod cudarc_slices;
 mod deadlocks;
 mod device_api;
 mod device_faults;
@@ -22,6 +24,8 @@ mod group_streams;
 mod groups;
 mod headers;
 mod host_channels;
+mod host_slices;
+mod idle_workers;
 mod in_place;
 mod late_peers;
 mod messages;

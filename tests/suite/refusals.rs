@@ -10,7 +10,7 @@ use quoit_tests::*;
 type Call = fn(&Communicator) -> Result<()>;
 
 /// What rank 1 has refused, what rank 0 does meanwhile, and the reason that it is to hear.
-const CASES: [(Call, Call, &str); 6] = [
+const CASES: [(Call, Call, &str); 7] = [
     (
         |comm| comm.broadcast_in_place(&mut comm.buffer::<u8>(1)?, 7),
         |comm| comm.broadcast_in_place(&mut comm.buffer::<u8>(1)?, 0),
@@ -30,6 +30,18 @@ const CASES: [(Call, Call, &str); 6] = [
         },
         Communicator::barrier,
         "its group was refused: invalid argument: rank 1 has 1 sends to itself",
+    ),
+    (
+        |comm| {
+            // The buffer comes after the group, and need not outlive it.
+            let mut group = Group::new();
+            let values = comm.buffer::<u8>(1)?;
+            group.on(comm).barrier()?;
+            group.on(comm).send(values.slice(2..)?, 0)?;
+            group.end()
+        },
+        Communicator::barrier,
+        "its group was dropped without `end`",
     ),
     (|comm| comm.buffer::<u8>(1 << 50).map(drop), Communicator::barrier, "it could not make a buffer: out of memory"),
     (
@@ -65,7 +77,7 @@ fn the_ranks_that_wait_learn_what_was_refused() {
         together();
 
         // A set-up call that was refused has harmed nothing.
-        for comms in &jobs[4..] {
+        for comms in &jobs[5..] {
             at_once(comms.iter(), |comm| (comm.split(Some(0), 0).unwrap(), comm.window::<u8>(64).unwrap()));
             assert_sums(comms, 10);
         }

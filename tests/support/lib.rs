@@ -8,6 +8,7 @@ pub mod call;
 pub mod copying;
 #[cfg(not(feature = "cuda"))]
 mod cpu;
+pub mod executor;
 #[cfg(feature = "cuda")]
 pub mod gpu;
 pub mod guarded;

@@ -23,7 +23,9 @@
 //!
 //! | to | see |
 //! |---|---|
-//! | use your own memory, streams and graphs | [`Communicator::all_reduce_raw`] |
+//! | poll, wait for or await one call | [`Completion`] |
+//! | use host slices, or cudarc's slices and streams | [`Slice`] |
+//! | use any other memory, and graphs | [`Communicator::all_reduce_raw`] |
 //! | send and receive, or batch small calls | [`Group`] |
 //! | spare large calls a copy between processes | [`Window`] |
 //! | go on after a rank is lost | [`Communicator::shrink`] |
@@ -41,6 +43,7 @@
 //! | feature | adds | loads at run time |
 //! |---|---|---|
 //! | `cuda` | NVIDIA GPUs | `libcuda` |
+//! | `cudarc` | the same, and safe calls on cudarc's slices | `libcuda` |
 //! | `ib` | InfiniBand and RoCE | `libibverbs` |
 
 mod api;
@@ -59,7 +62,7 @@ mod trace;
 
 pub use api::bootstrap::Bootstrap;
 pub use api::communicator::Communicator;
-pub use api::completion::Completion;
+pub use api::completion::{Completion, CompletionFuture};
 pub use api::device_comm::{DeviceCommunicator, HostChannel, Requirements};
 pub use api::group::{Group, Member};
 pub use api::properties::Properties;

@@ -29,3 +29,8 @@ pub(super) fn strictly(test: fn()) {
     let faults = quoit_stand_in::take_faults();
     assert!(faults.is_empty(), "{} calls broke the driver's rules. First {}", faults.len(), faults[0]);
 }
+
+/// Whether the tests see the stand-in's GPUs, which a library that loads the driver for itself would not.
+pub fn has_stand_in() -> bool {
+    variable(GPUS).is_some()
+}

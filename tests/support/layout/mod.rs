@@ -19,6 +19,7 @@ use std::{panic, thread};
 
 pub use child::{Child, Output, this_program};
 pub use definition::Layout;
+pub use gpus::has_stand_in;
 pub use group::PROCESS_TIME_LIMIT;
 use group::ProcessGroup;
 pub use network::{Network, ONE_NIC, cut_the_link, filter_packets, reset_connections, stop_filtering};

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-//! The calls on [`Buffer`](crate::Buffer)s, which a communicator and a member of a group both offer.
+//! The safe calls, which a communicator and a member of a group both offer.
 
 use crate::base::call::Verb;
 use crate::rank::request::Request;
@@ -231,17 +231,32 @@ macro_rules! calls {
 
         /// Receives into `output` what `peer` [`send`](Self::send)s.
         pub fn recv<$($a,)? T: Element>(&self, output: impl Into<SliceMut<'a, T>>, peer: usize) -> Result<()> {
-            self.issue(Verb::Recv { peer }, |comm, verb| Request::in_place(comm, verb, output.into()))
+            let verb = Verb::Recv { peer, has_timeout: true };
+            self.issue(verb, |comm, verb| Request::in_place(comm, verb, output.into()))
+        }
+
+        /// Does a [`recv`](Self::recv) that may wait for ever, as a worker does for its next request.
+        ///
+        /// It has no deadline and no stall warning, and waits on after `peer` has had a call refused. It still ends if `peer` dies or
+        /// leaves, if this rank is aborted, if a call fails on any rank, or in a deadlock. In a group all this holds for the
+        /// communicator's other sends and receives too, as they run as one.
+        pub fn recv_without_timeout<$($a,)? T: Element>(
+            &self,
+            output: impl Into<SliceMut<'a, T>>,
+            peer: usize,
+        ) -> Result<()> {
+            let verb = Verb::Recv { peer, has_timeout: false };
+            self.issue(verb, |comm, verb| Request::in_place(comm, verb, output.into()))
         }
     };
 }
 
-/// Calls on buffers.
+/// Calls on buffers, and on anything else that makes a [`Slice`].
 impl Communicator {
     calls!('a);
 }
 
-/// Calls on buffers.
+/// Calls on buffers, and on anything else that makes a [`Slice`].
 impl<'a> Member<'_, 'a> {
     calls!();
 }

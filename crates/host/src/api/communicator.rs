@@ -253,5 +253,5 @@ impl fmt::Debug for Communicator {
 
 const _: () = {
     const fn crosses_threads<T: Send + Sync>() {}
-    crosses_threads::<(Communicator, AbortHandle, Buffer<f32>, crate::Completion)>();
+    crosses_threads::<(Communicator, AbortHandle, Buffer<f32>)>();
 };

@@ -263,7 +263,23 @@ macro_rules! raw_calls {
             stream: RawStream,
         ) -> Result<()> {
             // SAFETY: passed on to the caller.
-            unsafe { self.issue_raw(Verb::Recv { peer }, [0, output], count, data_type, stream) }
+            unsafe { self.issue_raw(Verb::Recv { peer, has_timeout: true }, [0, output], count, data_type, stream) }
+        }
+
+        /// The raw form of [`recv_without_timeout`](Self::recv_without_timeout).
+        ///
+        /// # Safety
+        /// As for [`all_reduce_raw`](Self::all_reduce_raw).
+        pub unsafe fn recv_without_timeout_raw(
+            &self,
+            output: u64,
+            count: usize,
+            data_type: DataType,
+            peer: usize,
+            stream: RawStream,
+        ) -> Result<()> {
+            // SAFETY: passed on to the caller.
+            unsafe { self.issue_raw(Verb::Recv { peer, has_timeout: false }, [0, output], count, data_type, stream) }
         }
 
         /// # Safety

@@ -21,3 +21,6 @@ pub(crate) fn network_thread(node: Option<NumaNode>) -> &'static EventLoop {
 
 /// Serves the shared proxy contexts of users' kernels on the CPU device.
 pub(crate) static CHANNEL_THREAD: EventLoop = EventLoop::new("quoit-channels");
+
+/// Wakes the futures of calls that have ended. It asks the driver about events, which does not block, and runs executors' wakers.
+pub(crate) static WAKER_THREAD: EventLoop = EventLoop::new("quoit-wakers");

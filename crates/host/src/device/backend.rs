@@ -18,6 +18,12 @@ use crate::base::topology::{Link, NumaNode};
 pub(crate) trait Backend: Any + Send + Sync {
     fn gpu(&self) -> Option<GpuId>;
 
+    /// The address of its `CUcontext`.
+    #[cfg(feature = "cudarc")]
+    fn cuda_context(&self) -> Option<usize> {
+        None
+    }
+
     /// Where the device is in the PCI tree, under `/sys/devices`.
     fn pci_path(&self) -> Option<PathBuf>;
 

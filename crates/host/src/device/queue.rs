@@ -38,6 +38,8 @@ pub(crate) struct Work {
     pub(crate) fused: Option<Box<FusedGroup>>,
     /// If a kernel of one warp is to wait for the peers first, its second parameter.
     pub(crate) awaited: Option<Partners>,
+    /// An empty launch that runs first, under the same ticket, with nothing of this queue's in between.
+    pub(crate) marker: Option<Box<Work>>,
     /// The sum of its calls' sizes.
     pub(crate) bytes: u64,
     pub(crate) keep_alives: KeepAlives,
@@ -55,6 +57,9 @@ impl Work {
 
     /// Gives the ticket to an eager launch, and to any that are chained to it, and reports them as issued.
     pub(super) fn set_ticket(&mut self, ticket: Ticket, observer: &dyn QueueObserver) {
+        if let Some(marker) = &mut self.marker {
+            marker.set_ticket(ticket, observer);
+        }
         let mut launch = &mut self.launch;
         launch.ticket = ticket;
         observer.issued(Summary(launch.summary), self.bytes);

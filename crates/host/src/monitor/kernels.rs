@@ -114,6 +114,11 @@ impl KernelState {
         self.wait.as_ref().is_some_and(|wait| wait.collective.is_none())
     }
 
+    /// Whether the launch that waits has a receive with no timeout.
+    pub(super) fn waits_without_timeout(&self) -> bool {
+        self.waits_in_messages() && self.last.is_marker()
+    }
+
     pub(super) fn progress(&self) -> Progress {
         let waits_in_next = self.wait.as_ref().is_some_and(|wait| wait.collective == Some(self.next_call()));
         let begun = if waits_in_next { self.next_call() } else { self.finished };

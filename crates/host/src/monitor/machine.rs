@@ -428,9 +428,10 @@ impl Monitor {
             self.timers.run_while(Timer::InformedHold, has_longer, self.now);
         }
         let has_callers = self.waiting_callers > 0 || self.timers.is_running(Timer::Polled);
+        let has_timeout = !self.kernels.waits_without_timeout();
         let conditions = [
-            (Timer::Deadline, self.kernels.wait.is_some()),
-            (Timer::NotBegun, has_callers && !self.is_stopping()),
+            (Timer::Deadline, self.kernels.wait.is_some() && has_timeout),
+            (Timer::NotBegun, has_callers && !self.is_stopping() && has_timeout),
             (Timer::Drain, has_callers && self.is_stopping()),
             (Timer::Fence, has_callers && self.is_stopping() && !self.is_fenced),
             (Timer::OtherHeaders, self.kernels.awaits_headers),

@@ -24,7 +24,7 @@ pub(crate) fn select(task: Task, planner: &Planner, local: Local) -> Plan {
         }
         Task::Chained(shape) => group::chained(planner, shape).unwrap_or_else(|| shared(planner, shape)),
         Task::Messages(group) => sends_and_receives(planner, group),
-        Task::HostStep => {
+        Task::Empty => {
             let kernel = Kernel::CheckHostStep;
             let empty = messages::general(planner, Shape { collective: Collective::Messages, bytes: 0 });
             Plan { kernel, blocks: 1, threads: planner.threads(kernel), ..empty }

@@ -19,8 +19,8 @@ pub(crate) enum Task<'a> {
     Chained(Shape),
     /// Sends and receives, which share a launch.
     Messages(MessageGroup),
-    /// The check that follows a host step.
-    HostStep,
+    /// A kernel that only fails if the rank has been stopped: the check that follows a host step, or a marker.
+    Empty,
 }
 
 /// All that a schedule depends on in a call.

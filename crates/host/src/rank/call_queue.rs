@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! A rank's queue together with its monitor: waiting for its calls, and learning how they ended.
 
+use std::fmt;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
@@ -12,8 +13,8 @@ use quoit_transport::fork::Origin;
 
 use crate::base::job::{Faults, Job};
 use crate::device::{Queue, Ticket};
-use crate::monitor::{Event, POLL_GAP};
-use crate::runtime::MonitorHandle;
+use crate::monitor::{Event, POLL_GAP, Refused};
+use crate::runtime::{MonitorHandle, Wakers};
 use crate::{Error, Result, lock};
 
 /// How often a wait looks up from the queue.
@@ -27,6 +28,7 @@ pub(crate) struct CallQueue {
     pub(super) collectives: AtomicU64,
     launches: AtomicU64,
     poll_noted_at: Mutex<Option<Instant>>,
+    pub(crate) wakers: Arc<Wakers>,
     pub(crate) origin: Origin,
 }
 
@@ -39,6 +41,7 @@ impl CallQueue {
             collectives: 0.into(),
             launches: 0.into(),
             poll_noted_at: Mutex::default(),
+            wakers: Arc::default(),
             origin: Origin::here(),
         }
     }
@@ -81,6 +84,19 @@ impl CallQueue {
         outcome
     }
 
+    /// Whether a wait for `ticket`, and the reading of its outcome, would return at once. It is for a caller that must never
+    /// block, and for quoit's own threads.
+    pub(crate) fn is_settled(&self, ticket: Ticket) -> bool {
+        match self.queue.has_ended(ticket) {
+            Some(true) if !self.has_failed(ticket) => true,
+            Some(false) if !self.is_given_up() => {
+                self.note_poll();
+                false
+            }
+            _ => !self.monitor.awaits_root_cause(),
+        }
+    }
+
     /// Whether the calls that have not ended are sure to fail, and may not end for long.
     fn is_given_up(&self) -> bool {
         let is_behind_other_work = || self.monitor.is_drain_overdue() && !self.queue.is_sure_to_drain();
@@ -104,8 +120,24 @@ impl CallQueue {
 
     /// How `ticket` went, once it has ended. A later call's failure does not count against it.
     pub(crate) fn outcome(&self, ticket: Ticket) -> Result<()> {
+        if self.has_failed(ticket) { Err(self.error()) } else { Ok(()) }
+    }
+
+    fn has_failed(&self, ticket: Ticket) -> bool {
         // Relaxed: the caller saw the call end.
-        if (1..=ticket).contains(&self.failed_ticket().load(Relaxed)) { Err(self.error()) } else { Ok(()) }
+        (1..=ticket).contains(&self.failed_ticket().load(Relaxed))
+    }
+
+    /// Tells the monitor of a call that was not made, and returns whether any rank may be waiting for it. A rank that has failed
+    /// has told the others so, and they wait for it only to recover.
+    #[cold]
+    pub(crate) fn note_refusal(&self, what: Refused, reason: fmt::Arguments) -> bool {
+        let is_healthy = || !self.monitor.is_stopping() && !self.monitor.has_fault();
+        let matters = !self.origin.is_ancestor() && (what == Refused::Child || is_healthy());
+        if matters {
+            self.monitor.handle(Event::Refused(what, reason.to_string()));
+        }
+        matters
     }
 
     /// Lets a kernel of another communicator learn the same.

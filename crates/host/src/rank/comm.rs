@@ -16,7 +16,7 @@ use crate::base::abort::AbortToken;
 use crate::base::job::{Faults, Job, short_name};
 use crate::device::Backend;
 use crate::memory::{Node, Registry, Suspension};
-use crate::monitor::{Event, Refused};
+use crate::monitor::Refused;
 use crate::plan::Planner;
 use crate::proxy::TransportFactory;
 use crate::runtime::{ChannelProxies, MonitorHandle, Proxy};
@@ -102,13 +102,9 @@ impl Comm {
         outcome
     }
 
-    /// A rank that has failed has told the others so, and they wait for it only to recover.
     #[cold]
     pub(crate) fn note_refusal(&self, what: Refused, function: &str, reason: impl fmt::Display) {
-        let is_healthy = || !self.monitor.is_stopping() && !self.monitor.has_fault();
-        if !self.is_inherited() && (what == Refused::Child || is_healthy()) {
-            self.monitor.handle(Event::Refused(what, format!("its {function} was refused: {reason}")));
-        }
+        self.calls.note_refusal(what, format_args!("its {function} was refused: {reason}"));
     }
 }
 

@@ -5,9 +5,15 @@ pub(crate) mod buffer;
 pub(crate) mod call_queue;
 mod comm;
 mod copy_pool;
+#[cfg(feature = "cudarc")]
+mod cudarc_loan;
+#[cfg(feature = "cudarc")]
+mod cudarc_slices;
+mod host_slices;
 pub(crate) mod join;
 pub(crate) mod launch;
 pub(crate) mod lineage;
+mod loan;
 pub(crate) mod parts;
 pub(crate) mod reclaim;
 pub(crate) mod request;

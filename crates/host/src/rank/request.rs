@@ -5,12 +5,13 @@ use crate::base::call::Extent;
 use crate::base::call::{Call, Verb};
 use crate::device::Reach;
 use crate::rank::Comm;
+use crate::rank::loan::Loan;
 use crate::rank::parts::Parts;
 use crate::rank::routing::{Routing, Table};
 use crate::rank::storage::Storage;
 use crate::{Check, DataType, Element, Error, RawStream, Result, Slice, SliceMut};
 
-/// It is sound to run: its memory is either in `reads` and `writes`, or vouched for by a raw call.
+/// It is sound to run: its memory is in `reads`, `writes` and `loans`, or is vouched for by a raw call.
 pub(crate) struct Request<'a> {
     pub(crate) call: Call,
     pub(crate) table: Option<Table<'a>>,
@@ -20,7 +21,9 @@ pub(crate) struct Request<'a> {
     pub(crate) reads: [Option<&'a Storage>; 2],
     /// The output likewise, and whether all of its buffer is replaced.
     pub(crate) writes: Option<(&'a Storage, bool)>,
-    /// The caller's stream, for a raw call.
+    /// The input, the output and the routing, if they are the caller's own and the call is safe.
+    loans: [Option<Loan<'a>>; 3],
+    /// The caller's stream, for a raw call or that of a loan.
     pub(crate) stream: Option<RawStream>,
     pub(crate) reach: Reach,
     /// The addresses of the input and of the output as they were given, even if the call ignores them.
@@ -69,14 +72,8 @@ impl<'a> Request<'a> {
         let addresses =
             Vec::from_iter(ranges.iter().map(|range| all.address() + (range.start * size_of::<T>()) as u64));
         let (call, parts) = Parts::check(comm, verb, own.address(), &addresses, counts, T::DATA_TYPE)?;
-        Request {
-            parts: Some(parts),
-            reads: [Some(input.storage), None],
-            writes: Some((output.storage, output.is_whole())),
-            given: [input.address(), output.address()],
-            ..Request::bare(comm, call)?
-        }
-        .on_device_of(comm)
+        let given = [input.address(), output.address()];
+        Request { parts: Some(parts), given, ..Request::bare(comm, call)? }.on(comm, Some(input), Some(output))
     }
 
     /// The same, where `values` has all the parts, and this rank's is the other buffer.
@@ -99,8 +96,11 @@ impl<'a> Request<'a> {
     /// A message of bytes between the rank and itself, which quoit makes for its own ends and so answers for.
     pub(crate) fn to_self(comm: &Comm, receives: bool, bytes: Extent, stream: Option<RawStream>) -> Self {
         let (peer, none) = (comm.rank(), Extent::default());
-        let (verb, input, output) =
-            if receives { (Verb::Recv { peer }, none, bytes) } else { (Verb::Send { peer }, bytes, none) };
+        let (verb, input, output) = if receives {
+            (Verb::Recv { peer, has_timeout: true }, none, bytes)
+        } else {
+            (Verb::Send { peer }, bytes, none)
+        };
         let (count, data_type) = (bytes.bytes, DataType::U8);
         let call = Call { verb, count, data_type, input, output, scalar: none, needs_snapshot: false };
         Request { stream, ..Request::of(call) }
@@ -129,14 +129,48 @@ impl<'a> Request<'a> {
             )));
         }
         let call = Call::new(verb, comm.rank(), count, T::DATA_TYPE, buffers)?;
-        let writes = output.map(|output| (output.storage, output.is_whole() && !matches!(verb, Verb::AllToAllV)));
-        Request {
-            reads: [input.map(|input| input.storage), None],
-            writes,
-            given: addresses,
-            ..Request::bare(comm, call)?
+        Request { given: addresses, ..Request::bare(comm, call)? }.on(comm, input, output)
+    }
+
+    /// Takes the slices that the call uses.
+    fn on<T: Element>(
+        mut self,
+        comm: &Comm,
+        input: Option<Slice<'a, T>>,
+        output: Option<Slice<'a, T>>,
+    ) -> Result<Self> {
+        let is_routed = matches!(self.call.verb, Verb::AllToAllV);
+        self.reads[0] = input.and_then(|input| input.storage());
+        self.writes = output.and_then(|output| Some((output.storage()?, output.is_whole() && !is_routed)));
+        self.stream = output.or(input).and_then(|slice| slice.loan()?.stream());
+        for (place, slice) in [input, output].into_iter().enumerate() {
+            if let Some(slice) = slice {
+                self.loans[place] = self.admit(comm, slice, place == 1)?;
+            }
         }
-        .on_device_of(comm)
+        Ok(self)
+    }
+
+    /// Refuses a slice that the rank cannot use on the call's stream, and returns its loan if it has one.
+    fn admit<T: Element>(&mut self, comm: &Comm, slice: Slice<'a, T>, is_written: bool) -> Result<Option<Loan<'a>>> {
+        let loan = slice.loan();
+        let reach = match slice.storage() {
+            Some(storage) => storage.check_usable_by(comm).map(|()| storage.reach)?,
+            None => {
+                loan.map_or(Ok(()), |loan| loan.check_usable_on(&**comm.backend()))?;
+                inspect(comm, Extent::new("slice", slice.address(), slice.len(), T::DATA_TYPE)?, is_written)?
+            }
+        };
+        self.reach = self.reach.min(reach);
+        match (self.stream, loan.and_then(Loan::stream)) {
+            (Some(own), Some(other)) if own != other => {
+                Err(Error::invalid("a call's slices are on different streams; give them one with `on_stream`"))
+            }
+            (Some(_), None) | (None, Some(_)) => {
+                Err(Error::invalid("a call cannot take both a slice of cudarc's and a Buffer or a Window"))
+            }
+            _ => Ok(loan),
+        }
     }
 
     fn bare(comm: &Comm, call: Call) -> Result<Self> {
@@ -151,15 +185,11 @@ impl<'a> Request<'a> {
             parts: None,
             reads: [None; 2],
             writes: None,
+            loans: [None; 3],
             stream: None,
             reach: Reach::Peers,
             given: [0; 2],
         }
-    }
-
-    fn on_device_of(self, comm: &Comm) -> Result<Self> {
-        self.storages().try_for_each(|storage| storage.check_usable_by(comm))?;
-        Ok(Request { reach: self.storages().map(|storage| storage.reach).fold(self.reach, Reach::min), ..self })
     }
 
     /// # Safety
@@ -227,12 +257,18 @@ impl<'a> Request<'a> {
             inspect(comm, part, false)?;
         }
         if let Table::Buffer(values, _) = table {
-            if self.stream.is_some() {
+            let is_raw = self.stream.is_some() && self.loans().next().is_none();
+            if is_raw && values.loan().and_then(Loan::stream).is_none() {
                 return Err(Error::invalid("a raw call cannot be ordered after a Buffer; use Routing::from_raw"));
             }
-            self.reads[1] = Some(values.storage);
+            self.reads[1] = values.storage();
+            self.loans[2] = self.admit(comm, *values, false)?;
         }
-        Request { table: Some(table.clone()), ..self }.on_device_of(comm)
+        Ok(Request { table: Some(table.clone()), ..self })
+    }
+
+    pub(super) fn loans(&self) -> impl Iterator<Item = Loan<'a>> {
+        self.loans.iter().flatten().copied()
     }
 
     pub(crate) fn is_message(&self) -> bool {

@@ -16,7 +16,7 @@ use crate::{Error, Result, lock};
 /// A call that uses the buffer, and may not have ended.
 #[derive(Clone)]
 pub(crate) struct Use {
-    pub(super) calls: Arc<CallQueue>,
+    pub(crate) calls: Arc<CallQueue>,
     pub(crate) ticket: Ticket,
     /// The queue's count of collectives, up to and including this call.
     pub(crate) collectives: u64,

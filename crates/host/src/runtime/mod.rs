@@ -9,6 +9,7 @@ mod monitor_handle;
 mod proxy;
 mod queue_order;
 mod user_kernels;
+mod wakers;
 
 pub(crate) use channels::{ChannelProxies, Channels, Owner};
 pub(crate) use inspector::Inspector;
@@ -16,3 +17,4 @@ pub(crate) use liveness::watch_device;
 pub(crate) use monitor_handle::{MonitorHandle, MonitorTask};
 pub(crate) use proxy::Proxy;
 pub(crate) use user_kernels::UserKernels;
+pub(crate) use wakers::{Registration, Wakers};

@@ -246,7 +246,7 @@ impl MonitorHandle {
             self.error.get_or_init(|| error.clone());
         }
         self.has_fault.store(monitor.has_fault(), Relaxed);
-        // Release: pairs with `own_error`.
+        // Release: pairs with `has_failed`.
         self.is_stopped.store(monitor.is_stopped(), Release);
         if let Some(error) = monitor.root_cause().filter(|_| self.root_cause.get().is_none()) {
             // Every rank logs it. The one that the others waited for has no failed call, and its record matters most.
@@ -331,9 +331,17 @@ impl MonitorHandle {
     /// The rank's first error, counting only its own calls and what it has been told by `check`.
     pub(crate) fn own_error(&self) -> Option<&Error> {
         self.hear_user_kernels();
+        (self.has_failed() || self.error.get().is_some()).then(|| self.first_error())
+    }
+
+    fn has_failed(&self) -> bool {
         // Acquire: a rank that was stopped with no call failed has its error by then, and no root cause will come.
-        let has_failed = self.is_stopped.load(Acquire) || self.control().report().is_some();
-        (has_failed || self.error.get().is_some()).then(|| self.first_error())
+        self.is_stopped.load(Acquire) || self.control().report().is_some()
+    }
+
+    /// Whether `own_error` would have to wait for the other ranks' reports.
+    pub(crate) fn awaits_root_cause(&self) -> bool {
+        self.has_failed() && self.error.get().is_none() && self.update(None).monitor.root_cause().is_none()
     }
 
     /// Logs the error before a caller gets it, since that may be the last that its process does.

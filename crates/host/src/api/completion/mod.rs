@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Waiting for one call.
 
+mod future;
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,11 +11,12 @@ use quoit_transport::fork::Owned;
 use smallvec::{SmallVec, smallvec};
 
 use crate::device::Ticket;
-use crate::rank::Comm;
 use crate::rank::call_queue::CallQueue;
+use crate::rank::storage::Use;
 use crate::{Communicator, Error, Result};
+pub use future::CompletionFuture;
 
-/// The end of a call or a group, which can be polled or waited for.
+/// The end of a call or a group, which can be polled, waited for or awaited.
 ///
 /// It succeeds if that call and all before it on its communicator did. A later call's failure does not count against it.
 /// It may outlive the communicator, and dropping it cancels nothing. Completions can be collected into one, which ends when
@@ -53,13 +56,15 @@ impl Communicator {
     /// A call that was refused, or captured in a graph, has not been queued and does not count. If none has been, the
     /// completion has succeeded already.
     pub fn completion(&self) -> Completion {
-        Completion::latest_of(self.comm())
+        let calls = &self.comm().calls;
+        Completion { ends: smallvec![End { calls: Arc::clone(calls).into(), ticket: calls.queue.last_ticket() }] }
     }
 }
 
 impl Completion {
-    pub(super) fn latest_of(Comm { calls, .. }: &Comm) -> Completion {
-        Completion { ends: smallvec![End { calls: Arc::clone(calls).into(), ticket: calls.queue.last_ticket() }] }
+    pub(super) fn of(launches: Vec<Use>) -> Completion {
+        let end = |Use { calls, ticket, .. }| End { calls: calls.into(), ticket };
+        Completion { ends: launches.into_iter().map(end).collect() }
     }
 
     /// Returns how the call ended, or `None` if it is still running. Like [`Communicator::check`], it waits only after a

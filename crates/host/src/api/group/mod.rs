@@ -3,6 +3,7 @@
 
 mod conflicts;
 mod share;
+mod tally;
 
 use std::cell::RefCell;
 use std::{fmt, ptr};
@@ -10,17 +11,22 @@ use std::{fmt, ptr};
 use crate::base::call::{Extent, Verb};
 use crate::monitor::Refused;
 use crate::rank::Comm;
-use crate::rank::launch::Batch;
+use crate::rank::launch::{Batch, Borrower};
 use crate::rank::request::Request;
-use crate::{Communicator, Error, RawStream, Result};
+use crate::rank::storage::Use;
+use crate::{Communicator, Completion, Error, RawStream, Result};
 use share::Share;
+use tally::Tally;
 
 /// Calls, on any number of communicators, that are queued together by [`end`](Group::end).
 ///
 /// On each communicator the collectives run first, in order, and small ones share a launch. Then
 /// all its sends and receives run at once, so they cannot deadlock among themselves. Communicators
 /// are launched in the order in which they were made. No buffer can be read until all of the group
-/// has run. A group that is dropped queues nothing.
+/// has run.
+///
+/// A group that is dropped with calls in it queues nothing, and says so on stderr. The calls count as refused, so ranks that wait
+/// for them get [`Error::Refused`]. To give one up on purpose, [`cancel`](Group::cancel) it.
 ///
 /// Raw calls may share memory. A send and a receive of one communicator may overlap in any way, and the send then carries
 /// what was there before any receive. So may two receives, which leave bytes of either. Any other two calls, of which one
@@ -42,14 +48,13 @@ use share::Share;
 #[must_use = "a group queues nothing until its `end`"]
 pub struct Group<'a> {
     shares: Vec<Share<'a>>,
-    /// How many calls have been added.
-    added: usize,
+    tally: Tally,
 }
 
 /// A communicator's place in a [`Group`]. It has the same calls, which wait for the group's end.
 pub struct Member<'g, 'a> {
     comm: &'a Comm,
-    parts: RefCell<(&'g mut Share<'a>, &'g mut usize)>,
+    parts: RefCell<(&'g mut Share<'a>, &'g mut Tally)>,
 }
 
 impl<'a> Group<'a> {
@@ -65,28 +70,50 @@ impl<'a> Group<'a> {
             self.shares.push(Share { comm, requests: Vec::new(), numbers: Vec::new(), later_reads: Vec::new() });
             self.shares.len() - 1
         });
-        Member { comm, parts: RefCell::new((&mut self.shares[index], &mut self.added)) }
+        Member { comm, parts: RefCell::new((&mut self.shares[index], &mut self.tally)) }
     }
 
     /// Queues the calls. If any of the communicators has failed, it queues none. A conflict, or an error that
     /// comes part of the way through the launches, fails all of them.
-    pub fn end(mut self) -> Result<()> {
-        // Launches that share a stream must go out in one order on all ranks.
-        self.shares.sort_by_key(|share| (share.comm.serial, share.comm.rank()));
-        self.end_in_order()
+    pub fn end(self) -> Result<()> {
+        self.sorted().end_in_order()
+    }
+
+    /// Does what [`end`](Group::end) does, and returns the completion of the calls on all the group's communicators.
+    pub fn end_with_completion(self) -> Result<Completion> {
+        self.sorted().finish().map(Completion::of)
     }
 
     /// Does what [`end`](Group::end) does, but launches the communicators in the order in which they were first given to
     /// [`on`](Group::on). It is for those that were made side by side, in an order that may differ from rank to rank.
     pub fn end_in_order(self) -> Result<()> {
+        self.finish().map(drop)
+    }
+
+    /// Gives the calls up, as if they had never been added.
+    pub fn cancel(mut self) {
+        self.tally.settle();
+    }
+
+    /// Launches that share a stream must go out in one order on all ranks.
+    fn sorted(mut self) -> Self {
+        self.shares.sort_by_key(|share| (share.comm.serial, share.comm.rank()));
+        self
+    }
+
+    /// Returns each communicator's last launch.
+    fn finish(mut self) -> Result<Vec<Use>> {
+        self.tally.settle();
         self.launch().inspect_err(|error| {
             self.shares.iter().for_each(|share| share.comm.note_refusal(Refused::Call, "group", error))
         })
     }
 
-    fn launch(&self) -> Result<()> {
+    fn launch(&self) -> Result<Vec<Use>> {
         self.shares.iter().try_for_each(|share| share.comm.check())?;
         conflicts::check(&self.shares).inspect_err(|error| self.fail(error))?;
+        let borrowers = self.shares.iter().filter_map(|share| Borrower::of(share.comm, &share.requests).transpose());
+        let borrowers = borrowers.collect::<Result<Vec<_>>>()?;
         let batches = self.shares.iter().map(|share| Batch::order(share.comm, &share.requests));
         let batches = batches.collect::<Result<Vec<_>>>()?;
         // Part of the group may be queued, so it can be neither tried again nor left for peers to wait on.
@@ -95,7 +122,7 @@ impl<'a> Group<'a> {
         for (output, _) in self.shares.iter().flat_map(|share| &share.requests).filter_map(|request| request.writes) {
             output.record_group(&ends);
         }
-        Ok(())
+        borrowers.into_iter().try_for_each(Borrower::give_back).map(|()| ends)
     }
 
     fn fail(&self, error: &Error) {
@@ -109,17 +136,19 @@ impl<'a> Member<'_, 'a> {
     /// Counts as one of the group's calls a read of `bytes` bytes at `address`, such as a put's, which the caller will queue
     /// on `stream` after the group. A call that is added later and writes there is then a conflict.
     pub fn note_later_read(&self, address: u64, bytes: usize, stream: RawStream) {
-        let (share, added) = &mut *self.parts.borrow_mut();
-        **added += 1;
-        share.later_reads.push((**added, Extent { address, bytes: (bytes as u64).min(!address) }, stream));
+        let (share, tally) = &mut *self.parts.borrow_mut();
+        share.later_reads.push((tally.next_number(), Extent { address, bytes: (bytes as u64).min(!address) }, stream));
     }
 
     pub(crate) fn issue(&self, verb: Verb, request: impl FnOnce(&Comm, Verb) -> Result<Request<'a>>) -> Result<()> {
-        let request = self.comm.noting_refusal(Refused::Call, verb.name(), request(self.comm, verb))?;
-        let (share, added) = &mut *self.parts.borrow_mut();
-        **added += 1;
+        let request = self.comm.noting_refusal(Refused::Call, verb.name(), request(self.comm, verb));
+        let (share, tally) = &mut *self.parts.borrow_mut();
+        let request = request.inspect_err(|error| tally.note_refusal(verb, error))?;
+        if share.requests.is_empty() {
+            tally.note_first_call(self.comm);
+        }
         share.requests.push(request);
-        share.numbers.push(**added);
+        share.numbers.push(tally.next_number());
         Ok(())
     }
 }

@@ -23,7 +23,7 @@ pub(crate) enum Verb {
     AllToAllV,
     Barrier,
     Send { peer: usize },
-    Recv { peer: usize },
+    Recv { peer: usize, has_timeout: bool },
 }
 
 impl Verb {
@@ -61,7 +61,8 @@ impl Verb {
             Verb::AllToAllV => "all_to_all_v",
             Verb::Barrier => "barrier",
             Verb::Send { .. } => "send",
-            Verb::Recv { .. } => "recv",
+            Verb::Recv { has_timeout: true, .. } => "recv",
+            Verb::Recv { has_timeout: false, .. } => "recv_without_timeout",
         }
     }
 
@@ -79,7 +80,7 @@ impl Verb {
             Verb::Broadcast { root } | Verb::Reduce { root, .. } | Verb::Gather { root } | Verb::Scatter { root } => {
                 root
             }
-            Verb::Send { peer } | Verb::Recv { peer } => peer,
+            Verb::Send { peer } | Verb::Recv { peer, .. } => peer,
             _ => 0,
         }
     }

@@ -13,6 +13,8 @@ pub(crate) struct Summary(pub(crate) u64);
 
 const RECEIVES: u64 = 1 << 11;
 const IN_GROUP: u64 = 1 << 12;
+/// Messages have no operator, so its place is free.
+const MARKER: u64 = 1;
 const MOST: u64 = (1 << 37) - 1;
 
 impl Summary {
@@ -26,6 +28,15 @@ impl Summary {
     /// For the largest of several messages.
     pub(crate) fn in_group(self) -> Summary {
         Summary(self.0 | IN_GROUP)
+    }
+
+    /// For the empty launch that comes just before this receive, and says that it has no timeout.
+    pub(crate) fn as_marker(self) -> Summary {
+        Summary(self.0 | MARKER)
+    }
+
+    pub(crate) fn is_marker(self) -> bool {
+        self.is_messages() && self.0 & MARKER != 0
     }
 
     #[inline]
@@ -61,7 +72,8 @@ impl Summary {
             return describe_call(count, signature) + more;
         }
         let group = if self.0 & IN_GROUP != 0 { "a group with " } else { "" };
-        format!("{group}{}{more}", describe_send_or_recv(count, signature, self.0 & RECEIVES != 0))
+        let name = format!("{group}{}{more}", describe_send_or_recv(count, signature, self.0 & RECEIVES != 0));
+        if self.is_marker() { format!("the start of {name} with no timeout") } else { name }
     }
 
     /// Describes the launch that a rank ran last, when it had completed `calls` collectives.
@@ -91,14 +103,14 @@ mod tests {
     #[test]
     fn a_summary_keeps_all_that_describes_its_call() {
         let reduce = Verb::Reduce { op: Op::Max, root: 16_383 };
+        let receive = summary(Verb::Recv { peer: 0, has_timeout: true }, 5);
         assert_eq!(Summary::default().describe(0), "none");
         assert_eq!(summary(Verb::AllReduce(Op::Sum), 0).describe(1), "call 1, all_reduce(0 x u64, sum)");
         assert_eq!(summary(reduce, MOST - 1).describe(9), "call 9, reduce(137438953470 x u64, max, root 16383)");
         assert!(summary(reduce, 1 << 50).describe(9).ends_with("root 16383) or larger"));
         assert_eq!(summary(Verb::Send { peer: 3 }, 5).describe(2), "send(5 x u64) to rank 3, before call 3");
-        assert_eq!(
-            summary(Verb::Recv { peer: 0 }, 5).in_group().describe(0),
-            "a group with recv(5 x u64) from rank 0, before call 1"
-        );
+        assert_eq!(receive.in_group().describe(0), "a group with recv(5 x u64) from rank 0, before call 1");
+        assert_eq!(receive.as_marker().name(), "the start of recv(5 x u64) from rank 0 with no timeout");
+        assert!(receive.as_marker().is_marker() && !receive.is_marker() && !summary(reduce, 1).as_marker().is_marker());
     }
 }

@@ -140,6 +140,15 @@ impl CpuQueue {
     }
 
     fn run(&self, work: &mut Work) {
+        if let Some(marker) = work.marker.take() {
+            self.run_kernels(&marker);
+        }
+        self.run_kernels(work);
+        work.keep_alives = KeepAlives::default();
+        self.end(work.launch.ticket);
+    }
+
+    fn run_kernels(&self, work: &Work) {
         let Work { kernel, blocks, threads, ref launch, .. } = *work;
         // Only this thread has the proxy's callback, and a larger grid runs on others.
         if let Some(proxy) = self.proxy.as_ref().filter(|_| blocks * threads > 1) {
@@ -163,8 +172,6 @@ impl CpuQueue {
         if let Some(proxy) = self.proxy.as_ref().filter(|_| launch.control.report().is_some()) {
             proxy.give_back_buffers();
         }
-        work.keep_alives = KeepAlives::default();
-        self.end(work.launch.ticket);
     }
 
     /// Lets `change` add a task, unless the queue is closed.

@@ -136,6 +136,9 @@ impl Kernels {
         let function = |kernel| self.function(kernel, work.launch.is_through_host());
         // SAFETY: passed on to the caller. The first kernel only reads the launch.
         unsafe {
+            if let Some(marker) = &work.marker {
+                self.launch(marker, stream)?;
+            }
             if let Some(partners) = &work.awaited {
                 let parameters = [(&raw const work.launch).cast(), std::ptr::from_ref(partners).cast()];
                 let grid = (1, Kernel::AwaitPeers.max_threads());

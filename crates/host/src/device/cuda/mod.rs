@@ -47,6 +47,11 @@ impl Backend for Context {
         Some(self.uuid)
     }
 
+    #[cfg(feature = "cudarc")]
+    fn cuda_context(&self) -> Option<usize> {
+        Some(self.handle.0.addr())
+    }
+
     fn pci_path(&self) -> Option<PathBuf> {
         links::pci_path(self.device)
     }

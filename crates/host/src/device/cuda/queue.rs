@@ -267,14 +267,15 @@ impl GpuQueue {
 
 impl Queue for GpuQueue {
     unsafe fn submit(&self, mut work: Work, streams: &[Option<RawStream>]) -> Result<()> {
-        let shared = work.awaited.and_then(|_| work.keep_alives.shared.clone());
+        let has_several_kernels = work.awaited.is_some() || work.marker.is_some();
+        let shared = has_several_kernels.then(|| work.keep_alives.shared.clone());
         // SAFETY: passed on to the caller.
         unsafe {
             self.enqueue(std::mem::take(&mut work.keep_alives), streams, |stream, ticket: Option<Ticket>| {
                 if let Some(ticket) = ticket {
                     work.set_ticket(ticket, &*self.observer);
                 }
-                // The kernel that waits for the peers may have been queued, and nothing will tell when it has ended.
+                // Its first kernel may have been queued, and nothing will tell when it has ended.
                 self.context.kernels.launch(&work, stream).inspect_err(|_| std::mem::forget(shared))
             })
         }

@@ -57,6 +57,11 @@ impl Monitor {
         self.waits.get(&waiter).map_or(Duration::ZERO, |&(_, since)| self.now - since)
     }
 
+    /// Whether the wait may rightly last for ever, so that no rank is late for it.
+    fn is_patient(&self, waiter: Waiter) -> bool {
+        waiter == Waiter::Kernel && self.kernels.waits_without_timeout()
+    }
+
     pub(super) fn watch_waits(&mut self) {
         for waiter in Waiter::ALL {
             let id = self.blocked(waiter).map(|blocked| blocked.id);
@@ -86,7 +91,9 @@ impl Monitor {
     pub(super) fn search(&mut self, waiter: Waiter) {
         self.timers.restart(Timer::Search(waiter), self.now);
         if let Some(blocked) = self.blocked(waiter) {
-            let steps = self.detector.start(blocked, self.waited(waiter), self.refusal.mark());
+            // A refusal ends only a wait that has lasted. A worker is not to fail because its peer has turned a request down.
+            let waited = if self.is_patient(waiter) { Duration::ZERO } else { self.waited(waiter) };
+            let steps = self.detector.start(blocked, waited, self.refusal.mark());
             self.take_steps(steps);
         }
     }
@@ -279,7 +286,8 @@ impl Monitor {
     }
 
     pub(super) fn warn_of_stall(&mut self, waiter: Waiter) {
-        let Some(Blocked { call, need, awaited, .. }) = self.blocked(waiter) else { return };
+        let blocked = self.blocked(waiter).filter(|_| !self.is_patient(waiter));
+        let Some(Blocked { call, need, awaited, .. }) = blocked else { return };
         let missing = self.late_ranks(&need, &awaited);
         let describe = |&rank| {
             self.answers.of(rank, self.now).map_or_else(|| self.ranks.describe_silence(rank), Progress::describe)

@@ -3,9 +3,10 @@
 
 use std::time::Duration;
 
-use quoit_kernels::abi::Commands;
+use quoit_kernels::abi::{Collective, Commands};
 
 use crate::Error;
+use crate::base::call::Summary;
 use crate::monitor::cycle::Place;
 use crate::monitor::deadlock::Blocker;
 use crate::monitor::events::Event;
@@ -136,4 +137,31 @@ fn a_caller_who_has_been_given_the_error_has_half_an_hour_to_act() {
     assert_eq!(traps(&job), [false, true]);
     job.run_for(2 * SECOND);
     assert_eq!(traps(&job), [true, true]);
+}
+
+#[test]
+fn a_receive_with_no_timeout_outlasts_the_deadline_the_warning_and_a_refusal() {
+    for hosts in [[0, 0], [0, 1]] {
+        let mut job = Job::new(&hosts, 0, HEARTBEAT);
+        job.ranks[1].kernels.last = Summary((Collective::Messages as u64 + 1) << 7).as_marker();
+        job.exchange(1, &[(0, 1)]);
+        job.handle(1, Event::CallerWaits);
+        job.handle(0, Event::Refused(Refused::Call, "its send was refused".into()));
+        job.run_for(5 * MINUTE);
+        assert!(job.is_busy(1) && job.ranks[1].stall_warnings.is_empty());
+        assert!(job.ranks.iter().all(|rank| rank.commands == 0 && !rank.monitor.has_fault()));
+    }
+}
+
+#[test]
+fn a_caller_counts_as_waiting_only_while_it_goes_on_polling() {
+    for (polls, is_stopped) in [(20, false), (70, true)] {
+        let mut job = Job::new(&[0], 0, HEARTBEAT);
+        for _ in 0..polls {
+            job.handle(0, Event::CallerPolls);
+            job.run_for(SECOND / 2);
+        }
+        job.run_for(5 * MINUTE);
+        assert_eq!(matches!(job.ranks[0].monitor.own_error(), Some(Error::Timeout { .. })), is_stopped);
+    }
 }

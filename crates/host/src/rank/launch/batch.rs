@@ -6,7 +6,7 @@ use std::sync::{Arc, RwLockReadGuard};
 
 use super::overwrites::{prepare_snapshots, submit_after_copies};
 use super::work::{give_up, submit};
-use super::{Ordered, collectives, messages};
+use super::{Borrower, Ordered, collectives, messages};
 use crate::base::call::Verb;
 use crate::rank::Comm;
 use crate::rank::request::Request;
@@ -16,6 +16,12 @@ use crate::{Error, Result};
 /// Queues a call that is in no group. Unless it has a list for its kernel or needs a snapshot, this allocates nothing.
 pub(crate) fn launch_one(comm: &Comm, request: &Request) -> Result<()> {
     comm.check()?;
+    let borrower = Borrower::of(comm, std::slice::from_ref(request))?;
+    queue_one(comm, request)?;
+    borrower.map_or(Ok(()), Borrower::give_back)
+}
+
+fn queue_one(comm: &Comm, request: &Request) -> Result<()> {
     if request.call.needs_snapshot {
         return Batch::order(comm, std::slice::from_ref(request))?.launch().map(drop);
     }

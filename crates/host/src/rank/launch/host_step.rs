@@ -19,7 +19,7 @@ pub(crate) unsafe fn launch_step(comm: &Comm, step: HostFunction, stream: RawStr
     unsafe { comm.calls.queue.submit_step(step, stream) }.map_err(|error| give_up(comm, error))?;
     // The kernel reads none of this call, which only gives it a name in the flight record.
     let request = Request::to_self(comm, true, Extent::default(), Some(stream));
-    let plan = select(comm, Task::HostStep);
+    let plan = select(comm, Task::Empty);
     let check = work(comm, plan, launch(comm, &Ordered::unordered(&request), &plan), []);
     submit(comm, Ok(check), &[], &[Some(stream)])
 }

@@ -41,7 +41,21 @@ pub(super) fn launch_all(comm: &Comm, messages: &[Ordered]) -> Result<Work> {
     };
     let memory = attach(comm, &mut launch, &list)?;
     let awaited = plan.awaits_peers.then(|| partners(&entries, local_ranks, comm.planner.layout.buffered_message()));
-    Ok(Work { awaited, ..work(comm, plan, launch, [keep_all(messages)].into_iter().chain(memory)) })
+    Ok(Work {
+        awaited,
+        marker: marker(comm, messages),
+        ..work(comm, plan, launch, [keep_all(messages)].into_iter().chain(memory))
+    })
+}
+
+/// A kernel that waits tells the monitor nothing of its arguments, and the host cannot know when a graph runs it. So one that has
+/// no timeout follows an empty launch, whose summary stays in the status block for as long as it waits.
+fn marker(comm: &Comm, messages: &[Ordered]) -> Option<Box<Work>> {
+    let receive = messages.iter().find(|it| matches!(it.request.call.verb, Verb::Recv { has_timeout: false, .. }))?;
+    let plan = select(comm, Task::Empty);
+    let mut launch = launch(comm, &Ordered::unordered(receive.request), &plan);
+    launch.summary = Summary(launch.summary).as_marker().0;
+    Some(Box::new(work(comm, plan, launch, [])))
 }
 
 /// A message, and the number of its end. Sends to local ranks come first, and then receives from them, in the kernel's

@@ -3,6 +3,7 @@
 //! packing them into launches, and recording what they use.
 
 mod batch;
+mod borrower;
 mod collectives;
 mod fused;
 mod host_step;
@@ -16,5 +17,6 @@ mod tests;
 mod work;
 
 pub(crate) use batch::{Batch, launch_one};
+pub(crate) use borrower::Borrower;
 pub(crate) use host_step::launch_step;
 use ordered::Ordered;

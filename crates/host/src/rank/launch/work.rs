@@ -75,7 +75,7 @@ pub(super) fn launch(comm: &Comm, ordered: &Ordered, plan: &Plan) -> Launch {
 pub(super) fn work(comm: &Comm, plan: Plan, launch: Launch, keep: impl IntoIterator<Item = KeepAlive>) -> Work {
     let keep_alives = KeepAlives { shared: Some(comm.resources.clone()), own: keep.into_iter().collect() };
     let Plan { kernel, blocks, threads, .. } = plan;
-    Work { kernel, blocks, threads, launch, fused: None, awaited: None, bytes: 0, keep_alives }
+    Work { kernel, blocks, threads, launch, fused: None, awaited: None, marker: None, bytes: 0, keep_alives }
 }
 
 /// One keep-alive for all of `requests`.
