@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: Apache-2.0
-//! What the `quoit` command needs of the library's insides, and the plumbing that the command and libnccl share with
-//! the library. It is no part of the API, and may change in any release. An error is a reason, to be put in context.
+//! What the `quoit` command needs of the library's insides, and the plumbing that the command, libnccl and the Python
+//! package share with the library. It is no part of the API, and may change in any release. An error is a reason, to be put in context.
 
 mod fit;
 pub mod nccl;
 mod setup;
 
 use std::fs;
+use std::net::{IpAddr, Ipv4Addr};
 
 use quoit_kernels::abi::{Collective, Schedule};
 
@@ -38,6 +39,22 @@ pub fn note_refusal(comm: &Communicator, what: Refused, function: &str, reason: 
 /// Has the ranks that wait for any later call learn that this one will make none.
 pub fn note_finalized(comm: &Communicator) {
     comm.comm().monitor.handle(Event::Refused(Refused::Everything, "it has finalized the communicator".into()));
+}
+
+/// Whether a failed call, a replayed one too, is keeping a caller's stream waiting. It takes no lock.
+pub fn is_holding_stream(comm: &Communicator) -> bool {
+    comm.comm().monitor.is_holding()
+}
+
+/// The first rank that died or fell silent, and the signs of that, whether or not a call needed it.
+pub fn first_lost_rank(comm: &Communicator) -> Option<(usize, String)> {
+    comm.comm().refuse_if_inherited().ok().and_then(|()| comm.comm().job.mesh.first_lost())
+}
+
+/// The address of this machine by which other ranks are likeliest to reach it.
+pub fn own_address(comm: &Communicator) -> IpAddr {
+    let mut addresses = comm.comm().job.mesh.addresses().iter().copied();
+    addresses.find(|address| !address.is_loopback()).unwrap_or(Ipv4Addr::LOCALHOST.into())
 }
 
 /// Says what is wrong with a value for [`Config::knobs`].

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 //! A rank's place among the others.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{iter, process};
@@ -130,6 +131,17 @@ impl Mesh {
     /// Whether no rank has gone or resigned, and this one is not aborted.
     pub fn is_whole(&self) -> bool {
         self.mailbox.look(None, |view| view.departures.is_empty()).unwrap_or(false)
+    }
+
+    /// The first rank that went without a goodbye, and why it counts as lost.
+    pub fn first_lost(&self) -> Option<(usize, String)> {
+        let lost = self.mailbox.look(None, |view| view.departures.iter().find(|it| it.is_lost).cloned());
+        lost.ok().flatten().map(|departure| (departure.rank, departure.reason))
+    }
+
+    /// The addresses at which this rank listens, best first.
+    pub fn addresses(&self) -> &[IpAddr] {
+        &self.address.addresses
     }
 
     /// Queues a message. It waits only while 64 MiB are queued already.

@@ -1,0 +1,105 @@
+// SPDX-License-Identifier: Apache-2.0
+//! The memory of another library's array, by DLPack or the CUDA array interface.
+
+mod cuda_interface;
+mod dlpack;
+mod element;
+
+use pyo3::exceptions::PyException;
+use pyo3::intern;
+use pyo3::prelude::*;
+use quoit::{Device, RawStream};
+
+pub(crate) use self::element::ElementType;
+use crate::error::invalid;
+
+/// An array whose elements lie end to end, in row-major order.
+pub(crate) struct Array {
+    pub(crate) address: u64,
+    pub(crate) len: usize,
+    pub(crate) element: ElementType,
+    pub(crate) is_read_only: bool,
+    /// What keeps the memory alive.
+    pub(crate) owner: Py<PyAny>,
+}
+
+/// What a library says of an array.
+struct Description {
+    array: Array,
+    /// The device, or words for one that quoit cannot use. An empty array need not have any.
+    device: Option<Result<Device, String>>,
+    shape: Vec<i64>,
+    /// In elements. None means row-major.
+    strides: Option<Vec<i64>>,
+}
+
+impl Array {
+    /// Takes the argument called `name`, for a call on `device` and `stream`.
+    pub(crate) fn new(object: &Bound<PyAny>, name: &str, device: Device, stream: RawStream) -> PyResult<Array> {
+        let py = object.py();
+        let refuse = |reason: String| invalid(py, format_args!("{name} {reason}"));
+        let described = describe(object, device.is_cuda().then_some(stream)).map_err(|error| {
+            // Others are interruptions, such as Ctrl-C.
+            if !error.is_instance_of::<PyException>(py) {
+                return error;
+            }
+            let refusal = refuse(format!("cannot be used: {}", error.value(py)));
+            refusal.set_cause(py, Some(error));
+            refusal
+        })?;
+        let Some(Description { array, device: place, shape, strides }) = described else {
+            let kind = object.get_type().name()?;
+            return Err(refuse(format!("is a {kind}, which has neither DLPack nor the CUDA array interface")));
+        };
+        if let Some(place) = place.filter(|place| *place != Ok(device)) {
+            let place = place.map_or_else(|other| other, |place| place.to_string());
+            return Err(refuse(format!("is on {place}, and the communicator on {device}")));
+        }
+        match strides.filter(|strides| array.len > 0 && !is_row_major(&shape, strides)) {
+            Some(strides) => Err(refuse(format!("is not contiguous: it has shape {shape:?} and strides {strides:?}"))),
+            None => Ok(array),
+        }
+    }
+}
+
+/// `stream` is the call's, if that is on a GPU.
+fn describe(object: &Bound<PyAny>, stream: Option<RawStream>) -> PyResult<Option<Description>> {
+    if let Some(description) = dlpack::describe_directly(object)? {
+        Ok(Some(description))
+    } else if object.hasattr(intern!(object.py(), "__dlpack__"))? {
+        dlpack::export(object, stream).map(Some)
+    } else {
+        cuda_interface::describe(object)
+    }
+}
+
+fn is_row_major(shape: &[i64], strides: &[i64]) -> bool {
+    let mut expected = 1i64;
+    shape.iter().zip(strides).rev().all(|(&extent, &stride)| {
+        let fits = extent == 1 || stride == expected;
+        expected = expected.saturating_mul(extent);
+        fits
+    })
+}
+
+fn count(shape: &[i64]) -> usize {
+    shape.iter().fold(1usize, |count, &extent| count.saturating_mul(extent.try_into().unwrap_or(usize::MAX)))
+}
+
+/// The stream to which the library of `object` now gives its work on GPU `ordinal`, if it says.
+pub(crate) fn current_stream(object: &Bound<PyAny>, ordinal: usize) -> PyResult<Option<RawStream>> {
+    dlpack::current_stream(object, ordinal)?.map_or_else(|| cuda_interface::stream(object), |stream| Ok(Some(stream)))
+}
+
+/// Takes a handle, or an object that gives one by CUDA's stream protocol.
+pub(crate) fn stream(object: &Bound<PyAny>) -> PyResult<RawStream> {
+    let py = object.py();
+    let by_protocol = || object.call_method0(intern!(py, "__cuda_stream__"))?.extract().map(|(_, it): (u32, _)| it);
+    let refusal =
+        |_| invalid(py, format_args!("the stream is {object}, which is no handle and has no __cuda_stream__"));
+    object.extract().or_else(|_| by_protocol()).map(stream_at).map_err(refusal)
+}
+
+fn stream_at(handle: usize) -> RawStream {
+    RawStream::new(std::ptr::with_exposed_provenance_mut(handle))
+}

@@ -1,0 +1,126 @@
+// SPDX-License-Identifier: Apache-2.0
+//! A communicator, with what must be known of its use from Python.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use pyo3::prelude::*;
+use quoit::tools::{self, Refused};
+use quoit::{Communicator, Completion, Error};
+
+use crate::error::{exception, invalid};
+use crate::held_streams;
+
+/// Relaxed, as are the fields of a `Rank`: the interpreter's lock orders them.
+static IS_EXITING: AtomicBool = AtomicBool::new(false);
+
+#[pyfunction]
+pub(crate) fn note_exit() {
+    IS_EXITING.store(true, Relaxed);
+}
+
+/// No lock here is held while Python code runs, so a panic leaves nothing half done.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub(crate) struct Rank {
+    /// It is dropped first, and on the CPU that waits until no call uses an array.
+    pub(crate) comm: Communicator,
+    /// The arrays of the CPU's calls, oldest first. On a GPU the stream's order keeps memory from being used again.
+    in_use: Mutex<VecDeque<(Completion, Vec<Py<PyAny>>)>>,
+    /// Python's number for the thread that made the latest call.
+    pub(crate) caller: AtomicU64,
+    /// Whether the program has been given the communicator's fault.
+    is_informed: AtomicBool,
+    /// Takes a fault that holds a stream, in place of the caller.
+    pub(crate) on_held_stream: OnceLock<Py<PyAny>>,
+}
+
+impl Rank {
+    /// Keeps `arrays` alive until the calls that have been made so far have ended.
+    pub(crate) fn keep(&self, arrays: Vec<Py<PyAny>>) {
+        if !self.comm.device().is_cuda() {
+            lock(&self.in_use).push_back((self.comm.completion(), arrays));
+            self.release_arrays();
+        }
+    }
+
+    pub(crate) fn release_arrays(&self) {
+        let mut in_use = lock(&self.in_use);
+        let count = in_use.iter().take_while(|(completion, _)| completion.try_wait().is_some()).count();
+        let released = Vec::from_iter(in_use.drain(..count));
+        // Freeing an array can run any Python code.
+        drop(in_use);
+        drop(released);
+    }
+
+    pub(crate) fn is_informed(&self) -> bool {
+        self.is_informed.load(Relaxed)
+    }
+
+    /// Returns whether the program has yet to hear of a fault.
+    pub(crate) fn note_informed(&self) -> bool {
+        !self.is_informed.swap(true, Relaxed)
+    }
+
+    /// Lets the ranks that wait for a call learn that the binding has refused it.
+    pub(crate) fn refuse(&self, py: Python, what: Refused, function: &str, error: PyErr) -> PyErr {
+        tools::note_refusal(&self.comm, what, function, &error.value(py).to_string());
+        error
+    }
+}
+
+/// The exception for an error that came from `ranks`.
+pub(crate) fn report(py: Python, ranks: &[Arc<Rank>], error: &Error) -> PyErr {
+    // Before any Python code runs. If the fault has just been raised in this thread from outside, the making of the
+    // exception then takes that up, and otherwise it no longer will be. Either way the program gets it once.
+    if !matches!(error, Error::InvalidArgument { .. } | Error::Suspended { .. } | Error::OutOfMemory { .. }) {
+        ranks.iter().for_each(|rank| _ = rank.note_informed());
+    }
+    exception(py, error)
+}
+
+/// A Python object's hold on a rank, until it is closed.
+pub(crate) struct Handle(Mutex<Option<Arc<Rank>>>);
+
+impl Handle {
+    pub(crate) fn new(comm: Communicator) -> PyResult<Handle> {
+        let rank = Arc::new(Rank {
+            comm,
+            in_use: Mutex::default(),
+            caller: AtomicU64::new(held_streams::this_thread()),
+            is_informed: AtomicBool::new(false),
+            on_held_stream: OnceLock::new(),
+        });
+        if rank.comm.device().is_cuda() {
+            held_streams::watch(&rank)?;
+        }
+        Ok(Handle(Mutex::new(Some(rank))))
+    }
+
+    pub(crate) fn get(&self, py: Python) -> PyResult<Arc<Rank>> {
+        self.if_open().ok_or_else(|| invalid(py, "the communicator is closed"))
+    }
+
+    pub(crate) fn if_open(&self) -> Option<Arc<Rank>> {
+        lock(&self.0).clone()
+    }
+
+    pub(crate) fn close(&self, py: Python) {
+        let rank = lock(&self.0).take();
+        py.detach(|| drop(rank));
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        // A drop would abort the calls that a program has left queued. An exit gives them a second to end.
+        let is_busy = |rank: &mut Arc<Rank>| rank.comm.completion().try_wait().is_none();
+        if IS_EXITING.load(Relaxed) {
+            std::mem::forget(lock(&self.0).take_if(is_busy));
+        }
+    }
+}
