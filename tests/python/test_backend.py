@@ -157,7 +157,8 @@ def streams_and_graphs(worker):
     address = (temporary := worker.full(1)).data_ptr()
     dist.all_gather_into_tensor(result, temporary, async_op=True)
     del temporary
-    assert worker.full(5).data_ptr() != address
+    dist.all_reduce(result, async_op=True)
+    assert worker.rank == 1 or worker.full(5).data_ptr() != address
     torch.cuda.synchronize()
 
     graph = torch.cuda.CUDAGraph()

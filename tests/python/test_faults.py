@@ -1,9 +1,13 @@
 # SPDX-License-Identifier: Apache-2.0
 """A communicator's faults, and the ways to end a wait."""
 
+import contextlib
+import gc
 import os
 import signal
 import threading
+import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy
@@ -12,6 +16,7 @@ import torch
 from workers import die
 
 import quoit
+from quoit._native import _raise_in_thread
 
 
 def a_death(worker):
@@ -54,6 +59,38 @@ def a_mismatch(worker):
 
 def test_a_mismatch_names_both_sides(workers):
     workers.run(a_mismatch, 2)
+
+
+def test_a_fault_from_outside_is_caught_whole_and_keeps_no_frame_alive():
+    def train():
+        model = numpy.zeros(1)
+        models.append(weakref.ref(model))
+        with contextlib.suppress(KeyError):
+            _raise_in_thread(threading.get_ident(), quoit.PeerLost("gone", 3, 7)._as_class())
+            time.sleep(0)
+
+    models, fields = [], None
+    gc.disable()
+    try:
+        train()
+    except quoit.PeerLost as error:
+        fields = (type(error), error.rank, error.call)
+    finally:
+        gc.enable()
+    assert (fields, models[0]()) == ((quoit.PeerLost, 3, 7), None)
+
+
+def a_fault_that_another_thread_has_seen(worker):
+    comm, values = worker.join(), worker.full(1, 4 + worker.rank)
+    with ThreadPoolExecutor() as pool, pytest.raises(quoit.Mismatch):
+        pool.submit(int).result()
+        pool.submit(comm.all_reduce(values).wait)
+        values[0].item()
+
+
+@pytest.mark.only("cuda")
+def test_the_caller_gets_a_fault_that_another_thread_has_seen(workers):
+    workers.run(a_fault_that_another_thread_has_seen, 2)
 
 
 def interrupted(worker, wait):

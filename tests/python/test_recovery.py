@@ -37,9 +37,11 @@ def a_mesh(worker):
     columns, _ = dist.new_subgroups_by_enumeration([[0, 2], [1, 3]])
     assert total(worker, rows) == total(worker, columns) == 2
     leave_last(worker, "first", 3)
-    # Rank 0 shares no group with the victim.
+    # Rank 0 shares no group with the victim. It must not be given the result of rank 2's failed call.
     with pytest.raises(quoit.PeerLost) as caught:
-        assert total(worker, rows) == total(worker, columns) == 2
+        dist.all_reduce(values := worker.full(1), group=rows)
+        dist.all_reduce(values, group=columns)
+        values[0].item()
     assert caught.value.rank == 3
     with pytest.raises(quoit.PeerLost):
         total(worker)
@@ -78,6 +80,15 @@ def a_step(worker):
     with pytest.raises(quoit.PeerLost):
         step()
     assert model.weight.tolist() == before
+
+    # What is left of the old job must not stand in the way.
+    old_group = dist.group.WORLD
+    quoit.torch.recover()
+    wrapper = None
+    wrapper = torch.nn.parallel.DistributedDataParallel(model)
+    step()
+    assert model.weight.tolist() != before
+    assert dist.group.WORLD is not old_group
 
 
 def test_a_failed_step_changes_no_weight(workers):

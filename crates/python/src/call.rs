@@ -9,7 +9,7 @@ use quoit::{DataType, Group, Member, Op, RawStream};
 
 use crate::array::{self, Array, ElementType};
 use crate::completion::Completion;
-use crate::error::{OrRaise, invalid};
+use crate::error::{OrRaise, invalid, is_interruption};
 use crate::held_streams;
 use crate::rank::{self, Rank};
 
@@ -134,8 +134,11 @@ impl<'a, 'py> Arguments<'a, 'py> {
     fn array(&mut self, object: &Bound<PyAny>, name: &str) -> PyResult<Array> {
         let device = self.rank.comm.device();
         if let (None, Some(ordinal)) = (self.stream, device.cuda_ordinal()) {
-            // If it cannot be asked, that is likely for a reason that the next step puts better.
-            self.stream = array::current_stream(object, ordinal).ok().flatten();
+            self.stream = match array::current_stream(object, ordinal) {
+                Err(error) if is_interruption(self.py, &error) => return Err(error),
+                // If it cannot be asked, that is likely for a reason that the next step puts better.
+                answer => answer.ok().flatten(),
+            };
         }
         let array = Array::new(object, name, device, self.stream.unwrap_or(RawStream::NULL))?;
         let no_stream =

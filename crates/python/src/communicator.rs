@@ -12,7 +12,7 @@ use crate::blocking;
 use crate::calls::Calls;
 use crate::completion::Completion;
 use crate::error::{OrRaise, invalid};
-use crate::rank::{self, Handle, Rank};
+use crate::rank::{self, Handle, Owner, Rank};
 use crate::record::{FlightRecord, Lineage};
 use crate::settings::{self, AbortHandle, natural};
 
@@ -196,8 +196,15 @@ impl Communicator {
         self.set_up(py, quoit::Communicator::resume)
     }
 
-    fn _on_held_stream(&self, py: Python, handler: Py<PyAny>) -> PyResult<()> {
-        self.handle.get(py)?.on_held_stream.set(handler).map_err(|_| invalid(py, "it has a handler already"))
+    fn _set_owner(&self, py: Python, id: u64, handler: Py<PyAny>) -> PyResult<()> {
+        self.handle.get(py)?.owner.set(Owner { id, handler }).map_err(|_| invalid(py, "it has an owner already"))
+    }
+
+    #[staticmethod]
+    fn _revoke_together(py: Python, comms: Vec<Bound<Communicator>>) {
+        let ranks = Vec::from_iter(comms.iter().filter_map(|comm| comm.get().handle.if_open()));
+        ranks.iter().for_each(|rank| _ = rank.note_informed());
+        py.detach(|| tools::revoke_together(ranks.iter().map(|rank| &rank.comm)));
     }
 
     fn _note_refusal(&self, py: Python, reason: &str) -> PyResult<()> {

@@ -3,6 +3,7 @@
 
 use std::fmt;
 
+use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use quoit::Error;
 
@@ -42,6 +43,12 @@ pub(crate) fn invalid(py: Python, reason: impl fmt::Display) -> PyErr {
     let arguments = (format!("invalid argument: {reason}"), None::<usize>, None::<u64>, reason.to_string());
     let made = class_named(py, "InvalidArgument").and_then(|class| class.call1(arguments));
     made.map_or_else(|interruption| interruption, PyErr::from_value)
+}
+
+/// Whether `error` came from outside the code that it ended, as Ctrl-C and the fault of a held stream do. It must not be lost.
+pub(crate) fn is_interruption(py: Python, error: &PyErr) -> bool {
+    let is_fault = || class_named(py, "Fault").is_ok_and(|fault| error.is_instance(py, &fault));
+    !error.is_instance_of::<PyException>(py) || is_fault()
 }
 
 fn class_named<'py>(py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {

@@ -67,14 +67,14 @@ fn run() {
         if held().any(|rank| !rank.is_informed()) {
             thread::sleep(GRACE);
         }
-        held().for_each(release);
+        held().for_each(|rank| release(&rank, &ranks));
     }
 }
 
-fn release(rank: Arc<Rank>) {
+fn release(rank: &Arc<Rank>, all: &[Weak<Rank>]) {
     let Err(error) = rank.comm.check() else { return };
     let (delivering, delivered) = mpsc::channel::<()>();
-    let target = Arc::clone(&rank);
+    let target = Arc::clone(rank);
     let started = Thread::named("quoit-raise").spawn(move || {
         let _delivering = delivering;
         Python::try_attach(|py| deliver(py, &target, &error).map_err(|failure| failure.write_unraisable(py, None)));
@@ -82,14 +82,18 @@ fn release(rank: Arc<Rank>) {
     // If no thread could be started, the stream stays held until the next round.
     if started.is_ok() {
         let _ = delivered.recv_timeout(LOCK_TIMEOUT);
-        rank.comm.revoke();
+        let owner = |rank: &Rank| rank.owner.get().map(|owner| owner.id);
+        let is_tied =
+            |other: &Arc<Rank>| Arc::ptr_eq(other, rank) || owner(other).is_some() && owner(other) == owner(rank);
+        let tied = Vec::from_iter(all.iter().filter_map(Weak::upgrade).filter(is_tied));
+        tools::revoke_together(tied.iter().map(|rank| &rank.comm));
     }
 }
 
 fn deliver(py: Python, rank: &Rank, error: &Error) -> PyResult<()> {
     let fault = exception(py, error).into_value(py);
-    if let Some(handler) = rank.on_held_stream.get() {
-        return handler.call1(py, (fault,)).map(drop);
+    if let Some(owner) = rank.owner.get() {
+        return owner.handler.call1(py, (fault,)).map(drop);
     }
     let class = fault.bind(py).call_method0("_as_class")?.cast_into::<PyType>()?;
     // No Python code runs between the two, so no other thread does.

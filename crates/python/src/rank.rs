@@ -33,10 +33,17 @@ pub(crate) struct Rank {
     in_use: Mutex<VecDeque<(Completion, Vec<Py<PyAny>>)>>,
     /// Python's number for the thread that made the latest call.
     pub(crate) caller: AtomicU64,
-    /// Whether the program has been given the communicator's fault.
+    /// Whether that thread has been given the communicator's fault.
     is_informed: AtomicBool,
+    pub(crate) owner: OnceLock<Owner>,
+}
+
+/// Python code that deals with the faults of several communicators, as the PyTorch backend does.
+pub(crate) struct Owner {
+    /// The same for communicators that are to be revoked together.
+    pub(crate) id: u64,
     /// Takes a fault that holds a stream, in place of the caller.
-    pub(crate) on_held_stream: OnceLock<Py<PyAny>>,
+    pub(crate) handler: Py<PyAny>,
 }
 
 impl Rank {
@@ -78,7 +85,9 @@ pub(crate) fn report(py: Python, ranks: &[Arc<Rank>], error: &Error) -> PyErr {
     // Before any Python code runs. If the fault has just been raised in this thread from outside, the making of the
     // exception then takes that up, and otherwise it no longer will be. Either way the program gets it once.
     if !matches!(error, Error::InvalidArgument { .. } | Error::Suspended { .. } | Error::OutOfMemory { .. }) {
-        ranks.iter().for_each(|rank| _ = rank.note_informed());
+        // That another thread knows does not keep the caller from reading the result.
+        let is_caller = |rank: &&Arc<Rank>| rank.caller.load(Relaxed) == held_streams::this_thread();
+        ranks.iter().filter(is_caller).for_each(|rank| _ = rank.note_informed());
     }
     exception(py, error)
 }
@@ -93,7 +102,7 @@ impl Handle {
             in_use: Mutex::default(),
             caller: AtomicU64::new(held_streams::this_thread()),
             is_informed: AtomicBool::new(false),
-            on_held_stream: OnceLock::new(),
+            owner: OnceLock::new(),
         });
         if rank.comm.device().is_cuda() {
             held_streams::watch(&rank)?;

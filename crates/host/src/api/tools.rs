@@ -16,7 +16,7 @@ use crate::base::tuning::{Knobs, Links, Path, TuningFile};
 use crate::device::Capacity;
 use crate::monitor::Event;
 use crate::plan::{self, Planner, Shape};
-use crate::{Algorithm, Communicator, Config};
+use crate::{Algorithm, Communicator, Config, Error};
 
 use fit::Measurement;
 pub use quoit_transport::Thread;
@@ -44,6 +44,15 @@ pub fn note_finalized(comm: &Communicator) {
 /// Whether a failed call, a replayed one too, is keeping a caller's stream waiting. It takes no lock.
 pub fn is_holding_stream(comm: &Communicator) -> bool {
     comm.comm().monitor.is_holding()
+}
+
+/// Revokes all of `comms`, and lets no held stream go on before all have stopped. So a call of one that is queued behind a
+/// failed call of another cannot pass its result to a healthy rank.
+pub fn revoke_together<'a>(comms: impl Iterator<Item = &'a Communicator> + Clone) {
+    for comm in comms.clone().filter(|comm| !comm.comm().is_inherited()) {
+        comm.comm().monitor.handle(Event::Stop(Error::Revoked { rank: comm.rank(), call: None }));
+    }
+    comms.for_each(Communicator::revoke);
 }
 
 /// The first rank that died or fell silent, and the signs of that, whether or not a call needed it.

@@ -25,7 +25,10 @@ class Error(RuntimeError):
 
     def _as_class(self) -> type["Error"]:
         """A class that yields this exception, since Python raises only classes in another thread."""
-        return type(type(self).__name__, (type(self),), {"__new__": lambda _: self})
+        # A class lives until the next collection of garbage, and must not keep the traceback's frames that long.
+        once = [self]
+        # Python 3.10 calls the class again as the exception passes a handler, and gives it the exception.
+        return type(type(self).__name__, (type(self),), {"__new__": lambda _, *made: made[0] if made else once.pop()})
 
 
 class InvalidArgument(Error, ValueError):

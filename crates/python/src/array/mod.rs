@@ -5,13 +5,12 @@ mod cuda_interface;
 mod dlpack;
 mod element;
 
-use pyo3::exceptions::PyException;
 use pyo3::intern;
 use pyo3::prelude::*;
 use quoit::{Device, RawStream};
 
 pub(crate) use self::element::ElementType;
-use crate::error::invalid;
+use crate::error::{invalid, is_interruption};
 
 /// An array whose elements lie end to end, in row-major order.
 pub(crate) struct Array {
@@ -39,8 +38,7 @@ impl Array {
         let py = object.py();
         let refuse = |reason: String| invalid(py, format_args!("{name} {reason}"));
         let described = describe(object, device.is_cuda().then_some(stream)).map_err(|error| {
-            // Others are interruptions, such as Ctrl-C.
-            if !error.is_instance_of::<PyException>(py) {
+            if is_interruption(py, &error) {
                 return error;
             }
             let refusal = refuse(format!("cannot be used: {}", error.value(py)));
@@ -94,10 +92,13 @@ pub(crate) fn current_stream(object: &Bound<PyAny>, ordinal: usize) -> PyResult<
 /// Takes a handle, or an object that gives one by CUDA's stream protocol.
 pub(crate) fn stream(object: &Bound<PyAny>) -> PyResult<RawStream> {
     let py = object.py();
-    let by_protocol = || object.call_method0(intern!(py, "__cuda_stream__"))?.extract().map(|(_, it): (u32, _)| it);
-    let refusal =
-        |_| invalid(py, format_args!("the stream is {object}, which is no handle and has no __cuda_stream__"));
-    object.extract().or_else(|_| by_protocol()).map(stream_at).map_err(refusal)
+    if let Ok(handle) = object.extract() {
+        return Ok(stream_at(handle));
+    }
+    let Some(method) = object.getattr_opt(intern!(py, "__cuda_stream__"))? else {
+        return Err(invalid(py, format_args!("the stream is {object}, which is no handle and has no __cuda_stream__")));
+    };
+    method.call0()?.extract().map(|(_version, handle): (u32, _)| stream_at(handle))
 }
 
 fn stream_at(handle: usize) -> RawStream {

@@ -24,9 +24,10 @@ def synchronize() -> None:
 
     Optimizers of `torch.optim` do this before each step. Call it before changing weights in any other way.
     """
-    for job in list(_jobs):
+    # A job that was closed has no endpoints, and its fault has been dealt with.
+    for job in [job for job in _jobs if job.endpoints]:
         for device in {endpoint.device for endpoint in job.endpoints if endpoint.stream}:
-            job.note_training_thread()
+            job.note_caller()
             stream = torch.accelerator.current_stream(device)
             # The driver's own wait would not heed Ctrl-C.
             while not stream.query():

@@ -7,10 +7,11 @@ revokes all of a rank's communicators, and spreads in that way to every rank.
 
 import copy
 import threading
+import weakref
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import torch
 
@@ -30,6 +31,16 @@ class Endpoint:
     device: torch.device
     #: Where asynchronous calls run, on a GPU.
     stream: torch.cuda.Stream | None
+    #: The tensors that each asynchronous operation may be using there, unknown to PyTorch's allocator.
+    in_use: dict[weakref.ref[Any], list[torch.Tensor]] = field(default_factory=dict)
+    #: The keys of those operations that were dropped with no wait.
+    dropped: list[weakref.ref[Any]] = field(default_factory=list)
+
+    def release(self, keys: list[weakref.ref[Any]]) -> None:
+        """Leaves it to the allocator to wait for the stream, and empties `keys`."""
+        while keys:
+            for tensor in self.in_use.pop(keys.pop(), ()):
+                tensor.record_stream(self.stream)  # type: ignore[arg-type]
 
 
 class Job:
@@ -45,26 +56,29 @@ class Job:
         self.fault: quoit.Fault | None = None
         self._global_ranks = global_ranks or range(control.size)
         self._fault_lock = threading.Lock()
-        #: The thread that would consume a failed result on a GPU.
-        self._training_thread: int | None = None
+        #: The threads that could consume a failed result on a GPU, by their ids, and the latest of them to make a call.
+        self._callers: dict[int, threading.Thread] = {}
+        self._latest_caller: int | None = None
         self.holds_streams = settings.get("on_fault") != "continue"
 
     def add(self, comm: quoit.Communicator, members: Sequence[int], device: torch.device) -> Endpoint:
         # A high priority keeps it apart from the streams that programs take from PyTorch's pool.
         stream = torch.cuda.Stream(device, priority=-1) if device.type == "cuda" else None
         endpoint = Endpoint(comm, members, device, stream)
-        comm._on_held_stream(partial(self.fail, members=members))
+        comm._set_owner(id(self), partial(self.fail, members=members))
         self.endpoints.append(endpoint)
         return endpoint
 
     def remove(self, endpoint: Endpoint) -> None:
         self.endpoints = [other for other in self.endpoints if other is not endpoint]
         endpoint.comm.close()
+        endpoint.release(list(endpoint.in_use))
 
-    def note_training_thread(self) -> None:
-        """Takes the calling thread for the program's, unless it is one of those on which autograd runs."""
+    def note_caller(self) -> None:
+        """Notes that this thread has made a call on a GPU, unless it is one of those on which autograd runs."""
         if self.holds_streams and not _is_in_backward():
-            self._training_thread = threading.get_ident()
+            self._latest_caller = threading.get_ident()
+            self._callers[self._latest_caller] = threading.current_thread()
 
     def fail(self, error: quoit.Error, members: Sequence[int]) -> quoit.Error:
         """Takes an error of a communicator of `members`, and returns what to raise for it."""
@@ -72,14 +86,15 @@ class Job:
             return error
         with self._fault_lock:
             is_first, self.fault = self.fault is None, self.fault or self._explain(error, members)
-            if self._training_thread is None:
-                pass
-            elif self._training_thread == threading.get_ident() or _is_in_backward():
-                # It is about to get the fault from its own call, and must not get it again in its handler.
-                _raise_in_thread(self._training_thread, None)
-            elif is_first:
-                # It may be waiting for a held stream, and must not see what that gives once it goes on.
-                _raise_in_thread(self._training_thread, copy.copy(self.fault)._as_class())
+            # An exception in a backward pass comes out in the thread that began it.
+            informed = self._latest_caller if _is_in_backward() else threading.get_ident()
+            for id, thread in list(self._callers.items()):
+                if id == informed:
+                    # It is about to get the fault from its own call, and must not get it again in its handler.
+                    _raise_in_thread(id, None)
+                elif is_first and thread.is_alive():
+                    # It may be waiting for a held stream, and must not see what that gives once it goes on.
+                    _raise_in_thread(id, copy.copy(self.fault)._as_class())
         self._revoke()
         return copy.copy(self.fault)
 
@@ -106,8 +121,7 @@ class Job:
         self.control.close()
 
     def _revoke(self) -> None:
-        for comm in [self.control, *(endpoint.comm for endpoint in self.endpoints)]:
-            comm.revoke()
+        quoit.Communicator._revoke_together([self.control, *(endpoint.comm for endpoint in self.endpoints)])
 
     def _explain(self, error: quoit.Fault, members: Sequence[int]) -> quoit.Fault:
         """Gives the cause of a fault that has come by way of another group, and the ranks as the program knows them."""

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """The calls that one operation of `torch.distributed` comes to, from their making to their end."""
 
+import weakref
 from contextlib import nullcontext
 from datetime import timedelta
 from typing import Any
@@ -74,7 +75,7 @@ class Work(dist.Work):
     def queue(self) -> None:
         stream = self._own_stream
         if self.endpoint.stream:
-            self._job.note_training_thread()
+            self._job.note_caller()
         if stream:
             self._callers_stream = torch.accelerator.current_stream(stream.device_index)
             # The base class's methods are not written in Python, and take half the time.
@@ -88,6 +89,9 @@ class Work(dist.Work):
                 self._copy()
         if stream:
             self._end = torch.Stream.record_event(stream)
+            self.endpoint.release(self.endpoint.dropped)
+            # Not `__del__`, which would swallow a fault that is raised from outside while it runs.
+            self.endpoint.in_use[weakref.ref(self, self.endpoint.dropped.append)] = self._in_use
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         """A `timeout` makes it wait on the host. If that runs out, the calls go on, and can be waited for again."""
@@ -99,6 +103,7 @@ class Work(dist.Work):
             stream = torch.accelerator.current_stream(self.endpoint.device.index)
             self._end.wait(stream)
             if stream == self._callers_stream:
+                self.endpoint.in_use.pop(weakref.ref(self), None)
                 self._in_use = []
         return True
 
@@ -139,8 +144,3 @@ class Work(dist.Work):
         for destination, source in self._copies:
             destination.copy_(source.view(destination.shape))
         self._copies = []
-
-    def __del__(self) -> None:
-        if self._own_stream:
-            for tensor in self._in_use:
-                tensor.record_stream(self._own_stream)
