@@ -7,6 +7,7 @@ from datetime import timedelta
 import numpy
 import pytest
 import torch
+from torch.distributed._functional_collectives import AsyncCollectiveTensor
 
 import quoit
 
@@ -60,6 +61,7 @@ REFUSALS = {
     "a stream was given": lambda comm: comm.all_reduce(zeros(), stream=0),
     "conjugate": lambda comm: comm.all_reduce(torch.zeros(4, dtype=torch.complex64).conj()),
     "the array cannot be used": lambda comm: comm.all_reduce(torch.zeros(4).to_sparse()),
+    "it wraps other tensors": lambda comm: comm.all_reduce(AsyncCollectiveTensor(torch.zeros(9999)[9000:])),
     "cannot be used: it is on OpenCL": lambda comm: comm.all_reduce(OnAnotherDevice()),
     "is on no GPU that the driver knows of": lambda comm: comm.all_reduce(OnNoGpu()),
     "a call in a group cannot wait": lambda comm: quoit.Group().on(comm).all_reduce(zeros(), wait=True),

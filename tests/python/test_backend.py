@@ -71,6 +71,8 @@ def collectives(worker, is_async):
     assert future.wait().tolist() == [6]
     assert functional.all_reduce(make([1]), "sum", dist.group.WORLD).tolist() == [3]
     assert functional.all_gather_tensor(make([rank]), 0, dist.group.WORLD).tolist() == [0, 1, 2]
+    dist.all_reduce(values := functional.all_reduce(make([1]), "sum", dist.group.WORLD))
+    assert values.tolist() == [9]
     with dist._coalescing_manager(device=worker.device, async_ops=True) as batch:
         dist.all_reduce(first := make([1]))
         dist.all_reduce(second := make([2]))

@@ -2,6 +2,7 @@
 """Every call of a communicator, on each library's arrays."""
 
 import gc
+import os
 import weakref
 
 import numpy
@@ -89,6 +90,17 @@ def every_call(worker, library):
 @pytest.mark.parametrize("library", ["torch", "numpy-or-cupy"])
 def test_every_call(workers, library):
     workers.run(every_call, 3, library)
+
+
+def from_the_environment(worker):
+    os.environ.update(RANK=str(worker.rank), WORLD_SIZE="2", MASTER_ADDR="127.0.0.1", MASTER_PORT=str(worker.port))
+    with quoit.Communicator.from_env(device=worker.device, secret=worker.id.hex()) as comm:
+        comm.all_reduce(values := worker.full(1))
+        assert (comm.rank, values.tolist()) == (worker.rank, [2] * 4)
+
+
+def test_ranks_join_by_the_launchers_variables(workers):
+    workers.run(from_the_environment, 2)
 
 
 def narrow_floats(worker):

@@ -93,6 +93,23 @@ def test_the_caller_gets_a_fault_that_another_thread_has_seen(workers):
     workers.run(a_fault_that_another_thread_has_seen, 2)
 
 
+def a_call_behind_a_failed_one(worker):
+    comm, values = worker.join(), worker.full(1, 4 + worker.rank)
+    pair = comm.split(0 if worker.rank < 2 else None)
+    with pytest.raises(quoit.Mismatch if pair else quoit.Revoked):
+        if pair:
+            pair.all_reduce(values)
+        comm.all_reduce(values[:4])
+        values[0].item()
+    worker.mark(str(worker.rank))
+    worker.wait_for("0", "1", "2")
+
+
+@pytest.mark.only("cuda")
+def test_a_failed_result_is_not_passed_on_by_another_communicator(workers):
+    workers.run(a_call_behind_a_failed_one, 3)
+
+
 def interrupted(worker, wait):
     comms = quoit.Communicator.local(["cpu"] * 2)
     waits = {

@@ -82,12 +82,19 @@ fn release(rank: &Arc<Rank>, all: &[Weak<Rank>]) {
     // If no thread could be started, the stream stays held until the next round.
     if started.is_ok() {
         let _ = delivered.recv_timeout(LOCK_TIMEOUT);
-        let owner = |rank: &Rank| rank.owner.get().map(|owner| owner.id);
-        let is_tied =
-            |other: &Arc<Rank>| Arc::ptr_eq(other, rank) || owner(other).is_some() && owner(other) == owner(rank);
-        let tied = Vec::from_iter(all.iter().filter_map(Weak::upgrade).filter(is_tied));
+        let others = all.iter().filter_map(Weak::upgrade).filter(|other| !Arc::ptr_eq(other, rank));
+        let mut tied = Vec::from_iter(others.filter(|other| fails_with(other, rank)));
+        tied.iter().for_each(|other| _ = other.note_informed());
+        tied.push(Arc::clone(rank));
         tools::revoke_together(tied.iter().map(|rank| &rank.comm));
     }
+}
+
+/// Whether `other` has the same owner, or could have a call behind that of `failed`, which would pass its result on.
+fn fails_with(other: &Rank, failed: &Rank) -> bool {
+    let has_same_owner = other.owner.get().zip(failed.owner.get()).is_some_and(|(one, another)| one.id == another.id);
+    let may_be_busy = || other.comm.completion().try_wait().is_none() || other.comm.flight_record().replayed() > 0;
+    has_same_owner || other.caller.load(Relaxed) == failed.caller.load(Relaxed) && may_be_busy()
 }
 
 fn deliver(py: Python, rank: &Rank, error: &Error) -> PyResult<()> {

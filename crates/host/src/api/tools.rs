@@ -6,8 +6,9 @@ mod fit;
 pub mod nccl;
 mod setup;
 
-use std::fs;
 use std::net::{IpAddr, Ipv4Addr};
+use std::time::Duration;
+use std::{fs, thread};
 
 use quoit_kernels::abi::{Collective, Schedule};
 
@@ -46,11 +47,23 @@ pub fn is_holding_stream(comm: &Communicator) -> bool {
     comm.comm().monitor.is_holding()
 }
 
-/// Revokes all of `comms`, and lets no held stream go on before all have stopped. So a call of one that is queued behind a
-/// failed call of another cannot pass its result to a healthy rank.
+/// Revokes all of `comms`, and lets no held stream go on before their queued kernels are sure to do nothing. So a call of one
+/// that is queued behind a failed call of another cannot pass its result to a healthy rank.
+///
+/// That takes milliseconds. If the GPU will not take the order, it goes on after two seconds.
 pub fn revoke_together<'a>(comms: impl Iterator<Item = &'a Communicator> + Clone) {
-    for comm in comms.clone().filter(|comm| !comm.comm().is_inherited()) {
+    let on_gpus = comms.clone().filter(|comm| comm.device().is_cuda() && !comm.comm().is_inherited());
+    // A kernel reads the order to stop only once it has waited a while. It is for a caller who waits that the monitor has
+    // those that have yet to begin leave at once.
+    for comm in on_gpus.clone() {
         comm.comm().monitor.handle(Event::Stop(Error::Revoked { rank: comm.rank(), call: None }));
+        comm.comm().monitor.handle(Event::CallerWaits);
+    }
+    for monitor in on_gpus.map(|comm| &comm.comm().monitor) {
+        while !monitor.is_holding() && !monitor.is_drain_overdue() {
+            thread::sleep(Duration::from_millis(1));
+        }
+        monitor.handle(Event::CallerReturns);
     }
     comms.for_each(Communicator::revoke);
 }

@@ -68,6 +68,10 @@ fn exchange_api(object: &Bound<PyAny>) -> Option<&'static ExchangeApi> {
 /// Takes a fraction of a microsecond, where PyTorch's `__dlpack__` takes several.
 pub(super) fn describe_directly(object: &Bound<PyAny>) -> PyResult<Option<Description>> {
     let Some(describe) = exchange_api(object).and_then(|api| api.describe) else { return Ok(None) };
+    // PyTorch would give such a one, as a DTensor is, an address that leads nowhere.
+    if object.get_type().hasattr(intern!(object.py(), "__tensor_flatten__"))? {
+        return Err(PyBufferError::new_err("it wraps other tensors, and has no memory of its own"));
+    }
     let mut tensor = MaybeUninit::uninit();
     // SAFETY: the object is of the table's type. The function fills the tensor in, or fails with an exception set.
     let description = unsafe {

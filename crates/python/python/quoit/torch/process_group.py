@@ -5,7 +5,9 @@
 # mypy: disable-error-code="override, assignment"
 
 import math
+import warnings
 from collections.abc import Sequence
+from datetime import timedelta
 from types import SimpleNamespace
 from typing import Any, Literal
 
@@ -23,7 +25,6 @@ CPU = torch.device("cpu")
 Op = Literal["sum", "prod", "min", "max", "avg"]
 OPS: dict[object, Op] = {
     dist.ReduceOp.SUM: "sum",
-    dist.ReduceOp.PREMUL_SUM: "sum",
     dist.ReduceOp.PRODUCT: "prod",
     dist.ReduceOp.MIN: "min",
     dist.ReduceOp.MAX: "max",
@@ -257,6 +258,9 @@ class ProcessGroup(dist.ProcessGroup):
     reduce_scatter_single_coalesced = reduce_scatter_tensor_coalesced
     all_to_all_single = alltoall_base
 
+    def set_timeout(self, timeout: timedelta) -> None:
+        warnings.warn("a process group on quoit keeps the timeout that it was made with", stacklevel=2)
+
     def abort(self) -> None:
         self.job.give_up()
         self.shutdown()
@@ -307,15 +311,15 @@ class ProcessGroup(dist.ProcessGroup):
 
 def _reduction(work: Work, opts: Any, dtype: torch.dtype, inputs: list[Tensor]) -> tuple[Op, list[Tensor]]:
     """quoit's operator for `opts`, which may be a bare operator too, and the inputs to give it."""
-    operator: Any = getattr(opts, "reduceOp", opts) or dist.ReduceOp.SUM
+    operator: Any = dist.ReduceOp.SUM if opts is None else getattr(opts, "reduceOp", opts)
     kind = getattr(operator, "op", operator)
     op = (BOOLEAN_OPS if dtype is torch.bool else OPS).get(kind)
-    if op is None:
+    if op:
+        return op, inputs
+    if kind != dist.ReduceOp.PREMUL_SUM or not dtype.is_floating_point:
         raise work.refuse(f"quoit has no {kind.name} of {dtype}")
-    if op == "sum" and kind == dist.ReduceOp.PREMUL_SUM:
-        factor = operator.__getstate__()[1]
-        inputs = [work.input(input.detach().clone().mul_(factor)) for input in inputs]
-    return op, inputs
+    factor = operator.__getstate__()[1]
+    return "sum", [work.input(input.detach().clone().mul_(factor)) for input in inputs]
 
 
 def _check_parts(work: Work, parts: Sequence[Tensor], like: Tensor) -> None:

@@ -47,6 +47,9 @@ class Work(dist.Work):
         if tensor.layout is not torch.strided:
             # The call refuses it, and tells the other ranks.
             return tensor
+        if type(tensor) is not Tensor and hasattr(tensor, "trigger_wait"):
+            # The result of a functional collective, such as a DTensor's `full_tensor()`, wraps a plain tensor.
+            tensor = tensor.trigger_wait()
         tensor = tensor.contiguous()
         if tensor.dtype is torch.bool:
             tensor = tensor.view(torch.uint8)
@@ -85,7 +88,7 @@ class Work(dist.Work):
         except quoit.Error as error:
             raise self._job.fail(error, self.endpoint.members) from None
         if self._copies and self.endpoint.stream:
-            with torch.cuda.stream(stream):
+            with stream or nullcontext():
                 self._copy()
         if stream:
             self._end = torch.Stream.record_event(stream)
@@ -125,7 +128,7 @@ class Work(dist.Work):
             devices=[self.endpoint.device] if self.endpoint.stream else None
         )
         # The future makes its users wait for the stream on which it is given its result.
-        with torch.cuda.stream(stream) if stream else nullcontext():
+        with stream or nullcontext():
             future.set_result(self.outputs)
         return future
 
