@@ -18,7 +18,7 @@ def zeros(count=4, dtype="float32"):
 
 def read_only():
     array = zeros()
-    array.flags.writeable = False
+    array.setflags(write=False)
     return array
 
 

@@ -11,7 +11,8 @@ use quoit_tests::*;
 const COUNT: usize = 100_000;
 
 fn on_real_driver(test: fn()) {
-    if has_stand_in() { eprintln!("not run: cudarc goes round the stand-in") } else { anywhere(test) }
+    assert!(!has_stand_in(), "cudarc goes round the stand-in, so add `--skip cudarc_slices`");
+    anywhere(test)
 }
 
 /// Making a context's first stream waits for the whole GPU, so tests make theirs before any call.
