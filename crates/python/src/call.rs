@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 //! One call: checking its arrays against each other, and queueing it.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 
 use pyo3::prelude::*;
 use quoit::{DataType, Group, Member, Op, RawStream};
@@ -10,8 +10,7 @@ use quoit::{DataType, Group, Member, Op, RawStream};
 use crate::array::{self, Array, ElementType};
 use crate::completion::Completion;
 use crate::error::{OrRaise, invalid, is_interruption};
-use crate::held_streams;
-use crate::rank::{self, Rank};
+use crate::rank::{self, Rank, lock};
 
 /// Adds a call to a group. It is sound while the call's arrays live.
 pub(crate) type Issue = Box<dyn FnOnce(&Member) -> quoit::Result<()> + Send>;
@@ -27,7 +26,7 @@ pub(crate) struct Call {
 pub(crate) fn queue(py: Python, calls: Vec<Call>, wait: Option<bool>) -> PyResult<Completion> {
     let (ranks, (issues, arrays)): (Vec<_>, (Vec<_>, Vec<_>)) =
         calls.into_iter().map(|Call { rank, issue, arrays }| (rank, (issue, arrays))).unzip();
-    ranks.iter().for_each(|rank| rank.caller.store(held_streams::this_thread(), Relaxed));
+    ranks.iter().for_each(|rank| rank.caller.store(rank::this_thread(), Relaxed));
     let outcome = py.detach(|| gather(ranks.iter().zip(issues))?.end_with_completion());
     // Some may have been queued in spite of an error.
     ranks.iter().zip(arrays).for_each(|(rank, arrays)| rank.keep(arrays));
@@ -38,10 +37,42 @@ pub(crate) fn queue(py: Python, calls: Vec<Call>, wait: Option<bool>) -> PyResul
     Ok(completion)
 }
 
-/// Drops `calls` as a group that was never ended, which quoit makes known to the caller and to the ranks that wait.
-pub(crate) fn abandon(calls: Vec<Call>) {
-    let (ranks, issues): (Vec<_>, Vec<_>) = calls.into_iter().map(|call| (call.rank, call.issue)).unzip();
-    drop(gather(ranks.iter().zip(issues)));
+/// The calls of a group, until it ends.
+pub(crate) struct Pending(Mutex<Option<Vec<Call>>>);
+
+const ENDED: &str = "the group has ended";
+
+impl Pending {
+    pub(crate) fn new() -> Pending {
+        Pending(Mutex::new(Some(Vec::new())))
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        lock(&self.0).is_none()
+    }
+
+    pub(crate) fn add(&self, py: Python, call: Call) -> PyResult<()> {
+        let added = lock(&self.0).as_mut().map(|calls| calls.push(call));
+        added.ok_or_else(|| invalid(py, ENDED))
+    }
+
+    pub(crate) fn end(&self, py: Python, wait: Option<bool>) -> PyResult<Completion> {
+        let calls = lock(&self.0).take();
+        queue(py, calls.ok_or_else(|| invalid(py, ENDED))?, wait)
+    }
+
+    /// Drops them as a group that was never ended, which quoit makes known to the caller and to the ranks that wait.
+    pub(crate) fn abandon(&self) {
+        let calls = lock(&self.0).take().unwrap_or_default();
+        let (ranks, issues): (Vec<_>, Vec<_>) = calls.into_iter().map(|call| (call.rank, call.issue)).unzip();
+        drop(gather(ranks.iter().zip(issues)));
+    }
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        self.abandon();
+    }
 }
 
 fn gather<'a>(calls: impl Iterator<Item = (&'a Arc<Rank>, Issue)>) -> quoit::Result<Group<'a>> {

@@ -9,11 +9,10 @@ use pyo3::prelude::*;
 use quoit::Routing;
 use quoit::tools::Refused;
 
-use crate::call::{self, Arguments, Call, Format, Span};
+use crate::call::{self, Arguments, Call, Format, Pending, Span};
 use crate::completion::Completion;
 use crate::error::invalid;
-use crate::group::Group;
-use crate::rank::Handle;
+use crate::handle::Handle;
 use crate::settings::natural;
 
 type Object<'a, 'py> = &'a Bound<'py, PyAny>;
@@ -24,7 +23,7 @@ type Queued = PyResult<Option<Completion>>;
 #[pyclass(frozen, subclass, generic, module = "quoit")]
 pub(crate) struct Calls {
     pub(crate) handle: Arc<Handle>,
-    pub(crate) group: Option<Py<Group>>,
+    pub(crate) group: Option<Arc<Pending>>,
 }
 
 impl Calls {
@@ -42,14 +41,14 @@ impl Calls {
         };
         let call = made.map_err(|error| rank.refuse(py, Refused::Call, name, error))?;
         match &self.group {
-            Some(group) => group.get().add(py, call).map(|()| None),
+            Some(group) => group.add(py, call).map(|()| None),
             None => call::queue(py, vec![call], wait).map(Some),
         }
     }
 }
 
 /// Finishes a call with a raw one, which is given its stream last.
-macro_rules! raw {
+macro_rules! finish {
     ($arguments:ident, $method:ident($($argument:expr),*)) => {
         // SAFETY: `Arguments` has checked each array's device, length and layout, and whether it may be written. On the CPU
         // the rank keeps the arrays alive until the call has ended. On a GPU the stream is the caller's, who answers for
@@ -77,7 +76,7 @@ impl Calls {
         self.call(input.py(), "all_reduce", (stream, wait), |mut arguments| {
             let (input, output) = arguments.both(input, output)?;
             let (Format { data_type, width }, op) = arguments.reduced(op)?;
-            raw!(arguments, all_reduce_raw(input.address, output.address, input.len * width, data_type, op))
+            finish!(arguments, all_reduce_raw(input.address, output.address, input.len * width, data_type, op))
         })
     }
 
@@ -98,7 +97,7 @@ impl Calls {
                 false => (arguments.input(input, "the input")?, Span::default()),
             };
             let (Format { data_type, width }, op) = arguments.reduced(op)?;
-            raw!(arguments, reduce_raw(input.address, output.address, input.len * width, data_type, op, root))
+            finish!(arguments, reduce_raw(input.address, output.address, input.len * width, data_type, op, root))
         })
     }
 
@@ -115,7 +114,7 @@ impl Calls {
             let root = natural(arguments.py, "the root", root)?;
             let (input, output) = arguments.both(input, output)?;
             let Format { data_type, width } = arguments.moved()?;
-            raw!(arguments, broadcast_raw(input.address, output.address, input.len * width, data_type, root))
+            finish!(arguments, broadcast_raw(input.address, output.address, input.len * width, data_type, root))
         })
     }
 
@@ -125,7 +124,7 @@ impl Calls {
             let (input, output) = (arguments.input(input, "the input")?, arguments.output(output, "the output")?);
             arguments.expect_parts("the output", output, input)?;
             let Format { data_type, width } = arguments.moved()?;
-            raw!(arguments, all_gather_raw(input.address, output.address, input.len * width, data_type))
+            finish!(arguments, all_gather_raw(input.address, output.address, input.len * width, data_type))
         })
     }
 
@@ -144,7 +143,7 @@ impl Calls {
             arguments.expect_len("this rank's output", parts[arguments.own_rank()], input.len)?;
             let Format { data_type, width } = arguments.moved()?;
             let (addresses, counts) = scattered(&parts, width);
-            raw!(arguments, all_gather_v_raw(input.address, &addresses, &counts, data_type))
+            finish!(arguments, all_gather_v_raw(input.address, &addresses, &counts, data_type))
         })
     }
 
@@ -161,7 +160,7 @@ impl Calls {
             let (input, output) = (arguments.input(input, "the input")?, arguments.output(output, "the output")?);
             arguments.expect_parts("the input", input, output)?;
             let (Format { data_type, width }, op) = arguments.reduced(op)?;
-            raw!(arguments, reduce_scatter_raw(input.address, output.address, output.len * width, data_type, op))
+            finish!(arguments, reduce_scatter_raw(input.address, output.address, output.len * width, data_type, op))
         })
     }
 
@@ -181,7 +180,7 @@ impl Calls {
             arguments.expect_len("this rank's input", parts[arguments.own_rank()], output.len)?;
             let (Format { data_type, width }, op) = arguments.reduced(op)?;
             let (addresses, counts) = scattered(&parts, width);
-            raw!(arguments, reduce_scatter_v_raw(&addresses, output.address, &counts, data_type, op))
+            finish!(arguments, reduce_scatter_v_raw(&addresses, output.address, &counts, data_type, op))
         })
     }
 
@@ -203,7 +202,7 @@ impl Calls {
                 arguments.expect_parts("the output", whole, input)?;
             }
             let Format { data_type, width } = arguments.moved()?;
-            raw!(arguments, gather_raw(input.address, whole.address, input.len * width, data_type, root))
+            finish!(arguments, gather_raw(input.address, whole.address, input.len * width, data_type, root))
         })
     }
 
@@ -225,7 +224,7 @@ impl Calls {
                 arguments.expect_parts("the input", whole, output)?;
             }
             let Format { data_type, width } = arguments.moved()?;
-            raw!(arguments, scatter_raw(whole.address, output.address, output.len * width, data_type, root))
+            finish!(arguments, scatter_raw(whole.address, output.address, output.len * width, data_type, root))
         })
     }
 
@@ -237,7 +236,7 @@ impl Calls {
                 return Err(invalid(arguments.py, format_args!("{} elements make no {size} equal parts", input.len)));
             }
             let Format { data_type, width } = arguments.moved()?;
-            raw!(arguments, all_to_all_raw(input.address, output.address, input.len / size * width, data_type))
+            finish!(arguments, all_to_all_raw(input.address, output.address, input.len / size * width, data_type))
         })
     }
 
@@ -276,7 +275,10 @@ impl Calls {
                 _ => return Err(invalid(py, "give both `sends` and `receives`, or else `routing`")),
             };
             let (input_len, output_len) = (input.len * width, output.len * width);
-            raw!(arguments, all_to_all_v_raw(input.address, input_len, output.address, output_len, &routing, data_type))
+            finish!(
+                arguments,
+                all_to_all_v_raw(input.address, input_len, output.address, output_len, &routing, data_type)
+            )
         })
     }
 
@@ -285,7 +287,7 @@ impl Calls {
         // With no stream to hold back, it is of use only by holding back the caller.
         let wait = wait.or((stream.is_none() && self.group.is_none()).then_some(true));
         self.call(py, "barrier", (stream, wait), |arguments| match arguments.stream() {
-            Some(_) => raw!(arguments, barrier_raw()),
+            Some(_) => finish!(arguments, barrier_raw()),
             None => Ok(arguments.finish(|member, _| member.barrier())),
         })
     }
@@ -295,7 +297,7 @@ impl Calls {
         self.call(input.py(), "send", (stream, wait), |mut arguments| {
             let (peer, input) = (natural(arguments.py, "the peer", peer)?, arguments.input(input, "the input")?);
             let Format { data_type, width } = arguments.moved()?;
-            raw!(arguments, send_raw(input.address, input.len * width, data_type, peer))
+            finish!(arguments, send_raw(input.address, input.len * width, data_type, peer))
         })
     }
 
@@ -312,8 +314,10 @@ impl Calls {
             let (peer, output) = (natural(arguments.py, "the peer", peer)?, arguments.output(output, "the output")?);
             let Format { data_type, width } = arguments.moved()?;
             match without_timeout {
-                true => raw!(arguments, recv_without_timeout_raw(output.address, output.len * width, data_type, peer)),
-                false => raw!(arguments, recv_raw(output.address, output.len * width, data_type, peer)),
+                true => {
+                    finish!(arguments, recv_without_timeout_raw(output.address, output.len * width, data_type, peer))
+                }
+                false => finish!(arguments, recv_raw(output.address, output.len * width, data_type, peer)),
             }
         })
     }

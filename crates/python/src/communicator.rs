@@ -12,7 +12,8 @@ use crate::blocking;
 use crate::calls::Calls;
 use crate::completion::Completion;
 use crate::error::{OrRaise, invalid};
-use crate::rank::{self, Handle, Owner, Rank};
+use crate::handle::Handle;
+use crate::rank::{self, Owner, Rank};
 use crate::record::{FlightRecord, Lineage};
 use crate::settings::{self, AbortHandle, natural};
 

@@ -1,48 +1,32 @@
 // SPDX-License-Identifier: Apache-2.0
 //! Calls that are queued together.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use pyo3::prelude::*;
 
-use crate::call::{self, Call};
+use crate::call::Pending;
 use crate::calls::Calls;
 use crate::communicator::Communicator;
 use crate::completion::Completion;
-use crate::error::invalid;
-use crate::rank::lock;
 
-const ENDED: &str = "the group has ended";
-
-/// None once it has ended.
 #[pyclass(frozen, module = "quoit")]
-pub(crate) struct Group(Mutex<Option<Vec<Call>>>);
-
-impl Group {
-    pub(crate) fn add(&self, py: Python, call: Call) -> PyResult<()> {
-        let added = lock(&self.0).as_mut().map(|calls| calls.push(call));
-        added.ok_or_else(|| invalid(py, ENDED))
-    }
-
-    fn take(&self) -> Option<Vec<Call>> {
-        lock(&self.0).take()
-    }
-}
+pub(crate) struct Group(Arc<Pending>);
 
 #[pymethods]
 impl Group {
     #[new]
     fn new() -> Group {
-        Group(Mutex::new(Some(Vec::new())))
+        Group(Arc::new(Pending::new()))
     }
 
-    fn on(this: Py<Group>, comm: &Bound<Communicator>) -> Calls {
-        Calls { handle: Arc::clone(&comm.get().handle), group: Some(this) }
+    fn on(&self, comm: &Bound<Communicator>) -> Calls {
+        Calls { handle: Arc::clone(&comm.get().handle), group: Some(Arc::clone(&self.0)) }
     }
 
     #[pyo3(signature = (*, wait=None))]
     fn end(&self, py: Python, wait: Option<bool>) -> PyResult<Completion> {
-        call::queue(py, self.take().ok_or_else(|| invalid(py, ENDED))?, wait)
+        self.0.end(py, wait)
     }
 
     fn __enter__(this: Py<Group>) -> Py<Group> {
@@ -51,18 +35,10 @@ impl Group {
 
     #[pyo3(signature = (kind, _value, _traceback, /))]
     fn __exit__(&self, kind: &Bound<PyAny>, _value: &Bound<PyAny>, _traceback: &Bound<PyAny>) -> PyResult<()> {
-        match self.take() {
-            Some(calls) if kind.is_none() => call::queue(kind.py(), calls, None).map(drop),
-            calls => {
-                call::abandon(calls.unwrap_or_default());
-                Ok(())
-            }
+        if kind.is_none() && !self.0.has_ended() {
+            return self.0.end(kind.py(), None).map(drop);
         }
-    }
-}
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        call::abandon(self.take().unwrap_or_default());
+        self.0.abandon();
+        Ok(())
     }
 }

@@ -6,7 +6,6 @@
 //! in the caller's thread from outside, as Ctrl-C raises its exception, and only then lets the stream go on. The wait
 //! returns, and the exception comes before the program has seen the value.
 
-use std::ffi::c_ulong;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak, mpsc};
 use std::time::Duration;
@@ -32,16 +31,6 @@ const LOCK_TIMEOUT: Duration = Duration::from_millis(300);
 
 /// The ranks on GPUs. The thread runs while this is not empty.
 static WATCHED: PerProcess<Mutex<Vec<Weak<Rank>>>> = PerProcess::new();
-
-unsafe extern "C" {
-    // It is in the stable ABI, but PyO3 does not declare it.
-    safe fn PyThread_get_thread_ident() -> c_ulong;
-}
-
-/// What `threading.get_ident` gives.
-pub(crate) fn this_thread() -> u64 {
-    PyThread_get_thread_ident()
-}
 
 pub(crate) fn watch(rank: &Arc<Rank>) -> PyResult<()> {
     let mut watched = lock(&WATCHED);

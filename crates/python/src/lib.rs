@@ -9,6 +9,7 @@ mod communicator;
 mod completion;
 mod error;
 mod group;
+mod handle;
 mod held_streams;
 mod rank;
 mod record;
@@ -29,6 +30,6 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<settings::AbortHandle>()?;
     module.add_function(wrap_pyfunction!(settings::unique_id, module)?)?;
     module.add_function(wrap_pyfunction!(held_streams::_raise_in_thread, module)?)?;
-    module.py().import("atexit")?.call_method1("register", (wrap_pyfunction!(rank::note_exit, module)?,))?;
+    module.py().import("atexit")?.call_method1("register", (wrap_pyfunction!(handle::note_exit, module)?,))?;
     Ok(())
 }

@@ -2,6 +2,7 @@
 //! A communicator, with what must be known of its use from Python.
 
 use std::collections::VecDeque;
+use std::ffi::c_ulong;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -10,15 +11,16 @@ use pyo3::prelude::*;
 use quoit::tools::{self, Refused};
 use quoit::{Communicator, Completion, Error};
 
-use crate::error::{exception, invalid};
-use crate::held_streams;
+use crate::error::exception;
 
-/// Relaxed, as are the fields of a `Rank`: the interpreter's lock orders them.
-static IS_EXITING: AtomicBool = AtomicBool::new(false);
+unsafe extern "C" {
+    // It is in the stable ABI, but PyO3 does not declare it.
+    safe fn PyThread_get_thread_ident() -> c_ulong;
+}
 
-#[pyfunction]
-pub(crate) fn note_exit() {
-    IS_EXITING.store(true, Relaxed);
+/// What `threading.get_ident` gives.
+pub(crate) fn this_thread() -> u64 {
+    PyThread_get_thread_ident()
 }
 
 /// No lock here is held while Python code runs, so a panic leaves nothing half done.
@@ -26,6 +28,7 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Its atomics are relaxed, as they vouch for no other memory.
 pub(crate) struct Rank {
     /// It is dropped first, and on the CPU that waits until no call uses an array.
     pub(crate) comm: Communicator,
@@ -47,6 +50,11 @@ pub(crate) struct Owner {
 }
 
 impl Rank {
+    pub(crate) fn new(comm: Communicator) -> Rank {
+        let (caller, is_informed) = (this_thread().into(), false.into());
+        Rank { comm, in_use: Mutex::default(), caller, is_informed, owner: OnceLock::new() }
+    }
+
     /// Keeps `arrays` alive until the calls that have been made so far have ended.
     pub(crate) fn keep(&self, arrays: Vec<Py<PyAny>>) {
         if !self.comm.device().is_cuda() {
@@ -86,50 +94,8 @@ pub(crate) fn report(py: Python, ranks: &[Arc<Rank>], error: &Error) -> PyErr {
     // exception then takes that up, and otherwise it no longer will be. Either way the program gets it once.
     if !matches!(error, Error::InvalidArgument { .. } | Error::Suspended { .. } | Error::OutOfMemory { .. }) {
         // That another thread knows does not keep the caller from reading the result.
-        let is_caller = |rank: &&Arc<Rank>| rank.caller.load(Relaxed) == held_streams::this_thread();
+        let is_caller = |rank: &&Arc<Rank>| rank.caller.load(Relaxed) == this_thread();
         ranks.iter().filter(is_caller).for_each(|rank| _ = rank.note_informed());
     }
     exception(py, error)
-}
-
-/// A Python object's hold on a rank, until it is closed.
-pub(crate) struct Handle(Mutex<Option<Arc<Rank>>>);
-
-impl Handle {
-    pub(crate) fn new(comm: Communicator) -> PyResult<Handle> {
-        let rank = Arc::new(Rank {
-            comm,
-            in_use: Mutex::default(),
-            caller: AtomicU64::new(held_streams::this_thread()),
-            is_informed: AtomicBool::new(false),
-            owner: OnceLock::new(),
-        });
-        if rank.comm.device().is_cuda() {
-            held_streams::watch(&rank)?;
-        }
-        Ok(Handle(Mutex::new(Some(rank))))
-    }
-
-    pub(crate) fn get(&self, py: Python) -> PyResult<Arc<Rank>> {
-        self.if_open().ok_or_else(|| invalid(py, "the communicator is closed"))
-    }
-
-    pub(crate) fn if_open(&self) -> Option<Arc<Rank>> {
-        lock(&self.0).clone()
-    }
-
-    pub(crate) fn close(&self, py: Python) {
-        let rank = lock(&self.0).take();
-        py.detach(|| drop(rank));
-    }
-}
-
-impl Drop for Handle {
-    fn drop(&mut self) {
-        // A drop would abort the calls that a program has left queued. An exit gives them a second to end.
-        let is_busy = |rank: &mut Arc<Rank>| rank.comm.completion().try_wait().is_none();
-        if IS_EXITING.load(Relaxed) {
-            std::mem::forget(lock(&self.0).take_if(is_busy));
-        }
-    }
 }

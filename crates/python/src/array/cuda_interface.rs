@@ -7,7 +7,8 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use quoit::{Device, RawStream};
 
-use super::{Array, Description, ElementType, count, stream_at};
+use super::description::{Array, Description, count, stream_at};
+use super::element::ElementType;
 
 fn interface<'py>(object: &Bound<'py, PyAny>) -> PyResult<Option<Bound<'py, PyDict>>> {
     let attribute = object.getattr_opt(intern!(object.py(), "__cuda_array_interface__"))?;

@@ -11,7 +11,8 @@ use pyo3::types::{PyCapsule, PyDict};
 use pyo3::{ffi, intern};
 use quoit::{Device, RawStream};
 
-use super::{Array, Description, ElementType, count};
+use super::description::{Array, Description, count};
+use super::element::ElementType;
 
 const MAJOR_VERSION: u32 = 1;
 

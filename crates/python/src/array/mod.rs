@@ -2,6 +2,7 @@
 //! The memory of another library's array, by DLPack or the CUDA array interface.
 
 mod cuda_interface;
+mod description;
 mod dlpack;
 mod element;
 
@@ -9,28 +10,10 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use quoit::{Device, RawStream};
 
+pub(crate) use self::description::Array;
+use self::description::{Description, stream_at};
 pub(crate) use self::element::ElementType;
 use crate::error::{invalid, is_interruption};
-
-/// An array whose elements lie end to end, in row-major order.
-pub(crate) struct Array {
-    pub(crate) address: u64,
-    pub(crate) len: usize,
-    pub(crate) element: ElementType,
-    pub(crate) is_read_only: bool,
-    /// What keeps the memory alive.
-    pub(crate) owner: Py<PyAny>,
-}
-
-/// What a library says of an array.
-struct Description {
-    array: Array,
-    /// The device, or words for one that quoit cannot use. An empty array need not have any.
-    device: Option<Result<Device, String>>,
-    shape: Vec<i64>,
-    /// In elements. None means row-major.
-    strides: Option<Vec<i64>>,
-}
 
 impl Array {
     /// Takes the argument called `name`, for a call on `device` and `stream`.
@@ -80,10 +63,6 @@ fn is_row_major(shape: &[i64], strides: &[i64]) -> bool {
     })
 }
 
-fn count(shape: &[i64]) -> usize {
-    shape.iter().fold(1usize, |count, &extent| count.saturating_mul(extent.try_into().unwrap_or(usize::MAX)))
-}
-
 /// The stream to which the library of `object` now gives its work on GPU `ordinal`, if it says.
 pub(crate) fn current_stream(object: &Bound<PyAny>, ordinal: usize) -> PyResult<Option<RawStream>> {
     dlpack::current_stream(object, ordinal)?.map_or_else(|| cuda_interface::stream(object), |stream| Ok(Some(stream)))
@@ -99,8 +78,4 @@ pub(crate) fn stream(object: &Bound<PyAny>) -> PyResult<RawStream> {
         return Err(invalid(py, format_args!("the stream is {object}, which is no handle and has no __cuda_stream__")));
     };
     method.call0()?.extract().map(|(_version, handle): (u32, _)| stream_at(handle))
-}
-
-fn stream_at(handle: usize) -> RawStream {
-    RawStream::new(std::ptr::with_exposed_provenance_mut(handle))
 }
