@@ -12,7 +12,7 @@ use pyo3::prelude::*;
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Repeats `wait`, which is given a time limit, until it has an outcome or the deadline has passed.
-pub(crate) fn in_slices<T: Send>(
+pub(crate) fn heeding_signals<T: Send>(
     py: Python,
     deadline: Option<Instant>,
     wait: impl Fn(Duration) -> Option<T> + Sync,
@@ -39,7 +39,7 @@ pub(crate) fn abortable<T: Send>(py: Python, step: impl FnOnce() -> T + Send, ab
         })?;
         let has_ended =
             |limit| ended.lock().is_ok_and(|ended| ended.recv_timeout(limit) != Err(RecvTimeoutError::Timeout));
-        let waited = in_slices(py, None, |limit| has_ended(limit).then_some(())).inspect_err(|_| abort());
+        let waited = heeding_signals(py, None, |limit| has_ended(limit).then_some(())).inspect_err(|_| abort());
         let outcome = py.detach(|| thread.join()).unwrap_or_else(|cause| panic::resume_unwind(cause));
         waited.map(|_| outcome)
     })

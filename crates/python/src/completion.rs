@@ -22,7 +22,7 @@ impl Completion {
     }
 
     pub(crate) fn wait_until(&self, py: Python, deadline: Option<Instant>) -> PyResult<bool> {
-        let Some(outcome) = blocking::in_slices(py, deadline, |limit| self.calls.wait_timeout(limit))? else {
+        let Some(outcome) = blocking::heeding_signals(py, deadline, |limit| self.calls.wait_timeout(limit))? else {
             return Ok(false);
         };
         let ranks = Vec::from_iter(self.ranks.iter().filter_map(Weak::upgrade));

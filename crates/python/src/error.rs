@@ -10,31 +10,29 @@ use quoit::Error;
 /// Makes the exception, or returns the one that interrupted the making.
 pub(crate) fn exception(py: Python, error: &Error) -> PyErr {
     let (none, all) = (&[][..], error.to_string());
-    let (class, rank, call, ranks, cause) = match error {
-        Error::InvalidArgument { reason, .. } => ("InvalidArgument", None, None, none, reason),
-        Error::InvalidSetting { .. } => ("InvalidArgument", None, None, none, &all),
-        Error::Unavailable { reason, .. } => ("Unavailable", None, None, none, reason),
-        Error::OutOfMemory { .. } => ("OutOfMemory", None, None, none, &all),
-        Error::PeerLost { rank, call, reason, .. } => ("PeerLost", Some(*rank), Some(*call), none, reason),
-        Error::Timeout { call, missing, .. } => ("Timeout", None, Some(*call), &missing[..], &all),
-        Error::Mismatch { call, sides, .. } => ("Mismatch", None, Some(*call), none, sides),
-        Error::Deadlock { call, ranks, waits, .. } => ("Deadlock", None, Some(*call), &ranks[..], waits),
-        Error::Aborted { rank, call, missing, .. } => ("Aborted", Some(*rank), *call, &missing[..], &all),
-        Error::Revoked { rank, call, .. } => ("Revoked", Some(*rank), *call, none, &all),
-        Error::Refused { rank, call, reason, .. } => ("Refused", Some(*rank), Some(*call), none, reason),
-        Error::Expelled { rank, reason, .. } => ("Expelled", Some(*rank), None, none, reason),
-        Error::Minority { reachable, .. } => ("Minority", None, None, &reachable[..], &all),
-        Error::Network { rank, reason, .. } => ("NetworkFault", Some(*rank), None, none, reason),
-        Error::Bootstrap { reason, missing, .. } => ("SetUpFault", None, None, &missing[..], reason),
-        Error::Overlap { rank, call, .. } | Error::BadRouting { rank, call, .. } => {
-            ("Fault", Some(*rank), Some(*call), none, &all)
+    let (class, ranks, cause) = match error {
+        Error::InvalidArgument { reason, .. } => ("InvalidArgument", none, reason),
+        Error::InvalidSetting { .. } => ("InvalidArgument", none, &all),
+        Error::Unavailable { reason, .. } => ("Unavailable", none, reason),
+        Error::OutOfMemory { .. } => ("OutOfMemory", none, &all),
+        Error::PeerLost { reason, .. } => ("PeerLost", none, reason),
+        Error::Timeout { missing, .. } => ("Timeout", &missing[..], &all),
+        Error::Mismatch { sides, .. } => ("Mismatch", none, sides),
+        Error::Deadlock { ranks, waits, .. } => ("Deadlock", &ranks[..], waits),
+        Error::Aborted { missing, .. } => ("Aborted", &missing[..], &all),
+        Error::Revoked { .. } => ("Revoked", none, &all),
+        Error::Refused { reason, .. } => ("Refused", none, reason),
+        Error::Expelled { reason, .. } => ("Expelled", none, reason),
+        Error::Minority { reachable, .. } => ("Minority", &reachable[..], &all),
+        Error::Network { reason, .. } => ("NetworkFault", none, reason),
+        Error::Bootstrap { reason, missing, .. } => ("SetUpFault", &missing[..], reason),
+        Error::Overlap { .. } | Error::BadRouting { .. } | Error::Conflict { .. } | Error::Cuda { .. } => {
+            ("Fault", none, &all)
         }
-        Error::Conflict { .. } | Error::Cuda { .. } => ("Fault", None, None, none, &all),
-        _ => ("Error", None, None, none, &all),
+        _ => ("Error", none, &all),
     };
-    // A lone missing rank is the one to blame.
-    let rank = rank.or(ranks.first().copied().filter(|_| ranks.len() == 1 && class != "Minority"));
-    let made = class_named(py, class).and_then(|class| class.call1((&all, rank, call, cause, ranks)));
+    let rank = if let [rank] = error.ranks() { Some(*rank) } else { None };
+    let made = class_named(py, class).and_then(|class| class.call1((&all, rank, error.call(), cause, ranks)));
     made.map_or_else(|interruption| interruption, PyErr::from_value)
 }
 

@@ -66,7 +66,7 @@ fn exchange_api(object: &Bound<PyAny>) -> Option<&'static ExchangeApi> {
     unsafe { (table.cast::<u32>().read() == MAJOR_VERSION).then(|| table.cast().as_ref()) }
 }
 
-/// Takes a fraction of a microsecond, where PyTorch's `__dlpack__` takes several.
+/// It runs no Python code and makes no capsule, as `__dlpack__` does for every array of every call.
 pub(super) fn describe_directly(object: &Bound<PyAny>) -> PyResult<Option<Description>> {
     let Some(describe) = exchange_api(object).and_then(|api| api.describe) else { return Ok(None) };
     // PyTorch would give such a one, as a DTensor is, an address that leads nowhere.

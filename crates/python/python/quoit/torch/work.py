@@ -81,7 +81,7 @@ class Work(dist.Work):
             self._job.note_caller()
         if stream:
             self._callers_stream = torch.accelerator.current_stream(stream.device_index)
-            # The base class's methods are not written in Python, and take half the time.
+            # The base class's methods are in C++, where those of `torch.cuda.Stream` are in Python.
             torch.Stream.wait_stream(stream, self._callers_stream)
         try:
             self._completion = self._group.end(wait=False)
